@@ -1,0 +1,1 @@
+"""Connections to code outside JAX. Each module imports only its own library."""

@@ -1,0 +1,1 @@
+"""Counterfactual branches in MuJoCo scenes."""

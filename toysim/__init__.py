@@ -1,0 +1,1 @@
+"""Small 2-D worlds written as pure JAX functions."""

@@ -1,0 +1,1 @@
+"""The `wamprobe-jax` command. Each command parses, calls and prints."""

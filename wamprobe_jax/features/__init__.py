@@ -1,0 +1,1 @@
+"""Readouts that turn frames and latents into what the metrics compare."""

@@ -1,0 +1,1 @@
+"""Built-in models, and the wrappers and loaders for users' own."""

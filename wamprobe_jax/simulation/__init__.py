@@ -1,0 +1,1 @@
+"""Rolls worlds into suites of counterfactual branches."""
