@@ -1,0 +1,159 @@
+"""What each number of a state and of an action means."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from wamprobe_jax.core import formula
+from wamprobe_jax.core.errors import InputError, unknown_name
+
+Role = Literal["effector", "gripper", "joint", "object", "background", "setting", "other"]
+Kind = Literal["position", "velocity", "angle", "quaternion", "scalar", "flag", "alive"]
+
+PARTS: dict[str, tuple[Role, ...]] = {
+    "robot": ("effector", "gripper", "joint"),
+    "objects": ("object",),
+    "background": ("background",),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A named run of a state's columns.
+
+    A `setting` is constant within a context, like a goal or a size. Settings and flags are never
+    scored, and rewards read settings from the true start, so a model cannot move the goal.
+    `scale` turns the field's unit into the layout's, and 0 leaves the field out of distances.
+    Quaternions are (w, x, y, z). An `alive` field named `cup_alive` belongs to the field `cup`.
+    `low` and `high` are workspace or joint limits, one for each column.
+    """
+
+    name: str
+    size: int = 1
+    role: Role = "other"
+    kind: Kind = "position"
+    unit: str = "m"
+    scale: float | None = None
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.name.isidentifier():
+            raise InputError(f"The field name {self.name!r} must be letters, digits and '_'.")
+        if self.size < 1 or (self.kind == "quaternion" and self.size != 4):
+            raise InputError(f"The {self.kind} field {self.name!r} cannot have size {self.size}.")
+        if any(limit is not None and len(limit) != self.size for limit in (self.low, self.high)):
+            raise InputError(f"The field {self.name!r} needs {self.size} values in each limit.")
+
+    @property
+    def weight(self) -> float:
+        """The factor on this field in a distance."""
+        if self.role == "setting" or self.kind in ("flag", "alive"):
+            return 0.0
+        return 1.0 if self.scale is None else self.scale
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An action's axes, bounds and meaning. Axes that are not `gripper_axes` are motion.
+
+    `no_op` has one formula per axis for the action that holds still: "0" for a displacement,
+    and the present value, such as "gripper", for an absolute command. Empty means zeros.
+    In-distribution suites use the share `usual_range` of the motion bounds, which leaves the
+    rest for the out-of-distribution action split.
+    """
+
+    name: str
+    axes: tuple[str, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    gripper_axes: tuple[int, ...] = ()
+    no_op: tuple[str, ...] = ()
+    control: Literal["delta", "absolute", "unknown"] = "delta"
+    frame: str = "world"
+    unit: str = "normalised"
+    usual_range: float = 1.0
+
+    def __post_init__(self) -> None:
+        sizes = {len(self.axes), len(self.low), len(self.high), len(self.no_op or self.axes)}
+        if len(sizes) != 1:
+            raise InputError(f"The action {self.name!r} needs one bound and no-op for each axis.")
+        if any(not low < high for low, high in zip(self.low, self.high, strict=True)):
+            raise InputError(f"The action {self.name!r} has a low bound at or above its high one.")
+        if any(not 0 <= axis < self.size for axis in self.gripper_axes):
+            raise InputError(f"The action {self.name!r} has no axis {self.gripper_axes}.")
+
+    @property
+    def size(self) -> int:
+        return len(self.axes)
+
+    @property
+    def motion_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.size) if axis not in self.gripper_axes)
+
+    @property
+    def half_range(self) -> np.ndarray:
+        return (np.array(self.high, np.float32) - np.array(self.low, np.float32)) / 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The fields of a state vector, in order, and the action. Distances are in `unit`."""
+
+    fields: tuple[Field, ...]
+    action: ActionSpec
+    unit: str = "m"
+
+    def __post_init__(self) -> None:
+        names = [field.name for field in self.fields]
+        for field in self.fields:
+            if names.count(field.name) > 1:
+                raise InputError(f"The layout has two fields named {field.name!r}.")
+            if field.weight and field.scale is None and field.unit != self.unit:
+                raise InputError(
+                    f"The field {field.name!r} is in {field.unit!r} but distances are in "
+                    f"{self.unit!r}. Give it a scale, or scale 0 to leave it out."
+                )
+        self.no_op(np.zeros(self.size), np)
+
+    @property
+    def size(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    def columns(self, name: str) -> slice:
+        """Where a field lies in the state vector."""
+        starts = itertools.accumulate((field.size for field in self.fields), initial=0)
+        for field, start in zip(self.fields, starts, strict=False):
+            if field.name == name:
+                return slice(start, start + field.size)
+        raise unknown_name("field", name, (field.name for field in self.fields))
+
+    def column_mask(self, *roles: Role) -> np.ndarray:
+        """[D] booleans that mark the fields with any of these roles."""
+        return np.array([f.role in roles for f in self.fields for _ in range(f.size)], bool)
+
+    def scored(self, part: str | None = None) -> tuple[Field, ...]:
+        """The fields that count in distances: all, those of one of `PARTS`, or a single one."""
+        fields = tuple(field for field in self.fields if field.weight)
+        if part is None:
+            return fields
+        if part in PARTS:
+            return tuple(field for field in fields if field.role in PARTS[part])
+        return tuple(field for field in fields if field.name == part)
+
+    def evaluate(self, text: str, states: Any, xp: Any) -> Any:
+        """A formula's value on [..., D] states, as [...]."""
+        fields = {
+            field.name: tuple(states[..., i] for i in range(self.size)[self.columns(field.name)])
+            for field in self.fields
+        }
+        return xp.broadcast_to(formula.evaluate(text, fields, xp), states.shape[:-1])
+
+    def no_op(self, states: Any, xp: Any) -> Any:
+        """The action [..., A] that holds [..., D] states still."""
+        texts = self.action.no_op or ("0",) * self.action.size
+        if not texts:
+            return states[..., :0]
+        return xp.stack([self.evaluate(t, states, xp) for t in texts], -1).astype(states.dtype)

@@ -1,0 +1,185 @@
+"""What a world model declares, receives and returns.
+
+Shapes: N contexts, S samples, K branches, H actions, F predicted frames, T observed steps.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn, Protocol, runtime_checkable
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
+from wamprobe_jax.core.limits import MAX_HORIZON, check_range
+from wamprobe_jax.core.suite import Array, Resolution, Suite
+from wamprobe_jax.core.task import Task
+
+Future = Literal["states", "pixels", "latents", "none"]
+INPUTS = ("state", "proprioception", "pixels", "language")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a model comes from.
+
+    Predictions are cached only under a `checkpoint_hash`. Whoever sets one promises that it, or
+    another field here, changes whenever the model's answers could.
+    """
+
+    checkpoint_hash: str | None = None
+    adapter_version: str | None = None
+    upstream_commit: str | None = None
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A model's manifest. None for a limit or a size means that any will do."""
+
+    name: str
+    future: Future = "states"
+    inputs: tuple[str, ...] = ("state",)
+    """Of INPUTS. `proprioception` is the state with all but the robot hidden."""
+    cameras: tuple[str, ...] = ()
+    """Empty means the benchmark's first. Predicted pixels show the first of these."""
+    resolution: Resolution | None = None
+    history: int | None = None
+    """Observed steps wanted. A shorter history is padded with its oldest step, marked hidden."""
+    takes_actions: bool = True
+    scores_actions: bool = False
+    proposes_actions: bool = False
+    exposes_features: bool = False
+    gives_variance: bool = False
+    stochastic: bool = False
+    seeding: Literal["context", "batch"] = "context"
+    """`batch`: draws depend on what else is in the batch, so it gets fixed batches."""
+    max_horizon: int | None = None
+    control_rate: float | None = None
+    actions_per_frame: int = 1
+    action_space: str | None = None
+    """The name of the ActionSpec that it was built for."""
+    state_size: int | None = None
+    action_size: int | None = None
+    batch_limit: int | None = None
+    """The most contexts in one call."""
+    compiled: bool = False
+    """A new batch size costs a compilation, so the last batch is padded with repeats."""
+    privileged: bool = False
+    """It reads the true futures. Only baselines and controls do, and every report says so."""
+    needs_families: tuple[str, ...] = ()
+    description: str = ""
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
+            raise InputError(f"A model's name must be printable text, not {self.name!r}.")
+        if self.future not in ("states", "pixels", "latents", "none"):
+            raise unknown_name("future", self.future, ("states", "pixels", "latents", "none"))
+        for name in self.inputs:
+            if name not in INPUTS:
+                raise unknown_name("model input", name, INPUTS)
+        check_range("actions_per_frame", self.actions_per_frame, 1, MAX_HORIZON)
+        if self.history is not None:
+            check_range("history", self.history, 1, MAX_HORIZON)
+        if self.batch_limit is not None:
+            check_range("batch_limit", self.batch_limit, 1, 2**31)
+
+    def frame_steps(self, horizon: int) -> tuple[int, ...]:
+        """The steps, counted from 1, that its predicted frames show."""
+        return tuple(range(self.actions_per_frame, horizon + 1, self.actions_per_frame))
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What a model may see up to the start. Inputs that it did not declare are absent."""
+
+    states: Array | None = None
+    """[N, T, D], zero where hidden."""
+    visible: Array | None = None
+    """[N, T, D]"""
+    past_actions: Array | None = None
+    """[N, T - 1, A]"""
+    frames: Mapping[str, Array] = field(default_factory=dict)
+    """By camera: [N, T, height, width, 3] uint8."""
+    instructions: np.ndarray | None = None
+    """[N] text"""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One batch for a model. Branches come in a random order, which hides their families."""
+
+    task: Task
+    context_ids: np.ndarray
+    """[N] text"""
+    branch_ids: np.ndarray
+    """[K]"""
+    observation: Observation
+    actions: Array
+    """[N, K, H, A]"""
+    horizon: int
+    seeds: np.ndarray
+    """[N, S] uint32: one for each context and sample, shared by its branches."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Sampling settings from the config."""
+    features: Array | None = None
+    """[N, ...]: in an ablation, use these in place of the model's own `features`."""
+    privileged: Suite | None = None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Futures. Rows and branches are matched to the request by id, so their order is free."""
+
+    context_ids: np.ndarray
+    branch_ids: np.ndarray
+    future: Array
+    """[N, S, K, F, ...]: states, latents, or [height, width, 3] as uint8 or floats in [0, 1]."""
+    steps: tuple[int, ...] | None = None
+    """The step that each frame shows, if not `frame_steps`. Step 0, the start, is not scored."""
+    variance: Array | None = None
+    """Shaped like `future`."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """[N, S, K] values of the candidate actions. Higher is better."""
+
+    context_ids: np.ndarray
+    branch_ids: np.ndarray
+    scores: Array
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """[N, S, H, A] actions that the model would take."""
+
+    context_ids: np.ndarray
+    actions: Array
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A world model. Subclass this to refuse whatever you do not override.
+
+    A latent model adds `encode(observation) -> [N, T, L]`, one latent for each observed step.
+    One that exposes features adds `features(request) -> [N, ...]`.
+    """
+
+    capabilities: Capabilities
+
+    def predict_future(self, request: Request) -> Predictions:
+        refuse(self, "predict futures")
+
+    def score_actions(self, request: Request) -> Scores:
+        refuse(self, "score actions")
+
+    def predict_action(self, request: Request) -> Proposal:
+        refuse(self, "propose actions")
+
+    def close(self) -> None:
+        """Release what the model holds. The evaluator calls this once, even after an error."""
+
+
+def refuse(model: Model, what: str) -> NoReturn:
+    raise UnsupportedCapabilityError(f"The model {model.capabilities.name!r} does not {what}.")

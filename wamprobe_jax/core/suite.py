@@ -1,0 +1,204 @@
+"""Intervention groups as arrays, and the benchmarks that stream them.
+
+Shapes: N contexts, K branches, H steps, T observed steps, D state width, A action width.
+Arrays are NumPy or JAX arrays; text is always NumPy.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from wamprobe_jax.core.task import Task
+
+Array = Any
+Resolution = tuple[int, int]
+
+SPLITS = ("train", "test", "ood_object", "ood_layout", "ood_action_scale", "long_horizon")
+# Suites hold a family as its index here, so new names go at the end.
+FAMILIES = (
+    "no_op",
+    "expert",
+    "reverse",
+    "scaled",
+    "orthogonal",
+    "gripper_toggle",
+    "directional",
+    "perturbed",
+    "random_valid",
+    "other",
+)
+NO_OP, EXPERT, OTHER = map(FAMILIES.index, ("no_op", "expert", "other"))
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """[N] text for each context. Ids are unique within a benchmark.
+
+    Contexts that share an episode are resampled together.
+    """
+
+    ids: np.ndarray
+    episodes: np.ndarray
+    splits: np.ndarray
+    phases: np.ndarray
+    instructions: np.ndarray
+
+
+class FrameSource(Protocol):
+    """Renders or decodes uint8 RGB frames on demand, for the given rows of one chunk."""
+
+    def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
+        """[rows, T, height, width, 3]. The last frame shows the start."""
+        ...
+
+    def future(
+        self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
+    ) -> Array:
+        """[rows, K, len(steps), height, width, 3]. Step 1 follows the first action."""
+        ...
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Contexts of one task, each with branches that share its start and its noise.
+
+    What the data does not hold is None. Entries that `valid` masks are finite and meaningless,
+    and a branch's valid steps come first.
+    """
+
+    task: Task
+    contexts: Contexts
+    valid: Array
+    """[N, K, H]: false past the end of a short branch, and throughout a missing one."""
+    actions: Array | None = None
+    """[N, K, H, A]"""
+    futures: Array | None = None
+    """[N, K, H, D]: the true state after each action."""
+    initial: Array | None = None
+    """[N, D]: the true start, with nothing hidden."""
+    history: Array | None = None
+    """[N, T, D]: what was observed up to and including the start, zero where hidden."""
+    visible: Array | None = None
+    """[N, T, D]"""
+    past_actions: Array | None = None
+    """[N, T - 1, A]"""
+    families: Array | None = None
+    """[N, K] indices into FAMILIES."""
+    returns: Array | None = None
+    """[N, K]"""
+    successes: Array | None = None
+    """[N, K]"""
+    unstable: Array | None = None
+    """[N, K]: the simulation blew up. Such a branch is masked, and listed as a failure."""
+    snapshots: np.ndarray | None = None
+    """[N, bytes] uint8 that restore the simulator, when they were asked for."""
+    frame_rows: np.ndarray | None = None
+    """[N]: each context's row in `frames`."""
+    frames: FrameSource | None = None
+
+    def __len__(self) -> int:
+        return len(self.contexts.ids)
+
+    def arrays(self) -> dict[str, Array]:
+        """The numeric arrays that are present, by name."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
+        return {name: value for name, value in values.items() if hasattr(value, "shape")}
+
+    def take(self, rows: slice | np.ndarray) -> "Suite":
+        """The suite of these contexts. Rows may repeat."""
+        contexts = Contexts(**{name: text[rows] for name, text in vars(self.contexts).items()})
+        arrays = {name: array[rows] for name, array in self.arrays().items()}
+        return dataclasses.replace(self, contexts=contexts, **arrays)
+
+    def history_frames(self, camera: str, size: Resolution) -> Array:
+        """[N, T, height, width, 3] uint8"""
+        assert self.frames is not None
+        assert self.frame_rows is not None
+        return self.frames.history(self.frame_rows, camera, size)
+
+    def future_frames(self, camera: str, size: Resolution, steps: Sequence[int]) -> Array:
+        """[N, K, len(steps), height, width, 3] uint8"""
+        assert self.frames is not None
+        assert self.frame_rows is not None
+        return self.frames.future(self.frame_rows, camera, size, steps)
+
+
+@dataclass(frozen=True)
+class BenchmarkInfo:
+    """What a benchmark holds, known before any of it is generated or read.
+
+    Every chunk is padded to `branches`, `horizon` and `history`. `holds` names the Suite arrays
+    that are present. `identity` hashes a generated suite's recipe, or a stored one's bytes and
+    the selection from it. `tracker` is the import path of `f(task) -> tracker`, if any.
+    """
+
+    name: str
+    identity: str
+    tasks: tuple[Task, ...]
+    contexts: int
+    branches: int
+    horizon: int
+    history: int
+    holds: tuple[str, ...]
+    families: tuple[str, ...] = ()
+    splits: tuple[str, ...] = ()
+    cameras: Mapping[str, Resolution] = field(default_factory=dict)
+    tracker: str | None = None
+    has_training_split: bool = False
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Benchmark(Protocol):
+    """A stream of suites."""
+
+    @property
+    def info(self) -> BenchmarkInfo: ...
+
+    def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
+        """Every context once, in a fixed order, in chunks of one task and of bounded size."""
+        ...
+
+    def training(self, contexts: int) -> "Benchmark":
+        """At most this many contexts of the training split, to fit probes on."""
+        ...
+
+
+def concatenate(suites: Sequence[Suite]) -> Suite:
+    """One suite of NumPy arrays from chunks of the same task."""
+    names = [name for name in suites[0].arrays() if name != "frame_rows"]
+    arrays = {name: np.concatenate([getattr(suite, name) for suite in suites]) for name in names}
+    texts = {
+        name: np.concatenate([getattr(suite.contexts, name) for suite in suites])
+        for name in vars(suites[0].contexts)
+    }
+    joined = dataclasses.replace(suites[0], contexts=Contexts(**texts), **arrays)
+    if joined.frames is None:
+        return joined
+    return dataclasses.replace(
+        joined, frames=_JoinedFrames(suites), frame_rows=np.arange(len(joined))
+    )
+
+
+class _JoinedFrames:
+    def __init__(self, suites: Sequence[Suite]) -> None:
+        self._suites = suites
+        self._starts = np.cumsum([0, *map(len, suites)])
+
+    def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
+        return self._gather(rows, lambda suite: suite.history_frames(camera, size))
+
+    def future(
+        self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
+    ) -> Array:
+        return self._gather(rows, lambda suite: suite.future_frames(camera, size, steps))
+
+    def _gather(self, rows: np.ndarray, read: Any) -> np.ndarray:
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        pieces = [
+            read(self._suites[owner].take(rows[owners == owner] - self._starts[owner]))
+            for owner in np.unique(owners)
+        ]
+        return np.concatenate(pieces)[np.argsort(np.argsort(owners, kind="stable"))]

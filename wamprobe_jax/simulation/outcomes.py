@@ -1,0 +1,59 @@
+"""Returns and successes of futures, true or predicted, from the task alone."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.task import Criterion, Task
+
+
+class Outcomes(NamedTuple):
+    """[N, K] each, or None where the task has no reward or no criterion."""
+
+    returns: jax.Array | None
+    successes: jax.Array | None
+
+
+def with_true_settings(layout: Layout, states: jax.Array, initial: jax.Array | None) -> jax.Array:
+    """[N, K, F, D] states with the goal, sizes and other settings of the [N, D] true start."""
+    if initial is None:
+        return states
+    is_setting = layout.column_mask("setting")[None, None, None]
+    return jnp.where(is_setting, initial[:, None, None], states)
+
+
+def _succeeds(
+    criterion: Criterion, met: jax.Array, valid: jax.Array, spans: np.ndarray
+) -> jax.Array:
+    met = met.astype(bool) & valid
+    if criterion.when == "end":
+        frames = np.arange(len(spans))[None, None]
+        return (met & (frames == valid.sum(-1, keepdims=True) - 1)).any(-1)
+    elapsed = np.cumsum(spans)[None, None]
+    last_miss = jax.lax.cummax(jnp.where(met, 0, elapsed), axis=2)
+    return (elapsed - last_miss >= criterion.steps).any(-1)
+
+
+@functools.partial(jax.jit, static_argnames=("task", "steps"))
+def outcomes(
+    task: Task,
+    states: jax.Array,
+    initial: jax.Array | None,
+    valid: jax.Array,
+    steps: tuple[int, ...],
+) -> Outcomes:
+    """Judge [N, K, F, D] states that show `steps`. A frame stands for the steps since the last."""
+    states = with_true_settings(task.layout, states, initial)
+    spans = np.diff(steps, prepend=0)
+    returns = successes = None
+    if task.reward is not None:
+        rewards = task.layout.evaluate(task.reward, states, jnp).astype(states.dtype)
+        returns = jnp.where(valid, rewards * spans[None, None].astype(states.dtype), 0).sum(-1)
+    if task.success is not None:
+        met = task.layout.evaluate(task.success.condition, states, jnp)
+        successes = _succeeds(task.success, met, valid, spans)
+    return Outcomes(returns, successes)

@@ -1,0 +1,142 @@
+"""The two levels at which physics plugs in: a World of pure functions, and a batched Simulator."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.suite import Array, Resolution
+from wamprobe_jax.core.task import Task
+
+State = Any
+
+
+class World(Protocol):
+    """Pure functions of one pytree state. A world knows nothing of batches, models or metrics.
+
+    Implement it as a frozen dataclass: it is a static argument of jitted functions, and its
+    fields, with `version`, identify the suites that it makes.
+    """
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def history(self) -> int:
+        """Observed steps, counting the start."""
+        ...
+
+    @property
+    def noise_size(self) -> int:
+        """Standard normal draws that one step takes; 0 for deterministic dynamics."""
+        ...
+
+    @property
+    def phases(self) -> tuple[str, ...]: ...
+    @property
+    def cameras(self) -> Mapping[str, Resolution]: ...
+    @property
+    def tracker(self) -> str | None:
+        """Import path of `f(task) -> tracker` for its frames."""
+        ...
+
+    def reset(self, key: jax.Array, split: str) -> State:
+        """The oldest observed state. `lead_in` acts from there until the start."""
+        ...
+
+    def step(self, state: State, action: jax.Array, noise: jax.Array) -> State: ...
+    def observe(self, state: State) -> jax.Array:
+        """[D] in the task's layout, with nothing hidden."""
+        ...
+
+    def visible(self, state: State) -> jax.Array:
+        """[D] booleans: which of those a model may see."""
+        ...
+
+    def lead_in(self, state: State) -> jax.Array: ...
+    def expert(self, state: State) -> jax.Array: ...
+    def phase(self, state: State) -> jax.Array:
+        """An index into `phases`."""
+        ...
+
+    def pose(self, state: State) -> jax.Array:
+        """[P]: all that `render` needs."""
+        ...
+
+    def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
+        """[height, width, 3] uint8"""
+        ...
+
+
+class Starts(NamedTuple):
+    """N restorable states, with what led to them and what the expert does next."""
+
+    state: State
+    history: Array
+    """[N, T, D] with nothing hidden. The last step is the start."""
+    visible: Array
+    past_actions: Array
+    poses: Array
+    """[N, T, P]"""
+    expert_actions: Array
+    """[N, H, A]"""
+    phases: Array
+    """[N] indices into the simulator's `phases`."""
+    episodes: Array
+    """[N] integers."""
+    instructions: np.ndarray | None = None
+    """[N] text, where it is not the task's."""
+
+
+class Rollout(NamedTuple):
+    states: Array
+    """[N, K, H, D]"""
+    poses: Array
+    """[N, K, H, P]"""
+    unstable: Array
+    """[N, K]"""
+
+
+class Simulator(Protocol):
+    """Batched physics for one task, on the device, on the host or in another process."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        """Plain data that decides its results: version, parameters and back end."""
+        ...
+
+    @property
+    def splits(self) -> tuple[str, ...]: ...
+    @property
+    def history(self) -> int: ...
+    @property
+    def phases(self) -> tuple[str, ...]: ...
+    @property
+    def cameras(self) -> Mapping[str, Resolution]: ...
+    @property
+    def tracker(self) -> str | None: ...
+
+    def batch_size(self, branches: int, horizon: int) -> int:
+        """Contexts in each call. It never follows the suite's size, which could change results."""
+        ...
+
+    def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
+        """Contexts `indices` of a split. `keys` are their [N, 2] uint32 random keys."""
+        ...
+
+    def rollout(self, state: State, actions: Array) -> Rollout:
+        """Run [N, K, H, A] actions from N states, which stay as they are."""
+        ...
+
+    def snapshot(self, state: State) -> np.ndarray:
+        """N states as [N, bytes] uint8."""
+        ...
+
+    def restore(self, snapshots: np.ndarray) -> State: ...
+    def render(self, poses: Array, camera: str, size: Resolution) -> Array:
+        """[..., P] poses as [..., height, width, 3] uint8."""
+        ...
