@@ -1,0 +1,100 @@
+"""Random resamples, each addressed by its number, so that chunking cannot change it.
+
+Resample 0 is always the sample as observed. The observed statistic then comes from the same
+arithmetic as the resampled ones.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from wamprobe_jax.stats.units import Units
+
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_KEY_PARITY = np.uint32(0x1BD11BDA)
+# Indices held at once while counting. Past this, resamples are counted one at a time.
+_MAX_INDICES = 2**22
+
+
+def threefry2x32(
+    key: jax.Array, x0: jax.Array, x1: jax.Array, rounds: int = 13
+) -> tuple[jax.Array, jax.Array]:
+    """Threefry-2x32 of Salmon, Moraes, Dror and Shaw (2011), on the counter `(x0, x1)`.
+
+    `jax.random` uses the same cipher with 20 rounds, but on a CPU runs them as a loop over
+    arrays. Written out, the rounds fuse into one vectorised kernel. 13 rounds is the authors'
+    reduced variant, Threefry-2x32-13.
+    """
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
+    x0, x1 = x0 + schedule[0], x1 + schedule[1]
+    for done in range(1, rounds + 1):
+        bits = _ROTATIONS[(done - 1) % 8]
+        x0 = lax.add(x0, x1)
+        left = lax.shift_left(x1, np.uint32(bits))
+        right = lax.shift_right_logical(x1, np.uint32(32 - bits))
+        x1 = lax.bitwise_xor(lax.bitwise_or(left, right), x0)
+        if done % 4 == 0:
+            injection = done // 4
+            x0 = x0 + schedule[injection % 3]
+            x1 = x1 + (schedule[(injection + 1) % 3] + np.uint32(injection))
+    return x0, x1
+
+
+def random_words(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
+    """`[C, length]` uniform uint32 for the resamples `numbers[C]`."""
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.key_data(key)
+    shape = (len(numbers), length)
+    resample = lax.broadcast_in_dim(numbers.astype(jnp.uint32), shape, (0,))
+    return threefry2x32(key, resample, lax.broadcasted_iota(jnp.uint32, shape, 1))[0]
+
+
+def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
+    """`[C, G]` units drawn with replacement, each from the stratum of the unit that it replaces."""
+    words = random_words(key, numbers, units.count)
+    if units.stratum_size is None or units.stratum_start is None:
+        drawn = lax.mulhi(words, np.uint32(units.count)).astype(jnp.int32)
+    else:
+        sizes = jnp.broadcast_to(units.stratum_size.astype(jnp.uint32), words.shape)
+        drawn = lax.mulhi(words, sizes).astype(jnp.int32) + units.stratum_start[None]
+    return jnp.where(numbers[:, None] == 0, lax.broadcasted_iota(jnp.int32, words.shape, 1), drawn)
+
+
+def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
+    """`[C, G]` multinomial counts of `bootstrap_indices`, one byte each.
+
+    A count overflows at 256, which has a chance below 1/256!.
+    """
+
+    def count(batch: jax.Array) -> jax.Array:
+        offsets = lax.iota(jnp.int32, len(batch))[:, None] * units.count
+        cells = (bootstrap_indices(key, batch, units) + offsets).ravel()
+        counts = jnp.zeros(cells.size, jnp.uint8)
+        counts = counts.at[cells].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+        return counts.reshape(len(batch), units.count)
+
+    if len(numbers) * units.count <= _MAX_INDICES:
+        return count(numbers)
+    return lax.map(lambda number: count(number[None])[0], numbers)
+
+
+def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> jax.Array:
+    """`[C, length]` of +1 and -1: random, or with `exact` the binary digits of each number."""
+    if exact:
+        words = numbers.astype(jnp.uint32)[:, None]
+    else:
+        words = random_words(key, numbers, -(-length // 32))
+        # One word gives 32 signs. Without the barrier XLA runs the cipher for each of them.
+        words = lax.optimization_barrier(jnp.where(numbers[:, None] == 0, np.uint32(0), words))
+    bits = (words[:, :, None] >> lax.iota(jnp.uint32, 32)[None, None]) & np.uint32(1)
+    return (1 - 2 * bits.astype(jnp.int8)).reshape(len(numbers), -1)[:, :length]
+
+
+def permutations(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
+    """`[C, length]` random orders of `range(length)`."""
+    # 64-bit sort keys, since 32-bit ones tie in long rows and a tie keeps the observed order.
+    words = random_words(key, numbers, 2 * length)
+    identity = lax.broadcasted_iota(jnp.int32, (len(numbers), length), 1)
+    order = lax.sort((words[:, :length], words[:, length:], identity), num_keys=2)[2]
+    return jnp.where(numbers[:, None] == 0, identity, order)

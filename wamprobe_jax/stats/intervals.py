@@ -1,0 +1,143 @@
+"""From resampled statistics to the ends of an interval."""
+
+import functools
+import statistics
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from wamprobe_jax.stats.inputs import Array
+
+Method = Literal["t", "percentile", "bca"]
+Ends = tuple[jax.Array, jax.Array]
+
+# Statistics closer than this share of the data's scale differ only by float32 rounding.
+TIE_TOLERANCE = 1e-5
+_TABULATED_FREEDOM = 256
+
+
+class Interval(NamedTuple):
+    """An estimate with its confidence interval."""
+
+    estimate: Any
+    low: Any
+    high: Any
+
+
+def normal_quantile(confidence: float) -> float:
+    """The z that encloses the central `confidence` of a standard normal."""
+    return statistics.NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+@functools.cache
+def _student_table(confidence: float) -> np.ndarray:
+    """Student's central quantile for 1, 2, ... degrees of freedom.
+
+    Importing SciPy for this would take longer than compiling and running the bootstrap. With
+    t = sqrt(df) tan(angle) the density is proportional to cos(angle)^(df - 1). Its integral is
+    concave, so Newton's method rises to the root from 0.
+    """
+    power = np.arange(_TABULATED_FREEDOM)
+    nodes, weights = np.polynomial.legendre.leggauss(48)
+
+    def integral(angle: np.ndarray) -> np.ndarray:
+        cosines = np.cos(angle[:, None] * (nodes + 1) / 2)
+        return (cosines ** power[:, None] * weights).sum(1) * angle / 2
+
+    target = confidence * integral(np.full(power.shape, np.pi / 2))
+    angle = np.zeros(power.shape)
+    for _ in range(20):
+        angle += (target - integral(angle)) / np.cos(angle) ** power
+    return np.sqrt(power + 1) * np.tan(angle)
+
+
+def student_quantile(confidence: float, freedom: jax.Array) -> jax.Array:
+    """The t that encloses the central `confidence`, for whole degrees of freedom held as floats."""
+    table = _student_table(confidence).astype(freedom.dtype)
+    index = jnp.clip(freedom, 1, _TABULATED_FREEDOM).astype(jnp.int32) - 1
+    z = normal_quantile(confidence)
+    # Past the table t - z falls as 1/df, to within 1e-4.
+    beyond = z + (table[-1] - z) * _TABULATED_FREEDOM / freedom
+    tabulated = jnp.asarray(table).at[index].get(mode="promise_in_bounds")
+    return jnp.where(freedom > _TABULATED_FREEDOM, beyond, tabulated)
+
+
+def _interpolate(ordered: jax.Array, position: jax.Array) -> jax.Array:
+    """Rows of `[M, K]` read at fractional positions `[M]`."""
+    distance = jnp.abs(lax.iota(ordered.dtype, ordered.shape[1])[None] - position[:, None])
+    return jnp.sum(jnp.where(distance >= 1, 0, ordered * (1 - distance)), axis=1)
+
+
+def percentile_ends(replicates: jax.Array, confidence: float) -> Ends:
+    """The central `confidence` of `[B, M]` replicates, ignoring NaN, as `np.nanquantile` gives."""
+    tail = (1 - confidence) / 2
+    both = jnp.concatenate([-replicates.T, replicates.T])
+    usable = ~jnp.isnan(both)
+    count = jnp.sum(usable, axis=1, dtype=both.dtype)
+    # Selecting the tails is much faster than sorting.
+    keep = min(len(replicates), int(tail * len(replicates)) + 2)
+    largest = lax.top_k(jnp.where(usable, both, -jnp.inf), keep)[0]
+    ends = _interpolate(largest, tail * (count - 1))
+    low, high = jnp.where(count > 0, ends, jnp.nan).reshape(2, -1)
+    return -low, high
+
+
+def bca_ends(
+    replicates: jax.Array, estimate: jax.Array, influence: jax.Array, confidence: float
+) -> Ends:
+    """Efron's bias-corrected and accelerated ends.
+
+    `influence[G, M]` holds centred jackknife values, and `replicates` is `[B, M]`.
+    """
+    usable = ~jnp.isnan(replicates)
+    count = jnp.sum(usable, axis=0, dtype=replicates.dtype)
+    shift = replicates - estimate[None]
+    tolerance = TIE_TOLERANCE * jnp.nanmax(jnp.abs(shift), axis=0, keepdims=True)
+    below = jnp.sum(shift < -tolerance, 0, dtype=count.dtype)
+    not_above = jnp.sum(shift <= tolerance, 0, dtype=count.dtype)
+    bias = jax.scipy.special.ndtri(jnp.clip((below + not_above) / 2, 0.5, count - 0.5) / count)
+
+    largest = jnp.max(jnp.abs(influence), axis=0, keepdims=True)
+    influence = influence / jnp.where(largest > 0, largest, 1)
+    # The sum of squares is at least 1 unless all are 0, when there is no acceleration.
+    acceleration = jnp.sum(influence**3, 0) / (6 * jnp.maximum(jnp.sum(influence**2, 0), 1) ** 1.5)
+    ordered = jnp.sort(jnp.where(usable, replicates, jnp.inf).T, axis=1, stable=False)
+
+    def end(z: float) -> jax.Array:
+        stretch = jnp.maximum(1 - acceleration * (bias + z), 1e-6)
+        level = jax.scipy.special.ndtr(bias + (bias + z) / stretch)
+        return jnp.where(count > 0, _interpolate(ordered, level * (count - 1)), jnp.nan)
+
+    return end(-normal_quantile(confidence)), end(normal_quantile(confidence))
+
+
+def as_bounds(bounds: Any, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
+    """`(low, high)` as two arrays that broadcast to `shape`. None stands for no limit."""
+    if bounds is None:
+        return None
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError("`bounds` must be a pair (low, high), each a number or one per column.")
+    sides = []
+    for side, unlimited in zip(bounds, (-np.inf, np.inf), strict=True):
+        if not isinstance(side, jax.Array):
+            side = np.asarray(side, float)
+            side = np.where(np.isnan(side), unlimited, side)
+        if side.shape not in ((), shape):
+            raise ValueError(f"Each bound must be a number or have shape {shape}: {side.shape}.")
+        sides.append(side)
+    low, high = sides
+    if isinstance(low, np.ndarray) and isinstance(high, np.ndarray) and np.any(low > high):
+        raise ValueError("`bounds` must be (low, high), but a low bound is above its high bound.")
+    return low, high
+
+
+def cut_to_bounds(ends: Ends, estimate: jax.Array, bounds: tuple[Array, Array] | None) -> Ends:
+    """Cut an interval to a range, but not past an estimate that rounding put outside it."""
+    if bounds is None:
+        return ends
+    least, most = (jnp.asarray(side, estimate.dtype) for side in bounds)
+    least, most = jnp.minimum(least, estimate), jnp.maximum(most, estimate)
+    return jnp.clip(ends[0], least, most), jnp.clip(ends[1], least, most)

@@ -1,0 +1,252 @@
+"""The bootstrap of column means, as a product of resample counts with the values."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.stats import draws, inputs, intervals
+from wamprobe_jax.stats.blocks import weighted_sums
+from wamprobe_jax.stats.columns import Frame, column_frame
+from wamprobe_jax.stats.inputs import Array, Key
+from wamprobe_jax.stats.intervals import Ends, Method
+from wamprobe_jax.stats.units import Units, sampling_units
+
+
+class BootstrapResult(NamedTuple):
+    """Scalars for `[N]` values, or one entry per column for `[N, M]`."""
+
+    mean: jax.Array
+    low: jax.Array
+    high: jax.Array
+    degenerate: jax.Array
+    """The interval is a point, because nothing varied. It is no claim of certainty."""
+    n: jax.Array
+    """Values that are not NaN."""
+
+
+class _Gaps(NamedTuple):
+    """Complete columns share one count of present values, so that they cost less."""
+
+    counted: Array
+    """`[P]` the columns whose present values are counted."""
+    slot: Array
+    """`[M]` which of those counts each column uses."""
+
+
+class _Replicates(NamedTuple):
+    """`[B + 1, M]` in standardised units. Row 0 is the sample itself."""
+
+    mean: jax.Array
+    variance: jax.Array
+    """Of the mean. Only the bootstrap-t computes it."""
+    rows: jax.Array
+    units: jax.Array
+    """Units with at least one value."""
+
+
+def bootstrap(
+    key: Key,
+    values: Any,
+    *,
+    resamples: int = 2000,
+    confidence: float = 0.95,
+    method: Method = "t",
+    clusters: Any = None,
+    strata: Any = None,
+    bounds: Any = None,
+    chunk_size: int | None = None,
+) -> BootstrapResult:
+    """The mean of `[N]` values, or of each column of `[N, M]`, with a confidence interval.
+
+    All columns share one set of resamples. NaN is missing, per column. A column with no values
+    gives NaN, identical values give a degenerate point, and one cluster alone gives NaN ends.
+
+    Args:
+        key: A JAX key, or an integer seed.
+        method: "t" is the bootstrap-t with `t* = (mean* - mean) / sqrt(se*² + se²/n)`, widened
+            where needed to Student's interval. The others are "percentile" and "bca".
+        clusters: `[N]` labels of any kind. Rows with one label are resampled together, and the
+            mean is still over rows.
+        strata: `[N]` labels. Each stratum is resampled by itself and keeps its size.
+        bounds: `(low, high)`, each a number, None or one per column, to cut the interval to.
+        chunk_size: Resamples computed at once. It changes memory, not the draws.
+
+    >>> result = bootstrap(jax.random.key(0), [1.0, 2.0, 3.0, float("nan"), 6.0])
+    >>> float(result.mean), int(result.n), bool(result.low < 3 < result.high)
+    (3.0, 4, True)
+    """
+    values = inputs.as_array(values, "values")
+    inputs.check_choice(method, Method, "method")
+    return _bootstrap(
+        inputs.as_key(key),
+        values,
+        _find_gaps(values),
+        sampling_units(len(values), clusters, strata),
+        intervals.as_bounds(bounds, values.shape[1:]),
+        resamples=inputs.check_count(resamples),
+        confidence=inputs.check_probability(confidence),
+        method=method,
+        chunk_size=None if chunk_size is None else inputs.check_count(chunk_size, "chunk_size"),
+    )
+
+
+def _find_gaps(values: Array) -> _Gaps:
+    columns = np.arange(values.size // len(values), dtype=np.int32)
+    if not isinstance(values, np.ndarray):  # looking would make the host wait for the device
+        return _Gaps(columns, columns)
+    with np.errstate(invalid="ignore"):
+        incomplete = np.isnan(values.reshape(len(values), -1).max(axis=0))
+    representative = np.where(incomplete, columns, np.argmin(incomplete))
+    counted, slot = np.unique(representative, return_inverse=True)
+    # A power of two, so that slightly different gaps reuse the compiled program.
+    padded = min(len(columns), 1 << (len(counted) - 1).bit_length())
+    return _Gaps(np.resize(counted, padded).astype(np.int32), slot.astype(np.int32))
+
+
+@functools.partial(jax.jit, static_argnames=("resamples", "confidence", "method", "chunk_size"))
+def _bootstrap(
+    key: jax.Array,
+    values: jax.Array,
+    gaps: _Gaps,
+    units: Units,
+    bounds: tuple[Array, Array] | None,
+    *,
+    resamples: int,
+    confidence: float,
+    method: Method,
+    chunk_size: int | None,
+) -> BootstrapResult:
+    shape, values = values.shape[1:], inputs.as_columns(values)
+    frame = column_frame(values)
+    resample = functools.partial(
+        weighted_sums,
+        lambda numbers: draws.bootstrap_counts(key, numbers, units),
+        count=resamples + 1,
+        chunk_size=chunk_size,
+    )
+    if units.of_row is None:
+        replicates = _resample_rows(resample, values, frame, gaps, method)
+    else:
+        sums, sizes = _unit_totals(values, frame, gaps, units, method)
+        replicates = _resample_units(resample, sums, sizes, gaps, units, method)
+
+    centre, rows, occupied = replicates.mean[0], replicates.rows[0], replicates.units[0]
+    if method == "percentile":
+        ends = intervals.percentile_ends(replicates.mean[1:], confidence)
+    elif method == "t":
+        strata = 1 if units.stratum is None else _occupied_strata(sizes, gaps, units)
+        ends = _studentised_ends(replicates, occupied - strata, confidence)
+    else:
+        if units.of_row is None:
+            sums, sizes = _unit_totals(values, frame, gaps, units, method)
+        influence = _jackknife(sums, _columns(sizes, gaps.slot), centre)
+        ends = intervals.bca_ends(replicates.mean[1:], centre, influence, confidence)
+
+    mean = jnp.where(jnp.isfinite(frame.centre), frame.centre + frame.scale * centre, frame.centre)
+    constant = frame.span == 0
+    low, high = (
+        jnp.where(
+            constant, mean, jnp.where(occupied > 1, frame.centre + frame.scale * end, jnp.nan)
+        )
+        for end in ends
+    )
+    degenerate = constant | ((occupied > 1) & (ends[0] == ends[1]))
+    low, high = intervals.cut_to_bounds((low, high), mean, bounds)
+    fields = (mean, low, high, degenerate, rows.astype(jnp.int32))
+    return BootstrapResult(*(field.reshape(shape) for field in fields))
+
+
+def _columns(table: jax.Array, indices: Array) -> jax.Array:
+    return table.at[:, indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _present(values: jax.Array, gaps: _Gaps) -> jax.Array:
+    return (~jnp.isnan(_columns(values, gaps.counted))).astype(values.dtype)
+
+
+def _resample_rows(
+    resample: Any, values: jax.Array, frame: Frame, gaps: _Gaps, method: Method
+) -> _Replicates:
+    width, powers = values.shape[1], 2 if method == "t" else 1
+
+    def features(tile: jax.Array) -> jax.Array:
+        scaled = frame.standardise(tile)
+        return jnp.concatenate([*(scaled, scaled**2)[:powers], _present(tile, gaps)], axis=1)
+
+    totals = resample(features, (values,))
+    rows = _columns(totals[:, powers * width :], gaps.slot)
+    mean = totals[:, :width] / rows
+    if method != "t":
+        return _Replicates(mean, mean, rows, rows)
+    spread = jnp.maximum(totals[:, width : 2 * width] / rows - mean**2, 0)
+    return _Replicates(mean, spread / jnp.maximum(rows - 1, 1), rows, rows)
+
+
+def _unit_totals(
+    values: jax.Array, frame: Frame, gaps: _Gaps, units: Units, method: Method
+) -> tuple[jax.Array, jax.Array]:
+    """Each unit's sum `[G, M]` and number of values `[G, P]`."""
+    sums, sizes = units.totals(frame.standardise(values)), units.totals(_present(values, gaps))
+    if units.stratum is None or units.stratum_size is None:
+        return sums, sizes
+    # Differences between strata cancel in every resample, so they must leave the standard error.
+    weights = _columns(sizes, gaps.slot)
+    fitted = weights * (sums.sum(0) / weights.sum(0))[None]
+    peers = units.stratum_size.astype(values.dtype)[:, None]
+    stratum_totals = jax.ops.segment_sum(sums - fitted, units.stratum, units.strata)
+    residuals = sums - fitted - stratum_totals[units.stratum] / peers
+    if method == "t":  # resampling n units understates their variance by (n - 1) / n
+        residuals *= jnp.sqrt(peers / jnp.maximum(peers - 1, 1))
+    return fitted + residuals, sizes
+
+
+def _resample_units(
+    resample: Any, sums: jax.Array, sizes: jax.Array, gaps: _Gaps, units: Units, method: Method
+) -> _Replicates:
+    """A mean over rows is a ratio of two sums over units. Its variance is the linearised one."""
+
+    def features(total: jax.Array, size: jax.Array) -> list[jax.Array]:
+        first = [total, size, jnp.minimum(size, 1)]
+        if method != "t":
+            return first
+        return [*first, total**2, total * _columns(size, gaps.slot), size**2]
+
+    totals = resample(lambda *tiles: jnp.concatenate(features(*tiles), axis=1), (sums, sizes))
+    widths = [part.shape[1] for part in jax.eval_shape(features, sums, sizes)]
+    parts = jnp.split(totals, np.cumsum(widths[:-1]), axis=1)
+    rows, occupied = _columns(parts[1], gaps.slot), _columns(parts[2], gaps.slot)
+    mean = parts[0] / rows
+    if method != "t":
+        return _Replicates(mean, mean, rows, occupied)
+    squares = parts[3] - 2 * mean * parts[4] + mean**2 * _columns(parts[5], gaps.slot)
+    variance = jnp.maximum(squares, 0) / rows**2
+    if units.stratum is None:
+        variance *= occupied / jnp.maximum(occupied - 1, 1)
+    return _Replicates(mean, variance, rows, occupied)
+
+
+def _occupied_strata(sizes: jax.Array, gaps: _Gaps, units: Units) -> jax.Array:
+    totals = jax.ops.segment_sum(sizes, jnp.asarray(units.stratum), units.strata)
+    return jnp.minimum(totals, 1).sum(0)[gaps.slot]
+
+
+def _studentised_ends(replicates: _Replicates, freedom: jax.Array, confidence: float) -> Ends:
+    mean, variance = replicates.mean[0], replicates.variance[0]
+    # The second term keeps t* finite when a resample happens to hold identical values.
+    noise = replicates.variance[1:] + (variance / replicates.units[0])[None]
+    lower, upper = intervals.percentile_ends(
+        (replicates.mean[1:] - mean[None]) / jnp.sqrt(noise), confidence
+    )
+    student = intervals.student_quantile(confidence, freedom)
+    error = jnp.sqrt(variance)
+    return mean - error * jnp.fmax(upper, student), mean + error * jnp.fmax(-lower, student)
+
+
+def _jackknife(sums: jax.Array, sizes: jax.Array, mean: jax.Array) -> jax.Array:
+    """`[G, M]` centred changes of the mean when each unit is left out."""
+    others = jnp.maximum(sizes.sum(0, keepdims=True) - sizes, 1)
+    change = (sums - mean[None] * sizes) / others
+    return jnp.where(sizes > 0, change - jnp.mean(change, 0, where=sizes > 0, keepdims=True), 0)

@@ -1,0 +1,137 @@
+"""Paired comparisons, tested by flipping the signs of the differences."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from wamprobe_jax.stats import draws, inputs
+from wamprobe_jax.stats.blocks import fold_tiles, weighted_sums
+from wamprobe_jax.stats.effect_sizes import standardised_mean
+from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method
+from wamprobe_jax.stats.mean_bootstrap import bootstrap
+from wamprobe_jax.stats.p_values import tail_share
+from wamprobe_jax.stats.units import Units, sampling_units
+
+
+class Comparison(NamedTuple):
+    """How far b lies above a. Scalars, or one entry per column."""
+
+    difference: jax.Array
+    low: jax.Array
+    high: jax.Array
+    p_value: jax.Array
+    effect_size: jax.Array
+    """The difference in standard deviations."""
+    n: jax.Array
+    """Rows that were compared."""
+
+
+def paired_test(
+    key: Key,
+    a: Any,
+    b: Any,
+    *,
+    resamples: int = 2000,
+    alternative: Alternative = "two-sided",
+    confidence: float = 0.95,
+    method: Method = "t",
+    clusters: Any = None,
+) -> Comparison:
+    """Compare two scores of the same rows, each `[N]` or `[N, M]`.
+
+    The mean of `b - a` gets the (always two-sided) interval of `bootstrap`, the p-value of
+    `sign_flip_test`, and Cohen's d_z. "greater" asks whether b exceeds a. A pair with NaN on
+    either side is left out, per column.
+
+    >>> result = paired_test(jax.random.key(0), [1, 2, 3, 4, 5, 6], [2, 4, 4, 6, 6, 8])
+    >>> float(result.difference), float(result.p_value) == 2 / 2**6
+    (1.5, True)
+    """
+    differences = inputs.paired_differences(a, b)
+    p_value = sign_flip_test(
+        key, differences, resamples=resamples, alternative=alternative, clusters=clusters
+    )
+    mean, low, high, _, n = bootstrap(
+        key, differences, resamples=resamples, confidence=confidence, method=method,
+        clusters=clusters,
+    )  # fmt: skip
+    return Comparison(mean, low, high, p_value, standardised_mean(differences), n)
+
+
+def sign_flip_test(
+    key: Key,
+    differences: Any,
+    *,
+    resamples: int = 2000,
+    alternative: Alternative = "two-sided",
+    clusters: Any = None,
+    chunk_size: int | None = None,
+) -> jax.Array:
+    """P-values for `[N]` or `[N, M]` differences being symmetric about zero, tested on their mean.
+
+    Rows with one label in `clusters` flip together. With G rows or clusters, all 2^G patterns are
+    enumerated when that is no more than `resamples`. Otherwise p is `(b + 1) / (B + 1)`. NaN is
+    missing, per column, and a column with no values, or an infinite one, gives NaN.
+
+    >>> float(sign_flip_test(jax.random.key(0), [1.0, 2.0, 3.0], alternative="greater"))
+    0.125
+    """
+    differences = inputs.as_array(differences, "differences")
+    inputs.check_choice(alternative, Alternative, "alternative")
+    return _sign_flip_test(
+        inputs.as_key(key),
+        differences,
+        sampling_units(len(differences), clusters),
+        resamples=inputs.check_count(resamples),
+        alternative=alternative,
+        chunk_size=None if chunk_size is None else inputs.check_count(chunk_size, "chunk_size"),
+    )
+
+
+def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:
+    """How many sign patterns to compute, the observed one included, and whether that is all."""
+    exact = units < resamples.bit_length()
+    return (2**units if exact else resamples + 1), exact
+
+
+@functools.partial(jax.jit, static_argnames=("resamples", "alternative", "chunk_size"))
+def _sign_flip_test(
+    key: jax.Array,
+    differences: jax.Array,
+    units: Units,
+    *,
+    resamples: int,
+    alternative: Alternative,
+    chunk_size: int | None,
+) -> jax.Array:
+    shape, differences = differences.shape[1:], inputs.as_columns(differences)
+
+    def widen(found: jax.Array, cut: Callable, _: jax.Array) -> jax.Array:
+        return jnp.maximum(found, jnp.fmax(jnp.abs(cut(differences)), -1).max(axis=0))
+
+    # -1 marks a column with no values.
+    largest = fold_tiles(widen, jnp.full_like(differences[0], -1), len(differences))
+
+    def zero_missing(values: jax.Array) -> jax.Array:
+        return jnp.where(jnp.isnan(values), 0, values)
+
+    if units.of_row is not None:
+        differences = units.totals(zero_missing(differences))
+    count, exact = sign_patterns(units.count, resamples)
+    totals = weighted_sums(
+        lambda numbers: draws.signs(key, numbers, units.count, exact=exact),
+        zero_missing,
+        (differences,),
+        count,
+        chunk_size,
+    )
+    if alternative == "two-sided":  # the null is symmetric, so both tails estimate one number
+        totals, alternative = jnp.abs(totals), "greater"
+    # Rounding grows with the terms and with their sum, not with the number of rows.
+    tolerance = TIE_TOLERANCE * jnp.maximum(largest, jnp.abs(totals).max(axis=0))
+    p_value = tail_share(totals, tolerance, alternative)
+    return jnp.where((largest >= 0) & jnp.isfinite(largest), p_value, jnp.nan).reshape(shape)
