@@ -3,20 +3,50 @@
 This package knows no world or model, and can be imported for its own sake.
 """
 
+from wamprobe_jax.stats.correlations import CorrelationResult, correlation
+from wamprobe_jax.stats.effect_sizes import cliffs_delta, cohens_d, hedges_g
+from wamprobe_jax.stats.general_bootstrap import StatisticResult, bootstrap_statistic
+from wamprobe_jax.stats.intervals import Interval, independent_difference
 from wamprobe_jax.stats.mean_bootstrap import BootstrapResult, bootstrap
 from wamprobe_jax.stats.p_values import benjamini_hochberg
 from wamprobe_jax.stats.paired import Comparison, paired_test, sign_flip_test
+from wamprobe_jax.stats.permutation import PermutationResult, permutation_test
+from wamprobe_jax.stats.planning import contexts_needed, power
 from wamprobe_jax.stats.proportions import McNemarResult, Proportion, clopper_pearson, mcnemar
+from wamprobe_jax.stats.ranks import interquartile_mean, median
+from wamprobe_jax.stats.seeds import crossed_test
+from wamprobe_jax.stats.signed_rank import WilcoxonResult, wilcoxon
+from wamprobe_jax.stats.two_sample import two_sample_test, welch_permutation_test
 
 __all__ = [
     "BootstrapResult",
     "Comparison",
+    "CorrelationResult",
+    "Interval",
     "McNemarResult",
+    "PermutationResult",
     "Proportion",
+    "StatisticResult",
+    "WilcoxonResult",
     "benjamini_hochberg",
     "bootstrap",
+    "bootstrap_statistic",
+    "cliffs_delta",
     "clopper_pearson",
+    "cohens_d",
+    "contexts_needed",
+    "correlation",
+    "crossed_test",
+    "hedges_g",
+    "independent_difference",
+    "interquartile_mean",
     "mcnemar",
+    "median",
     "paired_test",
+    "permutation_test",
+    "power",
     "sign_flip_test",
+    "two_sample_test",
+    "welch_permutation_test",
+    "wilcoxon",
 ]

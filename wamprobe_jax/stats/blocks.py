@@ -11,6 +11,8 @@ _TILE_ROWS = 8192
 # Enough resamples for the product to outweigh rebuilding a tile's features.
 _CHUNK_RESAMPLES = 256
 _CHUNK_BYTES = 2**28
+_CACHED_WEIGHTS = 2**19
+_UNCHUNKED_WEIGHTS = 2**22
 
 
 def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int) -> Any:
@@ -22,6 +24,11 @@ def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int
         return function(numbers)
     results = lax.map(lambda chunk: function(chunk * size + numbers), lax.iota(jnp.int32, chunks))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def gathered_chunk_size(elements: int) -> int:
+    """How many copies of data with this many elements to hold at once."""
+    return max(1, _CACHED_WEIGHTS // elements)
 
 
 def fold_tiles(step: Callable[[Any, Callable, jax.Array], Any], initial: Any, rows: int) -> Any:
@@ -58,7 +65,10 @@ def weighted_sums(
     Neither factor is ever whole in memory. `features` must treat each row alone.
     """
     rows = len(arrays[0])
-    if rows <= _TILE_ROWS:
+    default = max(1, min(_CHUNK_RESAMPLES, _CHUNK_BYTES // rows))
+    if rows <= _TILE_ROWS:  # one tile: build its features once, and keep the weights in cache
+        # A short job is mostly compilation, which is quicker without a loop.
+        default = count if rows * count <= _UNCHUNKED_WEIGHTS else _CACHED_WEIGHTS // rows
         arrays, features = (features(*arrays),), lambda table: table
         width = arrays[0].shape[1]
     else:
@@ -74,5 +84,4 @@ def weighted_sums(
 
         return fold_tiles(add_tile, jnp.zeros((len(numbers), width), dtype), rows)
 
-    default = max(1, min(_CHUNK_RESAMPLES, _CHUNK_BYTES // rows))
     return map_chunks(chunk_sums, count, chunk_size or default)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from wamprobe_jax.stats.blocks import fold_tiles
 
@@ -27,18 +29,20 @@ class Frame(NamedTuple):
 def column_frame(values: jax.Array) -> Frame:
     """The frame of `[N, M]` values. A constant column's centre is exactly its value."""
 
+    nothing = tuple(np.array([0, 0, np.inf, -np.inf], values.dtype))
+
+    origin = jnp.where(jnp.isfinite(values[0]), values[0], 0)  # keeps the running sum small
+
+    def merge(a: tuple, b: tuple) -> tuple:
+        return a[0] + b[0], a[1] + b[1], lax.min(a[2], b[2]), lax.max(a[3], b[3])
+
     def step(found: tuple, cut: Callable, fresh: jax.Array) -> tuple:
         tile = cut(values)
         present = fresh[:, None] & ~jnp.isnan(tile)
-        return (
-            found[0] + jnp.sum(present, 0, dtype=values.dtype),
-            found[1] + jnp.sum(jnp.where(present, tile, 0), 0),
-            jnp.minimum(found[2], jnp.min(jnp.where(present, tile, jnp.inf), 0)),
-            jnp.maximum(found[3], jnp.max(jnp.where(present, tile, -jnp.inf), 0)),
-        )
+        terms = tuple(map(jnp.where, [present] * 4, (1, tile - origin[None], tile, tile), nothing))
+        # One reduction of four operands compiles in half the time of four reductions.
+        return merge(found, lax.reduce(terms, nothing, merge, (0,)))
 
-    zero = jnp.zeros(values.shape[1], values.dtype)
-    count, total, least, most = fold_tiles(
-        step, (zero, zero, zero + jnp.inf, zero - jnp.inf), len(values)
-    )
-    return Frame(jnp.clip(total / count, least, most), most - least)
+    start = tuple(jnp.full(values.shape[1], value) for value in nothing)
+    count, total, least, most = fold_tiles(step, start, len(values))
+    return Frame(jnp.clip(origin + total / count, least, most), most - least)

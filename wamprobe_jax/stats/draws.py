@@ -37,17 +37,29 @@ def threefry2x32(
         if done % 4 == 0:
             injection = done // 4
             x0 = x0 + schedule[injection % 3]
-            x1 = x1 + (schedule[(injection + 1) % 3] + np.uint32(injection))
+            x1 = x1 + schedule[(injection + 1) % 3] + np.uint32(injection)
     return x0, x1
+
+
+def key_words(key: jax.Array) -> jax.Array:
+    """The two uint32 of a key. The longer keys of JAX's other generators are folded."""
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.key_data(key)
+    return key if len(key) == 2 else jnp.stack(threefry2x32(key[:2], key[2], key[3]))
+
+
+def independent_key(key: jax.Array, stream: int) -> jax.Array:
+    """A threefry key whose draws are independent of those made here with `key`."""
+    typed = jax.random.wrap_key_data(key_words(key), impl="threefry2x32")
+    return jax.random.fold_in(typed, stream)
 
 
 def random_words(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
     """`[C, length]` uniform uint32 for the resamples `numbers[C]`."""
-    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.key_data(key)
+    key = key_words(key)
     shape = (len(numbers), length)
     resample = lax.broadcast_in_dim(numbers.astype(jnp.uint32), shape, (0,))
-    return threefry2x32(key, resample, lax.broadcasted_iota(jnp.uint32, shape, 1))[0]
+    return threefry2x32(key, lax.broadcasted_iota(jnp.uint32, shape, 1), resample)[0]
 
 
 def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
@@ -81,14 +93,29 @@ def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Ar
 
 def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> jax.Array:
     """`[C, length]` of +1 and -1: random, or with `exact` the binary digits of each number."""
-    if exact:
-        words = numbers.astype(jnp.uint32)[:, None]
-    else:
-        words = random_words(key, numbers, -(-length // 32))
-        # One word gives 32 signs. Without the barrier XLA runs the cipher for each of them.
-        words = lax.optimization_barrier(jnp.where(numbers[:, None] == 0, np.uint32(0), words))
+
+    def sampled(number: jax.Array) -> jax.Array:
+        words = random_words(key, number[None], -(-length // 32))[0]
+        return jnp.where(number == 0, np.uint32(0), words)
+
+    # One word gives 32 signs. The loop stops XLA from fusing the cipher into each of them.
+    words = numbers.astype(jnp.uint32)[:, None] if exact else lax.map(sampled, numbers)
     bits = (words[:, :, None] >> lax.iota(jnp.uint32, 32)[None, None]) & np.uint32(1)
     return (1 - 2 * bits.astype(jnp.int8)).reshape(len(numbers), -1)[:, :length]
+
+
+def subsets(key: jax.Array, numbers: jax.Array, length: int, size: int) -> jax.Array:
+    """`[C, length]` masks of `size` rows each, by selection sampling, which needs no sort."""
+
+    def take(needed: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        words, remaining = row
+        taken = lax.mulhi(words, jnp.broadcast_to(remaining, words.shape)) < needed
+        return needed - taken.astype(jnp.uint32), taken
+
+    # Words of zero take every row until enough are taken, which is the observed split.
+    words = jnp.where(numbers[:, None] == 0, np.uint32(0), random_words(key, numbers, length))
+    remaining = np.uint32(length) - lax.iota(jnp.uint32, length)
+    return lax.scan(take, jnp.full(len(numbers), size, jnp.uint32), (words.T, remaining))[1].T
 
 
 def permutations(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:

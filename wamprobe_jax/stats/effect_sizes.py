@@ -1,12 +1,13 @@
 """Effect sizes. Each is positive when b is above a, works per column, and ignores NaN."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.ranks import average_ranks
 
 
 class Moments(NamedTuple):
@@ -40,3 +41,52 @@ def standardised_mean(differences: jax.Array) -> jax.Array:
     """Cohen's d_z of `[N]` or `[N, M]` paired differences: their mean over their deviation."""
     found = moments(differences)
     return in_deviations(found.centre + found.offset, found.sd)
+
+
+def cohens_d(a: Any, b: Any, *, paired: bool = False) -> jax.Array:
+    """The difference of means in pooled deviations, or if `paired` in those of `b - a` (d_z).
+
+    Samples are `[N]` or `[N, M]`. A difference with no spread at all is infinite.
+
+    >>> float(cohens_d([1, 2, 3], [3, 4, 5]))
+    2.0
+    """
+    if paired:
+        return standardised_mean(inputs.paired_differences(a, b))
+    return _pooled(*inputs.as_samples(a, b))[0]
+
+
+def hedges_g(a: Any, b: Any) -> jax.Array:
+    """Cohen's d of independent samples, less its bias: times `1 - 3 / (4 df - 1)`.
+
+    >>> round(float(hedges_g([1, 2, 3], [3, 4, 5])), 3)
+    1.6
+    """
+    return _pooled(*inputs.as_samples(a, b))[1]
+
+
+def cliffs_delta(a: Any, b: Any) -> jax.Array:
+    """`P(b > a) - P(b < a)` over all pairs of independent samples, from -1 to 1.
+
+    >>> float(cliffs_delta([1, 2], [2, 3]))
+    0.75
+    """
+    return _cliffs_delta(*inputs.as_samples(a, b))
+
+
+@jax.jit
+def _pooled(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    first, second = moments(a), moments(b)
+    freedom = first.n + second.n - 2
+    squares = sum(jnp.where(side.n > 1, (side.n - 1) * side.sd**2, 0) for side in (first, second))
+    difference = (second.centre - first.centre) + (second.offset - first.offset)
+    d = in_deviations(difference, jnp.sqrt(squares / freedom))
+    return d, d * (1 - 3 / (4 * freedom - 1))
+
+
+@jax.jit
+def _cliffs_delta(a: jax.Array, b: jax.Array) -> jax.Array:
+    pooled = jnp.concatenate([inputs.as_columns(a), inputs.as_columns(b)])
+    ranks = jax.vmap(average_ranks, 1, 1)(pooled)
+    gap = jnp.nanmean(ranks[len(a) :], axis=0) - jnp.nanmean(ranks[: len(a)], axis=0)
+    return (2 * gap / jnp.sum(~jnp.isnan(pooled), axis=0, dtype=gap.dtype)).reshape(a.shape[1:])

@@ -22,7 +22,7 @@ def as_array(values: Any, name: str, *, ranks: Collection[int] | None = (1, 2)) 
     if isinstance(values, jax.Array):
         array: Array = values
     elif isinstance(values, np.ma.MaskedArray):
-        array = values.astype(float).filled(np.nan)
+        array = np.ma.filled(values.astype(float), np.nan)
     else:
         try:
             array = np.asarray(values)
@@ -47,6 +47,14 @@ def as_pair(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tuple[
     a, b = as_array(a, "a", ranks=ranks), as_array(b, "b", ranks=ranks)
     if a.shape != b.shape:
         raise ValueError(f"Paired samples need one shape, but have {a.shape} and {b.shape}.")
+    return a, b
+
+
+def as_samples(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tuple[Array, Array]:
+    """Two independent samples, which may differ only in their number of rows."""
+    a, b = as_array(a, "a", ranks=ranks), as_array(b, "b", ranks=ranks)
+    if a.shape[1:] != b.shape[1:]:
+        raise ValueError(f"Samples may differ only in rows, but have {a.shape} and {b.shape}.")
     return a, b
 
 
@@ -91,6 +99,10 @@ def check_count(count: Any, name: str = "resamples") -> int:
             f"not {count!r}."
         )
     return int(count)
+
+
+def check_chunk_size(chunk_size: Any) -> int | None:
+    return None if chunk_size is None else check_count(chunk_size, "chunk_size")
 
 
 def check_probability(value: Any, name: str = "confidence") -> float:

@@ -85,6 +85,37 @@ def percentile_ends(replicates: jax.Array, confidence: float) -> Ends:
     return -low, high
 
 
+def studentised_ends(
+    estimates: jax.Array,
+    variances: jax.Array,
+    n: jax.Array | int,
+    freedom: jax.Array,
+    confidence: float,
+) -> Ends:
+    """The bootstrap-t ends, widened where needed to Student's.
+
+    `estimates` and their `variances` are `[B + 1, M]`, with the sample's own first.
+    """
+    estimate, variance = estimates[0], variances[0]
+    # The second term keeps t* finite when a resample happens to hold identical values.
+    noise = variances[1:] + (variance / n)[None]
+    lower, upper = percentile_ends((estimates[1:] - estimate[None]) / jnp.sqrt(noise), confidence)
+    student, error = student_quantile(confidence, freedom), jnp.sqrt(variance)
+    return estimate - error * jnp.fmax(upper, student), estimate + error * jnp.fmax(-lower, student)
+
+
+def independent_difference(a: Interval, b: Interval) -> Interval:
+    """`b - a` for independent estimates, by adding their margins in quadrature (MOVER).
+
+    >>> independent_difference(Interval(0.0, -3.0, 3.0), Interval(10.0, 6.0, 14.0))
+    Interval(estimate=10.0, low=5.0, high=15.0)
+    """
+    difference = b.estimate - a.estimate
+    below = ((b.estimate - b.low) ** 2 + (a.high - a.estimate) ** 2) ** 0.5
+    above = ((b.high - b.estimate) ** 2 + (a.estimate - a.low) ** 2) ** 0.5
+    return Interval(difference, difference - below, difference + above)
+
+
 def bca_ends(
     replicates: jax.Array, estimate: jax.Array, influence: jax.Array, confidence: float
 ) -> Ends:
@@ -114,7 +145,7 @@ def bca_ends(
     return end(-normal_quantile(confidence)), end(normal_quantile(confidence))
 
 
-def as_bounds(bounds: Any, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
+def as_bounds(bounds: Any, shape: tuple[int, ...] | None = None) -> tuple[Array, Array] | None:
     """`(low, high)` as two arrays that broadcast to `shape`. None stands for no limit."""
     if bounds is None:
         return None
@@ -125,7 +156,7 @@ def as_bounds(bounds: Any, shape: tuple[int, ...]) -> tuple[Array, Array] | None
         if not isinstance(side, jax.Array):
             side = np.asarray(side, float)
             side = np.where(np.isnan(side), unlimited, side)
-        if side.shape not in ((), shape):
+        if shape is not None and side.shape not in ((), shape):
             raise ValueError(f"Each bound must be a number or have shape {shape}: {side.shape}.")
         sides.append(side)
     low, high = sides

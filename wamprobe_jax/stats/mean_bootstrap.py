@@ -11,7 +11,7 @@ from wamprobe_jax.stats import draws, inputs, intervals
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import Frame, column_frame
 from wamprobe_jax.stats.inputs import Array, Key
-from wamprobe_jax.stats.intervals import Ends, Method
+from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import Units, sampling_units
 
 
@@ -89,7 +89,7 @@ def bootstrap(
         resamples=inputs.check_count(resamples),
         confidence=inputs.check_probability(confidence),
         method=method,
-        chunk_size=None if chunk_size is None else inputs.check_count(chunk_size, "chunk_size"),
+        chunk_size=inputs.check_chunk_size(chunk_size),
     )
 
 
@@ -106,7 +106,7 @@ def _find_gaps(values: Array) -> _Gaps:
     return _Gaps(np.resize(counted, padded).astype(np.int32), slot.astype(np.int32))
 
 
-@functools.partial(jax.jit, static_argnames=("resamples", "confidence", "method", "chunk_size"))
+@jax.jit(static_argnames=("resamples", "confidence", "method", "chunk_size"))
 def _bootstrap(
     key: jax.Array,
     values: jax.Array,
@@ -138,7 +138,9 @@ def _bootstrap(
         ends = intervals.percentile_ends(replicates.mean[1:], confidence)
     elif method == "t":
         strata = 1 if units.stratum is None else _occupied_strata(sizes, gaps, units)
-        ends = _studentised_ends(replicates, occupied - strata, confidence)
+        ends = intervals.studentised_ends(
+            replicates.mean, replicates.variance, occupied, occupied - strata, confidence
+        )
     else:
         if units.of_row is None:
             sums, sizes = _unit_totals(values, frame, gaps, units, method)
@@ -206,8 +208,6 @@ def _unit_totals(
 def _resample_units(
     resample: Any, sums: jax.Array, sizes: jax.Array, gaps: _Gaps, units: Units, method: Method
 ) -> _Replicates:
-    """A mean over rows is a ratio of two sums over units. Its variance is the linearised one."""
-
     def features(total: jax.Array, size: jax.Array) -> list[jax.Array]:
         first = [total, size, jnp.minimum(size, 1)]
         if method != "t":
@@ -221,28 +221,29 @@ def _resample_units(
     mean = parts[0] / rows
     if method != "t":
         return _Replicates(mean, mean, rows, occupied)
-    squares = parts[3] - 2 * mean * parts[4] + mean**2 * _columns(parts[5], gaps.slot)
-    variance = jnp.maximum(squares, 0) / rows**2
+    variance = ratio_variance(mean, rows, parts[3], parts[4], _columns(parts[5], gaps.slot))
     if units.stratum is None:
         variance *= occupied / jnp.maximum(occupied - 1, 1)
     return _Replicates(mean, variance, rows, occupied)
 
 
+def ratio_variance(
+    mean: jax.Array,
+    rows: jax.Array,
+    squares: jax.Array,
+    products: jax.Array,
+    size_squares: jax.Array,
+) -> jax.Array:
+    """The linearised variance of `sum(total) / sum(size)` over units.
+
+    The last three arguments are the sums of `total²`, `total * size` and `size²`.
+    """
+    return jnp.maximum(squares - 2 * mean * products + mean**2 * size_squares, 0) / rows**2
+
+
 def _occupied_strata(sizes: jax.Array, gaps: _Gaps, units: Units) -> jax.Array:
     totals = jax.ops.segment_sum(sizes, jnp.asarray(units.stratum), units.strata)
     return jnp.minimum(totals, 1).sum(0)[gaps.slot]
-
-
-def _studentised_ends(replicates: _Replicates, freedom: jax.Array, confidence: float) -> Ends:
-    mean, variance = replicates.mean[0], replicates.variance[0]
-    # The second term keeps t* finite when a resample happens to hold identical values.
-    noise = replicates.variance[1:] + (variance / replicates.units[0])[None]
-    lower, upper = intervals.percentile_ends(
-        (replicates.mean[1:] - mean[None]) / jnp.sqrt(noise), confidence
-    )
-    student = intervals.student_quantile(confidence, freedom)
-    error = jnp.sqrt(variance)
-    return mean - error * jnp.fmax(upper, student), mean + error * jnp.fmax(-lower, student)
 
 
 def _jackknife(sums: jax.Array, sizes: jax.Array, mean: jax.Array) -> jax.Array:

@@ -17,10 +17,12 @@ def tail_share(outcomes: jax.Array, tolerance: jax.Array, alternative: Alternati
     """
     excess = outcomes - outcomes[:1]
     # Written so that an undefined outcome counts as extreme, which can only raise p.
-    greater = jnp.mean(~(excess < -tolerance[None]), axis=0, dtype=outcomes.dtype)
-    less = jnp.mean(~(excess > tolerance[None]), axis=0, dtype=outcomes.dtype)
-    share = {"greater": greater, "less": less, "two-sided": 2 * jnp.minimum(greater, less)}
-    return jnp.where(jnp.isnan(outcomes[0]), jnp.nan, jnp.minimum(share[alternative], 1))
+    greater = jnp.sum(~(excess < -tolerance[None]), axis=0, dtype=outcomes.dtype)
+    less = jnp.sum(~(excess > tolerance[None]), axis=0, dtype=outcomes.dtype)
+    counts = {"greater": greater, "less": less, "two-sided": 2 * jnp.minimum(greater, less)}
+    extreme = counts[alternative]
+    share = jnp.where(extreme >= len(outcomes), 1, extreme / len(outcomes))
+    return jnp.where(jnp.isnan(outcomes[0]), jnp.nan, share)
 
 
 def benjamini_hochberg(p: Any) -> Any:

@@ -1,6 +1,5 @@
 """Paired comparisons, tested by flipping the signs of the differences."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -56,9 +55,13 @@ def paired_test(
         key, differences, resamples=resamples, alternative=alternative, clusters=clusters
     )
     mean, low, high, _, n = bootstrap(
-        key, differences, resamples=resamples, confidence=confidence, method=method,
+        key,
+        differences,
+        resamples=resamples,
+        confidence=confidence,
+        method=method,
         clusters=clusters,
-    )  # fmt: skip
+    )
     return Comparison(mean, low, high, p_value, standardised_mean(differences), n)
 
 
@@ -88,7 +91,7 @@ def sign_flip_test(
         sampling_units(len(differences), clusters),
         resamples=inputs.check_count(resamples),
         alternative=alternative,
-        chunk_size=None if chunk_size is None else inputs.check_count(chunk_size, "chunk_size"),
+        chunk_size=inputs.check_chunk_size(chunk_size),
     )
 
 
@@ -98,7 +101,7 @@ def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:
     return (2**units if exact else resamples + 1), exact
 
 
-@functools.partial(jax.jit, static_argnames=("resamples", "alternative", "chunk_size"))
+@jax.jit(static_argnames=("resamples", "alternative", "chunk_size"))
 def _sign_flip_test(
     key: jax.Array,
     differences: jax.Array,

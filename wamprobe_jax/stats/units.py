@@ -69,6 +69,12 @@ def sampling_units(rows: int, clusters: Any = None, strata: Any = None) -> Units
     return Units(count, renumbered, starts[stratum], sizes[stratum], stratum, len(sizes))
 
 
+def constant_units(rows: int, clusters: Any = None, strata: Any = None) -> Units:
+    """`sampling_units` for callers that need the true number of units to be static."""
+    codes = None if clusters is None else label_codes(clusters, rows, "clusters")
+    return sampling_units(rows, codes, strata)
+
+
 def label_codes(labels: Any, rows: int, name: str) -> np.ndarray:
     """`[rows]` integers from 0, in order of first appearance, for labels of any hashable kind."""
     if isinstance(labels, jax.core.Tracer):

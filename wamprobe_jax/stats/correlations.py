@@ -1,0 +1,139 @@
+"""Correlations with intervals and permutation p-values."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from wamprobe_jax.stats import inputs
+from wamprobe_jax.stats.blocks import gathered_chunk_size
+from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.general_bootstrap import bootstrap_statistic
+from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.intervals import Method
+from wamprobe_jax.stats.permutation import permutation_test
+from wamprobe_jax.stats.ranks import average_ranks
+
+Kind = Literal["pearson", "spearman", "kendall"]
+
+MAX_KENDALL_ROWS = 2000
+
+
+class CorrelationResult(NamedTuple):
+    estimate: jax.Array
+    low: jax.Array
+    high: jax.Array
+    p_value: jax.Array
+    """Against independence. NaN with clusters, whose rows cannot be shuffled."""
+    n: jax.Array
+
+
+def correlation(
+    key: Key,
+    x: Any,
+    y: Any,
+    *,
+    kind: Kind = "pearson",
+    resamples: int = 2000,
+    confidence: float = 0.95,
+    method: Method = "t",
+    alternative: Alternative = "two-sided",
+    clusters: Any = None,
+) -> CorrelationResult:
+    """The correlation of two `[N]` samples: Pearson's, Spearman's or Kendall's tau-b.
+
+    The interval is that of `bootstrap_statistic`, cut to -1 and 1. Pairs with NaN are left out. A
+    constant sample gives NaN. Kendall's compares all pairs, and takes at most 2,000 rows.
+
+    >>> result = correlation(0, [1, 2, 3, 4, 5], [1, 3, 2, 5, 40], kind="spearman", resamples=200)
+    >>> round(float(result.estimate), 3), round(float(result.p_value), 3)
+    (0.9, 0.083)
+    """
+    inputs.check_choice(kind, Kind, "kind")
+    x, y = inputs.as_pair(x, y, ranks=(1,))
+    if kind == "kendall" and len(x) > MAX_KENDALL_ROWS:
+        raise ValueError(f"Kendall's tau takes at most {MAX_KENDALL_ROWS:,} rows. Use Spearman's.")
+    x, y, n = _complete_pairs(x, y)
+    interval = bootstrap_statistic(
+        key,
+        _COEFFICIENTS[kind],
+        x,
+        y,
+        resamples=resamples,
+        confidence=confidence,
+        method=method,
+        clusters=clusters,
+        bounds=(-1, 1),
+        weighted=True,
+    )
+    p_value = jnp.full_like(interval.estimate, jnp.nan)
+    if clusters is None:
+        p_value = permutation_test(
+            key,
+            _shuffled_coefficient(kind),
+            *_for_shuffling(x, y, kind),
+            resamples=resamples,
+            kind="pairings",
+            alternative=alternative,
+            chunk_size=gathered_chunk_size(len(x) ** 2) if kind == "kendall" else None,
+        ).p_value
+    return CorrelationResult(*interval[:3], p_value, n)
+
+
+@jax.jit
+def _complete_pairs(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    x, y = inputs.as_float(x), inputs.as_float(y)
+    missing = jnp.isnan(x) | jnp.isnan(y)
+    return jnp.where(missing, jnp.nan, x), jnp.where(missing, jnp.nan, y), jnp.sum(~missing)
+
+
+def _pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    pair = jnp.where(weights[:, None] > 0, jnp.stack([x, y], axis=1), jnp.nan)
+    weights = jnp.where(jnp.isnan(x), 0, weights)
+    # The frame turns a constant column into exact zeros, so that its correlation is NaN.
+    x, y = column_frame(pair).standardise(pair).T
+    x, y = x - jnp.average(x, weights=weights), y - jnp.average(y, weights=weights)
+    spread = jnp.sqrt(jnp.sum(weights * x**2) * jnp.sum(weights * y**2))
+    return jnp.clip(jnp.sum(weights * x * y) / spread, -1, 1)
+
+
+def _spearman(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    return _pearson(average_ranks(x, weights), average_ranks(y, weights), weights)
+
+
+def _kendall(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    def order(values: jax.Array) -> jax.Array:
+        above = (values[:, None] > values[None]).astype(weights.dtype)
+        return above - above.T
+
+    def over_pairs(table: jax.Array) -> jax.Array:
+        return jnp.sum(weights * jnp.matmul(table, weights, precision="highest"))
+
+    first, second = order(x), order(y)
+    untied = jnp.sqrt(over_pairs(first**2) * over_pairs(second**2))
+    return jnp.clip(over_pairs(first * second) / untied, -1, 1)
+
+
+_COEFFICIENTS = {"pearson": _pearson, "spearman": _spearman, "kendall": _kendall}
+
+
+def _present_first(values: jax.Array) -> jax.Array:
+    rows = jnp.nonzero(~jnp.isnan(values), size=len(values), fill_value=len(values))[0]
+    return values.at[rows].get(mode="fill", fill_value=jnp.nan)
+
+
+@jax.jit(static_argnames="kind")
+def _for_shuffling(x: jax.Array, y: jax.Array, kind: Kind) -> tuple[jax.Array, jax.Array]:
+    """Shuffling leaves ranks as they are, so they are taken once."""
+    if kind != "pearson":
+        x, y = average_ranks(x), average_ranks(y)
+    return _present_first(x), y
+
+
+@functools.cache
+def _shuffled_coefficient(kind: Kind) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """Closes the gaps of a shuffled y, so that its values meet those of x and not its NaN."""
+    coefficient = _kendall if kind == "kendall" else _pearson
+    return lambda x, y: coefficient(x, _present_first(y), jnp.ones_like(x))
