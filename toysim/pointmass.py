@@ -1,64 +1,52 @@
-"""A point that moves to a goal."""
+"""A point moves to a goal."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.core.layout import ActionSpec, Field, Layout
-from wamprobe_jax.core.task import Criterion, Kinematics, Task
-
-GAIN = 0.075
-TASK = Task(
-    name="pointmass",
-    layout=Layout(
-        (Field("effector", 2, "effector", low=(0, 0), high=(1, 1)), Field("goal", 2, "setting")),
-        ActionSpec("planar-delta", ("x", "y"), (-1.0, -1.0), (1.0, 1.0), usual_range=2 / 3),
-    ),
-    reward="-distance(effector, goal)",
-    success=Criterion("within-5cm", "distance(effector, goal) < 0.05"),
-    kinematics=Kinematics("effector", (0, 1), GAIN, 0.15, 0.3),
-)
+from wamprobe_jax.core.layout import Field, Layout
+from wamprobe_jax.core.task import Criterion, Task
+from wamprobe_jax.toysim.base import EFFECTOR, KINEMATICS, PLANAR, Draws, ToyWorld, steer
+from wamprobe_jax.toysim.plane import Scalar, Vector, heading
 
 
 class State(NamedTuple):
-    x: jax.Array
-    y: jax.Array
-    goal_x: jax.Array
-    goal_y: jax.Array
+    effector: Vector
+    goal: Vector
+    goal_radius: Scalar
+    drift: Vector
 
 
 @dataclass(frozen=True)
-class PointMass:
-    task = TASK
-    version = 1
-    history = 4
-    noise_size = 0
-    phases = ("free",)
-    cameras = {}
-    tracker = None
+class PointMass(ToyWorld):
+    """The effector alone. The goal's disc stands in for the object in `ood_object`."""
 
-    def reset(self, key, split):
-        return State(*jax.random.uniform(key, (4,), jnp.float32, 0.1, 0.9))
+    task = Task(
+        name="pointmass",
+        layout=Layout(
+            (EFFECTOR, Field("goal", 2, "setting"), Field("goal_radius", 1, "setting", "scalar")),
+            PLANAR,
+        ),
+        reward="-distance(effector, goal)",
+        success=Criterion("in-goal", "distance(effector, goal) < goal_radius"),
+        instruction="Move to the goal.",
+        kinematics=KINEMATICS,
+    )
 
-    def step(self, state, action, noise):
-        x, y = state.x + GAIN * action[0], state.y + GAIN * action[1]
-        return state._replace(x=jnp.clip(x, 0, 1), y=jnp.clip(y, 0, 1))
+    def reset(self, key: jax.Array, split: str) -> State:
+        draws = Draws(key, 7)
+        distance = draws.between(*((0.72, 0.84) if split == "ood_layout" else (0.35, 0.7)))
+        radius = draws.between(*((0.03, 0.045) if split == "ood_object" else (0.05, 0.08)))
+        half_way = heading(draws.between(-math.pi, math.pi)) * (distance / 2)
+        room_x, room_y = 0.42 - jnp.abs(half_way.x), 0.42 - jnp.abs(half_way.y)
+        middle = Vector(0.5 + draws.between(-room_x, room_x), 0.5 + draws.between(-room_y, room_y))
+        return State(middle - half_way, middle + half_way, radius, draws.point(-0.02, 0.02))
 
-    def observe(self, state):
-        return jnp.stack(state)
+    def step(self, state: State, action: jax.Array, noise: jax.Array) -> State:
+        return state._replace(effector=self.moved(state.effector, action, noise))
 
-    pose = observe
-
-    def visible(self, state):
-        return jnp.ones(4, bool)
-
-    def lead_in(self, state):
-        return jnp.zeros(2)
-
-    def expert(self, state):
-        return jnp.clip(jnp.stack([state.goal_x - state.x, state.goal_y - state.y]) / GAIN, -2 / 3, 2 / 3)
-
-    def phase(self, state):
-        return jnp.int32(0)
+    def expert(self, state: State) -> jax.Array:
+        return steer(state.goal - state.effector)

@@ -12,5 +12,23 @@ BENCHMARKS = Registry(
             "A point moves to a goal.",
             default=True,
         ),
+        Entry(
+            "blockpush",
+            "wamprobe_jax.toysim.blockpush:BlockPush",
+            "A pusher slides a block to a goal.",
+            default=True,
+        ),
+        Entry(
+            "gripper-catch",
+            "wamprobe_jax.toysim.gripper_catch:GripperCatch",
+            "A gripper catches a falling ball and carries it to a goal.",
+            default=True,
+        ),
+        Entry(
+            "occluded-object",
+            "wamprobe_jax.toysim.occluded_object:OccludedObject",
+            "The effector follows a ball that rolls behind a screen.",
+            default=True,
+        ),
     ],
 )
