@@ -1,0 +1,123 @@
+"""How far a predicted future is from the true one."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.metrics.batching import kernel
+from wamprobe_jax.metrics.geometry import (
+    Rotations,
+    difference,
+    features_first,
+    masked_mean,
+    norm,
+    ratio,
+)
+
+
+@kernel(predicted="H D", truth="H D", where="H")
+def step_errors(
+    predicted: jax.Array,
+    truth: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> jax.Array:
+    """The [H] distances between two [H, D] trajectories. NaN at masked or non-finite steps.
+
+    >>> step_errors([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).tolist()
+    [5.0, 1.0]
+    """
+    assert where is not None
+    a, b = features_first(predicted, where), features_first(truth, where)
+    errors = norm(difference(a, b, rotations))
+    return jnp.where(where & jnp.isfinite(errors), errors, jnp.nan)
+
+
+@kernel(predicted="H D", truth="H D", where="H")
+def ade(
+    predicted: jax.Array,
+    truth: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> jax.Array:
+    """Average displacement error of an [H, D] trajectory. NaN if every step is masked.
+
+    >>> float(ade([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]))
+    3.0
+    """
+    assert where is not None
+    return masked_mean(step_errors(predicted, truth, where=where, rotations=rotations), where)
+
+
+@kernel(predicted="H D", truth="H D", where="H")
+def fde(
+    predicted: jax.Array,
+    truth: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> jax.Array:
+    """Displacement error at the last unmasked step. NaN if any unmasked step is not finite.
+
+    >>> float(fde([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]], where=[True, False]))
+    5.0
+    """
+    assert where is not None
+    errors = step_errors(predicted, truth, where=where, rotations=rotations)
+    steps = np.arange(len(errors), dtype=np.int32)
+    is_last = steps == jnp.where(where, steps, -1).max()
+    # Weights of zero, unlike a selection, let an earlier NaN through.
+    return jnp.where(where.any(), (jnp.where(where, errors, 0) * is_last).sum(), jnp.nan)
+
+
+@kernel(future="H D", initial="D", where="H")
+def drift(
+    future: jax.Array,
+    initial: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> jax.Array:
+    """Mean distance of an [H, D] trajectory from its [D] start.
+
+    >>> float(drift([[1.0], [3.0]], [1.0]))
+    1.0
+    """
+    return ade(future, jnp.broadcast_to(initial, future.shape), where=where, rotations=rotations)
+
+
+@kernel(predicted="H E P", truth="H E P", predicted_alive="?H E", true_alive="?H E", where="H")
+def long_horizon_score(
+    predicted: jax.Array,
+    truth: jax.Array,
+    predicted_alive: jax.Array | None = None,
+    true_alive: jax.Array | None = None,
+    *,
+    where: jax.Array | None = None,
+) -> jax.Array:
+    """AutoWorldModel-Bench's score for the [H, E, P] positions of E entities, with H >= 20.
+
+    `0.1 c1 + 0.2 c10 + 0.7 c20`, where `c = 0.9 max(0, 1 - L1) + 0.1 F1` at that step. L1 is the
+    mean absolute error over the coordinates of the truly alive entities, and F1 scores the
+    [H, E] alive flags, which default to true. NaN if one of the three steps is masked.
+
+    >>> round(float(long_horizon_score(np.full((20, 1, 2), 0.5), np.zeros((20, 1, 2)))), 4)
+    0.55
+    """
+    assert where is not None
+    if len(predicted) < 20:
+        raise ValueError(f"long_horizon_score needs 20 steps, not {len(predicted)}.")
+    steps, weights = np.array([0, 9, 19]), jnp.array([0.1, 0.2, 0.7], predicted.dtype)
+    said, alive = (
+        jnp.ones((3, predicted.shape[1]), predicted.dtype)
+        if flags is None
+        else flags[steps].astype(predicted.dtype)
+        for flags in (predicted_alive, true_alive)
+    )
+    errors = jnp.abs(predicted[steps] - truth[steps]).mean(-1)
+    l1 = ratio((errors * alive).sum(1), alive.sum(1), otherwise=0.0)
+    f1 = ratio(2 * (said * alive).sum(1), said.sum(1) + alive.sum(1), otherwise=1.0)
+    score = (weights * (0.9 * jnp.maximum(0, 1 - l1) + 0.1 * f1)).sum()
+    return jnp.where(where[steps].all() & jnp.isfinite(errors).all(), score, jnp.nan)

@@ -1,0 +1,106 @@
+"""Turns a function of one context into a public kernel: checked, jitted, with any batch axes."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_STATIC = ("rotations", "cutoff", "levels", "max_lag", "grid")
+
+
+def kernel(**axes: str) -> Callable[[Function], Function]:
+    """Declare each array argument's last axes, such as `predicted="K H D"`.
+
+    Axes before those are batch axes, and broadcast. Arrays become at least float32, except
+    `where` and arguments whose axes start with "?", which are boolean. A missing `where` is all
+    true, and one that stops short of its last axes, as a mask of branches does, covers them.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        static = [name for name in _STATIC if name in signature.parameters]
+
+        @functools.wraps(function)
+        def batched(**arguments: Any) -> Any:
+            arrays = {name: arguments.pop(name) for name in axes}
+            batch, arrays = _prepare(function.__name__, axes, arrays)
+            if not batch:
+                return function(**arrays, **arguments)
+            flat = {
+                name: array.reshape(math.prod(batch), *array.shape[len(batch) :])
+                for name, array in arrays.items()
+            }
+            results = jax.vmap(lambda one: function(**one, **arguments))(flat)
+            return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+
+        compiled = jax.jit(batched, static_argnames=static)
+
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            given = {
+                name: np.asarray(value) if name in axes and isinstance(value, list) else value
+                for name, value in bound.arguments.items()
+            }
+            return compiled(**given)
+
+        return cast(Function, public)
+
+    return decorate
+
+
+def _prepare(
+    caller: str, axes: dict[str, str], given: dict[str, Any]
+) -> tuple[tuple[int, ...], dict[str, jax.Array]]:
+    """The common batch shape, and the arrays broadcast to it."""
+    names = {argument: spec.removeprefix("?").split() for argument, spec in axes.items()}
+    arrays = {name: jnp.asarray(value) for name, value in given.items() if value is not None}
+    mask = arrays.pop("where", None)
+    sizes: dict[str, int] = {}
+    batches = []
+
+    def refuse(problem: str) -> ValueError:
+        shapes = ", ".join(
+            f"{name} [..., {', '.join(names[name])}] is {jnp.shape(value)}"
+            for name, value in given.items()
+            if value is not None
+        )
+        return ValueError(f"{caller}: {problem} ({shapes}).")
+
+    for argument, array in arrays.items():
+        split = array.ndim - len(names[argument])
+        if split < 0:
+            raise refuse(f"{argument} has too few axes")
+        if array.size == 0:
+            raise refuse(f"{argument} is empty")
+        for axis, size in zip(names[argument], array.shape[split:], strict=True):
+            if sizes.setdefault(axis, size) != size:
+                raise refuse(f"the sizes of axis {axis} differ")
+        batches.append(array.shape[:split])
+
+    masks = {name for name, spec in axes.items() if name == "where" or spec.startswith("?")}
+    dtype = jnp.result_type(jnp.float32, *(a for name, a in arrays.items() if name not in masks))
+    try:
+        batch = np.broadcast_shapes(*batches)
+        if "where" in axes:
+            full = batch + tuple(sizes[axis] for axis in names["where"])
+            mask = jnp.ones((), bool) if mask is None else mask
+            if len(batch) < mask.ndim < len(full) and mask.shape == full[: mask.ndim]:
+                mask = mask.reshape(mask.shape + (1,) * (len(full) - mask.ndim))
+            arrays["where"] = jnp.broadcast_to(mask, full)
+    except ValueError:
+        raise refuse("the batch axes or the mask do not match") from None
+    return batch, {
+        name: jnp.broadcast_to(
+            array.astype(bool if name in masks else dtype),
+            batch + tuple(sizes[axis] for axis in names[name]),
+        )
+        for name, array in arrays.items()
+    }
