@@ -22,6 +22,7 @@ from wamprobe_jax.metrics.control import (
     optimism_bias,
     outcome_accuracy,
     pairwise_accuracy,
+    ranking,
     spearman,
     top1_regret,
 )
@@ -91,6 +92,7 @@ __all__ = [
     "perceptual_distance",
     "pooled_change",
     "psnr",
+    "ranking",
     "risk_coverage",
     "risk_coverage_area",
     "sample_spread",

@@ -14,168 +14,45 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.metrics.batching import kernel
-from wamprobe_jax.metrics.geometry import masked_mean, nan_unless_finite, ratio
+from wamprobe_jax.metrics.geometry import cosine_of_sums, masked_mean, ratio, sums
 
-_UNROLLED = 16
-
-
-class _Counts(NamedTuple):
-    """For each branch, how many others are above or below it. `agree` is by both orders."""
-
-    scores_above: jax.Array
-    scores_below: jax.Array
-    returns_above: jax.Array
-    returns_below: jax.Array
-    agree: jax.Array
+_AT_ONCE = 64
 
 
-class _Ranking(NamedTuple):
-    scores: jax.Array
-    returns: jax.Array
-    where: jax.Array
-    tolerance: float
-    score_tolerance: float
-
-    def counts(self) -> _Counts:
-        dtype = self.scores.dtype
-
-        def add(total: _Counts, other: tuple[jax.Array, ...]) -> tuple[_Counts, None]:
-            score, value, present = other
-            both = self.where & present
-            s_above, s_below, r_above, r_below = (
-                (both & (gap > tolerance)).astype(dtype)
-                for gap, tolerance in (
-                    (score - self.scores, self.score_tolerance),
-                    (self.scores - score, self.score_tolerance),
-                    (value - self.returns, self.tolerance),
-                    (self.returns - value, self.tolerance),
-                )
-            )
-            agree = (s_above - s_below) * (r_above - r_below)
-            counts = _Counts(s_above, s_below, r_above, r_below, agree)
-            return jax.tree.map(jnp.add, total, counts), None
-
-        zeros = _Counts(*[jnp.zeros_like(self.scores)] * 5)
-        others = (self.scores, self.returns, self.where)
-        return jax.lax.scan(add, zeros, others, unroll=len(self.scores) <= _UNROLLED)[0]
-
-    @property
-    def best(self) -> jax.Array:
-        return self.returns.max(where=self.where, initial=-jnp.inf)
-
-    @property
-    def worst(self) -> jax.Array:
-        return self.returns.min(where=self.where, initial=jnp.inf)
-
-    @property
-    def posed(self) -> jax.Array:
-        return self.best - self.worst > self.tolerance
+class Ranking(NamedTuple):
+    spearman: jax.Array
+    kendall_tau: jax.Array
+    ndcg: jax.Array
+    pairwise_accuracy: jax.Array
+    top1_regret: jax.Array
+    normalized_regret: jax.Array
 
 
-def _ranking_kernel(measure: Callable[[_Ranking], jax.Array]) -> Callable[..., jax.Array]:
-    def ranking(
-        scores: jax.Array,
-        returns: jax.Array,
-        *,
-        where: jax.Array | None = None,
-        tolerance: float = 0.0,
-        score_tolerance: float | None = None,
-    ) -> jax.Array:
-        return _measure(measure, scores, returns, where, tolerance, score_tolerance)
+def _compare(
+    scores: jax.Array, returns: jax.Array, where: jax.Array, tolerances: tuple[float, float]
+) -> dict[str, jax.Array]:
+    """For each branch: how many are above and below it, and the balance of agreeing orders."""
 
-    ranking.__name__ = ranking.__qualname__ = measure.__name__
-    ranking.__doc__ = measure.__doc__
-    return kernel(scores="K", returns="K", where="K")(ranking)
+    def against_all(branch: tuple[jax.Array, ...]) -> dict[str, jax.Array]:
+        score, value, present = branch
+        gaps = (scores - score, score - scores, returns - value, value - returns)
+        s_above, s_below, r_above, r_below = (
+            (where & present & (gap > tolerances[index // 2])).astype(scores.dtype)
+            for index, gap in enumerate(gaps)
+        )
+        agree = (s_above - s_below) * (r_above - r_below)
+        return sums(
+            (0,), s_above=s_above, s_below=s_below, r_above=r_above, r_below=r_below, agree=agree
+        )
 
-
-def _measure(
-    measure: Callable[[_Ranking], jax.Array],
-    scores: jax.Array,
-    returns: jax.Array,
-    where: jax.Array | None,
-    tolerance: float,
-    score_tolerance: float | None,
-) -> jax.Array:
-    assert where is not None
-    scores, returns = jnp.where(where, scores, 0), jnp.where(where, returns, 0)
-    for_scores = tolerance if score_tolerance is None else score_tolerance
-    value = measure(_Ranking(scores, returns, where, tolerance, for_scores))
-    return nan_unless_finite(value, scores, returns)
-
-
-def _cosine(product: jax.Array, said: jax.Array, true: jax.Array) -> jax.Array:
-    """`product / sqrt(said * true)`: 0 without `said`, NaN without `true`, exactly 1 if equal."""
-    length = jnp.where(said == true, true, jnp.sqrt(said) * jnp.sqrt(true))
-    value = jnp.where(product == length, jnp.sign(length), ratio(product, length, otherwise=0.0))
-    return jnp.where(true == 0, jnp.nan, jnp.clip(value, -1, 1))
-
-
-@_ranking_kernel
-def spearman(ranking: _Ranking) -> jax.Array:
-    """Spearman's correlation of [K] scores with [K] returns, on average ranks.
-
-    >>> round(float(spearman([1.0, 2.0, 3.0], [1.0, 3.0, 2.0])), 4)
-    0.5
-    """
-    counts = ranking.counts()
-    # Twice the average rank, less its mean.
-    said = counts.scores_below - counts.scores_above
-    true = counts.returns_below - counts.returns_above
-    return _cosine((said * true).sum(), (said**2).sum(), (true**2).sum())
-
-
-@_ranking_kernel
-def kendall_tau(ranking: _Ranking) -> jax.Array:
-    """Kendall's tau-b of [K] scores with [K] returns.
-
-    >>> round(float(kendall_tau([1.0, 2.0, 3.0], [1.0, 3.0, 2.0])), 4)
-    0.3333
-    """
-    counts = ranking.counts()
-    return _cosine(counts.agree.sum() / 2, counts.scores_above.sum(), counts.returns_above.sum())
-
-
-@_ranking_kernel
-def pairwise_accuracy(ranking: _Ranking) -> jax.Array:
-    """The share of truly unequal pairs that [K] scores order rightly. A tie counts half.
-
-    >>> round(float(pairwise_accuracy([1.0, 2.0, 2.0], [1.0, 3.0, 2.0])), 4)
-    0.8333
-    """
-    counts = ranking.counts()
-    return 0.5 + ratio(counts.agree.sum(), 4 * counts.returns_above.sum())
-
-
-def _regret(ranking: _Ranking) -> jax.Array:
-    top = ranking.scores.max(where=ranking.where, initial=-jnp.inf)
-    chosen = ranking.where & (top - ranking.scores <= ranking.score_tolerance)
-    lost = ranking.best - ranking.returns
-    return masked_mean(jnp.where(lost <= ranking.tolerance, 0, lost), chosen)
-
-
-@_ranking_kernel
-def top1_regret(ranking: _Ranking) -> jax.Array:
-    """Return lost by taking the top-scored of [K] branches. Ties share the choice.
-
-    >>> float(top1_regret([1.0, 2.0, 2.0], [4.0, 3.0, 2.0]))
-    1.5
-    """
-    return _regret(ranking)
-
-
-@_ranking_kernel
-def normalized_regret(ranking: _Ranking) -> jax.Array:
-    """`top1_regret` over the range of the [K] returns: 0 is the best branch, 1 the worst.
-
-    >>> float(normalized_regret([1.0, 2.0, 2.0], [4.0, 3.0, 2.0]))
-    0.75
-    """
-    span = jnp.where(ranking.posed, ranking.best - ranking.worst, 0)
-    return jnp.minimum(ratio(_regret(ranking), span), 1)
+    branches = (scores, returns, where)
+    if len(scores) <= _AT_ONCE:
+        return jax.vmap(against_all)(branches)
+    return jax.lax.map(against_all, branches)
 
 
 @kernel(scores="K", returns="K", where="K")
-def ndcg(
+def ranking(
     scores: jax.Array,
     returns: jax.Array,
     *,
@@ -183,31 +60,120 @@ def ndcg(
     tolerance: float = 0.0,
     score_tolerance: float | None = None,
     cutoff: int | None = None,
-) -> jax.Array:
-    """Normalised discounted gain `r - min r` of the first `cutoff` of [K] ranked branches.
+) -> Ranking:
+    """Every ranking metric of [K] scores and returns at once. `cutoff` is NDCG's.
 
-    Tied scores share their positions' discounts.
-
-    >>> round(float(ndcg([2.0, 1.0], [0.0, 1.0])), 4)
-    0.6309
+    >>> float(ranking([1.0, 2.0], [3.0, 1.0]).top1_regret)
+    2.0
     """
+    assert where is not None
     if cutoff is not None and cutoff < 1:
         raise ValueError(f"cutoff must be at least 1, not {cutoff}.")
+    scores, returns = jnp.where(where, scores, 0), jnp.where(where, returns, 0)
+    for_scores = tolerance if score_tolerance is None else score_tolerance
+    count = _compare(scores, returns, where, (for_scores, tolerance))
+    best = returns.max(where=where, initial=-jnp.inf)
+    worst = returns.min(where=where, initial=jnp.inf)
+
     positions = np.arange(len(scores))
     discounts = (positions < (cutoff or len(scores))) / np.log2(positions + 2)
     cumulative = jnp.asarray(np.append(0, np.cumsum(discounts)), scores.dtype)
 
-    def measure(ranking: _Ranking) -> jax.Array:
-        counts = ranking.counts()
-        gains = jnp.where(ranking.where, ranking.returns - ranking.worst, 0)
-        start = jnp.stack([counts.scores_above, counts.returns_above]).astype(jnp.int32)
-        below = jnp.stack([counts.scores_below, counts.returns_below]).astype(jnp.int32)
-        stop = ranking.where.sum(dtype=jnp.int32) - below
-        shares = (cumulative[stop] - cumulative[start]) / jnp.maximum(stop - start, 1)
-        got, ideal = (shares * gains[None]).sum(1)
-        return jnp.where(ranking.posed, jnp.where(got >= ideal, 1, ratio(got, ideal)), jnp.nan)
+    def gain(above: jax.Array, below: jax.Array) -> jax.Array:
+        start, stop = above.astype(jnp.int32), where.sum(dtype=jnp.int32) - below.astype(jnp.int32)
+        discount = (cumulative[stop] - cumulative[start]) / jnp.maximum(stop - start, 1)
+        return jnp.where(where, returns - worst, 0) * discount
 
-    return _measure(measure, scores, returns, where, tolerance, score_tolerance)
+    # Twice the average rank, less its mean.
+    said, true = count["s_below"] - count["s_above"], count["r_below"] - count["r_above"]
+    chosen = where & (count["s_above"] == 0)
+    total = sums(
+        (0,),
+        product=said * true,
+        said=said**2,
+        true=true**2,
+        agree=count["agree"] / 2,
+        unequal_scores=count["s_above"],
+        unequal_returns=count["r_above"],
+        gain=gain(count["s_above"], count["s_below"]),
+        ideal=gain(count["r_above"], count["r_below"]),
+        chosen=chosen,
+        lost=jnp.where(chosen & (count["r_above"] > 0), best - returns, 0),
+        broken=~(jnp.isfinite(scores) & jnp.isfinite(returns)),
+    )
+    unequal, regret = total["unequal_returns"], ratio(total["lost"], total["chosen"])
+    ndcg = jnp.where(total["gain"] >= total["ideal"], 1, ratio(total["gain"], total["ideal"]))
+    values = Ranking(
+        spearman=cosine_of_sums(total["product"], total["said"], total["true"]),
+        kendall_tau=cosine_of_sums(total["agree"], total["unequal_scores"], unequal),
+        ndcg=jnp.where(unequal > 0, ndcg, jnp.nan),
+        pairwise_accuracy=(1 + cosine_of_sums(total["agree"], unequal, unequal)) / 2,
+        top1_regret=regret,
+        normalized_regret=jnp.minimum(ratio(regret, jnp.where(unequal > 0, best - worst, 0)), 1),
+    )
+    return Ranking(*(jnp.where(total["broken"] > 0, jnp.nan, value) for value in values))
+
+
+def _one_of_ranking(
+    name: str, summary: str, example: str, value: float
+) -> Callable[..., jax.Array]:
+    def measure(
+        scores: jax.Array,
+        returns: jax.Array,
+        *,
+        where: jax.Array | None = None,
+        tolerance: float = 0.0,
+        score_tolerance: float | None = None,
+        cutoff: int | None = None,
+    ) -> jax.Array:
+        values = ranking(
+            scores,
+            returns,
+            where=where,
+            tolerance=tolerance,
+            score_tolerance=score_tolerance,
+            cutoff=cutoff,
+        )
+        return getattr(values, name)
+
+    measure.__name__ = measure.__qualname__ = name
+    measure.__doc__ = f"{summary}\n\n>>> round(float({name}({example})), 4)\n{value}\n"
+    return kernel(scores="K", returns="K", where="K")(measure)
+
+
+spearman = _one_of_ranking(
+    "spearman",
+    "Spearman's correlation of [K] scores with [K] returns, on average ranks.",
+    "[1, 2, 3], [1, 3, 2]",
+    0.5,
+)
+kendall_tau = _one_of_ranking(
+    "kendall_tau", "Kendall's tau-b of [K] scores with [K] returns.", "[1, 2, 3], [1, 3, 2]", 0.3333
+)
+ndcg = _one_of_ranking(
+    "ndcg",
+    "Normalised discounted gain `r - min r` of the first `cutoff` of [K] ranked branches.",
+    "[2, 1], [0, 1]",
+    0.6309,
+)
+pairwise_accuracy = _one_of_ranking(
+    "pairwise_accuracy",
+    "The share of truly unequal pairs that [K] scores order rightly. A tie counts half.",
+    "[1, 2, 2], [1, 3, 2]",
+    0.8333,
+)
+top1_regret = _one_of_ranking(
+    "top1_regret",
+    "Return lost by taking the top-scored of [K] branches. Ties share the choice.",
+    "[1, 2, 2], [4, 3, 2]",
+    1.5,
+)
+normalized_regret = _one_of_ranking(
+    "normalized_regret",
+    "`top1_regret` over the range of the [K] returns: 0 is the best branch, 1 the worst.",
+    "[1, 2, 2], [4, 3, 2]",
+    0.75,
+)
 
 
 @kernel(predicted="?K", truth="?K", where="K")

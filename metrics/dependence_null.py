@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.metrics.causal import Patterns, dependence_patterns
+from wamprobe_jax.metrics.causal import contrast
 from wamprobe_jax.metrics.geometry import Rotations, ratio
+from wamprobe_jax.stats.draws import random_words
 
 _TIE = 1e-5
 _PAIRS_PER_BLOCK = 2**18
@@ -49,26 +50,31 @@ def action_dependence_null(
         raise ValueError(f"predicted must be [N, K, H, D], not {np.shape(predicted)}.")
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1, not {permutations}.")
-    patterns = dependence_patterns(
-        predicted, actions, where=where, tolerance=tolerance, rotations=rotations
+    pairs = contrast(
+        predicted, predicted, actions, where=where, tolerance=tolerance, rotations=rotations
     )
-    return pattern_test(key, patterns, permutations=permutations)
+    return pattern_test(key, pairs.action_pattern, pairs.future_pattern, permutations=permutations)
 
 
 @functools.partial(jax.jit, static_argnames="permutations")
-def pattern_test(key: jax.Array, patterns: Patterns, *, permutations: int) -> DependenceTest:
-    """The test from N contexts' patterns.
+def pattern_test(
+    key: jax.Array, actions: jax.Array, futures: jax.Array, *, permutations: int
+) -> DependenceTest:
+    """The test from the [N, K, K] patterns of `Contrast`.
 
     `futures` may be [M, N, K, K] for M models, which then share the work of permuting.
     """
-    count, size = patterns.branches.shape
+    count, size, _ = actions.shape
     first, second = np.triu_indices(size, 1)
     # With the present branches first, permuting them alone is ranking their random draws.
-    order = jnp.argsort(~patterns.branches, axis=1, stable=True)
-    present = jnp.take_along_axis(patterns.branches, order, axis=1).T
+    absent = jnp.isnan(jnp.diagonal(actions, axis1=1, axis2=2))
+    absent, order = jax.lax.sort_key_val(
+        absent, jax.lax.broadcasted_iota(jnp.int32, (count, size), 1)
+    )
+    present = ~absent.T
     rows = np.arange(count, dtype=np.int32)[:, None, None]
-    actions = patterns.actions[rows, order[:, :, None], order[:, None]].ravel()
-    futures = patterns.futures[..., rows[..., 0], order[:, first], order[:, second]]
+    actions = actions[rows, order[:, :, None], order[:, None]].ravel()
+    futures = futures[..., rows[..., 0], order[:, first], order[:, second]]
     defined = ~jnp.isnan(futures).any(-1)
     weights = 2 * ratio(
         defined.astype(futures.dtype), defined.sum(-1, futures.dtype, keepdims=True)
@@ -82,7 +88,7 @@ def pattern_test(key: jax.Array, patterns: Patterns, *, permutations: int) -> De
         return jnp.tensordot(futures, permuted, 2, precision="highest")
 
     def permuted(number: jax.Array) -> jax.Array:
-        bits = jax.random.bits(jax.random.fold_in(key, number), (size, count), jnp.uint32)
+        bits = random_words(key, number[None], size * count).reshape(size, count)
         # The low bits hold the position, which breaks ties and keeps absent branches in place.
         spare = size.bit_length()
         draws = jnp.where(present, bits >> 1, np.uint32(2**31)) >> spare << spare

@@ -5,15 +5,19 @@ XLA fuses and vectorises, where a reduction over a short last axis is several ti
 """
 
 import functools
+import math
 import operator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Rotations = tuple[tuple[int, int, float], ...]
 """(first column, size, scale) of each rotation: size 4 is a quaternion, any other is angles."""
 
 _SHORT = 16
+# The joint reduction adds term by term, which loses digits in longer sums.
+_SEQUENTIAL = 4096
 
 
 def features_first(trajectory: jax.Array, where: jax.Array) -> jax.Array:
@@ -76,8 +80,9 @@ def ratio(top: jax.Array, bottom: jax.Array, otherwise: float = jnp.nan) -> jax.
 
 def masked_mean(values: jax.Array, where: jax.Array, axis: int | None = None) -> jax.Array:
     """NaN where the mask leaves nothing."""
-    dtype = jnp.promote_types(values.dtype, jnp.float32)
-    return ratio(jnp.where(where, values, 0).sum(axis, dtype), where.sum(axis, dtype))
+    axes = tuple(range(values.ndim)) if axis is None else (axis,)
+    total = sums(axes, values=jnp.where(where, values, 0), count=where)
+    return ratio(total["values"], total["count"])
 
 
 def nan_unless_finite(value: jax.Array, *inputs: jax.Array) -> jax.Array:
@@ -86,14 +91,29 @@ def nan_unless_finite(value: jax.Array, *inputs: jax.Array) -> jax.Array:
     return jnp.where(finite, value, jnp.nan)
 
 
-def standardise(values: jax.Array, where: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The masked values with mean 0 and length 1, and whether they vary beyond rounding.
+def sums(axes: tuple[int, ...], **terms: jax.Array) -> dict[str, jax.Array]:
+    """Several sums over the same axes, in one pass.
 
-    The dot product of two of these is Pearson's correlation. Constant values become zeros.
+    XLA compiles each reduction apart, and stores what two of them share. One reduction of many
+    operands compiled and ran several times faster on a CPU.
     """
-    count = jnp.maximum(where.sum(dtype=values.dtype), 1)
-    mean = jnp.where(where, values, 0).sum() / count
-    centred = jnp.where(where, values - mean, 0)
-    length = safe_sqrt((centred**2).sum())
-    constant = length <= 16 * jnp.finfo(values.dtype).eps * jnp.abs(mean) * jnp.sqrt(count)
-    return jnp.where(constant, 0, centred / jnp.where(constant, 1, length)), ~constant
+    dtype = jnp.result_type(jnp.float32, *terms.values())
+    shape = jnp.broadcast_shapes(*(term.shape for term in terms.values()))
+    operands = {name: jnp.broadcast_to(term, shape).astype(dtype) for name, term in terms.items()}
+    if math.prod(shape[axis] for axis in axes) > _SEQUENTIAL:
+        return {name: operand.sum(axes) for name, operand in operands.items()}
+    zeros = dict.fromkeys(operands, np.zeros((), dtype))
+    return jax.lax.reduce(operands, zeros, lambda a, b: jax.tree.map(jax.lax.add, a, b), axes)
+
+
+def inverse_length(squares: jax.Array, mean: jax.Array, count: jax.Array) -> jax.Array:
+    """One over the root of centred values' sum of squares. 0 if they vary by rounding alone."""
+    constant = squares <= (16 * jnp.finfo(squares.dtype).eps * mean) ** 2 * count
+    return jnp.where(constant, 0, jax.lax.rsqrt(jnp.where(constant, 1, squares)))
+
+
+def cosine_of_sums(product: jax.Array, said: jax.Array, true: jax.Array) -> jax.Array:
+    """`product / sqrt(said * true)`: 0 without `said`, NaN without `true`, exactly 1 if equal."""
+    length = jnp.where(said == true, true, safe_sqrt(said) * safe_sqrt(true))
+    value = jnp.where(product == length, jnp.sign(length), ratio(product, length, otherwise=0.0))
+    return jnp.where(true == 0, jnp.nan, jnp.clip(value, -1, 1))

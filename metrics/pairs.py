@@ -1,60 +1,157 @@
-"""Sums over the shared steps of every pair of branches."""
+"""The all-pairs metrics, in two steps.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+`pair_means` passes over the futures once. `summarise_pairs` sees only [K, K] arrays, so one
+compiled program serves every layout.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.metrics.geometry import Rotations, difference, dot, ratio, safe_sqrt
+from wamprobe_jax.metrics.batching import kernel
+from wamprobe_jax.metrics.geometry import (
+    Rotations,
+    difference,
+    dot,
+    features_first,
+    inverse_length,
+    norm,
+    ratio,
+    safe_sqrt,
+    sums,
+)
 
 
-def pair_means(term: Callable[..., Any], *trajectories: jax.Array, where: jax.Array) -> Any:
-    """[K, K] means of `term` over the steps that two branches share, and whether there are any.
+class Contrast(NamedTuple):
+    """One context's all-pairs metrics. docs/metrics.md has a card for each."""
 
-    `term` gets one [D, K] step of each [K, H, D] trajectory, and returns [K, K] arrays. The
-    steps are scanned, so memory does not grow with the horizon.
-    """
-    # With one fused pass a step, the sums stay in cache: the fastest design tried on a CPU.
-    steps = [jnp.where(where[..., None], t, 0).transpose(1, 2, 0) for t in trajectories]
-    dtype = steps[0].dtype
-
-    def terms(arrays: list[jax.Array], mask: jax.Array) -> Any:
-        shared = mask[:, None] & mask[None]
-        values = jax.tree.map(lambda value: jnp.where(shared, value, 0), term(*arrays))
-        return values, shared.astype(dtype)
-
-    shapes = jax.eval_shape(terms, [step[0] for step in steps], where[:, 0])
-    (sums, count), _ = jax.lax.scan(
-        lambda total, step: (jax.tree.map(jnp.add, total, terms(*step)), None),
-        jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes),
-        (steps, where.T),
-    )
-    means = jax.tree.map(lambda total: ratio(total, count, otherwise=0.0), sums)
-    return means, (count > 0) & ~np.eye(len(where), dtype=bool)
+    ads: jax.Array
+    ads_where_affected: jax.Array
+    """`ads`, but NaN where the action does not change the true future."""
+    ads_truth: jax.Array
+    separation: jax.Array
+    cda: jax.Array
+    cda_small: jax.Array
+    cda_large: jax.Array
+    cda_positive: jax.Array
+    cda_positive_small: jax.Array
+    cda_positive_large: jax.Array
+    shuffle_drop: jax.Array
+    action_pattern: jax.Array
+    """[K, K] standardised action distances. A NaN on the diagonal marks an absent branch."""
+    future_pattern: jax.Array
+    """The same for predicted futures, or NaN. Off the diagonal, their dot product is `ads`."""
 
 
-def between(a: jax.Array, b: jax.Array, rotations: Rotations = ()) -> jax.Array:
-    """[D, K, K] differences `a[:, i] - b[:, j]`."""
+def _between(a: jax.Array, b: jax.Array, rotations: Rotations = ()) -> jax.Array:
+    """[D, K, K, H] differences `a[:, i] - b[:, j]`."""
     return difference(a[:, :, None], b[:, None], rotations)
 
 
-class Distances(NamedTuple):
-    """[K, K] root-mean-square distances, and which pairs count."""
+def _over_shared_steps(where: jax.Array, **terms: jax.Array) -> list[jax.Array]:
+    """[K, K] means of each [K, K, H] term, then the count of steps."""
+    shared = where[:, None] & where[None]
+    total = sums((2,), count=shared, **{name: jnp.where(shared, t, 0) for name, t in terms.items()})
+    return [*(total[name] / jnp.maximum(total["count"], 1) for name in terms), total["count"]]
 
-    values: jax.Array
-    pairs: jax.Array
+
+@kernel(predicted="K H D", truth="K H D", where="K H")
+def pair_means(
+    predicted: jax.Array,
+    truth: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> jax.Array:
+    """[6, K, K] means over the steps that two branches share, for `summarise_pairs`."""
+    assert where is not None
+    p, y = features_first(predicted, where), features_first(truth, where)
+    said, true = _between(p, p, rotations), _between(y, y, rotations)
+    means = _over_shared_steps(
+        where,
+        said=dot(said, said),
+        true=dot(true, true),
+        product=dot(said, true),
+        # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
+        added=norm(_between(p, y, rotations)) - norm(difference(p, y, rotations))[None],
+        spread=norm(true),
+    )
+    return jnp.stack(means)
 
 
-def pair_distances(
-    trajectories: jax.Array, where: jax.Array, rotations: Rotations = ()
-) -> Distances:
-    """Distances between flattened branches, per shared step, so that length itself is no signal."""
+@kernel(actions="K H A", where="K H")
+def action_distances(actions: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
+    """[K, K] root-mean-square distances between action sequences."""
+    assert where is not None
+    moves = features_first(actions, where)
+    apart = _between(moves, moves)
+    return safe_sqrt(_over_shared_steps(where, squared=dot(apart, apart))[0])
 
-    def squared(step: jax.Array) -> jax.Array:
-        apart = between(step, step, rotations)
-        return dot(apart, apart)
 
-    means, pairs = pair_means(squared, trajectories, where=where)
-    return Distances(safe_sqrt(means), pairs)
+@kernel(means="six K K", moves="K K")
+def summarise_pairs(means: jax.Array, moves: jax.Array, *, tolerance: float = 0.0) -> Contrast:
+    """The metrics, from `pair_means` and `action_distances`.
+
+    Distances are root mean squares over steps, so that the length of a branch is no signal.
+    """
+    said2, true2, product, added, spread, steps = means
+    diagonal = np.eye(len(steps), dtype=bool)
+    pairs = (steps > 0) & ~diagonal
+    said, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (said2, true2))
+    differs = pairs & (true != 0)
+    cosine = jnp.where(differs, jnp.clip(ratio(product, said * true, otherwise=0.0), -1, 1), 0)
+    positive = jnp.where(differs, (jnp.sign(cosine) + 1) / 2, 0)
+    distances = {"moves": moves, "said": said, "true": true}
+    first = sums(
+        (0, 1),
+        pairs=pairs,
+        differs=differs,
+        cosine=cosine,
+        positive=positive,
+        added=jnp.where(pairs, added, 0),
+        spread=spread,
+        broken=~jnp.isfinite(said2 + true2 + moves),
+        **distances,
+    )
+    mean = {name: ratio(first[name], first["pairs"], otherwise=0.0) for name in distances}
+    centred = {name: jnp.where(pairs, distances[name] - mean[name], 0) for name in distances}
+    small = centred["moves"] <= 1e-5 * mean["moves"]
+    second = sums(
+        (0, 1),
+        ads=centred["moves"] * centred["said"],
+        ads_truth=centred["true"] * centred["said"],
+        small=differs & small,
+        cosine_small=jnp.where(small, cosine, 0),
+        positive_small=jnp.where(small, positive, 0),
+        **{name: values**2 for name, values in centred.items()},
+    )
+    scale = {name: inverse_length(second[name], mean[name], first["pairs"]) for name in distances}
+    large = first["differs"] - second["small"]
+
+    def defined(value: jax.Array, posed: jax.Array = first["differs"]) -> jax.Array:
+        return jnp.where((posed > 0) & (first["broken"] == 0), value, jnp.nan)
+
+    def correlation(name: str, other: str) -> jax.Array:
+        return defined(jnp.clip(second[name] * scale[other] * scale["said"], -1, 1), scale[other])
+
+    # For equal futures the sum is 0 but for rounding, which a test would find significant.
+    drop = jnp.where(first["said"] == 0, 0, ratio(first["added"], first["spread"]))
+    return Contrast(
+        ads=correlation("ads", "moves"),
+        ads_where_affected=defined(correlation("ads", "moves")),
+        ads_truth=correlation("ads_truth", "true"),
+        separation=defined(ratio(first["said"], first["true"])),
+        cda=defined(ratio(first["cosine"], first["differs"])),
+        cda_small=defined(ratio(second["cosine_small"], second["small"])),
+        cda_large=defined(ratio(first["cosine"] - second["cosine_small"], large)),
+        cda_positive=defined(ratio(first["positive"], first["differs"])),
+        cda_positive_small=defined(ratio(second["positive_small"], second["small"])),
+        cda_positive_large=defined(ratio(first["positive"] - second["positive_small"], large)),
+        shuffle_drop=defined(drop),
+        action_pattern=jnp.where(
+            diagonal & (steps == 0), jnp.nan, centred["moves"] * scale["moves"]
+        ),
+        future_pattern=defined(centred["said"] * scale["said"], scale["moves"]),
+    )

@@ -8,10 +8,10 @@ from wamprobe_jax.metrics.accuracy import ade
 from wamprobe_jax.metrics.batching import kernel
 from wamprobe_jax.metrics.geometry import (
     Rotations,
+    cosine_of_sums,
     features_first,
     masked_mean,
     nan_unless_finite,
-    standardise,
 )
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -189,10 +189,7 @@ def spread_correlation(spread: jax.Array, errors: jax.Array) -> jax.Array:
     >>> round(float(spread_correlation([1.0, 2.0, 3.0], [1.0, 3.0, 2.0])), 4)
     0.5
     """
-    everything = jnp.ones(len(spread), bool)
-    (said, _), (true, posed) = (
-        standardise(jnp.add(*_tie_runs(values)).astype(values.dtype), everything)
-        for values in (spread, errors)
-    )
-    value = jnp.where(posed, jnp.clip((said * true).sum(), -1, 1), jnp.nan)
+    # Twice the average rank, less its mean, which is N.
+    said, true = ((jnp.add(*_tie_runs(v)) - len(v)).astype(v.dtype) for v in (spread, errors))
+    value = cosine_of_sums((said * true).sum(), (said**2).sum(), (true**2).sum())
     return nan_unless_finite(value, spread, errors)
