@@ -1,0 +1,189 @@
+"""A run's settings. Flags, config keys and Python arguments share these names."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.core import limits
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.storage.documents import checked, read_yaml
+
+_CODE_KEYS = ("source", "tracker", "reward", "features", "extractor")
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"a number is needed, not {str(value).lower()}")
+    return value
+
+
+def _names(value: Any) -> Any:
+    """One name, names separated by commas, or a list of either."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return value
+    return [name.strip() for item in items for name in item.split(",") if name.strip()]
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+
+
+class Selection(BaseModel):
+    """Which contexts, branches and steps to use. None leaves the benchmark's own default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    schema_version: Literal[1] = 1
+    contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
+    max_contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
+    branches: Whole | None = Field(None, ge=2, le=limits.MAX_BRANCHES)
+    horizon: Whole | None = Field(None, ge=1, le=limits.MAX_HORIZON)
+    split: Names | None = Field(None, min_length=1)
+    families: Names | None = None
+    seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
+    backend: str | None = None
+
+    @model_validator(mode="after")
+    def _one_count(self) -> "Selection":
+        if self.contexts is not None and self.max_contexts is not None:
+            raise ValueError("give contexts (exact) or max_contexts (a cap), not both")
+        return self
+
+
+class BenchmarkConfig(Selection):
+    """`source` is a built-in name, a dataset, or `file.py:World`. `options` go to a world."""
+
+    source: str
+    name: str | None = Field(None, min_length=1)
+    options: dict[str, Any] = {}
+
+
+class ModelConfig(BaseModel):
+    """`source` is a built-in name or `file.py:object`.
+
+    `options` go to the function that builds the model, and `sampling` to every request.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    schema_version: Literal[1] = 1
+    source: str
+    name: str | None = None
+    options: dict[str, Any] = {}
+    sampling: dict[str, Any] = {}
+
+
+class RunConfig(Selection):
+    """docs/running.md describes each key."""
+
+    benchmark: tuple[BenchmarkConfig, ...] = ()
+    model: tuple[ModelConfig, ...] = ()
+    metrics: Names = Field(("default",), min_length=1)
+    primary: Names = ()
+    samples: Whole = Field(3, ge=3, le=limits.MAX_SAMPLES)
+    bootstrap: Whole = Field(2000, ge=1, le=limits.MAX_RESAMPLES)
+    permutations: Whole = Field(2000, ge=1, le=limits.MAX_RESAMPLES)
+    confidence: float = Field(0.95, gt=0, lt=1)
+    interval: Literal["t", "percentile", "bca"] = "t"
+    ranking: Literal["auto", "goal", "states"] = "auto"
+    tracker: str | None = None
+    reward: str | None = None
+    features: str | None = None
+    extractor: str | None = None
+    batch_size: Whole | None = Field(None, ge=1)
+    timeout: float | None = Field(None, gt=0)
+    max_seconds: float | None = Field(None, gt=0)
+    output: Path | None = None
+    overwrite: bool = False
+    cache: Path | None = None
+    save_predictions: bool | None = None
+    save_branches: bool | None = None
+
+
+def _anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths to inputs are relative to the file that names them."""
+
+    def anchor(key: str, value: Any) -> Any:
+        if key == "options" and isinstance(value, dict):
+            return _anchored(value, folder)
+        if not isinstance(value, str) or value in BENCHMARKS:
+            return value
+        target = value.rpartition(":")[0] if ".py:" in value else value
+        if str(key).endswith("_path") or (key in _CODE_KEYS and _is_beside(folder, target)):
+            return str(folder / Path(value).expanduser())
+        return value
+
+    return {key: anchor(key, value) for key, value in data.items()}
+
+
+def _is_beside(folder: Path, target: str) -> bool:
+    try:
+        return target not in MODELS and (folder / target).exists()
+    except OSError:
+        return False
+
+
+def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> Any:
+    """A name, a YAML file or a mapping as a mapping. One may start from a YAML file as source."""
+    if isinstance(item, BaseModel):
+        return item.model_dump(exclude_unset=True)
+    if isinstance(item, str | Path):
+        item = {"source": str(item)}
+    if not isinstance(item, dict):
+        return item
+    item = _anchored(item, folder)
+    source = item.get("source")
+    if not isinstance(source, str) or not source.lower().endswith((".yaml", ".yml")):
+        return item
+    if depth >= limits.MAX_NESTING:
+        raise InputError(f"{source} is its own source, or is nested too deeply.")
+    base = _entry(read_yaml(Path(source)), Path(source).resolve().parent, kind, depth + 1)
+    checked(kind, base, source)
+    return _overridden(base, {key: value for key, value in item.items() if key != "source"})
+
+
+def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Either way of counting contexts replaces the other."""
+    counts = {"contexts", "max_contexts"}
+    dropped = counts if any(changes.get(key) is not None for key in counts) else ()
+    return {**{key: value for key, value in base.items() if key not in dropped}, **changes}
+
+
+def _with_entries(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    data = _anchored(data, folder)
+    for key, kind in (("benchmark", BenchmarkConfig), ("model", ModelConfig)):
+        if key in data:
+            items = data[key] if isinstance(data[key], list | tuple) else [data[key]]
+            data[key] = [_entry(item, folder, kind) for item in items]
+    return data
+
+
+def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
+    """The settings of a config file under `overrides`, of which None means not given.
+
+    Each benchmark comes out complete. An override beats a benchmark's own key, which beats the
+    file's top level.
+    """
+    flags = _with_entries({k: v for k, v in overrides.items() if v is not None}, Path())
+    saved: dict[str, Any] = {}
+    if file is not None:
+        saved = _with_entries(read_yaml(file), file.resolve().parent)
+        checked(RunConfig, saved, file)
+    config = checked(RunConfig, _overridden(saved, flags), "Options")
+
+    shared, forced = (
+        {key: value for key, value in data.items() if key in Selection.model_fields}
+        for data in (saved, flags)
+    )
+    entries = [entry.model_dump(exclude_unset=True) for entry in config.benchmark]
+    entries = entries or [{"source": entry.name} for entry in BENCHMARKS if entry.default]
+    benchmarks = tuple(
+        checked(BenchmarkConfig, _overridden(_overridden(shared, entry), forced), "Options")
+        for entry in entries
+    )
+    return config.model_copy(update={"benchmark": benchmarks})
