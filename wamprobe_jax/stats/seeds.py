@@ -52,9 +52,12 @@ def crossed_test(
     >>> round(float(result.difference), 3), bool(result.low > 8), bool(result.p_value < 0.01)
     (10.0, True, True)
     """
-    a, b = inputs.as_samples(
-        *(inputs.as_array(side, "a, b", ranks=(2, 3)) for side in (a, b)), ranks=None
-    )
+    a, b = inputs.as_array(a, "a", ranks=(2, 3)), inputs.as_array(b, "b", ranks=(2, 3))
+    if a.shape[1:] != b.shape[1:]:
+        raise ValueError(
+            f"Both methods need the same contexts and columns after their axis of seeds, but have "
+            f"shapes {a.shape} and {b.shape}."
+        )
     inputs.check_choice(alternative, Alternative, "alternative")
     return _crossed_test(
         inputs.as_key(key),

@@ -1,0 +1,83 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats as reference
+
+from wamprobe_jax.stats import draws
+from wamprobe_jax.stats.units import Units, sampling_units
+
+KEY = np.array([0, 7], np.uint32)
+# A seeded goodness-of-fit test fails by chance this often.
+ALPHA = 1e-3
+
+
+def numbers(count):
+    return np.arange(1, count + 1, dtype=np.int32)
+
+
+# The known-answer vectors of Random123 (tests/kat_vectors): counter, key, output.
+@pytest.mark.parametrize(
+    ("rounds", "vector"),
+    [
+        (13, "00000000 00000000 00000000 00000000 9d1c5ec6 8bd50731"),
+        (13, "ffffffff ffffffff ffffffff ffffffff fd36d048 2d17272c"),
+        (13, "243f6a88 85a308d3 13198a2e 03707344 ba3e4725 f27d669e"),
+        (20, "00000000 00000000 00000000 00000000 6b200159 99ba4efe"),
+        (20, "ffffffff ffffffff ffffffff ffffffff 1cb996fc bb002be7"),
+        (20, "243f6a88 85a308d3 13198a2e 03707344 c4923a9c 483df7a0"),
+    ],
+)
+def test_threefry_matches_the_published_vectors(rounds, vector):
+    words = jnp.asarray(np.array([int(word, 16) for word in vector.split()], np.uint32))
+    output = draws.threefry2x32(words[2:4], words[0], words[1], rounds)
+    np.testing.assert_array_equal(output, words[4:])
+
+
+def test_counts_follow_the_multinomial_law():
+    counts = np.asarray(jax.jit(draws.bootstrap_counts)(KEY, numbers(100_000), Units(5)))
+    patterns, seen = np.unique(counts, axis=0, return_counts=True)
+    assert len(patterns) == 126  # every way to put 5 draws in 5 rows, and no other total
+    expected = reference.multinomial.pmf(patterns, 5, [0.2] * 5) * len(counts)
+    assert reference.chisquare(seen, expected).pvalue > ALPHA
+
+
+def test_draws_are_independent_across_rows_resamples_and_neighbouring_seeds():
+    draw = jax.jit(draws.bootstrap_indices)
+    drawn, other = (
+        np.asarray(draw(key, numbers(1000), Units(1000))) // 100
+        for key in (KEY, KEY + np.uint32([0, 1]))
+    )
+    for x, y in ((drawn[::2], drawn[1::2]), (drawn[:, ::2], drawn[:, 1::2]), (drawn, other)):
+        assert reference.chisquare(np.bincount((10 * x + y).ravel())).pvalue > ALPHA
+
+
+def test_strata_keep_their_sizes_and_lone_units_are_pooled():
+    units = sampling_units(7, strata=list("abacbad"))
+    assert sorted(np.bincount(units.stratum)) == [2, 2, 3]
+    drawn = np.asarray(jax.jit(draws.bootstrap_indices)(KEY, numbers(200), units))
+    assert (units.stratum[drawn] == units.stratum).all()
+    assert len(np.unique(drawn)) == 7
+
+
+def test_signs_are_fair_and_uncorrelated_across_word_boundaries():
+    signs = np.asarray(jax.jit(lambda n: draws.signs(KEY, n, 70, exact=False))(numbers(20_000)))
+    moments = signs.T.astype(float) @ signs / len(signs) - np.eye(70)
+    limit = 5 / np.sqrt(len(signs))  # five standard errors, for the largest of 2,485 moments
+    assert np.abs(moments).max() < limit
+    assert np.abs(signs.mean(0)).max() < limit
+
+
+@pytest.mark.parametrize(
+    ("draw", "observed", "kinds"),
+    [
+        (lambda n: draws.permutations(KEY, n, 4), [0, 1, 2, 3], 24),
+        (lambda n: draws.subsets(KEY, n, 6, 2), [1, 1, 0, 0, 0, 0], 15),
+    ],
+)
+def test_arrangements_are_uniform_and_the_first_is_the_observed_one(draw, observed, kinds):
+    drawn = np.asarray(jax.jit(draw)(np.arange(20_000, dtype=np.int32)))
+    np.testing.assert_array_equal(drawn[0], observed)
+    seen = np.unique(drawn, axis=0, return_counts=True)[1]
+    assert len(seen) == kinds
+    assert reference.chisquare(seen).pvalue > ALPHA
