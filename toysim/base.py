@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field
 from wamprobe_jax.core.suite import Resolution
 from wamprobe_jax.core.task import Kinematics, Task
+from wamprobe_jax.toysim import renderer
 from wamprobe_jax.toysim.plane import Scalar, Vector
 
 GAIN = 0.075
 """Metres moved in one step, along one axis, by an action of 1."""
 USUAL_RANGE = 2 / 3
-EFFECTOR_RADIUS = 0.05
 TOUCH_MARGIN = 0.01
 GUST = 0.25 * GAIN
 """Metres by which a noise of 1 blows a free ball off its course in one step."""
@@ -68,8 +68,8 @@ class ToyWorld:
     history: ClassVar[int] = 4
     noise_sources: ClassVar[int] = 2
     phases: ClassVar[tuple[str, ...]] = ("free",)
-    cameras: ClassVar[Mapping[str, Resolution]] = {}
-    tracker: ClassVar[str | None] = None
+    cameras: ClassVar[Mapping[str, Resolution]] = renderer.CAMERAS
+    tracker: ClassVar[str | None] = "wamprobe_jax.toysim.tracker:make_tracker"
 
     def __post_init__(self) -> None:
         is_number = isinstance(self.noise, int | float) and not isinstance(self.noise, bool)
@@ -87,6 +87,11 @@ class ToyWorld:
 
     def pose(self, state: Any) -> jax.Array:
         return self.observe(state)
+
+    def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
+        if camera not in self.cameras:
+            raise unknown_name("camera", camera, self.cameras)
+        return renderer.render(self.task.layout, pose, size)
 
     def visible(self, state: Any) -> jax.Array:
         return jnp.ones(self.task.layout.size, bool)

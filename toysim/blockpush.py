@@ -11,7 +11,6 @@ from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.task import Contact, Criterion, Task
 from wamprobe_jax.toysim.base import (
     EFFECTOR,
-    EFFECTOR_RADIUS,
     GAIN,
     KINEMATICS,
     PLANAR,
@@ -22,6 +21,7 @@ from wamprobe_jax.toysim.base import (
     steer,
 )
 from wamprobe_jax.toysim.plane import Scalar, Vector, heading, pushed, select
+from wamprobe_jax.toysim.renderer import EFFECTOR_RADIUS
 
 GAP = f"distance(effector, block) - block_radius - {EFFECTOR_RADIUS}"
 # Where the pusher belongs. The 0.01 keeps the direction finite when the block is on the goal.
@@ -99,8 +99,12 @@ class BlockPush(ToyWorld):
         forward, inward = to_goal.unit, (state.block - state.effector).unit
         turn = jnp.where(inward.left.dot(forward) < 0, -math.sin(_TURN), math.sin(_TURN))
         around = (inward * math.cos(_TURN) + inward.left * turn) * -(reach + 2 * TOUCH_MARGIN)
-        through = forward * (jnp.minimum(to_goal.length, GAIN * USUAL_RANGE) - reach)
-        lined_up = jnp.greater(inward.dot(forward), math.cos(_TURN))
+        alignment = inward.dot(forward)
+        # Inside the friction cone the block follows the pusher, so there is no need to line up.
+        sticks = jnp.abs(inward.left.dot(forward)) < state.friction * alignment
+        contact = select(sticks, inward, forward) * -reach
+        through = contact + forward * jnp.minimum(to_goal.length, GAIN * USUAL_RANGE)
+        lined_up = sticks | (alignment > math.cos(_TURN))
         target = state.block + select(lined_up, through, around)
         return steer(select(to_goal.length < 0.02, state.effector, target) - state.effector)
 

@@ -11,7 +11,6 @@ from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Contact, Criterion, Task
 from wamprobe_jax.toysim.base import (
     EFFECTOR,
-    EFFECTOR_RADIUS,
     KINEMATICS,
     TOUCH_MARGIN,
     USUAL_RANGE,
@@ -20,6 +19,7 @@ from wamprobe_jax.toysim.base import (
     steer,
 )
 from wamprobe_jax.toysim.plane import Scalar, Vector, heading, pushed, select
+from wamprobe_jax.toysim.renderer import EFFECTOR_RADIUS
 
 GRAVITY = 0.004
 """Metres per step squared. With the drag, a ball falls at most 0.04 m a step."""

@@ -68,6 +68,8 @@ class OccludedObject(ToyWorld):
     history = 6
     noise_sources = 4
     phases = ("visible", "hidden")
+    steps_in_view = (1.5, 7.0)
+    """The range of steps from the oldest observed one until the ball reaches the screen."""
 
     def reset(self, key: jax.Array, split: str) -> State:
         draws = Draws(key, 11)
@@ -75,7 +77,7 @@ class OccludedObject(ToyWorld):
         radius = draws.between(*((0.1, 0.12) if other_object else (0.07, 0.09)))
         speed = draws.either_side(*((0.037, 0.043) if other_object else (0.02, 0.035)))
         half_width = draws.between(*((0.17, 0.21) if split == "ood_layout" else (0.1, 0.15)))
-        middle, steps_in_view = draws.between(0.46, 0.54), draws.between(1.5, 7.0)
+        middle, steps_in_view = draws.between(0.46, 0.54), draws.between(*self.steps_in_view)
         aside = draws.either_side(0.05, 0.2)
         ball = Vector(middle - jnp.sign(speed) * half_width - speed * steps_in_view, 0.5 + aside)
         across = 0.5 - jnp.sign(aside) * draws.between(0.15, 0.3)

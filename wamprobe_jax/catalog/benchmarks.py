@@ -30,5 +30,35 @@ BENCHMARKS = Registry(
             "The effector follows a ball that rolls behind a screen.",
             default=True,
         ),
+        Entry(
+            "scenarios",
+            "wamprobe_jax.toysim.scenarios:all_scenarios",
+            "All five scenario probes, each as its own task.",
+        ),
+        Entry(
+            "scenario-first-contact",
+            "wamprobe_jax.toysim.scenarios:FirstContact",
+            "A block moves only once it is reached.",
+        ),
+        Entry(
+            "scenario-near-miss",
+            "wamprobe_jax.toysim.scenarios:NearMiss",
+            "A block stays put when the pusher passes close by.",
+        ),
+        Entry(
+            "scenario-catch",
+            "wamprobe_jax.toysim.scenarios:Catch",
+            "A falling ball stays on a closed gripper and rolls off an open one.",
+        ),
+        Entry(
+            "scenario-release",
+            "wamprobe_jax.toysim.scenarios:Release",
+            "A held ball falls once the gripper opens.",
+        ),
+        Entry(
+            "scenario-reappear",
+            "wamprobe_jax.toysim.scenarios:Reappear",
+            "A ball that went behind the screen comes out on the far side.",
+        ),
     ],
 )
