@@ -12,6 +12,8 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field
 from wamprobe_jax.core.suite import Resolution
 from wamprobe_jax.core.task import Kinematics, Task
+from wamprobe_jax.simulation.draws import uniform
+from wamprobe_jax.stats.draws import key_words
 from wamprobe_jax.toysim import renderer
 from wamprobe_jax.toysim.plane import Scalar, Vector
 
@@ -29,10 +31,13 @@ KINEMATICS = Kinematics("effector", (0, 1), GAIN, max_speed=0.11, max_accelerati
 
 
 class Draws:
-    """Uniform numbers from one call to the generator, which is slow to compile."""
+    """Uniform numbers from one call to the generator, since each call is compiled anew."""
 
-    def __init__(self, key: jax.Array, count: int) -> None:
-        self._unused = list(jax.random.uniform(key, (count,), jnp.float32))
+    def __init__(self, key: jax.Array, count: int, stream: int = 0) -> None:
+        # The barrier stops XLA from copying the cipher into every use of a draw.
+        self._unused = list(
+            jax.lax.optimization_barrier(uniform(key_words(key), jnp.array([stream]), count)[0])
+        )
 
     def between(self, low: Scalar, high: Scalar) -> jax.Array:
         return low + (high - low) * self._unused.pop()
@@ -85,8 +90,7 @@ class ToyWorld:
     def observe(self, state: Any) -> jax.Array:
         return jnp.array(jax.tree.leaves(state)[: self.task.layout.size], jnp.float32)
 
-    def pose(self, state: Any) -> jax.Array:
-        return self.observe(state)
+    pose = observe
 
     def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
         if camera not in self.cameras:

@@ -70,6 +70,8 @@ def pushed(offset: Vector, approach: Vector, reach: Scalar, friction: Scalar = 0
     """
     normal, after = offset.unit, offset - approach
     depth = reach - after.length
-    drag = jnp.clip(approach.dot(normal.left), -friction * depth, friction * depth)
+    sideways, limit = approach.dot(normal.left), friction * depth
+    # `jnp.clip` with bounds that vary is slower on a CPU.
+    drag = jnp.where(sideways > limit, limit, jnp.where(sideways < -limit, -limit, sideways))
     touching = (after + normal * depth + normal.left * drag).unit * reach
     return select(depth > 0, touching - after, Vector(0.0, 0.0))

@@ -26,7 +26,7 @@ _NOTICEABLE = 0.02
 
 def _own_draws(key: jax.Array, count: int) -> Draws:
     """Draws independent of those that the parent's `reset` takes from the same key."""
-    return Draws(jax.random.fold_in(key, 1), count)
+    return Draws(key, count, stream=1)
 
 
 @dataclass(frozen=True)

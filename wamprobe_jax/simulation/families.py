@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,8 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec
-from wamprobe_jax.core.suite import FAMILIES
-from wamprobe_jax.simulation.rollout import as_key
+from wamprobe_jax.core.suite import EXPERT, FAMILIES
+from wamprobe_jax.simulation.draws import uniform
 
 # These differ with every draw, so they can fill any number of branches.
 _RANDOM = ("directional", "perturbed", "random_valid", "scaled")
@@ -38,43 +39,35 @@ def family_schedule(
     return tuple(itertools.islice(itertools.chain(first, itertools.cycle(repeated)), branches))
 
 
-def _branch(
-    spec: ActionSpec,
-    key: jax.Array,
-    family: jax.Array,
-    expert: jax.Array,
-    no_op: jax.Array,
-    reach: jax.Array,
-) -> jax.Array:
-    """[H, A] actions of one branch. Motion is measured from the no-op, in usual ranges."""
-    horizon, size = expert.shape
-    is_motion = np.isin(np.arange(size), spec.motion_axes)[None]
-    low, high = np.array([spec.low], np.float32), np.array([spec.high], np.float32)
-    usual, hold = spec.usual_range * spec.half_range[None], no_op[None]
-    draws = jax.random.uniform(key, (horizon + 2, size), jnp.float32, -1.0, 1.0)
-    strength, heading, jitter = draws[:1, :1], jnp.where(is_motion, draws[1:2], 0), draws[2:]
+class _Mix(NamedTuple):
+    """A family's motion, in usual ranges, as a weighted sum, and where its gripper comes from."""
 
-    motion = (expert - hold) / usual
-    quarter_turn = np.zeros((size, size), np.float32)
-    if len(spec.motion_axes) > 1:
-        first, second = spec.motion_axes[:2]
-        quarter_turn[first, second], quarter_turn[second, first] = 1, -1
-    direction = heading / jnp.maximum(jnp.abs(heading).max(), 1e-6)
-    by_family = {
-        "no_op": (0.0, hold),
-        "reverse": (-motion, expert),
-        "scaled": (motion * (0.5 + 0.3 * strength), expert),
-        "orthogonal": (jnp.matmul(motion, quarter_turn, precision="highest"), expert),
-        "gripper_toggle": (motion, low + high - expert),
-        "directional": (direction * (0.75 + 0.25 * strength), hold),
-        "perturbed": (motion + 0.3 * heading + 0.3 * jitter, expert),
-        "random_valid": (jitter, (low + high + jitter * (high - low)) / 2),
-    }
-    actions = expert
-    for name, (moves, grips) in by_family.items():
-        own = jnp.where(is_motion, hold + reach * usual * jnp.clip(moves, -1, 1), grips)
-        actions = jnp.where(family == FAMILIES.index(name), own, actions)
-    return jnp.clip(actions, low, high)
+    expert: float = 0.0
+    varied: float = 0.0
+    """The expert's motion, times one draw for the branch."""
+    turned: float = 0.0
+    direction: float = 0.0
+    """A random heading, stretched to between half and all of the usual range."""
+    heading: float = 0.0
+    jitter: float = 0.0
+    """A new draw for every step and axis."""
+    grip_expert: float = 1.0
+    """Gripper commands are measured from the middle of their range."""
+    grip_hold: float = 0.0
+    grip_jitter: float = 0.0
+
+
+_MIXES = {
+    "no_op": _Mix(grip_expert=0, grip_hold=1),
+    "reverse": _Mix(expert=-1),
+    "scaled": _Mix(expert=0.5, varied=0.3),
+    "orthogonal": _Mix(turned=1),
+    "gripper_toggle": _Mix(expert=1, grip_expert=-1),
+    "directional": _Mix(direction=1, grip_expert=0, grip_hold=1),
+    "perturbed": _Mix(expert=1, heading=0.3, jitter=0.3),
+    "random_valid": _Mix(jitter=1, grip_expert=0, grip_jitter=1),
+}
+_MIX_TABLE = np.array([_MIXES.get(name, _Mix()) for name in FAMILIES], np.float32)
 
 
 @functools.partial(jax.jit, static_argnames="spec")
@@ -92,13 +85,36 @@ def branch_actions(
     the motion of every branch but the expert's. More branches or steps extend a context's
     actions, and never change the earlier ones.
     """
+    count, horizon, size = expert.shape
+    expert, hold = expert[:, None], no_op[:, None, None]
+    mix = _Mix(*jnp.asarray(_MIX_TABLE)[families].T[:, None, :, None, None])
+    is_motion = np.isin(np.arange(size), spec.motion_axes)[None, None, None]
+    low, high, half_range = np.array([spec.low, spec.high, spec.half_range], np.float32)[
+        :, None, None, None
+    ]
+    branches = jnp.arange(len(families))
+    draws = jax.vmap(lambda words: uniform(words, branches, (horizon + 2) * size))(keys)
+    draws = 2 * draws.reshape(count, len(families), horizon + 2, size) - 1
+    strength, heading, jitter = draws[:, :, :1, :1], draws[:, :, 1:2] * is_motion, draws[:, :, 2:]
 
-    def context(words: jax.Array, own_expert: jax.Array, own_no_op: jax.Array) -> jax.Array:
-        def branch(index: jax.Array, family: jax.Array) -> jax.Array:
-            key = jax.random.fold_in(as_key(words), index)
-            return _branch(spec, key, family, own_expert, own_no_op, reach)
-
-        return jax.vmap(branch)(jnp.arange(len(families)), families)
-
-    with jax.threefry_partitionable(True):
-        return jax.vmap(context)(keys, expert, no_op)
+    usual = spec.usual_range * half_range
+    motion = (expert - hold) / usual
+    partner, sign = np.arange(size), np.zeros(size, np.float32)
+    if len(spec.motion_axes) > 1:
+        first, second = spec.motion_axes[:2]
+        partner[[first, second]], sign[[first, second]] = (second, first), (-1, 1)
+    turned = motion[..., partner] * sign[None, None, None]
+    longest = jnp.maximum(jnp.abs(heading).max(-1, keepdims=True), 1e-6)
+    moves = (
+        motion * (mix.expert + mix.varied * strength)
+        + turned * mix.turned
+        + heading * (mix.heading + mix.direction * (0.75 + 0.25 * strength) / longest)
+        + jitter * mix.jitter
+    )
+    actions = hold + reach * usual * jnp.clip(moves, -1, 1)
+    if spec.gripper_axes:
+        middle = (low + high) / 2 * (1 - mix.grip_expert - mix.grip_hold)
+        grips = expert * mix.grip_expert + hold * mix.grip_hold + middle
+        actions = jnp.where(is_motion, actions, grips + jitter * half_range * mix.grip_jitter)
+    is_expert = (families == EXPERT)[None, :, None, None]
+    return jnp.clip(jnp.where(is_expert, expert, actions), low, high)

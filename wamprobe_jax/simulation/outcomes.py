@@ -33,6 +33,8 @@ def _succeeds(
     if criterion.when == "end":
         frames = np.arange(len(spans))[None, None]
         return (met & (frames == valid.sum(-1, keepdims=True) - 1)).any(-1)
+    if criterion.steps == 1:
+        return met.any(-1)
     elapsed = np.cumsum(spans)[None, None]
     last_miss = jax.lax.cummax(jnp.where(met, 0, elapsed), axis=2)
     return (elapsed - last_miss >= criterion.steps).any(-1)

@@ -1,6 +1,6 @@
 """Where arrays live between compiled programs."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -20,3 +20,8 @@ def sliceable(tree: Tree) -> Tree:
         return np.asarray(leaf) if on_cpu else leaf
 
     return jax.tree.map(view, tree)
+
+
+def array_module() -> Any:
+    """NumPy on a CPU and `jax.numpy` elsewhere, for small steps between compiled programs."""
+    return np if jax.default_backend() == "cpu" else jax.numpy

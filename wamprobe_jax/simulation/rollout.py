@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import SPLITS, Array, Resolution
+from wamprobe_jax.simulation.draws import normal
 from wamprobe_jax.simulation.simulator import Rollout, Starts, State, World
 
 STEPS_PER_BATCH = 1024 * 8 * 12
@@ -31,13 +33,29 @@ def as_key(words: jax.Array) -> jax.Array:
 def noise_draws(world: World, state: Running, steps: int) -> jax.Array:
     """[steps, noise_size] draws for the steps that follow `state`."""
     if not world.noise_size:
-        return jnp.zeros((steps, 0))
+        return jnp.zeros((steps, 0), jnp.float32)
+    times = state.time + jnp.arange(steps, dtype=jnp.int32)
+    return normal(state.noise_key, times, world.noise_size)
 
-    def draw(time: jax.Array) -> jax.Array:
-        key = jax.random.fold_in(as_key(state.noise_key), time)
-        return jax.random.normal(key, (world.noise_size,), jnp.float32)
 
-    return jax.vmap(draw)(state.time + jnp.arange(steps, dtype=jnp.int32))
+def _changes(before: State, after: State) -> list[Any]:
+    """The leaves of `after`, with None for those that a step handed on untouched.
+
+    Scans store only these, since each stored leaf costs a compiled kernel and its memory.
+    """
+    pairs = zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+    return [None if old is new else new for old, new in pairs]
+
+
+def _changed(state: State, changes: list[Any]) -> State:
+    leaves, structure = jax.tree.flatten(state)
+    pairs = zip(leaves, changes, strict=True)
+    return jax.tree.unflatten(structure, [old if new is None else new for old, new in pairs])
+
+
+def _observation_and_pose(world: World, state: State) -> tuple[jax.Array, jax.Array | None]:
+    """The pose is None where it is the observation, so that it is not written twice."""
+    return world.observe(state), None if world.pose == world.observe else world.pose(state)
 
 
 def _start(world: World, words: jax.Array, split: str, horizon: int) -> Starts:
@@ -45,17 +63,21 @@ def _start(world: World, words: jax.Array, split: str, horizon: int) -> Starts:
     lead = world.history - 1
     first = Running(world.reset(as_key(words), split), ~words, jnp.int32(0))
 
-    def advance(states: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
-        (state, start), (time, noise) = states, inputs
-        start = jax.tree.map(lambda now, kept: jnp.where(time == lead, now, kept), state, start)
+    def advance(state: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
+        time, noise = inputs
         action = jnp.where(time < lead, world.lead_in(state), world.expert(state))
-        seen = (world.observe(state), world.visible(state), world.pose(state))
-        return (world.step(state, action, noise), start), (seen, action)
+        after = world.step(state, action, noise)
+        return after, (_changes(after, state), action)
+
+    def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None, jax.Array]:
+        state = _changed(first.world, changes)
+        return *_observation_and_pose(world, state), world.visible(state)
 
     steps = lead + horizon
     inputs = (jnp.arange(steps), noise_draws(world, first, steps))
-    (_, start), (seen, actions) = jax.lax.scan(advance, (first.world, first.world), inputs)
-    history, visible, poses = (array[: lead + 1] for array in seen)
+    changes, actions = jax.lax.scan(advance, first.world, inputs)[1]
+    history, poses, visible = jax.vmap(look)(jax.tree.map(lambda x: x[: lead + 1], changes))
+    start = _changed(first.world, jax.tree.map(lambda x: x[lead], changes))
     state = first._replace(world=start, time=jnp.int32(lead))
     return Starts(
         state, history, visible, actions[:lead], poses, actions[lead:], world.phase(start), None
@@ -68,20 +90,36 @@ def _starts(world: World, keys: jax.Array, split: str, horizon: int) -> Starts:
 
 
 @functools.partial(jax.jit, static_argnames="world")
-def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
-    """Roll [N, K, H, A] actions from N states. The branches of a context share its noise."""
-
-    def context(start: Running, branches: jax.Array) -> tuple[jax.Array, jax.Array]:
-        noise = noise_draws(world, start, branches.shape[1])
-
+def _rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
+    def branch(start: Running, own: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         def advance(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
             after = world.step(now, *inputs)
-            return after, (world.observe(after), world.pose(after))
+            return after, _changes(now, after)
 
-        return jax.vmap(lambda own: jax.lax.scan(advance, start.world, (own, noise))[1])(branches)
+        noise = noise_draws(world, start, len(own))
+        changes = jax.lax.scan(advance, start.world, (own, noise))[1]
+        return jax.vmap(lambda now: _observation_and_pose(world, _changed(start.world, now)))(
+            changes
+        )
 
-    states, poses = jax.vmap(context)(state, actions)
+    states, poses = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))(state, actions)
     return Rollout(states, poses, ~jnp.isfinite(states).all((2, 3)))
+
+
+def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
+    """Roll [N, K, H, A] actions from N states. The branches of a context share its noise.
+
+    It is jitted, and works inside a caller's `jit`.
+    """
+    rolled = _rollout(world, state, actions)
+    return rolled._replace(poses=rolled.states) if rolled.poses is None else rolled
+
+
+@functools.cache
+def _template(world: World) -> Running:
+    """The shapes and types of one context's state."""
+    words = jax.ShapeDtypeStruct((2,), np.uint32)
+    return jax.eval_shape(lambda key: _start(world, key, "test", 1).state, words)
 
 
 @functools.partial(jax.jit, static_argnames=("world", "camera", "size"))
@@ -117,7 +155,8 @@ class WorldSimulator:
     def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
         # Only these splits change what `reset` draws, so the others share one compiled program.
         scenes = split if split in ("ood_object", "ood_layout") else "test"
-        return _starts(self.world, keys, scenes, horizon)._replace(episodes=indices)
+        starts = _starts(self.world, keys, scenes, horizon)._replace(episodes=indices)
+        return starts._replace(poses=starts.history) if starts.poses is None else starts
 
     def rollout(self, state: Running, actions: Array) -> Rollout:
         return rollout(self.world, state, actions)
@@ -127,15 +166,19 @@ class WorldSimulator:
         return np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in leaves], axis=1)
 
     def restore(self, snapshots: np.ndarray) -> Running:
-        words = jax.ShapeDtypeStruct((2,), np.uint32)
-        template = jax.eval_shape(lambda key: _start(self.world, key, "test", 1).state, words)
-        leaves, structure = jax.tree.flatten(template)
+        leaves, structure = jax.tree.flatten(_template(self.world))
         ends = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in leaves])
+        if snapshots.dtype != np.uint8 or snapshots.shape[1:] != (ends[-1],):
+            raise InputError(
+                f"Snapshots of {self.task.name!r} are [N, {ends[-1]}] uint8, not "
+                f"{list(snapshots.shape)} {snapshots.dtype}. Use those that this world made."
+            )
         pieces = np.split(snapshots, ends[:-1], axis=1)
-        return structure.unflatten(
+        restored = (
             np.ascontiguousarray(piece).view(leaf.dtype).reshape(len(snapshots), *leaf.shape)
             for piece, leaf in zip(pieces, leaves, strict=True)
         )
+        return jax.tree.unflatten(structure, restored)
 
     def render(self, poses: Array, camera: str, size: Resolution) -> Array:
         return _render(self.world, poses, camera, size)

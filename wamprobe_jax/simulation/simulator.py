@@ -62,7 +62,7 @@ class World(Protocol):
         ...
 
     def pose(self, state: State) -> jax.Array:
-        """[P]: all that `render` needs."""
+        """[P]: all that `render` needs. `pose = observe` in the class saves storing both."""
         ...
 
     def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
