@@ -116,13 +116,16 @@ class GeneratedBenchmark:
         horizon = self.info.horizon
         return dataclasses.replace(self, contexts=contexts, horizon=horizon, splits=("train",))
 
-    def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
+    def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
+        """The first `skip` chunks are not simulated, so that a stopped build can resume."""
         groups = [(simulator, split) for simulator in self.simulators for split in self.splits]
         share, extra = divmod(self.contexts, len(groups))
         for position, (simulator, split) in enumerate(groups):
             count = share + (position < extra)
             size = simulator.batch_size(self.branches, self.info.horizon)
-            for first in range(0, count, size):
+            firsts = range(0, count, size)
+            firsts, skip = firsts[skip:], max(0, skip - len(firsts))
+            for first in firsts:
                 suite = self._generate(simulator, split, np.arange(first, first + size), snapshots)
                 yield suite if first + size <= count else suite.take(slice(count - first))
 

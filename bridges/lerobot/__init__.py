@@ -1,0 +1,1 @@
+"""The LeRobot v3 dataset format, read and written without the lerobot package."""
