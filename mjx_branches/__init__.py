@@ -1,1 +1,20 @@
-"""Counterfactual branches in MuJoCo scenes."""
+"""Counterfactual branches of any MJCF scene, on MJX or C MuJoCo. See docs/mujoco.md."""
+
+import os
+
+from wamprobe_jax.core.errors import MissingExtraError, require
+
+OPENGL_REMEDY = (
+    "On Debian or Ubuntu, run: apt-get install libosmesa6 libegl1 libgl1. Then leave MUJOCO_GL "
+    "unset, or set it to osmesa (software) or egl (GPU)."
+)
+
+try:
+    require("mujoco", extra="mjx")
+except (AttributeError, OSError, RuntimeError) as error:
+    # Importing MuJoCo loads the OpenGL library that MUJOCO_GL names.
+    if not os.environ.get("MUJOCO_GL"):
+        raise
+    raise MissingExtraError(
+        f"MuJoCo cannot start with MUJOCO_GL={os.environ['MUJOCO_GL']} ({error}). {OPENGL_REMEDY}"
+    ) from error

@@ -60,5 +60,22 @@ BENCHMARKS = Registry(
             "wamprobe_jax.toysim.scenarios:Reappear",
             "A ball that went behind the screen comes out on the far side.",
         ),
+        Entry(
+            "mjx-push",
+            "wamprobe_jax.mjx_branches.benchmarks:built_in",
+            "MuJoCo: a pusher slides and turns a box to a goal. Needs the mjx extra.",
+            options={"scene": "push"},
+        ),
+        Entry(
+            "mjx-grasp",
+            "wamprobe_jax.mjx_branches.benchmarks:built_in",
+            "MuJoCo: a gripper grasps, lifts and places a cube. Needs the mjx extra.",
+            options={"scene": "grasp"},
+        ),
+        Entry(
+            "mjcf",
+            "wamprobe_jax.mjx_branches.benchmarks:mjcf",
+            "Your own MuJoCo scene, as the source in a benchmark file. Needs the mjx extra.",
+        ),
     ],
 )

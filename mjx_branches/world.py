@@ -1,0 +1,183 @@
+"""A scene on MJX, as a World of pure functions in float32."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError, require
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.suite import Array, Resolution
+from wamprobe_jax.mjx_branches.models import INTEGRATION
+from wamprobe_jax.mjx_branches.renderer import render
+from wamprobe_jax.mjx_branches.scene import VERSION, Scene, State, uniforms
+from wamprobe_jax.simulation.rollout import Running, rollout
+from wamprobe_jax.simulation.simulator import Rollout
+
+# MJX prints to stdout, where results go, that its optional Warp back end is absent.
+with contextlib.redirect_stdout(io.StringIO()):
+    mjx = require("mujoco.mjx", extra="mjx")
+
+
+class _DeviceModel:
+    """A scene's MJX model, with the arrays that differ between its variants stacked."""
+
+    def __init__(self, scene: Scene) -> None:
+        try:
+            # MJX would skip these without a word, and give other physics than C MuJoCo.
+            if scene.model.opt.noslip_iterations:
+                raise NotImplementedError("the noslip solver (noslip_iterations)")
+            if scene.model.nplugin:
+                raise NotImplementedError("engine plugins")
+            models = [mjx.put_model(model, impl="jax") for model in scene.compiled.models]
+            self._blank = mjx.make_data(scene.model, impl="jax")
+        except NotImplementedError as error:
+            raise InputError(
+                f"{scene.description.scene_path.name} uses a feature that MJX lacks: "
+                f"{str(error).rstrip('.')}. Use --backend c, or take it out of the MJCF."
+            ) from None
+        # What is not an array is shared, and the largest variant's bounding volumes hold the rest.
+        largest = models[np.argmax([model.geom_rbound.sum() for model in scene.compiled.models])]
+        if not self._blank._impl.ncon:
+            # With no possible contact the cone changes nothing, but an elliptic one crashes MJX.
+            largest = largest.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
+        self._shared, self._structure = jax.tree.flatten(largest)
+        self._varied = {
+            index: np.stack(leaves)
+            for index, leaves in enumerate(zip(*map(jax.tree.leaves, models), strict=True))
+            if not all(np.array_equal(leaf, leaves[0]) for leaf in leaves[1:])
+        }
+
+    def model(self, variant: jax.Array) -> Any:
+        leaves = list(self._shared)
+        for index, stacked in self._varied.items():
+            leaves[index] = jnp.asarray(stacked)[variant]
+        return self._structure.unflatten(leaves)
+
+    def data(self, model: Any, physics: jax.Array) -> Any:
+        return mjx.set_state(model, self._blank, physics, INTEGRATION)
+
+
+@contextlib.contextmanager
+def _mjx_settings() -> Iterator[None]:
+    """MJX relies on rank promotion, and a GPU's or TPU's default products are too coarse."""
+    with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
+        yield
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identified:
+    """Worlds of equal scenes are equal, so they share compiled programs."""
+
+    identity: str
+
+
+class MjxWorld(_Identified):
+    """Map `step` with `jax.vmap`, or give the world to whatever takes a toy world.
+
+    `reset` gives the scene as drawn, without the lead steps that `MujocoSimulator` adds.
+    """
+
+    version, noise_size, tracker = VERSION, 0, None
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(digest(scene.recipe))
+        self.scene, self.task, self.phases = scene, scene.task, scene.phases
+        self.history, self.cameras = scene.description.history, scene.description.cameras
+        self._device = _DeviceModel(scene)
+
+    def reset(self, key: jax.Array, split: str) -> State:
+        return self.scene.reset(uniforms(key, self.scene.draw_count).astype(float), split, jnp)
+
+    def step(self, state: State, action: jax.Array, noise: jax.Array | None = None) -> State:
+        """One control step. Once it goes unstable, the state is NaN and stays so."""
+        scene, model = self.scene, self._device.model(state.variant)
+        controls = scene.controls(state, self.observe(state), action, jnp)
+        physics = jnp.asarray(state.physics).at[scene.control_columns].set(controls)
+        sound = scene.is_sound(physics)
+
+        def substep(row: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+            after = mjx.step(model, self._device.data(model, row))
+            row = mjx.get_state(model, after, INTEGRATION).astype(row.dtype)
+            return row, (abs(row) <= mujoco.mjMAXVAL).all()
+
+        # NaN would keep the solver at its iteration limit, and the whole batch waiting.
+        physics = jnp.where(sound, physics, scene.home.astype(physics.dtype))
+        with _mjx_settings():
+            physics, bounded = jax.lax.scan(substep, physics, length=scene.substeps)
+        sound &= bounded.all() & scene.is_sound(physics)
+        return state._replace(physics=jnp.where(sound, physics, jnp.nan))
+
+    def observe(self, state: State) -> jax.Array:
+        with _mjx_settings():
+            model = self._device.model(state.variant)
+            data = mjx.kinematics(model, self._device.data(model, state.physics))
+        return self.scene.observe(state, lambda name: getattr(data, name), jnp).astype(jnp.float32)
+
+    def visible(self, state: State) -> jax.Array:
+        return jnp.ones(self.task.layout.size, bool)
+
+    def lead_in(self, state: State) -> jax.Array:
+        return self.scene.lead_in(state, self.observe(state), jnp)
+
+    def expert(self, state: State) -> jax.Array:
+        return self.scene.expert(state, self.observe(state), jnp)
+
+    def phase(self, state: State) -> jax.Array:
+        return self.scene.phase(state, self.observe(state), jnp)
+
+    def pose(self, state: State) -> jax.Array:
+        return self.scene.pose(state, jnp).astype(jnp.float32)
+
+    def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
+        """Drawn on the host, in one call for a mapped batch."""
+        frame = jax.ShapeDtypeStruct((*size, 3), np.uint8)
+        draw = functools.partial(render, self.scene, camera=camera, size=size)
+        return jax.pure_callback(draw, frame, pose, vmap_method="expand_dims")
+
+
+@functools.partial(jax.jit, static_argnames="world")
+def _observe(world: MjxWorld, state: State) -> jax.Array:
+    return jax.vmap(world.observe)(state)
+
+
+@functools.partial(jax.jit, static_argnames="world")
+def _advance(
+    world: MjxWorld, state: State, actions: jax.Array, moving: jax.Array
+) -> tuple[State, jax.Array]:
+    after = jax.vmap(world.step)(state, actions)
+    state = state._replace(physics=jnp.where(moving[:, None], after.physics, state.physics))
+    return state, jax.vmap(world.observe)(state)
+
+
+class MjxEngine:
+    """Results depend on the batch's shape in their last bits, so the recipe fixes its size."""
+
+    def __init__(self, scene: Scene, branches_per_batch: int | None = None) -> None:
+        self.world, platform = MjxWorld(scene), jax.default_backend()
+        self.dtype: Any = jax.dtypes.canonicalize_dtype(np.float64)
+        self.branches_per_batch = branches_per_batch or (128 if platform == "cpu" else 8192)
+        self.recipe: Mapping[str, Any] = {
+            "backend": "mjx",
+            "precision": self.dtype.name,
+            "platform": platform,
+            "branches_per_batch": self.branches_per_batch,
+        }
+
+    def observe(self, state: State) -> Array:
+        return _observe(self.world, state)
+
+    def advance(self, state: State, actions: Array, moving: Any = True) -> tuple[State, Array]:
+        return _advance(self.world, state, actions, np.broadcast_to(moving, len(actions)))
+
+    def rollout(self, state: State, actions: Array) -> Rollout:
+        count = len(actions)
+        no_noise = np.zeros((count, 2), np.uint32), np.zeros(count, np.int32)
+        return rollout(self.world, Running(state, *no_noise), actions)
