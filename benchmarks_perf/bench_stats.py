@@ -49,9 +49,9 @@ def numpy_bootstrap(values, chunk):
     return np.quantile(np.concatenate(means), TAILS, axis=0)
 
 
-def scipy_bootstrap(values):
+def scipy_bootstrap(values, batch):
     return scipy.stats.bootstrap(
-        (values,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=100, rng=0
+        (values,), np.mean, n_resamples=RESAMPLES, method="percentile", batch=batch, rng=0
     ).confidence_interval
 
 
@@ -73,7 +73,8 @@ def with_jax_random(values):
 def bootstrap_ratios(rounds):
     values = np.random.default_rng(0).normal(size=(ROWS, COLUMNS)).astype(np.float32)
     peers = {
-        "SciPy": (lambda: scipy_bootstrap(values), 25),
+        "SciPy": (lambda: scipy_bootstrap(values, None), 25),
+        "SciPy, in batches of 100": (lambda: scipy_bootstrap(values, 100), 20),
         "NumPy matmul": (lambda: numpy_bootstrap(values, RESAMPLES), 2.5),
         "NumPy matmul, in cache-sized chunks": (lambda: numpy_bootstrap(values, 25), 1),
     }

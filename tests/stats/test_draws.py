@@ -34,12 +34,26 @@ def test_threefry_matches_the_published_vectors(rounds, vector):
     np.testing.assert_array_equal(output, words[4:])
 
 
+@pytest.mark.parametrize("limit", [2**16 - 1, 1_000_003])
+def test_words_are_scaled_exactly(limit):
+    words = np.append(np.random.default_rng(0).integers(2**32, size=10_000), [0, 2**32 - 1])
+    scaled = jax.jit(draws.below, static_argnums=1)(words.astype(np.uint32), limit)
+    np.testing.assert_array_equal(scaled, words * limit >> 32)
+
+
 def test_counts_follow_the_multinomial_law():
     counts = np.asarray(jax.jit(draws.bootstrap_counts)(KEY, numbers(100_000), Units(5)))
     patterns, seen = np.unique(counts, axis=0, return_counts=True)
     assert len(patterns) == 126  # every way to put 5 draws in 5 rows, and no other total
     expected = reference.multinomial.pmf(patterns, 5, [0.2] * 5) * len(counts)
     assert reference.chisquare(seen, expected).pvalue > ALPHA
+
+
+def test_long_rows_are_counted_in_batches_with_the_same_draws():
+    arguments = KEY, numbers(16), Units(300_001)
+    drawn = np.asarray(jax.jit(draws.bootstrap_indices)(*arguments))
+    expected = [np.bincount(row, minlength=300_001) for row in drawn]
+    np.testing.assert_array_equal(jax.jit(draws.bootstrap_counts)(*arguments), expected)
 
 
 def test_draws_are_independent_across_rows_resamples_and_neighbouring_seeds():

@@ -36,6 +36,7 @@ def test_the_general_path_agrees_with_the_fast_one_on_means(options):
     np.testing.assert_allclose(general[:3], fast[:3], rtol=1e-4)  # the same draws, in float32
 
 
+@slow
 def test_nested_standard_errors_give_nearly_the_exact_bootstrap_t():
     general, fast = stats.bootstrap_statistic(0, jnp.mean, VALUES), stats.bootstrap(0, VALUES)
     # 25 nested resamples add about as much noise as 24 degrees of freedom: some 5% of a margin.

@@ -11,7 +11,7 @@ from wamprobe_jax import stats
 A = np.array([0.1, 0.4, 0.3, 0.9, 0.5, 0.2, 0.7, 0.6])
 B = np.array([0.3, 0.3, 0.6, 1.1, 0.5, 0.6, 0.5, 0.9])
 slow = pytest.mark.integration
-ALTERNATIVES = ["two-sided", "less", pytest.param("greater", marks=slow)]
+ALTERNATIVES = ["two-sided", *(pytest.param(side, marks=slow) for side in ("less", "greater"))]
 
 
 def gap(x, y):
@@ -105,18 +105,27 @@ def test_wilcoxon_equals_scipy_with_zeros_and_ties():
     assert result.n == 7
 
 
-def test_two_samples_are_compared_under_welchs_statistic():
-    a, b = np.array([0.11, 0.52, 0.33, 0.24]), np.array([0.9, 2.7, 0.45, 1.6, 3.3, -0.4, 1.2])
-    floor = np.var([*a, *b], ddof=1) / 11**2
+@pytest.mark.parametrize("alternative", ["two-sided", pytest.param("less", marks=slow)])
+def test_two_samples_get_the_larger_of_the_permuted_and_the_tabulated_welch_p(alternative):
+    a = np.array([[0.11, 0.52, 0.33, 0.24], [9.3, 2.2, 5.1, 0.6]]).T
+    b = np.tile([0.9, 2.7, 0.45, 1.6, 3.3, -0.4, 1.2], (2, 1)).T
+    floor = np.var(np.vstack([a, b]), axis=0, ddof=1) / 11**2
 
-    def welch(x, y):
-        return gap(x, y) / np.sqrt(reference.sem(x) ** 2 + reference.sem(y) ** 2 + floor)
+    def welch(x, y, axis):
+        variance = reference.sem(x, axis) ** 2 + reference.sem(y, axis) ** 2
+        return (y.mean(axis) - x.mean(axis)) / np.sqrt(variance + floor)
 
-    expected = exact_p(welch, a, b, "independent")
-    assert expected != exact_p(gap, a, b, "independent")
-    np.testing.assert_allclose(
-        stats.welch_permutation_test(0, a + 1000, b + 1000), expected, rtol=1e-6
+    permuted = exact_p(welch, a, b, "independent", alternative)
+    t, freedom = welch(a, b, 0), reference.ttest_ind(b, a, equal_var=False).df
+    student = (
+        2 * reference.t.sf(abs(t), freedom)
+        if alternative == "two-sided"
+        else reference.t.cdf(t, freedom)
     )
+    assert (student > permuted).any()
+    assert alternative == "less" or (student < permuted).any()
+    found = stats.welch_permutation_test(0, a + 100, b + 100, alternative=alternative)
+    np.testing.assert_allclose(found, np.maximum(permuted, student), rtol=1e-3)
 
 
 def test_effect_sizes_follow_from_scipys_statistics():

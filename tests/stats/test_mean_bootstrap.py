@@ -143,7 +143,7 @@ def test_the_interval_scales_with_the_values(exponent, sign):
     )
 
 
-@pytest.mark.parametrize("chunk_size", [None, 7])
+@pytest.mark.parametrize("chunk_size", [pytest.param(None, marks=pytest.mark.integration), 7])
 def test_tiles_and_chunks_do_not_change_the_interval(chunk_size):
     values = skewed(30_001, 2)  # several tiles, with an overlapping last one
     values[::5, 1] = np.nan

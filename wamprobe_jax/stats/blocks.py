@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+# XLA's CPU kernels are slower when a chunk does not divide evenly among their threads.
+ALIGNMENT = 8
 _TILE_ROWS = 8192
 # Enough resamples for the product to outweigh rebuilding a tile's features.
 _CHUNK_RESAMPLES = 256
@@ -16,12 +18,16 @@ _UNCHUNKED_WEIGHTS = 2**22
 
 
 def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int) -> Any:
-    """Apply `function` to the numbers `range(count)` in equal chunks, and join its results."""
-    chunks = -(-count // chunk_size)
-    size = -(-count // chunks)
-    numbers = lax.iota(jnp.int32, size)
+    """Apply `function` to the numbers `range(count)` in equal chunks, and join its results.
+
+    The last chunk runs on past `count`, and those results are dropped.
+    """
+    size = -(-count // -(-count // chunk_size))
+    if size > ALIGNMENT:
+        size += -size % ALIGNMENT
+    chunks, numbers = -(-count // size), lax.iota(jnp.int32, size)
     if chunks == 1:
-        return function(numbers)
+        return jax.tree.map(lambda leaf: leaf[:count], function(numbers))
     results = lax.map(lambda chunk: function(chunk * size + numbers), lax.iota(jnp.int32, chunks))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 

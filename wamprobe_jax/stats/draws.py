@@ -4,16 +4,19 @@ Resample 0 is always the sample as observed. The observed statistic then comes f
 arithmetic as the resampled ones.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from wamprobe_jax.stats.blocks import ALIGNMENT
 from wamprobe_jax.stats.units import Units
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
-# Indices held at once while counting. Past this, resamples are counted one at a time.
+# Indices held at once while counting. Past this, resamples are counted a few at a time.
 _MAX_INDICES = 2**22
 
 
@@ -62,11 +65,20 @@ def random_words(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
     return threefry2x32(key, lax.broadcasted_iota(jnp.uint32, shape, 1), resample)[0]
 
 
+def below(words: jax.Array, limit: int) -> jax.Array:
+    """`floor(words * limit / 2^32)`: integers below `limit`, equally likely to within 2^-32."""
+    if limit >= 2**16:
+        return lax.mulhi(words, np.uint32(limit))
+    # The same number from 32-bit products, which vectorise better.
+    half, factor = np.uint32(16), np.uint32(limit)
+    return ((words >> half) * factor + (((words & np.uint32(0xFFFF)) * factor) >> half)) >> half
+
+
 def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
     """`[C, G]` units drawn with replacement, each from the stratum of the unit that it replaces."""
     words = random_words(key, numbers, units.count)
     if units.stratum_size is None or units.stratum_start is None:
-        drawn = lax.mulhi(words, np.uint32(units.count)).astype(jnp.int32)
+        drawn = below(words, units.count).astype(jnp.int32)
     else:
         sizes = jnp.broadcast_to(units.stratum_size.astype(jnp.uint32), words.shape)
         drawn = lax.mulhi(words, sizes).astype(jnp.int32) + units.stratum_start[None]
@@ -88,7 +100,8 @@ def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Ar
 
     if len(numbers) * units.count <= _MAX_INDICES:
         return count(numbers)
-    return lax.map(lambda number: count(number[None])[0], numbers)
+    batches = numbers.reshape(-1, math.gcd(len(numbers), ALIGNMENT))
+    return lax.map(count, batches).reshape(len(numbers), units.count)
 
 
 def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> jax.Array:

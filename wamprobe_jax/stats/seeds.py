@@ -13,6 +13,7 @@ from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import percentile_ends
 from wamprobe_jax.stats.p_values import tail_share
 from wamprobe_jax.stats.paired import Comparison
+from wamprobe_jax.stats.two_sample import welch_freedom
 from wamprobe_jax.stats.units import Units, sampling_units
 
 
@@ -105,8 +106,7 @@ def _crossed_test(
         for stream, side in enumerate((a, b))
     )
     # Welch's degrees of freedom, rounded down because with few seeds they run high.
-    share = first.variance / (first.variance + second.variance)
-    welch = 1 / (share**2 / first.freedom + (1 - share) ** 2 / second.freedom)
+    welch = welch_freedom(first.variance, first.freedom, second.variance, second.freedom)
     seed_stretch = _stretch(key, 2, jnp.fmax(jnp.floor(welch + 1e-3), 1), resamples)
 
     totals = weighted_sums(

@@ -36,8 +36,9 @@ def two_sample_test(
     """Compare the means of independent samples `[Na]` and `[Nb]`, or of their M columns.
 
     The interval joins each sample's `bootstrap` interval. The p-value permutes rows, or whole
-    clusters, under Welch's statistic, which unlike a plain difference of means tolerates unequal
-    variances. The effect size is Hedges' g. NaN is missing, per column.
+    clusters, under Welch's statistic, and is raised where needed to that of Welch's t-test, so
+    that it tolerates unequal variances. The effect size is Hedges' g. NaN is missing, per
+    column.
 
     >>> result = two_sample_test(0, [1, 2, 3], [4, 5, 6])
     >>> float(result.difference), round(float(result.p_value), 3), int(result.n)
@@ -113,13 +114,33 @@ def _test(
     chunk_size = max(1, min(256, _CHUNK_CELLS // len(sums)))
     first = weighted_sums(in_first, features, (sums, sizes), count, chunk_size)
     both = features(sums, sizes).sum(0, keepdims=True)
-    (mean_a, variance_a, _), (mean_b, variance_b, _) = _moments(first), _moments(both - first)
+    mean_a, variance_a, units_a = _moments(first)
+    mean_b, variance_b, units_b = _moments(both - first)
     # The same for every split, so the test stays exact. It keeps t finite for constant groups.
     _, pooled_variance, occupied = _moments(both)
     noise = variance_a + variance_b + pooled_variance / occupied
     t = (mean_b - mean_a) / jnp.sqrt(jnp.where(noise > 0, noise, 1))
     tolerance = 10 * TIE_TOLERANCE * jnp.maximum(jnp.abs(t[0]), 1)
-    return tail_share(t, tolerance, alternative).reshape(a.shape[1:])
+    permuted = tail_share(t, tolerance, alternative)
+    # Alone, permutation rejects too often when the smaller sample is the wider one.
+    freedom = welch_freedom(variance_a[0], units_a[0] - 1, variance_b[0], units_b[0] - 1)
+    student = _student_p(t[0], freedom, alternative)
+    return jnp.where(student > permuted, student, permuted).reshape(a.shape[1:])
+
+
+def welch_freedom(first: jax.Array, first_df: Any, second: jax.Array, second_df: Any) -> jax.Array:
+    """The degrees of freedom of a sum of two variance estimates. NaN if both are zero."""
+    share = first / (first + second)
+    return 1 / (share**2 / first_df + (1 - share) ** 2 / second_df)
+
+
+def _student_p(t: jax.Array, freedom: jax.Array, alternative: Alternative) -> jax.Array:
+    # Past 1,000 Student's t is all but normal, and float32 cannot tell the argument from 1.
+    freedom = jnp.minimum(freedom, 1000)
+    both_tails = jax.scipy.special.betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
+    if alternative == "two-sided":
+        return both_tails
+    return jnp.where((t > 0) == (alternative == "greater"), both_tails / 2, 1 - both_tails / 2)
 
 
 def _moments(totals: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
