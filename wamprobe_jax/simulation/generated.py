@@ -68,6 +68,8 @@ class GeneratedBenchmark:
 
     def __post_init__(self) -> None:
         groups = len(self.simulators) * len(self.splits)
+        if not groups:
+            raise InputError(f"The benchmark {self.name!r} needs at least one task and one split.")
         limits.check_range("contexts", self.contexts, groups, limits.MAX_CONTEXTS)
         limits.check_range("branches", self.branches, 2, limits.MAX_BRANCHES)
         limits.check_range("horizon", self.horizon, 1, limits.MAX_HORIZON)
