@@ -115,13 +115,6 @@ def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
     return rolled._replace(poses=rolled.states) if rolled.poses is None else rolled
 
 
-@functools.cache
-def _template(world: World) -> Running:
-    """The shapes and types of one context's state."""
-    words = jax.ShapeDtypeStruct((2,), np.uint32)
-    return jax.eval_shape(lambda key: _start(world, key, "test", 1).state, words)
-
-
 @functools.partial(jax.jit, static_argnames=("world", "camera", "size"))
 def _render(world: World, poses: jax.Array, camera: str, size: Resolution) -> jax.Array:
     flat = poses.reshape(-1, poses.shape[-1])
@@ -165,8 +158,14 @@ class WorldSimulator:
         leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(state)]
         return np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in leaves], axis=1)
 
+    @functools.cached_property
+    def _template(self) -> Running:
+        """The shapes and types of one context's state."""
+        words = jax.ShapeDtypeStruct((2,), np.uint32)
+        return jax.eval_shape(lambda key: _start(self.world, key, "test", 1).state, words)
+
     def restore(self, snapshots: np.ndarray) -> Running:
-        leaves, structure = jax.tree.flatten(_template(self.world))
+        leaves, structure = jax.tree.flatten(self._template)
         ends = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in leaves])
         if snapshots.dtype != np.uint8 or snapshots.shape[1:] != (ends[-1],):
             raise InputError(
