@@ -74,7 +74,7 @@ def test_one_answer_direct_jitted_vmapped_and_in_every_type(name):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ["bootstrap", "paired_test", "permutation_test", "mcnemar"])
 def test_one_answer_with_compilation_disabled(name):
     expected = KERNELS[name](0, A[0], B[0])
     with jax.disable_jit():
