@@ -66,7 +66,8 @@ class Capabilities:
     """A new batch size costs a compilation, so the last batch is padded with repeats."""
     privileged: bool = False
     """It reads the true futures. Only baselines and controls do, and every report says so."""
-    needs_families: tuple[str, ...] = ()
+    needs: str = ""
+    """What it needs of a benchmark, in the words that metrics use, such as `no_op contacts`."""
     description: str = ""
     provenance: Provenance = field(default_factory=Provenance)
 
@@ -163,7 +164,8 @@ class Model(Protocol):
     """A world model. Subclass this to refuse whatever you do not override.
 
     A latent model adds `encode(observation) -> [N, T, L]`, one latent for each observed step.
-    One that exposes features adds `features(request) -> [N, ...]`.
+    One that exposes features adds `features(request) -> [N, ...]`. One that can hash itself only
+    for a given layout adds `fingerprint(task) -> str | None`, in place of a checkpoint hash.
     """
 
     capabilities: Capabilities

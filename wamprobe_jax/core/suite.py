@@ -113,6 +113,18 @@ class Suite:
         arrays = {name: array[rows] for name, array in self.arrays().items()}
         return dataclasses.replace(self, contexts=contexts, **arrays)
 
+    def marks(self, family: int) -> Array:
+        """[N, K]: the branches of this family that are present."""
+        present = self.valid[:, :, 0]
+        return present & (False if self.families is None else self.families == family)
+
+    def reference_branch(self) -> Array:
+        """[N]: the expert's branch, or else the one with the best return, or else the first."""
+        xp = self.valid.__array_namespace__()
+        worth = xp.zeros(self.valid.shape[:2]) if self.returns is None else self.returns
+        worth = xp.where(self.marks(EXPERT), xp.inf, worth)
+        return xp.where(self.valid[:, :, 0], worth, -xp.inf).argmax(1)
+
     def history_frames(self, camera: str, size: Resolution) -> Array:
         """[N, T, height, width, 3] uint8"""
         assert self.frames is not None

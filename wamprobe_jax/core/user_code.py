@@ -6,12 +6,14 @@ This runs the user's code, so a path given here must never come from a data file
 import functools
 import importlib
 import sys
+import sysconfig
 import types
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
-from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.hashing import digest, file_digest
 
 USER_MODULE_PREFIX = "wamprobe_user_"
 
@@ -47,3 +49,24 @@ def load_user_object(reference: str) -> Any:
     except AttributeError:
         public = [key for key in vars(module) if not key.startswith("_")]
         raise unknown_name(f"object in {source}", name, public) from None
+
+
+def source_digest(owners: Iterable[Any]) -> str | None:
+    """A hash of the files that define these classes or functions, and of all the user's imports.
+
+    None if one of them has no file, as in a notebook. Installed libraries are left out.
+    """
+    homes = {getattr(owner, "__module__", None) or "" for owner in owners}
+    if not all(getattr(sys.modules.get(home), "__file__", None) for home in homes):
+        return None
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    hashes = []
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str):
+            continue
+        is_other = name.startswith((USER_MODULE_PREFIX, "__main__", "__mp_main__", "wamprobe_jax"))
+        is_installed = file.startswith(libraries) or "site-packages" in file
+        if (name in homes or not (is_other or is_installed)) and Path(file).is_file():
+            hashes.append(file_digest(Path(file)))
+    return digest(sorted(hashes))

@@ -169,7 +169,7 @@ def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
     Each benchmark comes out complete. An override beats a benchmark's own key, which beats the
     file's top level.
     """
-    flags = _with_entries({k: v for k, v in overrides.items() if v is not None}, Path())
+    flags = _with_entries({k: v for k, v in overrides.items() if v is not None}, Path.cwd())
     saved: dict[str, Any] = {}
     if file is not None:
         saved = _with_entries(read_yaml(file), file.resolve().parent)

@@ -1,0 +1,74 @@
+"""The Python calls behind `import wamprobe_jax as wp`."""
+
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Suite, concatenate
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.evaluation.loading import READOUTS
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.run import run
+
+
+def _functions(options: dict[str, Any]) -> dict[str, Any]:
+    """Take out the readouts that are given as functions, which a config cannot hold."""
+    return {kind: options.pop(kind) for kind in READOUTS if callable(options.get(kind))}
+
+
+def _with_report(result: Result) -> Result:
+    if result.folder is not None:
+        from wamprobe_jax.reporting.page import write_report
+
+        write_report(result, result.folder / "report.html")
+    return result
+
+
+def evaluate(
+    model: Any = None, benchmark: Any = None, *, config: str | Path | None = None, **options: Any
+) -> Result:
+    """Evaluate models on benchmarks, as `wamprobe-jax run` does.
+
+    Args:
+        model: A model, a built-in's name, a mapping as in a config, or a list of these. The
+            default is the six baselines.
+        benchmark: A name, a YAML file, a dataset, a mapping as in a config, or a list of these.
+            The default is the four toys.
+        config: A YAML file, which the other arguments override.
+        options: Any key of the config, such as `contexts`, `seed` or `metrics`. Files are
+            written only with `output`, and cached only with `cache`.
+
+    >>> result = evaluate("copy-last", "pointmass", contexts=20, metrics="cda")
+    >>> result.summary["results"]["pointmass"]["copy-last"]["verdict"]["sentence"]
+    'ignores the action'
+    """
+    entries, objects = None, {}
+    if model is not None:
+        entries = list(model) if isinstance(model, list | tuple) else [model]
+        for position, entry in enumerate(entries):
+            source = entry.get("source") if isinstance(entry, dict) else entry
+            if not isinstance(source, str | Path | None):
+                objects[position] = source
+                label = {"source": f"<{type(source).__name__} from Python>"}
+                entries[position] = {**entry, **label} if isinstance(entry, dict) else label
+    readouts = _functions(options)
+    file = None if config is None else Path(config)
+    resolved = resolve(file, model=entries, benchmark=benchmark, **options)
+    return _with_report(run(resolved, models=objects, readouts=readouts))
+
+
+def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite:
+    """A benchmark's contexts as NumPy arrays, such as its training split to learn from.
+
+    `selection` takes `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families` and
+    `seed`. A benchmark of several tasks needs `task`.
+
+    >>> suite("pointmass", split="train", contexts=5).futures.shape
+    (5, 8, 12, 4)
+    """
+    source = load_benchmark(resolve(benchmark=[benchmark], **selection).benchmark[0])
+    names = [own.name for own in source.info.tasks]
+    if task not in names and (task is not None or len(names) > 1):
+        raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
+    return concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])

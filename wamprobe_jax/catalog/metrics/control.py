@@ -1,0 +1,138 @@
+"""Does it help to choose actions?"""
+
+from wamprobe_jax.core.metric import Card, Metric
+
+_RANKING = Card(
+    "Candidate ranking (M10)",
+    "control",
+    question="Does the model order the candidate actions as their true returns do?",
+    formula="Scores are the model's own, else the task's reward on its predicted future, averaged "
+    "over samples. Spearman uses average ranks, Kendall is tau-b, and NDCG has the linear gain "
+    "`r - min r`. A tie is scored as its expectation over random tie-breaks. The metrics are "
+    "undefined when all returns tie.",
+    fooled_by="Easy candidates flatter it: telling the expert from its reverse takes little "
+    "physics. Chance is 0 for the correlations and 0.5 for pairwise accuracy, but far above 0 for "
+    "NDCG, so compare with `random-scorer`.",
+)
+_REGRET = Card(
+    "Regret (M11)",
+    "control",
+    question="How much return is lost by taking the model's first choice?",
+    formula="`max r` less the mean `r` of the top-scored branches, and that over `max r - min r`.",
+    fooled_by="It sees only the top choice. Where the expert is nearly always best, recognising "
+    "its actions is enough.",
+)
+_GOAL = Card(
+    "Ranking by the goal, and ceilings",
+    "control",
+    question="How well can frames or latents rank actions, and how much of a miss is the readout's?",
+    formula="A goal score is minus the feature distance from a branch's last frame to the goal: "
+    "the true last frame of the expert's branch, or else of the best one. A ceiling applies the "
+    "same readout to the true frames.",
+    fooled_by="Distance to a goal image saturates once objects stop overlapping it, and favours "
+    "the branch that the goal came from. The ceiling shows the first, not the second.",
+)
+_OUTCOME = Card(
+    "Predicted success",
+    "control",
+    question="Does the model see failure coming?",
+    formula="The task's success criterion is applied to the predicted future. `optimism_bias` is "
+    "the share of truly failing branches that are predicted to succeed. `outcome_accuracy` is the "
+    "mean of the shares of successes and of failures predicted rightly, where a context has both.",
+    fooled_by="Never predicting success has no optimism bias, but an outcome accuracy of 0.5.",
+)
+
+SPEARMAN = Metric(
+    "spearman",
+    _RANKING,
+    "Rank correlation of the scores with the true returns.",
+    kernel="wamprobe_jax.metrics:ranking",
+    inputs="scores returns where=branches tolerance=state_tolerance score_tolerance",
+    output="spearman",
+    needs="two_branches returns scores",
+    range=(-1.0, 1.0),
+    better="higher",
+    per_sample=False,
+    selection="default",
+)
+TOP1_REGRET = SPEARMAN.variant(
+    "top1_regret",
+    "Return lost by taking the top-scored branch.",
+    card=_REGRET,
+    output="top1_regret",
+    unit="return",
+    range=(0.0, None),
+    better="lower",
+)
+_OPTIMISM = Metric(
+    "optimism_bias",
+    _OUTCOME,
+    "The share of failing branches that are predicted to succeed.",
+    kernel="wamprobe_jax.metrics:optimism_bias",
+    inputs="predicted=predicted_successes truth=successes where=branches",
+    needs="states success",
+    range=(0.0, 1.0),
+)
+
+
+def _readouts(metric: Metric) -> list[Metric]:
+    return [
+        metric.variant(
+            name.format(metric.name),
+            f"`{metric.name}` {meaning}.",
+            card=_GOAL,
+            inputs=f"scores={scores} returns where=branches tolerance=state_tolerance "
+            f"score_tolerance={tolerance}",
+            needs=f"future other_space two_branches returns {needs}",
+            better=None if "ceiling" in name else metric.better,
+        )
+        for name, meaning, scores, tolerance, needs in (
+            (
+                "{}_ceiling",
+                "of the same readout on true frames",
+                "true_scores",
+                "score_tolerance",
+                "readout",
+            ),
+            ("goal_{}", "by distance to the goal", "goal_scores", "tolerance", ""),
+            ("goal_{}_ceiling", "by the goal, on true frames", "true_goal_scores", "tolerance", ""),
+        )
+    ]
+
+
+ENTRIES = [
+    SPEARMAN,
+    SPEARMAN.variant(
+        "kendall_tau", "Kendall's tau-b of the scores with the returns.", output="kendall_tau"
+    ),
+    SPEARMAN.variant(
+        "ndcg",
+        "Discounted gain of the model's order over the best.",
+        output="ndcg",
+        range=(0.0, 1.0),
+    ),
+    SPEARMAN.variant(
+        "pairwise_accuracy",
+        "The share of truly unequal pairs ordered rightly.",
+        output="pairwise_accuracy",
+        range=(0.0, 1.0),
+    ),
+    TOP1_REGRET,
+    TOP1_REGRET.variant(
+        "normalized_regret",
+        "That regret as a share of the range of returns.",
+        output="normalized_regret",
+        unit="",
+        range=(0.0, 1.0),
+    ),
+    *_readouts(SPEARMAN),
+    *_readouts(TOP1_REGRET),
+    _OPTIMISM,
+    _OPTIMISM.variant(
+        "outcome_accuracy",
+        "Balanced accuracy of predicted success and failure. Chance is 0.5.",
+        kernel="wamprobe_jax.metrics:outcome_accuracy",
+        better="higher",
+        selection="default",
+    ),
+]

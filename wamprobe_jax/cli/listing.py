@@ -1,0 +1,38 @@
+"""`wamprobe-jax list`"""
+
+import enum
+from typing import Annotated
+
+import typer
+
+from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+from wamprobe_jax.catalog.metrics import METRICS
+from wamprobe_jax.catalog.models import MODELS
+
+
+class Kind(enum.StrEnum):
+    MODELS = "models"
+    BENCHMARKS = "benchmarks"
+    METRICS = "metrics"
+
+
+def list_names(
+    kind: Annotated[Kind | None, typer.Argument(help="Default: all three.")] = None,
+) -> None:
+    """List the models, benchmarks or metrics that have names."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    console = Console(markup=False, highlight=False)
+    for shown in [kind] if kind else Kind:
+        middle = ("Default", "Better") if shown is Kind.METRICS else ("Default",)
+        names = Column(shown.capitalize(), no_wrap=True, style="bold")
+        table = Table(names, *middle, "What it is", box=None, pad_edge=False)
+        if shown is Kind.METRICS:
+            for metric in METRICS:
+                default = "yes" if metric.selection == "default" else ""
+                table.add_row(metric.name, default, metric.better, metric.meaning.replace("`", ""))
+        else:
+            for entry in MODELS if shown is Kind.MODELS else BENCHMARKS:
+                table.add_row(entry.name, "yes" if entry.default else "", entry.summary)
+        console.print(table, "")

@@ -1,0 +1,63 @@
+"""The entry point. It imports nothing heavy, so `--help` and `list` answer at once."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from wamprobe_jax import __version__
+from wamprobe_jax.cli import benchmark, doctor, listing, run, score, stats
+from wamprobe_jax.core.errors import WamprobeError
+
+app = typer.Typer(
+    help="Does a robot world model's future follow the action that it was given?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run.run)
+app.command()(score.score)
+app.command()(doctor.doctor)
+app.command("list")(listing.list_names)
+app.add_typer(benchmark.app, name="benchmark")
+app.command()(stats.stats)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"wamprobe-jax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    traceback: Annotated[
+        bool, typer.Option("--traceback", help="Show where an error arose.")
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Both take effect elsewhere: `--version` in its callback, and `--traceback` in `main`."""
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. An error that is the user's to fix is one message and an exit code."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    logger, warnings = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
+    logger.addHandler(warnings)
+    try:
+        app([word for word in arguments if word != "--traceback"], prog_name="wamprobe-jax")
+    except (WamprobeError, OSError) as error:
+        if "--traceback" in arguments:
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", WamprobeError.exit_code))
+    finally:
+        logger.removeHandler(warnings)

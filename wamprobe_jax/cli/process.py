@@ -1,0 +1,70 @@
+"""What the commands that compute have in common: JAX's settings, progress, and the ending."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from wamprobe_jax.evaluation.result import Result
+
+FAILED_CONTEXTS = 4
+
+
+def cache_home() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wamprobe-jax"
+    return Path(os.environ.get("WAMPROBE_CACHE") or usual)
+
+
+def configure_jax() -> None:
+    """Settings for the command's own process. The library changes none, and the user's win."""
+    if "jax" in sys.modules:
+        return
+    # Small runs spend most of their time compiling.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_home() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on stderr. Where that is no terminal, a line for each tenth of the work."""
+    from rich import progress
+    from rich.console import Console
+
+    console, tenths = Console(stderr=True), 0
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    hidden = not console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Loading", total=None)
+
+        def update(name: str, done: int, total: int) -> None:
+            nonlocal tenths
+            bar.update(task, description=name, completed=done, total=total)
+            if hidden and 10 * done // total > tenths and (bar.tasks[0].elapsed or 0) > 5:
+                tenths = 10 * done // total
+                print(f"{done / total:.0%} scored ({name})", file=sys.stderr)
+
+        yield update
+
+
+def finish(result: "Result") -> None:
+    """Write the report, print the tables, and exit with 4 if any context failed."""
+    from wamprobe_jax.reporting.page import write_report
+    from wamprobe_jax.reporting.terminal import print_result
+
+    assert result.folder is not None
+    write_report(result, result.folder / "report.html")
+    print_result(result)
+    if result.failure_count:
+        raise typer.Exit(FAILED_CONTEXTS)

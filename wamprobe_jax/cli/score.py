@@ -1,0 +1,46 @@
+"""`wamprobe-jax score`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wamprobe_jax.cli import options, process
+
+
+def score(
+    predictions: Annotated[
+        Path, typer.Option(help="A run's predictions/ folder, an .npz, or a folder of .npz files.")
+    ],
+    benchmark: Annotated[
+        str | None, typer.Option(help="The benchmark that holds the truth, if the .npz does not.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The model's name. Default: the file's.")] = None,
+    contexts: options.Contexts = None,
+    max_contexts: options.MaxContexts = None,
+    branches: options.Branches = None,
+    horizon: options.Horizon = None,
+    split: options.Splits = None,
+    metrics: options.Metrics = None,
+    primary: options.Primary = None,
+    seed: options.Seed = None,
+    bootstrap: options.Bootstrap = None,
+    permutations: options.Permutations = None,
+    tracker: options.Tracker = None,
+    reward: options.Reward = None,
+    features: options.Features = None,
+    extractor: options.Extractor = None,
+    ranking: options.Ranking = None,
+    output: options.Output = None,
+    overwrite: options.Overwrite = None,
+    batch_size: options.BatchSize = None,
+    save_branches: options.SaveBranches = None,
+) -> None:
+    """Score saved predictions, with no model and no simulator."""
+    flags = dict(locals())
+    process.configure_jax()
+    from wamprobe_jax.evaluation.rescoring import score_predictions
+
+    with process.progress_bar() as progress:
+        result = score_predictions(needs_folder=True, progress=progress, **flags)
+    process.finish(result)

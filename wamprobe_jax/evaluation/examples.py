@@ -1,0 +1,120 @@
+"""Keeps a typical context and the worst one of each model, for the report to draw."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from wamprobe_jax.core.suite import FAMILIES
+from wamprobe_jax.evaluation.scoring import BatchScores
+from wamprobe_jax.evaluation.signals import Batch, Signals
+from wamprobe_jax.evaluation.signals.futures import unit_range
+
+_BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
+_STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
+
+
+def _spread_out(size: int, count: int) -> np.ndarray:
+    """At most `count` evenly spaced positions, ending with the last."""
+    return np.unique(np.linspace(size - 1, 0, min(size, count)).round().astype(int))
+
+
+def _png(frames: np.ndarray) -> str:
+    """[F, height, width, C] frames side by side, in base64."""
+    strip = (unit_range(np.concatenate(frames, axis=1)) * 255).round().astype(np.uint8)
+    image = Image.fromarray(strip[..., :3] if strip.shape[2] >= 3 else strip[..., 0])
+    image.thumbnail((image.width, _STRIP_HEIGHT))
+    stream = io.BytesIO()
+    image.save(stream, "PNG")
+    return base64.b64encode(stream.getvalue()).decode()
+
+
+def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
+    """The first two columns of each scored field, with the start first where there is one."""
+    signals, suite, layout = Signals(batch), batch.suite, batch.suite.task.layout
+    lengths = np.asarray(signals["valid"][row]).sum(1)
+    start = None if suite.initial is None else np.asarray(suite.initial[row])
+    shown = [_spread_out(lengths[branch], _STEPS) for branch in branches]
+
+    def paths(signal: str, name: str) -> list[Any]:
+        states, columns = np.asarray(signals.host(signal)[row]), layout.columns(name)
+        whole = [states[branch, frames] for branch, frames in zip(branches, shown, strict=True)]
+        whole = whole if start is None else [np.vstack([start, path]) for path in whole]
+        return [path[:, columns][:, :_COLUMNS].astype(float).round(5).tolist() for path in whole]
+
+    def at_start(name: str) -> list[float] | None:
+        return None if start is None else start[layout.columns(name)].tolist()
+
+    steps, first = np.array(batch.situation.steps), [] if start is None else [0]
+    return {
+        "steps": [first + steps[frames].tolist() for frames in shown],
+        "fields": [
+            {
+                "name": field.name,
+                "role": field.role,
+                "kind": field.kind,
+                "unit": field.unit,
+                "truth": paths("true_whole_states", field.name),
+                "predicted": paths("whole_states", field.name),
+            }
+            for field in layout.scored()[:8]
+        ],
+        "settings": {f.name: at_start(f.name) for f in layout.fields if f.role == "setting"},
+    }
+
+
+def _strips(batch: Batch, row: int, branches: np.ndarray) -> list[dict[str, Any]]:
+    lengths = np.asarray(Signals(batch)["valid"][row]).sum(1)
+    strips = []
+    for branch in branches[:_STRIP_BRANCHES]:
+        frames = _spread_out(lengths[branch], _STRIP_FRAMES)
+        strips.append(
+            {
+                "steps": np.array(batch.situation.steps)[frames].tolist(),
+                "truth": _png(np.asarray(batch.outputs["true_future"][row, branch])[frames]),
+                "predicted": _png(np.asarray(batch.outputs["future"][row, 0, branch])[frames]),
+            }
+        )
+    return strips
+
+
+def _example(batch: Batch, row: int, metric: str, value: float) -> dict[str, Any]:
+    suite = batch.suite
+    branches = np.flatnonzero(np.asarray(Signals(batch)["branches"][row]))[:_BRANCHES]
+    families = None if suite.families is None else np.asarray(suite.families[row])
+    example = {
+        "context_id": str(suite.contexts.ids[row]),
+        "task": suite.task.name,
+        "phase": str(suite.contexts.phases[row]),
+        "metric": metric,
+        "value": value,
+        "branches": [
+            f"branch {b}" if families is None else FAMILIES[families[b]] for b in branches
+        ],
+    }
+    if batch.situation.states_from:
+        example |= _paths(batch, row, branches)
+    if batch.situation.future == "pixels":
+        example["strips"] = _strips(batch, row, branches)
+    return example
+
+
+def update_examples(
+    examples: dict[str, dict[str, Any]], batch: Batch, scores: BatchScores, kept: np.ndarray
+) -> None:
+    """Typical is the median error of the first batch. Worst is the largest of all."""
+    metric = next((name for name in ("ade", "feature_ade") if name in scores.values), None)
+    if metric is None or not (batch.situation.states_from or batch.situation.future == "pixels"):
+        return
+    errors = scores.values[metric].mean(1)
+    kept = kept[~np.isnan(errors[kept])]
+    if not len(kept):
+        return
+    if "typical" not in examples:
+        row = kept[np.argsort(errors[kept], kind="stable")[len(kept) // 2]]
+        examples["typical"] = _example(batch, row, metric, float(errors[row]))
+    row = kept[errors[kept].argmax()]
+    if "worst" not in examples or errors[row] > examples["worst"]["value"]:
+        examples["worst"] = _example(batch, row, metric, float(errors[row]))

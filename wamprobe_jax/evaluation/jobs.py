@@ -1,0 +1,116 @@
+"""A job is one benchmark with the models to score on it, planned but not yet run."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from wamprobe_jax import __version__
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.suite import Benchmark
+from wamprobe_jax.core.user_code import source_digest
+from wamprobe_jax.evaluation.config import RunConfig
+from wamprobe_jax.evaluation.loading import LoadedModel
+from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.outputs import Source
+from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
+from wamprobe_jax.features.readouts import Readouts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A live `model`, or a function that opens its `saved` outputs.
+
+    `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted.
+    """
+
+    plan: Plan
+    key: str | None
+    fingerprint: str | None = None
+    model: LoadedModel | None = None
+    saved: Callable[[], Source] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.plan.situation.capabilities.name
+
+
+@dataclass(frozen=True)
+class Job:
+    benchmark: Benchmark
+    entrants: tuple[Entrant, ...]
+
+
+def refuse_repeats(kind: str, names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(
+                f"Two {kind}s are named {name!r}. In a config, give each its own `name`."
+            )
+
+
+def plan_model(
+    config: RunConfig, benchmark: Benchmark, loaded: LoadedModel, readouts: Readouts
+) -> Plan:
+    info, capabilities = benchmark.info, loaded.capabilities
+    steps, samples = capabilities.frame_steps(info.horizon), config.samples
+    situation = Situation(
+        info,
+        info.tasks[0],
+        capabilities,
+        steps,
+        samples if capabilities.stochastic else 1,
+        readouts,
+        config.ranking,
+    )
+    return make_plan(situation, choose_metrics([*config.metrics, *config.primary], info.tasks))
+
+
+def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
+    model: Any = loaded.model
+    if hasattr(model, "fingerprint"):
+        parts = [model.fingerprint(task) for task in plan.situation.info.tasks]
+        return None if None in parts else digest(parts)
+    declared = loaded.capabilities.provenance.checkpoint_hash
+    if declared is None or type(model).__module__.startswith("wamprobe_jax."):
+        return declared
+    source = source_digest([type(model)])
+    return source and digest([declared, source])
+
+
+def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
+    fingerprint, situation = _fingerprint(loaded, plan), plan.situation
+    inputs = [
+        __version__,
+        dataclasses.replace(loaded.capabilities, name="-", description=""),
+        loaded.config.options,
+        loaded.config.sampling,
+        situation.info.identity,
+        situation.samples,
+        config.seed,
+        plan.outputs,
+    ]
+    return Entrant(plan, fingerprint and digest([fingerprint, *inputs]), fingerprint, loaded)
+
+
+def plan_job(
+    config: RunConfig, benchmark: Benchmark, models: Sequence[LoadedModel], readouts: Readouts
+) -> Job:
+    """A model that cannot run is an error, unless it is a baseline that nobody asked for."""
+    entrants = []
+    for loaded in models:
+        try:
+            entrants.append(
+                _entrant(config, loaded, plan_model(config, benchmark, loaded, readouts))
+            )
+        except UnsupportedCapabilityError as error:
+            if config.model:
+                raise
+            log.warning("%s It is left out.", error)
+    if not entrants:
+        raise UnsupportedCapabilityError(f"No baseline can run {benchmark.info.name}.")
+    return Job(benchmark, tuple(entrants))

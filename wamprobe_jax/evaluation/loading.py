@@ -1,0 +1,101 @@
+"""Turns what the user names or passes into models and readouts."""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.model import Capabilities, Model
+from wamprobe_jax.core.registry import import_object
+from wamprobe_jax.core.user_code import load_user_object
+from wamprobe_jax.evaluation.benchmarks import call_factory
+from wamprobe_jax.evaluation.config import ModelConfig, RunConfig
+from wamprobe_jax.features.readouts import Readout, Readouts
+from wamprobe_jax.models.jax_step import from_jax
+
+READOUTS = ("tracker", "reward", "features", "extractor")
+
+
+@dataclasses.dataclass(frozen=True)
+class LoadedModel:
+    """`capabilities` are the model's own, under the name that the config gives it."""
+
+    model: Model
+    capabilities: Capabilities
+    config: ModelConfig
+
+
+def _is_torch_module(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def _takes_state_and_action(function: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    return len(required) == 2 and not options and not isinstance(function, type)
+
+
+def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
+    """A model, a torch module, a JAX step function, or a function that builds one of those."""
+    is_built = hasattr(value, "capabilities") and not isinstance(value, type)
+    if callable(value) and not is_built and not _is_torch_module(value):
+        if _takes_state_and_action(value, options):
+            return from_jax(value)
+        value = call_factory(name, value, options)
+    elif options:
+        raise InputError(f"{name} is already built, so it takes no options.")
+    if _is_torch_module(value) and not hasattr(value, "capabilities"):
+        from wamprobe_jax.bridges.pytorch import from_torch
+
+        return from_torch(value)
+    if not isinstance(getattr(value, "capabilities", None), Capabilities):
+        raise InputError(
+            f"{name} is a {type(value).__name__}, not a model. Wrap it with wp.from_jax or "
+            "wp.from_torch, or give it `capabilities` and the methods of wp.Model."
+        )
+    return value
+
+
+def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
+    source, options = config.source, dict(config.options)
+    if given is not None:
+        model = as_model(given, source, options)
+    elif ":" in source:
+        model = as_model(load_user_object(source), source, options)
+    elif source not in MODELS and (Path(source).exists() or source.endswith(".py")):
+        raise InputError(f"Name the object to evaluate in {source}, as in file.py:model.")
+    else:
+        entry = MODELS[source]
+        model = call_factory(source, import_object(entry.factory), {**entry.options, **options})
+        summary = model.capabilities.description or entry.summary
+        model.capabilities = dataclasses.replace(model.capabilities, description=summary)
+    capabilities = dataclasses.replace(
+        model.capabilities, name=config.name or model.capabilities.name
+    )
+    return LoadedModel(model, capabilities, config)
+
+
+def _readout(kind: str, reference: Any) -> Readout:
+    if reference == "dinov2" and kind in ("features", "extractor", "dinov2"):
+        from wamprobe_jax.bridges.dinov2 import Dinov2
+
+        return Readout.of(Dinov2())
+    if isinstance(reference, str) and ":" not in reference:
+        built_in = ["dinov2"] if kind in ("features", "extractor") else []
+        raise unknown_name(kind, reference, [*built_in, "file.py:function"])
+    return Readout.of(load_user_object(reference) if isinstance(reference, str) else reference)
+
+
+def load_readouts(config: RunConfig, given: Mapping[str, Any]) -> Readouts:
+    """`given` holds functions passed from Python, which win over the config's names."""
+    references = {kind: given.get(kind) or getattr(config, kind) for kind in READOUTS}
+    references["dinov2"] = "dinov2" if "dinov2_distance" in config.metrics else None
+    loaded: dict[Any, Readout] = {}
+    for kind, reference in references.items():
+        if reference is not None and id(reference) not in loaded:
+            loaded[id(reference)] = _readout(kind, reference)
+    return Readouts(**{kind: loaded.get(id(reference)) for kind, reference in references.items()})

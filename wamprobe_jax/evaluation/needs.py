@@ -1,0 +1,213 @@
+"""What a metric or a model needs of its situation, and the reason when that is missing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from wamprobe_jax.core.errors import unknown_name
+from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.features.readouts import Readouts
+
+EXTRA_CALLS = ("short", "crossed", "masked", "shuffled")
+"""Needs that are met by calling the model again. Each names the output that holds the answer."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One model on one task. `saved` names the outputs at hand when there is no live model."""
+
+    info: BenchmarkInfo
+    task: Task
+    capabilities: Capabilities
+    steps: tuple[int, ...]
+    samples: int = 1
+    readouts: Readouts = field(default_factory=Readouts)
+    ranking: str = "auto"
+    saved: tuple[str, ...] | None = None
+
+    @property
+    def future(self) -> str:
+        return self.capabilities.future
+
+    @property
+    def cameras(self) -> dict[str, Resolution]:
+        """What the model sees, and at what size. Predicted pixels show the first."""
+        names = self.capabilities.cameras or tuple(self.info.cameras)[:1]
+        return {name: self.capabilities.resolution or self.info.cameras[name] for name in names}
+
+    def has_output(self, name: str) -> bool:
+        return self.saved is None or name in self.saved
+
+    @property
+    def states_from(self) -> str | None:
+        """Where predicted states come from: the "model", a "tracker" or a "probe"."""
+        if "futures" not in self.info.holds or self.future == "none":
+            return None
+        if self.future == "states":
+            return "model"
+        if self.readouts.tracker or (self.future == "pixels" and self.info.tracker):
+            return "tracker"
+        can_fit = self.info.has_training_split if self.saved is None else "decoded" in self.saved
+        return "probe" if self.future == "latents" and can_fit else None
+
+    @property
+    def scores_from(self) -> str | None:
+        """The "model" itself, the user's "reward", the task's on "states", or the "goal"."""
+        by_states = "states" if self.states_from and self.task.reward else None
+        by_goal = "goal" if self.future in ("pixels", "latents") else None
+        if self.ranking != "auto" and by_goal:
+            return by_goal if self.ranking == "goal" else by_states
+        if self.capabilities.scores_actions:
+            return "model"
+        if self.readouts.reward and self.future != "none":
+            return "reward"
+        # A linear probe loses too much to be the default.
+        return (self.states_from != "probe" and by_states) or by_goal
+
+
+def _no_states(s: Situation) -> str:
+    if s.future == "none":
+        return "the model predicts no future"
+    if "futures" not in s.info.holds:
+        return "the data has no true states"
+    if s.future == "pixels":
+        return "no tracker reads states from this benchmark's frames: give --tracker"
+    return "there is no training split to fit a probe from latents to states"
+
+
+def _holds(name: str, what: str) -> tuple[Callable[[Situation], object], str]:
+    return lambda s: name in s.info.holds, f"the data has no {what}"
+
+
+def _called(name: str) -> tuple[Callable[[Situation], object], str]:
+    return lambda s: s.has_output(name), "it needs a further model call, which was not saved"
+
+
+_NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation], str]]] = {
+    "future": (lambda s: s.future != "none", "the model predicts no future"),
+    "states": (lambda s: s.states_from, _no_states),
+    "pixels": (lambda s: s.future == "pixels", "the model does not predict pixels"),
+    "other_space": (
+        lambda s: s.future in ("pixels", "latents"),
+        "it is for models that predict pixels or latents",
+    ),
+    "actions": _holds("actions", "actions"),
+    "initial": _holds("initial", "initial states"),
+    "returns": _holds("returns", "returns"),
+    "families": _holds("families", "branch families"),
+    "one_branch": (
+        lambda s: s.info.branches == 1 and s.info.contexts > 1 and not s.capabilities.privileged,
+        "it is for unprivileged models on data without branches",
+    ),
+    "two_branches": (lambda s: s.info.branches >= 2, "the data has no counterfactual branches"),
+    "three_branches": (
+        lambda s: s.info.branches >= 3,
+        lambda s: (
+            "it needs 3 branches or more"
+            if s.info.branches > 1
+            else "the data has no counterfactual branches"
+        ),
+    ),
+    "no_op": (lambda s: "no_op" in s.info.families, "the data has no no_op branch"),
+    "scores": (
+        lambda s: s.scores_from,
+        "the model gives no scores, and there is no reward to apply to its future",
+    ),
+    "readout": (lambda s: s.scores_from not in (None, "model"), "its scores are its own"),
+    "success": (lambda s: s.task.success, "the task has no success criterion"),
+    "training": (lambda s: s.info.has_training_split, "the data has no training split"),
+    "kinematics": (lambda s: s.task.kinematics, "the task declares no kinematics"),
+    "limits": (
+        lambda s: any(f.low or f.high for f in s.task.layout.scored("robot")),
+        "the layout declares no limits for the robot",
+    ),
+    "positions": (
+        lambda s: any(f.kind == "position" for f in s.task.layout.scored()),
+        "the layout has no position fields",
+    ),
+    "contacts": (lambda s: s.task.contacts, "the task declares no contacts"),
+    "grip": (lambda s: any(c.grip for c in s.task.contacts), "the task has no grasp"),
+    "every_step": (
+        lambda s: s.steps == tuple(range(1, len(s.steps) + 1)),
+        "the model does not predict every step",
+    ),
+    "two_frames": (lambda s: len(s.steps) >= 2, "it needs 2 predicted frames or more"),
+    "twenty_steps": (lambda s: len(s.steps) >= 20, "it needs a horizon of 20 or more"),
+    "samples": (lambda s: s.samples >= 2, "the model is deterministic"),
+    "variance": (
+        lambda s: s.capabilities.gives_variance and s.future != "pixels",
+        "the model gives no variance of states or latents",
+    ),
+    "aligned_samples": (
+        lambda s: s.capabilities.seeding == "context",
+        "a seed does not align this model's samples: see prefix_energy_distance",
+    ),
+    "unaligned_samples": (
+        lambda s: s.capabilities.seeding == "batch" and s.samples >= 2,
+        "a seed aligns this model's samples: see prefix_consistency",
+    ),
+    "features": (lambda s: s.capabilities.exposes_features, "the model exposes no features"),
+    "extractor": (lambda s: s.readouts.extractor, "no --extractor was given"),
+    "last_frame": (lambda s: s.has_output("last_frame"), "the data has no initial frames"),
+    "ssim_window": (
+        lambda s: min(next(iter(s.cameras.values()))) >= 11,
+        "the frames are smaller than SSIM's window of 11",
+    ),
+    "live_model": (lambda s: s.saved is None, "it needs the model itself"),
+    **{name: _called(name) for name in EXTRA_CALLS},
+}
+
+
+def unmet(needs: str, situation: Situation, part: str | None = None) -> str | None:
+    """The reason why the first of these needs is not met, or None if all are."""
+    for need in needs.split():
+        if need == "part":
+            if part != "*" and not situation.task.layout.scored(part):
+                return f"the layout has no scored {part}"
+            continue
+        if need not in _NEEDS:
+            raise unknown_name("need", need, [*_NEEDS, "part"])
+        is_met, reason = _NEEDS[need]
+        if not is_met(situation):
+            return reason if isinstance(reason, str) else reason(situation)
+    return None
+
+
+def incompatibility(situation: Situation) -> str | None:
+    """Why the model cannot run this task at all, judged from its manifest alone."""
+    model, info, task = situation.capabilities, situation.info, situation.task
+    layout, live = task.layout, situation.saved is None
+    sees_pixels = "pixels" in model.inputs or model.future == "pixels"
+    sees_states = {"state", "proprioception"} & set(model.inputs)
+    missing = [name for name in model.cameras if name not in info.cameras]
+    problems = [
+        (model.future == "none" and not model.scores_actions, "it neither predicts nor scores"),
+        (not model.takes_actions, "it takes no candidate actions"),
+        (live and "actions" not in info.holds, "the data has no actions"),
+        (live and sees_states and "history" not in info.holds, "the data has no states"),
+        (model.future == "states" and "futures" not in info.holds, "the data has no true states"),
+        (sees_pixels and not info.cameras, "it needs frames, and the data has none"),
+        (missing, f"it needs the cameras {missing}, and the data has {list(info.cameras)}"),
+        (
+            not situation.steps,
+            f"it gives a frame every {model.actions_per_frame} steps, and the horizon is shorter",
+        ),
+        (
+            model.max_horizon is not None and model.max_horizon < info.horizon,
+            f"it predicts {model.max_horizon} steps at most, not {info.horizon}: lower --horizon",
+        ),
+    ]
+    for name, declared, actual in (
+        ("state size", model.state_size, layout.size),
+        ("action size", model.action_size, layout.action.size),
+        ("action space", model.action_space, layout.action.name),
+        ("control rate", model.control_rate, task.control_rate),
+    ):
+        problems.append(
+            (
+                declared not in (None, actual),
+                f"its {name} is {declared}, and the task's is {actual}",
+            )
+        )
+    return next((why for found, why in problems if found), None) or unmet(model.needs, situation)

@@ -1,0 +1,105 @@
+"""Decides, before any model runs, which metrics will be scored and why the others will not."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from wamprobe_jax.catalog.metrics import METRICS, entry_for
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
+from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation, incompatibility, unmet
+from wamprobe_jax.features.readouts import POOLED_CHANGE
+
+
+def _for_each_field(metric: Metric, tasks: Iterable[Task]) -> list[Metric]:
+    if metric.part != "*":
+        return [metric]
+    layouts = [task.layout.scored() for task in tasks]
+    names = dict.fromkeys(f.name for fields in layouts for f in fields if f.role != "other")
+    return [entry_for(metric.name.replace("*", name)) for name in names]
+
+
+def choose_metrics(names: Sequence[str], tasks: Sequence[Task]) -> tuple[Metric, ...]:
+    """The entries for `default`, `all`, names, and prefixes such as `contact_*`."""
+    known = [metric for entry in METRICS for metric in _for_each_field(entry, tasks)]
+    chosen: set[str] = set()
+    for name in names:
+        if name in ("default", "all"):
+            found = [m.name for m in known if m.selection in ("default", name)]
+        elif name.endswith("*"):
+            found = [m.name for m in known if m.name.startswith(name[:-1])]
+        else:
+            found = [m.name for m in known if m.name == name]
+        if not found:
+            raise unknown_name("metric", name, [*(m.name for m in known), "all", "default"])
+        chosen.update(found)
+    return tuple(metric for metric in known if metric.name in chosen)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One model on one benchmark. A metric runs on each task that can support it."""
+
+    situations: dict[str, Situation]
+    by_task: dict[str, tuple[Metric, ...]]
+    metrics: tuple[Metric, ...]
+    skipped: dict[str, str]
+
+    @property
+    def situation(self) -> Situation:
+        """The first task's, for what all tasks share."""
+        return next(iter(self.situations.values()))
+
+    def needs(self, word: str) -> bool:
+        return any(word in metric.needs.split() for metric in self.metrics)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the arrays that predicting must give."""
+        s = self.situation
+        wanted = {
+            "future": s.future != "none",
+            "variance": s.capabilities.gives_variance,
+            "scores": s.capabilities.scores_actions,
+            "true_future": s.future in ("pixels", "latents"),
+            "last_frame": s.future == "pixels",
+            "decoded": s.states_from == "probe",
+            "true_decoded": s.states_from == "probe",
+            **{name: self.needs(name) for name in EXTRA_CALLS},
+        }
+        return tuple(name for name, is_wanted in wanted.items() if is_wanted)
+
+    def unit(self, metric: Metric) -> str:
+        """Two models' values can be compared only where their units are equal."""
+        s = self.situation
+        distance = "/".join(dict.fromkeys(t.layout.unit for t in s.info.tasks))
+        readouts = s.readouts.identities()
+        future = {
+            "pixels": f"{readouts.get('features', POOLED_CHANGE)} features",
+            "latents": f"latents of {s.capabilities.name}",
+        }.get(s.future, distance)
+        return metric.unit.format(distance=distance, future=future, **readouts)
+
+
+def make_plan(first: Situation, metrics: Sequence[Metric]) -> Plan:
+    """The plan for every task of `first`'s benchmark."""
+    situations = {task.name: dataclasses.replace(first, task=task) for task in first.info.tasks}
+    if len(situations) < len(first.info.tasks):
+        raise InputError(f"The benchmark {first.info.name!r} has two tasks with one name.")
+    by_task, reasons = {}, {}
+    for name, situation in situations.items():
+        if problem := incompatibility(situation):
+            raise UnsupportedCapabilityError(
+                f"The model {first.capabilities.name!r} cannot run {first.info.name}: {problem}."
+            )
+        why = {metric.name: unmet(metric.needs, situation, metric.part) for metric in metrics}
+        by_task[name] = tuple(metric for metric in metrics if why[metric.name] is None)
+        reasons.update({key: reason for key, reason in why.items() if reason})
+    running = {metric.name for chosen in by_task.values() for metric in chosen}
+    return Plan(
+        situations=situations,
+        by_task=by_task,
+        metrics=tuple(metric for metric in metrics if metric.name in running),
+        skipped={name: reason for name, reason in reasons.items() if name not in running},
+    )

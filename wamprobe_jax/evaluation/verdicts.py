@@ -1,0 +1,77 @@
+"""One plain sentence for each model, from a stated test on its intervals."""
+
+from typing import Any, NamedTuple
+
+NEGLIGIBLE = 0.1
+CLEAR = 0.5
+_NULL_LEVEL = 0.01
+
+
+class Verdict(NamedTuple):
+    code: str
+    sentence: str
+    test: str
+
+
+def _interval(metrics: dict[str, Any], name: str) -> tuple[float, float] | None:
+    """With failed contexts at their worst, the lower end moves down as far as the mean does."""
+    entry = metrics.get(name)
+    if not entry or entry["ci"][0] is None:
+        return None
+    low, high = entry["ci"]
+    return low - (entry["mean"] - entry.get("worst_case_mean", entry["mean"])), high
+
+
+def _within(name: str, interval: tuple[float, float]) -> str:
+    return f"the interval of {name}, [{interval[0]:z.2f}, {interval[1]:z.2f}],"
+
+
+def _by_ranking(interval: tuple[float, float]) -> Verdict:
+    said = _within("spearman", interval)
+    if interval[0] > NEGLIGIBLE:
+        return Verdict(
+            "ranks", "ranks actions better than chance", f"{said} lies above {NEGLIGIBLE}"
+        )
+    if interval[1] < -NEGLIGIBLE:
+        return Verdict("misranks", "ranks actions backwards", f"{said} lies below -{NEGLIGIBLE}")
+    if max(map(abs, interval)) <= NEGLIGIBLE:
+        return Verdict("chance", "ranks actions at chance", f"{said} lies within ±{NEGLIGIBLE}")
+    return Verdict("unclear", "gives too little evidence for a verdict", f"{said} is too wide")
+
+
+def verdict(metrics: dict[str, Any], null: dict[str, Any] | None) -> Verdict:
+    """A model is said to ignore the action only when its whole interval is negligible."""
+    direction, objects = _interval(metrics, "cda"), _interval(metrics, "cda_objects")
+    if direction is None:
+        if ranking := _interval(metrics, "spearman"):
+            return _by_ranking(ranking)
+        return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
+    said = _within("cda", direction)
+    if direction[1] < -NEGLIGIBLE:
+        return Verdict("wrong_way", "moves the wrong way", f"{said} lies below -{NEGLIGIBLE}")
+    if max(map(abs, direction)) <= NEGLIGIBLE:
+        said += f" lies within ±{NEGLIGIBLE}"
+        if null and null["p_value"] <= _NULL_LEVEL and null["statistic"] > NEGLIGIBLE:
+            test = f"{said}, yet ads is {null['statistic']:.2f} (p = {null['p_value']:.2g})"
+            return Verdict("unrelated", "reacts to the action, but not as the world does", test)
+        return Verdict("ignores", "ignores the action", said)
+    if direction[0] <= NEGLIGIBLE:
+        test = f"{said} is neither within ±{NEGLIGIBLE} nor clear of it"
+        return Verdict("unclear", "gives too little evidence for a verdict", test)
+    bar = CLEAR if direction[0] > CLEAR else NEGLIGIBLE
+    test = f"{said} lies above {bar}"
+    if objects is not None:
+        test_objects = _within("cda_objects", objects)
+        if objects[1] < -NEGLIGIBLE:
+            test += f", and {test_objects} below -{NEGLIGIBLE}"
+            return Verdict("wrong_way", "moves the arm rightly but the object the wrong way", test)
+        if objects[1] <= NEGLIGIBLE:
+            test += f", and {test_objects} does not rise above {NEGLIGIBLE}"
+            return Verdict("arm_only", "moves the arm but not the object", test)
+        if objects[0] <= CLEAR:
+            test += f", but {test_objects} does not lie above {CLEAR}"
+            return Verdict("weak", "follows the action, but not clearly for the object", test)
+        test += f", and {test_objects} above {CLEAR}"
+    if bar == CLEAR:
+        return Verdict("follows", "follows the action", test)
+    return Verdict("weak", "follows the action only weakly", f"{test}, but not above {CLEAR}")

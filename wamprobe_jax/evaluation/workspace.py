@@ -1,0 +1,159 @@
+"""The files that a run writes while it works: settings, logs, and predictions to resume from."""
+
+import contextlib
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.config import RunConfig
+from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.predictor import Predictor
+from wamprobe_jax.storage import run_folder
+from wamprobe_jax.storage import saved_predictions as saved
+from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.storage.prediction_store import PredictionStore
+
+MAX_SAVED_BRANCHES = 200_000
+"""Past this many contexts times branches, predictions and per-branch rows are opt-in."""
+SCORING_SETTINGS = {
+    "metrics",
+    "primary",
+    "seed",
+    "bootstrap",
+    "permutations",
+    "confidence",
+    "interval",
+    "ranking",
+}
+_UNFINGERPRINTED = "unfingerprinted"
+
+
+def is_small(job: Job) -> bool:
+    return job.benchmark.info.contexts * job.benchmark.info.branches <= MAX_SAVED_BRANCHES
+
+
+class Workspace:
+    """With no `folder`, only the cache is written to."""
+
+    def __init__(self, config: RunConfig, jobs: Sequence[Job], folder: Path | None) -> None:
+        self._config, self._jobs, self.folder = config, jobs, folder
+        self._runs: list[saved.SavedRun] = []
+        is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+        usual = all(map(is_small, jobs)) or config.max_seconds is not None
+        self.keeps = is_live and (
+            usual if config.save_predictions is None else config.save_predictions
+        )
+        self._root = folder / "predictions" if folder and self.keeps else None
+
+    def _model_folder(self, job: Job, entrant: Entrant) -> Path:
+        assert self._root is not None
+        name = saved.folder_name(entrant.name, entrant.key or _UNFINGERPRINTED)
+        return saved.benchmark_folder(self._root, job.benchmark.info) / name
+
+    def stores(self, job: Job, entrant: Entrant) -> list[PredictionStore]:
+        stores, key = [], entrant.key or _UNFINGERPRINTED
+        if self._root is not None:
+            folder = self._model_folder(job, entrant)
+            if entrant.key is None:
+                shutil.rmtree(folder, ignore_errors=True)
+            stores.append(PredictionStore(folder, key, repair=True))
+        # Baselines are quicker to work out again than to keep.
+        is_baseline = entrant.plan.situation.capabilities.privileged
+        if self.keeps and self._config.cache and entrant.key and not is_baseline:
+            stores.append(PredictionStore(self._config.cache / key, key, repair=True))
+        return stores
+
+    def save_chunk(self, job: Job, number: int, chunk: Suite) -> None:
+        if self._root is not None:
+            saved.write_chunk(self._root, job.benchmark.info, "truth", number, chunk)
+
+    def finish_job(self, job: Job, sources: Sequence[Any], training: Sequence[Suite]) -> None:
+        if self._root is None:
+            return
+        info, predictors = job.benchmark.info, [s for s in sources if isinstance(s, Predictor)]
+        for number, suite in enumerate(training):
+            saved.write_chunk(self._root, info, "training", number, suite)
+        models = tuple(
+            saved.SavedModel(
+                entrant.plan.situation.capabilities,
+                entrant.key or _UNFINGERPRINTED,
+                entrant.plan.outputs,
+                entrant.plan.situation.samples,
+                dict(predictor.failures),
+            )
+            for entrant, predictor in zip(job.entrants, predictors, strict=True)
+        )
+        self._runs.append(saved.SavedRun(info, models, len(training)))
+
+    def write_manifest(self, *, complete: bool) -> None:
+        if self._root is not None:
+            settings = self._config.model_dump(include=SCORING_SETTINGS)
+            saved.write_manifest(self._root, saved.Manifest(tuple(self._runs), settings, complete))
+
+    @contextlib.contextmanager
+    def opened(self, metadata: dict[str, Any]) -> Iterator[None]:
+        if self.folder is None:
+            yield
+            return
+        repeatable, overwrite = is_repeatable(self._jobs), self._config.overwrite
+        with run_folder.claim(self.folder, metadata, repeatable=repeatable, overwrite=overwrite):
+            self._write_settings(self.folder)
+            self._drop_stale_predictions(self.folder / "predictions")
+            with _logging_to(self.folder / "logs" / "run.log"):
+                yield
+
+    def _write_settings(self, folder: Path) -> None:
+        config = plain(self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True))
+        write_text(folder / "resolved_config.yaml", yaml.safe_dump(config, sort_keys=False))
+        write_text(folder / "environment.txt", provenance.environment())
+        entrants = (entrant for job in self._jobs for entrant in job.entrants)
+        models = {entrant.name: entrant.plan.situation.capabilities for entrant in entrants}
+        write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
+
+    def _drop_stale_predictions(self, root: Path) -> None:
+        keep: set[Path] = set()
+        if self._root is not None:
+            keep = {
+                self._model_folder(job, entrant) for job in self._jobs for entrant in job.entrants
+            }
+        # The manifest says that the folder is whole, so it goes before anything that it lists.
+        if self._config.overwrite or not is_repeatable(self._jobs):
+            (root / saved.MANIFEST).unlink(missing_ok=True)
+        if self._config.overwrite:
+            run_folder.prune(root, keep | {folder.parent for folder in keep})
+
+
+def is_repeatable(jobs: Sequence[Job]) -> bool:
+    return all(entrant.key for job in jobs for entrant in job.entrants)
+
+
+def default_folder(jobs: Sequence[Job], identity: str) -> Path:
+    """Named by what is run, so the same command resumes and another never collides."""
+    name = jobs[0].benchmark.info.name if len(jobs) == 1 else "run"
+    stem = Path("runs", f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:48]}-{identity[:8]}")
+    return run_folder.unclaimed(stem, identity, repeatable=is_repeatable(jobs))
+
+
+@contextlib.contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    logger = logging.getLogger("wamprobe_jax")
+    path.parent.mkdir(exist_ok=True)
+    handler, level = logging.FileHandler(path, encoding="utf-8"), logger.level
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(handler)
+        with contextlib.suppress(OSError):
+            handler.close()

@@ -1,0 +1,63 @@
+"""The functions that read frames and latents, each with an identity that results record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.core.user_code import source_digest
+
+POOLED_CHANGE = "pooled-change/1"
+
+
+@dataclass(frozen=True)
+class Readout:
+    function: Callable[..., Any]
+    identity: str
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Readout":
+        """Named by the function's `identity` attribute, or by its name and a hash of its source."""
+        if not callable(function):
+            raise InputError(f"A readout must be a function, not {type(function).__name__}.")
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        source = (source_digest([function]) or "unhashed")[:12]
+        return cls(function, str(getattr(function, "identity", f"{name}@{source}")))
+
+    def __call__(self, *inputs: Array, shape: tuple[int | None, ...]) -> Array:
+        """Its output, which must have this shape. None stands for any size."""
+        try:
+            output = self.function(*inputs)
+        except WamprobeError:
+            raise
+        except Exception as error:
+            raise InputError(f"{self.identity} raised {type(error).__name__}: {error}") from error
+        if not hasattr(output, "__array_namespace__"):
+            output = np.asarray(output)
+        sizes = zip(output.shape, shape, strict=False)
+        if output.ndim != len(shape) or any(want not in (None, got) for got, want in sizes):
+            raise InputError(f"{self.identity} must return the shape {shape}, not {output.shape}.")
+        return output
+
+
+@dataclass(frozen=True)
+class Readouts:
+    """The user's own, where given. Frames reach them as floats in [0, 1].
+
+    tracker: `(futures[N, K, F, ...], initial[N, D]) -> states[N, K, F, D]`
+    reward: `(futures[N, K, F, ...], initial[N, D]) -> rewards[N, K, F]`
+    features: `frames[B, height, width, 3] -> [B, E]`, the space of the causal metrics.
+    extractor: the same, for the perceptual and Fréchet distances.
+    """
+
+    tracker: Readout | None = None
+    reward: Readout | None = None
+    features: Readout | None = None
+    extractor: Readout | None = None
+    dinov2: Readout | None = None
+
+    def identities(self) -> dict[str, str]:
+        return {name: readout.identity for name, readout in vars(self).items() if readout}

@@ -1,0 +1,98 @@
+"""The six baselines, whose scores say how to read everyone else's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.core.hashing import context_seeds, digest
+from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.model import Capabilities, Model, Provenance, Request, Scores
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.models.stored_futures import EditedTruth, Truth
+
+
+def error_scales(layout: Layout) -> np.ndarray:
+    """[D] changes that each add one unit of distance, and 0 for columns that are not scored."""
+    # A small change in a quaternion's component turns it by twice as much.
+    scales = [
+        (0.5 if field.kind == "quaternion" else 1) / field.weight if field.weight else 0
+        for field in layout.fields
+        for _ in range(field.size)
+    ]
+    return np.array(scales, np.float32)
+
+
+def scored_noise(layout: Layout, truth: Truth, *, shared: bool = False) -> jax.Array:
+    """[K, H, D] noise of one unit of distance in each scored column."""
+    scales = error_scales(layout)
+    draws = truth.noise(np.count_nonzero(scales), shared=shared)
+    return draws[..., np.maximum(np.cumsum(scales > 0) - 1, 0)] * scales[None, None]
+
+
+def unchanged(task: Task, truth: Truth) -> jax.Array:
+    return truth.futures
+
+
+def expert_future(task: Task, truth: Truth) -> jax.Array:
+    return truth.expert
+
+
+def _process_noise(task: Task, truth: Truth, *, noise: float) -> jax.Array:
+    return truth.futures + noise * jnp.cumsum(scored_noise(task.layout, truth), axis=1)
+
+
+def _start(task: Task, truth: Truth) -> jax.Array:
+    return truth.initial
+
+
+def _mirrored(task: Task, truth: Truth) -> jax.Array:
+    still = truth.no_op[None]
+    mirrored = still + (still - truth.futures)
+    for field in task.layout.fields:
+        if field.kind == "quaternion":
+            # The opposite turn from the no-op's orientation.
+            columns = task.layout.columns(field.name)
+            base, turned = still[..., columns], truth.futures[..., columns]
+            opposite = 2 * (base * turned).sum(-1, keepdims=True) * base - turned
+            mirrored = mirrored.at[..., columns].set(opposite)
+    return mirrored
+
+
+def oracle() -> Model:
+    return EditedTruth("oracle", unchanged)
+
+
+def noisy_linear(noise: float = 0.01) -> Model:
+    """`noise` is the standard deviation added to each scored coordinate at each step."""
+    return EditedTruth("noisy-linear", _process_noise, {"noise": noise}, stochastic=True)
+
+
+def action_agnostic() -> Model:
+    return EditedTruth("action-agnostic", expert_future, needs="two_branches")
+
+
+def copy_last() -> Model:
+    return EditedTruth("copy-last", _start)
+
+
+def wrong_direction() -> Model:
+    return EditedTruth("wrong-direction", _mirrored, needs="no_op")
+
+
+class RandomScorer(Model):
+    """Scores that know nothing: chance for every ranking metric."""
+
+    capabilities = Capabilities(
+        "random-scorer",
+        future="none",
+        inputs=(),
+        scores_actions=True,
+        stochastic=True,
+        provenance=Provenance(checkpoint_hash=digest("random-scorer")),
+    )
+
+    def score_actions(self, request: Request) -> Scores:
+        seeds = request.seeds.ravel().astype(str)
+        words = context_seeds(seeds, 0, len(request.branch_ids), purpose="scores")
+        scores = (words / 2**32).astype(np.float32).reshape(*request.seeds.shape, -1)
+        return Scores(request.context_ids, request.branch_ids, scores)

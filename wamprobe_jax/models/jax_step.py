@@ -1,0 +1,138 @@
+"""A user's JAX step function as a model."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.simulation.rollout import as_key
+
+
+class JaxStepModel(Model):
+    def __init__(
+        self, step: Callable[..., Any], params: Any, carry: Any, capabilities: Capabilities
+    ) -> None:
+        self._step, self._params, self._carry = step, params, carry
+        self.capabilities = capabilities
+        self._roll: Callable[..., jax.Array] | None = None
+
+    def _advance(
+        self, params: Any, state: jax.Array, action: jax.Array, carry: Any, key: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        arguments = [
+            *([] if self._params is None else [params]),
+            state,
+            action,
+            *([] if self._carry is None else [carry]),
+            *([key] if self.capabilities.stochastic else []),
+        ]
+        after = self._step(*arguments)
+        if self._carry is not None:
+            after, carry = after
+        shape = getattr(after, "shape", type(after).__name__)
+        if shape != state.shape:
+            raise InputError(
+                f"The step function of {self.capabilities.name!r} must return the next state, "
+                f"of shape {state.shape}, but returned {shape}."
+            )
+        return after.astype(state.dtype), carry
+
+    def _sample(
+        self, params: Any, history: jax.Array, past: jax.Array, actions: jax.Array, seed: jax.Array
+    ) -> jax.Array:
+        """[K, H, D] futures of one context. All branches share the sample's keys."""
+
+        def key_at(time: jax.Array) -> jax.Array:
+            return jax.random.fold_in(as_key(jnp.stack([seed, ~seed])), time)
+
+        def observe(carry: Any, step: tuple[jax.Array, ...]) -> tuple[Any, None]:
+            return self._advance(params, step[0], step[1], carry, key_at(step[2]))[1], None
+
+        def imagine(now: tuple[jax.Array, Any], step: tuple[jax.Array, ...]) -> tuple[Any, Any]:
+            after = self._advance(params, now[0], step[0], now[1], key_at(step[1]))
+            return after, after[0]
+
+        carry, times = self._carry, jnp.arange(len(past) + actions.shape[1])
+        if carry is not None:
+            carry, _ = jax.lax.scan(observe, carry, (history[:-1], past, times[: len(past)]))
+        start, ahead = (history[-1], carry), times[len(past) :]
+        return jax.vmap(lambda own: jax.lax.scan(imagine, start, (own, ahead))[1])(actions)
+
+    def _batched(self) -> Callable[..., jax.Array]:
+        samples = jax.vmap(self._sample, in_axes=(None, None, None, None, 0))
+        return jax.vmap(samples, in_axes=(None, 0, 0, 0, 0))
+
+    def fingerprint(self, task: Task) -> str | None:
+        """A hash of the traced program, its constants and the parameters.
+
+        So any edit that could change an answer changes it, wherever the edit was made. None if
+        the step calls back into Python, which a trace cannot see.
+        """
+        size, width = task.layout.size, task.layout.action.size
+        shapes = [(1, 2, size), (1, 1, width), (1, 1, 1, width)]
+        arrays = [*(np.zeros(shape, np.float32) for shape in shapes), np.zeros((1, 1), np.uint32)]
+        try:
+            program = jax.jit(self._batched()).lower(self._params, *arrays).as_text()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The step function of {self.capabilities.name!r} cannot be traced with a state "
+                f"of {size} and an action of {width} numbers, as {task.name} has. "
+                f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
+            ) from error
+        if "callback" in program:
+            return None
+        summary = hashlib.sha256(program.encode())
+        for leaf in jax.tree.leaves(self._params):
+            is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+            summary.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+        return summary.hexdigest()
+
+    def predict_future(self, request: Request) -> Predictions:
+        self._roll = self._roll or jax.jit(self._batched())
+        seen = request.observation
+        future = self._roll(
+            self._params, seen.states, seen.past_actions, request.actions, request.seeds
+        )
+        return Predictions(request.context_ids, request.branch_ids, future)
+
+    def close(self) -> None:
+        # The next evaluation traces again, and so sees what its fingerprint sees.
+        self._roll = None
+
+
+def from_jax(
+    step: Callable[..., Any],
+    *,
+    name: str | None = None,
+    params: Any = None,
+    carry: Any = None,
+    key: bool = False,
+    **capabilities: Any,
+) -> Model:
+    """Wrap `step(state[D], action[A]) -> next state[D]`, which is vmapped and scanned for you.
+
+    Each option adds an argument: `step([params,] state, action[, carry][, key])`.
+
+    Args:
+        params: A pytree of arrays, passed first.
+        carry: The first value of a recurrent state. `step` then returns `(state, carry)`, and is
+            run over the observed history before it predicts.
+        key: True for a stochastic model, which gets a new key at each step.
+        capabilities: Further fields of `Capabilities`, such as `max_horizon`.
+
+    >>> from_jax(lambda state, action: state, name="still").capabilities.future
+    'states'
+    """
+    if not callable(step):
+        raise InputError(f"from_jax needs a function, not {type(step).__name__}.")
+    declared = {"stochastic": bool(key), "compiled": True, **capabilities}
+    name = name or getattr(step, "__name__", type(step).__name__)
+    return JaxStepModel(step, params, carry, Capabilities(str(name), **declared))

@@ -1,0 +1,105 @@
+"""Baselines whose futures are pixels or latents."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.core.model import Model, Observation, Predictions, Request
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.models.baselines import expert_future, unchanged
+from wamprobe_jax.models.stored_futures import Edit, EditedTruth, privileged, revealed
+
+_LATENT_SIZE = 16
+
+
+class _EditedFrames(Model):
+    """Predicts `edit(request, frames, last)` from true [N, 1, K, H, ...] and last [N, ...] frames."""
+
+    def __init__(
+        self, name: str, edit: Callable[..., Array], options: dict[str, Any], **declared: Any
+    ) -> None:
+        self._edit, self._options = edit, options
+        self.capabilities = privileged(
+            name, options, future="pixels", inputs=("pixels",), history=1, **declared
+        )
+
+    def predict_future(self, request: Request) -> Predictions:
+        camera, seen = next(iter(request.observation.frames.items()))
+        steps = range(1, request.horizon + 1)
+        frames = np.asarray(revealed(request).future_frames(camera, seen.shape[2:4], steps))[
+            :, None
+        ]
+        edited = self._edit(request, frames, np.asarray(seen[:, -1]), **self._options)
+        future = np.broadcast_to(edited, (*request.seeds.shape, *frames.shape[2:]))
+        return Predictions(request.context_ids, request.branch_ids, future)
+
+
+def _true_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return frames
+
+
+def _last_frame(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return last[:, None, None, None]
+
+
+def _expert_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
+    expert = np.asarray(revealed(request).reference_branch())
+    return frames[np.arange(len(frames)), :, expert][:, :, None]
+
+
+def _noisy_frames(
+    request: Request, frames: np.ndarray, last: np.ndarray, *, noise: float
+) -> np.ndarray:
+    branches, horizon, *frame = frames.shape[2:]
+    noisy = np.empty((*request.seeds.shape, *frames.shape[2:]), np.uint8)
+    for (row, sample), seed in np.ndenumerate(request.seeds):
+        # Steps come first, so that a shorter horizon gets the same draws.
+        draws = np.random.default_rng(seed).standard_normal((horizon, branches, *frame), np.float32)
+        noisy[row, sample] = np.clip(frames[row, 0] + 255 * noise * draws.swapaxes(0, 1), 0, 255)
+    return noisy
+
+
+def pixel_oracle() -> Model:
+    return _EditedFrames("pixel-oracle", _true_frames, {})
+
+
+def pixel_noisy(noise: float = 0.03) -> Model:
+    """`noise` is a standard deviation, as a share of the pixel range."""
+    return _EditedFrames("pixel-noisy", _noisy_frames, {"noise": noise}, stochastic=True)
+
+
+def pixel_action_agnostic() -> Model:
+    return _EditedFrames("pixel-action-agnostic", _expert_frames, {}, needs="two_branches")
+
+
+def pixel_copy_last() -> Model:
+    return _EditedFrames("pixel-copy-last", _last_frame, {})
+
+
+def _embedded(states: Array) -> np.ndarray:
+    """A fixed, mildly nonlinear code."""
+    size = states.shape[-1]
+    weights = np.random.default_rng(0).standard_normal((size, 2 * size + _LATENT_SIZE)) / size
+    return np.tanh(np.asarray(states) @ weights.astype(np.float32))
+
+
+class _EditedLatents(EditedTruth):
+    def __init__(self, name: str, edit: Edit, **declared: Any) -> None:
+        super().__init__(name, edit, future="latents", inputs=("state",), **declared)
+
+    def encode(self, observation: Observation) -> np.ndarray:
+        return _embedded(observation.states)
+
+    def predict_future(self, request: Request) -> Predictions:
+        states = super().predict_future(request)
+        return dataclasses.replace(states, future=_embedded(states.future))
+
+
+def latent_oracle() -> Model:
+    return _EditedLatents("latent-oracle", unchanged)
+
+
+def latent_action_agnostic() -> Model:
+    return _EditedLatents("latent-action-agnostic", expert_future, needs="two_branches")

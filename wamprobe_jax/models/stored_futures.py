@@ -1,0 +1,116 @@
+"""The base of the baselines and controls, which are edits of the stored true futures.
+
+So they run on any dataset, with no simulator. They declare that privilege.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax import __version__
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
+from wamprobe_jax.core.suite import NO_OP, Suite
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.simulation.rollout import as_key
+
+
+class Truth(NamedTuple):
+    """One context and one sample, as an edit sees them."""
+
+    futures: jax.Array
+    """[K, H, D]. A branch that has ended stays in its last state."""
+    initial: jax.Array
+    actions: jax.Array
+    no_op: jax.Array
+    """[H, D]"""
+    expert: jax.Array
+    """[H, D]: the expert's future, or where there is no expert the best branch's."""
+    seed: jax.Array
+    context_seed: jax.Array
+    """The same for all samples of the context."""
+
+    def noise(self, size: int, *, shared: bool = False) -> jax.Array:
+        """[K, H, size] standard normal draws, which follow from the actions up to each step.
+
+        So they differ between branches, but not with the order of branches or with the horizon.
+        """
+        bits = jax.lax.bitcast_convert_type(self.actions.astype(jnp.float32), jnp.uint32)
+        _, horizon, width = bits.shape
+        odd = (2 * np.arange(horizon * width, dtype=np.uint32) + 1) * np.uint32(0x9E3779B1)
+        mixed = (bits ^ (bits >> 15) ^ np.uint32(1)) * odd.reshape(1, horizon, width)
+        words = jnp.cumsum(mixed.sum(2, jnp.uint32), axis=1)
+        seed = ~self.context_seed if shared else self.seed
+
+        def draw(word: jax.Array) -> jax.Array:
+            return jax.random.normal(as_key(jnp.stack([seed, word])), (size,), jnp.float32)
+
+        return jax.vmap(jax.vmap(draw))(words)
+
+
+Edit = Callable[..., jax.Array]
+
+
+@functools.partial(jax.jit, static_argnames=("edit", "task", "horizon", "options"))
+def _edited(
+    edit: Edit,
+    task: Task,
+    horizon: int,
+    options: tuple[tuple[str, Any], ...],
+    arrays: dict[str, Any],
+    seeds: jax.Array,
+) -> jax.Array:
+    def context(one: dict[str, Any], own_seeds: jax.Array) -> jax.Array:
+        last = jnp.maximum(one["valid"].sum(1, keepdims=True) - 1, 0)
+        steps = jnp.minimum(np.arange(horizon)[None], last)
+        futures = jax.vmap(lambda branch, kept: branch[kept])(one["futures"], steps)
+        no_op, expert = futures[one["no_op"]], futures[one["expert"]]
+        actions = None if one["actions"] is None else one["actions"][:, :horizon]
+
+        def sample(seed: jax.Array) -> jax.Array:
+            truth = Truth(futures, one["initial"], actions, no_op, expert, seed, own_seeds[0])  # type: ignore[arg-type]
+            return jnp.broadcast_to(edit(task, truth, **dict(options)), futures.shape)
+
+        return jax.vmap(sample)(own_seeds)
+
+    return jax.vmap(context)(arrays, seeds)
+
+
+def privileged(name: str, options: dict[str, Any], **declared: Any) -> Capabilities:
+    provenance = Provenance(checkpoint_hash=digest([name, options]), adapter_version=__version__)
+    declared = {"inputs": (), **declared}
+    return Capabilities(name, privileged=True, compiled=True, provenance=provenance, **declared)
+
+
+def revealed(request: Request) -> Suite:
+    assert request.privileged is not None
+    return request.privileged
+
+
+class EditedTruth(Model):
+    """Predicts `edit(task, truth, **options)`, an array that broadcasts to [K, H, D]."""
+
+    def __init__(
+        self, name: str, edit: Edit, options: dict[str, Any] | None = None, **declared: Any
+    ) -> None:
+        self._edit, self._options = edit, tuple((options or {}).items())
+        self.capabilities = privileged(name, options or {}, **declared)
+
+    def predict_future(self, request: Request) -> Predictions:
+        suite = revealed(request)
+        arrays = {
+            "futures": suite.futures,
+            "valid": suite.valid,
+            "initial": suite.initial,
+            "actions": suite.actions,
+            "no_op": suite.marks(NO_OP).argmax(1),
+            "expert": suite.reference_branch(),
+        }
+        future = _edited(
+            self._edit, suite.task, request.horizon, self._options, arrays, request.seeds
+        )
+        return Predictions(request.context_ids, request.branch_ids, future)

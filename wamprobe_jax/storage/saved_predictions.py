@@ -1,0 +1,117 @@
+"""A run's `predictions/` folder: all that scoring needs, with no model and no simulator.
+
+manifest.json                      what is here, with a checksum of itself
+BENCHMARK/truth-00000.npz          the suite, chunk by chunk
+BENCHMARK/training-00000.npz       training contexts, if a probe was fitted on them
+BENCHMARK/MODEL/part-*.npz         the model's outputs, by context id
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.suite import BenchmarkInfo, Contexts, Suite
+from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
+from wamprobe_jax.storage.atomic import write_json
+from wamprobe_jax.storage.documents import checked, read_json
+
+MANIFEST, MANIFEST_VERSION = "manifest.json", 1
+_TEXTS = tuple(f.name for f in dataclasses.fields(Contexts))
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    capabilities: Capabilities
+    key: str
+    outputs: tuple[str, ...]
+    samples: int
+    failures: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The kind and the message for each context on which the model gave no output."""
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """One benchmark of a run."""
+
+    info: BenchmarkInfo
+    models: tuple[SavedModel, ...]
+    training_chunks: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    benchmarks: tuple[SavedRun, ...]
+    settings: dict[str, object]
+    """The run's scoring settings, which `score` starts from."""
+    complete: bool
+
+
+def folder_name(name: str, key: str) -> str:
+    """A name that is safe on every file system, whatever the user's text."""
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:48]}-{digest([name, key])[:12]}"
+
+
+def benchmark_folder(root: Path, info: BenchmarkInfo) -> Path:
+    return root / folder_name(info.name, info.identity)
+
+
+def write_manifest(root: Path, manifest: Manifest) -> None:
+    content = plain(manifest)
+    document = {"schema_version": MANIFEST_VERSION, "sha256": digest(content), **content}
+    write_json(root / MANIFEST, document)
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST
+    content = read_json(path, version=MANIFEST_VERSION)
+    del content["schema_version"]
+    if content.pop("sha256", None) != digest(content):
+        raise DamagedFileError(f"{path} is damaged: it does not match its checksum.")
+    manifest = checked(Manifest, content, path)
+    if not manifest.complete:
+        raise InputError(f"The run that wrote {root} did not finish. Run it again to resume it.")
+    return manifest
+
+
+def _chunk(root: Path, info: BenchmarkInfo, kind: str, number: int) -> tuple[Path, str]:
+    name = f"{kind}-{number:05}"
+    return benchmark_folder(root, info) / f"{name}.npz", f"{info.identity} {name}"
+
+
+def write_chunk(root: Path, info: BenchmarkInfo, kind: str, number: int, suite: Suite) -> None:
+    """`kind` is "truth" or "training"."""
+    arrays = {**suite.arrays(), **vars(suite.contexts), "task": np.array(suite.task.name)}
+    arrays.pop("frame_rows", None)
+    path, key = _chunk(root, info, kind, number)
+    write_archive(path, arrays, key=key)
+
+
+@dataclass(frozen=True)
+class SavedBenchmark:
+    root: Path
+    run: SavedRun
+    kind: str = "truth"
+
+    @property
+    def info(self) -> BenchmarkInfo:
+        return dataclasses.replace(self.run.info, has_training_split=self.run.training_chunks > 0)
+
+    def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
+        info, tasks = self.run.info, {task.name: task for task in self.run.info.tasks}
+        number = seen = 0
+        while seen < info.contexts if self.kind == "truth" else number < self.run.training_chunks:
+            path, key = _chunk(self.root, info, self.kind, number)
+            arrays = read_archive(path, key=key)
+            contexts = Contexts(**{name: arrays.pop(name) for name in _TEXTS})
+            yield Suite(task=tasks[str(arrays.pop("task"))], contexts=contexts, **arrays)
+            number, seen = number + 1, seen + len(contexts.ids)
+
+    def training(self, contexts: int) -> "SavedBenchmark":
+        return dataclasses.replace(self, kind="training")

@@ -1,0 +1,60 @@
+"""Writes result tables as Parquet, and small ones as JSON Lines too."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.storage.archives import DamagedFileError
+from wamprobe_jax.storage.atomic import replacing, write_text
+
+TABLE_VERSION = 1
+MAX_JSONL_ROWS = 200_000
+
+
+def _json_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string())
+        distinct = pc.unique(column).drop_null()
+        quoted = pa.array(map(json.dumps, distinct.to_pylist()), pa.string())
+        return pc.fill_null(quoted.take(pc.index_in(column, distinct)), "null")
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_finite(column), column, None)
+    return pc.fill_null(column.cast(pa.string()), "null")
+
+
+def _json_lines(table: pa.Table) -> str:
+    """Built column by column, which is many times faster than `json.dumps` on each row."""
+    pieces = []
+    for position, name in enumerate(table.column_names):
+        pieces += [f"{', ' if position else '{'}{json.dumps(name)}: ", _json_texts(table[name])]
+    return "".join(pc.binary_join_element_wise(*pieces, "}\n", "").to_pylist())
+
+
+def write_table(stem: Path, table: pa.Table) -> None:
+    """`stem.parquet`, and up to `MAX_JSONL_ROWS` rows `stem.jsonl`."""
+    texts = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    with replacing(stem.with_suffix(".parquet")) as temporary:
+        pq.write_table(
+            table.replace_schema_metadata({"schema_version": str(TABLE_VERSION)}),
+            temporary,
+            use_dictionary=texts,
+            write_statistics=texts,
+            write_page_checksum=True,
+        )
+    if len(table) <= MAX_JSONL_ROWS:
+        write_text(stem.with_suffix(".jsonl"), _json_lines(table))
+
+
+def read_table(stem: Path) -> pa.Table:
+    path = stem.with_suffix(".parquet")
+    try:
+        table = pq.read_table(path, page_checksum_verification=True)
+    except (OSError, pa.ArrowException) as error:
+        raise DamagedFileError(f"{path} is missing or damaged: {error}") from None
+    if (table.schema.metadata or {}).get(b"schema_version") != str(TABLE_VERSION).encode():
+        raise InputError(f"{path} is not a result table that this wamprobe-jax can read.")
+    return table
