@@ -77,5 +77,15 @@ BENCHMARKS = Registry(
             "wamprobe_jax.mjx_branches.benchmarks:mjcf",
             "Your own MuJoCo scene, as the source in a benchmark file. Needs the mjx extra.",
         ),
+        Entry(
+            "libero-cf-mini",
+            "wamprobe_jax.bridges.libero:shipped_data",
+            "Five LIBERO tasks as stored states. Needs no simulator.",
+        ),
+        Entry(
+            "libero",
+            "wamprobe_jax.bridges.libero.simulator:simulators",
+            "The same five tasks on a live LIBERO, with cameras. Needs LIBERO's environment.",
+        ),
     ],
 )
