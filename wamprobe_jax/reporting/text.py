@@ -1,0 +1,74 @@
+"""Numbers and names as every output writes them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MISSING = "n/a"
+# Control characters drive a terminal, and direction overrides reorder the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    r"""One line, with control characters spelt out.
+
+    >>> print(printable("a\x1b[31m\nb"))
+    a\x1b[31m\nb
+    """
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def number(value: float | None, decimals: int = 3) -> str:
+    """Fixed decimals, unless they would show a small value as zero or a large one as clutter.
+
+    >>> [number(value) for value in (0.12345, -0.0, 0.00004, 1234.5, 3e9, None)]
+    ['0.123', '0.000', '4.0e-5', '1,234', '3.0e9', 'n/a']
+    """
+    if value is None:
+        return MISSING
+    if value and not 0.5 * 10**-decimals <= abs(value) < 1e6:
+        return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.1e}")
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:z.{decimals}f}"
+
+
+def measure(value: float | None, unit: str, decimals: int = 3) -> str:
+    """A value with no unit is a share or a correlation, whose rounding errors are not worth digits.
+
+    >>> measure(4e-9, ""), measure(4e-9, "m")
+    ('0.000', '4.0e-9')
+    """
+    return number(value if unit or value is None else round(value, decimals), decimals)
+
+
+def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
+    """An entry's `ci`, or nothing where it has none.
+
+    >>> interval({"ci": [0.1, 0.25]}), interval({"ci": [None, None]})
+    ('[0.100, 0.250]', '')
+    """
+    low, high = (measure(end, entry.get("unit", ""), decimals) for end in entry["ci"])
+    return "" if low == high == MISSING else f"[{low}, {high}]"
+
+
+def probability(value: float | None) -> str:
+    """A p-value or a q-value, to two significant digits."""
+    return MISSING if value is None else f"{value:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "context"), counted(1200, "context")
+    ('1 context', '1,200 contexts')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    """
+    >>> listed("abc"), listed("a")
+    ('a, b and c', 'a')
+    """
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
