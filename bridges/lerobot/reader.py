@@ -3,10 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import pydantic
 
 from wamprobe_jax.bridges.lerobot import names, pictures
@@ -79,7 +81,7 @@ class LeRobotFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.info = folder, read_info(folder)
-        paths = sorted((folder / "meta/episodes").glob("*/*.parquet"))
+        paths = sorted((folder / "meta/episodes").glob("*/[!.]*.parquet"))
         self.episodes = Rows(*(paths or [folder / names.EPISODES]))
         count = len(self.episodes)
         if not count or self.info.total_episodes not in (None, count):
@@ -124,6 +126,25 @@ class LeRobotFolder:
             own = owners[episodes] == owner
             result[own] = pictures.read_video(paths[owner], times[own], self.info.fps, size)
         return result
+
+    def all_frames(self, size: int = 100_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The episodes and frames of the whole dataset, `size` at a time."""
+        for first in range(0, len(self.data), size):
+            rows = np.arange(first, min(first + size, len(self.data)))
+            episodes = np.searchsorted(self._first_rows, rows, side="right") - 1
+            yield episodes, rows - self._first_rows[episodes]
+
+    def instructions(self) -> dict[int, str]:
+        """The text of each `task_index`."""
+        path = self.folder / names.TASKS
+        with reading(path):
+            table = pq.read_table(path)
+        # pandas gives an unnamed index the second of these names.
+        found = [name for name in ("task", "__index_level_0__") if name in table.column_names]
+        if not found or "task_index" not in table.column_names:
+            raise InputError(f"{path} needs the columns task_index and task.")
+        pairs = zip(table["task_index"].to_pylist(), table[found[0]].to_pylist(), strict=True)
+        return {index: str(text) for index, text in pairs}
 
     def files(self, episodes: np.ndarray) -> list[Path]:
         """The data and colour video files that hold these episodes."""

@@ -55,15 +55,15 @@ class Rows:
         owners = self._owners(rows)
         if not len(rows):
             return self._group(name, 0)[:0]
+        order = np.argsort(owners, kind="stable")
+        groups, firsts = np.unique(owners[order], return_index=True)
         pieces = [
-            self._group(name, owner).take(rows[owners == owner] - self._starts[owner])
-            for owner in np.unique(owners)
+            self._group(name, owner).take(own - self._starts[owner])
+            for owner, own in zip(groups, np.split(rows[order], firsts[1:]), strict=True)
         ]
         with reading(self.paths[0]):
             joined = pa.concat_arrays(pieces)
-        if (np.diff(owners) >= 0).all():
-            return joined
-        return joined.take(np.argsort(np.argsort(owners, kind="stable")))
+        return joined if (np.diff(owners) >= 0).all() else joined.take(np.argsort(order))
 
     def _owners(self, rows: np.ndarray) -> np.ndarray:
         if not len(self) or (len(rows) and not 0 <= rows.min() <= rows.max() < len(self)):

@@ -85,7 +85,8 @@ def write_episodes(
     folder: Path, frames: Iterable[pa.Table], episodes: Iterable[pa.Table]
 ) -> pa.Schema:
     """Write the data files and their index. Each table of `frames` holds whole episodes."""
-    groups, written, file_ends = tables.row_groups(frames), 0, []
+    groups, written = tables.row_groups(frames), 0
+    file_ends: list[int] = []
     for first in groups:
         path, schema = folder / names.numbered(names.DATA_PATH, len(file_ends)), first.schema
         with tables.parquet_writer(path, schema, ("index", "episode_index")) as writer:
@@ -145,7 +146,7 @@ def features(
         if field.name not in cameras:
             kind = getattr(field.type, "value_type", field.type)
             result[field.name] = {
-                "dtype": np.dtype(kind.to_pandas_dtype()).name,
+                "dtype": tables.values(pa.array([], kind)).dtype.name,
                 "shape": [getattr(field.type, "list_size", 1)],
                 "names": column_names.get(field.name),
             }

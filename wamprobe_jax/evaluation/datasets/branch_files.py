@@ -1,5 +1,6 @@
 """Reads the contexts of a dataset that `write_dataset` made."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,6 @@ class BranchFiles:
 
     def __init__(self, folder: Path, manifest: stored.Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.lerobot = LeRobotFolder(folder)
         self.contexts = Rows(folder / stored.CONTEXTS)
         self.interventions = Rows(folder / stored.INTERVENTIONS)
         shape = (manifest.contexts, manifest.branches)
@@ -51,9 +51,20 @@ class BranchFiles:
                 f"{folder / stored.INTERVENTIONS} has a horizon outside 0 to {manifest.horizon}."
             )
 
+    @functools.cached_property
+    def lerobot(self) -> LeRobotFolder:
+        return LeRobotFolder(self.folder)
+
+    @functools.cached_property
+    def snapshot_table(self) -> Rows:
+        return Rows(self.folder / stored.SNAPSHOTS)
+
     def branch_column(self, name: str, rows: np.ndarray, slots: np.ndarray) -> pa.Array:
         """A column of the interventions for branches [N, K] of contexts [N]."""
         return self.interventions.take(name, (rows[:, None] * self.steps.shape[1] + slots).ravel())
+
+    def context_array(self, name: str, rows: np.ndarray, *shape: int) -> np.ndarray:
+        return self._shaped(values(self.contexts.take(name, rows)), name, len(rows), *shape)
 
     def read(self, rows: np.ndarray, slots: np.ndarray, *, snapshots: bool) -> Suite:
         """Branches [N, K] of contexts [N] of one task, at the stored horizon."""
@@ -83,8 +94,7 @@ class BranchFiles:
         shapes = ((width,), (history, width), (history, width), (history - 1, action_width))
         for name, shape in zip(CONTEXT_ARRAYS, shapes, strict=True):
             if name in dtypes:
-                flat = values(self.contexts.take(name, rows))
-                arrays[name] = self._shaped(flat, name, count, *shape)
+                arrays[name] = self.context_array(name, rows, *shape)
         for name, column, empty in (("returns", "return", 0), ("successes", "success", False)):
             if name in dtypes:
                 flat = values(self.branch_column(column, rows, slots), empty=empty)
@@ -113,7 +123,7 @@ class BranchFiles:
         )
 
     def snapshots(self, rows: np.ndarray) -> list[bytes]:
-        found = Rows(self.folder / stored.SNAPSHOTS).take("snapshot", rows)
+        found = self.snapshot_table.take("snapshot", rows)
         return [snapshot or b"" for snapshot in found.to_pylist()]
 
     def _shaped(self, array: np.ndarray, name: str, *shape: int) -> np.ndarray:

@@ -5,12 +5,13 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest
-from wamprobe_jax.core.suite import EXPERT, FAMILIES, NO_OP, BenchmarkInfo, Suite
+from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.config import Selection
 from wamprobe_jax.evaluation.datasets import selection as select
@@ -38,7 +39,7 @@ class BranchedBenchmark:
         files, manifest = self.files, self.files.manifest
         chosen = hashlib.sha256()
         for array in (self.rows, self.slots, self.steps):
-            chosen.update(np.ascontiguousarray(array, "<i8"))
+            chosen.update(array.astype("<i8").tobytes())
         tasks = tuple(manifest.tasks[index] for index in np.unique(files.tasks[self.rows]))
         present = np.unique(files.families[self.rows[:, None], self.slots])
         return BenchmarkInfo(
@@ -96,7 +97,7 @@ class BranchedBenchmark:
     def _cut(self, suite: Suite, steps: np.ndarray) -> Suite:
         is_shorter = steps < suite.valid.sum(-1)
         valid = np.arange(self.horizon)[None, None] < steps[..., None]
-        changes = {
+        changes: dict[str, Any] = {
             name: None if (array := getattr(suite, name)) is None else array[:, :, : self.horizon]
             for name in ("actions", "futures")
         }
@@ -124,7 +125,7 @@ def select_branches(files: BranchFiles, selection: Selection, name: str) -> Bran
         raise InputError(f"{name} has {needed} tasks, so it needs {needed} contexts, not {count}.")
     rows = rows[select.spread(tasks, files.splits[rows], count)]
 
-    slots, kept = _branch_slots(files.families[rows], selection, name)
+    slots, kept = select.branch_slots(files.families[rows], selection, name)
     steps = np.where(kept, files.steps[rows[:, None], slots], 0)
     if selection.horizon is not None:
         # As in a generated suite, the long-horizon split runs twice as many steps.
@@ -135,22 +136,3 @@ def select_branches(files: BranchFiles, selection: Selection, name: str) -> Bran
             raise InputError(f"{name} has a horizon of {most}, not {selection.horizon}.")
         steps, horizon = np.minimum(steps, limit[:, None]), int(limit.max())
     return BranchedBenchmark(name, files, selection, rows, slots, steps, horizon)
-
-
-def _branch_slots(
-    families: np.ndarray, selection: Selection, name: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """[N, K] stored branches, wanted ones first, and whether each is wanted."""
-    wanted = np.ones_like(families, bool)
-    if selection.families is not None:
-        held = [FAMILIES[index] for index in np.unique(families)]
-        for family in selection.families:
-            if family not in held:
-                raise unknown_name(f"branch family of {name}", family, held)
-        wanted = np.isin(families, [NO_OP, EXPERT, *map(FAMILIES.index, selection.families)])
-    most = int(wanted.sum(1).max())
-    if selection.branches is not None and selection.branches > most:
-        kind = "" if selection.families is None else " of these families"
-        raise InputError(f"{name} has {most} branches{kind}, not {selection.branches}.")
-    slots = np.argsort(~wanted, axis=1, kind="stable")[:, : selection.branches or most]
-    return slots, np.take_along_axis(wanted, slots, axis=1)

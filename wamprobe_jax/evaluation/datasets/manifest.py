@@ -16,7 +16,7 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, file_digest, plain
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.storage.atomic import write_json
+from wamprobe_jax.storage.atomic import UNFINISHED, write_json
 from wamprobe_jax.storage.documents import checked, read_json
 
 SCHEMA_VERSION = 1
@@ -109,6 +109,8 @@ def read_sealed(path: Path) -> tuple[dict[str, Any], list[str]]:
 
 def read_manifest(folder: Path) -> tuple[Manifest, list[str]]:
     """The manifest, and every fault in its checksum or in the files that it lists."""
+    if (folder / UNFINISHED).exists() and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} is an unfinished build. Run the same build again to resume it.")
     data, faults = read_sealed(folder / MANIFEST)
     manifest = checked(Manifest, data, folder / MANIFEST)
     faults += file_faults(folder, manifest.files)

@@ -16,7 +16,7 @@ from wamprobe_jax.core.suite import FAMILIES, OTHER, BenchmarkInfo, Resolution, 
 from wamprobe_jax.evaluation.datasets.manifest import Frames
 
 CONTEXT_ARRAYS = ("initial", "history", "visible", "past_actions")
-# Suite arrays that run along a branch: the frame's feature, and the column for masked steps.
+# The Suite arrays that run along a branch, and their LeRobot features.
 STEP_ARRAYS = {"futures": names.STATE, "actions": names.ACTION}
 _PIECE_BYTES = 16_000_000
 
@@ -91,7 +91,7 @@ def write_part(
     size = max(1, _PIECE_BYTES // max(1, step_bytes * valid[0].size))
     episode, frame = totals.episodes, totals.frames
     moments: dict[str, list[dict[str, Any]]] = {}
-    with _videos(plan, folder, totals.chunks, needed=valid.any()) as videos:
+    with _videos(plan, folder, totals.chunks, needed=bool(valid.any())) as videos:
         for first in range(0, len(suite), size):
             piece = suite.take(slice(first, first + size))
             exists, steps = piece.valid[..., 0], piece.valid.sum(-1)
@@ -227,6 +227,7 @@ def _intervention_columns(
 
     families = np.full(len(steps), OTHER) if suite.families is None else suite.families.ravel()
     unstable = np.zeros_like(absent) if suite.unstable is None else suite.unstable.ravel()
+    starts = pa.array(hashes, pa.string()) if hashes else pa.nulls(count, pa.string())
     reasons = np.select([unstable, absent, steps < horizon], [0, 1, 2], 3)
     return {
         "context_id": pa.array(suite.contexts.ids.tolist(), pa.string()).take(owners),
@@ -239,5 +240,5 @@ def _intervention_columns(
         "return": outcome(suite.returns, pa.float64()),
         "success": outcome(suite.successes, pa.bool_()),
         "termination_reason": pa.array(["unstable", "missing", "early", "horizon"]).take(reasons),
-        "state_snapshot_hash": pa.array(hashes or [None] * count, pa.string()).take(owners),
+        "state_snapshot_hash": starts.take(owners),
     }

@@ -1,10 +1,12 @@
 """Chooses among the contexts of stored data, as a config asks."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.suite import EXPERT, FAMILIES, NO_OP
 from wamprobe_jax.evaluation.config import Selection
 
 
@@ -59,6 +61,27 @@ def spread(tasks: np.ndarray, splits: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.lexsort((groups, ~leads_task, ranks(groups)))[:count])
 
 
+def branch_slots(
+    families: np.ndarray, selection: Selection, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """[N, K] stored branches, wanted ones first, and whether each is wanted."""
+    wanted = np.ones_like(families, bool)
+    if selection.families is not None:
+        held = [FAMILIES[index] for index in np.unique(families)]
+        for family in selection.families:
+            if family not in held:
+                raise unknown_name(f"branch family of {name}", family, held)
+        wanted = np.isin(families, [NO_OP, EXPERT, *map(FAMILIES.index, selection.families)])
+    most = int(wanted.sum(1).max())
+    if selection.branches is not None and selection.branches > most:
+        kind = "" if selection.families is None else " of these families"
+        raise InputError(
+            f"{name} has {most} branch{'es' * (most > 1)}{kind}, not {selection.branches}."
+        )
+    slots = np.argsort(~wanted, axis=1, kind="stable")[:, : selection.branches or most]
+    return slots, np.take_along_axis(wanted, slots, axis=1)
+
+
 def runs(labels: np.ndarray, longest: int) -> Iterator[slice]:
     """Runs of equal labels, cut to a greatest length.
 
@@ -66,7 +89,7 @@ def runs(labels: np.ndarray, longest: int) -> Iterator[slice]:
     [(0, 2), (2, 3), (3, 4)]
     """
     edges = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in itertools.pairwise(edges):
         for first in range(start, stop, longest):
             yield slice(first, min(first + longest, stop))
 

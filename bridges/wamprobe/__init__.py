@@ -1,0 +1,1 @@
+"""The exported suites and the adapters of WAMProbe 0.1.0."""
