@@ -1,0 +1,60 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from wamprobe_jax.cli.benchmark import app
+from wamprobe_jax.core.errors import InputError
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def manifest(folder):
+    return json.loads((folder / "wamprobe_manifest.json").read_text())
+
+
+def test_build_then_validate_then_damage(tmp_path):
+    built = command("build", "--benchmark", "pointmass", "--contexts", 9, "--output", tmp_path)
+    assert built.stdout.startswith(f"{tmp_path}: 9 contexts, 8 branches, 12 steps")
+    assert "9 of 9 contexts" in built.stderr
+    checked = command("validate", tmp_path)
+    assert (checked.exit_code, checked.stdout.splitlines()[-1]) == (0, "No faults.")
+
+    (tmp_path / "snapshots.parquet").unlink()
+    (tmp_path / "meta/tasks.parquet").write_bytes(b"PAR1")
+    checked = command("validate", tmp_path)
+    assert (checked.exit_code, checked.stdout.splitlines()[-1]) == (1, "2 faults.")
+
+
+def test_flags_override_the_config_and_overwriting_is_asked_for(tmp_path):
+    config, output = tmp_path / "mine.yaml", tmp_path / "out"
+    config.write_text("source: pointmass\nname: mine\ncontexts: 50\nseed: 4\n", "utf-8-sig")
+    flags = ("build", "--config", config, "--output", output, "--contexts", 4)
+    command(*flags, "--split", "train", "--split", "test")
+    found = manifest(output)
+    assert (found["name"], found["contexts"], found["recipe"]["seed"]) == ("mine", 4, 4)
+    assert found["recipe"]["splits"] == ["train", "test"]
+    with pytest.raises(InputError, match="--overwrite"):
+        command(*flags)
+    command(*flags, "--overwrite")
+    assert manifest(output)["recipe"]["splits"] == ["test"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["build", "--output", "out"], "either --benchmark or --config"),
+        (["build", "--output", "out", "--benchmark", "pointmas"], "Did you mean 'pointmass'"),
+        (["build", "--output", "out", "--benchmark", "pointmass", "--horizon", "0"], "horizon"),
+        (["build", "--output", "out", "--config", "absent.yaml"], "Cannot read"),
+        (["validate", "./absent"], "no benchmark file or folder"),
+        (["validate", "."], "not a dataset"),
+    ],
+)
+def test_bad_usage_is_named_and_writes_nothing(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        command(*arguments)
+    assert not list(tmp_path.iterdir())
