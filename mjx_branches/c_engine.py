@@ -53,7 +53,7 @@ class _Running:
     def step(self, actions: np.ndarray, moving: np.ndarray | bool = True) -> None:
         scene, moving = self._scene, self._sound & moving
         with np.errstate(all="ignore"):
-            controls = scene.controls(self.state, self.seen, actions, np)
+            controls = scene.controls(self.state, self.seen, actions.astype(np.float64), np)
         rows = np.flatnonzero(moving)
         self._batch.state[np.ix_(rows, scene.control_columns)] = controls[rows]
         self._call(self._batch.step, moving, nstep=scene.substeps)

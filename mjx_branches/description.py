@@ -108,6 +108,7 @@ class GeomChange(Section):
     """Formulas for the leading components of a geom's attributes."""
 
     size: Texts | None = None
+    pos: Texts | None = None
     friction: Texts | None = None
     mass: Texts | None = None
     rgba: Texts | None = None

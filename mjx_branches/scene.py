@@ -102,7 +102,8 @@ class Scene:
         for key, columns, texts in targets:
             if len(texts) > len(columns):
                 raise InputError(
-                    f"options.start.{key} takes at most {len(columns)} formula(s), not {len(texts)}."
+                    f"options.start.{key} takes at most {len(columns)} formula(s), "
+                    f"not {len(texts)}."
                 )
             placements.update(zip(columns.tolist(), texts, strict=False))
         return placements

@@ -1,6 +1,10 @@
 <mujoco model="grasp">
-  <!-- Only the fingertips and the table touch the block, which keeps MJX's program small. -->
-  <option timestep="0.005" iterations="20" ls_iterations="20"/>
+  <!-- A block stands on small spheres inside its corners. MJX can leave a corner out of a
+       plane-box contact, and a block at rest then wobbles by 0.3 mm where C MuJoCo's is still. -->
+  <option timestep="0.005" iterations="20" ls_iterations="10">
+    <!-- In float32 a warm start lets a resting block drift off the table and drop by 0.25 mm. -->
+    <flag warmstart="disable"/>
+  </option>
   <visual>
     <headlight ambient="0.45 0.45 0.45" diffuse="0.3 0.3 0.3" specular="0 0 0"/>
     <quality offsamples="0" numslices="16" numstacks="8" numquads="1"/>
@@ -21,12 +25,15 @@
         <geom size="0.008" mass="0.05" condim="4" friction="1 0.01" conaffinity="1"/>
       </default>
     </default>
+    <default class="corner">
+      <geom size="0.002" mass="0" friction="0.6" group="3" contype="2"/>
+    </default>
   </default>
   <worldbody>
     <light directional="true" dir="0.3 0.5 -1" diffuse="0.4 0.4 0.4" specular="0 0 0" castshadow="false"/>
     <camera name="front" pos="0 -0.52 0.42" xyaxes="1 0 0 0 0.57 0.82" fovy="45"/>
-    <camera name="side" pos="0.52 0 0.42" xyaxes="0 1 0 -0.57 0 0.82" fovy="45"/>
-    <geom name="table" type="plane" size="4 4 8" rgba="0.82 0.8 0.74 1" friction="0.01" conaffinity="1"/>
+    <camera name="corner" pos="0.36 -0.36 0.42" xyaxes="1 1 0 -0.4 0.4 0.82" fovy="45"/>
+    <geom name="table" type="plane" size="4 4 8" rgba="0.82 0.8 0.74 1" friction="0.6" conaffinity="2"/>
     <body name="goal" mocap="true" pos="0.15 0 0">
       <geom type="cylinder" size="0.035 0.001" rgba="0.15 0.7 0.25 1"/>
     </body>
@@ -49,7 +56,15 @@
     </body>
     <body name="block" pos="0 0 0.02">
       <freejoint name="block"/>
-      <geom name="block" type="box" size="0.02 0.02 0.02" density="800" friction="0.6" rgba="0.9 0.2 0.15 1" contype="1"/>
+      <geom name="block" type="box" size="0.02 0.02 0.02" density="800" rgba="0.9 0.2 0.15 1" contype="1"/>
+      <geom name="corner0" class="corner" pos="-0.018 -0.018 -0.018"/>
+      <geom name="corner1" class="corner" pos="-0.018 -0.018 0.018"/>
+      <geom name="corner2" class="corner" pos="-0.018 0.018 -0.018"/>
+      <geom name="corner3" class="corner" pos="-0.018 0.018 0.018"/>
+      <geom name="corner4" class="corner" pos="0.018 -0.018 -0.018"/>
+      <geom name="corner5" class="corner" pos="0.018 -0.018 0.018"/>
+      <geom name="corner6" class="corner" pos="0.018 0.018 -0.018"/>
+      <geom name="corner7" class="corner" pos="0.018 0.018 0.018"/>
     </body>
   </worldbody>
   <actuator>

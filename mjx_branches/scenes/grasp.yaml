@@ -7,7 +7,7 @@ options:
   task: mjx-grasp
   instruction: Pick up the block and put it down on the green disc.
   control_rate: 10
-  cameras: {front: [128, 128], side: [128, 128]}
+  cameras: {front: [128, 128], corner: [128, 128]}
 
   fields:
     effector: {body: hand, role: effector, low: [-2, -2, 0.01], high: [2, 2, 2]}
@@ -58,14 +58,22 @@ options:
     ood_object: {half_width: [0.026, 0.028], mass: [0.18, 0.25]}
     geoms:
       block: {size: [half_width, half_width, half_width], mass: mass}
+      corner0: {pos: [-inset, -inset, -inset]}
+      corner1: {pos: [-inset, -inset, inset]}
+      corner2: {pos: [-inset, inset, -inset]}
+      corner3: {pos: [-inset, inset, inset]}
+      corner4: {pos: [inset, -inset, -inset]}
+      corner5: {pos: [inset, -inset, inset]}
+      corner6: {pos: [inset, inset, -inset]}
+      corner7: {pos: [inset, inset, inset]}
 
   start:
     uniform:
       centre_x: [-0.04, 0.04]
       centre_y: [-0.04, 0.04]
       journey: [0.14, 0.2]
-      standoff: [0.03, 0.12]
-      altitude: [0.09, 0.14]
+      standoff: [0.04, 0.13]
+      altitude: [0.1, 0.16]
     headings: {course: [-3.1416, 3.1416], bearing: [-3.1416, 3.1416], half_yaw: [-0.15, 0.15]}
     ood_layout: {journey: [0.24, 0.3], standoff: [0.14, 0.18]}
     joints:
@@ -75,10 +83,11 @@ options:
       hand_z: altitude
     mocap:
       goal: [first.x + journey * course.x, first.y + journey * course.y]
-    steps: [0, 11]
+    steps: [0, 8]
     wander: 0.1
 
   terms:
+    inset: half_width - 0.002
     first: "[centre_x, centre_y] - 0.5 * journey * course"
 
     # The table's axes as the block sees them: the rows of its rotation matrix.

@@ -1,6 +1,10 @@
 <mujoco model="push">
-  <!-- Sphere-box and plane-box are the only contacts, which keeps MJX's program small. -->
-  <option timestep="0.005" iterations="20" ls_iterations="20"/>
+  <!-- A block stands on small spheres inside its corners. MJX can leave a corner out of a
+       plane-box contact, and a block at rest then wobbles by 0.3 mm where C MuJoCo's is still. -->
+  <option timestep="0.005" iterations="20" ls_iterations="10">
+    <!-- In float32 a warm start lets a resting block drift off the table and drop by 0.25 mm. -->
+    <flag warmstart="disable"/>
+  </option>
   <visual>
     <headlight ambient="0.45 0.45 0.45" diffuse="0.3 0.3 0.3" specular="0 0 0"/>
     <quality offsamples="0" numslices="16" numstacks="8" numquads="1"/>
@@ -10,13 +14,16 @@
     <geom contype="0" conaffinity="0" solref="0.01 1" solimp="0.95 0.99 0.001"/>
     <!-- The servo's time constant is mass over kv: 7 ms of a 100 ms step. -->
     <velocity kv="300" forcerange="-40 40"/>
+    <default class="corner">
+      <geom size="0.002" mass="0" friction="0.01" group="3" contype="2"/>
+    </default>
   </default>
   <worldbody>
     <light directional="true" dir="0.3 0.5 -1" diffuse="0.4 0.4 0.4" specular="0 0 0" castshadow="false"/>
-    <camera name="front" pos="0 -0.62 0.62" xyaxes="1 0 0 0 0.72 0.69" fovy="45"/>
-    <camera name="top" pos="0 0 0.95" fovy="45"/>
-    <!-- A pair takes the larger friction, so the block's own decides how it slides. -->
-    <geom name="table" type="plane" size="2 2 4" rgba="0.82 0.8 0.74 1" friction="0.01" conaffinity="1"/>
+    <camera name="front" pos="0 -0.52 0.52" xyaxes="1 0 0 0 0.72 0.69" fovy="45"/>
+    <camera name="top" pos="0 0 0.8" fovy="45"/>
+    <!-- A pair takes the larger friction, so the table's decides how the block slides. -->
+    <geom name="table" type="plane" size="2 2 4" rgba="0.82 0.8 0.74 1" friction="0.5" conaffinity="2"/>
     <body name="goal" mocap="true" pos="0.2 0 0">
       <geom type="cylinder" size="0.04 0.001" rgba="0.15 0.7 0.25 1"/>
     </body>
@@ -28,7 +35,11 @@
     </body>
     <body name="block" pos="0.1 0 0.02">
       <freejoint name="block"/>
-      <geom name="block" type="box" size="0.035 0.035 0.02" density="800" friction="0.5" rgba="0.9 0.2 0.15 1" contype="1"/>
+      <geom name="block" type="box" size="0.035 0.035 0.02" density="800" rgba="0.9 0.2 0.15 1" contype="1"/>
+      <geom name="corner0" class="corner" pos="-0.033 -0.033 -0.018"/>
+      <geom name="corner1" class="corner" pos="-0.033 0.033 -0.018"/>
+      <geom name="corner2" class="corner" pos="0.033 -0.033 -0.018"/>
+      <geom name="corner3" class="corner" pos="0.033 0.033 -0.018"/>
     </body>
   </worldbody>
   <actuator>

@@ -39,14 +39,19 @@ options:
     values: {half_width: [0.03, 0.034, 0.038, 0.042], friction: [0.3, 0.45, 0.6, 0.75]}
     ood_object: {half_width: [0.05, 0.056], friction: [0.1, 0.15]}
     geoms:
-      block: {size: [half_width, half_width], friction: friction}
+      table: {friction: friction}
+      block: {size: [half_width, half_width]}
+      corner0: {pos: [-inset, -inset]}
+      corner1: {pos: [-inset, inset]}
+      corner2: {pos: [inset, -inset]}
+      corner3: {pos: [inset, inset]}
 
   start:
     uniform:
       centre_x: [-0.05, 0.05]
       centre_y: [-0.05, 0.05]
-      journey: [0.16, 0.24]
-      clearance: [0.02, 0.13]
+      journey: [0.12, 0.19]
+      clearance: [0.02, 0.12]
     # `course` points from the block to the goal, and a `bearing` of 0 puts the pusher opposite.
     headings: {course: [-3.1416, 3.1416], bearing: [-0.9, 0.9], half_yaw: [-0.7854, 0.7854]}
     ood_layout: {bearing: [2.0, 4.28]}
@@ -56,11 +61,12 @@ options:
       pusher_y: first.y - standoff * (course.y * bearing.x + course.x * bearing.y)
     mocap:
       goal: [first.x + journey * course.x, first.y + journey * course.y]
-    steps: [0, 2]
+    steps: [0, 1]
     wander: 0.2
 
   terms:
-    first: "[centre_x, centre_y] - 0.08 * course"
+    inset: half_width - 0.002
+    first: "[centre_x, centre_y] - 0.05 * course"
     corner: 1.42 * half_width + 0.015
     standoff: corner + clearance
 
@@ -84,7 +90,8 @@ options:
     away: distance(block, goal)
     forward: (goal - block) / (away + 0.001)
 
-    # The expert circles the block until it is behind it, then pushes through its centre.
+    # The expert circles the block until it is behind it, then pushes through its centre. When
+    # the block veers off, it backs away and lines up again.
     reach: distance(effector, block)
     outward: (effector - block) / reach
     behind: -outward.x * forward.x - outward.y * forward.y
@@ -93,5 +100,7 @@ options:
     around: [-outward.y, outward.x]
     pushing: forward * min(0.02, away + gap) - left * aside * reach
     circling: around * where(aside < 0, -0.02, 0.02) + outward * (corner + 0.005 - reach)
-    move: where(away < 0.015, 0, where(behind > 0.75, pushing, circling))
+    lining_up: outward * 0.01 + around * aside * reach * 1.3
+    close_in: where(abs(aside) < 0.3 or gap > 0.002, pushing, lining_up)
+    move: where(away < 0.015, 0, where(behind > 0.75, close_in, circling))
     command: move / max(0.03, norm(move) * 1.5)

@@ -1,0 +1,90 @@
+"""MJX beside C MuJoCo. Each test compiles MJX, which takes seconds."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.mjx_branches.benchmarks import built_in
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
+from wamprobe_jax.simulation.rollout import WorldSimulator
+
+pytestmark = pytest.mark.integration
+figures = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("figures.py"))))
+VARIED = {"uniform": {"x": [-0.3, 0.3]}, "joints": {"rail": "x"}}
+SCRIPTED = {"axes": {"push": {"expert": "0.5 - cart - speed"}}, "actuators": {"motor": "4 * push"}}
+
+
+@pytest.fixture
+def compiled():
+    """The names of the programs that XLA compiles during a test."""
+    names = []
+
+    def note(event, duration, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.mark.parametrize("name", ["push", "grasp"])
+def test_our_scenes_match_c_in_any_order_with_one_program(scene, name, compiled):
+    _, suite = scene(name)
+    states = figures.replay(built_in(name, "mjx"), suite)
+    free, contact = figures.position_errors(suite, states)
+    assert len(free) >= 10
+    assert free.max() < 1e-4
+    # Contact amplifies rounding in a few branches. docs/mujoco.md gives the whole spread.
+    assert np.median(contact) < 1e-4
+
+    reopened, backwards = built_in(name, "mjx"), np.s_[::-1]
+    again = figures.replay(reopened, suite.take(backwards), backwards)
+    np.testing.assert_array_equal(again[::-1, ::-1], states)
+    assert sum("rollout" in program for program in compiled) == 1
+
+
+def test_both_back_ends_draw_the_same_contexts(cart, generate, compiled):
+    options = {"start": {**VARIED, "steps": [0, 3]}, "history": 3, "action": SCRIPTED}
+    mjx = cart("mjx", **options)
+    on_c, on_mjx = generate(cart("c", **options), 40), generate(mjx, 40)
+    for name in ("history", "past_actions", "actions", "futures"):
+        np.testing.assert_allclose(getattr(on_mjx, name), getattr(on_c, name), atol=1e-5)
+    np.testing.assert_array_equal(figures.replay(mjx, on_mjx.take(np.s_[:32])), on_mjx.futures[:32])
+    assert [sum(word in name for name in compiled) for word in ("rollout", "advance")] == [1, 1]
+
+
+def test_the_world_serves_wherever_a_toy_does(cart, generate):
+    options = {"start": VARIED, "history": 2, "action": SCRIPTED, "cameras": {"top": [16, 24]}}
+    on_c = generate(cart("c", **options))
+    world = cart("mjx", **options).engine.world
+    as_toy = next(GeneratedBenchmark("cart", (WorldSimulator(world),), 4).chunks())
+    np.testing.assert_allclose(as_toy.futures, on_c.futures, atol=1e-5)
+    frames, expected = (suite.history_frames("top", (16, 24)) for suite in (as_toy, on_c))
+    assert expected.any()
+    np.testing.assert_allclose(frames, expected, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "feature"),
+    [
+        ({"option": 'noslip_iterations="2"'}, "noslip"),
+        ({"option": 'integrator="implicit"'}, "IMPLICIT"),
+        (
+            {
+                "bodies": '<geom type="box" size="1 1 1" pos="0 5 0"/>'
+                '<body pos="0 9 0"><freejoint/><geom type="ellipsoid" size="1 2 1"/></body>'
+            },
+            "ELLIPSOID",
+        ),
+    ],
+)
+def test_a_feature_that_mjx_lacks_points_to_c(cart, change, feature):
+    with pytest.raises(InputError, match=f"cart.xml .* MJX lacks.*{feature}.*--backend c"):
+        cart("mjx", **change)
+    assert cart("c", **change).recipe["backend"] == "c"
