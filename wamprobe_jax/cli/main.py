@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from wamprobe_jax import __version__
-from wamprobe_jax.cli import benchmark, doctor, listing, run, score, stats
+from wamprobe_jax.cli import benchmark, compare, doctor, listing, report, run, score, stats
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(score.score)
+app.command()(compare.compare)
+app.command()(report.report)
 app.command()(doctor.doctor)
 app.command("list")(listing.list_names)
 app.add_typer(benchmark.app, name="benchmark")

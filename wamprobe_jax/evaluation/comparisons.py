@@ -10,10 +10,10 @@ import numpy as np
 from wamprobe_jax import stats
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.evaluation.collection import ModelScores
-from wamprobe_jax.evaluation.estimates import Resampling
+from wamprobe_jax.evaluation.estimates import Column, Range, Resampling
 
 
-def difference_range(metric: Metric) -> tuple[float | None, float | None]:
+def difference_range(metric: Metric) -> Range:
     low, high = metric.range
     return (None, None) if low is None or high is None else (low - high, high - low)
 
@@ -26,6 +26,32 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
             adjusted = stats.benjamini_hochberg(np.array([row["p"] for row in family]))
             for row, q in zip(family, np.asarray(adjusted).tolist(), strict=True):
                 row["q"] = q
+
+
+def paired_estimates(
+    differences: Sequence[Column], ranges: Sequence[Range], resampling: Resampling
+) -> list[dict[str, Any] | None]:
+    """Each column's mean, interval, Cohen's d_z and p-value, or None where it is all NaN."""
+    intervals, estimates = resampling.intervals(differences, ranges), list[dict[str, Any] | None]()
+    for column, interval, p in zip(
+        differences, intervals, resampling.p_values(differences), strict=True
+    ):
+        values = column().astype(np.float64)
+        values = values[~np.isnan(values)]
+        if not len(values):
+            estimates.append(None)
+            continue
+        spread = values.std(ddof=1) if len(values) > 1 else 0
+        estimates.append(
+            {
+                "difference": values.mean(),
+                "ci": interval["ci"],
+                "effect_size": values.mean() / spread if spread else None,
+                "n": len(values),
+                "p": p,
+            }
+        )
+    return estimates
 
 
 def _difference(a: ModelScores, b: ModelScores, metric: Metric, size: int) -> np.ndarray:
@@ -45,28 +71,18 @@ def compare_models(
         and a.plan.unit(metric) == b.plan.unit(metric)
     ]
     columns = [functools.partial(_difference, *pair, size) for pair in pairs]
-    intervals = resampling.intervals(columns, [difference_range(metric) for *_, metric in pairs])
-    comparisons = []
-    for (a, b, metric), column, interval, p in zip(
-        pairs, columns, intervals, resampling.p_values(columns), strict=True
-    ):
-        values = column().astype(np.float64)
-        values = values[~np.isnan(values)]
-        if not len(values):
-            continue
-        spread = values.std(ddof=1) if len(values) > 1 else 0
-        comparisons.append(
-            {
-                "a": a.plan.situation.capabilities.name,
-                "b": b.plan.situation.capabilities.name,
-                "metric": metric.name,
-                "difference": values.mean(),
-                "ci": interval["ci"],
-                "effect_size": values.mean() / spread if spread else None,
-                "n": len(values),
-                "p": p,
-                "exploratory": metric.name not in primary,
-            }
-        )
+    ranges = [difference_range(metric) for *_, metric in pairs]
+    estimates = paired_estimates(columns, ranges, resampling)
+    comparisons = [
+        {
+            "a": a.plan.situation.capabilities.name,
+            "b": b.plan.situation.capabilities.name,
+            "metric": metric.name,
+            **estimate,
+            "exploratory": metric.name not in primary,
+        }
+        for (a, b, metric), estimate in zip(pairs, estimates, strict=True)
+        if estimate
+    ]
     adjust(comparisons)
     return comparisons

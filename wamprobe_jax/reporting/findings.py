@@ -1,75 +1,94 @@
-"""Sentences that set two stored estimates side by side. Each needs its intervals to support it."""
+"""Sentences that set stored estimates side by side. Each needs its intervals to support it."""
 
+import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from wamprobe_jax.evaluation.verdicts import CLEAR
-from wamprobe_jax.reporting.glossary import Models
-from wamprobe_jax.reporting.text import measure
+from wamprobe_jax.reporting.glossary import Models, metric_names, own_first
+from wamprobe_jax.reporting.text import measure, with_unit
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")
+_MOST = 3
+
+
+class Finding(NamedTuple):
+    claim: str
+    evidence: str
 
 
 def _whole(model: Mapping[str, Any], name: str) -> Mapping[str, Any] | None:
     """An estimate with an interval. Failed contexts are left out of those, so none may fail."""
     entry = model["metrics"].get(name)
-    return entry if entry and entry["ci"][0] is not None and not entry.get("failed") else None
+    return entry if entry and None not in entry["ci"] and not entry.get("failed") else None
 
 
 def _said(entry: Mapping[str, Any]) -> str:
-    return f"{measure(entry['mean'], entry['unit'], 3 if entry['unit'] else 2)} {entry['unit']}".strip()
+    unit = entry["unit"]
+    return with_unit(measure(entry["mean"], unit, 3 if unit else 2), unit)
 
 
-def _dependent_but_wrong(models: Models) -> Iterator[str]:
-    for name, model in models.items():
-        ads, cda = _whole(model, "ads"), _whole(model, "cda")
-        wrong = model["verdict"]["code"] in ("wrong_way", "unrelated")
-        if wrong and ads and cda and ads["ci"][0] > 0 and cda["ci"][1] < CLEAR:
-            oracle = _whole(models["oracle"], "ads") if "oracle" in models else None
-            beside = f", against the oracle's {_said(oracle)}" if oracle else ""
-            yield (
-                f"Depending on the action is not enough: {name} has an ads of {_said(ads)}"
-                f"{beside}, yet {model['verdict']['sentence']} (cda {_said(cda)})."
+def _beats(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether the intervals are apart, with the first on the better side."""
+    low, high = (first, second) if first["better"] == "lower" else (second, first)
+    return first["unit"] == second["unit"] and low["ci"][1] < high["ci"][0]
+
+
+def _accurate_but_blind(models: Models) -> Iterator[Finding]:
+    """A model that fails a causal test, yet scores better than one that passes."""
+    names = metric_names(models)
+    usual = ["ade", "psnr", "ssim", *(name for name in names if name.startswith("ade_"))]
+    blind = [name for name, model in models.items() if model["verdict"]["code"] in _BLIND]
+    sound = [name for name, model in models.items() if model["verdict"]["code"] == "follows"]
+    for name, metric, rival in itertools.product(blind, usual, sound):
+        own, other = _whole(models[name], metric), _whole(models[rival], metric)
+        if own and other and _beats(own, other):
+            yield Finding(
+                "Looking accurate is not enough.",
+                f"{name} has a better {metric} than {rival} ({_said(own)} against "
+                f"{_said(other)}), yet {models[name]['verdict']['sentence']}.",
             )
 
 
-def _accurate_but_blind(models: Models) -> Iterator[str]:
-    """A model that fails a causal test, with less error than one that passes."""
-    errors = {name: ade for name, model in models.items() if (ade := _whole(model, "ade"))}
-    ordered = sorted(errors, key=lambda name: errors[name]["mean"])
-    verdicts = {name: models[name]["verdict"] for name in ordered}
-    for blind in (name for name in ordered if verdicts[name]["code"] in _BLIND):
-        for sound in (name for name in ordered if verdicts[name]["code"] == "follows"):
-            low, high = errors[blind], errors[sound]
-            if low["unit"] == high["unit"] and low["ci"][1] < high["ci"][0]:
-                yield (
-                    f"A low error is not enough: {blind} has a lower ade than {sound} "
-                    f"({_said(low)} against {_said(high)}), yet {verdicts[blind]['sentence']}."
-                )
-
-
-def _arm_hides_object(models: Models) -> Iterator[str]:
-    for name, model in models.items():
-        cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
-        if model["verdict"]["code"] == "arm_only" and cda and objects:
-            yield (
-                f"The robot's own motion hides the object's: {name} has a cda of {_said(cda)}, "
-                f"but {_said(objects)} on the objects alone."
-            )
-
-
-def _still_but_perfect(models: Models) -> Iterator[str]:
+def _still_but_wrong(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         error = _whole(model, "noop_error")
         if model["verdict"]["code"] == "wrong_way" and error and error["ci"][1] == 0:
-            yield (
-                f"Accuracy on one action is not enough: {name} has no error when the robot holds "
-                f"still, yet {model['verdict']['sentence']} when it acts."
+            yield Finding(
+                "Looking accurate is not enough.",
+                f"{name} has no error when the robot holds still, yet "
+                f"{model['verdict']['sentence']} when it acts.",
             )
 
 
-def findings(models: Models) -> list[str]:
-    """At most one example of each way that a usual score misleads. Users' models come first."""
-    models = dict(sorted(models.items(), key=lambda item: item[1]["privileged"]))
-    kinds = (_accurate_but_blind, _dependent_but_wrong, _arm_hides_object, _still_but_perfect)
-    return [found for kind in kinds if (found := next(kind(models), None))][:2]
+def _dependent_but_wrong(models: Models) -> Iterator[Finding]:
+    oracle = _whole(models["oracle"], "ads") if "oracle" in models else None
+    beside = f" (the oracle's is {_said(oracle)})" if oracle else ""
+    for name, model in models.items():
+        ads, cda = _whole(model, "ads"), _whole(model, "cda")
+        wrong = model["verdict"]["code"] in ("wrong_way", "unrelated")
+        if wrong and ads and cda and ads["ci"][0] > 0:
+            yield Finding(
+                "Depending on the action is not enough.",
+                f"{name} has an ads of {_said(ads)}{beside}, yet "
+                f"{model['verdict']['sentence']}: its cda is {_said(cda)}.",
+            )
+
+
+def _arm_hides_object(models: Models) -> Iterator[Finding]:
+    for name, model in models.items():
+        cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
+        if model["verdict"]["code"] == "arm_only" and cda and objects:
+            yield Finding(
+                "The robot's own motion hides the object's.",
+                f"{name} has a cda of {_said(cda)}, but {_said(objects)} on the objects alone.",
+            )
+
+
+def findings(results: Mapping[str, Models]) -> list[Finding]:
+    """One example of each way that a usual score misleads here. Users' models come first."""
+    found: dict[str, Finding] = {}
+    for kind in (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _arm_hides_object):
+        for benchmark, models in results.items():
+            for claim, evidence in kind(own_first(models)):
+                found.setdefault(claim, Finding(claim, f"On {benchmark}, {evidence}"))
+    return list(found.values())[:_MOST]

@@ -1,16 +1,25 @@
 """What the registry says of the metrics in a result, which another installation may have made."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import SECTIONS, Card
+from wamprobe_jax.evaluation.run_pairing import is_baseline
+from wamprobe_jax.reporting.text import counted
 
 Models = Mapping[str, Mapping[str, Any]]
 """`summary["results"][BENCHMARK]`"""
 
-SECTION_TITLES: dict[str, str] = {**SECTIONS, "other": "Other metrics"}  # type: ignore[dict-item]
+SECTION_TITLES = {str(key): title for key, title in SECTIONS.items()} | {"other": "Other metrics"}
+PRIVILEGED = "* Privileged: a baseline that reads the true futures, which no real model can."
+WORST_CASE = (
+    "Means leave failed contexts out. 'worst' counts them at the metric's worst value, and is "
+    "the figure to rank by."
+)
+PARTIAL = "Partial result: the run stopped early. Run the same command again to finish it."
 DIRECTIONS = {"higher": "higher is better", "lower": "lower is better", None: "not ranked"}
 ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 # Of each group, the first that a run has.
@@ -18,8 +27,8 @@ _HEADLINES = (
     ("ade", "feature_ade"),
     ("ads",),
     ("cda",),
-    ("cda_objects", "shuffle_drop", "cross_shuffle_drop"),
     ("spearman", "goal_spearman"),
+    ("cda_objects", "shuffle_drop", "cross_shuffle_drop"),
     ("normalized_regret",),
 )
 
@@ -32,6 +41,7 @@ class Term(NamedTuple):
     range: tuple[float | None, float | None]
 
 
+@functools.cache
 def term(name: str) -> Term:
     try:
         metric = entry_for(name)
@@ -65,7 +75,8 @@ def headlines(names: Iterable[str]) -> list[str]:
     found = (next((name for name in group if name in names), None) for group in _HEADLINES)
     usual = [name for name in found if name]
     if len(names) <= len(_HEADLINES):
-        return list(dict.fromkeys([*usual, *names]))
+        ranked = (name for name in names if term(name).section != "auxiliary")
+        return list(dict.fromkeys([*usual, *ranked])) or names
     return usual or names[: len(_HEADLINES)]
 
 
@@ -80,3 +91,50 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
     if len(benchmark["tasks"]) < 2 or not names:
         return None
     return next((name for name in ("outcome_accuracy", "cda") if name in names), names[0])
+
+
+def own_first(models: Models) -> Models:
+    return dict(sorted(models.items(), key=lambda item: is_baseline(*item)))
+
+
+def marked(name: str, model: Mapping[str, Any]) -> str:
+    return f"{name}*" if model["privileged"] else name
+
+
+def entries(models: Models, metric: str) -> dict[str, Mapping[str, Any]]:
+    """The estimate of each model that has this metric."""
+    return {name: m["metrics"][metric] for name, m in models.items() if metric in m["metrics"]}
+
+
+def shared_unit(found: Iterable[Mapping[str, Any]]) -> str:
+    """The entries' unit, or nothing where they differ, and each must then name its own."""
+    units = {entry["unit"] for entry in found}
+    return units.pop() if len(units) == 1 else ""
+
+
+def heading(models: Models, metric: str) -> str:
+    """A metric's name, unit and direction, as in `ade (m) ↓`."""
+    found = list(entries(models, metric).values())
+    unit = shared_unit(found)
+    words = [metric, unit and f"({unit})", ARROWS[direction(metric, found[0])]]
+    return " ".join(filter(None, words))
+
+
+def size(benchmark: Mapping[str, Any]) -> str:
+    steps = counted(benchmark["horizon"], "step")
+    branches = "1 branch" if benchmark["branches"] == 1 else f"{benchmark['branches']:,} branches"
+    return f"{counted(benchmark['contexts'], 'context')}, {branches} of {steps}"
+
+
+def level(settings: Mapping[str, Any]) -> str:
+    return f"{settings['confidence'] * 100:g}%"
+
+
+def cautions(summary: Mapping[str, Any]) -> list[str]:
+    """The footnotes that this run's numbers need."""
+    everyone = [model for models in summary["results"].values() for model in models.values()]
+    needed = {
+        PRIVILEGED: any(model["privileged"] for model in everyone),
+        WORST_CASE: any("worst_case_mean" in e for m in everyone for e in m["metrics"].values()),
+    }
+    return [note for note, is_needed in needed.items() if is_needed]

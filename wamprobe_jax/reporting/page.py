@@ -1,15 +1,177 @@
-"""The HTML report of a run."""
+"""The HTML pages. Each is one file with no script, which needs no other file and no network."""
 
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup, escape
 
 from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.reporting import text
+from wamprobe_jax.evaluation.run_comparison import RunComparison
+from wamprobe_jax.evaluation.run_pairing import is_baseline
+from wamprobe_jax.reporting import comparison_text, drawing, glossary, tables, text
+from wamprobe_jax.reporting.branches import branch_picture
+from wamprobe_jax.reporting.drawing import Axis
+from wamprobe_jax.reporting.findings import findings
+from wamprobe_jax.reporting.glossary import Models
 from wamprobe_jax.storage.atomic import write_text
 
 
+class Panel(NamedTuple):
+    """One metric's estimates in one unit, on one axis."""
+
+    title: str
+    meaning: str
+    direction: str
+    unit: str
+    axis: Axis
+    entries: Mapping[str, Mapping[str, Any]]
+
+
+class Chart(NamedTuple):
+    title: str
+    picture: Markup
+    legend: Mapping[str, Markup]
+
+
+def _axis(term: glossary.Term, entries: Sequence[Mapping[str, Any]]) -> Axis:
+    """A bounded share or correlation is drawn on its whole range."""
+    values = [0, *(term.range if None not in term.range and not entries[0]["unit"] else ())]
+    for entry in entries:
+        quartiles = (entry.get("quantiles", {}).get(level) for level in ("25", "75"))
+        values += [entry["mean"], entry.get("worst_case_mean"), *entry["ci"], *quartiles]
+    return Axis.around(values)
+
+
+def _panels(metric: str, found: Mapping[str, Mapping[str, Any]], title: str = "") -> list[Panel]:
+    """Values in different units, such as two models' latents, never share an axis."""
+    term, panels = glossary.term(metric), []
+    for unit in dict.fromkeys(entry["unit"] for entry in found.values()):
+        own = {name: entry for name, entry in found.items() if entry["unit"] == unit}
+        entries = list(own.values())
+        direction = glossary.DIRECTIONS[glossary.direction(metric, entries[0])]
+        meaning = "" if title else term.meaning
+        panels.append(Panel(title or metric, meaning, direction, unit, _axis(term, entries), own))
+    return panels
+
+
+def _metric_panels(models: Models, metrics: Sequence[str]) -> list[Panel]:
+    return [panel for name in metrics for panel in _panels(name, glossary.entries(models, name))]
+
+
+def _task_panels(benchmark: Mapping[str, Any], models: Models, metric: str) -> Iterator[Panel]:
+    for task in benchmark["tasks"]:
+        on_task = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}
+        yield from _panels(metric, glossary.entries(on_task, metric), task)
+
+
+def _remarks(entry: Mapping[str, Any]) -> str:
+    """What the mean leaves out."""
+    said = [f"{entry[key]:,} {key}" for key in ("failed", "undefined") if entry.get(key)]
+    if "worst_case_mean" in entry:
+        said.insert(1, f"worst {text.measure(entry['worst_case_mean'], entry['unit'])}")
+    return ", ".join(said)
+
+
+def _spread(entry: Mapping[str, Any]) -> str:
+    said = {"median": entry.get("median"), "SD": entry.get("sd")}
+    said |= {f"{level}%": value for level, value in entry.get("quantiles", {}).items()}
+    known = (f"{key} {text.number(value)}" for key, value in said.items() if value is not None)
+    return ", ".join([f"n {entry['n']:,}", *known])
+
+
+def _charts(models: Models) -> Iterator[Chart]:
+    """One chart for each kind of curve and unit."""
+    names, groups = list(models), dict[tuple[str, str], dict[int, Any]]()
+    for place, model in enumerate(models.values()):
+        if curve := model["curves"].get("error"):
+            key = "Error over the horizon", f"{curve['metric']} ({curve['unit']})"
+            groups.setdefault(key, {})[place] = list(
+                zip(curve["steps"], curve["mean"], strict=True)
+            )
+        if curve := model["curves"].get("risk_coverage"):
+            points = list(zip(curve["coverage"], curve["risk"], strict=True))
+            groups.setdefault(("Risk and coverage", f"error ({curve['unit']})"), {})[place] = points
+    for (title, y_title), lines in sorted(groups.items()):
+        by_step = title.startswith("Error")
+        x_title = "step" if by_step else "share of contexts kept, least spread first"
+        legend = {glossary.marked(names[i], models[names[i]]): drawing.swatch(i) for i in lines}
+        yield Chart(title, drawing.line_chart(lines, x_title, y_title, whole=by_step), legend)
+
+
+def _pictured(models: Models, examples: Mapping[str, Any]) -> list[str]:
+    """The models whose pictures start open: the user's, or else the most telling baseline."""
+    names = [name for name in models if examples.get(name)]
+    own = [name for name in names if not is_baseline(name, models[name])]
+    order = {"wrong_way": 0, "follows": 2}
+    return own or sorted(names, key=lambda name: order.get(models[name]["verdict"]["code"], 1))[:1]
+
+
+def _by_pair(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, str], list[Mapping[str, Any]]]:
+    pairs: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    for row in rows:
+        pairs.setdefault((row["a"], row["b"]), []).append(row)
+    return pairs
+
+
+def _with_code(sentence: str) -> Markup:
+    """The registry marks names with backticks."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(sentence))))
+
+
+def _shown(value: Any) -> Any:
+    return text.printable(value) if type(value) is str else value
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("wamprobe_jax.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters |= {"code": _with_code, "remarks": _remarks, "spread": _spread}
+    templates.filters["difference_mark"] = drawing.difference_mark
+    templates.globals |= {"drawing": drawing, "glossary": glossary, "tables": tables, "text": text}
+    return templates
+
+
+def report_page(result: Result) -> str:
+    results = {name: glossary.own_first(own) for name, own in result.summary["results"].items()}
+    everyone = {name: model for models in results.values() for name, model in models.items()}
+    metrics = glossary.in_order(m for own in results.values() for m in glossary.metric_names(own))
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            result=result,
+            summary=result.summary,
+            results=results,
+            everyone=everyone,
+            findings=findings(results),
+            cards=dict.fromkeys(filter(None, (glossary.term(name).card for name in metrics))),
+            is_baseline=is_baseline,
+            metric_panels=_metric_panels,
+            task_panels=_task_panels,
+            charts=_charts,
+            pictured=_pictured,
+            branch_picture=branch_picture,
+            by_pair=_by_pair,
+        )
+    )
+
+
+def comparison_page(comparison: RunComparison) -> str:
+    template = _templates().get_template("comparison.html")
+    return template.render(document=comparison.document, said=comparison_text)
+
+
 def write_report(result: Result, path: Path) -> None:
-    """One file that needs no other, and no network."""
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
-    write_text(path, pages.get_template("report.html").render(summary=result.summary, text=text))
+    write_text(path, report_page(result))

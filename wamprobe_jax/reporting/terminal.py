@@ -1,153 +1,192 @@
-"""A result, as a terminal shows it. Users' text goes in as Text, so it is never read as markup."""
+"""Results as a terminal shows them. Users' text goes in as Text, so it is never read as markup."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.reporting import glossary
+from wamprobe_jax.evaluation.run_comparison import RunComparison
+from wamprobe_jax.reporting import comparison_text, glossary, tables
 from wamprobe_jax.reporting.findings import findings
-from wamprobe_jax.reporting.glossary import Models
+from wamprobe_jax.reporting.glossary import Models, marked
 from wamprobe_jax.reporting.text import counted, interval, measure, printable
 
-_NAME_WIDTH = 24
+_NAME_WIDTH, _LEAST_HEADLINES = 24, 4
+Columns = Sequence[tuple[str, Sequence[Text]]]
 
 
-def plain(text: object, style: str = "") -> Text:
+def _plain(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def new_table(first: str, others: Iterable[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
-    table.add_column(plain(first), max_width=_NAME_WIDTH, overflow="fold")
-    for heading in others:
-        table.add_column(plain(heading), justify="right", overflow="fold")
-    return table
+@contextlib.contextmanager
+def _printing(console: Console | None) -> Iterator[Console]:
+    """What the terminal cannot encode is spelt out, so a finished run cannot end in an error."""
+    console = console or Console(highlight=False)
+    with console.capture() as captured:
+        yield console
+    text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    console.file.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+    console.file.flush()
+
+
+def _indented(console: Console, text: str) -> None:
+    console.print(Padding(_plain(text, "dim"), (0, 0, 0, 2), expand=False))
+
+
+def _print_columns(
+    console: Console, first: str, rows: Sequence[str], columns: Columns, least: int | None = None
+) -> None:
+    """As few tables as fit, with no number cut. Columns past `least` never start a new table."""
+    room = console.width - min(_NAME_WIDTH, max(_plain(row).cell_len for row in [first, *rows]))
+    pages: list[list[tuple[str, Sequence[Text]]]] = [[]]
+    used = 0
+    for place, (title, cells) in enumerate(columns):
+        lines = [line for cell in (_plain(title), *cells) for line in cell.split()]
+        width = 1 + max(line.cell_len for line in lines)
+        if pages[-1] and used + width > room:
+            if least is not None and place >= least:
+                break
+            pages.append([])
+            used = 0
+        pages[-1].append((title, cells))
+        used += width
+    for page in pages:
+        roomy = len(pages) == 1 and used + len(page) <= room
+        table = Table(
+            box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, roomy), pad_edge=False
+        )
+        table.add_column(_plain(first), max_width=_NAME_WIDTH, overflow="fold")
+        for title, _ in page:
+            table.add_column(_plain(title), justify="right", overflow="fold")
+        for place, row in enumerate(rows):
+            table.add_row(_plain(row), *(cells[place] for _, cells in page))
+        console.print(table)
+        console.print()
 
 
 def _cell(entry: Mapping[str, Any] | None, unit: str) -> Text:
-    """The mean over its interval. A unit that differs from the column's is named."""
+    """The mean over its interval. A unit that is not the heading's is named."""
     if entry is None:
-        return Text("-", "dim")
+        return Text(tables.SKIPPED, "dim")
     decimals = 3 if entry["unit"] else 2
-    own_unit = "" if entry["unit"] == unit else f" {entry['unit']}"
-    cell = plain(measure(entry["mean"], entry["unit"], decimals) + own_unit)
+    cell = _plain(measure(entry["mean"], entry["unit"], decimals))
     if ends := interval(entry, decimals).replace(" ", ""):
         cell.append(f"\n{ends}", "dim")
+    if entry["unit"] != unit:
+        cell.append(f"\n{printable(entry['unit'])}", "dim")
     if "worst_case_mean" in entry:
         cell.append(f"\nworst {measure(entry['worst_case_mean'], '', decimals)}", "yellow")
     return cell
 
 
-def _fitted(
-    console: Console, first: str, rows: Sequence[str], columns: Mapping[str, Sequence[Text]]
-) -> None:
-    """Print the columns in as few tables as fit the terminal, with no number cut or folded."""
-    room = console.width - min(_NAME_WIDTH, max(plain(row).cell_len for row in [first, *rows]))
-    pages: list[list[str]] = [[]]
-    used = 0
-    for heading, cells in columns.items():
-        width = 1 + max(line.cell_len for cell in [plain(heading), *cells] for line in cell.split())
-        if pages[-1] and used + width > room:
-            pages.append([])
-            used = 0
-        pages[-1].append(heading)
-        used += width
-    for page in pages:
-        table = new_table(first, (f" {heading}" for heading in page))
-        for place, row in enumerate(rows):
-            table.add_row(plain(row), *(columns[heading][place] for heading in page))
-        console.print(table)
-        console.print()
-
-
-def _marked(name: str, model: Mapping[str, Any]) -> str:
-    return f"{name}*" if model["privileged"] else name
-
-
 def _headline_table(console: Console, models: Models) -> None:
-    names, columns = glossary.metric_names(models), {}
+    names, columns = glossary.metric_names(models), []
     shown = glossary.headlines(names)
-    # Five columns fit 80 characters beside the baselines' names.
-    for name in shown[: 4 if console.width < 90 else None] if len(names) > len(shown) else shown:
-        entries = [model["metrics"].get(name) for model in models.values()]
-        first = next(entry for entry in entries if entry)
-        unit = f"({first['unit']})" if first["unit"] else ""
-        heading = " ".join(
-            filter(None, [name, unit, glossary.ARROWS[glossary.direction(name, first)]])
-        )
-        columns[heading] = [_cell(entry, first["unit"]) for entry in entries]
+    for name in shown:
+        unit = glossary.shared_unit(glossary.entries(models, name).values())
+        cells = [_cell(model["metrics"].get(name), unit) for model in models.values()]
+        columns.append((glossary.heading(models, name), cells))
     if columns:
-        _fitted(console, "model", [_marked(*item) for item in models.items()], columns)
+        least = _LEAST_HEADLINES if len(names) > len(shown) else None
+        _print_columns(console, "model", [marked(*item) for item in models.items()], columns, least)
 
 
 def _task_table(console: Console, benchmark: Mapping[str, Any], models: Models) -> None:
     if (metric := glossary.task_metric(benchmark, models)) is None:
         return
-    scored = {name: model for name, model in models.items() if metric in model["metrics"]}
-    unit = next(iter(scored.values()))["metrics"][metric]["unit"]
-    tasks = list(benchmark["tasks"])
-    columns = {
-        _marked(name, model): [_cell(model["by_task"].get(t, {}).get(metric), unit) for t in tasks]
-        for name, model in scored.items()
-    }
-    console.print(plain(f"{metric} by task: {glossary.term(metric).meaning}"))
-    _fitted(console, "task", tasks, columns)
+    scored, tasks = glossary.entries(models, metric), list(benchmark["tasks"])
+    unit = glossary.shared_unit(scored.values())
+    columns = [
+        (marked(name, model), [_cell(model["by_task"].get(t, {}).get(metric), unit) for t in tasks])
+        for name, model in models.items()
+        if name in scored
+    ]
+    console.print(_plain(f"{glossary.heading(models, metric)} by task", "bold"))
+    _indented(console, glossary.term(metric).meaning.replace("`", ""))
+    _print_columns(console, "task", tasks, columns)
 
 
-def _verdicts(console: Console, models: Models) -> None:
+def _verdicts_and_failures(console: Console, models: Models) -> None:
     for name, model in models.items():
-        verdict = model["verdict"]
-        said = plain(f"{name} {verdict['sentence']}", "bold")
-        console.print(Text.assemble(said, plain(f": {verdict['test']}.", "dim")))
-    for finding in findings(models):
-        console.print()
-        console.print(plain(finding, "cyan"))
-
-
-def _failures(console: Console, models: Models) -> None:
+        console.print(
+            Text.assemble(_plain(name, "bold"), _plain(f" {model['verdict']['sentence']}:"))
+        )
+        _indented(console, f"{model['verdict']['test']}.")
     for name, model in models.items():
         if model["failure_count"]:
-            kinds = ", ".join(Counter(failure["kind"] for failure in model["failures"]))
-            first = model["failures"][0]
+            kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in model["failures"]))
+            said = f"{name} has failures in {counted(model['failure_count'], 'context')} ({kinds})."
             console.print()
-            said = f"{name} failed on {counted(model['failure_count'], 'context')} ({kinds})."
-            console.print(plain(said, "yellow"))
-            console.print(plain(f"The first, {first['context_id']}: {first['message']}"))
+            console.print(_plain(said, "yellow"))
+            for first in model["failures"][:1]:
+                _indented(console, f"The first, {first['context_id']}: {first['message']}")
 
 
 def print_result(result: Result, console: Console | None = None) -> None:
-    """Each benchmark's headline metrics, verdicts and failures, then notes and the report."""
-    console, summary = console or Console(highlight=False), result.summary
-    for name, models in summary["results"].items():
-        benchmark = summary["benchmarks"][name]
-        size = (
-            f"{counted(benchmark['contexts'], 'context')}, K = {benchmark['branches']}, "
-            f"H = {benchmark['horizon']}, {summary['settings']['confidence'] * 100:g}% intervals"
-        )
-        console.print(Text.assemble(plain(name, "bold"), f": {size}\n"))
-        _headline_table(console, models)
-        _task_table(console, benchmark, models)
-        _verdicts(console, models)
-        _failures(console, models)
-        for note in benchmark["notes"]:
-            console.print(plain(f"Note: {note}"))
-        console.print()
-    everyone = [model for models in summary["results"].values() for model in models.values()]
-    if any(model["privileged"] for model in everyone):
-        console.print(Text("* Privileged: it is built from the true futures.", "dim"))
-    if result.failure_count:
-        said = "Means leave failed contexts out. 'worst' counts them at the metric's worst value."
-        console.print(Text(said, "dim"))
-    for note in summary["notes"]:
-        console.print(plain(f"Note: {note}"))
-    if summary["partial"]:
-        said = "Partial result: the run stopped early. Run the same command again to finish it."
-        console.print(Text(said, "bold yellow"))
-    if result.folder is not None and (report := result.folder / "report.html").exists():
-        console.print(plain(f"Report: {report}"), soft_wrap=True)
+    """Each benchmark's headline metrics, verdicts and failures, then findings, notes and report."""
+    summary = result.summary
+    with _printing(console) as console:
+        for name, models in summary["results"].items():
+            benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
+            size = f": {glossary.size(benchmark)}, {level} intervals\n"
+            console.print(Text.assemble(_plain(name, "bold"), size))
+            _headline_table(console, models)
+            _task_table(console, benchmark, models)
+            _verdicts_and_failures(console, models)
+            for note in benchmark["notes"]:
+                console.print(_plain(f"Note: {note}"))
+            console.print()
+        for claim, evidence in findings(summary["results"]):
+            console.print(Text.assemble(_plain(claim, "bold cyan"), " ", _plain(evidence), "\n"))
+        for note in glossary.cautions(summary):
+            console.print(_plain(note, "dim"))
+        for note in summary["notes"]:
+            console.print(_plain(f"Note: {note}"))
+        if summary["partial"]:
+            console.print(_plain(glossary.PARTIAL, "bold yellow"))
+        if result.folder is not None and (report := result.folder / "report.html").exists():
+            console.print(_plain(f"Report: {report}"), soft_wrap=True)
+
+
+def _print_table(console: Console, table: tables.Table, leave_out: Sequence[str] = ()) -> None:
+    first, *others = zip(*table.rows, strict=True)
+    columns = [
+        (title, [_plain(cell.replace(", ", ",")) for cell in cells])
+        for title, cells in zip(table.header[1:], others, strict=True)
+        if title not in leave_out
+    ]
+    _print_columns(console, table.header[0], first, columns)
+
+
+def print_comparison(comparison: RunComparison, console: Console | None = None) -> None:
+    """Each pair's differences and the contexts that changed most, then the notes."""
+    document = comparison.document
+    with _printing(console) as console:
+        for side in "ab":
+            console.print(_plain(f"{side}: {comparison_text.side_names(document, side)}"))
+        for pair in document["pairs"]:
+            rows = pair["comparisons"]
+            console.print()
+            console.print(_plain(comparison_text.pair_title(pair), "bold"))
+            console.print(_plain(comparison_text.failed_counts(pair)))
+            console.print()
+            narrow = ("mean a", "mean b", "n") if console.width < 110 else ()
+            for title, own in comparison_text.families(pair).items():
+                table = tables.comparisons(title, own, named=False)
+                header = [f"{title.lower()} metric", *table.header[1:]]
+                _print_table(console, table._replace(header=header), narrow)
+            changed = {row["metric"]: row for row in rows if row["changed_most"]}
+            for name in glossary.headlines(changed)[:2]:
+                table = tables.changed_most(changed[name])
+                console.print(_plain(table.title))
+                _print_table(console, table)
+        console.print(_plain(comparison_text.method(document), "dim"))
+        for note in document["notes"]:
+            console.print(_plain(f"Note: {note}"))

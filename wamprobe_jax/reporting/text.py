@@ -1,7 +1,7 @@
 """Numbers and names as every output writes them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 MISSING = "n/a"
@@ -52,6 +52,10 @@ def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
     return "" if low == high == MISSING else f"[{low}, {high}]"
 
 
+def with_unit(text: str, unit: str) -> str:
+    return f"{text} {unit}" if unit else text
+
+
 def probability(value: float | None) -> str:
     """A p-value or a q-value, to two significant digits."""
     return MISSING if value is None else f"{value:.2g}"
@@ -63,12 +67,3 @@ def counted(count: int, noun: str) -> str:
     ('1 context', '1,200 contexts')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(words: Iterable[str]) -> str:
-    """
-    >>> listed("abc"), listed("a")
-    ('a, b and c', 'a')
-    """
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last

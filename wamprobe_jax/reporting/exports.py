@@ -1,0 +1,253 @@
+"""Markdown, LaTeX and CSV. Each escapes every cell, so that users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.run_comparison import RunComparison
+from wamprobe_jax.evaluation.run_pairing import is_baseline
+from wamprobe_jax.reporting import comparison_text, glossary, tables
+from wamprobe_jax.reporting.findings import findings
+from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.text import counted, printable
+
+CSV_VERSION = 1
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# Brackets, colons, dots and underscores are escaped only where they would mean something.
+_MARKDOWN = re.compile(
+    r"[&<>\\`*|~$#@{]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|\[(?=\^)|:(?=//)|(?<=www)\."
+)
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After `\\`, a bracket or a star would be read as its option.
+    **{character: f"{{{character}}}" for character in "[]*`'"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+}
+
+
+def markdown_text(text: object) -> str:
+    r"""
+    >>> print(markdown_text("a|b <i> [x](y) cda_objects [0.1, 0.2]"))
+    a\|b &lt;i&gt; [x\](y) cda_objects [0.1, 0.2]
+    """
+    return _MARKDOWN.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), printable(text))
+
+
+def latex_text(text: object) -> str:
+    r"""
+    >>> print(latex_text("50%_\\x -0.5"))
+    50\%\_\textbackslash{}x $-$0.5
+    """
+    escaped = printable(text).translate(str.maketrans(_LATEX))
+    return re.sub(r"-(?=-)", "-{}", re.sub(r"(?<![\w-])-(?=\d+\.\d)", "$-$", escaped))
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    >>> spreadsheet_cell("=1+1"), spreadsheet_cell(-1.5)
+    ("'=1+1", -1.5)
+    """
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _heading(level: int, text: str) -> str:
+    return f"{'#' * level} {markdown_text(text)}"
+
+
+def _markdown(blocks: Iterable[str | Table], level: int = 3) -> str:
+    """Strings are already Markdown. Tables with no rows are left out."""
+
+    def written(table: Table) -> str:
+        rule = ["---" if place < table.labels else "---:" for place in range(len(table.header))]
+        header, *rows = (map(markdown_text, row) for row in (table.header, *table.rows))
+        lines = (f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+        return "\n".join([_heading(level, table.title), "", *lines])
+
+    kept = (block for block in blocks if isinstance(block, str) or block.rows)
+    return "\n\n".join(b if isinstance(b, str) else written(b) for b in kept) + "\n"
+
+
+def _latex(found: Iterable[Table], note: str) -> str:
+    blocks = [r"% Written by wamprobe-jax. It needs \usepackage{booktabs,graphicx}."]
+    for table in (table for table in found if table.rows):
+        header, *rows = (
+            " & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows)
+        )
+        columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+        title = table.title if table.title.endswith((".", "?")) else f"{table.title}."
+        lines = [
+            r"\begin{table}[htbp]",
+            r"\centering\small",
+            rf"\caption{{{latex_text(f'{title} {note}')}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _csv(header: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    stream = io.StringIO()
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow([*header, "schema_version"])
+    for row in rows:
+        cells = {**row, "ci_low": row["ci"][0], "ci_high": row["ci"][1]}
+        writer.writerow([*(spreadsheet_cell(cells.get(key)) for key in header), CSV_VERSION])
+    return stream.getvalue()
+
+
+def _how_to_read(summary: Mapping[str, Any]) -> list[str]:
+    said = f"Means with {glossary.level(summary['settings'])} intervals."
+    return [*[glossary.PARTIAL] * summary["partial"], said, *glossary.cautions(summary)]
+
+
+def _primary(result: Result, benchmark: str) -> Table:
+    rows = [row for row in tables.own_comparisons(result, benchmark) if not row["exploratory"]]
+    return tables.comparisons("Primary comparisons", rows)
+
+
+def _groups(benchmark: Mapping[str, Any], models: glossary.Models) -> Iterator[Table]:
+    for kind in ("task", "split", "phase"):
+        yield from tables.breakdowns(benchmark, models, kind)
+
+
+def run_markdown(result: Result) -> str:
+    summary = result.summary
+    blocks: list[str | Table] = ["# wamprobe-jax report"]
+    blocks += [f"**{claim}** {markdown_text(said)}" for claim, said in findings(summary["results"])]
+    blocks += map(markdown_text, _how_to_read(summary))
+    blocks += (markdown_text(f"Note: {note}") for note in summary["notes"])
+    for name, models in summary["results"].items():
+        benchmark = summary["benchmarks"][name]
+        blocks += [_heading(2, name), f"{glossary.size(benchmark)}.", tables.verdicts(models)]
+        blocks += (
+            tables.by_metric(key, models, own) for key, own in tables.sections(models).items()
+        )
+        blocks += [*_groups(benchmark, models), _primary(result, name)]
+        for table in (tables.action_null, tables.efficiency, tables.failures, tables.skips):
+            blocks.append(table(models))
+        blocks += [tables.tasks(benchmark), tables.suite_facts(benchmark)]
+    return _markdown([*blocks, "## Provenance", *tables.provenance(result)])
+
+
+def run_latex(result: Result) -> str:
+    """For each benchmark: the headline metrics, the first table of each breakdown, and tests."""
+    found = []
+    for name, models in result.summary["results"].items():
+        benchmark = result.summary["benchmarks"][name]
+        metrics, own = glossary.headlines(glossary.metric_names(models)), []
+        if metrics:
+            own.append(tables.by_model(glossary.size(benchmark), models, metrics))
+        own += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
+        own += [*tables.breakdowns(benchmark, models, "task")[:1], _primary(result, name)]
+        found += [table._replace(title=f"{name}: {table.title}") for table in own]
+    return _latex(found, " ".join(_how_to_read(result.summary)))
+
+
+def run_csv(result: Result) -> str:
+    """Every estimate at full precision: overall, and for each task, split and phase."""
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for benchmark, models in result.summary["results"].items():
+            for name, model in models.items():
+                groups = {("overall", ""): model["metrics"]}
+                for kind in ("task", "split", "phase"):
+                    if len(own := model.get(f"by_{kind}", {})) > 1:
+                        groups |= {(kind, label): metrics for label, metrics in own.items()}
+                names = {"benchmark": benchmark, "model": name, "privileged": model["privileged"]}
+                names["partial"] = result.summary["partial"]
+                for (kind, label), metrics in groups.items():
+                    for metric, entry in metrics.items():
+                        yield {**entry, **names, "by": kind, "group": label, "metric": metric}
+
+    names = "benchmark model privileged by group metric unit better mean ci_low ci_high"
+    counts = "median sd n undefined failed worst_case_mean degenerate partial"
+    return _csv(f"{names} {counts}".split(), rows())
+
+
+def model_card(result: Result) -> str:
+    """One card for each of the user's models, or for each baseline in a run of only those."""
+    summary, cards = result.summary, dict[str, list[str | Table]]()
+    for benchmark, models in summary["results"].items():
+        own = [name for name, model in models.items() if not is_baseline(name, model)]
+        for name in own or models:
+            model, described = models[name], summary["benchmarks"][benchmark]
+            beside = {key: models[key] for key in (name, "oracle", "copy-last") if key in models}
+            said = (
+                f"On {glossary.size(described)}, {name} {model['verdict']['sentence']}: "
+                f"{model['verdict']['test']}. It has failures in "
+                f"{counted(model['failure_count'], 'context')}."
+            )
+            card = cards.setdefault(name, [_heading(1, f"Model card: {name}")])
+            card += [_heading(2, benchmark), markdown_text(said)]
+            alone = {name: model}
+            card += (tables.by_metric(t, beside, m) for t, m in tables.sections(alone).items())
+            card += [*_groups(described, alone), tables.efficiency(alone), tables.failures(alone)]
+            card.append(tables.skips(alone)._replace(title="Not measured"))
+            card += [tables.tasks(described), tables.suite_facts(described)]
+            card.append(tables.model_facts(result, benchmark, name)._replace(title="Model"))
+    scope = (
+        "These figures hold for the suites, splits and horizons above. They are open-loop, and "
+        "say nothing of other robots, tasks or longer horizons. There is no overall score."
+    )
+    ending = ["## Scope", scope, *map(markdown_text, _how_to_read(summary))]
+    ending_tables = ["## Provenance", *tables.provenance(result)]
+    return _markdown(block for card in cards.values() for block in (*card, *ending, *ending_tables))
+
+
+def _comparison_tables(pair: Mapping[str, Any]) -> Iterator[Table]:
+    for title, rows in comparison_text.families(pair).items():
+        yield tables.comparisons(f"{title} comparisons", rows, named=False)
+
+
+def comparison_markdown(comparison: RunComparison) -> str:
+    document = comparison.document
+    said = [f"Side {side}: {comparison_text.side_names(document, side)}" for side in "ab"]
+    said += [comparison_text.method(document), *(f"Note: {note}" for note in document["notes"])]
+    said += (f"Regression: {fault['message']}" for fault in comparison.regressions)
+    blocks: list[str | Table] = ["# wamprobe-jax comparison", *map(markdown_text, said)]
+    for pair in document["pairs"]:
+        blocks += [
+            _heading(2, comparison_text.pair_title(pair)),
+            comparison_text.failed_counts(pair),
+        ]
+        rows = {row["metric"]: row for row in pair["comparisons"]}
+        blocks += _comparison_tables(pair)
+        blocks += (tables.changed_most(rows[name]) for name in glossary.headlines(rows))
+    return _markdown(blocks)
+
+
+def comparison_latex(comparison: RunComparison) -> str:
+    found = [
+        table._replace(
+            title=f"{comparison_text.pair_title(pair)}. {table.title}. "
+            f"{comparison_text.failed_counts(pair)}"
+        )
+        for pair in comparison.document["pairs"]
+        for table in _comparison_tables(pair)
+    ]
+    return _latex(found, comparison_text.method(comparison.document))
+
+
+def comparison_csv(comparison: RunComparison) -> str:
+    names = "benchmark a b metric unit better mean_a mean_b difference ci_low ci_high"
+    tests = "effect_size p q n exploratory margin outcome"
+    return _csv(f"{names} {tests}".split(), comparison.comparisons)
