@@ -11,12 +11,14 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import batch as mujoco_batch
 
+from wamprobe_jax.core.errors import require
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.mjx_branches.scene import Scene, State
 from wamprobe_jax.simulation.simulator import Rollout
 
+# An older MuJoCo, such as LIBERO's, lacks this module.
+mujoco_batch = require("mujoco.batch", extra="mjx")
 _POSITIONS = int(mujoco.mjtStage.mjSTAGE_POS)
 
 

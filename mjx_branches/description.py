@@ -89,7 +89,7 @@ class Axis(Section):
 
 class Action(Section):
     axes: dict[Name, Axis] = Field(min_length=1)
-    actuators: dict[str, str] = Field(min_length=1)
+    actuators: dict[str, Texts] = Field(min_length=1)
     name: str | None = None
     control: Literal["delta", "absolute", "unknown"] = "unknown"
     frame: str = "world"
@@ -140,7 +140,7 @@ class Start(Section):
     velocities: dict[str, Texts] = {}
     mocap: dict[str, Texts] = {}
     steps: Annotated[tuple[Steps, Steps], AfterValidator(_ordered)] = (0, 0)
-    wander: float = Field(0.5, ge=0, le=1)
+    wander: float = Field(default=0.5, ge=0, le=1)
 
     @model_validator(mode="after")
     def _known_draws(self) -> "Start":

@@ -13,7 +13,7 @@ from wamprobe_jax.mjx_branches.description import Description
 from wamprobe_jax.mjx_branches.terms import Scope, Terms
 
 INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
-_COUNTS = {"joint": "njnt", "actuator": "nu", "camera": "ncam", "keyframe": "nkey"}
+_COUNTS = {"joint": "njnt", "camera": "ncam", "keyframe": "nkey"}
 
 
 class Compiled(NamedTuple):

@@ -3,7 +3,7 @@
 Methods take any leading batch axes, and `xp` is `numpy` or `jax.numpy`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +22,9 @@ from wamprobe_jax.mjx_branches.terms import Scope, Terms, split
 VERSION = 1
 MAX_SUBSTEPS = 10_000
 FREE_CAMERA = "free"
+
+# A key of the description, its columns in the physics row, and formulas for the first of them.
+Target = tuple[str, np.ndarray, Sequence[str]]
 
 
 class State(NamedTuple):
@@ -75,38 +78,34 @@ class Scene:
         self.splits = tuple(name for name in SPLITS if not lacking.get(name))
 
         self.home = _home(model, start.keyframe)
-        actuators = [find(model, "actuator", name).id for name in action.actuators]
-        self.control_columns = state_columns(model, "ctrl")[actuators]
+        self._controls = _by_column(self._control_targets())
+        self.control_columns = np.array(list(self._controls))
         self._velocity_columns = state_columns(model, "qvel")
         self.pose_columns = {
             n: state_columns(model, n) for n in ("qpos", "mocap_pos", "mocap_quat")
         }
-        self._placements = self._find_placements()
+        self._placements = _by_column(self._placement_targets())
         for camera in description.cameras.keys() - {FREE_CAMERA}:
             find(model, "camera", camera)
         self._try_formulas()
 
-    def _find_placements(self) -> dict[int, str]:
-        """The formula for each column of the physics row that a reset sets."""
-        model, start, targets = self.model, self.description.start, []
+    def _placement_targets(self) -> Iterator[Target]:
+        model, start = self.model, self.description.start
         for key, array in (("joints", "qpos"), ("velocities", "qvel")):
             for name, texts in getattr(start, key).items():
                 columns = state_columns(model, array)[joint_entries(model, name, array)]
-                targets.append((f"{key}.{name}", columns, texts))
+                yield f"start.{key}.{name}", columns, texts
         for name, texts in start.mocap.items():
             if (index := find(model, "body", name).mocapid[0]) < 0:
                 raise InputError(f'options.start.mocap: give the body {name!r} mocap="true".')
-            columns = self.pose_columns["mocap_pos"].reshape(-1, 3)[index]
-            targets.append((f"mocap.{name}", columns, texts))
-        placements: dict[int, str] = {}
-        for key, columns, texts in targets:
-            if len(texts) > len(columns):
-                raise InputError(
-                    f"options.start.{key} takes at most {len(columns)} formula(s), "
-                    f"not {len(texts)}."
-                )
-            placements.update(zip(columns.tolist(), texts, strict=False))
-        return placements
+            yield f"start.mocap.{name}", self.pose_columns["mocap_pos"].reshape(-1, 3)[index], texts
+
+    def _control_targets(self) -> Iterator[Target]:
+        model = self.model
+        for name, texts in self.description.action.actuators.items():
+            index = find(model, "actuator", name).id
+            inputs = model.actuator_ctrladr[index] + np.arange(model.actuator_ctrlnum[index])
+            yield f"action.actuators.{name}", state_columns(model, "ctrl")[inputs], texts
 
     def _try_formulas(self) -> None:
         """Report a wrong formula now, rather than from inside a compiled program."""
@@ -206,7 +205,7 @@ class Scene:
         action = self.description.action
         axes = split(self._bounded(actions, xp), dict.fromkeys(action.axes, 1))
         scope = self._scope(state, seen, xp, axes)
-        return scope.stack(list(action.actuators.values()), state.physics.dtype)
+        return scope.stack(list(self._controls.values()), state.physics.dtype)
 
     def expert(self, state: State, seen: Array, xp: Any) -> Array:
         """[..., A]: the scripted expert's action, or the no-op where the scene has none."""
@@ -228,6 +227,17 @@ class Scene:
         """[...]: the first phase whose condition holds, or else the last."""
         conditions = [*list(self.description.phases.values())[:-1], "1"]
         return self._scope(state, seen, xp).stack(conditions, bool).argmax(-1).astype(np.int32)
+
+
+def _by_column(targets: Iterable[Target]) -> dict[int, str]:
+    formulas: dict[int, str] = {}
+    for key, columns, texts in targets:
+        if len(texts) > len(columns):
+            raise InputError(
+                f"options.{key} takes at most {len(columns)} formula(s), not {len(texts)}."
+            )
+        formulas.update(zip(columns.tolist(), texts, strict=False))
+    return formulas
 
 
 def _along(array: Array, values: Any, xp: Any) -> Array:

@@ -136,24 +136,25 @@ class MujocoSimulator:
 
     def rollout(self, state: State, actions: Array) -> Rollout:
         """An unstable branch is flagged, and its states are NaN from the step that failed."""
-        self._check_actions(state, actions, "N, K, H")
+        self._check_actions(state, actions, "N", "K", "H")
         return self.engine.rollout(state, actions)
 
-    def advance(self, state: State, actions: Array) -> tuple[State, Array]:
-        """One step of N states under [N, A] actions, and the [N, D] observations after it."""
-        self._check_actions(state, actions, "N")
-        state, seen = self.engine.advance(state, actions)
-        return state, seen.astype(np.float32)
+    def advance(self, state: State, actions: Array) -> State:
+        """The N states after [N, H, A] actions, for closed-loop runs."""
+        self._check_actions(state, actions, "N", "H")
+        for step in range(actions.shape[1]):
+            state, _ = self.engine.advance(state, actions[:, step])
+        return state
 
-    def _check_actions(self, state: State, actions: Array, axes: str) -> None:
+    def observe(self, state: State) -> Array:
+        """[N, D] in the task's layout."""
+        return self.engine.observe(state).astype(np.float32)
+
+    def _check_actions(self, state: State, actions: Array, *axes: str) -> None:
         count, size, shape = len(state.physics), self.task.layout.action.size, actions.shape
-        if (
-            len(shape) != axes.count(",") + 2
-            or (shape[0], shape[-1]) != (count, size)
-            or 0 in shape
-        ):
+        if len(shape) != len(axes) + 1 or (shape[0], shape[-1]) != (count, size) or 0 in shape:
             raise InputError(
-                f"{self.task.name} takes actions [{axes}, {size}] with N = {count}, "
+                f"{self.task.name} takes actions [{', '.join(axes)}, {size}] with N = {count}, "
                 f"not {list(shape)}."
             )
 

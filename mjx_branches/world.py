@@ -59,7 +59,7 @@ class _DeviceModel:
         leaves = list(self._shared)
         for index, stacked in self._varied.items():
             leaves[index] = jnp.asarray(stacked)[variant]
-        return self._structure.unflatten(leaves)
+        return jax.tree.unflatten(self._structure, leaves)
 
     def data(self, model: Any, physics: jax.Array) -> Any:
         return mjx.set_state(model, self._blank, physics, INTEGRATION)
@@ -179,5 +179,5 @@ class MjxEngine:
 
     def rollout(self, state: State, actions: Array) -> Rollout:
         count = len(actions)
-        no_noise = np.zeros((count, 2), np.uint32), np.zeros(count, np.int32)
+        no_noise: Any = np.zeros((count, 2), np.uint32), np.zeros(count, np.int32)
         return rollout(self.world, Running(state, *no_noise), actions)

@@ -37,6 +37,7 @@ DOUBLING = {"t0": "cart", **{f"t{n + 1}": f"t{n} + t{n}" for n in range(30)}}
         ({"fields": {"cart": {"activations": "motor"}}}, "no activation"),
         ({"fields": {"cart": {"values": "mass"}}}, "Unknown drawn value 'mass'"),
         (acting(actuator="moter"), "Unknown MJCF actuator 'moter'"),
+        (acting([1, 2]), "action.actuators.motor takes at most 1"),
         (acting("4 * pushh"), "Did you mean 'push'"),
         (acting("open('file')"), "Unknown function 'open'"),
         (acting(push={"expert": 1}, turn={}), "turn lacks one"),

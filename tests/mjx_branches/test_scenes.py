@@ -57,9 +57,8 @@ def test_branches_equal_those_of_mujoco_rollout(scene):
 def test_the_gap_formula_equals_the_distance_that_mujoco_finds(scene, name, tips):
     simulator, suite = scene(name)
     state, data = simulator.restore(suite.snapshots), mujoco.MjData(simulator.scene.model)
-    for _ in range(4):
-        state, seen = simulator.advance(state, suite.actions[:, -1, 0])
-    expected = []
+    state = simulator.advance(state, suite.actions[:, -1, :4])
+    seen, expected = simulator.observe(state), []
     for row, variant in zip(state.physics, state.variant, strict=True):
         model = simulator.scene.compiled.models[variant]
         mujoco.mj_setState(model, data, row, INTEGRATION)
@@ -147,7 +146,7 @@ def test_shifted_splits_draw_from_disjoint_ranges(scene, name, split, quantity):
     simulator, suite = scene(name)
     draws = np.random.default_rng(0).uniform(size=(200, simulator.scene.draw_count))
     usual, shifted = (
-        value(suite, quantity, simulator.engine.observe(simulator.scene.reset(draws, own, np)))
+        value(suite, quantity, simulator.observe(simulator.scene.reset(draws, own, np)))
         for own in ("test", split)
     )
     assert simulator.splits == SPLITS

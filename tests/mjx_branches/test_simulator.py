@@ -7,6 +7,7 @@ import pytest
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import EXPERT, NO_OP
 from wamprobe_jax.mjx_branches import simulator as simulator_module
+from wamprobe_jax.mjx_branches.benchmarks import SCENES, built_in, mjcf
 from wamprobe_jax.mjx_branches.scene import State
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
@@ -83,12 +84,28 @@ def test_controls_may_follow_the_state(cart):
     np.testing.assert_allclose(speeds, 0.3, rtol=1e-6)
 
 
-def test_advancing_step_by_step_equals_a_rollout(scene):
-    simulator, suite = scene("grasp")
-    state = simulator.restore(suite.snapshots)
-    for step in range(3):
-        state, seen = simulator.advance(state, suite.actions[:, EXPERT, step])
-        np.testing.assert_array_equal(seen, suite.futures[:, EXPERT, step])
+def test_an_actuator_with_several_inputs_does_not_shift_the_next(cart_options, tmp_path):
+    options = cart_options(
+        bodies='<body pos="0 9 0"><joint name="ball" type="ball"/><geom size="1"/></body>'
+    )
+    path = tmp_path / "cart.xml"
+    path.write_text(path.read_text().replace("<motor", '<orientation joint="ball" kp="1"/><motor'))
+    simulator = mjcf("c", **options)
+    assert simulator.scene.model.nu > 2
+    speeds = simulator.rollout(at_rest(simulator), held(1)).states[0, 0, :, 1]
+    np.testing.assert_allclose(speeds, [0.2, 0.4, 0.6], rtol=1e-6)
+
+
+def test_a_snapshot_in_mid_grasp_resumes_exactly_with_a_warm_started_solver(scene, tmp_path):
+    path = tmp_path / "grasp.xml"
+    path.write_text((SCENES / "grasp.xml").read_text().replace('"disable"', '"enable"'))
+    simulator, (_, suite) = built_in("grasp", "c", scene_path=path), scene("grasp")
+    suite = suite.take(np.flatnonzero(np.isin(suite.contexts.phases, ["grasp", "lift"])))
+    start, actions = simulator.restore(suite.snapshots), suite.actions[:, EXPERT]
+    midway = simulator.snapshot(simulator.advance(start, actions[:, :1]))
+    end = simulator.advance(simulator.restore(midway), actions[:, 1:])
+    unbroken = simulator.rollout(start, actions[:, None])
+    np.testing.assert_array_equal(simulator.observe(end), unbroken.states[:, 0, -1])
 
 
 def test_the_history_leads_to_the_start(cart, generate):
