@@ -93,7 +93,6 @@ def limit_violation_rate(
     high: jax.Array,
     *,
     where: jax.Array | None = None,
-    tolerance: float = 0.0,
 ) -> jax.Array:
     """The share of [H, P] positions outside their [P] limits where the truth is inside.
 
@@ -103,7 +102,7 @@ def limit_violation_rate(
     assert where is not None
 
     def outside(path: jax.Array) -> jax.Array:
-        return ((path < low[None] - tolerance) | (path > high[None] + tolerance)).any(1)
+        return ((path < low[None]) | (path > high[None])).any(1)
 
     rate = masked_mean(outside(predicted) & ~outside(truth), where)
     return nan_unless_finite(rate, features_first(predicted, where))

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": ("evaluate", "score", "suite"),
     "bridges.pytorch": ("from_torch",),
+    "bridges.wamprobe.adapters": ("from_wamprobe",),
     "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
     "core.model": (
         "Capabilities",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import score as score
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
+    from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
     from wamprobe_jax.core.errors import InputError as InputError
     from wamprobe_jax.core.errors import UnsupportedCapabilityError as UnsupportedCapabilityError
     from wamprobe_jax.core.errors import WamprobeError as WamprobeError

@@ -10,6 +10,8 @@ from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.evaluation.loading import READOUTS
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
+from wamprobe_jax.evaluation.saved import score_predictions
+from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 
 def _functions(options: dict[str, Any]) -> dict[str, Any]:
@@ -72,3 +74,27 @@ def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
     return concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])
+
+
+def score(predictions: str | Path | None = None, **arguments: Any) -> Result:
+    """Score saved predictions with no model, as `wamprobe-jax score` does.
+
+    Args:
+        predictions: A run's `predictions/` folder, an `.npz`, or a folder of `.npz` files.
+        arguments: In its place, the arrays that an `.npz` would hold: `predicted` and `truth`,
+            and optionally `initial`, `actions`, `returns`, `scores` and the others in
+            docs/saved-predictions.md. Also `name`, `future`, `benchmark` and keys of the config.
+
+    >>> import numpy as np
+    >>> truth = np.arange(24.0).reshape(2, 3, 4, 1)
+    >>> result = score(predicted=truth + 0.5, truth=truth, name="mine", metrics="ade")
+    >>> result.summary["results"]["arrays"]["mine"]["metrics"]["ade"]["mean"]
+    0.5
+    """
+    arrays = {name: arguments.pop(name) for name in ARRAY_NAMES if name in arguments}
+    arrays = {name: array for name, array in arrays.items() if array is not None}
+    readouts = _functions(arguments)
+    if (predictions is None) == (not arrays):
+        raise InputError("Give either a path, or arrays such as predicted= and truth=.")
+    source = arrays if predictions is None else Path(predictions)
+    return _with_report(score_predictions(source, readouts=readouts, **arguments))

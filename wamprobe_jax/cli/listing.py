@@ -1,6 +1,7 @@
-"""`wamprobe-jax list`"""
+"""`wamprobe-jax list` and `wamprobe-jax schema`"""
 
 import enum
+import json
 from typing import Annotated
 
 import typer
@@ -36,3 +37,12 @@ def list_names(
             for entry in MODELS if shown is Kind.MODELS else BENCHMARKS:
                 table.add_row(entry.name, "yes" if entry.default else "", entry.summary)
         console.print(table, "")
+
+
+def schema(
+    name: Annotated[str, typer.Argument(help="capabilities, interventions or results.")],
+) -> None:
+    """Print the JSON Schema of a stored format."""
+    from wamprobe_jax.storage.schemas import json_schema
+
+    print(json.dumps(json_schema(name), indent=1))

@@ -22,6 +22,7 @@ app.command()(compare.compare)
 app.command()(report.report)
 app.command()(doctor.doctor)
 app.command("list")(listing.list_names)
+app.command()(listing.schema)
 app.add_typer(benchmark.app, name="benchmark")
 app.command()(stats.stats)
 

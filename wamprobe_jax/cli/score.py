@@ -16,6 +16,9 @@ def score(
         str | None, typer.Option(help="The benchmark that holds the truth, if the .npz does not.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The model's name. Default: the file's.")] = None,
+    future: Annotated[
+        str | None, typer.Option(help="states, pixels or latents. Default: by the arrays' shape.")
+    ] = None,
     contexts: options.Contexts = None,
     max_contexts: options.MaxContexts = None,
     branches: options.Branches = None,
@@ -39,7 +42,7 @@ def score(
     """Score saved predictions, with no model and no simulator."""
     flags = dict(locals())
     process.configure_jax()
-    from wamprobe_jax.evaluation.rescoring import score_predictions
+    from wamprobe_jax.evaluation.saved import score_predictions
 
     with process.progress_bar() as progress:
         result = score_predictions(needs_folder=True, progress=progress, **flags)

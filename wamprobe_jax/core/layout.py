@@ -97,6 +97,12 @@ class ActionSpec:
     def half_range(self) -> np.ndarray:
         return (np.array(self.high, np.float32) - np.array(self.low, np.float32)) / 2
 
+    @property
+    def usual_size(self) -> np.ndarray:
+        """Half of the range that each axis usually takes, which puts the axes on one scale."""
+        is_motion = np.isin(np.arange(self.size), self.motion_axes)
+        return self.half_range * np.where(is_motion, self.usual_range, 1).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -53,21 +53,18 @@ def refuse_repeats(kind: str, names: Sequence[str]) -> None:
             )
 
 
+def plan_for(config: RunConfig, situation: Situation) -> Plan:
+    metrics = choose_metrics([*config.metrics, *config.primary], situation.info.tasks)
+    return make_plan(dataclasses.replace(situation, ranking=config.ranking), metrics)
+
+
 def plan_model(
     config: RunConfig, benchmark: Benchmark, loaded: LoadedModel, readouts: Readouts
 ) -> Plan:
     info, capabilities = benchmark.info, loaded.capabilities
-    steps, samples = capabilities.frame_steps(info.horizon), config.samples
-    situation = Situation(
-        info,
-        info.tasks[0],
-        capabilities,
-        steps,
-        samples if capabilities.stochastic else 1,
-        readouts,
-        config.ranking,
-    )
-    return make_plan(situation, choose_metrics([*config.metrics, *config.primary], info.tasks))
+    steps = capabilities.frame_steps(info.horizon)
+    samples = config.samples if capabilities.stochastic else 1
+    return plan_for(config, Situation(info, info.tasks[0], capabilities, steps, samples, readouts))
 
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:

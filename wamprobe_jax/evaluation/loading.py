@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_adapter
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.model import Capabilities, Model
@@ -41,11 +42,15 @@ def _takes_state_and_action(function: Callable[..., Any], options: Mapping[str, 
 
 def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
     """A model, a torch module, a JAX step function, or a function that builds one of those."""
+    if is_wamprobe_adapter(value) and not isinstance(value, type) and not options:
+        return from_wamprobe(value)
     is_built = hasattr(value, "capabilities") and not isinstance(value, type)
     if callable(value) and not is_built and not _is_torch_module(value):
         if _takes_state_and_action(value, options):
             return from_jax(value)
         value = call_factory(name, value, options)
+        if is_wamprobe_adapter(value):
+            return from_wamprobe(value)
     elif options:
         raise InputError(f"{name} is already built, so it takes no options.")
     if _is_torch_module(value) and not hasattr(value, "capabilities"):

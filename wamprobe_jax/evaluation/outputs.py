@@ -36,8 +36,8 @@ class Answers(NamedTuple):
 class Source(Protocol):
     """Where a model's outputs come from: the model itself, or files."""
 
-    @property
-    def plan(self) -> Plan: ...
+    plan: Plan
+
     def begin(self, chunk: Suite) -> None:
         """Called with each of the benchmark's chunks before its batches are asked for."""
 

@@ -33,11 +33,11 @@ from wamprobe_jax.evaluation.result import (
 from wamprobe_jax.evaluation.summary import describe_benchmark, summarise
 from wamprobe_jax.evaluation.workspace import (
     MAX_SAVED_BRANCHES,
-    SCORING_SETTINGS,
     Workspace,
     default_folder,
     is_small,
 )
+from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
 
 log = logging.getLogger(__name__)
 Progress = Callable[[str, int, int], None]

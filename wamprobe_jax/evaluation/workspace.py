@@ -23,17 +23,6 @@ from wamprobe_jax.storage.prediction_store import PredictionStore
 
 MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, predictions and per-branch rows are opt-in."""
-SCORING_SETTINGS = {
-    "metrics",
-    "primary",
-    "seed",
-    "bootstrap",
-    "permutations",
-    "confidence",
-    "interval",
-    "ranking",
-}
-_UNFINGERPRINTED = "unfingerprinted"
 
 
 def is_small(job: Job) -> bool:
@@ -55,11 +44,11 @@ class Workspace:
 
     def _model_folder(self, job: Job, entrant: Entrant) -> Path:
         assert self._root is not None
-        name = saved.folder_name(entrant.name, entrant.key or _UNFINGERPRINTED)
-        return saved.benchmark_folder(self._root, job.benchmark.info) / name
+        key = entrant.key or saved.UNFINGERPRINTED
+        return saved.model_folder(self._root, job.benchmark.info, entrant.name, key)
 
     def stores(self, job: Job, entrant: Entrant) -> list[PredictionStore]:
-        stores, key = [], entrant.key or _UNFINGERPRINTED
+        stores, key = [], entrant.key or saved.UNFINGERPRINTED
         if self._root is not None:
             folder = self._model_folder(job, entrant)
             if entrant.key is None:
@@ -84,7 +73,7 @@ class Workspace:
         models = tuple(
             saved.SavedModel(
                 entrant.plan.situation.capabilities,
-                entrant.key or _UNFINGERPRINTED,
+                entrant.key or saved.UNFINGERPRINTED,
                 entrant.plan.outputs,
                 entrant.plan.situation.samples,
                 dict(predictor.failures),
@@ -95,8 +84,10 @@ class Workspace:
 
     def write_manifest(self, *, complete: bool) -> None:
         if self._root is not None:
-            settings = self._config.model_dump(include=SCORING_SETTINGS)
-            saved.write_manifest(self._root, saved.Manifest(tuple(self._runs), settings, complete))
+            settings = self._config.model_dump(include=saved.SCORING_SETTINGS)
+            readouts = self._jobs[0].entrants[0].plan.situation.readouts.identities()
+            manifest = saved.Manifest(tuple(self._runs), settings, readouts, complete)
+            saved.write_manifest(self._root, manifest)
 
     @contextlib.contextmanager
     def opened(self, metadata: dict[str, Any]) -> Iterator[None]:

@@ -9,7 +9,7 @@ from wamprobe_jax.core.model import Model, Predictions, Request
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.baselines import error_scales, scored_noise
 from wamprobe_jax.models.stored_futures import EditedTruth, Truth
-from wamprobe_jax.simulation.rollout import as_key
+from wamprobe_jax.simulation import draws
 
 
 def _columns(task: Task, part: str) -> np.ndarray:
@@ -108,14 +108,14 @@ def always_succeeds() -> Model:
 
 
 def _random_effect(task: Task, truth: Truth, *, gain: float) -> jax.Array:
-    key = as_key(jnp.stack([truth.context_seed, truth.context_seed]))
-    effect = jax.random.normal(key, (truth.actions.shape[-1], task.layout.size), jnp.float32)
-    pushes = truth.actions / task.layout.action.half_range[None, None]
+    key = jnp.stack([truth.context_seed, truth.context_seed])
+    effect = draws.normal(key, jnp.arange(truth.actions.shape[-1]), task.layout.size)
+    pushes = truth.actions / task.layout.action.usual_size[None, None]
     moved = jnp.matmul(jnp.cumsum(pushes, axis=1), effect, precision="highest")
     return truth.no_op[None] + gain * moved * error_scales(task.layout)[None, None]
 
 
-def fake_dependence(gain: float = 0.02) -> Model:
+def fake_dependence(gain: float = 0.01) -> Model:
     """The no-op future, plus a random linear effect of the action, new in each context."""
     return EditedTruth("fake-dependence", _random_effect, {"gain": gain}, needs="no_op")
 

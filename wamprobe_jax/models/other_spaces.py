@@ -15,7 +15,7 @@ _LATENT_SIZE = 16
 
 
 class _EditedFrames(Model):
-    """Predicts `edit(request, frames, last)` from true [N, 1, K, H, ...] and last [N, ...] frames."""
+    """Predicts `edit(request, frames[N, 1, K, H, ...], last[N, ...])` from the true frames."""
 
     def __init__(
         self, name: str, edit: Callable[..., Array], options: dict[str, Any], **declared: Any

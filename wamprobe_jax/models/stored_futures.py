@@ -16,7 +16,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
 from wamprobe_jax.core.suite import NO_OP, Suite
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.simulation.rollout import as_key
+from wamprobe_jax.simulation import draws
 
 
 class Truth(NamedTuple):
@@ -45,11 +45,9 @@ class Truth(NamedTuple):
         mixed = (bits ^ (bits >> 15) ^ np.uint32(1)) * odd.reshape(1, horizon, width)
         words = jnp.cumsum(mixed.sum(2, jnp.uint32), axis=1)
         seed = ~self.context_seed if shared else self.seed
-
-        def draw(word: jax.Array) -> jax.Array:
-            return jax.random.normal(as_key(jnp.stack([seed, word])), (size,), jnp.float32)
-
-        return jax.vmap(jax.vmap(draw))(words)
+        normal = draws.normal(jnp.stack([seed, ~seed]), words.ravel(), size)
+        # Without the barrier XLA repeats the cipher inside each of its consumers.
+        return jax.lax.optimization_barrier(normal.reshape(*words.shape, size))
 
 
 Edit = Callable[..., jax.Array]

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,17 @@ from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import checked, read_json
 
 MANIFEST, MANIFEST_VERSION = "manifest.json", 1
+UNFINGERPRINTED = "unfingerprinted"
+SCORING_SETTINGS = {
+    "metrics",
+    "primary",
+    "seed",
+    "bootstrap",
+    "permutations",
+    "confidence",
+    "interval",
+    "ranking",
+}
 _TEXTS = tuple(f.name for f in dataclasses.fields(Contexts))
 
 
@@ -50,7 +62,14 @@ class Manifest:
     benchmarks: tuple[SavedRun, ...]
     settings: dict[str, object]
     """The run's scoring settings, which `score` starts from."""
+    readouts: dict[str, str]
+    """The identities of the user's own readouts. Their code is never named here."""
     complete: bool
+
+
+def settings_of(manifest: Manifest) -> dict[str, Any]:
+    """Only these keys: others could name code to run, or files to write."""
+    return {key: value for key, value in manifest.settings.items() if key in SCORING_SETTINGS}
 
 
 def folder_name(name: str, key: str) -> str:
@@ -60,6 +79,10 @@ def folder_name(name: str, key: str) -> str:
 
 def benchmark_folder(root: Path, info: BenchmarkInfo) -> Path:
     return root / folder_name(info.name, info.identity)
+
+
+def model_folder(root: Path, info: BenchmarkInfo, name: str, key: str) -> Path:
+    return benchmark_folder(root, info) / folder_name(name, key)
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:

@@ -7,9 +7,9 @@ _DEPENDENCE = Card(
     "causal",
     question="Do more different actions give more different futures?",
     formula="Pearson's correlation, over pairs of branches, of the distance between the action "
-    "sequences (each axis over half its range) with the distance between the predicted futures. "
-    "Distances are root mean squares over the steps that a pair shares. Its null permutes the "
-    "actions within each context and tests the mean over contexts, one-sided.",
+    "sequences (each axis over half its usual range) with the distance between the predicted "
+    "futures. Distances are root mean squares over the steps that a pair shares. Its null permutes "
+    "the actions within each context and tests the mean over contexts, one-sided.",
     fooled_by="Any response to the action scores well, even a mirrored or a random one "
     "(`wrong-direction`, `fake-dependence`). The oracle scores the world's own value, not 1. So "
     "read it beside `cda`, and beside `separation`, which exposes added noise.",
@@ -29,8 +29,8 @@ _INVERSE = Card(
     "causal",
     question="Can the action be read back from the predicted future?",
     formula="A ridge regression, fitted on true transitions of the training split alone, maps "
-    "the start, a frame's state and its change to the action, with each axis over half its range. "
-    "A branch's family is read as that of the candidate nearest the recovered actions.",
+    "the start, a frame's state and its change to the action, with each axis over half its usual "
+    "range. A branch's family is read as that of the candidate nearest the recovered actions.",
     fooled_by="The probe is linear and reads mostly the robot, so a perfect arm with frozen "
     "objects passes. Blocked motion hides the action even in the truth, hence `afcc_gap`.",
 )
@@ -102,7 +102,7 @@ _AFCC = Metric(
     inputs="recovered=recovered_actions actions=frame_actions families where=valid",
     output="error",
     needs="states initial actions training",
-    unit="half ranges",
+    unit="usual actions",
 )
 
 

@@ -25,7 +25,7 @@ _REGRET = Card(
 _GOAL = Card(
     "Ranking by the goal, and ceilings",
     "control",
-    question="How well can frames or latents rank actions, and how much of a miss is the readout's?",
+    question="How well can frames or latents rank actions, and how much of a miss is the readout?",
     formula="A goal score is minus the feature distance from a branch's last frame to the goal: "
     "the true last frame of the expert's branch, or else of the best one. A ceiling applies the "
     "same readout to the true frames.",

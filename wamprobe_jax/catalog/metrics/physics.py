@@ -190,10 +190,9 @@ ENTRIES = [
     ),
     _RATE.variant(
         "kinematic_limit_violations",
-        "The share of steps outside the joint or workspace limits.",
+        "The share of steps past a joint or workspace limit by over 1% of its range.",
         kernel="wamprobe_jax.metrics:limit_violation_rate",
-        inputs="predicted=limited truth=true_limited low=low_limits high=high_limits where=valid "
-        "tolerance=state_tolerance",
+        inputs="predicted=limited truth=true_limited low=low_limits high=high_limits where=valid",
         needs="states limits",
     ),
     _RATE.variant(

@@ -219,8 +219,8 @@ def pair_means(s: Signals) -> Array:
 
 @signal("truth")
 def actions(s: Signals) -> Array:
-    """[N, K, H, A], with each axis over half its range."""
-    return s.suite.actions / s.layout.action.half_range[None, None, None]
+    """[N, K, H, A], with each axis over half its usual range."""
+    return s.suite.actions / s.layout.action.usual_size[None, None, None]
 
 
 @signal("truth")

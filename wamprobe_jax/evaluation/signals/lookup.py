@@ -92,7 +92,7 @@ class Signals:
         return memory[key]
 
     def call(self, kernel: str, inputs: str) -> Any:
-        """A kernel's result on the signals that `inputs` names. Entries with both alike share it."""
+        """A kernel's result on the signals that `inputs` names. Like entries share one call."""
         names = arguments(inputs)
         values = {argument: self[name] for argument, name in names.items()}
         is_truth = all(_SIGNALS[name].scope == "truth" for name in names.values())

@@ -13,6 +13,7 @@ from wamprobe_jax.features import probes
 from wamprobe_jax.simulation.outcomes import with_true_settings
 
 _FREE_MOTION = 0.25
+_LIMIT_SLACK = 0.01
 
 
 def _kinematics(s: Signals) -> Kinematics:
@@ -83,13 +84,17 @@ def limited(s: Signals, prefix: str) -> Array:
 
 
 @signal("truth")
-def low_limits(s: Signals) -> Array:
-    return np.concatenate([f.low or [-np.inf] * f.size for f in _limited_fields(s)], dtype="f4")
+def limits(s: Signals) -> Array:
+    """[2, P], a little wider than declared, so that resting on a limit is no violation."""
+    fields = _limited_fields(s)
+    low = np.concatenate([field.low or [-np.inf] * field.size for field in fields])
+    high = np.concatenate([field.high or [np.inf] * field.size for field in fields])
+    slack = _LIMIT_SLACK * np.nan_to_num(high - low, posinf=0) + s["state_tolerance"]
+    return np.array([low - slack, high + slack], np.float32)
 
 
-@signal("truth")
-def high_limits(s: Signals) -> Array:
-    return np.concatenate([f.high or [np.inf] * f.size for f in _limited_fields(s)], dtype="f4")
+signal("truth", name="low_limits")(lambda s: s["limits"][0])
+signal("truth", name="high_limits")(lambda s: s["limits"][1])
 
 
 @signal("truth")

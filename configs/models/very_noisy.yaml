@@ -1,0 +1,3 @@
+source: noisy-linear
+name: very-noisy
+options: {noise: 5e-2}

@@ -1,0 +1,71 @@
+"""Scores saved predictions through the one evaluator, with no model."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.config import Selection, resolve
+from wamprobe_jax.evaluation.loading import load_readouts
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.run import Progress, run_jobs
+from wamprobe_jax.evaluation.saved.from_arrays import array_job
+from wamprobe_jax.evaluation.saved.from_run import run_jobs_of
+from wamprobe_jax.storage import saved_predictions, user_arrays
+
+
+def _run_predictions(path: Path) -> Path | None:
+    folders = (path, path / "predictions")
+    found = next((f for f in folders if (f / saved_predictions.MANIFEST).is_file()), None)
+    if found is None and any((f / "run_metadata.json").exists() for f in (path, path.parent)):
+        if path.is_file():
+            return None
+        raise InputError(
+            f"{path} has no whole set of predictions. Finish the run, with --save-predictions."
+        )
+    return found
+
+
+def score_predictions(
+    predictions: Path | Mapping[str, Any],
+    *,
+    benchmark: Any = None,
+    name: str | None = None,
+    future: str | None = None,
+    readouts: Mapping[str, Any] | None = None,
+    needs_folder: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Score a run's predictions, `.npz` files, or arrays. `options` are keys of the config."""
+    options = {key: value for key, value in options.items() if value is not None}
+    root = _run_predictions(predictions) if isinstance(predictions, Path) else None
+    selecting = sorted(options.keys() & Selection.model_fields.keys() - {"seed"})
+    if selecting and benchmark is None:
+        raise InputError(f"{', '.join(selecting)} select from a --benchmark, and none is given.")
+    output = options.get("output")
+    if root and output and root.resolve().is_relative_to(Path(output).resolve()):
+        raise InputError(f"The output {output} holds the predictions. Choose another folder.")
+
+    with contextlib.ExitStack() as stack:
+        if root is not None:
+            if benchmark or name or future:
+                raise InputError("A run's predictions already name their benchmark and models.")
+            manifest = saved_predictions.read_manifest(root)
+            config = resolve(**{**saved_predictions.settings_of(manifest), **options})
+            jobs = run_jobs_of(root, manifest, config, load_readouts(config, readouts or {}))
+        else:
+            config = resolve(benchmark=benchmark, **options)
+            if isinstance(predictions, Path):
+                arrays = stack.enter_context(user_arrays.open_arrays(predictions))
+                name = name or predictions.resolve().stem
+            else:
+                arrays = user_arrays.in_memory(predictions)
+            truth = None if benchmark is None else load_benchmark(config.benchmark[0])
+            readers = load_readouts(config, readouts or {})
+            jobs = [array_job(arrays, truth, name or "model", future, config, readers)]
+        if benchmark is None:
+            config = config.model_copy(update={"benchmark": ()})
+        return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress)

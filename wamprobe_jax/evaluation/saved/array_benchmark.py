@@ -1,0 +1,173 @@
+"""The truth that comes with a user's predictions, as a benchmark."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from wamprobe_jax.core import limits
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.layout import ActionSpec, Field, Layout
+from wamprobe_jax.core.suite import FAMILIES, OTHER, BenchmarkInfo, Contexts, Suite
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.saved import array_checks
+from wamprobe_jax.storage.user_arrays import Rows
+
+NAME = "arrays"
+_CHUNK_VALUES = 2**23
+_TRUTH_SIDE = ("truth", "initial", "actions", "returns", "valid", "families", "episodes")
+# Past this, float32 would round away differences that float64 inputs still hold.
+_LARGE_OFFSET = 1e3
+
+
+def origins(truth: np.ndarray) -> np.ndarray:
+    """[N, D] points to measure each context from. No distance depends on them."""
+    first = np.nan_to_num(truth[:, 0, 0].astype(np.float64), posinf=0, neginf=0)
+    return np.where(np.abs(first) > _LARGE_OFFSET, first, 0)
+
+
+def moved(values: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """[N, ..., D] values from those origins, in float32."""
+    if origin.any():
+        values = values - np.expand_dims(origin, tuple(range(1, values.ndim - 1)))
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)
+
+
+def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
+    shape = arrays["truth"].shape
+    tail = ("height", "width", "channels") if future == "pixels" else ("D",)
+    array_checks.check_shape("truth", shape, dict.fromkeys(("N", "K", "H", *tail)))
+    limits.check_range("The number of branches", shape[1], 1, limits.MAX_BRANCHES)
+    limits.check_range("The horizon", shape[2], 1, limits.MAX_HORIZON)
+    n, k, h = ({axis: size} for axis, size in zip("NKH", shape, strict=False))
+    expected = {
+        "initial": n | dict(zip(tail, shape[3:], strict=True)),
+        "actions": n | k | h | {"A": None},
+        "returns": n | k,
+        "valid": n | k | h,
+        "families": k if "families" in arrays and len(arrays["families"].shape) == 1 else n | k,
+        "episodes": n,
+        "truth_ids": n,
+    }
+    if (
+        "actions" in arrays
+        and len(steps := arrays["actions"].shape) == 4
+        and steps[2] % shape[2] == 0
+    ):
+        expected["actions"] = n | k | {"H": steps[2], "A": None}
+    for name, axes in expected.items():
+        if name in arrays:
+            array_checks.check_shape(name, arrays[name].shape, axes)
+
+
+def _task(arrays: Mapping[str, Rows], future: str) -> Task:
+    _, _, frames, size, *_ = arrays["truth"].shape
+    # Several actions to a frame count as one wider action.
+    width = math.prod(arrays["actions"].shape[2:]) // frames if "actions" in arrays else 0
+    axes = tuple(f"axis_{axis}" for axis in range(width))
+    action = ActionSpec("unknown", axes, (-1.0,) * width, (1.0,) * width, control="unknown")
+    field = Field("state", size if future == "states" else 1, kind="scalar", unit="state units")
+    return Task(NAME, Layout((field,), action, unit="state units"), tolerance=0.0)
+
+
+def _family_codes(names: np.ndarray) -> np.ndarray:
+    if names.dtype.kind not in "US":
+        raise InputError(f"families must be names, such as {FAMILIES[:3]}, not {names.dtype}.")
+    distinct, inverse = np.unique(names.astype(str), return_inverse=True)
+    codes = [FAMILIES.index(name) if name in FAMILIES else OTHER for name in distinct]
+    return np.array(codes, np.int8)[inverse].reshape(names.shape)
+
+
+@dataclass(frozen=True)
+class ArrayBenchmark:
+    arrays: Mapping[str, Rows]
+    future: str
+    ids: np.ndarray
+    families: np.ndarray | None
+    info: BenchmarkInfo
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Rows], future: str) -> "ArrayBenchmark":
+        _check_shapes(arrays, future)
+        count, branches, horizon, *tail = arrays["truth"].shape
+        ids = np.arange(count).astype(f"U{len(str(count))}")
+        if named := next((name for name in ("truth_ids", "context_ids") if name in arrays), None):
+            array_checks.check_shape(named, arrays[named].shape, {"N": count})
+            ids = array_checks.unique_ids(named, arrays[named])
+        families = _family_codes(arrays["families"].whole()) if "families" in arrays else None
+        holds = [name for name in ("actions", "returns", "families") if name in arrays]
+        if future == "states":
+            holds += ["futures", *(["initial"] if "initial" in arrays else [])]
+        hashes = {name: arrays[name].digest() for name in _TRUTH_SIDE if name in arrays}
+        info = BenchmarkInfo(
+            name=NAME,
+            identity=digest([future, hashes, Rows("ids", [ids]).digest()]),
+            tasks=(_task(arrays, future),),
+            contexts=count,
+            branches=branches,
+            horizon=horizon,
+            history=1,
+            holds=tuple(holds),
+            families=() if families is None else tuple(FAMILIES[c] for c in np.unique(families)),
+            cameras={"frames": (tail[0], tail[1])} if future == "pixels" else {},
+        )
+        all_families = None if families is None else np.broadcast_to(families, (count, branches))
+        return cls(arrays, future, ids, all_families, info)
+
+    def training(self, contexts: int) -> "ArrayBenchmark":
+        raise InputError("Arrays have no training split.")
+
+    def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
+        is_states = self.future == "states"
+        values = math.prod(self.arrays["truth"].shape[1 : None if is_states else 3])
+        size = int(np.clip(_CHUNK_VALUES // values, 1, 1024))
+        for start in range(0, len(self.ids), size):
+            yield self._suite(np.arange(start, min(start + size, len(self.ids))))
+
+    def _suite(self, rows: np.ndarray) -> Suite:
+        info, arrays, ids = self.info, self.arrays, self.ids[rows]
+        valid = np.ones((len(rows), info.branches, info.horizon), bool)
+        if "valid" in arrays:
+            valid = arrays["valid"][rows].astype(bool)
+            if (gaps := (valid[:, :, 1:] & ~valid[:, :, :-1]).any((1, 2))).any():
+                raise InputError(
+                    f"valid has a gap in context {ids[gaps][0]}: a branch may only end early."
+                )
+        found = {}
+        if "futures" in info.holds:
+            truth = arrays["truth"][rows]
+            origin = origins(truth)
+            found["futures"] = known("truth", moved(truth, origin), valid, ids)
+            if "initial" in arrays:
+                start = moved(arrays["initial"][rows], origin)
+                found["initial"] = known("initial", start, np.ones(len(rows), bool), ids)
+        if "actions" in arrays:
+            actions = arrays["actions"][rows].reshape(*valid.shape, -1)
+            found["actions"] = known("actions", actions.astype(np.float32), valid, ids)
+        if "returns" in arrays:
+            returns = arrays["returns"][rows].astype(np.float32)
+            found["returns"] = known("returns", returns, valid[:, :, 0], ids)
+        episodes = arrays["episodes"][rows].astype(str) if "episodes" in arrays else ids
+        blank = np.full(len(rows), "")
+        return Suite(
+            info.tasks[0],
+            Contexts(ids, episodes, np.full(len(rows), "test"), blank, blank),
+            valid,
+            families=None if self.families is None else self.families[rows],
+            **found,
+        )
+
+
+def known(name: str, values: np.ndarray, valid: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Truth with its masked entries zeroed. Any other NaN is the data's fault."""
+    if not valid.all():
+        values = np.where(np.expand_dims(valid, tuple(range(valid.ndim, values.ndim))), values, 0)
+    broken = ~np.isfinite(values).reshape(len(ids), -1).all(1)
+    if broken.any():
+        raise InputError(
+            f"{name} is not finite in context {ids[broken][0]}. Mask missing steps with `valid`."
+        )
+    return values

@@ -1,0 +1,211 @@
+"""Reads users' `.npz` files row by row, so that they may be larger than memory. Never unpickles."""
+
+import contextlib
+import difflib
+import hashlib
+import logging
+import math
+import shutil
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError, unknown_name
+
+log = logging.getLogger(__name__)
+ARRAY_NAMES = (
+    "predicted",
+    "truth",
+    "initial",
+    "actions",
+    "returns",
+    "scores",
+    "variance",
+    "valid",
+    "families",
+    "episodes",
+    "context_ids",
+    "truth_ids",
+    "branch_ids",
+    "steps",
+)
+_SHARED = ("branch_ids", "steps")
+_BLOCK_BYTES = 2**24
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        # A map that is dropped after each read never holds more than those rows.
+        order: Any = "F" if self.fortran else "C"
+        mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)
+        return np.array(mapped[rows])
+
+
+class Rows:
+    """Arrays joined along their first axis, and read only when indexed."""
+
+    def __init__(self, name: str, pieces: Sequence[Any]) -> None:
+        self._pieces, self.dtype = pieces, pieces[0].dtype
+        for piece in pieces:
+            if piece.dtype.hasobject or piece.dtype.kind not in "biufUS":
+                raise InputError(f"{name} must hold numbers or text, not {piece.dtype}.")
+            if not piece.shape or 0 in piece.shape:
+                raise InputError(f"{name} is empty or has no axes: its shape is {piece.shape}.")
+            if piece.shape[1:] != pieces[0].shape[1:] or piece.dtype.kind != self.dtype.kind:
+                raise InputError(
+                    f"{name} is {pieces[0].dtype} {pieces[0].shape} in one file, but "
+                    f"{piece.dtype} {piece.shape} in another."
+                )
+        self._starts = np.cumsum([0, *(piece.shape[0] for piece in pieces)])
+        self.shape: tuple[int, ...] = (int(self._starts[-1]), *pieces[0].shape[1:])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        found = [self._pieces[o][rows[owners == o] - self._starts[o]] for o in np.unique(owners)]
+        if len(found) == 1:
+            return found[0]
+        return np.concatenate(found)[np.argsort(np.argsort(owners, kind="stable"))]
+
+    def whole(self) -> np.ndarray:
+        return self[np.arange(self.shape[0])]
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        size = max(1, _BLOCK_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
+        for start in range(0, self.shape[0], size):
+            yield self[np.arange(start, min(start + size, self.shape[0]))]
+
+    def digest(self) -> str:
+        summary = hashlib.sha256(str(self.shape).encode())
+        for block in self.blocks():
+            is_text = block.dtype.kind in "US"
+            text = "".join(f"{item!r}," for item in block.ravel().tolist()) if is_text else ""
+            summary.update(text.encode() if is_text else np.ascontiguousarray(block).data)
+        return summary.hexdigest()
+
+
+def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
+    def converted(name: str, value: Any) -> np.ndarray:
+        try:
+            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} is not an array: {error}") from None
+        # NumPy knows bfloat16 only as opaque bytes.
+        return (
+            array.astype(np.float32)
+            if "float" in array.dtype.name and array.dtype.kind == "V"
+            else array
+        )
+
+    return {name: Rows(name, [converted(name, value)]) for name, value in arrays.items()}
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    major, _ = np.lib.format.read_magic(stream)
+    read = (
+        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    )
+    return read(stream)
+
+
+def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratch: Path) -> _OnDisk:
+    """Where a member's numbers lie, once all of it has passed its CRC."""
+    with archive.open(entry) as stream:
+        shape, fortran, dtype = _header(stream)
+        header = stream.tell()
+        if dtype.hasobject:
+            raise InputError(
+                f"{path}: {entry.filename} holds pickled Python objects, which are refused because "
+                "loading them can run code. Save numbers, and text as np.array(ids, dtype=str)."
+            )
+        if header + math.prod(shape) * dtype.itemsize != entry.file_size:
+            raise ValueError(f"{entry.filename} does not have the size that its header states")
+        if entry.compress_type != zipfile.ZIP_STORED:
+            if entry.file_size > shutil.disk_usage(scratch).free // 2:
+                raise InputError(
+                    f"{path}: {entry.filename} unpacks to {entry.file_size:,} bytes, over half of "
+                    f"the room in {scratch.parent}. Save it with np.savez, uncompressed."
+                )
+            with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as unpacked:
+                shutil.copyfileobj(stream, unpacked, _BLOCK_BYTES)
+            return _OnDisk(Path(unpacked.name), 0, shape, dtype, fortran)
+        while stream.read(_BLOCK_BYTES):
+            pass
+    with path.open("rb") as raw:
+        raw.seek(entry.header_offset)
+        extras = sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size)))
+    return _OnDisk(
+        path, entry.header_offset + _LOCAL_HEADER.size + extras + header, shape, dtype, fortran
+    )
+
+
+def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
+    with path.open("rb") as stream:
+        start = stream.read(6)
+    if start[:1] == b"\x80" or path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
+        raise InputError(
+            f"{path} is a pickle, which is refused because loading one can run code. Use np.savez."
+        )
+    if start == b"\x93NUMPY":
+        raise InputError(f"{path} holds one array. Use np.savez(path, predicted=..., truth=...).")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+            for name in entries.keys() - set(ARRAY_NAMES):
+                missing = set(ARRAY_NAMES) - entries.keys()
+                if difflib.get_close_matches(name.lower(), missing, cutoff=0.7):
+                    raise InputError(f"{path}: {unknown_name('array', name, missing)}")
+                log.warning("%s: the array %r is not used.", path, name)
+            known = (name for name in ARRAY_NAMES if name in entries)
+            return {name: _member(path, archive, entries[name], scratch) for name in known}
+    except InputError:
+        raise
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+    ) as error:
+        raise InputError(f"{path} is cut, damaged or not an .npz file: {error}.") from None
+
+
+@contextlib.contextmanager
+def open_arrays(path: Path) -> Iterator[dict[str, Rows]]:
+    """The arrays of an `.npz`, or of all those in a folder, joined in the order of their names."""
+    files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
+    if not path.exists() or not files:
+        raise InputError(f"There are no predictions at {path}: no .npz file, and no manifest.json.")
+    with tempfile.TemporaryDirectory(prefix="wamprobe-") as scratch:
+        shards = [_members(file, Path(scratch)) for file in files]
+        for file, shard in zip(files, shards, strict=True):
+            if shard.keys() != shards[0].keys():
+                raise InputError(
+                    f"{file} holds {list(shard)}, but {files[0]} holds {list(shards[0])}."
+                )
+        arrays = {}
+        for name in shards[0]:
+            pieces = [shard[name] for shard in shards]
+            if name in _SHARED or (name == "families" and len(pieces[0].shape) == 1):
+                first, *others = (Rows(name, [piece]).whole() for piece in pieces)
+                if not all(np.array_equal(first, other) for other in others):
+                    raise InputError(f"The files in {path} disagree on {name}.")
+                pieces = pieces[:1]
+            arrays[name] = Rows(name, pieces)
+        yield arrays
