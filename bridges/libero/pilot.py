@@ -22,6 +22,7 @@ class Pilot(NamedTuple):
     published: Figures
 
 
+TOLERANCE = 1e-6
 _LONG = "LIVING_ROOM_SCENE2_put_both_the_alphabet_soup_and_the_tomato_sauce_in_the_basket"
 # Task 0 of each suite. The figures are from github.com/myheart521/WAMProbe, commit d595a30.
 PILOTS = (

@@ -1,4 +1,4 @@
-"""A pool of worker processes, each holding its own LIBERO scenes."""
+"""A pool of worker processes, each with a LIBERO scene of its own."""
 
 import contextlib
 import dataclasses

@@ -1,6 +1,7 @@
 """One live LIBERO scene, with exact snapshots. It runs only in LIBERO's environment."""
 
 import functools
+import gc
 import hashlib
 import re
 from importlib import metadata
@@ -195,6 +196,12 @@ class Scene:
         from wamprobe_jax.bridges.libero.scene_export import export
 
         return export(self.env)
+
+    def close(self) -> None:
+        """Free the OpenGL context now: its destructor acts on whichever context is current."""
+        self.env.close()
+        vars(self).clear()
+        gc.collect()
 
 
 def _joined(parts: list[Any]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Serves LIBERO scenes over standard input and output. It needs no JAX."""
 
 import contextlib
-import functools
 import os
 import sys
 import traceback
@@ -45,7 +44,7 @@ def episode(scene: Scene, task: str, seed: int, tail: int, **how_to_start: Any) 
     start(scene, seed, **how_to_start)
     rows: list[Record] = []
     now, end = _record(scene), None
-    for phase, action in expert(task, lambda: now, np.random.default_rng(seed)):
+    for phase, action in expert(task, scene.observe, np.random.default_rng(seed)):
         if end is None and (now["libero_success"][0] or phase == "done"):
             end = len(rows)
         # Suites hold float32, and a stored expert branch must replay this very run.
@@ -112,12 +111,17 @@ def serve(open_scene: Callable[[SceneSpec], Scene]) -> None:
     """Answer requests until the client closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # LIBERO and MuJoCo print, which would corrupt the replies
-    open_once = functools.cache(open_scene)
+    scene: Scene | None = None
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             request = wire.receive(sys.stdin.buffer)
             try:
-                scene = open_once(SceneSpec(**request["scene"]))
+                spec = SceneSpec(**request["scene"])
+                # One at a time, since a scene's textures take hundreds of megabytes.
+                if scene is not None and scene.spec != spec:
+                    scene.close()
+                    scene = None
+                scene = scene or open_scene(spec)
                 reply = {"result": _OPERATIONS[request["operation"]](scene, **request["arguments"])}
             except WamprobeError as error:
                 reply = {"error": str(error), "bad_input": isinstance(error, InputError)}
