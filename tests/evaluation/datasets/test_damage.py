@@ -83,6 +83,17 @@ def test_a_manifest_cannot_name_code_or_outside_files(copy):
         open_dataset(copy)
 
 
+def test_contexts_that_share_an_id_are_never_scored(ragged, tmp_path):
+    def rename(suite):
+        contexts = dataclasses.replace(suite.contexts, ids=np.array(["a", "b", "c"]))
+        return dataclasses.replace(suite, contexts=contexts)
+
+    write_dataset(ragged(rename), tmp_path)
+    with pytest.raises(InputError, match="the same id"):
+        open_dataset(tmp_path)
+    assert "A context id is used twice: 'a', 'b', 'c'." in validate_benchmark(tmp_path).faults
+
+
 def test_an_empty_folder_is_not_a_dataset(tmp_path):
     with pytest.raises(InputError, match="not a dataset"):
         open_dataset(tmp_path)

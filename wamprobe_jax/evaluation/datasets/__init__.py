@@ -16,6 +16,7 @@ from wamprobe_jax.evaluation.datasets.windows import WindowedBenchmark
 from wamprobe_jax.storage.atomic import UNFINISHED
 
 __all__ = ["open_dataset", "stored_kind", "write_dataset"]
+_VALIDATE = "`wamprobe-jax benchmark validate` lists every fault."
 
 
 def stored_kind(path: Path) -> Literal["branches", "lerobot", "wamprobe"] | None:
@@ -40,7 +41,11 @@ def open_dataset(
         case "branches":
             manifest, faults = read_manifest(path)
             _refuse(faults)
-            return select_branches(BranchFiles(path, manifest), config, name or manifest.name)
+            files = BranchFiles(path, manifest)
+            # Seeds and saved predictions are addressed by id.
+            if len(files.contexts.column("context_id").unique()) < manifest.contexts:
+                raise InputError(f"Two contexts of {path} have the same id. {_VALIDATE}")
+            return select_branches(files, config, name or manifest.name)
         case "wamprobe":
             export, faults = read_export(path)
             _refuse(faults)
@@ -53,5 +58,4 @@ def open_dataset(
 
 def _refuse(faults: list[str]) -> None:
     if faults:
-        others = " `wamprobe-jax benchmark validate` lists the other faults." * (len(faults) > 1)
-        raise InputError(faults[0] + others)
+        raise InputError(faults[0] + f" {_VALIDATE}" * (len(faults) > 1))
