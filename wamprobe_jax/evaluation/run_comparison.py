@@ -154,10 +154,11 @@ def _estimates(
     ]
 
 
-def _levels(a: np.ndarray, b: np.ndarray, ids: pa.ChunkedArray) -> dict[str, Any]:
+def _levels(
+    a: np.ndarray, b: np.ndarray, paired: np.ndarray, ids: pa.ChunkedArray
+) -> dict[str, Any]:
     """Each side's mean over the paired contexts, and the contexts that changed most."""
     x, y = a.mean(0, dtype=np.float64), b.mean(0, dtype=np.float64)
-    paired = np.flatnonzero(~np.isnan(y - x))
     largest = paired[np.argsort(-np.abs(y - x)[paired], kind="stable")[:CHANGED_CONTEXTS]]
     return {
         "mean_a": x[paired].mean(),
@@ -191,7 +192,11 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
     tables, seeds = _aligned(pair), len(pair.a)
     failed, clusters = _failed(tables), episode_clusters(tables[0]["episode"])
     draws = Resampling(
-        *(settings[key] for key in ("seed", "bootstrap", "confidence", "interval")), clusters
+        settings["seed"],
+        settings["bootstrap"],
+        settings["confidence"],
+        settings["interval"],
+        clusters,
     )
     values = [_values(tables, failed, metric) for metric in metrics]
     a, b = [both[:seeds] for both in values], [both[seeds:] for both in values]
@@ -202,6 +207,9 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
         if estimate is None:
             lost += [] if np.isnan(x).any(0).all() else [metric.name]
             continue
+        paired = np.flatnonzero(~np.isnan(x.mean(0) - y.mean(0)))
+        if len(np.unique(paired if clusters is None else clusters[paired])) < 2:
+            estimate["ci"] = [math.nan, math.nan]
         margins = [m for key, m in settings["margins"].items() if _matches(metric.name, [key])]
         row = {
             **names,
@@ -211,7 +219,7 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
             **estimate,
             "exploratory": not _matches(metric.name, settings["primary"]),
             "margin": margins[-1] if margins else 0.0,
-            **_levels(x, y, tables[0]["context_id"]),
+            **_levels(x, y, paired, tables[0]["context_id"]),
         }
         comparisons.append(row | {"outcome": _outcome(row)})
     return {

@@ -63,7 +63,7 @@ def _folders(text: str) -> list[Path]:
 
 def load_side(given: Runs, side: str) -> list[Run]:
     """Results, folders, comma-separated folders, patterns, and folders of run folders."""
-    runs = []
+    runs: list[Run] = []
     for item in [given] if isinstance(given, Result | str | os.PathLike) else given:
         if not isinstance(item, Result | str | os.PathLike):
             raise InputError(f"Side {side} takes results or folders, not {type(item).__name__}.")

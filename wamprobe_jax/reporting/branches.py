@@ -32,11 +32,11 @@ def _paths(
     frame: Frame, field: Mapping[str, Any], source: str, *, from_start: bool
 ) -> Iterator[str]:
     is_object, ends = field["role"] == "object", []
-    for branch, path in enumerate(field[source]):
+    for branch, path in reversed(list(enumerate(field[source]))):
         places, colour = frame.places(path), COLOURS[branch % len(COLOURS)]
         yield polyline(places, f'stroke="{colour}" stroke-width="{2.6 if is_object else 1.2}"')
         ends += [_end(*place, colour, is_object=is_object) for place in places[-1:]]
-    yield from reversed(ends)
+    yield from ends
     if from_start:
         yield from (_start(*place) for place in frame.places(field[source][0][:1]))
 

@@ -64,7 +64,7 @@ def method(document: Mapping[str, Any]) -> str:
     said = (
         f"Differences are b minus a, with {glossary.level(settings)} intervals from "
         f"{settings['bootstrap']:,} resamples. The effect size is Cohen's d_z. q is the "
-        f"Benjamini-Hochberg adjustment of p from {test}. 'better' and 'worse' mean that the "
+        f"Benjamini-Hochberg adjustment of p from {test}. Better and worse mean that the "
         "whole interval (not adjusted) lies beyond the margin, which is "
         f"{margins(document)}."
     )

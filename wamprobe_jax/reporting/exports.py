@@ -23,7 +23,7 @@ _MARKDOWN = re.compile(
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After `\\`, a bracket or a star would be read as its option.
-    **{character: f"{{{character}}}" for character in "[]*`'"},
+    **{character: f"{{{character}}}" for character in "[]*`"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -69,14 +69,14 @@ def _heading(level: int, text: str) -> str:
     return f"{'#' * level} {markdown_text(text)}"
 
 
-def _markdown(blocks: Iterable[str | Table], level: int = 3) -> str:
+def _markdown(blocks: Iterable[str | Table]) -> str:
     """Strings are already Markdown. Tables with no rows are left out."""
 
     def written(table: Table) -> str:
         rule = ["---" if place < table.labels else "---:" for place in range(len(table.header))]
         header, *rows = (map(markdown_text, row) for row in (table.header, *table.rows))
         lines = (f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
-        return "\n".join([_heading(level, table.title), "", *lines])
+        return "\n".join([_heading(3, table.title), "", *lines])
 
     kept = (block for block in blocks if isinstance(block, str) or block.rows)
     return "\n\n".join(b if isinstance(b, str) else written(b) for b in kept) + "\n"
@@ -208,9 +208,9 @@ def model_card(result: Result) -> str:
         "These figures hold for the suites, splits and horizons above. They are open-loop, and "
         "say nothing of other robots, tasks or longer horizons. There is no overall score."
     )
-    ending = ["## Scope", scope, *map(markdown_text, _how_to_read(summary))]
-    ending_tables = ["## Provenance", *tables.provenance(result)]
-    return _markdown(block for card in cards.values() for block in (*card, *ending, *ending_tables))
+    ending: list[str | Table] = ["## Scope", scope, *map(markdown_text, _how_to_read(summary))]
+    ending += ["## Provenance", *tables.provenance(result)]
+    return _markdown(block for card in cards.values() for block in card + ending)
 
 
 def _comparison_tables(pair: Mapping[str, Any]) -> Iterator[Table]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from wamprobe_jax.reporting.glossary import Models, metric_names, own_first
+from wamprobe_jax.reporting.glossary import Models, own_first
 from wamprobe_jax.reporting.text import measure, with_unit
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")
@@ -35,11 +35,9 @@ def _beats(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 def _accurate_but_blind(models: Models) -> Iterator[Finding]:
     """A model that fails a causal test, yet scores better than one that passes."""
-    names = metric_names(models)
-    usual = ["ade", "psnr", "ssim", *(name for name in names if name.startswith("ade_"))]
     blind = [name for name, model in models.items() if model["verdict"]["code"] in _BLIND]
     sound = [name for name, model in models.items() if model["verdict"]["code"] == "follows"]
-    for name, metric, rival in itertools.product(blind, usual, sound):
+    for name, metric, rival in itertools.product(blind, ("ade", "psnr", "ssim"), sound):
         own, other = _whole(models[name], metric), _whole(models[rival], metric)
         if own and other and _beats(own, other):
             yield Finding(

@@ -16,8 +16,8 @@ Models = Mapping[str, Mapping[str, Any]]
 SECTION_TITLES = {str(key): title for key, title in SECTIONS.items()} | {"other": "Other metrics"}
 PRIVILEGED = "* Privileged: a baseline that reads the true futures, which no real model can."
 WORST_CASE = (
-    "Means leave failed contexts out. 'worst' counts them at the metric's worst value, and is "
-    "the figure to rank by."
+    "Means leave failed contexts out. The worst case counts them at the metric's worst value, "
+    "and is the figure to rank by."
 )
 PARTIAL = "Partial result: the run stopped early. Run the same command again to finish it."
 DIRECTIONS = {"higher": "higher is better", "lower": "lower is better", None: "not ranked"}
@@ -91,6 +91,16 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
     if len(benchmark["tasks"]) < 2 or not names:
         return None
     return next((name for name in ("outcome_accuracy", "cda") if name in names), names[0])
+
+
+def task_scores(benchmark: Mapping[str, Any], models: Models) -> dict[str, tuple[str, Models]]:
+    """Each task's metric and models. Where `task_metric` is undefined for all, `ade` stands in."""
+    usual, found = task_metric(benchmark, models), dict[str, tuple[str, Models]]()
+    for task in benchmark["tasks"] if usual else ():
+        own = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}
+        defined = (m for m in (usual, "ade") if m and any(e["n"] for e in entries(own, m).values()))
+        found[task] = next(defined, str(usual)), own
+    return found
 
 
 def own_first(models: Models) -> Models:

@@ -63,9 +63,9 @@ def _metric_panels(models: Models, metrics: Sequence[str]) -> list[Panel]:
 
 
 def _task_panels(benchmark: Mapping[str, Any], models: Models, metric: str) -> Iterator[Panel]:
-    for task in benchmark["tasks"]:
-        on_task = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}
-        yield from _panels(metric, glossary.entries(on_task, metric), task)
+    for task, (shown, own) in glossary.task_scores(benchmark, models).items():
+        title = task if shown == metric else f"{task}: {shown}"
+        yield from _panels(shown, glossary.entries(own, shown), title)
 
 
 def _remarks(entry: Mapping[str, Any]) -> str:
@@ -122,6 +122,12 @@ def _with_code(sentence: str) -> Markup:
     return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(sentence))))
 
 
+def _stacked(cell: str) -> Markup:
+    """An estimate, with its interval under it."""
+    mean, bracket, rest = text.printable(cell).partition(" [")
+    return Markup("{} <small>[{}</small>").format(mean, rest) if bracket else escape(mean)
+
+
 def _shown(value: Any) -> Any:
     return text.printable(value) if type(value) is str else value
 
@@ -138,7 +144,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters |= {"code": _with_code, "remarks": _remarks, "spread": _spread}
-    templates.filters["difference_mark"] = drawing.difference_mark
+    templates.filters |= {"stacked": _stacked, "difference_mark": drawing.difference_mark}
     templates.globals |= {"drawing": drawing, "glossary": glossary, "tables": tables, "text": text}
     return templates
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.glossary import Models, marked
-from wamprobe_jax.reporting.text import interval, measure, number, probability, with_unit
+from wamprobe_jax.reporting.text import change, interval, measure, number, probability, with_unit
 
 SKIPPED = "-"
 LISTED_FAILURES = 5
@@ -29,7 +29,7 @@ def estimate(entry: Mapping[str, Any] | None, unit: str) -> str:
     said = with_unit(said, "" if entry["unit"] == unit else entry["unit"])
     if "worst_case_mean" in entry:
         said += f", worst {measure(entry['worst_case_mean'], entry['unit'])}"
-    return said
+    return f"{said} ({entry['failed']:,} failed)" if entry.get("failed") else said
 
 
 def _row(models: Models, metric: str, found: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -184,7 +184,7 @@ def comparisons(title: str, rows: Sequence[Mapping[str, Any]], *, named: bool = 
             *([row["a"], row["b"]] if named else []),
             glossary.heading({"": {"metrics": {row["metric"]: row}}}, row["metric"]),
             *(measure(row[key], row["unit"]) for key in ("mean_a", "mean_b") if between_runs),
-            f"{measure(row['difference'], row['unit'])} {interval(row)}".strip(),
+            change(row),
             measure(row["effect_size"], "", 2),
             probability(row["q"]),
             f"{row['n']:,}",
@@ -207,7 +207,7 @@ def own_comparisons(result: Result, benchmark: str) -> list[dict[str, Any]]:
 
 def changed_most(row: Mapping[str, Any]) -> Table:
     cells = [
-        [own["context_id"], *(measure(own[key], row["unit"]) for key in ("a", "b", "difference"))]
+        [own["context_id"], *(number(own[key]) for key in ("a", "b", "difference"))]
         for own in row["changed_most"]
     ]
     return Table(f"Largest changes in {row['metric']}", ["context", "a", "b", "b - a"], cells)

@@ -17,7 +17,7 @@ from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models, marked
 from wamprobe_jax.reporting.text import counted, interval, measure, printable
 
-_NAME_WIDTH, _LEAST_HEADLINES = 24, 4
+_NAME_WIDTH, _LONGEST_CELL, _LEAST_HEADLINES = 24, 23, 4
 Columns = Sequence[tuple[str, Sequence[Text]]]
 
 
@@ -101,12 +101,16 @@ def _headline_table(console: Console, models: Models) -> None:
 def _task_table(console: Console, benchmark: Mapping[str, Any], models: Models) -> None:
     if (metric := glossary.task_metric(benchmark, models)) is None:
         return
-    scored, tasks = glossary.entries(models, metric), list(benchmark["tasks"])
-    unit = glossary.shared_unit(scored.values())
+    scores = glossary.task_scores(benchmark, models)
+    tasks = [
+        task if shown == metric else f"{task}: {glossary.heading(models, shown)}"
+        for task, (shown, _) in scores.items()
+    ]
+    rows = [glossary.entries(own, shown) for shown, own in scores.values()]
     columns = [
-        (marked(name, model), [_cell(model["by_task"].get(t, {}).get(metric), unit) for t in tasks])
+        (marked(name, model), [_cell(r.get(name), glossary.shared_unit(r.values())) for r in rows])
         for name, model in models.items()
-        if name in scored
+        if any(name in row for row in rows)
     ]
     console.print(_plain(f"{glossary.heading(models, metric)} by task", "bold"))
     _indented(console, glossary.term(metric).meaning.replace("`", ""))
@@ -155,10 +159,16 @@ def print_result(result: Result, console: Console | None = None) -> None:
             console.print(_plain(f"Report: {report}"), soft_wrap=True)
 
 
+def _compact(cell: str) -> Text:
+    """A long interval goes under its estimate."""
+    cell = printable(cell).replace(", ", ",")
+    return Text(cell.replace(" [", "\n[") if len(cell) > _LONGEST_CELL else cell)
+
+
 def _print_table(console: Console, table: tables.Table, leave_out: Sequence[str] = ()) -> None:
     first, *others = zip(*table.rows, strict=True)
     columns = [
-        (title, [_plain(cell.replace(", ", ",")) for cell in cells])
+        (title, [_compact(cell) for cell in cells])
         for title, cells in zip(table.header[1:], others, strict=True)
         if title not in leave_out
     ]
@@ -177,12 +187,12 @@ def print_comparison(comparison: RunComparison, console: Console | None = None) 
             console.print(_plain(comparison_text.pair_title(pair), "bold"))
             console.print(_plain(comparison_text.failed_counts(pair)))
             console.print()
-            narrow = ("mean a", "mean b", "n") if console.width < 110 else ()
+            narrow = ("mean a", "mean b") if console.width < 110 else ()
             for title, own in comparison_text.families(pair).items():
                 table = tables.comparisons(title, own, named=False)
                 header = [f"{title.lower()} metric", *table.header[1:]]
                 _print_table(console, table._replace(header=header), narrow)
-            changed = {row["metric"]: row for row in rows if row["changed_most"]}
+            changed = {row["metric"]: row for row in rows if row["changed_most"] and row["better"]}
             for name in glossary.headlines(changed)[:2]:
                 table = tables.changed_most(changed[name])
                 console.print(_plain(table.title))

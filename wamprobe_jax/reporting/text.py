@@ -21,16 +21,16 @@ def printable(text: object) -> str:
 def number(value: float | None, decimals: int = 3) -> str:
     """Fixed decimals, unless they would show a small value as zero or a large one as clutter.
 
-    >>> [number(value) for value in (0.12345, -0.0, 0.00004, 1234.5, 3e9, None)]
-    ['0.123', '0.000', '4.0e-5', '1,234', '3.0e9', 'n/a']
+    >>> [number(value) for value in (0.12345, 0.00412, -0.0, 0.00004, 1234.5, 3e9, None)]
+    ['0.123', '0.0041', '0.000', '4.0e-5', '1,234', '3.0e9', 'n/a']
     """
     if value is None:
         return MISSING
-    if value and not 0.5 * 10**-decimals <= abs(value) < 1e6:
+    if value and not 10**-decimals <= abs(value) < 1e6:
         return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.1e}")
     if abs(value) >= 100:
         return f"{value:,.0f}"
-    return f"{value:z.{decimals}f}"
+    return f"{value:z.{decimals + (0 < abs(value) < 10 ** (1 - decimals))}f}"
 
 
 def measure(value: float | None, unit: str, decimals: int = 3) -> str:
@@ -39,7 +39,9 @@ def measure(value: float | None, unit: str, decimals: int = 3) -> str:
     >>> measure(4e-9, ""), measure(4e-9, "m")
     ('0.000', '4.0e-9')
     """
-    return number(value if unit or value is None else round(value, decimals), decimals)
+    if unit or value is None or abs(value) >= 100:
+        return number(value, decimals)
+    return f"{value:z.{decimals}f}"
 
 
 def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
@@ -50,6 +52,16 @@ def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
     """
     low, high = (measure(end, entry.get("unit", ""), decimals) for end in entry["ci"])
     return "" if low == high == MISSING else f"[{low}, {high}]"
+
+
+def change(row: Mapping[str, Any]) -> str:
+    """A difference and its interval. However small, it keeps the digits that show its sign.
+
+    >>> change({"difference": -0.0002, "ci": [-0.0003, -0.0001]})
+    '-2.0e-4 [-3.0e-4, -1.0e-4]'
+    """
+    ends = "" if None in row["ci"] else " [{}, {}]".format(*map(number, row["ci"]))
+    return number(row["difference"]) + ends
 
 
 def with_unit(text: str, unit: str) -> str:

@@ -1,0 +1,68 @@
+import csv
+import io
+import re
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from wamprobe_jax.reporting import exports
+
+
+def plain_blocks(markdown):
+    """The cells, headings and paragraphs that an independent parser reads as nothing but text."""
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown)
+    inline = (token.children for token in tokens if token.type == "inline")
+    return ["".join(c.content for c in own) for own in inline if all(c.type == "text" for c in own)]
+
+
+@given(st.text("ab1_*`[]()<>&|\\!~:#$;-/", min_size=1))
+def test_any_text_survives_a_markdown_cell(text):
+    assert plain_blocks(f"| x |\n| --- |\n| {exports.markdown_text(text)} |") == ["x", text]
+
+
+def test_names_stay_text_in_markdown_and_the_card(result, name):
+    assert name in plain_blocks(exports.run_markdown(result))
+    assert f"Model card: {name}" in plain_blocks(exports.model_card(result))
+
+
+def test_the_csv_holds_exact_numbers_and_no_formula(result, models, name):
+    rows = list(csv.DictReader(io.StringIO(exports.run_csv(result))))
+    assert len(rows) == sum(len(model["metrics"]) for model in models.values())
+    cells = {(row["model"], row["metric"]): row for row in rows}
+    own = cells["'=1+1" if name == "=1+1" else name, "cda"]
+    assert float(own["worst_case_mean"]) == models[name]["metrics"]["cda"]["worst_case_mean"]
+    low = cells["wrong-direction", "spearman"]["ci_low"]
+    assert float(low) == models["wrong-direction"]["metrics"]["spearman"]["ci"][0] < 0
+
+
+def test_latex_rows_keep_their_columns(result, name):
+    headline = exports.run_latex(result).split(r"\toprule")[1].split(r"\bottomrule")[0]
+    rows = [line for line in headline.splitlines() if line.endswith(r"\\")]
+    assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 4
+    assert not re.search(r"(?<!\\)[%_]|[<|]|^\[", headline, re.MULTILINE)
+
+
+def test_tables_never_hide_failures_or_a_partial_run(result, models):
+    result.summary["partial"] = True
+    for write in (exports.run_markdown, exports.run_latex, exports.model_card):
+        assert f"({models['mine']['failure_count']} failed)" in write(result)
+        assert "Partial result" in write(result)
+
+
+def test_only_the_users_model_gets_a_card(result):
+    assert re.findall("^# .*", exports.model_card(result), re.MULTILINE) == ["# Model card: mine"]
+
+
+@pytest.mark.integration
+def test_latex_compiles(result, name, tmp_path):
+    pdflatex = shutil.which("pdflatex") or pytest.skip("No pdflatex is on PATH.")
+    start = "\\documentclass{article}\\usepackage{booktabs,graphicx}\\begin{document}\n"
+    source = f"{start}{exports.run_latex(result)}\\end{{document}}"
+    (tmp_path / "paper.tex").write_text(source, encoding="utf-8")
+    command = [pdflatex, "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
