@@ -33,10 +33,8 @@ options:
     actuators: {hand_x: 0.45 * x, hand_y: 0.45 * y, hand_z: 0.45 * z, left: close, right: close}
   kinematics: {field: effector, axes: [x, y, z], gain: 0.045, max_speed: 0.08, max_acceleration: 0.16}
 
-  # Far from the goal it pays to reach, close and carry the block high. Near it, to let go.
-  reward: >
-    -away - 0.5 * abs(height - min(away, 0.08)) - 0.5 * far * reach
-    + 0.03 * (2 * far - 1) * gripper * exp(-30 * reach)
+  # Far from the goal it pays to carry the block high. Near it, to put it down and let go.
+  reward: -away - 0.5 * abs(height - min(away, 0.08)) - 0.02 * gripper * near
   success:
     name: released-within-3cm
     condition: away < 0.03 and abs(height) < 0.005 and gripper < 0.3
@@ -113,7 +111,7 @@ options:
     away: distance(block.xy, goal)
     height: block.z - half_width
     reach: distance(effector, block)
-    far: min(away / 0.05, 1)
+    near: max(1 - away / 0.05, 0)
 
     # The expert comes down on the block, closes, lifts, carries, lowers, opens and rises.
     around: reach < where(gripper > 0.5, 0.02, 0.01)

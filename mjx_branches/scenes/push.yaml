@@ -29,7 +29,8 @@ options:
     actuators: {pusher_x: 0.3 * x, pusher_y: 0.3 * y}
   kinematics: {field: effector, axes: [x, y], gain: 0.03, max_speed: 0.045, max_acceleration: 0.09}
 
-  reward: -away - 0.3 * distance(effector, block - forward * half_width)
+  # Nothing is paid for nearing the block, or a model could rank branches by the arm alone.
+  reward: -away
   success: {name: block-within-4cm, condition: away < 0.04}
   contacts:
     - {object: block, effector: effector, gap: gap, margin: 0.003}

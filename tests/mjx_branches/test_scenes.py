@@ -165,17 +165,19 @@ def test_the_name_the_config_and_the_description_open_one_scene(name):
 @ours
 def test_the_baseline_table_holds(name):
     names = ["oracle", "noisy-linear", "action-agnostic", "copy-last", "wrong-direction"]
-    result = wp.evaluate([*names, "arm-only", "random-scorer"], f"mjx-{name}", contexts=64)
+    names += ["arm-only", "random-scorer"]
+    metrics = "ads,cda,cda_objects,shuffle_drop,spearman,noop_error"
+    result = wp.evaluate(names, f"mjx-{name}", contexts=64, metrics=metrics, backend="c")
     results = result.summary["results"][f"mjx-{name}"]
     oracle, noisy, agnostic, still, wrong, arm, chance = (
         {metric: row["mean"] for metric, row in results[model]["metrics"].items()}
-        for model in (*names, "arm-only", "random-scorer")
+        for model in names
     )
     zero, one = pytest.approx(0, abs=1e-4), pytest.approx(1, abs=1e-4)
 
     assert results["oracle"]["metrics"]["spearman"]["n"] >= 0.9 * 64
     assert 0.3 < oracle["ads"] < 1
-    assert noisy["ads"] == pytest.approx(oracle["ads"], abs=0.1)
+    assert noisy["ads"] == pytest.approx(oracle["ads"], rel=0.2)
     for metric in ("cda", "shuffle_drop", "spearman"):
         assert oracle[metric] == one
         assert 0 < noisy[metric] < 1
@@ -183,7 +185,8 @@ def test_the_baseline_table_holds(name):
         assert wrong[metric] < 0
     assert agnostic["ads"] == still["ads"] == zero
     assert oracle["noop_error"] == wrong["noop_error"] == arm["noop_error"] == zero
-    assert agnostic["noop_error"] > 0.05 > noisy["noop_error"] > 0
+    assert agnostic["noop_error"] > max(0.1, noisy["noop_error"])
+    assert noisy["noop_error"] > 0
     # Mirroring is exact for positions, and only nearly so for the block's rotation.
     assert wrong["ads"] == pytest.approx(oracle["ads"], abs=0.02)
     assert wrong["cda"] == pytest.approx(-1, abs=0.02)
@@ -191,7 +194,7 @@ def test_the_baseline_table_holds(name):
     assert arm["cda_objects"] == zero
     # Three standard errors of Spearman's rho, for 64 contexts of 8 branches.
     assert abs(chance["spearman"]) < 3 / np.sqrt(7 * 64)
-    assert arm["spearman"] < 0.3
+    assert abs(arm["spearman"]) < 0.15
     assert "cda" in results["random-scorer"]["skipped"]
 
 
@@ -199,7 +202,8 @@ def test_the_baseline_table_holds(name):
 def test_a_run_lists_unstable_branches_as_failures(cart_options):
     action = {"axes": {"push": {}}, "actuators": {"motor": "where(push > 0.9, 1e9, push)"}}
     benchmark = {"source": "mjcf", "name": "cart", "options": cart_options(action=action)}
-    result = wp.evaluate("oracle", benchmark, contexts=16).summary["results"]["cart"]["oracle"]
+    result = wp.evaluate("oracle", benchmark, contexts=16, metrics="ade")
+    result = result.summary["results"]["cart"]["oracle"]
     assert result["failures"]
     assert all("unstable" in failure["kind"] for failure in result["failures"])
     assert result["metrics"]["ade"]["mean"] == 0
