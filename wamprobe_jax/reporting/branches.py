@@ -103,7 +103,7 @@ def branch_picture(example: Mapping[str, Any], model: str) -> Markup | None:
     for place, (source, title) in enumerate((("truth", "True"), ("predicted", "Predicted"))):
         frame = Frame(_LEFT + place * (_SIDE + _GAP), _TOP, _SIDE, _SIDE, x, y)
         parts.append(frame.axes(titles[0], None if place else titles[1], whole=not is_plane))
-        title += f" by {model}" if place and len(model) <= 18 else ""
+        title += f" by {model}" if place and len(model) <= 15 else ""
         parts.append(label(frame.left, 14, title, f'{_START} fill="{INK}" font-weight="600"'))
         parts += [_goal(*at) for at in frame.places(goals)]
         for field in fields:
