@@ -68,8 +68,7 @@ def fde(
     errors = step_errors(predicted, truth, where=where, rotations=rotations)
     steps = np.arange(len(errors), dtype=np.int32)
     is_last = steps == jnp.where(where, steps, -1).max()
-    # Weights of zero, unlike a selection, let an earlier NaN through.
-    return jnp.where(where.any(), (jnp.where(where, errors, 0) * is_last).sum(), jnp.nan)
+    return masked_mean(errors, is_last | (where & jnp.isnan(errors)))
 
 
 @kernel(future="H D", initial="D", where="H")

@@ -202,3 +202,16 @@ def outcome_accuracy(
     """
     assert where is not None
     return (masked_mean(predicted, where & truth) + masked_mean(~predicted, where & ~truth)) / 2
+
+
+@kernel(predicted="?K", truth="?K", where="K")
+def outcome_agreement(
+    predicted: jax.Array, truth: jax.Array, *, where: jax.Array | None = None
+) -> jax.Array:
+    """The share of [K] branches whose outcome is predicted rightly.
+
+    >>> float(outcome_agreement([True, False], [True, True]))
+    0.5
+    """
+    assert where is not None
+    return masked_mean(predicted == truth, where)

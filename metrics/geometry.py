@@ -7,6 +7,7 @@ XLA fuses and vectorises, where a reduction over a short last axis is several ti
 import functools
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +32,16 @@ def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return functools.reduce(operator.add, (a[i] * b[i] for i in range(len(a))))
 
 
+@jax.custom_jvp
 def safe_sqrt(squared: jax.Array) -> jax.Array:
     """A square root whose gradient at zero is zero."""
-    is_zero = squared == 0
-    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squared)))
+    return jnp.sqrt(squared)
+
+
+@safe_sqrt.defjvp
+def _safe_sqrt_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    root = safe_sqrt(*primals)
+    return root, tangents[0] * ratio(jnp.full_like(root, 0.5), root, otherwise=0.0)
 
 
 def norm(vector: jax.Array) -> jax.Array:
@@ -67,6 +74,7 @@ def _rotation_vector(a: jax.Array, b: jax.Array) -> jax.Array:
     length = norm(vector)
     # A zero quaternion is no rotation at all, so it is half a turn from any real one.
     lost = (dot(a, a) == 0) != (dot(b, b) == 0)
+    length = jnp.where(lost, 0, length)
     angle = 2 * jnp.arctan2(length, jnp.where(length == 0, 1, jnp.abs(real)))
     turn = vector * (angle / jnp.where(length == 0, 1, length))[None]
     return jnp.concatenate([jnp.where(lost, jnp.pi, 0).astype(turn.dtype)[None], turn])
@@ -102,8 +110,19 @@ def sums(axes: tuple[int, ...], **terms: jax.Array) -> dict[str, jax.Array]:
     operands = {name: jnp.broadcast_to(term, shape).astype(dtype) for name, term in terms.items()}
     if math.prod(shape[axis] for axis in axes) > _SEQUENTIAL:
         return {name: operand.sum(axes) for name, operand in operands.items()}
-    zeros = dict.fromkeys(operands, np.zeros((), dtype))
+    return _joint_sum(operands, axes)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _joint_sum(operands: dict[str, jax.Array], axes: tuple[int, ...]) -> dict[str, jax.Array]:
+    zeros = {name: np.zeros((), operand.dtype) for name, operand in operands.items()}
     return jax.lax.reduce(operands, zeros, lambda a, b: jax.tree.map(jax.lax.add, a, b), axes)
+
+
+@_joint_sum.defjvp
+def _joint_sum_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    # JAX's own rule fails when an operand, such as a count, has no tangent.
+    return _joint_sum(primals[0], axes), jax.tree.map(lambda t: t.sum(axes), tangents[0])
 
 
 def inverse_length(squares: jax.Array, mean: jax.Array, count: jax.Array) -> jax.Array:

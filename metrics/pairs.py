@@ -68,14 +68,17 @@ def pair_means(
     """[6, K, K] means over the steps that two branches share, for `summarise_pairs`."""
     assert where is not None
     p, y = features_first(predicted, where), features_first(truth, where)
+    p, y = jax.lax.optimization_barrier((p, y))
     said, true = _between(p, p, rotations), _between(y, y, rotations)
+    # The barrier keeps XLA from working this out again for each pair.
+    own = jax.lax.optimization_barrier(norm(difference(p, y, rotations)))
     means = _over_shared_steps(
         where,
         said=dot(said, said),
         true=dot(true, true),
         product=dot(said, true),
         # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
-        added=norm(_between(p, y, rotations)) - norm(difference(p, y, rotations))[None],
+        added=norm(_between(p, y, rotations)) - own[None],
         spread=norm(true),
     )
     return jnp.stack(means)

@@ -24,6 +24,7 @@ _HOMES = {
     ),
     "core.suite": ("Suite",),
     "evaluation.result": ("Result",),
+    "evaluation.run_comparison": ("compare",),
     "models.jax_step": ("from_jax",),
 }
 _MODULES = {name: home for home, names in _HOMES.items() for name in names}
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.model import Scores as Scores
     from wamprobe_jax.core.suite import Suite as Suite
     from wamprobe_jax.evaluation.result import Result as Result
+    from wamprobe_jax.evaluation.run_comparison import compare as compare
     from wamprobe_jax.models.jax_step import from_jax as from_jax
 
 

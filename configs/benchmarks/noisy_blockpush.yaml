@@ -1,4 +1,4 @@
 source: blockpush
-name: noisy - blockpush
+name: noisy-blockpush
 options: {noise: 0.1}
 contexts: 500

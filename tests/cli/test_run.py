@@ -128,7 +128,7 @@ def test_list_and_schema(cli):
 
 
 class TestConfig:
-    TEXT = "contexts: 1e2\nconfidence: 9e-1\nmodel:\n  - source: noisy-linear\n    options: {noise: 1e-3}\n"
+    TEXT = "contexts: 1e2\nconfidence: 9e-1\nmodel: {source: oracle, options: {noise: 1e-3}}\n"
 
     @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
     def test_it_reads_as_people_save_it(self, tmp_path, encoding):

@@ -216,7 +216,8 @@ def test_a_run_scores_again_to_the_same_numbers_with_no_model_or_simulator(tmp_p
     )
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["wamprobe_jax.toysim", "wamprobe_jax.models.baselines", "torch", "mujoco"]))
+for name in ("wamprobe_jax.toysim", "wamprobe_jax.models.baselines", "torch", "mujoco"):
+    sys.modules[name] = None
 import wamprobe_jax as wp
 wp.score("run/predictions", output="again")
 """

@@ -207,7 +207,7 @@ class TestNull:
             )
             for n in (1, 100)
         )
-        assert many.null.std() == pytest.approx(one.null.std() / 10, rel=0.1)
+        assert many.null.std() == pytest.approx(np.std(one.null).item() / 10, rel=0.1)
 
     def test_a_constant_model_has_no_effect_and_p_of_one(self):
         actions = context(7)[2][None]

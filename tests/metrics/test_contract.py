@@ -35,7 +35,9 @@ SHAPES = {
     ),
     **dict.fromkeys([*RANKED, "penetration", "perceptual_distance"], ((6,), (6,))),
     **dict.fromkeys(["risk_coverage", "risk_coverage_area", "spread_correlation"], ((6,), (6,))),
-    **dict.fromkeys(["optimism_bias", "outcome_accuracy", "contact_time_error"], ([8], [8])),
+    **dict.fromkeys(
+        ["optimism_bias", "outcome_accuracy", "outcome_agreement", "contact_time_error"], ([8], [8])
+    ),
     **dict.fromkeys(
         ["best_of_samples", "energy_score", "error_of_mean", "interval_coverage"], SAMPLES
     ),

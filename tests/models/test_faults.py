@@ -76,13 +76,11 @@ def test_efficiency_is_measured(results):
 
 
 def test_scenarios_report_each_rule_apart():
-    found = wp.evaluate(
-        ["oracle", "copy-last"], "scenarios", contexts=100, metrics="outcome_accuracy"
-    )
-    by_task = {m: r["by_task"] for m, r in found.summary["results"]["scenarios"].items()}
-    assert len(by_task["oracle"]) == 5
-    scored = {task for task, e in by_task["oracle"].items() if e["outcome_accuracy"]["n"]}
-    assert scored == set(by_task["oracle"])
-    for task in scored:
-        assert by_task["oracle"][task]["outcome_accuracy"]["mean"] == 1
-        assert by_task["copy-last"][task]["outcome_accuracy"]["mean"] == 0.5
+    found = wp.evaluate(["oracle", "copy-last"], "scenarios", contexts=100, metrics="outcome_*")
+    oracle, still = (model["by_task"] for model in found.summary["results"]["scenarios"].values())
+    assert len(oracle) == 5
+    for rule in oracle:
+        assert oracle[rule]["outcome_agreement"]["mean"] == 1
+        assert still[rule]["outcome_agreement"]["ci"][1] < 1
+        # No action changes whether the ball reappears, so no context has both outcomes.
+        assert still[rule]["outcome_accuracy"]["mean"] == (None if rule == "reappear" else 0.5)

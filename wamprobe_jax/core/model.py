@@ -181,6 +181,7 @@ class Model(Protocol):
 
     def close(self) -> None:
         """Release what the model holds. The evaluator calls this once, even after an error."""
+        return
 
 
 def refuse(model: Model, what: str) -> NoReturn:

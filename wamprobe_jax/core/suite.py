@@ -181,7 +181,9 @@ class Benchmark(Protocol):
 def concatenate(suites: Sequence[Suite]) -> Suite:
     """One suite of NumPy arrays from chunks of the same task."""
     names = [name for name in suites[0].arrays() if name != "frame_rows"]
-    arrays = {name: np.concatenate([getattr(suite, name) for suite in suites]) for name in names}
+    arrays: dict[str, Array] = {
+        name: np.concatenate([getattr(suite, name) for suite in suites]) for name in names
+    }
     texts = {
         name: np.concatenate([getattr(suite.contexts, name) for suite in suites])
         for name in vars(suites[0].contexts)

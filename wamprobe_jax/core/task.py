@@ -78,7 +78,7 @@ class Task:
     contacts: tuple[Contact, ...] = ()
 
     def __post_init__(self) -> None:
-        formulas = [self.reward, self.success and self.success.condition]
+        formulas = [self.reward, self.success.condition if self.success else None]
         for contact in self.contacts:
             formulas += [
                 contact.gap,

@@ -132,7 +132,7 @@ class ModelScores:
             self.rows[name].append((first + chosen, {k: v[chosen] for k, v in inputs.items()}))
         if scores.patterns is not None:
             chosen = kept[self._table.null_sampled[rows]]
-            self.patterns.append((first + chosen, *(p[chosen] for p in scores.patterns)))  # type: ignore[arg-type]
+            self.patterns.append((first + chosen, *(p[chosen] for p in scores.patterns)))
 
     def ranked(self, name: str, worst: float | None) -> np.ndarray:
         """The values with failed contexts at `worst`, so that failing cannot help a model."""

@@ -40,6 +40,7 @@ class Source(Protocol):
 
     def begin(self, chunk: Suite) -> None:
         """Called with each of the benchmark's chunks before its batches are asked for."""
+        return
 
     def answers(self, suite: Suite, count: int) -> Answers:
         """Outputs for the first `count` contexts. The others are padding."""

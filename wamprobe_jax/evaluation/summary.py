@@ -1,6 +1,7 @@
 """From one benchmark's per-context scores to its part of `summary.json`."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
-from wamprobe_jax.evaluation.estimates import Resampling, describe
+from wamprobe_jax.evaluation.estimates import Column, Resampling, describe
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.suite_statistics import action_nulls, risk_curve, suite_estimate
 from wamprobe_jax.evaluation.verdicts import verdict
@@ -44,7 +45,10 @@ def _entries(
         for metric in metrics
         if metric.aggregation == "mean"
     ]
-    columns = [functools.partial(model.values[metric.name].take, rows) for model, metric in means]
+    columns: list[Column] = [
+        functools.partial(operator.getitem, model.values[metric.name], rows)
+        for model, metric in means
+    ]
     intervals = resampling.of(rows).intervals(columns, [metric.range for _, metric in means])
     estimates = zip(columns, intervals, strict=True)
     entries: Entries = [{} for _ in models]

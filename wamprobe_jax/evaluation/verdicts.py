@@ -19,7 +19,7 @@ def _interval(metrics: dict[str, Any], name: str) -> tuple[float, float] | None:
     if not entry or entry["ci"][0] is None:
         return None
     low, high = entry["ci"]
-    return low - (entry["mean"] - entry.get("worst_case_mean", entry["mean"])), high
+    return max(-1, low - (entry["mean"] - entry.get("worst_case_mean", entry["mean"]))), high
 
 
 def _within(name: str, interval: tuple[float, float]) -> str:

@@ -25,7 +25,7 @@ def error_scales(layout: Layout) -> np.ndarray:
 def scored_noise(layout: Layout, truth: Truth, *, shared: bool = False) -> jax.Array:
     """[K, H, D] noise of one unit of distance in each scored column."""
     scales = error_scales(layout)
-    draws = truth.noise(np.count_nonzero(scales), shared=shared)
+    draws = truth.noise(int(np.count_nonzero(scales)), shared=shared)
     return draws[..., np.maximum(np.cumsum(scales > 0) - 1, 0)] * scales[None, None]
 
 

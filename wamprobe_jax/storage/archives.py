@@ -36,9 +36,7 @@ def write_archive(path: Path, arrays: Mapping[str, Any], *, key: str) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(
-    path: Path, *, key: str, only: Collection[str] | None = None
-) -> dict[str, np.ndarray]:
+def read_archive(path: Path, *, key: str, only: Collection[str] | None = None) -> dict[str, Any]:
     """The arrays, each checked against its CRC-32."""
     try:
         with zipfile.ZipFile(path) as archive:

@@ -24,7 +24,15 @@ RESULT_FILES = (
     "per_context.parquet",
     "per_branch.parquet",
 )
-_OTHER_RESULTS = ("per_context.jsonl", "per_branch.jsonl", "report.html")
+_OTHER_RESULTS = (
+    "per_context.jsonl",
+    "per_branch.jsonl",
+    "report.html",
+    "report.md",
+    "metrics.csv",
+    "tables.tex",
+    "model_card.md",
+)
 _LOCK = ".lock"
 
 

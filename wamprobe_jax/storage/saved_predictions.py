@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo, Contexts, Suite
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
-from wamprobe_jax.storage.atomic import write_json
-from wamprobe_jax.storage.documents import checked, read_json
+from wamprobe_jax.storage.documents import checked
+from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
 MANIFEST, MANIFEST_VERSION = "manifest.json", 1
 UNFINGERPRINTED = "unfingerprinted"
@@ -86,17 +86,15 @@ def model_folder(root: Path, info: BenchmarkInfo, name: str, key: str) -> Path:
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:
-    content = plain(manifest)
-    document = {"schema_version": MANIFEST_VERSION, "sha256": digest(content), **content}
-    write_json(root / MANIFEST, document)
+    write_sealed(root / MANIFEST, manifest, version=MANIFEST_VERSION)
 
 
 def read_manifest(root: Path) -> Manifest:
     path = root / MANIFEST
-    content = read_json(path, version=MANIFEST_VERSION)
+    content, faults = read_sealed(path, version=MANIFEST_VERSION)
+    if faults:
+        raise DamagedFileError(faults[0])
     del content["schema_version"]
-    if content.pop("sha256", None) != digest(content):
-        raise DamagedFileError(f"{path} is damaged: it does not match its checksum.")
     manifest = checked(Manifest, content, path)
     if not manifest.complete:
         raise InputError(f"The run that wrote {root} did not finish. Run it again to resume it.")

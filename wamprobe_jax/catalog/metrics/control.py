@@ -39,7 +39,8 @@ _OUTCOME = Card(
     formula="The task's success criterion is applied to the predicted future. `optimism_bias` is "
     "the share of truly failing branches that are predicted to succeed. `outcome_accuracy` is the "
     "mean of the shares of successes and of failures predicted rightly, where a context has both.",
-    fooled_by="Never predicting success has no optimism bias, but an outcome accuracy of 0.5.",
+    fooled_by="Never predicting success has no optimism bias, and high agreement where success "
+    "is rare, but an outcome accuracy of 0.5.",
 )
 
 SPEARMAN = Metric(
@@ -120,7 +121,7 @@ ENTRIES = [
     TOP1_REGRET,
     TOP1_REGRET.variant(
         "normalized_regret",
-        "That regret as a share of the range of returns.",
+        "Return lost by the top-scored branch, as a share of the range of returns.",
         output="normalized_regret",
         unit="",
         range=(0.0, 1.0),
@@ -132,6 +133,13 @@ ENTRIES = [
         "outcome_accuracy",
         "Balanced accuracy of predicted success and failure. Chance is 0.5.",
         kernel="wamprobe_jax.metrics:outcome_accuracy",
+        better="higher",
+        selection="default",
+    ),
+    _OPTIMISM.variant(
+        "outcome_agreement",
+        "The share of branches whose success or failure is predicted rightly.",
+        kernel="wamprobe_jax.metrics:outcome_agreement",
         better="higher",
         selection="default",
     ),

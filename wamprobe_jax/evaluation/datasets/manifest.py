@@ -1,7 +1,6 @@
 """What a dataset of branches adds to LeRobot's files, and the hashes that vouch for them all."""
 
-import dataclasses
-import math
+import functools
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,10 +13,11 @@ from pydantic import Field, PositiveInt
 from wamprobe_jax.bridges.lerobot.names import inside
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import digest, file_digest, plain
+from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.storage.atomic import UNFINISHED, write_json
-from wamprobe_jax.storage.documents import checked, read_json
+from wamprobe_jax.storage import sealed
+from wamprobe_jax.storage.atomic import UNFINISHED
+from wamprobe_jax.storage.documents import checked
 
 SCHEMA_VERSION = 1
 MANIFEST = "wamprobe_manifest.json"
@@ -80,31 +80,8 @@ class Manifest:
         return {name: np.dtype(kind) for name, kind in self.arrays.get(task.name, {}).items()}
 
 
-def _spell_infinities(value: Any) -> Any:
-    """JSON has no infinity, which is the bound of an unbounded action."""
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {key: _spell_infinities(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_spell_infinities(item) for item in value]
-    return str(value) if isinstance(value, float) and math.isinf(value) else value
-
-
-def write_sealed(path: Path, content: Any) -> None:
-    """Write a JSON document with a checksum of the rest of it."""
-    data = {"schema_version": SCHEMA_VERSION, **plain(_spell_infinities(content))}
-    write_json(path, {**data, "checksum": digest(data)})
-
-
-def read_sealed(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """A document without its checksum, and the fault if that did not match."""
-    data = read_json(path, version=SCHEMA_VERSION)
-    try:
-        is_intact = data.pop("checksum", None) == digest(data)
-    except RecursionError:
-        raise InputError(f"{path} is damaged: it nests too deeply.") from None
-    return data, [] if is_intact else [f"{path} has a wrong checksum: it was edited or damaged."]
+write_sealed = functools.partial(sealed.write_sealed, version=SCHEMA_VERSION)
+read_sealed = functools.partial(sealed.read_sealed, version=SCHEMA_VERSION)
 
 
 def read_manifest(folder: Path) -> tuple[Manifest, list[str]]:

@@ -10,7 +10,7 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
-from wamprobe_jax.core.suite import FAMILIES, OTHER, BenchmarkInfo, Contexts, Suite
+from wamprobe_jax.core.suite import FAMILIES, OTHER, Array, BenchmarkInfo, Contexts, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.saved import array_checks
 from wamprobe_jax.storage.user_arrays import Rows
@@ -43,7 +43,7 @@ def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     limits.check_range("The number of branches", shape[1], 1, limits.MAX_BRANCHES)
     limits.check_range("The horizon", shape[2], 1, limits.MAX_HORIZON)
     n, k, h = ({axis: size} for axis, size in zip("NKH", shape, strict=False))
-    expected = {
+    expected: dict[str, Mapping[str, int | None]] = {
         "initial": n | dict(zip(tail, shape[3:], strict=True)),
         "actions": n | k | h | {"A": None},
         "returns": n | k,
@@ -136,7 +136,7 @@ class ArrayBenchmark:
                 raise InputError(
                     f"valid has a gap in context {ids[gaps][0]}: a branch may only end early."
                 )
-        found = {}
+        found: dict[str, Array] = {}
         if "futures" in info.holds:
             truth = arrays["truth"][rows]
             origin = origins(truth)

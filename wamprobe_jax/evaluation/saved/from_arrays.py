@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
-from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
+from wamprobe_jax.core.suite import Array, Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
 from wamprobe_jax.evaluation.needs import Situation
@@ -92,7 +92,7 @@ class _ArrayOutputs(Source):
         situation, arrays, ids = self.plan.situation, self.arrays, suite.contexts.ids
         is_pixels, truth_rows = situation.future == "pixels", self.truth_rows.find(ids)[1]
         future, outputs = self._predicted("predicted", rows, 7 if is_pixels else 5), {}
-        truth = arrays["truth"][truth_rows] if "truth" in arrays else None
+        truth: Array = arrays["truth"][truth_rows] if "truth" in arrays else None
         if not self.own_truth:
             self._check_same_suite(suite, rows)
             if truth is not None:
