@@ -13,7 +13,7 @@ CART = """
   <worldbody>
     <camera name="top" pos="0 0 2"/>
     <body name="cart">
-      <joint name="rail" type="slide" axis="1 0 0" range="-1e6 1e6"/>
+      <joint name="rail" type="slide" axis="1 0 0" {joint}/>
       <geom name="cart" size="0.1" mass="2" rgba="1 0 0 1"/>
     </body>
     {bodies}
@@ -25,9 +25,9 @@ CART = """
 
 @pytest.fixture
 def cart_options(tmp_path):
-    def options(option="", bodies="", **changes):
+    def options(option="", joint="", bodies="", **changes):
         path = tmp_path / "cart.xml"
-        path.write_text(CART.format(option=option, bodies=bodies))
+        path.write_text(CART.format(option=option, joint=joint, bodies=bodies))
         return {
             "scene_path": str(path),
             "fields": {

@@ -181,10 +181,10 @@ def test_the_baseline_table_holds(name):
     for metric in ("cda", "shuffle_drop", "spearman"):
         assert oracle[metric] == one
         assert 0 < noisy[metric] < 1
-        assert agnostic[metric] == still[metric] == zero
+        assert [agnostic[metric], still[metric]] == [zero] * 2
         assert wrong[metric] < 0
-    assert agnostic["ads"] == still["ads"] == zero
-    assert oracle["noop_error"] == wrong["noop_error"] == arm["noop_error"] == zero
+    assert [agnostic["ads"], still["ads"]] == [zero] * 2
+    assert [model["noop_error"] for model in (oracle, wrong, arm)] == [zero] * 3
     assert agnostic["noop_error"] > max(0.1, noisy["noop_error"])
     assert noisy["noop_error"] > 0
     # Mirroring is exact for positions, and only nearly so for the block's rotation.

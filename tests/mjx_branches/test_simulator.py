@@ -26,8 +26,8 @@ def held(*pushes, horizon=3):
 @both
 def test_each_variant_follows_newton_and_actions_are_bounded(cart, backend):
     variants = {"values": {"mass": [2, 8]}, "geoms": {"cart": {"mass": "mass"}}}
-    # With no possible contact, an elliptic cone crashes plain MJX.
-    simulator = cart(backend, variants=variants, option='cone="elliptic"')
+    # With a limit but no possible contact, an elliptic cone crashes plain MJX.
+    simulator = cart(backend, variants=variants, option='cone="elliptic"', joint='range="-9 9"')
     draws = np.repeat([[0.0], [0.9]], simulator.scene.draw_count, axis=1)
     state = simulator.restore(simulator.snapshot(simulator.scene.reset(draws, "test", np)))
     rolled = simulator.rollout(state, np.repeat(held(0.5, -7), 2, axis=0))
