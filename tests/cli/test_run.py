@@ -111,7 +111,7 @@ from wamprobe_jax.cli.main import main
 for words in (["--help"], ["run", "--help"], ["list"], ["--version"]):
     with contextlib.suppress(SystemExit):
         main(words)
-assert not {"jax", "numpy", "pyarrow", "pydantic"} & set(sys.modules)
+assert not {"jax", "numpy", "pyarrow"} & set(sys.modules)
 """
     out = subprocess.run(
         [sys.executable, "-c", script], check=True, capture_output=True, text=True

@@ -39,7 +39,7 @@ def test_the_summary_equals_numpy_on_the_suite(on_pointmass):
         entry["sd"],
         *entry["quantiles"].values(),
     ] == pytest.approx(expected, rel=1e-5)
-    student = scipy_stats.ttest_1samp(values, 0).confidence_interval()
+    student = scipy_stats.ttest_1samp(values.astype(float), 0).confidence_interval()
     assert entry["ci"] == pytest.approx(student, abs=0.2 * (student.high - student.low))
     regret = (suite.returns.max(1) - suite.returns.mean(1)).mean()
     assert found["metrics"]["top1_regret"]["mean"] == pytest.approx(regret, rel=1e-5)
@@ -292,7 +292,7 @@ def test_unaligned_samples_get_the_energy_distance(integrator, on_pointmass):
 def test_the_run_and_the_public_kernels_agree(on_pointmass):
     suite = wp.suite("pointmass", contexts=32)
     _, found = on_pointmass("oracle", metrics="ads")
-    expected = metrics.action_dependence(suite.futures[..., :2], suite.actions).mean()
+    expected = metrics.action_dependence(suite.futures[..., :2], suite.actions).mean().item()
     assert found["metrics"]["ads"]["mean"] == pytest.approx(expected, abs=1e-5)
     assert found["action_null"]["statistic"] == pytest.approx(expected, abs=1e-5)
 

@@ -57,6 +57,12 @@ def test_a_model_with_no_fingerprint_is_never_cached_or_silently_replaced(
     assert not (tmp_path / "cache").exists()
 
 
+def test_a_cache_that_cannot_be_written_is_only_a_warning(hashed, on_pointmass, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert on_pointmass(hashed(), cache=tmp_path / "file")[1]["metrics"]["ade"]["n"] == 32
+    assert caplog.text.count("without adding to the cache") == 1
+
+
 def test_a_time_limit_gives_a_partial_result_that_resumes(hashed, on_pointmass, tmp_path):
     whole, _ = on_pointmass(hashed())
     model = hashed()

@@ -40,6 +40,7 @@ def test_arrays_score_as_the_kernels_do(plain):
         "cda": metrics.direction_cosine(predicted, TRUTH).mean(),
         "spearman": metrics.spearman(ARRAYS["scores"], ARRAYS["returns"]).mean(),
     }
+    expected = {name: float(value) for name, value in expected.items()}
     assert {name: plain["metrics"][name]["mean"] for name in expected} == pytest.approx(
         expected, abs=1e-5
     )

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from wamprobe_jax.cli import process
 from wamprobe_jax.core.errors import InputError
 
 GATE_FAILED = 1
@@ -53,7 +52,6 @@ def compare(
 ) -> None:
     """Paired differences between two runs: RUN_B minus RUN_A, context by context."""
     margins = _margins(margin or [])
-    process.configure_jax()
     from wamprobe_jax.evaluation import run_comparison
     from wamprobe_jax.reporting import files, terminal
     from wamprobe_jax.reporting.text import printable

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import typer
 
-from wamprobe_jax.cli import options, process
+from wamprobe_jax.cli import options
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
 
 
@@ -27,7 +27,6 @@ def doctor(
 ) -> None:
     """Say which metrics `run` would score or skip, and why, without calling the model."""
     flags = {name: value for name, value in locals().items() if name != "config"}
-    process.configure_jax()
     from wamprobe_jax.evaluation.config import resolve
     from wamprobe_jax.evaluation.provenance import software
     from wamprobe_jax.evaluation.run import plans

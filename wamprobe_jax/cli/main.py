@@ -8,6 +8,7 @@ import typer
 
 from wamprobe_jax import __version__
 from wamprobe_jax.cli import benchmark, compare, doctor, listing, report, run, score, stats
+from wamprobe_jax.cli.process import configure_jax
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(
@@ -53,6 +54,7 @@ class _Warnings(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error that is the user's to fix is one message and an exit code."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    configure_jax()
     logger, warnings = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
     logger.addHandler(warnings)
     try:

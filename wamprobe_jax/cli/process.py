@@ -25,8 +25,10 @@ def configure_jax() -> None:
     if "jax" in sys.modules:
         return
     # Small runs spend most of their time compiling.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_home() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    with contextlib.suppress(OSError):
+        (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -36,7 +36,6 @@ def run(
 ) -> None:
     """Evaluate world models on counterfactual branches. Run it again to resume."""
     flags = {name: value for name, value in locals().items() if name not in ("config", "no_cache")}
-    process.configure_jax()
     from wamprobe_jax.evaluation.config import resolve
 
     settings = resolve(config, **flags)

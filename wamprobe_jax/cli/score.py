@@ -41,7 +41,6 @@ def score(
 ) -> None:
     """Score saved predictions, with no model and no simulator."""
     flags = dict(locals())
-    process.configure_jax()
     from wamprobe_jax.evaluation.saved import score_predictions
 
     with process.progress_bar() as progress:

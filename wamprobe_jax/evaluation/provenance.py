@@ -38,7 +38,7 @@ def software() -> dict[str, Any]:
         "commit": _commit(),
         "python": platform.python_version(),
         "platform": platform.platform(),
-        "libraries": {n: str(sys.modules[n].__version__) for n in _RECORDED if n in sys.modules},
+        "libraries": {n: str(sys.modules[n].__version__) for n in _RECORDED if sys.modules.get(n)},
         "backend": device.platform,
         "devices": [device.device_kind for device in jax.devices()],
         "driver": device.client.platform_version,

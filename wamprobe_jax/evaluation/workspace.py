@@ -19,7 +19,7 @@ from wamprobe_jax.evaluation.predictor import Predictor
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.atomic import write_json, write_text
-from wamprobe_jax.storage.prediction_store import PredictionStore
+from wamprobe_jax.storage.prediction_store import PredictionStore, SharedCache
 
 MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, predictions and per-branch rows are opt-in."""
@@ -57,7 +57,7 @@ class Workspace:
         # Baselines are quicker to work out again than to keep.
         is_baseline = entrant.plan.situation.capabilities.privileged
         if self.keeps and self._config.cache and entrant.key and not is_baseline:
-            stores.append(PredictionStore(self._config.cache / key, key, repair=True))
+            stores.append(SharedCache(self._config.cache / key, key, repair=True))
         return stores
 
     def save_chunk(self, job: Job, number: int, chunk: Suite) -> None:

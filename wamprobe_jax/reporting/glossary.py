@@ -94,11 +94,12 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
 
 
 def task_scores(benchmark: Mapping[str, Any], models: Models) -> dict[str, tuple[str, Models]]:
-    """Each task's metric and models. Where `task_metric` is undefined for all, `ade` stands in."""
+    """Each task's metric and models. Where `task_metric` is undefined for all, another stands in."""
     usual, found = task_metric(benchmark, models), dict[str, tuple[str, Models]]()
     for task in benchmark["tasks"] if usual else ():
         own = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}
-        defined = (m for m in (usual, "ade") if m and any(e["n"] for e in entries(own, m).values()))
+        choices = (usual, "outcome_agreement", "ade")
+        defined = (m for m in choices if m and any(e["n"] for e in entries(own, m).values()))
         found[task] = next(defined, str(usual)), own
     return found
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
@@ -73,7 +74,9 @@ class PredictionStore:
             own = owners == owner
             yield found[own], {name: array[rows[own]] for name, array in self._open[1].items()}
 
-    def write(self, ids: np.ndarray, outputs: Mapping[str, Any], twin: Path | None = None) -> Path:
+    def write(
+        self, ids: np.ndarray, outputs: Mapping[str, Any], twin: Path | None = None
+    ) -> Path | None:
         """Store outputs. `twin` is a file with the same content, to link to if that is possible."""
         path = self.folder / f"part-{digest(ids)[:24]}.npz"
         if twin is not None:
@@ -83,3 +86,19 @@ class PredictionStore:
                 return path
         write_archive(path, {"context_ids": ids, **outputs}, key=self._key)
         return path
+
+
+class SharedCache(PredictionStore):
+    """A store that a run can do without, so failing to write to it is only a warning."""
+
+    _is_writable = True
+
+    def write(
+        self, ids: np.ndarray, outputs: Mapping[str, Any], twin: Path | None = None
+    ) -> Path | None:
+        try:
+            return super().write(ids, outputs, twin) if self._is_writable else None
+        except WamprobeError as error:
+            log.warning("%s The run goes on without adding to the cache.", error)
+            self._is_writable = False
+            return None
