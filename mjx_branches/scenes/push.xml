@@ -1,8 +1,8 @@
 <mujoco model="push">
-  <!-- A block stands on small spheres inside its corners. MJX can leave a corner out of a
-       plane-box contact, and a block at rest then wobbles by 0.3 mm where C MuJoCo's is still. -->
+  <!-- A block stands on small spheres inside its corners. MJX and C MuJoCo choose the points
+       of a plane-box contact differently, and those of a plane-sphere contact alike. -->
   <option timestep="0.005" iterations="20" ls_iterations="10">
-    <!-- In float32 a warm start lets a resting block drift off the table and drop by 0.25 mm. -->
+    <!-- With a warm start, a block at rest moves by up to 0.3 mm on MJX, and not on C. -->
     <flag warmstart="disable"/>
   </option>
   <visual>
