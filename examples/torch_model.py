@@ -38,7 +38,7 @@ def trained(steps: int = 2000):
     optimiser = torch.optim.Adam(module.parameters(), lr=3e-3)
     for _ in range(steps):
         rows = torch.randint(len(states), (256,))
-        loss = (module(states[rows], actions[rows]) - targets[rows]).abs().mean()
+        loss = ((module(states[rows], actions[rows]) - targets[rows]) / 0.05).square().mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -19,7 +19,8 @@ def kernel(**axes: str) -> Callable[[Function], Function]:
 
     Axes before those are batch axes, and broadcast. Arrays become at least float32, except
     `where` and arguments whose axes start with "?", which are boolean. A missing `where` is all
-    true, and one that stops short of its last axes, as a mask of branches does, covers them.
+    true. A short one may mask the first axes, as for branches, or the last, as for steps, and is
+    refused if it fits both.
     """
 
     def decorate(function: Function) -> Function:
@@ -89,14 +90,22 @@ def _prepare(
     dtype = jnp.result_type(jnp.float32, *(a for name, a in arrays.items() if name not in masks))
     try:
         batch = np.broadcast_shapes(*batches)
-        if "where" in axes:
-            full = batch + tuple(sizes[axis] for axis in names["where"])
-            mask = jnp.ones((), bool) if mask is None else mask
-            if len(batch) < mask.ndim < len(full) and mask.shape == full[: mask.ndim]:
-                mask = mask.reshape(mask.shape + (1,) * (len(full) - mask.ndim))
-            arrays["where"] = jnp.broadcast_to(mask, full)
     except ValueError:
-        raise refuse("the batch axes or the mask do not match") from None
+        raise refuse("the batch axes do not match") from None
+    if "where" in axes:
+        full = batch + tuple(sizes[axis] for axis in names["where"])
+        mask = jnp.ones((), bool) if mask is None else mask
+        spare = (1,) * (len(full) - mask.ndim)
+        readings = {
+            shape
+            for shape in (mask.shape + spare, spare + mask.shape)
+            if len(shape) == len(full)
+            and all(n in (1, size) for n, size in zip(shape, full, strict=True))
+        }
+        if len(readings) != 1:
+            problem = "could mask its first axes or its last" if readings else "does not fit"
+            raise refuse(f"where {problem}: give it all the axes of {full}, with 1 for shared ones")
+        arrays["where"] = mask.reshape(*readings)
     return batch, {
         name: jnp.broadcast_to(
             array.astype(bool if name in masks else dtype),

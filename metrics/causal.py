@@ -118,7 +118,8 @@ def added_error(
     >>> float(added_error([[1.0]], [[3.0]], [[0.0]]))
     2.0
     """
-    errors = ade(jnp.stack([predicted, altered]), truth, where=where, rotations=rotations)
+    assert where is not None
+    errors = ade(jnp.stack([predicted, altered]), truth, where=where[None], rotations=rotations)
     return errors[1] - errors[0]
 
 

@@ -21,7 +21,10 @@ def _mean_distance(
     a: jax.Array, b: jax.Array, where: jax.Array | None, rotations: Rotations
 ) -> jax.Array:
     """Mean ADE over all pairs of samples, one row at a time so that memory is linear in S."""
-    return jax.lax.map(lambda one: ade(b, one, where=where, rotations=rotations).mean(), a).mean()
+    assert where is not None
+    return jax.lax.map(
+        lambda one: ade(b, one, where=where[None], rotations=rotations).mean(), a
+    ).mean()
 
 
 @kernel(samples="S H D", where="H")
@@ -54,7 +57,8 @@ def energy_score(
     >>> float(energy_score(jnp.array([1.0, 3.0]).reshape(2, 1, 1), [[0.0]]))
     1.0
     """
-    error = ade(samples, truth, where=where, rotations=rotations).mean()
+    assert where is not None
+    error = ade(samples, truth, where=where[None], rotations=rotations).mean()
     return error - sample_spread(samples, where=where, rotations=rotations) / 2
 
 
@@ -82,7 +86,8 @@ def best_of_samples(
     >>> float(best_of_samples(jnp.array([1.0, 3.0]).reshape(2, 1, 1), [[0.0]]))
     1.0
     """
-    errors = ade(samples, truth, where=where)
+    assert where is not None
+    errors = ade(samples, truth, where=where[None])
     return nan_unless_finite(errors.min(), errors)
 
 

@@ -63,7 +63,7 @@ class Scope(Mapping[str, Vector]):
             tree = formula.parse(self._terms.formulas[name])
             try:
                 # Unlike a whole formula, a term may be a vector.
-                self._values[name] = formula._value(tree, self, self._xp)
+                self._values[name] = formula.vector_value(tree, self, self._xp)
             except (InputError, TypeError) as error:
                 raise InputError(f"in the term {name!r}: {error}") from None
         return self._values[name]

@@ -66,8 +66,8 @@ def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite
     `selection` takes `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families` and
     `seed`. A benchmark of several tasks needs `task`.
 
-    >>> suite("pointmass", split="train", contexts=5).futures.shape
-    (5, 8, 12, 4)
+    >>> suite("pointmass", split="train", contexts=5).actions.shape
+    (5, 8, 12, 2)
     """
     source = load_benchmark(resolve(benchmark=[benchmark], **selection).benchmark[0])
     names = [own.name for own in source.info.tasks]

@@ -90,6 +90,20 @@ def test_bad_input_exits_with_2_and_names_the_cause(cli, flags, message):
     assert not Path("runs").exists()
 
 
+def test_two_experiments_keep_their_own_modules(cli):
+    flags = [*SMALL, "--model=right/model.py:model", "--model=wrong/model.py:model"]
+    for name, gain in (("right", 0.075), ("wrong", -0.075)):
+        Path(name).mkdir()
+        Path(name, "net.py").write_text(f"step = lambda s, a: s.at[:2].add({gain} * a)")
+        text = f"import net, wamprobe_jax as wp\nmodel = wp.from_jax(net.step, name={name!r})\n"
+        Path(name, "model.py").write_text(text)
+    assert cli("run", *flags, "--output=out")[0] == 0
+    verdicts = [m["verdict"]["code"] for m in summary("out")["results"]["pointmass"].values()]
+    assert verdicts == ["follows", "wrong_way"]
+    Path("wrong/model.py").write_text("def model():\n    import net\n")
+    assert "imports net inside a function" in cli("run", *flags)[2]
+
+
 def test_doctor_explains_without_calling_the_model(cli):
     Path("mine.py").write_text(
         "import wamprobe_jax as wp\n"

@@ -63,6 +63,25 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(hashed, on_pointmass, 
     assert caplog.text.count("without adding to the cache") == 1
 
 
+def test_an_ablation_of_one_checkpoint_has_its_own_predictions(hashed, on_pointmass, tmp_path):
+    whole = hashed()
+
+    class Blind(type(whole)):
+        def roll(self, request):
+            return 0 * super().roll(request)
+
+    on_pointmass(whole, cache=tmp_path)
+    blind = Blind(batch_limit=8, provenance=whole.capabilities.provenance)
+    assert on_pointmass(blind, cache=tmp_path)[1]["metrics"]["cda"]["mean"] == 0
+
+
+def test_overwriting_a_finished_run_predicts_again(hashed, on_pointmass, tmp_path):
+    model = hashed()
+    for overwrite, seen in ((False, 32), (False, 32), (True, 64)):
+        on_pointmass(model, output=tmp_path, overwrite=overwrite)
+        assert model.contexts_seen == seen
+
+
 def test_a_time_limit_gives_a_partial_result_that_resumes(hashed, on_pointmass, tmp_path):
     whole, _ = on_pointmass(hashed())
     model = hashed()
@@ -74,7 +93,7 @@ def test_a_time_limit_gives_a_partial_result_that_resumes(hashed, on_pointmass, 
             0,
         )
         if pending:
-            with pytest.raises(wp.InputError, match="did not finish"):
+            with pytest.raises(wp.InputError, match="Finish the run"):
                 wp.score(tmp_path)
     assert model.contexts_seen == 32
     assert result.summary["results"] == whole.summary["results"]

@@ -94,6 +94,33 @@ def test_samples_masks_and_large_offsets():
     assert found["metrics"]["best_of_samples"]["mean"] == pytest.approx(0.25, abs=1e-5)
 
 
+def test_padding_and_offsets_change_nothing(plain):
+    valid = np.ones(TRUTH.shape[:3], bool)
+    valid[:, 0] = False
+    found = [
+        only(
+            wp.score(
+                **{k: np.where(valid[..., None], ARRAYS[k], pad) for k in ("predicted", "truth")},
+                valid=valid,
+                metrics="ade",
+            )
+        )
+        for pad in (0, 1e9)
+    ]
+    assert found[0] == found[1]
+    far = {name: 1e7 + ARRAYS[name] for name in ("scores", "returns")}
+    for name, entry in only(wp.score(**ARRAYS | far, metrics="spearman,top1_regret"))[
+        "metrics"
+    ].items():
+        assert entry["mean"] == pytest.approx(plain["metrics"][name]["mean"], abs=1e-5)
+    valid = np.broadcast_to([True, False], FRAMES.shape[:3])
+    padded = [np.where(valid[..., None, None, None], FRAMES / 255, pad) for pad in (0, -1, 255)]
+    found = [
+        only(wp.score(predicted=f[::-1], truth=f, valid=valid, metrics="psnr")) for f in padded
+    ]
+    assert found[0] == found[1] == found[2]
+
+
 def test_episodes_are_resampled_whole():
     predicted = TRUTH + np.repeat([0.1, 0.2, 0.7], 4)[:, None, None, None]
     widths = [

@@ -145,6 +145,14 @@ def test_batch_axes_broadcast():
     np.testing.assert_array_equal(metrics.ade(predicted, truth), np.ones((2, 5, 3)))
 
 
+def test_a_short_mask_covers_branches_or_steps_unless_it_could_be_either():
+    predicted, truth = np.arange(6.0).reshape(2, 3, 1), np.zeros((2, 3, 1))
+    np.testing.assert_array_equal(metrics.ade(predicted, truth, where=[True, False]), [1, np.nan])
+    np.testing.assert_array_equal(metrics.ade(predicted, truth, where=[1, 0, 0]), [0, 3])
+    with pytest.raises(ValueError, match="first axes or its last"):
+        metrics.ade(predicted[:, :2], truth[:, :2], where=[True, False])
+
+
 def test_new_values_of_the_same_shape_do_not_compile_again(caplog):
     metrics.spearman(np.arange(7.0), np.arange(7.0), tolerance=0.1)
     with jax.log_compiles():

@@ -143,17 +143,23 @@ class TestTorch:
         )
         before = torch.get_rng_state()
         assert entry(model) == entry(model, batch_size=8) != entry(model, seed=1)
+        # Its branches share their noise, as those of a JAX model do.
+        assert entry(model, metric="separation")["mean"] == 0
         assert torch.equal(before, torch.get_rng_state())
+        with pytest.raises(wp.InputError, match="stochastic=True"):
+            entry(wp.from_torch(lambda s, a: s + torch.randn_like(s)))
 
     def test_a_fingerprint_follows_weights_and_attributes(self, module):
         task, model = wp.suite("pointmass", contexts=1).task, wp.from_torch(module)
         prints = [model.fingerprint(task), model.fingerprint(task)]
         module.gain.data += 1e-6
         prints.append(model.fingerprint(task))
-        module.dropout.p = 0.1
-        prints.append(model.fingerprint(task))
+        for bounds in ((-5, 5), (-6, 5)):
+            module.bounds = bounds
+            prints.append(model.fingerprint(task))
+        model.close()
         assert prints[0] == prints[1]
-        assert len(set(prints)) == 3
+        assert len(set(prints)) == 4
 
     def test_a_wrong_output_shape_is_named(self):
         with pytest.raises(wp.InputError, match=r"must return the next states.*\(16, 2\)"):

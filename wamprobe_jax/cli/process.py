@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,11 +63,21 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
+    from wamprobe_jax.evaluation.predictor import MODEL_THREAD
     from wamprobe_jax.reporting.page import write_report
     from wamprobe_jax.reporting.terminal import print_result
 
     assert result.folder is not None
     write_report(result, result.folder / "report.html")
     print_result(result)
+    records = (
+        record for models in result.metadata["models"].values() for record in models.values()
+    )
+    if reused := sum(record.get("reused", 0) for record in records):
+        print(f"Reused {reused:,} stored predictions.", file=sys.stderr)
     if result.failure_count:
+        if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
+            # A call that timed out is still running, and would abort Python's own shutdown.
+            sys.stdout.flush()
+            os._exit(FAILED_CONTEXTS)
         raise typer.Exit(FAILED_CONTEXTS)

@@ -94,7 +94,7 @@ def _tree(node: ast.expr, depth: int) -> Tree:
 def evaluate(text: str, fields: Mapping[str, Vector], xp: Any) -> Any:
     """A formula's one value for each state. `xp` is `numpy` or `jax.numpy`."""
     try:
-        value = _value(parse(text), fields, xp)
+        value = vector_value(parse(text), fields, xp)
     except (InputError, TypeError) as error:
         raise InputError(f"In the formula {text!r}: {error}") from None
     if len(value) != 1:
@@ -102,7 +102,8 @@ def evaluate(text: str, fields: Mapping[str, Vector], xp: Any) -> Any:
     return value[0]
 
 
-def _value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
+def vector_value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
+    """The value of a parsed formula, which may have several components."""
     if isinstance(tree, float):
         return (tree,)
     if isinstance(tree, str):
@@ -111,11 +112,11 @@ def _value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
         return fields[tree]
     operation, *operands = tree
     if operation == "slice":
-        vector, (start, stop) = _value(operands[0], fields, xp), operands[1:]
+        vector, (start, stop) = vector_value(operands[0], fields, xp), operands[1:]
         if stop > len(vector):
             raise InputError(f"component {stop - 1} is asked of a vector of {len(vector)}.")
         return vector[start:stop]
-    values = [_value(operand, fields, xp) for operand in operands]
+    values = [vector_value(operand, fields, xp) for operand in operands]
     if operation == "vector":
         return tuple(component for value in values for component in value)
     if operation == "norm":

@@ -4,7 +4,7 @@ Shapes: N contexts, S samples, K branches, H actions, F predicted frames, T obse
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
@@ -88,6 +88,17 @@ class Capabilities:
     def frame_steps(self, horizon: int) -> tuple[int, ...]:
         """The steps, counted from 1, that its predicted frames show."""
         return tuple(range(self.actions_per_frame, horizon + 1, self.actions_per_frame))
+
+
+def declare(wrapped: object, name: str | None, declared: Mapping[str, Any]) -> Capabilities:
+    """The manifest of a wrapped function or module, from a wrapper's keywords."""
+    known = [own.name for own in fields(Capabilities)]
+    for key in declared:
+        if key not in known:
+            raise unknown_name("capability", key, known)
+    return Capabilities(
+        name or str(getattr(wrapped, "__name__", type(wrapped).__name__)), **declared
+    )
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
-"""Loads objects that the user names as `package.module:object` or `file.py:object`.
+"""Loads and hashes code that the user names as `package.module:object` or `file.py:object`.
 
-This runs the user's code, so a path given here must never come from a data file.
+Loading runs that code, so a reference given here must never come from a data file.
 """
 
+import ast
+import contextlib
 import functools
 import importlib
 import sys
@@ -16,6 +18,30 @@ from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
 from wamprobe_jax.core.hashing import digest, file_digest
 
 USER_MODULE_PREFIX = "wamprobe_user_"
+_OURS = (USER_MODULE_PREFIX, "__main__", "__mp_main__", "wamprobe_jax")
+# Each folder made importable here, with the modules that were loaded before that.
+_FOLDERS: dict[Path, set[str]] = {}
+
+
+def _module_files() -> dict[str, str]:
+    files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in list(sys.modules.items())}
+    return {name: file for name, file in files.items() if isinstance(file, str)}
+
+
+def _make_importable(folder: Path) -> None:
+    """Put the folder first, as for a script, and forget the modules that lie beside earlier files.
+
+    Two experiments may each have their own `net.py`.
+    """
+    for name, file in _module_files().items():
+        for earlier, before in _FOLDERS.items():
+            top = earlier / name.partition(".")[0]
+            is_beside = file == f"{top}.py" or Path(file).is_relative_to(top)
+            if is_beside and name not in before and not name.startswith(_OURS):
+                sys.modules.pop(name, None)
+    _FOLDERS.setdefault(folder, set(sys.modules))
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    importlib.invalidate_caches()
 
 
 def _run_file(path: Path) -> types.ModuleType:
@@ -28,16 +54,14 @@ def _run_file(path: Path) -> types.ModuleType:
 
 
 def load_user_object(reference: str) -> Any:
-    """The named object. As in a script, the file's own folder or the current one is importable."""
+    """The named object. The file's own folder, or else the current one, is importable."""
     source, _, name = reference.rpartition(":")
     if not source or not name:
         raise InputError(f"{reference!r} must look like file.py:object or package.module:object.")
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
         raise InputError(f"There is no file {source} (from {reference!r}).")
-    folder = str(Path(source).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
+    _make_importable(Path(source).resolve().parent if is_file else Path.cwd())
     try:
         module = _run_file(Path(source).resolve()) if is_file else importlib.import_module(source)
     except WamprobeError:
@@ -51,22 +75,50 @@ def load_user_object(reference: str) -> Any:
         raise unknown_name(f"object in {source}", name, public) from None
 
 
+def _late_imports(file: Path) -> set[str]:
+    """Top-level names that the file imports inside its functions, so only when they run."""
+    names: set[str] = set()
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+        for node in (n for f in nodes if isinstance(f, ast.FunctionDef) for n in ast.walk(f)):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.add(node.module or "")
+    return {name.partition(".")[0] for name in names if not name.startswith(_OURS)}
+
+
+def _sources(folder: Path, name: str) -> list[Path]:
+    return [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
+
+
+def refuse_ambiguous_imports(references: Iterable[str]) -> None:
+    """By the time that a function imports a module, another file's may have taken its name."""
+    files = {Path(r.rpartition(":")[0]).resolve() for r in references if ".py:" in r}
+    for file in files:
+        for name in _late_imports(file):
+            if len({other.parent for other in files if _sources(other.parent, name)}) > 1:
+                raise InputError(
+                    f"{file} imports {name} inside a function, and another model's folder has a "
+                    f"{name} too. Import it at the top, or run the two apart and use `compare`."
+                )
+
+
 def source_digest(owners: Iterable[Any]) -> str | None:
     """A hash of the files that define these classes or functions, and of all the user's imports.
 
     None if one of them has no file, as in a notebook. Installed libraries are left out.
     """
-    homes = {getattr(owner, "__module__", None) or "" for owner in owners}
-    if not all(getattr(sys.modules.get(home), "__file__", None) for home in homes):
+    homes, loaded = {getattr(owner, "__module__", None) or "" for owner in owners}, _module_files()
+    if not homes <= loaded.keys():
         return None
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    hashes = []
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str):
-            continue
-        is_other = name.startswith((USER_MODULE_PREFIX, "__main__", "__mp_main__", "wamprobe_jax"))
+    files = set()
+    for name, file in loaded.items():
         is_installed = file.startswith(libraries) or "site-packages" in file
-        if (name in homes or not (is_other or is_installed)) and Path(file).is_file():
-            hashes.append(file_digest(Path(file)))
-    return digest(sorted(hashes))
+        if name in homes or not (name.startswith(_OURS) or is_installed):
+            files.add(Path(file))
+        if name in homes and not is_installed:
+            for late in _late_imports(Path(file)):
+                files.update(_sources(Path(file).parent, late))
+    return digest(sorted(file_digest(file) for file in files if file.is_file()))

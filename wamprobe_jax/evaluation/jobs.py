@@ -75,8 +75,12 @@ def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
     declared = loaded.capabilities.provenance.checkpoint_hash
     if declared is None or type(model).__module__.startswith("wamprobe_jax."):
         return declared
-    source = source_digest([type(model)])
-    return source and digest([declared, source])
+    # Ablations of one checkpoint are often two classes, or two objects, in one file.
+    source, names = (
+        source_digest([type(model)]),
+        [type(model).__qualname__, model.capabilities.name],
+    )
+    return source and digest([declared, source, names, loaded.config.source.rpartition(":")[2]])
 
 
 def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
@@ -91,7 +95,14 @@ def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
         config.seed,
         plan.outputs,
     ]
-    return Entrant(plan, fingerprint and digest([fingerprint, *inputs]), fingerprint, loaded)
+    try:
+        key = digest([fingerprint, *inputs])
+    except TypeError as error:
+        raise InputError(
+            f"The options, sampling settings and provenance of {loaded.capabilities.name!r} are "
+            f"recorded, so they must be numbers, text, lists or mappings. {error}."
+        ) from None
+    return Entrant(plan, fingerprint and key, fingerprint, loaded)
 
 
 def plan_job(
@@ -110,4 +121,6 @@ def plan_job(
             log.warning("%s It is left out.", error)
     if not entrants:
         raise UnsupportedCapabilityError(f"No baseline can run {benchmark.info.name}.")
+    if not any(entrant.plan.metrics for entrant in entrants):
+        log.warning("None of these metrics can run on %s. `doctor` says why.", benchmark.info.name)
     return Job(benchmark, tuple(entrants))

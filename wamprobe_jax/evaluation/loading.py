@@ -34,35 +34,43 @@ def _is_torch_module(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def _takes_state_and_action(function: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+def _is_model(value: Any) -> bool:
+    is_wrapped = hasattr(value, "capabilities") or _is_torch_module(value)
+    return is_wrapped and not isinstance(value, type)
+
+
+def _unfilled_arguments(function: Callable[..., Any], options: Mapping[str, Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
-    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    return len(required) == 2 and not options and not isinstance(function, type)
+    required = (p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL)
+    return [name for name in required if name not in options]
 
 
 def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
     """A model, a torch module, a JAX step function, or a function that builds one of those."""
-    if is_wamprobe_adapter(value) and not isinstance(value, type) and not options:
-        return from_wamprobe(value)
-    is_built = hasattr(value, "capabilities") and not isinstance(value, type)
-    if callable(value) and not is_built and not _is_torch_module(value):
-        if _takes_state_and_action(value, options):
+    if callable(value) and not _is_model(value):
+        arguments = _unfilled_arguments(value, options)
+        if len(arguments) == 2 and not options and not isinstance(value, type):
             return from_jax(value)
-        value = call_factory(name, value, options)
-        if is_wamprobe_adapter(value):
-            return from_wamprobe(value)
-    elif options:
+        if arguments:
+            raise InputError(
+                f"{name} needs {', '.join(arguments)}. Give a function that builds a model its "
+                "`options`, or wrap a step function, as in wp.from_jax(step, params=...)."
+            )
+        return as_model(call_factory(name, value, options), name, {})
+    if options:
         raise InputError(f"{name} is already built, so it takes no options.")
-    if _is_torch_module(value) and not hasattr(value, "capabilities"):
+    if is_wamprobe_adapter(value):
+        return from_wamprobe(value)
+    if isinstance(getattr(value, "capabilities", None), Capabilities):
+        return value
+    if _is_torch_module(value):
         from wamprobe_jax.bridges.pytorch import from_torch
 
         return from_torch(value)
-    if not isinstance(getattr(value, "capabilities", None), Capabilities):
-        raise InputError(
-            f"{name} is a {type(value).__name__}, not a model. Wrap it with wp.from_jax or "
-            "wp.from_torch, or give it `capabilities` and the methods of wp.Model."
-        )
-    return value
+    raise InputError(
+        f"{name} is a {type(value).__name__}, not a model. Wrap it with wp.from_jax or "
+        "wp.from_torch, or give it `capabilities` and the methods of wp.Model."
+    )
 
 
 def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:

@@ -21,11 +21,12 @@ from wamprobe_jax.storage.prediction_store import PredictionStore
 
 log = logging.getLogger(__name__)
 UNCOMPILED_BATCH = 128
+MODEL_THREAD = "wamprobe-model-call"
 _LOGGED_TRACEBACKS = 5
 
 
 class Deadline:
-    """Passes only once something new has been predicted, so that every attempt makes progress."""
+    """Passes only once some new context has had its answer, so every attempt makes progress."""
 
     def __init__(self, seconds: float | None) -> None:
         self._end = None if seconds is None else time.monotonic() + seconds
@@ -52,7 +53,7 @@ def _within(seconds: float | None, call: Callable[[], Outputs]) -> Outputs:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=work, name=MODEL_THREAD, daemon=True).start()
     if not concurrent.futures.wait([outcome], seconds).done:
         raise _TimedOutError
     return outcome.result()
@@ -123,7 +124,6 @@ class Predictor:
                 pieces.append((rows, outcome))
                 self._store(suite.contexts.ids[rows], outcome, self.stores)
                 self.predicted += len(rows)
-                self._deadline.progressed = True
             elif len(rows) > 1 and outcome.kind != "timeout":
                 if outcome.kind == "out_of_memory":
                     self._limit, self.halvings = (len(rows) + 1) // 2, self.halvings + 1
@@ -132,6 +132,7 @@ class Predictor:
             else:
                 failures.update(dict.fromkeys(rows.tolist(), outcome))
                 self.failures.update(dict.fromkeys(suite.contexts.ids[rows].tolist(), outcome))
+            self._deadline.progressed |= bool(self.predicted or self.failures)
         return assemble(pieces, len(suite), failures)
 
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:

@@ -1,8 +1,7 @@
 """From one benchmark's per-context scores to its part of `summary.json`."""
 
 import functools
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,15 @@ from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.estimates import Column, Resampling, describe
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
-from wamprobe_jax.evaluation.suite_statistics import action_nulls, risk_curve, suite_estimate
+from wamprobe_jax.evaluation.suite_statistics import risk_curve, suite_estimate
 from wamprobe_jax.evaluation.verdicts import verdict
 
 MAX_LISTED_FAILURES = 1000
 Entries = list[dict[str, dict[str, Any]]]
+
+
+def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return values[rows]
 
 
 def _counted(entry: dict[str, Any], scores: ModelScores, metric: Metric, rows: np.ndarray) -> None:
@@ -46,8 +49,7 @@ def _entries(
         if metric.aggregation == "mean"
     ]
     columns: list[Column] = [
-        functools.partial(operator.getitem, model.values[metric.name], rows)
-        for model, metric in means
+        functools.partial(_at, model.values[metric.name], rows) for model, metric in means
     ]
     intervals = resampling.of(rows).intervals(columns, [metric.range for _, metric in means])
     estimates = zip(columns, intervals, strict=True)
@@ -98,9 +100,12 @@ def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
 
 
 def summarise(
-    table: ContextTable, models: Sequence[ModelScores], resampling: Resampling, permutations: int
+    table: ContextTable,
+    models: Sequence[ModelScores],
+    resampling: Resampling,
+    nulls: Callable[[], Sequence[dict[str, Any] | None]],
 ) -> dict[str, Any]:
-    """`results[BENCHMARK]`"""
+    """`results[BENCHMARK]`. `nulls` waits for each model's test of action dependence."""
     contexts = table.contexts()
     everything = np.ones(table.size, bool)
     overall = _entries(models, everything, resampling, by_phase=False)
@@ -115,9 +120,8 @@ def summarise(
         return {k: _entries(models, g, resampling, by_phase=by_phase) for k, g in groups.items()}
 
     breakdowns = {f"by_{column}": breakdown(column) for column in ("task", "split", "phase")}
-    nulls = action_nulls(models, table.null_sampled, resampling.seed, permutations)
     results = {}
-    for index, (scores, null) in enumerate(zip(models, nulls, strict=True)):
+    for index, (scores, null) in enumerate(zip(models, nulls(), strict=True)):
         situation = scores.plan.situation
         results[situation.capabilities.name] = {
             "verdict": verdict(overall[index], null)._asdict(),

@@ -82,11 +82,11 @@ class Workspace:
         )
         self._runs.append(saved.SavedRun(info, models, len(training)))
 
-    def write_manifest(self, *, complete: bool) -> None:
+    def write_manifest(self) -> None:
         if self._root is not None:
             settings = self._config.model_dump(include=saved.SCORING_SETTINGS)
             readouts = self._jobs[0].entrants[0].plan.situation.readouts.identities()
-            manifest = saved.Manifest(tuple(self._runs), settings, readouts, complete)
+            manifest = saved.Manifest(tuple(self._runs), settings, readouts)
             saved.write_manifest(self._root, manifest)
 
     @contextlib.contextmanager
@@ -115,6 +115,9 @@ class Workspace:
             keep = {
                 self._model_folder(job, entrant) for job in self._jobs for entrant in job.entrants
             }
+        if self._config.overwrite and (root / saved.MANIFEST).exists():
+            # Only an unfinished run has anything to resume.
+            keep = set()
         # The manifest says that the folder is whole, so it goes before anything that it lists.
         if self._config.overwrite or not is_repeatable(self._jobs):
             (root / saved.MANIFEST).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request
+from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.rollout import as_key
 
@@ -34,6 +34,8 @@ class JaxStepModel(Model):
         ]
         after = self._step(*arguments)
         if self._carry is not None:
+            if not isinstance(after, tuple | list) or len(after) != 2:
+                raise InputError("With a carry, the step function must return (state, carry).")
             after, carry = after
         shape = getattr(after, "shape", type(after).__name__)
         if shape != state.shape:
@@ -134,5 +136,4 @@ def from_jax(
     if not callable(step):
         raise InputError(f"from_jax needs a function, not {type(step).__name__}.")
     declared = {"stochastic": bool(key), "compiled": True, **capabilities}
-    name = name or getattr(step, "__name__", type(step).__name__)
-    return JaxStepModel(step, params, carry, Capabilities(str(name), **declared))
+    return JaxStepModel(step, params, carry, declare(step, name, declared))

@@ -11,6 +11,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import SPLITS, Array, Resolution
+from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.simulation.draws import normal
 from wamprobe_jax.simulation.simulator import Rollout, Starts, State, World
 
@@ -135,11 +136,14 @@ class WorldSimulator:
     @property
     def recipe(self) -> Mapping[str, Any]:
         world: Any = self.world
+        is_ours = type(world).__module__.startswith("wamprobe_jax.")
         return {
             "world": type(world).__name__,
             "version": world.version,
             "parameters": dataclasses.asdict(world),
             "backend": "jax",
+            # A user may edit a world and forget its version.
+            **({} if is_ours else {"source": source_digest([type(world)])}),
         }
 
     def batch_size(self, branches: int, horizon: int) -> int:

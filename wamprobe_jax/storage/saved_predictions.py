@@ -1,6 +1,6 @@
 """A run's `predictions/` folder: all that scoring needs, with no model and no simulator.
 
-manifest.json                      what is here, with a checksum of itself
+manifest.json                      what is here. It is written last, once all of it is
 BENCHMARK/truth-00000.npz          the suite, chunk by chunk
 BENCHMARK/training-00000.npz       training contexts, if a probe was fitted on them
 BENCHMARK/MODEL/part-*.npz         the model's outputs, by context id
@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo, Contexts, Suite
@@ -64,7 +63,6 @@ class Manifest:
     """The run's scoring settings, which `score` starts from."""
     readouts: dict[str, str]
     """The identities of the user's own readouts. Their code is never named here."""
-    complete: bool
 
 
 def settings_of(manifest: Manifest) -> dict[str, Any]:
@@ -95,10 +93,7 @@ def read_manifest(root: Path) -> Manifest:
     if faults:
         raise DamagedFileError(faults[0])
     del content["schema_version"]
-    manifest = checked(Manifest, content, path)
-    if not manifest.complete:
-        raise InputError(f"The run that wrote {root} did not finish. Run it again to resume it.")
-    return manifest
+    return checked(Manifest, content, path)
 
 
 def _chunk(root: Path, info: BenchmarkInfo, kind: str, number: int) -> tuple[Path, str]:

@@ -101,7 +101,10 @@ class Rows:
 def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
     def converted(name: str, value: Any) -> np.ndarray:
         try:
-            array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+            if hasattr(value, "detach"):
+                value = value.detach().cpu()
+                value = value.float() if "bfloat16" in str(value.dtype) else value
+            array = np.asarray(value)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} is not an array: {error}") from None
         # NumPy knows bfloat16 only as opaque bytes.

@@ -22,9 +22,10 @@ _TRUTH_SIDE = ("truth", "initial", "actions", "returns", "valid", "families", "e
 _LARGE_OFFSET = 1e3
 
 
-def origins(truth: np.ndarray) -> np.ndarray:
-    """[N, D] points to measure each context from. No distance depends on them."""
-    first = np.nan_to_num(truth[:, 0, 0].astype(np.float64), posinf=0, neginf=0)
+def origins(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """[N, D] points to measure [N, K, H, D] values from. No distance or ranking depends on them."""
+    first = values[np.arange(len(values)), valid[:, :, 0].argmax(1), 0]
+    first = np.nan_to_num(first.astype(np.float64), posinf=0, neginf=0)
     return np.where(np.abs(first) > _LARGE_OFFSET, first, 0)
 
 
@@ -34,6 +35,13 @@ def moved(values: np.ndarray, origin: np.ndarray) -> np.ndarray:
         values = values - np.expand_dims(origin, tuple(range(1, values.ndim - 1)))
     with np.errstate(over="ignore"):
         return values.astype(np.float32, copy=False)
+
+
+def moved_scores(scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """[N, S, K] scores or returns in float32, moved only if that would blur their order."""
+    if scores.dtype.itemsize <= 4 and scores.dtype.kind == "f":
+        return scores.astype(np.float32)
+    return moved(scores[..., None], origins(scores[:, 0, :, None, None], valid))[..., 0]
 
 
 def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
@@ -139,7 +147,7 @@ class ArrayBenchmark:
         found: dict[str, Array] = {}
         if "futures" in info.holds:
             truth = arrays["truth"][rows]
-            origin = origins(truth)
+            origin = origins(truth, valid)
             found["futures"] = known("truth", moved(truth, origin), valid, ids)
             if "initial" in arrays:
                 start = moved(arrays["initial"][rows], origin)
@@ -148,7 +156,7 @@ class ArrayBenchmark:
             actions = arrays["actions"][rows].reshape(*valid.shape, -1)
             found["actions"] = known("actions", actions.astype(np.float32), valid, ids)
         if "returns" in arrays:
-            returns = arrays["returns"][rows].astype(np.float32)
+            returns = moved_scores(arrays["returns"][rows][:, None], valid)[:, 0]
             found["returns"] = known("returns", returns, valid[:, :, 0], ids)
         episodes = arrays["episodes"][rows].astype(str) if "episodes" in arrays else ids
         blank = np.full(len(rows), "")

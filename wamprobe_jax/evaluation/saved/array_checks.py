@@ -1,6 +1,7 @@
 """Names what is wrong with users' arrays: shapes, swapped axes, pixel ranges and ids."""
 
 import itertools
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -41,31 +42,40 @@ def check_channels_last(name: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def pixel_range(name: str, frames: Rows) -> PixelRange | None:
-    """The scale that frames are on, judged by their values. None if all are black."""
-    if frames.dtype == np.uint8:
-        return 0, 255
+def _extremes(frames: Rows) -> tuple[float, float]:
+    """The least and greatest value. A frame of one value is padding, and does not count."""
     low = high = 0.0
     for block in frames.blocks():
-        values = block[np.isfinite(block)]
-        low, high = min(low, values.min(initial=0)), max(high, values.max(initial=0))
+        flat = block.reshape(-1, math.prod(block.shape[-3:]))
+        lows, highs = flat.min(1), flat.max(1)
+        shown = np.isfinite(lows) & np.isfinite(highs) & (lows < highs)
+        low, high = min(low, lows[shown].min(initial=0)), max(high, highs[shown].max(initial=0))
+    return low, high
+
+
+def _pixel_range(name: str, frames: Rows, undershoot: float) -> PixelRange | None:
+    """The scale that frames are on, judged by their values. None if all are blank."""
+    low, high = (0, 255) if frames.dtype == np.uint8 else _extremes(frames)
     if low == high:
         return None
-    # Generated frames overshoot a little.
-    for scale in ((0, 1), (-1, 1), (0, 255)):
-        slack = (scale[1] - scale[0]) * 0.4
-        if scale[0] - slack <= low and high <= scale[1] + slack:
-            return scale
-    raise InputError(
-        f"{name} runs from {low:g} to {high:g}. Pixels must lie in [0, 1], [-1, 1] or [0, 255]."
-    )
+    scale = (0, 255) if high > 2 else (-1, 1) if low < -undershoot else (0, 1)
+    slack = (scale[1] - scale[0]) / 2
+    if low < scale[0] - slack or high > scale[1] + slack:
+        raise InputError(
+            f"{name} runs from {low:g} to {high:g}. Pixels must lie in [0, 1], [-1, 1] or [0, 255]."
+        )
+    return scale
 
 
 def common_pixel_range(arrays: Mapping[str, Rows]) -> PixelRange:
-    found = {name: scale for name, frames in arrays.items() if (scale := pixel_range(name, frames))}
+    real = {name: _pixel_range(name, arrays[name], 1e-3) for name in arrays if name != "predicted"}
+    # Generated frames may fall a little below 0, and real ones never do.
+    undershoot = 1e-3 if (-1, 1) in real.values() else 0.25
+    scales = {"predicted": _pixel_range("predicted", arrays["predicted"], undershoot), **real}
+    found = {name: scale for name, scale in scales.items() if scale}
     if len(set(found.values())) > 1:
-        scales = " and ".join(f"{name} in {list(scale)}" for name, scale in found.items())
-        raise InputError(f"The pixel ranges differ: {scales}. Put all frames on one scale.")
+        listed = " and ".join(f"{name} in {list(scale)}" for name, scale in found.items())
+        raise InputError(f"The pixel ranges differ: {listed}. Put all frames on one scale.")
     return next(iter(found.values()), (0, 1))
 
 

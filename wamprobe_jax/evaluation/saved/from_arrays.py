@@ -16,7 +16,13 @@ from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Source, assemble
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.saved import array_checks
-from wamprobe_jax.evaluation.saved.array_benchmark import ArrayBenchmark, known, moved, origins
+from wamprobe_jax.evaluation.saved.array_benchmark import (
+    ArrayBenchmark,
+    known,
+    moved,
+    moved_scores,
+    origins,
+)
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.storage.user_arrays import Rows
 
@@ -106,13 +112,14 @@ class _ArrayOutputs(Source):
             outputs["true_future"] = known("truth", self._frames(truth), valid, ids)
             if "initial" in arrays:
                 outputs["last_frame"] = self._frames(arrays["initial"][truth_rows])
-        origin = np.zeros(0) if is_pixels or truth is None else origins(truth)
+        origin = np.zeros(0) if is_pixels or truth is None else origins(truth, valid)
         if situation.future == "latents":
             outputs["true_future"] = known("truth", moved(truth, origin), valid, ids)
         outputs["future"] = self._frames(future) if is_pixels else moved(future, origin)
-        for name, rank in (("variance", future.ndim), ("scores", 3)):
-            if name in arrays:
-                outputs[name] = self._predicted(name, rows, rank).astype(np.float32)
+        if "variance" in arrays:
+            outputs["variance"] = self._predicted("variance", rows, future.ndim).astype(np.float32)
+        if "scores" in arrays:
+            outputs["scores"] = moved_scores(self._predicted("scores", rows, 3), valid)
         if truth is not None and not self.checked_axes:
             self._warn_of_swapped_axes(future, truth)
         return outputs
@@ -228,6 +235,8 @@ def array_job(
     assert ids is not None
     if truth_ids is not None and len(unknown := np.setdiff1d(ids, truth_ids)):
         raise InputError(f"context_ids has ids that the truth lacks: {unknown[:5].tolist()}.")
+    if "generator" in info.recipe and not arrays.keys() & {"actions", "initial"}:
+        log.warning("With no saved `actions`, nothing checks that --seed is that of the export.")
     if len(ids) > info.contexts:
         log.warning("Only %d of the %d predictions are selected.", info.contexts, len(ids))
     capabilities = Capabilities(

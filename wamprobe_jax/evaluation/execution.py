@@ -1,0 +1,231 @@
+"""Runs planned jobs, and gathers what they give into one Result."""
+
+import datetime
+import functools
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import pyarrow as pa
+
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.comparisons import compare_models
+from wamprobe_jax.evaluation.config import RunConfig
+from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.evaluator import Training, check_memory, evaluate_benchmark
+from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.outputs import Source
+from wamprobe_jax.evaluation.predictor import Deadline, Predictor
+from wamprobe_jax.evaluation.result import (
+    RESULT_VERSION,
+    Result,
+    branch_rows,
+    context_rows,
+    stacked,
+)
+from wamprobe_jax.evaluation.suite_statistics import action_nulls
+from wamprobe_jax.evaluation.summary import describe_benchmark, summarise
+from wamprobe_jax.evaluation.workspace import (
+    MAX_SAVED_BRANCHES,
+    Workspace,
+    default_folder,
+    is_small,
+)
+from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
+
+log = logging.getLogger(__name__)
+Progress = Callable[[str, int, int], None]
+"""Called with a benchmark's name, the work done on all benchmarks, and the total."""
+
+
+class _Scored(NamedTuple):
+    """One benchmark's share of each part of the Result."""
+
+    benchmark: dict[str, Any]
+    results: dict[str, Any]
+    comparisons: list[dict[str, Any]]
+    examples: dict[str, Any]
+    models: dict[str, Any]
+    per_context: list[pa.Table]
+    per_branch: list[pa.Table]
+
+
+@dataclass
+class _Runner:
+    config: RunConfig
+    space: Workspace
+    deadline: Deadline
+    with_branches: bool
+    progress: Progress | None
+    total: int
+    done: int = 0
+
+    def _advance(self, name: str, count: int) -> None:
+        self.done += count
+        if self.progress:
+            self.progress(name, self.done, self.total)
+
+    def _source(self, job: Job, entrant: Entrant, training: Training) -> Source:
+        if entrant.saved is not None:
+            return entrant.saved()
+        assert entrant.model is not None
+        return Predictor(
+            entrant.model.model,
+            entrant.plan,
+            self.config,
+            sampling=entrant.model.config.sampling,
+            stores=self.space.stores(job, entrant),
+            training=training.suite,
+            deadline=self.deadline,
+        )
+
+    def score(self, job: Job) -> _Scored:
+        config, info, training = self.config, job.benchmark.info, Training(job.benchmark)
+        names = [entrant.name for entrant in job.entrants]
+        log.info("Scoring %s on %s.", names, info.name)
+        self._advance(info.name, 0)
+        sources = [self._source(job, entrant, training) for entrant in job.entrants]
+        table, scores = evaluate_benchmark(
+            job.benchmark,
+            sources,
+            training,
+            batch_size=config.batch_size,
+            with_branches=self.with_branches,
+            deadline=self.deadline,
+            on_chunk=functools.partial(self.space.save_chunk, job),
+            on_progress=functools.partial(self._advance, info.name),
+        )
+        self.space.finish_job(job, sources, list(training.suites.values()))
+        clusters = episode_clusters(table.contexts()["episode"])
+        resampling = Resampling(
+            config.seed, config.bootstrap, config.confidence, config.interval, clusters
+        )
+        # Neither fills the cores by itself, and in a small run both are mostly compilation.
+        with ThreadPoolExecutor(1) as pool:
+            nulls = pool.submit(
+                action_nulls, scores, table.null_sampled, config.seed, config.permutations
+            )
+            compared = compare_models(scores, table.size, resampling, config.primary)
+            results = summarise(table, scores, resampling, nulls.result)
+        return _Scored(
+            benchmark=describe_benchmark(info, table, clustered=clusters is not None),
+            results=results,
+            comparisons=plain([{"benchmark": info.name, **row} for row in compared]),
+            examples=dict(zip(names, (own.examples for own in scores), strict=True)),
+            models=dict(zip(names, map(_model_record, job.entrants, sources), strict=True)),
+            per_context=[context_rows(table, own) for own in scores],
+            per_branch=[branch_rows(table, own) for own in scores if self.with_branches],
+        )
+
+
+def _model_record(entrant: Entrant, source: Source) -> dict[str, Any]:
+    capabilities = entrant.plan.situation.capabilities
+    record = {
+        **plain(capabilities.provenance),
+        "fingerprint": entrant.fingerprint,
+        "description": capabilities.description,
+        "stochastic": capabilities.stochastic,
+    }
+    if isinstance(source, Predictor) and entrant.model is not None:
+        rebatched = capabilities.seeding == "batch" and bool(source.halvings or source.failures)
+        record |= {
+            "sampling": entrant.model.config.sampling,
+            # Kernels on an accelerator may add in any order.
+            "deterministic": jax.default_backend() == "cpu" and not rebatched,
+            "predicted": source.predicted,
+            "reused": source.reused,
+            "out_of_memory_retries": source.halvings,
+            "damaged": [path for store in source.stores for path in store.damaged],
+        }
+    return record
+
+
+def _metadata(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> dict[str, Any]:
+    suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
+    models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
+    return {
+        "identity": digest([settings, suites, models]),
+        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        **provenance.software(),
+        "seed": config.seed,
+        "benchmarks": suites,
+    }
+
+
+def _notes(
+    config: RunConfig, jobs: Sequence[Job], space: Workspace, *, branches: bool
+) -> list[str]:
+    notes, size = [], f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,"
+    if not branches and config.save_branches is None:
+        notes.append(f"{size} per-branch rows are written only with --save-branches.")
+    if not space.keeps and config.save_predictions is None and jobs[0].entrants[0].model:
+        notes.append(f"{size} predictions are saved and resumed only with --save-predictions.")
+    unknown = dict.fromkeys(e.name for job in jobs for e in job.entrants if e.model and not e.key)
+    notes += [
+        f"{name} cannot be fingerprinted, so it is never cached or resumed." for name in unknown
+    ]
+    return notes
+
+
+def run_jobs(
+    config: RunConfig,
+    jobs: Sequence[Job],
+    *,
+    needs_folder: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """With no `output`, nothing is written, unless `needs_folder` asks for a default one."""
+    started, deadline = time.monotonic(), Deadline(config.max_seconds)
+    branches = all(map(is_small, jobs)) if config.save_branches is None else config.save_branches
+    for job in jobs:
+        check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
+    readouts = jobs[0].entrants[0].plan.situation.readouts.identities()
+    settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts})
+    metadata = _metadata(config, jobs, settings)
+    folder = config.output or (default_folder(jobs, metadata["identity"]) if needs_folder else None)
+    space = Workspace(config, jobs, folder)
+    total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
+    runner = _Runner(config, space, deadline, branches, progress, total)
+
+    with space.opened(metadata):
+        scored = {job.benchmark.info.name: runner.score(job) for job in jobs if not deadline.passed}
+
+        def by_benchmark(part: str) -> dict[str, Any]:
+            return {name: getattr(own, part) for name, own in scored.items()}
+
+        def joined(part: str) -> list[Any]:
+            return [item for items in by_benchmark(part).values() for item in items]
+
+        pending = (model["pending"] for own in scored.values() for model in own.results.values())
+        partial, versioned = (
+            len(scored) < len(jobs) or any(pending),
+            {"schema_version": RESULT_VERSION},
+        )
+        seconds = round(time.monotonic() - started, 3)
+        result = Result(
+            summary={
+                **versioned,
+                "partial": partial,
+                "notes": _notes(config, jobs, space, branches=branches) if folder else [],
+                "settings": settings,
+                "benchmarks": by_benchmark("benchmark"),
+                "results": by_benchmark("results"),
+            },
+            comparisons={**versioned, "comparisons": joined("comparisons")},
+            examples={**versioned, "examples": by_benchmark("examples")},
+            per_context=stacked(joined("per_context")),
+            per_branch=stacked(joined("per_branch")) if branches else None,
+            metadata=plain({**metadata, "models": by_benchmark("models"), "seconds": seconds}),
+            folder=folder,
+        )
+        if not partial:
+            space.write_manifest()
+        if folder is not None:
+            result.save(folder)
+            log.info("Finished in %.1f s.", seconds)
+    return result
