@@ -25,7 +25,7 @@ def _own_prediction_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Runs the command in this process, from an empty folder: (exit code, stdout, stderr)."""
-    from wamprobe_jax.cli.main import main
+    from wamprobe_jax.cli.main import invoke
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
@@ -33,7 +33,7 @@ def cli(capsys, monkeypatch, tmp_path):
     def run(*arguments):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
+            invoke([str(argument) for argument in arguments])
         return stop.value.code, *capsys.readouterr()
 
     return run

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.cli.main import main
+from wamprobe_jax.cli.main import invoke
 
 NAME = "=<script>[red]a|b_%"
 
@@ -28,7 +28,7 @@ def runs(tmp_path_factory):
 def compare(runs, capsys):
     def compare(a, b, *options):
         with pytest.raises(SystemExit) as ended:
-            main(["compare", str(runs / a), str(runs / b), *map(str, options)])
+            invoke(["compare", str(runs / a), str(runs / b), *map(str, options)])
         printed = capsys.readouterr()
         return ended.value.code, printed.out + printed.err
 

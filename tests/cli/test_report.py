@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.cli.main import main
+from wamprobe_jax.cli.main import invoke
 
 FILES = {"report.html", "report.md", "metrics.csv", "tables.tex", "model_card.md"}
 
@@ -22,7 +22,7 @@ def run(stored, tmp_path):
 
 def report(*arguments):
     with pytest.raises(SystemExit) as ended:
-        main(["report", *map(str, arguments)])
+        invoke(["report", *map(str, arguments)])
     return ended.value.code
 
 

@@ -121,10 +121,10 @@ def test_doctor_explains_without_calling_the_model(cli):
 def test_help_and_list_import_no_jax():
     script = """
 import contextlib, sys
-from wamprobe_jax.cli.main import main
+from wamprobe_jax.cli.main import invoke
 for words in (["--help"], ["run", "--help"], ["list"], ["--version"]):
     with contextlib.suppress(SystemExit):
-        main(words)
+        invoke(words)
 assert not {"jax", "numpy", "pyarrow"} & set(sys.modules)
 """
     out = subprocess.run(

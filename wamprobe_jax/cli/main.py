@@ -8,7 +8,7 @@ import typer
 
 from wamprobe_jax import __version__
 from wamprobe_jax.cli import benchmark, compare, doctor, listing, report, run, score, stats
-from wamprobe_jax.cli.process import configure_jax
+from wamprobe_jax.cli.process import configure_jax, leaving_stuck_calls
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(
@@ -51,10 +51,8 @@ class _Warnings(logging.Handler):
         print(f"Warning: {record.getMessage()}", file=sys.stderr)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def invoke(arguments: list[str]) -> None:
     """Run a command. An error that is the user's to fix is one message and an exit code."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    configure_jax()
     logger, warnings = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
     logger.addHandler(warnings)
     try:
@@ -66,3 +64,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(getattr(error, "exit_code", WamprobeError.exit_code))
     finally:
         logger.removeHandler(warnings)
+
+
+def main() -> None:
+    """The command, as a process of its own."""
+    configure_jax()
+    with leaving_stuck_calls():
+        invoke(sys.argv[1:])

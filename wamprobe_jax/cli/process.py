@@ -63,7 +63,6 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
-    from wamprobe_jax.evaluation.predictor import MODEL_THREAD
     from wamprobe_jax.reporting.page import write_report
     from wamprobe_jax.reporting.terminal import print_result
 
@@ -76,8 +75,19 @@ def finish(result: "Result") -> None:
     if reused := sum(record.get("reused", 0) for record in records):
         print(f"Reused {reused:,} stored predictions.", file=sys.stderr)
     if result.failure_count:
-        if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
-            # A call that timed out is still running, and would abort Python's own shutdown.
-            sys.stdout.flush()
-            os._exit(FAILED_CONTEXTS)
         raise typer.Exit(FAILED_CONTEXTS)
+
+
+@contextlib.contextmanager
+def leaving_stuck_calls() -> Iterator[None]:
+    """Exit at once if a call that timed out is still running: it would abort Python's shutdown."""
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == FAILED_CONTEXTS:
+            from wamprobe_jax.evaluation.predictor import MODEL_THREAD
+
+            if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
+                sys.stdout.flush()
+                os._exit(FAILED_CONTEXTS)
+        raise
