@@ -66,7 +66,7 @@ class _DeviceModel:
 
 
 @contextlib.contextmanager
-def _mjx_settings() -> Iterator[None]:
+def mjx_settings() -> Iterator[None]:
     """MJX relies on rank promotion, and a GPU's or TPU's default products are too coarse."""
     with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
         yield
@@ -110,13 +110,13 @@ class MjxWorld(_Identified):
 
         # NaN would keep the solver at its iteration limit, and the whole batch waiting.
         physics = jnp.where(sound, physics, scene.home.astype(physics.dtype))
-        with _mjx_settings():
+        with mjx_settings():
             physics, bounded = jax.lax.scan(substep, physics, length=scene.substeps)
         sound &= bounded.all() & scene.is_sound(physics)
         return state._replace(physics=jnp.where(sound, physics, jnp.nan))
 
     def observe(self, state: State) -> jax.Array:
-        with _mjx_settings():
+        with mjx_settings():
             model = self._device.model(state.variant)
             data = mjx.kinematics(model, self._device.data(model, state.physics))
         return self.scene.observe(state, lambda name: getattr(data, name), jnp).astype(jnp.float32)

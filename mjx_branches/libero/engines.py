@@ -19,7 +19,7 @@ from wamprobe_jax.mjx_branches.libero.exported import (
     Trajectory,
     check_actions,
 )
-from wamprobe_jax.mjx_branches.world import _mjx_settings, mjx
+from wamprobe_jax.mjx_branches.world import mjx_settings, mjx
 
 # MJX works on a fixed number of the nearest shape pairs and the deepest contacts.
 _BUDGETS = {"max_geom_pairs": 256, "max_contact_points": 128}
@@ -79,7 +79,7 @@ class MjxEngine:
     def rollout(self, state: State, actions: Array) -> Trajectory:
         """Run [K, H, 7] actions from one state."""
         check_actions(actions)
-        with _mjx_settings():
+        with mjx_settings():
             return self._branches(jax.tree.map(jnp.asarray, state), jnp.asarray(actions, float))
 
     def _substep(

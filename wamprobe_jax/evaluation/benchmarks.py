@@ -22,7 +22,7 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
     options = dict(options)
     for key, value in options.items():
         if key in parameters:
-            if (kind := parameters[key].annotation) in (int, float, str, bool):
+            if (kind := parameters[key].annotation) in (int, float, float | None, str, bool):
                 options[key] = checked(kind, value, f"The option {key} of {name}")
         elif not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             raise unknown_name(f"option of {name}", key, parameters)

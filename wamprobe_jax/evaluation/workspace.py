@@ -55,7 +55,8 @@ class Workspace:
                 shutil.rmtree(folder, ignore_errors=True)
             stores.append(PredictionStore(folder, key, repair=True))
         # Baselines are quicker to work out again than to keep.
-        is_baseline = entrant.plan.situation.capabilities.privileged
+        model = entrant.plan.situation.capabilities
+        is_baseline = model.privileged or not model.inputs
         if self.keeps and self._config.cache and entrant.key and not is_baseline:
             stores.append(SharedCache(self._config.cache / key, key, repair=True))
         return stores

@@ -37,7 +37,10 @@ def expert_future(task: Task, truth: Truth) -> jax.Array:
     return truth.expert
 
 
-def _process_noise(task: Task, truth: Truth, *, noise: float) -> jax.Array:
+def _process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
+    if noise is None:
+        motion, usual = task.kinematics, task.layout.action.usual_size
+        noise = 0.01 if motion is None else 0.2 * motion.gain * float(usual[motion.axes[0]])
     return truth.futures + noise * jnp.cumsum(scored_noise(task.layout, truth), axis=1)
 
 
@@ -62,8 +65,11 @@ def oracle() -> Model:
     return EditedTruth("oracle", unchanged)
 
 
-def noisy_linear(noise: float = 0.01) -> Model:
-    """`noise` is the standard deviation added to each scored coordinate at each step."""
+def noisy_linear(noise: float | None = None) -> Model:
+    """`noise` is the standard deviation added to each scored coordinate at each step.
+
+    By default it is a fifth of the effector's usual step, or 0.01 where a task has no kinematics.
+    """
     return EditedTruth("noisy-linear", _process_noise, {"noise": noise}, stochastic=True)
 
 

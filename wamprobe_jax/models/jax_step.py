@@ -1,17 +1,28 @@
 """A user's JAX step function as a model."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.rollout import as_key
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Every array that a program closes over. Newer JAX leaves large ones out of its text."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in jaxpr.eqns:
+        yield from (value.val for value in equation.invars if isinstance(value, Literal))
+        for inner in jax.tree.leaves(dict(equation.params)):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)
 
 
 class JaxStepModel(Model):
@@ -80,7 +91,8 @@ class JaxStepModel(Model):
         shapes = [(1, 2, size), (1, 1, width), (1, 1, 1, width)]
         arrays = [*(np.zeros(shape, np.float32) for shape in shapes), np.zeros((1, 1), np.uint32)]
         try:
-            program = jax.jit(self._batched()).lower(self._params, *arrays).as_text()
+            traced = jax.jit(self._batched()).trace(self._params, *arrays)
+            program = traced.lower().as_text()
         except InputError:
             raise
         except Exception as error:
@@ -92,8 +104,8 @@ class JaxStepModel(Model):
         if "callback" in program:
             return None
         summary = hashlib.sha256(program.encode())
-        for leaf in jax.tree.leaves(self._params):
-            is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+        for leaf in [*jax.tree.leaves(self._params), *_constants(traced.jaxpr)]:
+            is_key = jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
             summary.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
         return summary.hexdigest()
 

@@ -68,13 +68,11 @@ def test_the_success_formulas_agree_with_libero(suites):
 
 
 def test_the_baseline_table_holds():
-    # The default noise is about the arm's top speed here, so a milder one runs beside it.
-    mild = {"source": "noisy-linear", "name": "mild", "options": {"noise": 0.001}}
     six = [entry.name for entry in MODELS if entry.default]
-    result = wp.evaluate([*six, mild], "libero-cf-mini", metrics=METRICS, bootstrap=200)
+    result = wp.evaluate(six, "libero-cf-mini", metrics=METRICS, bootstrap=200)
     models = result.summary["results"]["libero-cf-mini"]
     mean = {name: {k: v["mean"] for k, v in own["metrics"].items()} for name, own in models.items()}
-    assert len(mean) == 7
+    assert len(mean) == 6
     assert result.failure_count == 0
     oracle, noisy, wrong = mean["oracle"], mean["noisy-linear"], mean["wrong-direction"]
 
@@ -82,10 +80,10 @@ def test_the_baseline_table_holds():
         return pytest.approx(value, abs=1e-4)  # float32 sums
 
     assert oracle["ads"] > 0.3
-    assert 0 < noisy["ads"] < mean["mild"]["ads"] == pytest.approx(oracle["ads"], abs=0.05)
+    assert noisy["ads"] == pytest.approx(oracle["ads"], rel=0.2)
     for name in ("cda", "shuffle_drop", "spearman"):
         assert oracle[name] == near(1)
-        assert 0 < noisy[name] < mean["mild"][name] < oracle[name]
+        assert 0 < noisy[name] < oracle[name]
         assert wrong[name] < 0
     for model in ("action-agnostic", "copy-last"):
         assert [mean[model][name] for name in METRICS[:4]] == near([0] * 4)

@@ -17,7 +17,7 @@ from wamprobe_jax.storage.user_arrays import Rows
 
 NAME = "arrays"
 _CHUNK_VALUES = 2**23
-_TRUTH_SIDE = ("truth", "initial", "actions", "returns", "valid", "families", "episodes")
+TRUTH_SIDE = ("truth", "initial", "actions", "returns", "valid", "families", "episodes")
 # Past this, float32 would round away differences that float64 inputs still hold.
 _LARGE_OFFSET = 1e3
 
@@ -109,7 +109,7 @@ class ArrayBenchmark:
         holds = [name for name in ("actions", "returns", "families") if name in arrays]
         if future == "states":
             holds += ["futures", *(["initial"] if "initial" in arrays else [])]
-        hashes = {name: arrays[name].digest() for name in _TRUTH_SIDE if name in arrays}
+        hashes = {name: arrays[name].digest() for name in TRUTH_SIDE if name in arrays}
         info = BenchmarkInfo(
             name=NAME,
             identity=digest([future, hashes, Rows("ids", [ids]).digest()]),

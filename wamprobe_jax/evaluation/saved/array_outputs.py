@@ -1,0 +1,123 @@
+"""A user's arrays as the outputs of a model, batch by batch."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Source, assemble
+from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.saved import array_checks
+from wamprobe_jax.evaluation.saved.array_benchmark import (
+    known,
+    moved,
+    moved_scores,
+    origins,
+)
+from wamprobe_jax.storage.user_arrays import Rows
+
+log = logging.getLogger(__name__)
+_MISSING = Failure("missing", "The predictions have no row with this id.")
+
+
+class RowIndex:
+    """Finds rows by id."""
+
+    def __init__(self, ids: np.ndarray) -> None:
+        self._order = np.argsort(ids)
+        self._sorted = ids[self._order]
+
+    def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `ids` are there, and at which rows."""
+        nearest = np.minimum(np.searchsorted(self._sorted, ids), len(self._sorted) - 1)
+        found = np.flatnonzero(self._sorted[nearest] == ids)
+        return found, self._order[nearest[found]]
+
+
+@dataclass
+class ArrayOutputs(Source):
+    plan: Plan
+    arrays: Mapping[str, Rows]
+    predicted_rows: RowIndex
+    truth_rows: RowIndex
+    branch_order: np.ndarray | slice
+    pixel_range: array_checks.PixelRange
+    own_truth: bool
+    checked_axes: bool = False
+
+    def _frames(self, frames: np.ndarray) -> np.ndarray:
+        low, high = self.pixel_range
+        return (
+            frames if frames.dtype == np.uint8 else (frames.astype(np.float32) - low) / (high - low)
+        )
+
+    def _predicted(self, name: str, rows: np.ndarray, rank: int) -> np.ndarray:
+        """With a sample axis, the benchmark's order of branches, and no frame for step 0."""
+        values, situation = self.arrays[name][rows], self.plan.situation
+        values = (values if values.ndim == rank else values[:, None])[:, :, self.branch_order]
+        values = values if rank == 3 else values[:, :, :, -len(situation.steps) :]
+        return np.broadcast_to(values, (len(rows), situation.samples, *values.shape[2:]))
+
+    def _check_same_suite(self, suite: Suite, rows: np.ndarray) -> None:
+        """Generated ids repeat from seed to seed, so the inputs must match too."""
+        for name in ("actions", "initial"):
+            if name in self.arrays and getattr(suite, name) is not None:
+                given, real = self.arrays[name][rows], np.asarray(getattr(suite, name))
+                array_checks.check_shape(
+                    name,
+                    given.shape[1:],
+                    dict(zip("KHA" if real.ndim == 4 else "D", real.shape[1:], strict=True)),
+                )
+                given = given[:, self.branch_order] if name == "actions" else given
+                if not np.allclose(given, real, rtol=1e-3, atol=1e-4):
+                    raise InputError(
+                        f"The saved {name} are not the benchmark's, near {suite.contexts.ids[0]}. "
+                        "Give the --seed, --split, --branches and --horizon of the export."
+                    )
+
+    def _warn_of_swapped_axes(self, future: np.ndarray, truth: np.ndarray) -> None:
+        """With as many branches as steps, the shapes cannot tell."""
+        self.checked_axes = True
+        if truth.shape[1] == truth.shape[2] > 1:
+            said, true = future[:16, 0].astype(np.float32), np.asarray(truth[:16], np.float32)
+            if np.abs(said.swapaxes(1, 2) - true).mean() < np.abs(said - true).mean() / 2:
+                log.warning("predicted fits the truth far better with its K and H axes swapped.")
+
+    def _outputs(self, suite: Suite, rows: np.ndarray) -> Outputs:
+        situation, arrays, ids = self.plan.situation, self.arrays, suite.contexts.ids
+        is_pixels, truth_rows = situation.future == "pixels", self.truth_rows.find(ids)[1]
+        future, outputs = self._predicted("predicted", rows, 7 if is_pixels else 5), {}
+        truth: Array = arrays["truth"][truth_rows] if "truth" in arrays else None
+        if not self.own_truth:
+            self._check_same_suite(suite, rows)
+            if truth is not None:
+                truth = truth[:, self.branch_order, -len(situation.steps) :]
+        valid = np.asarray(suite.valid)[:, :, np.array(situation.steps) - 1]
+        if is_pixels and truth is None:
+            camera, size = next(iter(situation.cameras.items()))
+            outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
+            outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
+        elif is_pixels:
+            outputs["true_future"] = known("truth", self._frames(truth), valid, ids)
+            if "initial" in arrays:
+                outputs["last_frame"] = self._frames(arrays["initial"][truth_rows])
+        origin = np.zeros(0) if is_pixels or truth is None else origins(truth, valid)
+        if situation.future == "latents":
+            outputs["true_future"] = known("truth", moved(truth, origin), valid, ids)
+        outputs["future"] = self._frames(future) if is_pixels else moved(future, origin)
+        if "variance" in arrays:
+            outputs["variance"] = self._predicted("variance", rows, future.ndim).astype(np.float32)
+        if "scores" in arrays:
+            outputs["scores"] = moved_scores(self._predicted("scores", rows, 3), valid)
+        if truth is not None and not self.checked_axes:
+            self._warn_of_swapped_axes(future, truth)
+        return outputs
+
+    def answers(self, suite: Suite, count: int) -> Answers:
+        found, rows = self.predicted_rows.find(suite.contexts.ids)
+        failures = dict.fromkeys(np.setdiff1d(np.arange(count), found).tolist(), _MISSING)
+        pieces = [(found, self._outputs(suite.take(found), rows))] if len(found) else []
+        return assemble(pieces, len(suite), failures)
