@@ -34,10 +34,11 @@ class Draws:
     """Uniform numbers from one call to the generator, since each call is compiled anew."""
 
     def __init__(self, key: jax.Array, count: int, stream: int = 0) -> None:
-        # The barrier stops XLA from copying the cipher into every use of a draw.
-        self._unused = list(
-            jax.lax.optimization_barrier(uniform(key_words(key), jnp.array([stream]), count)[0])
-        )
+        # A loop stops XLA from copying the cipher into every use of a draw, as no barrier does.
+        def draw(row: jax.Array) -> jax.Array:
+            return uniform(key_words(key), row[None], count)[0]
+
+        self._unused = list(jax.lax.map(draw, jnp.array([stream, stream + 1]))[0])
 
     def between(self, low: Scalar, high: Scalar) -> jax.Array:
         return low + (high - low) * self._unused.pop()

@@ -1,6 +1,8 @@
 """What the commands that compute have in common: JAX's settings, progress, and the ending."""
 
 import contextlib
+import importlib.metadata
+import importlib.util
 import os
 import sys
 import threading
@@ -30,6 +32,12 @@ def configure_jax() -> None:
         (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        # On a CPU these compile a third sooner. Later JAX aborts on the second flag.
+        flags = ["--xla_backend_optimization_level=1"]
+        if importlib.metadata.version("jaxlib").startswith("0.10."):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

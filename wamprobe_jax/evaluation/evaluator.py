@@ -80,6 +80,12 @@ def _batch_limit(situation: Situation, asked: int | None) -> int:
     return 1 << (fits.bit_length() - 1)
 
 
+def _rounded(size: int) -> int:
+    """A size just under a power of two becomes it, and so shares the simulator's programs."""
+    power = 1 << (size - 1).bit_length()
+    return power if size > 0.9 * power else size
+
+
 def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:
     """Refuse at once a run whose tables could never fit."""
     if not hasattr(os, "sysconf"):
@@ -109,7 +115,7 @@ def evaluate_benchmark(
     collected = [ModelScores(source.plan, table) for source in sources]
     longest = 0
     for number, chunk in enumerate(benchmark.chunks()):
-        first, longest = table.size, max(longest, len(chunk))
+        first, longest = table.size, max(longest, _rounded(len(chunk)))
         table.add(chunk)
         on_chunk(number, chunk)
         shared: dict[object, dict[object, object]] = {}

@@ -94,7 +94,7 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
 
 
 def task_scores(benchmark: Mapping[str, Any], models: Models) -> dict[str, tuple[str, Models]]:
-    """Each task's metric and models. Where `task_metric` is undefined for all, another stands in."""
+    """Each task's metric and models. Where `task_metric` is undefined, another stands in."""
     usual, found = task_metric(benchmark, models), dict[str, tuple[str, Models]]()
     for task in benchmark["tasks"] if usual else ():
         own = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}

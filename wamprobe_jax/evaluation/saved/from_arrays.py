@@ -89,9 +89,7 @@ def _axes(
     if future == "latents":
         return axes | {"D": arrays["truth"].shape[-1]}
     if len({task.layout.size for task in info.tasks}) > 1:
-        raise InputError(
-            f"The tasks of {info.name} differ in state size: score each apart."
-        )
+        raise InputError(f"The tasks of {info.name} differ in state size: score each apart.")
     return axes | {"D": info.tasks[0].layout.size}
 
 
