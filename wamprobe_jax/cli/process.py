@@ -32,14 +32,19 @@ def configure_jax() -> None:
         (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        # On a CPU these compile a third sooner. Later JAX aborts on the second flag.
-        flags = ["--xla_backend_optimization_level=1"]
-        if importlib.metadata.version("jaxlib").startswith("0.10."):
-            flags.append("--xla_cpu_use_fusion_emitters=false")
-        os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def favour_compile_time() -> None:
+    """For a small run on a CPU: programs that compile sooner, and run somewhat slower."""
+    if "jax" in sys.modules or any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        return
+    flags = ["--xla_backend_optimization_level=1"]
+    # Later releases abort on this flag.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 @contextlib.contextmanager
