@@ -95,7 +95,7 @@ def main():
         (name, f"{c.seconds:.1f} s", f"{c.peak_bytes / 1e9:.2f} GB") for name, c in costs.items()
     ]
     print_table(("Command, cold", "Time", "Peak memory"), rows)
-    scales = many.seconds <= 12 * few.seconds and many.peak_bytes < 2.5e9
+    scales = many.seconds <= 12 * few.seconds and many.peak_bytes < 1.5 * few.peak_bytes
     return 0 if met and scales and default.seconds < 60 and large.peak_bytes < 2e9 else 1
 
 

@@ -70,7 +70,8 @@ def time_c(c: MujocoSimulator, state: State, actions: np.ndarray) -> tuple[Ratio
         "bare": bare_rollout(scene, state, actions, c.engine.threads),
         "loop": lambda: plain_loop(scene, few, actions[:LOOP_CONTEXTS]),
     }
-    ours, bare, loop = time_rounds(calls, rounds=3, settle=0.05).values()
+    rounds = 3 if len(actions) * BRANCHES < 1024 else 1
+    ours, bare, loop = time_rounds(calls, rounds=rounds, settle=0.05).values()
     positions = bare.result[..., state_columns(scene.model, "qpos")].reshape(ours.result.shape)
     np.testing.assert_array_equal(ours.result, positions.astype(np.float32))
     np.testing.assert_array_equal(ours.result[:LOOP_CONTEXTS], loop.result.astype(np.float32))
@@ -105,7 +106,7 @@ def main() -> int:
     for size in SIZES:
         picked = suite.take(np.arange(size // BRANCHES) % len(suite))
         state = c.restore(picked.snapshots)
-        steps = HORIZON if full else min(HORIZON, max(1, 8192 // size))
+        steps = HORIZON if full else min(HORIZON, max(1, 4096 // size))
         ratio, loop_rate = time_c(c, state, picked.actions[:, :, :steps])
         ratios.append(ratio)
         rates = size * steps / ratio.ours, size * steps / ratio.theirs, loop_rate
@@ -115,6 +116,7 @@ def main() -> int:
             compiling, running = time_mjx(mjx, c, state, picked.actions[:, :, :mjx_steps])
             on_mjx = (str(mjx_steps), f"{size * mjx_steps / running:,.0f}", f"{compiling:.0f} s")
         rows.append((f"{size:,}", steps, *(f"{rate:,.0f}" for rate in rates), *on_mjx))
+        print(*rows[-1], file=sys.stderr)
 
     print("Branch steps per second. The plain loop runs the first 64 branches.\n")
     header = ("Branches", "Steps", "C", "Bare mujoco.rollout", "Plain loop")

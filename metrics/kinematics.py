@@ -82,7 +82,8 @@ def violation_rate(
     """
     assert where is not None
     said, true = _lengths(predicted, where), _lengths(truth, where)
-    return nan_unless_finite(masked_mean((said > limit) & (true <= limit), where), said)
+    broken = (said > limit) & (true <= limit)
+    return nan_unless_finite(masked_mean(broken.astype(said.dtype), where), said)
 
 
 @kernel(predicted="H P", truth="H P", low="P", high="P", where="H")
@@ -104,7 +105,7 @@ def limit_violation_rate(
     def outside(path: jax.Array) -> jax.Array:
         return ((path < low[None]) | (path > high[None])).any(1)
 
-    rate = masked_mean(outside(predicted) & ~outside(truth), where)
+    rate = masked_mean((outside(predicted) & ~outside(truth)).astype(truth.dtype), where)
     return nan_unless_finite(rate, features_first(predicted, where))
 
 
@@ -150,6 +151,6 @@ def action_recovery(
     distances = masked_mean(norm(said[:, :, None] - real[:, None]), shared, axis=2)
     comparable, present = shared.any(2), where.any(1)
     nearest = distances == distances.min(1, where=comparable, initial=jnp.inf, keepdims=True)
-    right = masked_mean(families[:, None] == families[None], nearest, axis=1)
+    right = masked_mean((families[:, None] == families[None]).astype(said.dtype), nearest, axis=1)
     values = masked_mean(jnp.diagonal(distances), present), masked_mean(right, present)
     return Recovery(*(nan_unless_finite(value, said) for value in values))

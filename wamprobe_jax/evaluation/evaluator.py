@@ -1,7 +1,9 @@
 """The evaluator's loop: for each chunk of a benchmark, each model's outputs and their scores."""
 
+import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +28,7 @@ _TRAINING_CONTEXTS = 512
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
+_CHUNKS_PER_TRIM = 8
 
 
 class Training:
@@ -100,6 +103,12 @@ def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:
         )
 
 
+def _release_free_memory() -> None:
+    """glibc's heap fragments under XLA's aligned buffers, and would grow with every chunk."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def evaluate_benchmark(
     benchmark: Benchmark,
     sources: Sequence[Source],
@@ -131,6 +140,8 @@ def evaluate_benchmark(
                 truth = shared.setdefault((start, size, situation.steps), {})
                 _score(source, scores, suite, first + start, len(rows), truth, training, table)
                 on_progress(len(rows))
+        if (number + 1) % _CHUNKS_PER_TRIM == 0:
+            _release_free_memory()
         if deadline.passed:
             break
     return table, collected
