@@ -19,7 +19,7 @@ from wamprobe_jax.mjx_branches.libero.exported import (
     Trajectory,
     check_actions,
 )
-from wamprobe_jax.mjx_branches.world import mjx_settings, mjx
+from wamprobe_jax.mjx_branches.world import mjx, mjx_settings
 
 # MJX works on a fixed number of the nearest shape pairs and the deepest contacts.
 _BUDGETS = {"max_geom_pairs": 256, "max_contact_points": 128}
