@@ -32,13 +32,14 @@ def configure_jax() -> None:
         (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    _favour_compile_time()
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def favour_compile_time() -> None:
-    """For a small run on a CPU: programs that compile sooner, and run somewhat slower."""
-    if "jax" in sys.modules or any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+def _favour_compile_time() -> None:
+    """On a CPU. These change the last bits of results, so every command and size gets the same."""
+    if any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
         return
     flags = ["--xla_backend_optimization_level=1"]
     # Later releases abort on this flag.

@@ -2,8 +2,6 @@
 
 from wamprobe_jax.cli import options, process
 
-_SMALL_RUN = 4096
-
 
 def run(
     config: options.Config = None,
@@ -42,8 +40,6 @@ def run(
 
     settings = resolve(config, **flags)
     folder = None if no_cache else settings.cache or process.cache_home() / "predictions"
-    if all((b.contexts or b.max_contexts or 0) <= _SMALL_RUN for b in settings.benchmark):
-        process.favour_compile_time()
     from wamprobe_jax.evaluation.run import run as evaluate
 
     with process.progress_bar() as progress:
