@@ -132,7 +132,7 @@ class TestTorch:
         tensor = to_torch(array)
         assert tensor.dtype == getattr(torch, dtype)
         assert tensor.data_ptr() != array.unsafe_buffer_pointer()
-        assert to_jax(tensor).unsafe_buffer_pointer() == tensor.data_ptr()
+        assert to_jax(tensor, borrow=True).unsafe_buffer_pointer() == tensor.data_ptr()
         np.testing.assert_array_equal(to_jax(tensor.T), array.T)
 
     def test_a_stochastic_module_is_seeded_and_leaves_the_callers_generator_alone(self):

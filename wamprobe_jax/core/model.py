@@ -177,6 +177,11 @@ class Model(Protocol):
     A latent model adds `encode(observation) -> [N, T, L]`, one latent for each observed step.
     One that exposes features adds `features(request) -> [N, ...]`. One that can hash itself only
     for a given layout adds `fingerprint(task) -> str | None`, in place of a checkpoint hash.
+
+    A model in pure JAX may add `traced(task, options)`, which lets a planner compile a whole
+    episode. It returns a `jax.tree_util.Partial` of a pure function
+    `(states, visible, past_actions, actions, seeds) -> futures`, shaped as in `Observation`,
+    `Request` and `Predictions`.
     """
 
     capabilities: Capabilities

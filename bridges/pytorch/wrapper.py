@@ -5,10 +5,9 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.bridges.pytorch.exchange import to_jax, to_torch
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
@@ -17,19 +16,6 @@ from wamprobe_jax.core.user_code import source_digest
 
 torch = require("torch", extra="torch")
 _PROBE_ROWS = 16
-
-
-def to_torch(array: Any) -> Any:
-    """A tensor on the array's device. It is a copy, because torch has no read-only tensors."""
-    return torch.from_dlpack(jnp.asarray(array)).clone()
-
-
-def to_jax(tensor: Any) -> jax.Array:
-    """An array that shares the tensor's memory, which must not be written to afterwards."""
-    tensor = tensor.detach().contiguous()
-    if tensor.device.type != "cuda" or jax.default_backend() != "gpu":
-        tensor = tensor.cpu()
-    return jnp.from_dlpack(tensor)
 
 
 def tensors_digest(tensors: Mapping[str, Any]) -> str:
