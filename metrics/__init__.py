@@ -35,6 +35,7 @@ from wamprobe_jax.metrics.kinematics import (
     limit_violation_rate,
     violation_rate,
 )
+from wamprobe_jax.metrics.proposals import chunk_continuity, executed_outcome
 from wamprobe_jax.metrics.uncertainty import (
     best_of_samples,
     calibration_error,
@@ -65,6 +66,7 @@ __all__ = [
     "ade",
     "best_of_samples",
     "calibration_error",
+    "chunk_continuity",
     "command_tracking",
     "contact_time_error",
     "contrast",
@@ -75,6 +77,7 @@ __all__ = [
     "energy_score",
     "error_of_mean",
     "excess_motion",
+    "executed_outcome",
     "fde",
     "frechet_distance",
     "gaussian_nll",

@@ -59,5 +59,15 @@ MODELS = Registry(
             "other_spaces:latent_action_agnostic",
             "The expert's future as latents, whatever the action.",
         ),
+        _model("expert-policy", "policies:expert_policy", "Acts as the expert, and predicts that."),
+        _model(
+            "wishful-policy",
+            "policies:wishful_policy",
+            "Predicts the expert's future, but acts too weakly to cause it.",
+        ),
+        _model("pixel-expert-policy", "policies:pixel_expert_policy", "expert-policy, in frames."),
+        _model(
+            "pixel-wishful-policy", "policies:pixel_wishful_policy", "wishful-policy, in frames."
+        ),
     ],
 )

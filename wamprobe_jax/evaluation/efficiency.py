@@ -30,11 +30,14 @@ def _peak_memory() -> tuple[int | None, str]:
 def measure(caller: Caller) -> dict[str, Any]:
     """Time the model on the caller's batch. Run this before any other call of the model."""
     model, request = caller.model, caller.request
-    call = model.score_actions if caller.situation.future == "none" else model.predict_future
+    declared = caller.situation.capabilities
+    calls: list[Any] = [] if declared.future == "none" else [model.predict_future]
+    if not declared.takes_actions or not (calls or declared.scores_actions):
+        calls.insert(0, model.predict_action)
     seconds = []
     for _ in range(1 + _STEADY_CALLS):
         start = time.perf_counter()
-        jax.block_until_ready(vars(call(request)))
+        jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])
         seconds.append(time.perf_counter() - start)
     steady, (peak, measured_on) = statistics.median(seconds[1:]), _peak_memory()
     contexts, branches = len(request.context_ids), len(request.branch_ids)

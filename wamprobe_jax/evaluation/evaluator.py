@@ -123,7 +123,8 @@ def evaluate_benchmark(
     table = ContextTable(benchmark.info, with_branches=with_branches)
     collected = [ModelScores(source.plan, table) for source in sources]
     longest = 0
-    for number, chunk in enumerate(benchmark.chunks()):
+    executes = any(isinstance(s, Predictor) and s.plan.needs("executed") for s in sources)
+    for number, chunk in enumerate(benchmark.chunks(snapshots=executes)):
         first, longest = table.size, max(longest, _rounded(len(chunk)))
         table.add(chunk)
         on_chunk(number, chunk)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
 from wamprobe_jax.core.suite import FAMILIES
-from wamprobe_jax.evaluation.scoring import BatchScores
+from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores
 from wamprobe_jax.evaluation.signals import Batch, Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
 
@@ -81,6 +82,8 @@ def _strips(batch: Batch, row: int, branches: np.ndarray) -> list[dict[str, Any]
 
 
 def _example(batch: Batch, row: int, metric: str, value: float) -> dict[str, Any]:
+    is_own = metric == CONSISTENCY.name
+    batch = Signals(batch)["execution"] if is_own else batch
     suite = batch.suite
     branches = np.flatnonzero(np.asarray(Signals(batch)["branches"][row]))[:_BRANCHES]
     families = None if suite.families is None else np.asarray(suite.families[row])
@@ -94,6 +97,8 @@ def _example(batch: Batch, row: int, metric: str, value: float) -> dict[str, Any
             f"branch {b}" if families is None else FAMILIES[families[b]] for b in branches
         ],
     }
+    if is_own:
+        example["branches"] = ["its own action"]
     if batch.situation.states_from:
         example |= _paths(batch, row, branches)
     if batch.situation.future == "pixels":
@@ -105,7 +110,7 @@ def update_examples(
     examples: dict[str, dict[str, Any]], batch: Batch, scores: BatchScores, kept: np.ndarray
 ) -> None:
     """Typical is the median error of the first batch. Worst is the largest of all."""
-    metric = next((name for name in ("ade", "feature_ade") if name in scores.values), None)
+    metric = next((name for name in ERROR_METRICS if name in scores.values), None)
     if metric is None or not (batch.situation.states_from or batch.situation.future == "pixels"):
         return
     errors = scores.values[metric].mean(1)

@@ -18,7 +18,7 @@ from wamprobe_jax.evaluation.comparisons import compare_models
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
 from wamprobe_jax.evaluation.evaluator import Training, check_memory, evaluate_benchmark
-from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
 from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.result import (
@@ -81,6 +81,7 @@ class _Runner:
             sampling=entrant.model.config.sampling,
             stores=self.space.stores(job, entrant),
             training=training.suite,
+            simulators=simulators_of(job.benchmark),
             deadline=self.deadline,
         )
 

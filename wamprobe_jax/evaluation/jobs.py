@@ -13,10 +13,11 @@ from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import Situation, scores_proposals
 from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.simulation.simulator import Simulator
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,18 @@ def refuse_repeats(kind: str, names: Sequence[str]) -> None:
             )
 
 
+def simulators_of(benchmark: Benchmark) -> dict[str, Simulator]:
+    """By task. Stored data has none."""
+    return {simulator.task.name: simulator for simulator in getattr(benchmark, "simulators", ())}
+
+
 def plan_for(config: RunConfig, situation: Situation) -> Plan:
-    metrics = choose_metrics([*config.metrics, *config.primary], situation.info.tasks)
+    names, tasks = [*config.metrics, *config.primary], situation.info.tasks
+    metrics = choose_metrics(names, tasks)
+    if not situation.capabilities.proposes_actions:
+        # Most models propose nothing, and need not be told so unless they asked.
+        asked = choose_metrics([name for name in names if name != "default"], tasks)
+        metrics = tuple(m for m in metrics if m in asked or not scores_proposals(m))
     return make_plan(dataclasses.replace(situation, ranking=config.ranking), metrics)
 
 
@@ -64,7 +75,9 @@ def plan_model(
     info, capabilities = benchmark.info, loaded.capabilities
     steps = capabilities.frame_steps(info.horizon)
     samples = config.samples if capabilities.stochastic else 1
-    return plan_for(config, Situation(info, info.tasks[0], capabilities, steps, samples, readouts))
+    situation = Situation(info, info.tasks[0], capabilities, steps, samples, readouts)
+    simulated = bool(simulators_of(benchmark))
+    return plan_for(config, dataclasses.replace(situation, simulated=simulated))
 
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:

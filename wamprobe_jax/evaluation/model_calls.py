@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.layout import PARTS
-from wamprobe_jax.core.model import Model, Observation, Predictions, Request, Scores
+from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.simulation.placement import sliceable
@@ -95,7 +95,15 @@ class Caller:
             options=dict(options),
             privileged=suite if privileged else None,
         )
-        return cls(model, situation, suite, request, order)
+        caller = cls(model, situation, suite, request, order)
+        return caller if situation.capabilities.takes_actions else caller.without_candidates()
+
+    def without_candidates(self, **changes: Any) -> "Caller":
+        """With one branch of zeros, since the candidates would give the expert's action away."""
+        blank = np.zeros((len(self.suite), 1, *self.request.actions.shape[2:]), np.float32)
+        changes = {"actions": blank, "branch_ids": np.arange(1), **changes}
+        request = dataclasses.replace(self.request, **changes)
+        return dataclasses.replace(self, request=request, order=None)
 
     def _fresh(self, **changes: Any) -> Request:
         """The request with its own copy of every array that a model could write into."""
@@ -166,6 +174,33 @@ class Caller:
         if not isinstance(output, Scores):
             raise InputError(f"{self._name('scores')} must be Scores, not {type(output)}.")
         return self._arranged(output, "scores", (), "")
+
+    def proposal(self) -> np.ndarray:
+        """[N, S, 1, H, A]: the model's own actions."""
+        request, name = self.without_candidates()._fresh(), self._name("proposed actions")
+        output = self.model.predict_action(request)
+        if not isinstance(output, Proposal):
+            raise InputError(f"{name} must be a Proposal, not {type(output)}.")
+        actions = np.asarray(_numbers(output.actions, name))
+        expected = (*self.request.seeds.shape, *self.request.actions.shape[2:])
+        if actions.shape != expected:
+            raise InputError(
+                f"{name} must have the shape [contexts, samples, horizon, action] = {expected}, "
+                f"not {actions.shape}."
+            )
+        rows = _positions(output.context_ids, self.request.context_ids, self._name("context ids"))
+        with np.errstate(over="ignore"):
+            return (actions if rows is None else actions[rows]).astype(np.float32)[:, :, None]
+
+    def own_future(self, actions: np.ndarray) -> Array:
+        """[N, S, 1, F, ...] under each sample's own [N, S, 1, H, A] actions and seed."""
+        if not self.situation.capabilities.takes_actions:
+            return self.futures()["future"]
+        samples = (
+            self.without_candidates(actions=actions[:, s], seeds=self.request.seeds[:, s : s + 1])
+            for s in range(actions.shape[1])
+        )
+        return np.concatenate([sample.futures()["future"] for sample in samples], axis=1)
 
     def _method(self, name: str, because: str) -> Any:
         if not hasattr(self.model, name):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wamprobe_jax.core.errors import unknown_name
+from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
 from wamprobe_jax.core.task import Task
@@ -11,6 +12,8 @@ from wamprobe_jax.features.readouts import Readouts
 
 EXTRA_CALLS = ("short", "crossed", "masked", "shuffled")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
+TAKES_NO_ACTIONS = "the model takes no candidate actions"
+_UNSAVED = "it needs a further model call, which was not saved"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Situation:
     readouts: Readouts = field(default_factory=Readouts)
     ranking: str = "auto"
     saved: tuple[str, ...] | None = None
+    simulated: bool = False
+    """Its contexts can be restored in a simulator, to run new actions from them."""
 
     @property
     def future(self) -> str:
@@ -54,6 +59,8 @@ class Situation:
     @property
     def scores_from(self) -> str | None:
         """The "model" itself, the user's "reward", the task's on "states", or the "goal"."""
+        if not self.capabilities.takes_actions:
+            return None
         by_states = "states" if self.states_from and self.task.reward else None
         by_goal = "goal" if self.future in ("pixels", "latents") else None
         if self.ranking != "auto" and by_goal:
@@ -81,7 +88,7 @@ def _holds(name: str, what: str) -> tuple[Callable[[Situation], object], str]:
 
 
 def _called(name: str) -> tuple[Callable[[Situation], object], str]:
-    return lambda s: s.has_output(name), "it needs a further model call, which was not saved"
+    return lambda s: s.has_output(name), _UNSAVED
 
 
 _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation], str]]] = {
@@ -154,6 +161,21 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
         lambda s: min(next(iter(s.cameras.values()))) >= 11,
         "the frames are smaller than SSIM's window of 11",
     ),
+    "proposal": (lambda s: s.capabilities.proposes_actions, "the model proposes no actions"),
+    "own_future": (
+        lambda s: s.future in ("states", "pixels"),
+        "the model predicts neither states nor pixels",
+    ),
+    "executed": (
+        lambda s: s.simulated if s.saved is None else "executed" in s.saved,
+        "there is no simulator to run the model's action in",
+    ),
+    "demonstration": (
+        lambda s: "expert" in s.info.families or s.info.branches == 1,
+        "the data has no expert branch",
+    ),
+    "past_actions": (lambda s: s.info.history >= 2, "the data has no action before the start"),
+    "reward": (lambda s: s.task.reward, "the task has no reward"),
     "live_model": (lambda s: s.saved is None, "it needs the model itself"),
     **{name: _called(name) for name in EXTRA_CALLS},
 }
@@ -174,6 +196,22 @@ def unmet(needs: str, situation: Situation, part: str | None = None) -> str | No
     return None
 
 
+def scores_proposals(metric: Metric) -> bool:
+    """Whether it is about the model's own action, and not about the candidates."""
+    return "proposal" in metric.needs.split()
+
+
+def why_skipped(metric: Metric, situation: Situation) -> str | None:
+    """The reason why this metric cannot be scored, or None if it can."""
+    on_candidates = not scores_proposals(metric) and metric.aggregation != "timing"
+    if on_candidates and not situation.capabilities.takes_actions:
+        return TAKES_NO_ACTIONS
+    if reason := unmet(metric.needs, situation, metric.part):
+        return reason
+    unsaved = {"proposal", "own_future"} & set(metric.needs.split())
+    return None if all(map(situation.has_output, unsaved)) else _UNSAVED
+
+
 def incompatibility(situation: Situation) -> str | None:
     """Why the model cannot run this task at all, judged from its manifest alone."""
     model, info, task = situation.capabilities, situation.info, situation.task
@@ -182,8 +220,18 @@ def incompatibility(situation: Situation) -> str | None:
     sees_states = {"state", "proprioception"} & set(model.inputs)
     missing = [name for name in model.cameras if name not in info.cameras]
     problems = [
-        (model.future == "none" and not model.scores_actions, "it neither predicts nor scores"),
-        (not model.takes_actions, "it takes no candidate actions"),
+        (
+            model.future == "none" and not (model.scores_actions or model.proposes_actions),
+            "it neither predicts nor scores",
+        ),
+        (
+            not (model.takes_actions or model.proposes_actions),
+            "it takes no candidate actions, and proposes none",
+        ),
+        (
+            model.scores_actions and not model.takes_actions,
+            "it declares that it scores actions, but that it takes none",
+        ),
         (live and "actions" not in info.holds, "the data has no actions"),
         (live and sees_states and "history" not in info.holds, "the data has no states"),
         (model.future == "states" and "futures" not in info.holds, "the data has no true states"),

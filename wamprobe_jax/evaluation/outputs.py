@@ -13,7 +13,9 @@ from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.model_calls import Caller
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.replay import replay
 from wamprobe_jax.features.probes import LinearProbe
+from wamprobe_jax.simulation.simulator import Simulator
 
 Outputs = dict[str, Array]
 """Arrays with one row for each context. `Plan.outputs` names them."""
@@ -81,6 +83,7 @@ class Questioner:
     first_chunk: Suite
     """Its first contexts lend their actions and features, whatever the batch size."""
     training: Suite | None
+    simulator: Simulator | None = None
     _fitted: dict[str, Any] = field(default_factory=dict)
 
     def caller(self, suite: Suite) -> Caller:
@@ -108,6 +111,27 @@ class Questioner:
             self._fitted["probe"] = LinearProbe.fit(latents[valid], states[valid])
         return self._fitted["probe"]
 
+    def _of_own_actions(self, caller: Caller) -> Outputs:
+        """Each is [N, S, 1, ...]: a sample has one branch, its own."""
+        suite, situation, proposal = caller.suite, self.situation, caller.proposal()
+        outputs = {"proposal": proposal}
+        # A context whose action is not finite fails in scoring. Until then, it must do no harm.
+        spec = suite.task.layout.action
+        actions = np.clip(np.nan_to_num(proposal), np.float32(spec.low), np.float32(spec.high))
+        if "own_future" in self.wanted:
+            outputs["own_future"] = caller.own_future(actions)
+        if "executed" in self.wanted:
+            assert self.simulator is not None
+            assert suite.snapshots is not None
+            states, poses, unstable = replay(self.simulator, suite.snapshots, actions[:, :, 0])
+            outputs |= {"executed": np.nan_to_num(states)[:, :, None], "blew_up": unstable}
+        if "executed_frames" in self.wanted:
+            assert self.simulator is not None
+            shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(situation.steps) - 1])
+            frames = self.simulator.render(shown, *next(iter(situation.cameras.items())))
+            outputs["executed_frames"] = np.asarray(frames)
+        return outputs
+
     def outputs(self, suite: Suite) -> Outputs:
         caller, situation, wanted = self.caller(suite), self.situation, self.wanted
         request = caller.request
@@ -131,11 +155,16 @@ class Questioner:
                 self._fitted["features"] = self._in_batches(pool, "features")
             borrowed = self._fitted["features"][self._donors(suite)]
             outputs["shuffled"] = caller.futures(features=borrowed)["future"]
-        if situation.future == "pixels":
+        if "proposal" in wanted:
+            outputs |= self._of_own_actions(caller)
+        if "last_frame" in wanted:
             camera, size = next(iter(situation.cameras.items()))
-            outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
-            outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
-        if situation.future == "latents":
+            seen = request.observation.frames.get(camera)
+            seen = suite.history_frames(camera, size) if seen is None else seen
+            outputs["last_frame"] = seen[:, -1]
+            if "true_future" in wanted:
+                outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
+        if situation.future == "latents" and "true_future" in wanted:
             outputs["true_future"] = caller.true_latents()
             predicted, encoded = outputs["future"].shape[-1], outputs["true_future"].shape[-1]
             if predicted != encoded:

@@ -8,7 +8,7 @@ from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation, incompatibility, unmet
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation, incompatibility, why_skipped
 from wamprobe_jax.features.readouts import POOLED_CHANGE
 
 
@@ -58,7 +58,7 @@ class Plan:
     def outputs(self) -> tuple[str, ...]:
         """The names of the arrays that predicting must give."""
         s = self.situation
-        wanted = {
+        of_candidates = {
             "future": s.future != "none",
             "variance": s.capabilities.gives_variance,
             "scores": s.capabilities.scores_actions,
@@ -68,6 +68,12 @@ class Plan:
             "true_decoded": s.states_from == "probe",
             **{name: self.needs(name) for name in EXTRA_CALLS},
         }
+        wanted = of_candidates if s.capabilities.takes_actions else {}
+        wanted |= {name: self.needs(name) for name in ("proposal", "own_future", "executed")}
+        wanted["proposal"] |= not (wanted.get("future") or wanted.get("scores"))
+        wanted["blew_up"] = wanted["executed"]
+        if wanted["own_future"] and s.future == "pixels":
+            wanted |= {"executed_frames": True, "last_frame": True}
         return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
     def unit(self, metric: Metric) -> str:
@@ -93,7 +99,7 @@ def make_plan(first: Situation, metrics: Sequence[Metric]) -> Plan:
             raise UnsupportedCapabilityError(
                 f"The model {first.capabilities.name!r} cannot run {first.info.name}: {problem}."
             )
-        why = {metric.name: unmet(metric.needs, situation, metric.part) for metric in metrics}
+        why = {metric.name: why_skipped(metric, situation) for metric in metrics}
         by_task[name] = tuple(metric for metric in metrics if why[metric.name] is None)
         reasons.update({key: reason for key, reason in why.items() if reason})
     running = {metric.name for chosen in by_task.values() for metric in chosen}

@@ -17,6 +17,7 @@ from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.model_calls import Caller
 from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Questioner, assemble
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.simulation.simulator import Simulator
 from wamprobe_jax.storage.prediction_store import PredictionStore
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,9 @@ class Predictor:
         stores: Sequence[PredictionStore],
         training: Callable[[str], Suite],
         deadline: Deadline,
+        simulators: Mapping[str, Simulator] | None = None,
     ) -> None:
+        self._simulators = simulators or {}
         self.plan, self.stores = plan, stores
         self._model, self._config, self._sampling = model, config, sampling
         self._training, self._deadline = training, deadline
@@ -101,6 +104,7 @@ class Predictor:
                 self._sampling,
                 chunk,
                 self._training(task) if "decoded" in wanted else None,
+                self._simulators.get(task),
             )
 
     def answers(self, suite: Suite, count: int) -> Answers:

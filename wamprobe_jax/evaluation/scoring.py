@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.catalog.metrics import causal, physics
+from wamprobe_jax.catalog.metrics import causal, physics, proposals
 from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.evaluation.needs import scores_proposals
 from wamprobe_jax.evaluation.outputs import Failure
 from wamprobe_jax.evaluation.signals import Batch, Signals, arguments
 
@@ -21,6 +22,9 @@ _NOT_FINITE = Failure(
 _BAD_PIXELS = Failure("pixel_range", "Float frames must lie in [0, 1]. For 0 to 255, use uint8.")
 _BAD_VARIANCE = Failure("variance", "The variance is negative.")
 _PREDICTED = ("future", "variance", "scores", "short", "crossed", "masked", "shuffled")
+_BLEW_UP = Failure("unstable_execution", "The simulation went unstable under the model's action.")
+ERROR_METRICS = ("ade", "feature_ade", proposals.CONSISTENCY.name)
+"""The first of these that a model has gives its error curve and its pictured contexts."""
 
 
 @dataclass
@@ -58,10 +62,17 @@ def _outside(array: jax.Array, low: float, high: float) -> jax.Array:
 def check_predictions(batch: Batch) -> None:
     """Fail the contexts whose predictions cannot be scored. Masked steps may hold anything."""
     signals = Signals(batch)
-    valid = np.asarray(signals["valid"])
     for name, array in batch.outputs.items():
-        if array.dtype == np.uint8 or name not in (*_PREDICTED, "true_future"):
+        if name == "proposal":
+            # All of it is executed, so none of it is masked.
+            outside = np.asarray(_outside(array, -_LARGEST, _LARGEST))
+            signals.fail(outside.any((1, 2)), _NOT_FINITE)
+        if name == "blew_up":
+            signals.fail(np.asarray(array).any(1), _BLEW_UP)
+        if array.dtype == np.uint8 or name not in (*_PREDICTED, "true_future", "own_future"):
             continue
+        valid = np.asarray(signals["valid"])
+        valid = valid.any(1, keepdims=True) if name == "own_future" else valid
         array = array[:, None] if name == "true_future" else array
         checks = [(-_LARGEST, _LARGEST, _NOT_FINITE)]
         if name == "variance":
@@ -85,18 +96,21 @@ def score_batch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool)
 
     # Every kernel is dispatched before any result is waited for.
     results = {metric: each_sample(metric) for metric in metrics if metric.aggregation == "mean"}
-    error = next((metric for metric in results if metric.name in ("ade", "feature_ade")), None)
+    error = next((metric for metric in results if metric.name in ERROR_METRICS), None)
     steps = each_sample(error, "wamprobe_jax.metrics:step_errors") if error else None
     check_predictions(batch)
 
     for metric, samples in results.items():
         values = np.stack([getattr(r, metric.output) if metric.output else r for r in samples])
+        is_own = scores_proposals(metric)
         if values.ndim == 4:
             if "where" not in arguments(metric.inputs):
-                values = np.where(np.asarray(whole["valid"])[None], values, np.nan)
+                valid = whole["own_valid" if is_own else "valid"]
+                values = np.where(np.asarray(valid)[None], values, np.nan)
             values = mean_of_defined(values, 3)
         if values.ndim == 3:
-            if with_branches and metric.part is None and metric.card is not physics.NO_OP:
+            by_branch = metric.part is None and metric.card is not physics.NO_OP and not is_own
+            if with_branches and by_branch:
                 scores.branches[metric.name] = values.mean(0)
             values = mean_of_defined(values, 2)
         scores.values[metric.name] = values.T

@@ -13,9 +13,10 @@ from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.estimates import Column, Resampling, describe
+from wamprobe_jax.evaluation.scoring import ERROR_METRICS
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.suite_statistics import risk_curve, suite_estimate
-from wamprobe_jax.evaluation.verdicts import verdict
+from wamprobe_jax.evaluation.verdicts import own_action_verdict, verdict
 
 MAX_LISTED_FAILURES = 1000
 Entries = list[dict[str, dict[str, Any]]]
@@ -89,7 +90,7 @@ def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) ->
 def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
     curves = {"risk_coverage": risk_curve(scores, everything)}
     if scores.error_counts.any():
-        metric = next(m for m in scores.plan.metrics if m.name in ("ade", "feature_ade"))
+        metric = next(m for m in scores.plan.metrics if m.name in ERROR_METRICS)
         curves["error"] = {
             "metric": metric.name,
             "unit": scores.plan.unit(metric),
@@ -123,14 +124,15 @@ def summarise(
     results = {}
     for index, (scores, null) in enumerate(zip(models, nulls(), strict=True)):
         situation = scores.plan.situation
+        takes, metrics = situation.capabilities.takes_actions, overall[index]
         results[situation.capabilities.name] = {
-            "verdict": verdict(overall[index], null)._asdict(),
+            "verdict": (verdict(metrics, null) if takes else own_action_verdict(metrics))._asdict(),
             "future": situation.future,
             "privileged": situation.capabilities.privileged,
             "samples": situation.samples,
             "states_from": situation.states_from,
             "scores_from": situation.scores_from,
-            "metrics": overall[index],
+            "metrics": metrics,
             **{
                 name: {label: entries[index] for label, entries in groups.items() if entries[index]}
                 for name, groups in breakdowns.items()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 NEGLIGIBLE = 0.1
 CLEAR = 0.5
 _NULL_LEVEL = 0.01
+TAKES_NONE = "takes_none"
 
 
 class Verdict(NamedTuple):
@@ -37,6 +38,25 @@ def _by_ranking(interval: tuple[float, float]) -> Verdict:
     if max(map(abs, interval)) <= NEGLIGIBLE:
         return Verdict("chance", "ranks actions at chance", f"{said} lies within ±{NEGLIGIBLE}")
     return Verdict("unclear", "gives too little evidence for a verdict", f"{said} is too wide")
+
+
+def own_action_verdict(metrics: dict[str, Any]) -> Verdict:
+    """For a model that declares that it takes no candidate actions."""
+    sentence, test = "takes no given action", "it declares so"
+    gain = metrics.get("own_action_gain")
+    if not gain or gain["ci"][0] is None:
+        return Verdict(TAKES_NONE, sentence, f"{test}, and own_action_gain has no interval")
+    low, high = gain["ci"]
+    test += f", and the interval of own_action_gain, [{low:z.3g}, {high:z.3g}],"
+    if high <= 0:
+        sentence += ", and predicts its own action's future no better than a still scene"
+        return Verdict(TAKES_NONE, sentence, f"{test} does not rise above 0")
+    if low <= 0:
+        return Verdict(TAKES_NONE, sentence, f"{test} includes 0")
+    if gain["failed"]:
+        return Verdict(TAKES_NONE, sentence, f"{test} leaves out contexts that failed")
+    sentence += ", but predicts its own action's future better than a still scene"
+    return Verdict(TAKES_NONE, sentence, f"{test} lies above 0")
 
 
 def verdict(metrics: dict[str, Any], null: dict[str, Any] | None) -> Verdict:

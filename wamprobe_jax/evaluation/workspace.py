@@ -1,6 +1,7 @@
 """The files that a run writes while it works: settings, logs, and predictions to resume from."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 import shutil
@@ -63,7 +64,9 @@ class Workspace:
 
     def save_chunk(self, job: Job, number: int, chunk: Suite) -> None:
         if self._root is not None:
-            saved.write_chunk(self._root, job.benchmark.info, "truth", number, chunk)
+            # Executions are saved with the predictions, so scoring restores nothing.
+            truth = dataclasses.replace(chunk, snapshots=None)
+            saved.write_chunk(self._root, job.benchmark.info, "truth", number, truth)
 
     def finish_job(self, job: Job, sources: Sequence[Any], training: Sequence[Suite]) -> None:
         if self._root is None:

@@ -142,7 +142,8 @@ def run_markdown(result: Result) -> str:
             tables.by_metric(key, models, own) for key, own in tables.sections(models).items()
         )
         blocks += [*_groups(benchmark, models), _primary(result, name)]
-        for table in (tables.action_null, tables.efficiency, tables.failures, tables.skips):
+        costs = tables.efficiency, tables.latency_by_steps
+        for table in (tables.action_null, *costs, tables.failures, tables.skips):
             blocks.append(table(models))
         blocks += [tables.tasks(benchmark), tables.suite_facts(benchmark)]
     return _markdown([*blocks, "## Provenance", *tables.provenance(result)])

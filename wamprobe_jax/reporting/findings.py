@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from wamprobe_jax.evaluation.verdicts import TAKES_NONE
 from wamprobe_jax.reporting.glossary import Models, own_first
 from wamprobe_jax.reporting.text import measure, with_unit
 
@@ -82,6 +83,22 @@ def _arm_hides_object(models: Models) -> Iterator[Finding]:
             )
 
 
+def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
+    everyone = (item for models in results.values() for item in own_first(models).items())
+    names = dict.fromkeys(name for name, m in everyone if m["verdict"]["code"] == TAKES_NONE)
+    if not names:
+        return []
+    who, they = ("This model ignores", "It") if len(names) == 1 else ("These models ignore", "Each")
+    return [
+        Finding(
+            f"{who} any action given: {', '.join(names)}.",
+            f"{they} chooses its own, so it cannot say what a different action would do, and the "
+            "counterfactual and ranking metrics are skipped. What is scored is its own action, "
+            "and any future that it predicts for that.",
+        )
+    ]
+
+
 def findings(results: Mapping[str, Models]) -> list[Finding]:
     """One example of each way that a usual score misleads here. Users' models come first."""
     found: dict[str, Finding] = {}
@@ -89,4 +106,4 @@ def findings(results: Mapping[str, Models]) -> list[Finding]:
         for benchmark, models in results.items():
             for claim, evidence in kind(own_first(models)):
                 found.setdefault(claim, Finding(claim, f"On {benchmark}, {evidence}"))
-    return list(found.values())[:_MOST]
+    return _takes_no_action(results) + list(found.values())[:_MOST]

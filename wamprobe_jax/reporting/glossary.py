@@ -30,7 +30,14 @@ _HEADLINES = (
     ("spearman", "goal_spearman"),
     ("cda_objects", "shuffle_drop", "cross_shuffle_drop"),
     ("normalized_regret",),
+    ("own_action_consistency",),
+    ("own_action_gain",),
+    ("action_error",),
+    ("executed_regret", "executed_return"),
+    ("chunk_continuity",),
 )
+_FEW = 6
+_BY_TASK = ("outcome_accuracy", "cda", "executed_regret")
 
 
 class Term(NamedTuple):
@@ -74,10 +81,10 @@ def headlines(names: Iterable[str]) -> list[str]:
     names = list(dict.fromkeys(names))
     found = (next((name for name in group if name in names), None) for group in _HEADLINES)
     usual = [name for name in found if name]
-    if len(names) <= len(_HEADLINES):
+    if len(names) <= _FEW:
         ranked = (name for name in names if term(name).section != "auxiliary")
         return list(dict.fromkeys([*usual, *ranked])) or names
-    return usual or names[: len(_HEADLINES)]
+    return usual or names[:_FEW]
 
 
 def direction(name: str, entry: Mapping[str, Any]) -> str | None:
@@ -90,7 +97,7 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
     names = metric_names(models)
     if len(benchmark["tasks"]) < 2 or not names:
         return None
-    return next((name for name in ("outcome_accuracy", "cda") if name in names), names[0])
+    return next((name for name in _BY_TASK if name in names), names[0])
 
 
 def task_scores(benchmark: Mapping[str, Any], models: Models) -> dict[str, tuple[str, Models]]:

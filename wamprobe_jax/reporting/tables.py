@@ -125,6 +125,27 @@ def seed_variation(models: Models) -> Table:
     )
 
 
+def _cost(model: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """None for a model that was not timed, or that raised while it was."""
+    cost = model.get("efficiency")
+    return cost if cost and "error" not in cost else None
+
+
+def latency_by_steps(models: Models) -> Table:
+    """Steady latency beside the leading metrics, where the run's models differ in their steps."""
+    costs = {name: _cost(model) or {} for name, model in models.items()}
+    steps = {n: c["sampling_steps"] for n, c in costs.items() if c.get("sampling_steps")}
+    timed = {name: models[name] for name in steps if len(set(map(str, steps.values()))) > 1}
+    scores = by_model("", timed, glossary.headlines(glossary.metric_names(timed)))
+    rows = []
+    for name, (label, *cells) in zip(timed, scores.rows, strict=True):
+        cost = costs[name]
+        seconds = cost["steady_seconds"] / (cost["contexts_per_call"] * cost["samples"])
+        rows.append([label, str(steps[name]), number(1000 * seconds, 2), *cells])
+    header = ["model", "steps", "ms per sample", *scores.header[1:]]
+    return Table("Latency against sampling steps", header, rows)
+
+
 def efficiency(models: Models) -> Table:
     rows = [
         [
@@ -140,7 +161,7 @@ def efficiency(models: Models) -> Table:
             else SKIPPED,
         ]
         for name, model in models.items()
-        if (cost := model.get("efficiency"))
+        if (cost := _cost(model))
     ]
     header = ["model", "device", "first call (ms)", "steady call (ms)", "branches per s"]
     header += ["contexts per call", "sampling steps", "peak memory (MiB)"]

@@ -143,6 +143,9 @@ def print_result(result: Result, console: Console | None = None) -> None:
             console.print(Text.assemble(_plain(name, "bold"), size))
             _headline_table(console, models)
             _task_table(console, benchmark, models)
+            if (latency := tables.latency_by_steps(models)).rows:
+                console.print(_plain(latency.title, "bold"))
+                _print_table(console, latency, leave_out=latency.header[3:])
             _verdicts_and_failures(console, models)
             for note in benchmark["notes"]:
                 console.print(_plain(f"Note: {note}"))

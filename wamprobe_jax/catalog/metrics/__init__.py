@@ -1,13 +1,17 @@
 """Metrics by name. The evaluator, `list`, `doctor`, the report and the docs all read these."""
 
-from wamprobe_jax.catalog.metrics import auxiliary, causal, control, physics, uncertainty
+from wamprobe_jax.catalog.metrics import auxiliary, causal, control, physics, proposals, uncertainty
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import Registry
 
 METRICS = Registry(
     "metric",
     "wamprobe_jax.metrics",
-    [*causal.ENTRIES, *physics.ENTRIES, *control.ENTRIES, *uncertainty.ENTRIES, *auxiliary.ENTRIES],
+    [
+        entry
+        for family in (causal, physics, control, proposals, uncertainty, auxiliary)
+        for entry in family.ENTRIES
+    ],
 )
 
 

@@ -25,7 +25,8 @@ _COST = Card(
     "Efficiency (M14)",
     "efficiency",
     question="What does a prediction cost?",
-    formula="The first call and the median of five more on one batch, each waited for. Peak "
+    formula="The first call and the median of five more on one batch, each waited for. For a "
+    "model that takes no candidates, a call is its action together with its future. Peak "
     "memory is the device's where JAX reports it, and otherwise the whole process's.",
     fooled_by="It depends on the hardware and the batch size, which are recorded with it. The "
     "peak includes the suite and any model that ran earlier in the process.",
@@ -75,6 +76,12 @@ ENTRIES = [
         unit="",
         range=(0.0, 1.0),
         better="lower",
+    ),
+    _PSNR.variant(
+        "own_action_psnr",
+        "`psnr` against the frames that the model's own action really gives.",
+        inputs="predicted=own_frames truth=own_true_frames data_range cap=psnr_cap",
+        needs="proposal pixels own_future executed",
     ),
     _PERCEPTUAL,
     _PERCEPTUAL.variant(

@@ -1,0 +1,24 @@
+"""Runs new actions from the snapshots of a suite's contexts."""
+
+import numpy as np
+
+from wamprobe_jax.simulation.simulator import Rollout, Simulator
+
+_COMPILED_BACKENDS = ("jax", "mjx")
+_COMPILED_BATCH = 32
+
+
+def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> Rollout:
+    """Restore N contexts and run their [N, K, H, A] actions. The result is on the host.
+
+    Compiled physics gets padded batches of one size, so it compiles once, and no result depends
+    on how many contexts came with it.
+    """
+    count = size = len(snapshots)
+    if simulator.recipe.get("backend") in _COMPILED_BACKENDS:
+        size = min(_COMPILED_BATCH, simulator.batch_size(*actions.shape[1:3]))
+    batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    pieces = [
+        simulator.rollout(simulator.restore(snapshots[rows]), actions[rows]) for rows in batches
+    ]
+    return Rollout(*(np.concatenate(arrays)[:count] for arrays in zip(*pieces, strict=True)))
