@@ -1,0 +1,215 @@
+"""Trained weights as a `Model`."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.limits import check_range
+from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.models.learned.architectures import build
+from wamprobe_jax.models.learned.base import StateArchitecture
+from wamprobe_jax.models.learned.coding import Coder
+from wamprobe_jax.models.learned.tokens import MAX_SAMPLING_STEPS
+from wamprobe_jax.models.learned.video import VideoPredictor
+
+VERSION = 1
+"""Of the checkpoint format. Raise it when old weights would give new answers."""
+Weights = dict[str, Any]
+"""For one domain: the `network`'s parameters, and its coder's `scales`."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The tasks that one network was trained on, which share a layout and a control rate."""
+
+    layout: Layout
+    control_rate: float
+    tasks: tuple[str, ...]
+
+    def fits(self, task: Task) -> bool:
+        return (self.layout, self.control_rate) == (task.layout, task.control_rate)
+
+    def difference(self, task: Task) -> str:
+        own, other = self.layout, task.layout
+        names = [", ".join(field.name for field in layout.fields) for layout in (own, other)]
+        pairs = [
+            ("the fields", *names),
+            *(("the field", a, b) for a, b in zip(own.fields, other.fields, strict=False)),
+            ("the action", own.action, other.action),
+            ("the unit", own.unit, other.unit),
+            ("the control rate", self.control_rate, task.control_rate),
+        ]
+        return next(f"it has {what} {b}, not {a}" for what, a, b in pairs if a != b)
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that is known of a trained model but its weights."""
+
+    name: str
+    architecture: str
+    options: dict[str, Any]
+    hide_action: bool
+    benchmark: str
+    steps: int
+    history: int
+    domains: tuple[Domain, ...]
+
+
+@dataclass(frozen=True)
+class _StateRollout:
+    architecture: StateArchitecture
+    layout: Layout
+    steps: int
+
+    def __call__(
+        self,
+        weights: Weights,
+        states: jax.Array,
+        visible: jax.Array,
+        past_actions: jax.Array,
+        actions: jax.Array,
+        seeds: jax.Array,
+    ) -> jax.Array:
+        weights = jax.tree.map(jnp.asarray, weights)
+        coder = Coder(self.layout, weights["scales"])
+
+        def context(*arrays: jax.Array) -> jax.Array:
+            states, visible, past, actions, seeds = arrays
+            seen, start = coder.track(states, visible), jnp.where(visible[-1], states[-1], 0)
+
+            def branch(seed: jax.Array, own: jax.Array) -> jax.Array:
+                words = jnp.stack([seed, ~seed])
+                future = self.architecture.imagine(
+                    weights["network"], coder, seen, past, own, words, self.steps
+                )
+                return jax.vmap(coder.finished, (0, None))(future, start)
+
+            return jax.vmap(jax.vmap(branch, (None, 0)), (0, None))(seeds, actions)
+
+        past_actions, actions = (jnp.asarray(a, jnp.float32) for a in (past_actions, actions))
+        return jax.vmap(context)(states, visible, past_actions, actions, seeds)
+
+
+@dataclass(frozen=True)
+class _VideoRollout:
+    architecture: VideoPredictor
+    layout: Layout
+
+    def __call__(self, weights: Weights, starts: jax.Array, actions: jax.Array) -> jax.Array:
+        coder = Coder(self.layout, weights["scales"])
+
+        def branch(start: jax.Array, own: jax.Array) -> jax.Array:
+            return self.architecture.imagine(weights["network"], coder, start, own)
+
+        return jnp.clip(jax.vmap(jax.vmap(branch, (None, 0)))(starts, actions), 0, 1)
+
+
+@jax.jit
+def _call(function: Partial, *arrays: jax.Array) -> jax.Array:
+    return function(*arrays)
+
+
+def _hash(description: Description, weights: Sequence[Weights]) -> str:
+    summary = hashlib.sha256(digest([VERSION, dataclasses.replace(description, name="")]).encode())
+    for path, leaf in jax.tree.leaves_with_path(list(weights)):
+        summary.update(f"{jax.tree_util.keystr(path)} {leaf.dtype} {leaf.shape}".encode())
+        summary.update(np.asarray(leaf).tobytes())
+    return summary.hexdigest()
+
+
+class LearnedModel(Model):
+    """One network for each of its description's domains."""
+
+    def __init__(self, description: Description, weights: Sequence[Weights]) -> None:
+        self.description, self.weights = description, jax.device_get(list(weights))
+        self.architecture = architecture = build(description.architecture, description.options)
+        senses: dict[str, Any] = {"history": description.history}
+        if isinstance(architecture, VideoPredictor):
+            senses = {
+                "future": "pixels",
+                "inputs": ("pixels",),
+                "history": 1,
+                "cameras": (architecture.camera,),
+                "resolution": (architecture.resolution,) * 2,
+                "actions_per_frame": architecture.actions_per_frame,
+            }
+        hidden = ", with the action hidden" * description.hide_action
+        self.capabilities = Capabilities(
+            description.name,
+            stochastic=architecture.stochastic,
+            compiled=True,
+            description=f"{architecture.summary}, trained on {description.benchmark} for "
+            f"{description.steps:,} steps{hidden}.",
+            provenance=Provenance(_hash(description, self.weights), str(VERSION)),
+            **senses,
+        )
+
+    def _weights_for(self, task: Task) -> Weights:
+        domains = self.description.domains
+        for domain, weights in zip(domains, self.weights, strict=True):
+            if domain.fits(task):
+                return weights
+        nearest = next((domain for domain in domains if task.name in domain.tasks), domains[0])
+        trained = ", ".join(name for domain in domains for name in domain.tasks)
+        raise UnsupportedCapabilityError(
+            f"The model {self.description.name!r} was trained on {trained}, and cannot run "
+            f"{task.name}: {nearest.difference(task)}. Train one on that benchmark."
+        )
+
+    def fingerprint(self, task: Task) -> str | None:
+        """The checkpoint's hash. Asking for it refuses another layout before a run starts."""
+        self._weights_for(task)
+        return self.capabilities.provenance.checkpoint_hash
+
+    def _sampling_steps(self, options: Mapping[str, Any]) -> int:
+        default, name = self.architecture.sampling_steps, self.architecture.name
+        if default is None and options:
+            raise InputError(f"{name} takes no sampling options, but got {', '.join(options)}.")
+        for key in options:
+            if key != "steps":
+                raise unknown_name(f"sampling option of {name}", key, ["steps"])
+        steps = options.get("steps", default or 1)
+        check_range(f"The sampling steps of {name}", steps, 1, MAX_SAMPLING_STEPS)
+        return int(steps)
+
+    def traced(self, task: Task, options: Mapping[str, Any] | None = None) -> Partial:
+        """The model as a pure function, to call inside a compiled planner.
+
+        It maps `states[N, T, D], visible[N, T, D], past_actions[N, T - 1, A], actions[N, K, H, A]`
+        and uint32 `seeds[N, S]` to `futures[N, S, K, H, D]`, for any T and H. The weights are its
+        leaves, so checkpoints with equal settings share a program. `options` are for sampling.
+        """
+        if not isinstance(self.architecture, StateArchitecture):
+            raise UnsupportedCapabilityError(
+                f"The model {self.description.name!r} predicts pixels, and only a model of states "
+                "can be traced."
+            )
+        rollout = _StateRollout(self.architecture, task.layout, self._sampling_steps(options or {}))
+        return Partial(rollout, self._weights_for(task))
+
+    def predict_future(self, request: Request) -> Predictions:
+        task, seen = request.task, request.observation
+        if isinstance(self.architecture, VideoPredictor):
+            self._sampling_steps(request.options)
+            rollout = Partial(
+                _VideoRollout(self.architecture, task.layout), self._weights_for(task)
+            )
+            starts = seen.frames[self.capabilities.cameras[0]][:, -1]
+            future = np.asarray(_call(rollout, starts, request.actions))[:, None]
+            future = np.broadcast_to(future, (*request.seeds.shape, *future.shape[2:]))
+        else:
+            arrays = seen.states, seen.visible, seen.past_actions, request.actions, request.seeds
+            future = _call(self.traced(task, request.options), *arrays)
+        return Predictions(request.context_ids, request.branch_ids, future)

@@ -1,0 +1,84 @@
+"""Measures the scales that a `Coder` needs, on training data."""
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, Scales, is_flag
+
+_MEASURED_BRANCHES = 8192
+_LEAST_STEP = 0.1
+"""As a share of the busiest field's step, so that a still object's jitter is not magnified."""
+
+
+def action_scales(actions: np.ndarray, *, hide_action: bool) -> Scales:
+    """Of [M, A] actions. An axis that never varies gets no gain, as nothing is known of it."""
+    spread = actions.std(0, dtype=np.float64)
+    gain = (spread > 1e-6) * (not hide_action) / np.maximum(spread, 1e-6)
+    return _float32(action_centre=actions.mean(0, dtype=np.float64), action_gain=gain)
+
+
+def usual_state(layout: Layout, states: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """[D] from [M, D]: the mean of what was seen. It also fixes the quaternions' signs."""
+    states = np.where(visible, states, 0).astype(np.float64)
+    usual = states.sum(0) / np.maximum(visible.sum(0), 1)
+    for columns in Coder(layout, {}).quaternions:
+        usual[columns] = np.linalg.eigh(states[:, columns].T @ states[:, columns])[1][:, -1]
+    return usual.astype(np.float32)
+
+
+def _steps(layout: Layout, changes: np.ndarray) -> np.ndarray:
+    """[D]: the root mean square of each field's [M, D] changes."""
+    sizes = {
+        f: np.sqrt(np.square(changes[:, layout.columns(f.name)]).mean()) for f in layout.fields
+    }
+    busiest = max((sizes[field] * field.weight for field in layout.scored()), default=0.0)
+    steps = []
+    for field, size in sizes.items():
+        least = _LEAST_STEP * busiest / field.weight if field.weight else 0.0
+        steps += [1.0 if is_flag(field) else max(size, least, 1e-6)] * field.size
+    return np.array(steps)
+
+
+def _limits(layout: Layout, states: np.ndarray) -> Scales:
+    """The layout's limits, and for a flag the range of its [M, D] values."""
+    low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
+    binary = np.zeros(layout.size)
+    for field in (field for field in layout.fields if field.role != "setting"):
+        columns = layout.columns(field.name)
+        if is_flag(field):
+            values = states[:, columns]
+            low[columns], high[columns] = least, most = values.min(0), values.max(0)
+            binary[columns] = ((values == least) | (values == most)).all(0)
+        else:
+            low[columns], high[columns] = field.low or -np.inf, field.high or np.inf
+    return _float32(low=low, high=high, binary=binary)
+
+
+def state_scales(layout: Layout, branches: Branch) -> Scales:
+    """All but the action's scales and `usual_state`, from M branches of NumPy arrays.
+
+    `step` [P] is the unit of a change, and `reach` [P] bounds nearly all changes in that unit.
+    `centre` and `spread` standardise the features. `low`, `high` and `binary` are [D].
+    """
+    coder, valid, horizon = Coder(layout, {}), branches.valid, branches.valid.shape[1]
+    limits = _limits(layout, np.asarray(branches.beliefs.state[:, -horizon:][valid]))
+    rows = np.random.default_rng(0).permutation(len(valid))[:_MEASURED_BRANCHES]
+    before = Belief(*(part[rows, -horizon - 1 : -1][valid[rows]] for part in branches.beliefs))
+    changes = np.asarray(branches.beliefs.state[rows, -horizon:][valid[rows]] - before.state)
+    steps = _steps(layout, changes)
+    step = steps[coder.moving]
+    reach = np.quantile(np.abs(changes[:, coder.moving]) / step, 0.999, axis=0)
+
+    features = np.asarray(jax.jit(jax.vmap(coder.raw_features))(before), np.float64)
+    spread = features.std(0)
+    least = np.pad(np.concatenate([steps, step]), (0, len(spread) - len(steps) - len(step)))
+    spread = np.where(spread < 1e-6, 1, np.maximum(spread, least))
+    return limits | _float32(
+        step=step, reach=np.maximum(reach, 1), centre=features.mean(0), spread=spread
+    )
+
+
+def _float32(**arrays: Array) -> Scales:
+    return {name: np.asarray(array, np.float32) for name, array in arrays.items()}

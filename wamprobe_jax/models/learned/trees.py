@@ -1,0 +1,30 @@
+"""Pytrees of arrays on disk, through orbax."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from wamprobe_jax.core.errors import InputError, WamprobeError, require
+
+
+def write_tree(folder: Path, tree: Any) -> None:
+    """The folder appears whole or not at all. It holds host arrays, and so no device layout."""
+    orbax = require("orbax.checkpoint", extra="train")
+    try:
+        with orbax.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(folder.resolve(), jax.device_get(tree), force=True)
+    except (OSError, ValueError) as error:
+        raise WamprobeError(f"Cannot write {folder}: {str(error).splitlines()[0]}") from error
+
+
+def read_tree(folder: Path, remedy: str) -> Any:
+    """Nested dicts and lists of NumPy arrays."""
+    orbax = require("orbax.checkpoint", extra="train")
+    try:
+        with orbax.PyTreeCheckpointer() as checkpointer:
+            return checkpointer.restore(folder.resolve())
+    # Orbax and TensorStore raise many kinds, down to plain Exception.
+    except Exception as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
+        raise InputError(f"{folder} is missing or damaged ({cause}). {remedy}") from error

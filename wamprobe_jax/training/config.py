@@ -1,0 +1,49 @@
+"""A training's settings. Flags, config keys and Python arguments share these names."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from wamprobe_jax.core import limits
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.evaluation.config import BenchmarkConfig, Whole, _anchored, resolve
+from wamprobe_jax.storage.documents import checked, read_yaml
+from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
+
+
+class TrainConfig(BaseModel):
+    """docs/training.md describes each key. None leaves the architecture's own default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    schema_version: Literal[1] = 1
+    benchmark: Any = None
+    architecture: str = "mlp"
+    options: dict[str, Any] = {}
+    hide_action: bool = False
+    steps: Whole | None = Field(None, ge=1, le=MAX_STEPS)
+    contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
+    batch_size: Whole | None = Field(None, ge=1, le=MAX_BATCH)
+    learning_rate: float | None = Field(None, gt=0)
+    seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
+    name: str | None = Field(None, min_length=1)
+    output: Path | None = None
+    overwrite: bool = False
+
+
+def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, BenchmarkConfig]:
+    """The settings of a config file under `overrides`, of which None means not given."""
+    flags = {key: value for key, value in overrides.items() if value is not None}
+    saved = {} if file is None else read_yaml(file)
+    checked(TrainConfig, saved, file)
+    if isinstance(flags.get("options"), dict):
+        flags["options"] = {**saved.get("options", {}), **flags["options"]}
+    config = checked(TrainConfig, {**saved, **flags}, "Options")
+    benchmark = config.benchmark
+    if benchmark is None or isinstance(benchmark, list | tuple):
+        raise InputError("Name one benchmark to train on, as in --benchmark blockpush.")
+    if file is not None and "benchmark" not in flags:
+        entry = benchmark if isinstance(benchmark, dict) else {"source": benchmark}
+        benchmark = _anchored(entry, file.resolve().parent)
+    return config, resolve(benchmark=[benchmark]).benchmark[0]

@@ -1,0 +1,58 @@
+"""The output folder of a training: whose it is, and that only one process writes to it."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.models.learned.checkpoint import MANIFEST, RECIPE, WEIGHTS
+from wamprobe_jax.models.learned.model import VERSION
+from wamprobe_jax.storage.atomic import write_json
+from wamprobe_jax.storage.documents import read_json
+
+RESUME, _LOCK = "resume", ".lock"
+_REMEDY = "Choose another --output, or add --overwrite."
+
+
+def _refuse_another(folder: Path, recipe: dict[str, Any]) -> None:
+    try:
+        found = read_json(folder / RECIPE, version=VERSION)
+    except InputError as error:
+        raise InputError(f"{error} {_REMEDY}") from None
+    for key, value in recipe.items():
+        if found.get(key) != value:
+            raise InputError(
+                f"{folder} holds another training: its {key} is {found.get(key)}, not {value}. "
+                + _REMEDY
+            )
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, recipe: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
+    """Hold a folder that is empty, or has this very training, finished or not."""
+    recipe = {"schema_version": VERSION, **plain(recipe)}
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"The output {folder} is a file, not a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    is_ours = (folder / RECIPE).exists()
+    if not is_ours and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise InputError(f"{folder} holds other files than a training's. Choose an empty folder.")
+    try:
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another training is writing to {folder}.") from None
+    with lock:
+        if overwrite:
+            (folder / MANIFEST).unlink(missing_ok=True)
+            for path in (folder / WEIGHTS, folder / RESUME):
+                if path.exists():
+                    shutil.rmtree(path)
+        elif is_ours:
+            _refuse_another(folder, recipe)
+        write_json(folder / RECIPE, recipe)
+        yield

@@ -1,0 +1,171 @@
+"""One training loop for any loss: compiled rounds of steps, with progress, saving and resuming."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import MAX_SEED, check_range
+from wamprobe_jax.models.learned.trees import read_tree, write_tree
+from wamprobe_jax.simulation.rollout import as_key
+
+Tree = Any
+Progress = Callable[[int, int, float], None]
+"""Gets the steps done, the steps in all, and the last round's mean loss."""
+MAX_STEPS, MAX_BATCH = 100_000_000, 1_000_000
+ROUND_STEPS = 50
+SAVE_SECONDS = 20.0
+
+
+class Fitted(NamedTuple):
+    """`kept` holds the parameters at each step in `keep`, and `losses` each round's mean."""
+
+    params: Tree
+    extra: Tree
+    kept: dict[int, Tree]
+    losses: dict[int, float]
+
+
+class _State(NamedTuple):
+    params: Tree
+    optimizer: Tree
+    extra: Tree
+
+
+def adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
+    """Adam on clipped gradients, with a short warm-up and a cosine decay."""
+    warm_up = min(100, steps // 10)
+    schedule = optax.warmup_cosine_decay_schedule(
+        learning_rate / 10, learning_rate, warm_up, steps, learning_rate / 100
+    )
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule, b2=0.99))
+
+
+def _saved(folder: Path | None) -> list[Path]:
+    """Oldest first. Orbax gives a folder its plain name only once it is whole."""
+    found = folder.iterdir() if folder and folder.is_dir() else ()
+    return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
+
+
+def _save(folder: Path, step: int, state: _State) -> None:
+    older = _saved(folder)
+    if folder / str(step) not in older:
+        write_tree(folder / str(step), {"leaves": jax.tree.leaves(state)})
+        for path in older:
+            shutil.rmtree(path)
+
+
+def _restored(path: Path, like: _State) -> _State:
+    remedy = "Delete it to start again."
+    leaves, (expected, structure) = read_tree(path, remedy)["leaves"], jax.tree.flatten(like)
+    if list(map(np.shape, leaves)) != list(map(np.shape, expected)):
+        raise InputError(f"{path} holds the training of another network. {remedy}")
+    return jax.tree.unflatten(structure, leaves)
+
+
+def fit(
+    loss: Callable[..., jax.Array],
+    params: Tree,
+    data: Tree,
+    *,
+    steps: int,
+    batch_size: int = 256,
+    optimizer: optax.GradientTransformation | None = None,
+    seed: int = 0,
+    extra: Tree = None,
+    update_extra: Callable[[Tree, Tree], Tree] | None = None,
+    keep: Collection[int] = (),
+    progress: Progress | None = None,
+    folder: Path | None = None,
+) -> Fitted:
+    """Minimise `loss(params, batch, key)`. A step's batch and key follow from its number.
+
+    Args:
+        data: Arrays whose first axis is examples. A batch has the same structure, and arrays of
+            equal length get the same random rows. It is split among the local devices.
+        optimizer: By default `adam(3e-3, steps)`.
+        extra: Arrays that are not trained, such as a target network. The loss then gets them as
+            a fourth argument.
+        update_extra: `(extra, params) -> extra`, in JAX, after every step.
+        keep: Step counts, from 0, whose parameters to hand back. A resumed run lacks earlier ones.
+        folder: Where to save, from time to time and on an interrupt, and to resume from. The
+            caller sees to it that a folder serves one loss and one set of data.
+
+    >>> def loss(centre, batch, key):
+    ...     return jnp.square(batch - centre).mean()
+    >>> fitted = fit(loss, jnp.zeros(()), jnp.full(9, 2.0), steps=200, optimizer=optax.sgd(0.1))
+    >>> round(float(fitted.params), 3)
+    2.0
+    """
+    check_range("steps", steps, 1, MAX_STEPS)
+    check_range("batch_size", batch_size, 1, MAX_BATCH)
+    check_range("seed", seed, 0, MAX_SEED)
+    for count in keep:
+        check_range("A step to keep", count, 0, steps)
+    if not all(map(len, jax.tree.leaves(data))):
+        raise InputError("There are no examples to train on.")
+    optimizer = optimizer or adam(3e-3, steps)
+    devices = jax.local_devices()[: math.gcd(batch_size, jax.local_device_count())]
+    mesh = Mesh(np.array(devices), ("batch",))
+    whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("batch",)))
+
+    @jax.jit
+    def run_round(state: _State, data: Tree, words: jax.Array, first: int, last: int) -> Any:
+        def step(number: jax.Array, carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
+            (params, moments, extra), total = carry
+            rows_key, key = jax.random.split(jax.random.fold_in(as_key(words), number))
+            draws = jax.random.bits(rows_key, (batch_size,), jnp.uint32)
+            batch = jax.tree.map(lambda array: array[draws % len(array)], data)
+            batch = jax.lax.with_sharding_constraint(batch, split)
+            others = () if extra is None else (extra,)
+            value, gradient = jax.value_and_grad(loss)(params, batch, key, *others)
+            updates, moments = optimizer.update(gradient, moments, params)
+            params = optax.apply_updates(params, updates)
+            extra = update_extra(extra, params) if update_extra else extra
+            return _State(params, moments, extra), total + value
+
+        return jax.lax.fori_loop(first, last, step, (state, 0.0))
+
+    done, state = 0, _State(params, jax.jit(optimizer.init)(params), extra)
+    if saved := _saved(folder):
+        done, state = int(saved[-1].name), _restored(saved[-1], state)
+    # Through the host, so that no weak type makes the second round compile again.
+    state, data = jax.device_put((jax.device_get(state), data), whole)
+    words, saved_at = np.array([0, seed], np.uint32), time.monotonic()
+    kept, losses = {done: state.params} if done in keep else {}, {}
+    try:
+        while done < steps:
+            stop = min(
+                steps, (done // ROUND_STEPS + 1) * ROUND_STEPS, *(k for k in keep if k > done)
+            )
+            after, total = run_round(state, data, words, done, stop)
+            losses[stop] = float(total) / (stop - done)
+            if not math.isfinite(losses[stop]):
+                raise InputError(
+                    f"The loss is not finite by step {stop:,}. Lower the learning rate, and "
+                    "check the data for huge values."
+                )
+            done, state = stop, after
+            if done in keep:
+                kept[done] = state.params
+            if folder and time.monotonic() - saved_at > SAVE_SECONDS:
+                _save(folder, done, state)
+                saved_at = time.monotonic()
+            if progress:
+                progress(done, steps, losses[done])
+    except KeyboardInterrupt:
+        if folder:
+            _save(folder, done, state)
+        raise
+    if folder:
+        _save(folder, done, state)
+    return Fitted(*jax.device_get((state.params, state.extra, kept)), losses)

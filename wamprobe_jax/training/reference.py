@@ -1,0 +1,166 @@
+"""Trains a reference model on a benchmark's training split."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import check_range
+from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.models.learned import checkpoint
+from wamprobe_jax.models.learned.architectures import build
+from wamprobe_jax.models.learned.coding import Coder
+from wamprobe_jax.models.learned.model import Description, LearnedModel
+from wamprobe_jax.simulation.rollout import as_key
+from wamprobe_jax.training import loop
+from wamprobe_jax.training.config import resolve_training
+from wamprobe_jax.training.examples import fitted_to, gather, training_split
+from wamprobe_jax.training.folder import RESUME, claimed
+
+Progress = Callable[[str, int, int], None]
+"""Gets what is being done, how much of it is done, and how much there is."""
+
+
+class _Training:
+    """Checked settings with every default filled in. Nothing is simulated until `run`."""
+
+    def __init__(self, file: str | Path | None, **settings: Any) -> None:
+        config, source = resolve_training(None if file is None else Path(file), **settings)
+        architecture = build(config.architecture, config.options)
+        contexts = config.contexts or source.contexts or source.max_contexts
+        self.data = training_split(source, contexts or architecture.training_contexts)
+        self.config, self.architecture = config, fitted_to(architecture, self.data.info)
+        self.steps = config.steps or architecture.training_steps
+        self.batch_size = config.batch_size or architecture.batch_size
+        self.learning_rate = config.learning_rate or architecture.learning_rate
+        default_name = architecture.name + "-blind" * config.hide_action
+        self.name = Capabilities(config.name or default_name).name
+
+    def recipe(self) -> dict[str, Any]:
+        return {
+            "architecture": self.architecture.name,
+            "options": self.architecture.model_dump(),
+            "hide_action": self.config.hide_action,
+            "benchmark": self.data.info.name,
+            "contexts": self.data.info.contexts,
+            "data": self.data.info.identity,
+            "steps": self.steps,
+            "batch_size": self.batch_size,
+            "learning_rate": self.learning_rate,
+            "seed": self.config.seed,
+            "name": self.name,
+        }
+
+    def run(
+        self, keep: Collection[int], progress: Progress | None, folder: Path | None = None
+    ) -> dict[int, LearnedModel]:
+        architecture, config, info = self.architecture, self.config, self.data.info
+        report = progress or (lambda *_: None)
+        examples = gather(
+            self.data,
+            architecture,
+            hide_action=config.hide_action,
+            progress=lambda done: report("Preparing examples", done, info.contexts),
+        )
+        scales = [own.scales for own in examples]
+
+        def coders(scales: list[Any]) -> list[Coder]:
+            return [Coder(own.domain.layout, s) for own, s in zip(examples, scales, strict=True)]
+
+        @jax.jit
+        def init(scales: list[Any], words: jax.Array) -> list[Any]:
+            return [architecture.init(coder, as_key(words)) for coder in coders(scales)]
+
+        def loss(params: list[Any], batches: list[Any], key: jax.Array, scales: list[Any]) -> Any:
+            parts = zip(params, coders(scales), batches, strict=True)
+            return sum(architecture.loss(*part, key) for part in parts) / len(params)
+
+        fitted = loop.fit(
+            loss,
+            init(scales, np.array([1, config.seed], np.uint32)),
+            [own.arrays for own in examples],
+            steps=self.steps,
+            batch_size=self.batch_size,
+            optimizer=loop.adam(self.learning_rate, self.steps),
+            seed=config.seed,
+            extra=scales,
+            keep=keep,
+            progress=lambda done, total, value: report(f"Training, loss {value:.4f}", done, total),
+            folder=folder,
+        )
+        description = Description(
+            self.name,
+            architecture.name,
+            architecture.model_dump(),
+            config.hide_action,
+            info.name,
+            self.steps,
+            info.history,
+            tuple(own.domain for own in examples),
+        )
+
+        def model(steps: int, params: list[Any]) -> LearnedModel:
+            name = self.name if steps == self.steps else f"{self.name}-{steps}"
+            weights = [{"network": p, "scales": s} for p, s in zip(params, scales, strict=True)]
+            return LearnedModel(dataclasses.replace(description, name=name, steps=steps), weights)
+
+        return {steps: model(steps, params) for steps, params in fitted.kept.items()}
+
+
+def train(
+    benchmark: Any = None,
+    *,
+    config: str | Path | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> LearnedModel:
+    """Train a model, as `wamprobe-jax train` does.
+
+    Args:
+        benchmark: A name, a YAML file, a dataset, or a mapping as in a run's config.
+        config: A YAML file, which the other arguments override.
+        settings: Any key of the config, such as `architecture`, `options`, `hide_action`, `steps`,
+            `contexts` or `seed`. Files are written only with `output`. The same call then
+            resumes a stopped training, or loads a finished one.
+    """
+    training = _Training(config, benchmark=benchmark, **settings)
+    folder, last = training.config.output, training.steps
+    if folder is None:
+        return training.run([last], progress)[last]
+    with claimed(folder, training.recipe(), overwrite=training.config.overwrite):
+        if (folder / checkpoint.MANIFEST).exists():
+            return checkpoint.load(folder)
+        model = training.run([last], progress, folder / RESUME)[last]
+        checkpoint.save(model, folder)
+        shutil.rmtree(folder / RESUME)
+    return model
+
+
+def train_series(
+    benchmark: Any,
+    at: Collection[int],
+    *,
+    config: str | Path | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> dict[int, LearnedModel]:
+    """The models at these step counts of one training, in order. Step 0 is untrained.
+
+    `settings` are those of `train`, and `steps` is by default the largest count. Models before
+    the last step are named like `mlp-200`. Nothing is written: `checkpoint.save` does that.
+    """
+    if not len(at):
+        raise InputError("Give at least one step count.")
+    for count in at:
+        check_range("A step count", count, 0, settings.get("steps") or loop.MAX_STEPS)
+    counts = sorted(map(int, at))
+    settings["steps"] = settings.get("steps") or max(1, counts[-1])
+    training = _Training(config, benchmark=benchmark, **settings)
+    if training.config.output is not None:
+        raise InputError("train_series writes nothing. Save a model with checkpoint.save.")
+    return training.run(counts, progress)
