@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import wamprobe_jax
-from wamprobe_jax.bridges.libero import wire
 from wamprobe_jax.bridges.libero.environment import INSTALL_COMMAND, find_assets, find_python
 from wamprobe_jax.bridges.libero.tasks import SceneSpec
+from wamprobe_jax.bridges.remote import wire
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, WamprobeError
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.libero import wire
 from wamprobe_jax.bridges.libero.environment import INSTALL_COMMAND, check_assets
 from wamprobe_jax.bridges.libero.experts import OPEN, PHASES, expert
 from wamprobe_jax.bridges.libero.scene import Scene
 from wamprobe_jax.bridges.libero.tasks import SceneSpec
+from wamprobe_jax.bridges.remote import wire
 from wamprobe_jax.core.errors import InputError, MissingExtraError, WamprobeError
 
 Record = dict[str, Any]

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy.spatial.transform import Rotation
 
-from wamprobe_jax.bridges.libero import experts, pilot, wire
+from wamprobe_jax.bridges.libero import experts, pilot
 from wamprobe_jax.bridges.libero.simulator import context_step, simulators
 from wamprobe_jax.bridges.libero.tasks import TASKS, SceneSpec, layout_of
+from wamprobe_jax.bridges.remote import wire
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.suite import concatenate
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
@@ -66,7 +67,7 @@ def test_the_number_of_processes_changes_nothing(simulator, fake_python):
 
 def test_stored_snapshots_replay_and_advance(simulator):
     suite = suite_of(simulator)
-    halfway = simulator.advance(simulator.restore(suite.snapshots), suite.actions[:, 1, :2])
+    halfway = simulator.advance(simulator.restore(suite.snapshots), suite.actions[:, 1, :2]).state
     rest = simulator.rollout(halfway, suite.actions[:, 1:2, 2:])
     np.testing.assert_array_equal(rest.states, suite.futures[:, 1:2, 2:])
 
