@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LINKED_FOLDERS = ("metrics", "toysim", "mjx_branches", "bridges")
+LINKED_FOLDERS = ("metrics", "toysim", "mjx_branches", "bridges", "configs")
 
 
 class LinkCheck(BuildHookInterface):
@@ -13,7 +13,7 @@ class LinkCheck(BuildHookInterface):
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         package = Path(self.root, "wamprobe_jax")
-        lost = [name for name in LINKED_FOLDERS if not (package / name / "__init__.py").is_file()]
+        lost = [name for name in LINKED_FOLDERS if not (package / name).is_dir()]
         if lost:
             raise RuntimeError(
                 f"wamprobe_jax/{{{','.join(lost)}}} must be symbolic links to the top-level "

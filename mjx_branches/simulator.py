@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
@@ -13,8 +14,9 @@ from wamprobe_jax.mjx_branches.c_engine import CEngine
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import Scene, State, uniforms
 from wamprobe_jax.simulation.outcomes import outcomes
+from wamprobe_jax.simulation.placement import is_traced, scan
 from wamprobe_jax.simulation.rollout import as_key
-from wamprobe_jax.simulation.simulator import Rollout, Starts
+from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 
 BACKENDS = ("c", "mjx")
 # As many as a default suite has branches, so that MJX needs no further program.
@@ -63,6 +65,9 @@ class MujocoSimulator:
         self.scene, self.engine = scene, _engine(scene, backend or default_backend())
         self.task, self.splits, self.phases = scene.task, scene.splits, scene.phases
         self.history, self.cameras = scene.description.history, scene.description.cameras
+        self.traceable = self.engine.recipe["backend"] == "mjx"
+        if scene.has_expert:
+            self.expert_actions = self._expert_actions
 
     @property
     def recipe(self) -> Mapping[str, Any]:
@@ -139,12 +144,30 @@ class MujocoSimulator:
         self._check_actions(state, actions, "N", "K", "H")
         return self.engine.rollout(state, actions)
 
-    def advance(self, state: State, actions: Array) -> State:
-        """The N states after [N, H, A] actions, for closed-loop runs."""
+    def advance(self, state: State, actions: Array) -> Advanced:
+        """Run [N, H, A] actions, for closed-loop runs."""
         self._check_actions(state, actions, "N", "H")
-        for step in range(actions.shape[1]):
-            state, _ = self.engine.advance(state, actions[:, step])
-        return state
+        xp = jnp if self.traceable else np
+
+        def step(now: State, action: Array) -> tuple[State, tuple[Array, Array]]:
+            after, seen = self.engine.advance(now, action)
+            return after, (seen, self.scene.pose(after, xp))
+
+        state, shown = scan(step, state, actions.swapaxes(0, 1))
+        states, poses = (array.swapaxes(0, 1).astype(np.float32) for array in shown)
+        return Advanced(state, states, np.ones(states.shape, bool), poses)
+
+    def _expert_actions(self, state: State, horizon: int) -> Array:
+        seen = self.engine.observe(state)
+        if not is_traced(state):
+            with np.errstate(all="ignore"):
+                return self._scripted(*jax.device_get((state, seen)), horizon).astype(np.float32)
+
+        def step(now: tuple[State, Array], _: None) -> tuple[tuple[State, Array], Array]:
+            action = self.scene.expert(*now, jnp)
+            return self.engine.advance(now[0], action), action
+
+        return jax.lax.scan(step, (state, seen), length=horizon)[1].swapaxes(0, 1)
 
     def observe(self, state: State) -> Array:
         """[N, D] in the task's layout."""

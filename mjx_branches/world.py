@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -24,6 +24,10 @@ from wamprobe_jax.simulation.simulator import Rollout
 # MJX prints to stdout, where results go, that its optional Warp back end is absent.
 with contextlib.redirect_stdout(io.StringIO()):
     mjx = require("mujoco.mjx", extra="mjx")
+
+_UNSPLIT_WORK = 200_000
+"""Past this many operations in a batch of factorisations, jaxlib 0.10 splits it among the CPU's
+threads and waits. When every thread is waiting for such a batch, the program hangs."""
 
 
 class _DeviceModel:
@@ -148,13 +152,37 @@ def _observe(world: MjxWorld, state: State) -> jax.Array:
     return jax.vmap(world.observe)(state)
 
 
-@functools.partial(jax.jit, static_argnames="world")
+def _in_blocks(function: Callable[..., Any], most: int | None, *rows: Any) -> Any:
+    """A batched function, on at most `most` rows at a time."""
+    count = len(jax.tree.leaves(rows)[0])
+    if most is None or count <= most:
+        return function(*rows)
+    blocks = -(-count // most)
+    places = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
+    found = jax.lax.map(lambda own: function(*own), jax.tree.map(lambda x: x[places], rows))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], found)
+
+
+@functools.partial(jax.jit, static_argnames=("world", "most"))
 def _advance(
-    world: MjxWorld, state: State, actions: jax.Array, moving: jax.Array
+    world: MjxWorld, most: int | None, state: State, actions: jax.Array, moving: jax.Array
 ) -> tuple[State, jax.Array]:
-    after = jax.vmap(world.step)(state, actions)
+    after = _in_blocks(jax.vmap(world.step), most, state, actions)
     state = state._replace(physics=jnp.where(moving[:, None], after.physics, state.physics))
     return state, jax.vmap(world.observe)(state)
+
+
+def _noiseless_rollout(world: MjxWorld, state: State, actions: Array) -> Rollout:
+    no_noise: Any = np.zeros((len(actions), 2), np.uint32), np.zeros(len(actions), np.int32)
+    return rollout(world, Running(state, *no_noise), actions)
+
+
+@functools.partial(jax.jit, static_argnames=("world", "most"))
+def _rollout_in_blocks(world: MjxWorld, most: int, state: State, actions: jax.Array) -> Rollout:
+    copies = jax.tree.map(lambda x: jnp.repeat(x, actions.shape[1], axis=0), state)
+    alone = actions.reshape(-1, 1, *actions.shape[2:])
+    rolled = _in_blocks(functools.partial(_noiseless_rollout, world), most, copies, alone)
+    return jax.tree.map(lambda x: x.reshape(*actions.shape[:2], *x.shape[2:]), rolled)
 
 
 class MjxEngine:
@@ -164,6 +192,9 @@ class MjxEngine:
         self.world, platform = MjxWorld(scene), jax.default_backend()
         self.dtype: Any = jax.dtypes.canonicalize_dtype(np.float64)
         self.branches_per_batch = branches_per_batch or (128 if platform == "cpu" else 8192)
+        # MJX factorises a matrix with one row for each degree of freedom.
+        safe = max(1, _UNSPLIT_WORK // max(1, scene.model.nv) ** 3)
+        self.most_at_once = safe if platform == "cpu" else None
         self.recipe: Mapping[str, Any] = {
             "backend": "mjx",
             "precision": self.dtype.name,
@@ -175,9 +206,10 @@ class MjxEngine:
         return _observe(self.world, state)
 
     def advance(self, state: State, actions: Array, moving: Any = True) -> tuple[State, Array]:
-        return _advance(self.world, state, actions, np.broadcast_to(moving, len(actions)))
+        moving = np.broadcast_to(moving, len(actions))
+        return _advance(self.world, self.most_at_once, state, actions, moving)
 
     def rollout(self, state: State, actions: Array) -> Rollout:
-        count = len(actions)
-        no_noise: Any = np.zeros((count, 2), np.uint32), np.zeros(count, np.int32)
-        return rollout(self.world, Running(state, *no_noise), actions)
+        if self.most_at_once is None or len(actions) * actions.shape[1] <= self.most_at_once:
+            return _noiseless_rollout(self.world, state, actions)
+        return _rollout_in_blocks(self.world, self.most_at_once, state, actions)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "api": ("evaluate", "score", "suite"),
+    "api": ("evaluate", "mpc", "score", "suite"),
     "bridges.pytorch": ("from_torch",),
     "bridges.wamprobe.adapters": ("from_wamprobe",),
     "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
@@ -18,6 +18,7 @@ _HOMES = {
         "Model",
         "Observation",
         "Predictions",
+        "Proposal",
         "Provenance",
         "Request",
         "Scores",
@@ -31,6 +32,7 @@ _MODULES = {name: home for home, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
     from wamprobe_jax.api import evaluate as evaluate
+    from wamprobe_jax.api import mpc as mpc
     from wamprobe_jax.api import score as score
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.model import Model as Model
     from wamprobe_jax.core.model import Observation as Observation
     from wamprobe_jax.core.model import Predictions as Predictions
+    from wamprobe_jax.core.model import Proposal as Proposal
     from wamprobe_jax.core.model import Provenance as Provenance
     from wamprobe_jax.core.model import Request as Request
     from wamprobe_jax.core.model import Scores as Scores

@@ -6,7 +6,7 @@ from typing import Any
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Suite, concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.evaluation.config import resolve, split_objects
 from wamprobe_jax.evaluation.loading import READOUTS
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
@@ -21,9 +21,9 @@ def _functions(options: dict[str, Any]) -> dict[str, Any]:
 
 def _with_report(result: Result) -> Result:
     if result.folder is not None:
-        from wamprobe_jax.reporting.page import write_report
+        from wamprobe_jax.reporting.files import write_reports
 
-        write_report(result, result.folder / "report.html")
+        write_reports(result, result.folder, ["html"])
     return result
 
 
@@ -45,19 +45,28 @@ def evaluate(
     >>> result.summary["results"]["pointmass"]["copy-last"]["verdict"]["sentence"]
     'ignores the action'
     """
-    entries, objects = None, {}
-    if model is not None:
-        entries = list(model) if isinstance(model, list | tuple) else [model]
-        for position, entry in enumerate(entries):
-            source = entry.get("source") if isinstance(entry, dict) else entry
-            if not isinstance(source, str | Path | None):
-                objects[position] = source
-                label = {"source": f"<{type(source).__name__} from Python>"}
-                entries[position] = {**entry, **label} if isinstance(entry, dict) else label
+    entries, objects = split_objects(model)
     readouts = _functions(options)
     file = None if config is None else Path(config)
     resolved = resolve(file, model=entries, benchmark=benchmark, **options)
     return _with_report(run(resolved, models=objects, readouts=readouts))
+
+
+def mpc(model: Any, env: Any, *, planner: Any = "cem", **options: Any) -> Result:
+    """Control a robot with world models as the scorers, as `wamprobe-jax mpc` does.
+
+    Args:
+        model: As in `evaluate`.
+        env: A benchmark that has a simulator, or a list of them.
+        planner: `cem`, `mppi`, `shooting`, a YAML file or a mapping.
+        options: The command's other flags, such as `episodes`, and any key of the planner.
+    """
+    from wamprobe_jax.control.config import resolve_mpc
+    from wamprobe_jax.control.run import run_mpc
+
+    (entries, objects), readouts = split_objects(model), _functions(options)
+    config = resolve_mpc(entries, env, planner, **options)
+    return _with_report(run_mpc(config, models=objects, readouts=readouts))
 
 
 def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite:

@@ -15,7 +15,7 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Array, Resolution
-from wamprobe_jax.simulation.simulator import Rollout, Starts
+from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 
 # Raise this with any change to the experts, or to how episodes and contexts are drawn.
 VERSION = 1
@@ -51,6 +51,8 @@ class LiberoSimulator:
     history = 3
     phases = PHASES
     tracker = None
+    contexts_per_episode = CONTEXTS_PER_EPISODE
+    episode_steps = 200
 
     def __init__(self, name: str, workers: Workers, image_size: int | None = None) -> None:
         if name not in TASKS:
@@ -149,9 +151,13 @@ class LiberoSimulator:
         arrays = map(np.array, parts)
         return Rollout(*(array.reshape(actions.shape[:2] + array.shape[1:]) for array in arrays))
 
-    def advance(self, state: np.ndarray, actions: Array) -> np.ndarray:
-        """The N states after [N, H, A] actions, for closed-loop runs."""
-        return np.stack([run["snapshot"] for run in self._run(state, actions[:, None])])
+    def advance(self, state: np.ndarray, actions: Array) -> Advanced:
+        """Run [N, H, A] actions, for closed-loop runs."""
+        runs = self._run(state, actions[:, None])
+        parts = ((run["snapshot"], self.states(run)[1:], run["pose"][1:]) for run in runs)
+        after, states, poses = map(np.array, zip(*parts, strict=True))
+        states[[bool(run["unstable"]) for run in runs]] = np.nan
+        return Advanced(after, states, np.ones(states.shape, bool), poses)
 
     def snapshot(self, state: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(state, "<f8").view(np.uint8)

@@ -57,7 +57,7 @@ def test_branches_equal_those_of_mujoco_rollout(scene):
 def test_the_gap_formula_equals_the_distance_that_mujoco_finds(scene, name, tips):
     simulator, suite = scene(name)
     state, data = simulator.restore(suite.snapshots), mujoco.MjData(simulator.scene.model)
-    state = simulator.advance(state, suite.actions[:, -1, :4])
+    state = simulator.advance(state, suite.actions[:, -1, :4]).state
     seen, expected = simulator.observe(state), []
     for row, variant in zip(state.physics, state.variant, strict=True):
         model = simulator.scene.compiled.models[variant]

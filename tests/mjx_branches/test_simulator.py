@@ -102,8 +102,8 @@ def test_a_snapshot_in_mid_grasp_resumes_exactly_with_a_warm_started_solver(scen
     simulator, (_, suite) = built_in("grasp", "c", scene_path=path), scene("grasp")
     suite = suite.take(np.flatnonzero(np.isin(suite.contexts.phases, ["grasp", "lift"])))
     start, actions = simulator.restore(suite.snapshots), suite.actions[:, EXPERT]
-    midway = simulator.snapshot(simulator.advance(start, actions[:, :1]))
-    end = simulator.advance(simulator.restore(midway), actions[:, 1:])
+    midway = simulator.snapshot(simulator.advance(start, actions[:, :1]).state)
+    end = simulator.advance(simulator.restore(midway), actions[:, 1:]).state
     unbroken = simulator.rollout(start, actions[:, None])
     np.testing.assert_array_equal(simulator.observe(end), unbroken.states[:, 0, -1])
 

@@ -6,58 +6,58 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(panel: str, text: str, **settings: Any) -> Any:
+def flag(panel: str, text: str, **settings: Any) -> Any:
     return typer.Option(help=text, rich_help_panel=panel, show_default=False, **settings)
 
 
 _WHAT, _SUITE, _SCORING = "What to run", "Contexts and branches", "Scoring"
 _FRAMES, _RUNNING = "Pixel and latent models", "Output, time and memory"
 
-Config = Annotated[Path | None, _flag(_WHAT, "A YAML file of these settings. Flags override it.")]
+Config = Annotated[Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")]
 Benchmarks = Annotated[
     list[str] | None,
-    _flag(_WHAT, "A name, a YAML file or a dataset. Repeatable. Default: the four toys."),
+    flag(_WHAT, "A name, a YAML file or a dataset. Repeatable. Default: the four toys."),
 ]
 Models = Annotated[
     list[str] | None,
-    _flag(_WHAT, "A name, a YAML file or file.py:object. Repeatable. Default: six baselines."),
+    flag(_WHAT, "A name, a YAML file or file.py:object. Repeatable. Default: six baselines."),
 ]
-Contexts = Annotated[int | None, _flag(_SUITE, "Exactly this many. Default: 1000, or a dataset's.")]
-MaxContexts = Annotated[int | None, _flag(_SUITE, "At most this many.")]
-Branches = Annotated[int | None, _flag(_SUITE, "Actions from each state. Default: 8.")]
-Horizon = Annotated[int | None, _flag(_SUITE, "Steps in each branch. Default: 12.")]
-Splits = Annotated[list[str] | None, _flag(_SUITE, "Split names, or all. Default: test.")]
-Backend = Annotated[str | None, _flag(_SUITE, "For MuJoCo: mjx or c. Default: by device.")]
-Seed = Annotated[int | None, _flag(_SCORING, "Seeds the suite, models and resampling. Default: 0.")]
+Contexts = Annotated[int | None, flag(_SUITE, "Exactly this many. Default: 1000, or a dataset's.")]
+MaxContexts = Annotated[int | None, flag(_SUITE, "At most this many.")]
+Branches = Annotated[int | None, flag(_SUITE, "Actions from each state. Default: 8.")]
+Horizon = Annotated[int | None, flag(_SUITE, "Steps in each branch. Default: 12.")]
+Splits = Annotated[list[str] | None, flag(_SUITE, "Split names, or all. Default: test.")]
+Backend = Annotated[str | None, flag(_SUITE, "For MuJoCo: mjx or c. Default: by device.")]
+Seed = Annotated[int | None, flag(_SCORING, "Seeds the suite, models and resampling. Default: 0.")]
 Metrics = Annotated[
-    list[str] | None, _flag(_SCORING, "Names with commas, prefixes like contact_*, default or all.")
+    list[str] | None, flag(_SCORING, "Names with commas, prefixes like contact_*, default or all.")
 ]
 Primary = Annotated[
-    list[str] | None, _flag(_SCORING, "Metrics whose comparisons are not exploratory.")
+    list[str] | None, flag(_SCORING, "Metrics whose comparisons are not exploratory.")
 ]
-Samples = Annotated[int | None, _flag(_SCORING, "Samples of a stochastic model. Default: 3.")]
-Bootstrap = Annotated[int | None, _flag(_SCORING, "Resamples for intervals. Default: 2000.")]
-Permutations = Annotated[int | None, _flag(_SCORING, "For the null of ads. Default: 2000.")]
-Tracker = Annotated[str | None, _flag(_FRAMES, "file.py:function that reads states from futures.")]
-Reward = Annotated[str | None, _flag(_FRAMES, "file.py:function that rewards futures.")]
+Samples = Annotated[int | None, flag(_SCORING, "Samples of a stochastic model. Default: 3.")]
+Bootstrap = Annotated[int | None, flag(_SCORING, "Resamples for intervals. Default: 2000.")]
+Permutations = Annotated[int | None, flag(_SCORING, "For the null of ads. Default: 2000.")]
+Tracker = Annotated[str | None, flag(_FRAMES, "file.py:function that reads states from futures.")]
+Reward = Annotated[str | None, flag(_FRAMES, "file.py:function that rewards futures.")]
 Features = Annotated[
-    str | None, _flag(_FRAMES, "dinov2 or file.py:function: the causal metrics' feature map.")
+    str | None, flag(_FRAMES, "dinov2 or file.py:function: the causal metrics' feature map.")
 ]
 Extractor = Annotated[
-    str | None, _flag(_FRAMES, "dinov2 or file.py:function, for perceptual and Fréchet distances.")
+    str | None, flag(_FRAMES, "dinov2 or file.py:function, for perceptual and Fréchet distances.")
 ]
-Ranking = Annotated[str | None, _flag(_FRAMES, "Rank by goal, by states, or auto (the default).")]
-Output = Annotated[Path | None, _flag(_RUNNING, "The run folder. Default: one under runs/.")]
+Ranking = Annotated[str | None, flag(_FRAMES, "Rank by goal, by states, or auto (the default).")]
+Output = Annotated[Path | None, flag(_RUNNING, "The run folder. Default: one under runs/.")]
 Overwrite = Annotated[
     bool | None,
     typer.Option("--overwrite", help="Replace other results there.", rich_help_panel=_RUNNING),
 ]
-Cache = Annotated[Path | None, _flag(_RUNNING, "The prediction cache. Default: the user's cache.")]
+Cache = Annotated[Path | None, flag(_RUNNING, "The prediction cache. Default: the user's cache.")]
 NoCache = Annotated[
     bool, typer.Option("--no-cache", help="Use no prediction cache.", rich_help_panel=_RUNNING)
 ]
-BatchSize = Annotated[int | None, _flag(_RUNNING, "The most contexts scored at once.")]
-Timeout = Annotated[float | None, _flag(_RUNNING, "Seconds that one model call may take.")]
-MaxSeconds = Annotated[float | None, _flag(_RUNNING, "Then stop with a resumable, partial result.")]
-SavePredictions = Annotated[bool | None, _flag(_RUNNING, "Default: unless the run is very large.")]
-SaveBranches = Annotated[bool | None, _flag(_RUNNING, "Per-branch rows. Default: likewise.")]
+BatchSize = Annotated[int | None, flag(_RUNNING, "The most contexts scored at once.")]
+Timeout = Annotated[float | None, flag(_RUNNING, "Seconds that one model call may take.")]
+MaxSeconds = Annotated[float | None, flag(_RUNNING, "Then stop with a resumable, partial result.")]
+SavePredictions = Annotated[bool | None, flag(_RUNNING, "Default: unless the run is very large.")]
+SaveBranches = Annotated[bool | None, flag(_RUNNING, "Per-branch rows. Default: likewise.")]

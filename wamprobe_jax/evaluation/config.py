@@ -163,6 +163,20 @@ def _with_entries(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return data
 
 
+def split_objects(model: Any) -> tuple[list[Any] | None, dict[int, Any]]:
+    """Models given from Python as config entries, and by position the objects among them."""
+    if model is None:
+        return None, {}
+    entries, objects = list(model) if isinstance(model, list | tuple) else [model], {}
+    for position, entry in enumerate(entries):
+        source = entry.get("source") if isinstance(entry, dict) else entry
+        if not isinstance(source, str | Path | None):
+            objects[position] = source
+            label = {"source": f"<{type(source).__name__} from Python>"}
+            entries[position] = {**entry, **label} if isinstance(entry, dict) else label
+    return entries, objects
+
+
 def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
     """The settings of a config file under `overrides`, of which None means not given.
 

@@ -12,7 +12,7 @@ from wamprobe_jax.evaluation.model_calls import Caller
 _STEADY_CALLS = 5
 
 
-def _peak_memory() -> tuple[int | None, str]:
+def peak_memory() -> tuple[int | None, str]:
     """Bytes, and what they were measured on."""
     torch = sys.modules.get("torch")
     on_torch = torch.cuda.max_memory_allocated() if torch and torch.cuda.is_initialized() else 0
@@ -39,7 +39,7 @@ def measure(caller: Caller) -> dict[str, Any]:
         start = time.perf_counter()
         jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])
         seconds.append(time.perf_counter() - start)
-    steady, (peak, measured_on) = statistics.median(seconds[1:]), _peak_memory()
+    steady, (peak, measured_on) = statistics.median(seconds[1:]), peak_memory()
     contexts, branches = len(request.context_ids), len(request.branch_ids)
     return {
         "first_call_seconds": seconds[0],

@@ -74,6 +74,11 @@ def load_side(given: Runs, side: str) -> list[Run]:
         raise InputError(f"Side {side} names no run.")
     seen = set()
     for label, result in runs:
+        if result.summary.get("kind") == "mpc":
+            raise InputError(
+                f"{label} is a closed-loop run. Give `mpc` several --world-model, or pair the "
+                "episodes of its per_context.parquet with `stats`."
+            )
         if result.summary["partial"]:
             raise InputError(f"{label} is a partial run. Run its command again to finish it.")
         place = result.folder.resolve() if result.folder else id(result)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.estimates import Column, Resampling, describe
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS
@@ -148,6 +149,17 @@ def summarise(
     return plain(results)
 
 
+def describe_tasks(tasks: Sequence[Task]) -> dict[str, Any]:
+    return {
+        task.name: {
+            "hash": task.hash,
+            "reward": task.reward,
+            "success": task.success and {**plain(task.success), "hash": task.success.hash},
+        }
+        for task in tasks
+    }
+
+
 def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: bool) -> Any:
     """`benchmarks[BENCHMARK]`"""
     notes = []
@@ -157,20 +169,12 @@ def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: b
         notes.append(f"The null of ads uses {table.null_sampled.sum():,} evenly spaced contexts.")
     if not table.sampled.all():
         notes.append(f"Whole-suite statistics use {table.sampled.sum():,} evenly spaced contexts.")
-    tasks = {
-        task.name: {
-            "hash": task.hash,
-            "reward": task.reward,
-            "success": task.success and {**plain(task.success), "hash": task.success.hash},
-        }
-        for task in info.tasks
-    }
     sizes = {name: getattr(info, name) for name in ("contexts", "branches", "horizon", "splits")}
     return plain(
         {
             "identity": info.identity,
             **sizes,
-            "tasks": tasks,
+            "tasks": describe_tasks(info.tasks),
             "resampled_by": "episode" if clustered else "context",
             "weighted_by": "context",
             "recipe": dict(info.recipe),

@@ -100,18 +100,11 @@ class Workspace:
             return
         repeatable, overwrite = is_repeatable(self._jobs), self._config.overwrite
         with run_folder.claim(self.folder, metadata, repeatable=repeatable, overwrite=overwrite):
-            self._write_settings(self.folder)
+            settings = self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True)
+            write_settings(self.folder, settings, self._jobs)
             self._drop_stale_predictions(self.folder / "predictions")
             with _logging_to(self.folder / "logs" / "run.log"):
                 yield
-
-    def _write_settings(self, folder: Path) -> None:
-        config = plain(self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True))
-        write_text(folder / "resolved_config.yaml", yaml.safe_dump(config, sort_keys=False))
-        write_text(folder / "environment.txt", provenance.environment())
-        entrants = (entrant for job in self._jobs for entrant in job.entrants)
-        models = {entrant.name: entrant.plan.situation.capabilities for entrant in entrants}
-        write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
 
     def _drop_stale_predictions(self, root: Path) -> None:
         keep: set[Path] = set()
@@ -127,6 +120,14 @@ class Workspace:
             (root / saved.MANIFEST).unlink(missing_ok=True)
         if self._config.overwrite:
             run_folder.prune(root, keep | {folder.parent for folder in keep})
+
+
+def write_settings(folder: Path, settings: dict[str, Any], jobs: Sequence[Job]) -> None:
+    write_text(folder / "resolved_config.yaml", yaml.safe_dump(plain(settings), sort_keys=False))
+    write_text(folder / "environment.txt", provenance.environment())
+    entrants = (entrant for job in jobs for entrant in job.entrants)
+    models = {entrant.name: entrant.plan.situation.capabilities for entrant in entrants}
+    write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
 
 
 def is_repeatable(jobs: Sequence[Job]) -> bool:

@@ -1,13 +1,14 @@
 """A user's JAX step function as a model."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
+from jax.tree_util import Partial
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
@@ -116,6 +117,14 @@ class JaxStepModel(Model):
             self._params, seen.states, seen.past_actions, request.actions, request.seeds
         )
         return Predictions(request.context_ids, request.branch_ids, future)
+
+    def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
+        batched = self._batched()
+
+        def predict(params: Any, states: jax.Array, visible: jax.Array, *others: Any) -> jax.Array:
+            return batched(params, states, *others)
+
+        return Partial(predict, self._params)
 
     def close(self) -> None:
         # The next evaluation traces again, and so sees what its fingerprint sees.

@@ -1,4 +1,4 @@
-"""One context's true and predicted branches, side by side."""
+"""Paths side by side: a context's true and predicted branches, or an episode under each scorer."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -125,3 +125,38 @@ def branch_picture(example: Mapping[str, Any], model: str) -> Markup | None:
     legend, bottom = _legend([actions, marks + [(_goal, "goal")] * len(goals)], _TOP + _SIDE + 45)
     title = f"True futures of {example['context_id']}, and those that {model} predicts"
     return picture(_WIDTH, bottom, title, parts + legend)
+
+
+def episode_pictures(
+    fields: Sequence[Mapping[str, Any]], scorers: Mapping[str, Mapping[str, Any]]
+) -> list[Markup]:
+    """One closed-loop episode under each scorer, on shared axes."""
+    paths = {name: own["paths"] for name, own in scorers.items()}
+    is_plane = all(len(path[0]) == 2 for own in paths.values() for path in own)
+    unit = f" ({fields[0]['unit']})" if fields[0]["unit"] else ""
+    titles = (f"x{unit}", f"y{unit}") if is_plane else ("step", fields[0]["name"] + unit)
+    if not is_plane:
+        paths = {name: [list(enumerate(p[0] for p in own[0]))] for name, own in paths.items()}
+    points = [point for own in paths.values() for path in own for point in path]
+    x, y = (Axis.around((point[column] for point in points), 0.07) for column in (0, 1))
+    frame = Frame(_LEFT, 34, 140, 140, *(_square(x, y) if is_plane else (x, y)))
+
+    def drawn(name: str) -> Iterator[str]:
+        own = scorers[name]
+        outcome = {None: "", 0: "failed, ", 1: "succeeded, "}[own["success"]]
+        said = "unstable" if own["return"] is None else f"{outcome}return {own['return']:.3g}"
+        yield frame.axes(*titles, most=3)
+        yield label(4, 13, name[:28], f'{_START} fill="{INK}" font-weight="600"')
+        yield label(4, 27, said, f'{_START} fill="{INK}"')
+        for place, (field, path) in enumerate(zip(fields, paths[name], strict=False)):
+            places, is_object = frame.places(path), field["role"] == "object"
+            colour = COLOURS[place % len(COLOURS)]
+            if field["role"] == "setting":
+                yield from (_goal(*at) for at in places[:1])
+            elif places:
+                yield polyline(
+                    places, f'stroke="{colour}" stroke-width="{2.6 if is_object else 1.2}"'
+                )
+                yield _start(*places[0]) + _end(*places[-1], colour, is_object=is_object)
+
+    return [picture(194, 210, f"An episode under {name}", drawn(name)) for name in scorers]

@@ -119,15 +119,15 @@ class Frame(NamedTuple):
     def places(self, points: Iterable[Any]) -> list[tuple[float, float]]:
         return [self.at(x, y) for x, y in points if is_number(x) and is_number(y)]
 
-    def axes(self, x_title: str, y_title: str | None, *, whole: bool = False) -> str:
+    def axes(self, x_title: str, y_title: str | None, *, whole: bool = False, most: int = 5) -> str:
         """The grid, ticks and titles. With no `y_title`, it shares its neighbour's y axis."""
         left, top, width, height = self[:4]
         grid, texts = [], [label(left + width / 2, top + height + 29, x_title)]
-        for tick in self.x.ticks(whole=whole):
+        for tick in self.x.ticks(most, whole=whole):
             x, _ = self.at(tick, self.y.low)
             grid.append(f"M{x} {top}v{height}")
             texts.append(label(x, top + height + 14, f"{tick:zg}"))
-        for tick in self.y.ticks():
+        for tick in self.y.ticks(most):
             _, y = self.at(self.x.low, tick)
             grid.append(f"M{left} {y}h{width}")
             if y_title is not None:

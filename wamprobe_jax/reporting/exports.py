@@ -11,6 +11,7 @@ from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.evaluation.run_pairing import is_baseline
 from wamprobe_jax.reporting import comparison_text, glossary, tables
 from wamprobe_jax.reporting.findings import findings
+from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.reporting.tables import Table
 from wamprobe_jax.reporting.text import counted, printable
 
@@ -212,6 +213,16 @@ def model_card(result: Result) -> str:
     ending: list[str | Table] = ["## Scope", scope, *map(markdown_text, _how_to_read(summary))]
     ending += ["## Provenance", *tables.provenance(result)]
     return _markdown(block for card in cards.values() for block in card + ending)
+
+
+def sheet_markdown(sheet: Sheet) -> str:
+    findings = (f"**{markdown_text(claim)}** {markdown_text(why)}" for claim, why in sheet.findings)
+    lead, method = map(markdown_text, sheet.lead), markdown_text(sheet.method)
+    return _markdown([_heading(1, sheet.question), *lead, *findings, method, *sheet.tables()])
+
+
+def sheet_latex(sheet: Sheet) -> str:
+    return _latex(sheet.tables(), sheet.method)
 
 
 def _comparison_tables(pair: Mapping[str, Any]) -> Iterator[Table]:

@@ -8,6 +8,7 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.reporting import exports, page
+from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.storage.atomic import write_text
 
 FORMATS: dict[str, tuple[str, Callable[[Result], str]]] = {
@@ -17,6 +18,24 @@ FORMATS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "latex": ("tables.tex", exports.run_latex),
     "card": ("model_card.md", exports.model_card),
 }
+SHEET_WRITERS: dict[str, Callable[[Sheet], str]] = {
+    "html": page.sheet_page,
+    "markdown": exports.sheet_markdown,
+    "latex": exports.sheet_latex,
+}
+
+
+def _formats(result: Result) -> dict[str, tuple[str, Callable[[Result], str]]]:
+    """A closed-loop run has its own pages, and no model card."""
+    if result.summary.get("kind") != "mpc":
+        return FORMATS
+    from wamprobe_jax.reporting.closed_loop import closed_loop_sheet
+
+    def of_sheet(write: Callable[[Sheet], str]) -> Callable[[Result], str]:
+        return lambda result: write(closed_loop_sheet(result))
+
+    own = {name: (FORMATS[name][0], of_sheet(write)) for name, write in SHEET_WRITERS.items()}
+    return {**own, "csv": FORMATS["csv"]}
 
 
 def _write(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
@@ -36,20 +55,21 @@ def write_reports(
     result: Result, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
 ) -> list[Path]:
     """Write `formats`, or all of them, into a folder. One format may go to a named file."""
+    known = _formats(result)
     for name in formats:
-        if name not in FORMATS:
-            raise unknown_name("format", name, FORMATS)
-    suffixes = {name: Path(file).suffix for name, (file, _) in FORMATS.items()}
-    paths = {name: output / FORMATS[name][0] for name in formats or FORMATS}
+        if name not in known:
+            raise unknown_name("format", name, known)
+    suffixes = {name: Path(file).suffix for name, (file, _) in known.items()}
+    paths = {name: output / known[name][0] for name in formats or known}
     if output.suffix.lower() in suffixes.values() and not output.is_dir():
-        fitting = [name for name in FORMATS if suffixes[name] == output.suffix.lower()]
+        fitting = [name for name in known if suffixes[name] == output.suffix.lower()]
         if len(set(formats)) > 1 or not set(formats) <= set(fitting):
             raise InputError(
                 f"{output} can hold only --format {' or '.join(fitting)}. Give a folder."
             )
         paths = {(formats or fitting)[0]: output}
-    own = {(result.folder / file).resolve() for file, _ in FORMATS.values() if result.folder}
-    texts = {path: FORMATS[name][1](result) for name, path in paths.items()}
+    own = {(result.folder / file).resolve() for file, _ in known.values() if result.folder}
+    texts = {path: known[name][1](result) for name, path in paths.items()}
     return _write(texts, replaceable=lambda path: overwrite or path.resolve() in own)
 
 

@@ -17,6 +17,7 @@ from wamprobe_jax.reporting.branches import branch_picture
 from wamprobe_jax.reporting.drawing import Axis
 from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models
+from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.storage.atomic import write_text
 
 
@@ -177,6 +178,10 @@ def report_page(result: Result) -> str:
 def comparison_page(comparison: RunComparison) -> str:
     template = _templates().get_template("comparison.html")
     return template.render(document=comparison.document, said=comparison_text)
+
+
+def sheet_page(sheet: Sheet) -> str:
+    return _templates().get_template("sheet.html").render(sheet=sheet)
 
 
 def write_report(result: Result, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -15,6 +16,7 @@ from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.reporting import comparison_text, glossary, tables
 from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models, marked
+from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.reporting.text import counted, interval, measure, printable
 
 _NAME_WIDTH, _LONGEST_CELL, _LEAST_HEADLINES = 24, 23, 4
@@ -176,6 +178,19 @@ def _print_table(console: Console, table: tables.Table, leave_out: Sequence[str]
         if title not in leave_out
     ]
     _print_columns(console, table.header[0], first, columns)
+
+
+def print_sheet(sheet: Sheet, page: Path, console: Console | None = None) -> None:
+    with _printing(console) as console:
+        for section in (section for section in sheet.sections if section.is_headline):
+            for table in (table for table in section.tables if table.rows):
+                console.print(_plain(table.title, "bold"))
+                _print_table(console, table)
+                console.print()
+        for claim, evidence in sheet.findings:
+            console.print(Text.assemble(_plain(claim, "bold cyan"), " ", _plain(evidence)))
+        console.print(_plain(sheet.method, "dim"))
+        console.print(_plain(f"Report: {page}"), soft_wrap=True)
 
 
 def print_comparison(comparison: RunComparison, console: Console | None = None) -> None:

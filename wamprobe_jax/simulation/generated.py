@@ -11,6 +11,7 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, digest, plain
 from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Contexts, Resolution, Suite
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.families import branch_actions, family_schedule
 from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.simulation.placement import sliceable
@@ -29,6 +30,18 @@ _HOLDS = (
     "successes",
     "snapshots",
 )
+
+
+def _names(task: Task, split: str, numbers: np.ndarray) -> np.ndarray:
+    return np.strings.add(f"{task.name}-{split}-", numbers.astype(f"U{len(str(numbers.max()))}"))
+
+
+def context_keys(
+    task: Task, split: str, indices: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The [N] ids of these contexts, and [N, 4] words: two for the start, two for the branches."""
+    ids = _names(task, split, indices)
+    return ids, context_seeds(ids, seed, 4, purpose="world")
 
 
 @dataclass(frozen=True)
@@ -118,12 +131,15 @@ class GeneratedBenchmark:
         horizon = self.info.horizon
         return dataclasses.replace(self, contexts=contexts, horizon=horizon, splits=("train",))
 
+    def groups(self) -> list[tuple[Simulator, str, int]]:
+        """Each simulator and split, with its share of the contexts."""
+        pairs = [(simulator, split) for simulator in self.simulators for split in self.splits]
+        share, extra = divmod(self.contexts, len(pairs))
+        return [(*pair, share + (position < extra)) for position, pair in enumerate(pairs)]
+
     def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
         """The first `skip` chunks are not simulated, so that a stopped build can resume."""
-        groups = [(simulator, split) for simulator in self.simulators for split in self.splits]
-        share, extra = divmod(self.contexts, len(groups))
-        for position, (simulator, split) in enumerate(groups):
-            count = share + (position < extra)
+        for simulator, split, count in self.groups():
             size = simulator.batch_size(self.branches, self.info.horizon)
             firsts = range(0, count, size)
             firsts, skip = firsts[skip:], max(0, skip - len(firsts))
@@ -141,9 +157,7 @@ class GeneratedBenchmark:
         self, simulator: Simulator, split: str, indices: np.ndarray, snapshots: bool
     ) -> Suite:
         task, horizon, count = simulator.task, self.info.horizon, len(indices)
-        prefix = f"{task.name}-{split}-"
-        ids = np.strings.add(prefix, indices.astype(f"U{len(str(indices[-1]))}"))
-        keys = context_seeds(ids, self.seed, 4, purpose="world")
+        ids, keys = context_keys(task, split, indices, self.seed)
         starts = sliceable(simulator.starts(keys[:, :2], split, indices, horizon))
         initial, spec = starts.history[:, -1], task.layout.action
         families = np.array([FAMILIES.index(name) for name in self._schedule(simulator)], np.int8)
@@ -170,7 +184,7 @@ class GeneratedBenchmark:
             task=task,
             contexts=Contexts(
                 ids=ids,
-                episodes=np.strings.add(prefix, episodes.astype(f"U{len(str(episodes.max()))}")),
+                episodes=_names(task, split, episodes),
                 splits=np.full(count, split),
                 phases=np.array(simulator.phases)[np.asarray(starts.phases)],
                 instructions=(

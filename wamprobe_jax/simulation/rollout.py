@@ -13,7 +13,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import SPLITS, Array, Resolution
 from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.simulation.draws import normal
-from wamprobe_jax.simulation.simulator import Rollout, Starts, State, World
+from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts, State, World
 
 STEPS_PER_BATCH = 1024 * 8 * 12
 
@@ -116,6 +116,30 @@ def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
     return rolled._replace(poses=rolled.states) if rolled.poses is None else rolled
 
 
+@functools.partial(jax.jit, static_argnames="world")
+def _advance(world: World, state: Running, actions: jax.Array) -> Advanced:
+    def episode(start: Running, own: jax.Array) -> Advanced:
+        def advance(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
+            after = world.step(now, *inputs)
+            return after, (world.observe(after), world.visible(after), world.pose(after))
+
+        end, seen = jax.lax.scan(advance, start.world, (own, noise_draws(world, start, len(own))))
+        return Advanced(start._replace(world=end, time=start.time + len(own)), *seen)
+
+    return jax.vmap(episode)(state, actions)
+
+
+@functools.partial(jax.jit, static_argnames=("world", "horizon"))
+def _expert_actions(world: World, state: Running, horizon: int) -> jax.Array:
+    def advance(now: State, noise: jax.Array) -> tuple[State, jax.Array]:
+        action = world.expert(now)
+        return world.step(now, action, noise), action
+
+    return jax.vmap(
+        lambda start: jax.lax.scan(advance, start.world, noise_draws(world, start, horizon))[1]
+    )(state)
+
+
 @functools.partial(jax.jit, static_argnames=("world", "camera", "size"))
 def _render(world: World, poses: jax.Array, camera: str, size: Resolution) -> jax.Array:
     flat = poses.reshape(-1, poses.shape[-1])
@@ -127,11 +151,19 @@ class WorldSimulator:
     """The Simulator of a traceable World."""
 
     splits: tuple[str, ...] = SPLITS
+    traceable = True
 
     def __init__(self, world: World) -> None:
         self.world = world
         self.task, self.history, self.phases = world.task, world.history, world.phases
         self.cameras, self.tracker = world.cameras, world.tracker
+
+    # Simulators of equal worlds share their compiled episodes.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WorldSimulator) and other.world == self.world
+
+    def __hash__(self) -> int:
+        return hash(self.world)
 
     @property
     def recipe(self) -> Mapping[str, Any]:
@@ -157,6 +189,12 @@ class WorldSimulator:
 
     def rollout(self, state: Running, actions: Array) -> Rollout:
         return rollout(self.world, state, actions)
+
+    def advance(self, state: Running, actions: Array) -> Advanced:
+        return _advance(self.world, state, actions)
+
+    def expert_actions(self, state: Running, horizon: int) -> Array:
+        return _expert_actions(self.world, state, horizon)
 
     def snapshot(self, state: Running) -> np.ndarray:
         leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(state)]

@@ -99,8 +99,25 @@ class Rollout(NamedTuple):
     """[N, K]"""
 
 
+class Advanced(NamedTuple):
+    """N states after H actions, with what each step showed. NaN once a simulation is unstable."""
+
+    state: State
+    states: Array
+    """[N, H, D] with nothing hidden."""
+    visible: Array
+    poses: Array
+    """[N, H, P]"""
+
+
 class Simulator(Protocol):
-    """Batched physics for one task, on the device, on the host or in another process."""
+    """Batched physics for one task, on the device, on the host or in another process.
+
+    Closed-loop runs also need `advance(state, actions[N, H, A]) -> Advanced`. They use these
+    where a simulator has them: `expert_actions(state, horizon) -> [N, H, A]`; `traceable`, true if
+    both and `rollout` work inside `jax.jit`; `episode_steps`, the default time limit; and
+    `contexts_per_episode`, where only every so many contexts begin an episode.
+    """
 
     @property
     def task(self) -> Task: ...

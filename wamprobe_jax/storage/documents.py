@@ -90,6 +90,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return data or {}
 
 
+def shipped_configs(kind: str) -> dict[str, Path]:
+    """The files in `configs/KIND`, by name. `noise_level.yaml` is named `noise-level`."""
+    folder = Path(__file__).parent.parent / "configs" / kind
+    return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("*.yaml"))}
+
+
 def read_json(path: Path, *, version: int, limit: int = 500 * MAX_TEXT_FILE_BYTES) -> Any:
     """One of our own JSON documents, whose `schema_version` must be `version`."""
     content = _read_bytes(path, limit)

@@ -95,6 +95,10 @@ def _lists(array: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(flat), type=kind)
 
 
+def part_path(folder: Path, benchmark: str, model: str, part: int) -> Path:
+    return folder / folder_name(benchmark, "") / folder_name(model, "") / f"part-{part:05}.parquet"
+
+
 def write_episodes(
     folder: Path, *, benchmark: str, model: str, part: int, episodes: Episodes
 ) -> Path:
@@ -120,7 +124,7 @@ def write_episodes(
         "checksum": digest(header),
     }
     schema = pa.schema([pa.field(n, c.type, nullable=False) for n, c in columns.items()], footer)
-    path = folder / folder_name(benchmark, "") / folder_name(model, "") / f"part-{part:05}.parquet"
+    path = part_path(folder, benchmark, model, part)
     with replacing(path) as temporary:
         pq.write_table(
             pa.table(columns, schema),

@@ -43,7 +43,7 @@ def closing(episode):
 
 def final_snapshots(soup, snapshot, branches):
     """Whole simulator states, in float64."""
-    return soup.advance(np.tile(snapshot, (len(branches), 1)), branches)
+    return soup.advance(np.tile(snapshot, (len(branches), 1)), branches).state
 
 
 @pytest.mark.parametrize("moment", ["free", "closing"])

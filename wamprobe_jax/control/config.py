@@ -1,0 +1,105 @@
+"""The settings of a closed-loop run."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from wamprobe_jax.core import limits
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.evaluation.config import Names, RunConfig, Whole, resolve
+from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
+
+REFERENCES = ("random", "behaviour", "action-value", "oracle")
+MAX_ITERATIONS, MAX_EPISODES, MAX_EPISODE_STEPS = 1000, 10_000_000, 100_000
+_RUN_KEYS = (
+    *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
+    *("tracker", "reward", "features", "batch_size", "output", "overwrite"),
+)
+
+
+class Planner(BaseModel):
+    """docs/closed-loop.md describes each key. Sizes of actions are in usual ranges."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    schema_version: Literal[1] = 1
+    kind: Literal["shooting", "cem", "mppi"]
+    candidates: Whole = Field(64, ge=1, le=limits.MAX_BRANCHES)
+    horizon: Whole = Field(8, ge=1, le=limits.MAX_HORIZON)
+    execute: Whole = Field(1, ge=1)
+    iterations: Whole = Field(1, ge=1, le=MAX_ITERATIONS)
+    knots: Whole = Field(2, ge=1, le=limits.MAX_HORIZON)
+    spread: float = Field(0.7, gt=0)
+    least_spread: float = Field(0.05, ge=0)
+    reach: float = Field(1.0, gt=0)
+    elite_share: float = Field(0.125, gt=0, le=1)
+    temperature: float = Field(0.2, gt=0)
+    warm_start: bool = True
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "Planner":
+        if self.execute > self.horizon:
+            raise ValueError(f"execute ({self.execute}) cannot pass the horizon ({self.horizon})")
+        if self.kind == "shooting" and self.iterations > 1:
+            raise ValueError("shooting draws once: raise candidates, or use cem")
+        if self.candidates * self.horizon > limits.MAX_STEPS_PER_CONTEXT:
+            raise ValueError(f"candidates times horizon may be {limits.MAX_STEPS_PER_CONTEXT:,}")
+        return self
+
+
+def load_planner(source: Any, **changes: Any) -> Planner:
+    """A built-in's name, a YAML file or a mapping, with `changes` to its keys.
+
+    >>> load_planner("cem", horizon=4).horizon
+    4
+    """
+    if isinstance(source, Planner):
+        source = source.model_dump()
+    if isinstance(source, str | Path):
+        shipped = shipped_configs("planners")
+        if source not in shipped and not Path(source).exists() and not Path(source).suffix:
+            raise unknown_name("planner", source, shipped)
+        path = shipped.get(str(source), Path(source))
+        source = checked(Planner, read_yaml(path), path).model_dump()
+    if not isinstance(source, dict):
+        raise InputError(f"A planner is a name, a YAML file or a mapping, not {source!r}.")
+    return checked(Planner, {**source, **changes}, "The planner")
+
+
+class MpcConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    episodes: Whole = Field(200, ge=1, le=MAX_EPISODES)
+    steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
+    references: Names = REFERENCES
+    samples: Whole = Field(1, ge=1, le=limits.MAX_SAMPLES)
+    compiled: bool = True
+    planner: Planner
+    run: RunConfig
+    """The models, the environments, and the keys that `run` has too."""
+
+
+def resolve_mpc(model: Any, env: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
+    """`options` are keys of the planner, of this config or of `run`. None means not given."""
+    options = {key: value for key, value in options.items() if value is not None}
+    own = set(MpcConfig.model_fields) - {"planner", "run"}
+    for key in options:
+        if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS}):
+            raise unknown_name("option", key, known)
+    if not model or not env:
+        raise InputError("A closed-loop run needs a world model and an environment.")
+
+    def among(keys: Any) -> dict[str, Any]:
+        return {key: value for key, value in options.items() if key in keys}
+
+    chosen = load_planner(planner, **among(Planner.model_fields))
+    config = checked(MpcConfig, {**among(own), "planner": chosen, "run": RunConfig()}, "Options")
+    for name in config.references:
+        if name not in REFERENCES:
+            raise unknown_name("reference", name, REFERENCES)
+    sizes = {"contexts": config.episodes, "horizon": chosen.horizon}
+    run = resolve(model=model, benchmark=env, **sizes, **among(_RUN_KEYS))
+    # Every gain is measured from `random`.
+    references = tuple(name for name in REFERENCES if name in ("random", *config.references))
+    return config.model_copy(update={"run": run, "references": references})

@@ -1,0 +1,166 @@
+"""Random shooting, CEM and MPPI, for N episodes at once.
+
+Plans are in units: 0 holds still, or half closes a gripper, and 1 is the planner's reach.
+Candidates are independent draws from one distribution, so the first of several tied ones is a
+uniformly random one.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.control.config import Planner
+from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.simulation.draws import normal
+from wamprobe_jax.simulation.placement import scan, sliceable
+
+
+class Search(NamedTuple):
+    """[N, H, A] each, but for the [N] flags and counts."""
+
+    mean: Array
+    spread: Array
+    chosen: Array
+    is_blind: Array
+    """No candidate of the latest round had a usable score."""
+    nan_scores: Array
+
+
+class Choice(NamedTuple):
+    actions: Array
+    """[N, execute, A]"""
+    mean: Array
+    """Where the next search starts."""
+    is_blind: Array
+    nan_scores: Array
+
+
+def round_words(keys: jax.Array, round_: Array) -> jax.Array:
+    """[N, 2] keys for one round of draws. Rounds count on through an episode's decisions."""
+    return keys + jnp.stack([0, round_]).astype(jnp.uint32)[None]
+
+
+def _interpolation(planner: Planner) -> np.ndarray:
+    """[H, knots] weights that join draws with straight lines, and keep each step's variance 1."""
+    knots = min(planner.knots, planner.horizon)
+    places = np.linspace(0, knots - 1, planner.horizon)[:, None]
+    weights = np.maximum(1 - np.abs(places - np.arange(knots)[None]), 0)
+    return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+
+
+def _actions(planner: Planner, layout: Layout, now: jax.Array, units: jax.Array) -> jax.Array:
+    """[N, K, H, A] units as actions from the [N, D] present states."""
+    spec = layout.action
+    is_motion = np.isin(np.arange(spec.size), spec.motion_axes)
+    low, high = np.array([spec.low, spec.high], np.float32)
+    centre = jnp.where(is_motion[None], layout.no_op(now, jnp), (low + high)[None] / 2)
+    size = np.where(is_motion, planner.reach, 1).astype(np.float32) * spec.usual_size
+    low, high, size = (row[None, None, None] for row in (low, high, size))
+    return jnp.clip(centre[:, None, None] + size * units, low, high)
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def propose(
+    planner: Planner, layout: Layout, search: Search, now: jax.Array, keys: jax.Array, round_: Array
+) -> tuple[jax.Array, jax.Array]:
+    """[N, K, H, A] candidates, in units and as actions. More candidates extend the list."""
+    weights, size = _interpolation(planner), layout.action.size
+    knots, rows = weights.shape[1], jnp.arange(planner.candidates)
+    draws = jax.vmap(lambda words: normal(words, rows, knots * size))(round_words(keys, round_))
+    # One product for all axes, which also keeps XLA from repeating the cipher at every step.
+    spreading = np.kron(weights.T, np.eye(size, dtype=np.float32))
+    noise = jnp.matmul(draws, spreading, precision="highest").reshape(*draws.shape[:2], -1, size)
+    units = jnp.clip(search.mean[:, None] + search.spread[:, None] * noise, -1, 1)
+    return units, _actions(planner, layout, now, units)
+
+
+def _weights(planner: Planner, scores: jax.Array, usable: jax.Array) -> jax.Array:
+    """[N, K], summing to 1 unless no score is usable."""
+    if planner.kind == "mppi":
+        # Measured against the scores' own spread, one temperature suits any scorer.
+        scale = planner.temperature * jnp.std(scores, axis=1, keepdims=True, where=usable)
+        weights = jnp.exp((scores - scores.max(1, keepdims=True)) / jnp.maximum(scale, 1e-30))
+    else:
+        elites = jax.lax.top_k(scores, max(1, round(planner.elite_share * planner.candidates)))[1]
+        weights = jnp.put_along_axis(jnp.zeros_like(scores), elites, 1, axis=1, inplace=False)
+    weights = jnp.where(usable, weights, 0)
+    return weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
+
+
+@functools.partial(jax.jit, static_argnames="planner")
+def refit(
+    planner: Planner, search: Search, units: jax.Array, scores: jax.Array, tolerance: float
+) -> Search:
+    """Learn from [N, K] scores. One that is NaN or infinite gets no weight, and is counted."""
+    usable = jnp.isfinite(scores)
+    best, worst = (
+        reduce(scores, axis=1, keepdims=True, where=usable, initial=start)
+        for reduce, start in ((jnp.max, -jnp.inf), (jnp.min, jnp.inf))
+    )
+    # Were ties averaged, a scorer that tells nothing apart would be calmer than a random one,
+    # and might gain by that alone.
+    in_order = np.linspace(1, 0, planner.candidates, dtype=np.float32)[None]
+    scores = jnp.where(usable, jnp.where(best - worst <= tolerance, in_order, scores), -jnp.inf)
+
+    is_blind, mean, spread = ~usable.any(1), search.mean, search.spread
+    chosen = jnp.take_along_axis(units, scores.argmax(1)[:, None, None, None], axis=1)[:, 0]
+    if planner.kind == "shooting":
+        mean = chosen
+    else:
+        average = functools.partial(
+            jnp.einsum, "nk,nkha->nha", _weights(planner, scores, usable), precision="highest"
+        )
+        mean = average(units)
+        if planner.kind == "mppi":
+            chosen = mean
+        else:
+            variance = average((units - mean[:, None]) ** 2)
+            spread = jnp.maximum(jnp.sqrt(variance), planner.least_spread)
+    keep = is_blind[:, None, None]
+    mean, spread = jnp.where(keep, search.mean, mean), jnp.where(keep, search.spread, spread)
+    return Search(mean, spread, chosen, is_blind, search.nan_scores + (~usable).sum(1, jnp.int32))
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) -> Choice:
+    actions = _actions(planner, layout, now, search.chosen[:, None, : planner.execute])[:, 0]
+    actions = jnp.where(search.is_blind[:, None, None], layout.no_op(now, jnp)[:, None], actions)
+    ahead = np.minimum(np.arange(planner.horizon) + planner.execute, planner.horizon - 1)
+    mean = search.mean[:, ahead] if planner.warm_start else jnp.zeros_like(search.mean)
+    return Choice(actions, mean, search.is_blind, search.nan_scores)
+
+
+def first_search(planner: Planner, mean: Array) -> Search:
+    spread, count = np.full(mean.shape, planner.spread, np.float32), len(mean)
+    return Search(mean, spread, mean, np.zeros(count, bool), np.zeros(count, np.int32))
+
+
+def plan(
+    planner: Planner,
+    layout: Layout,
+    score: Callable[[Array, Array], Array],
+    *,
+    now: Array,
+    mean: Array,
+    keys: Array,
+    decision: Array,
+    tolerance: float = 0.0,
+) -> Choice:
+    """One decision, with one call of `score(actions[N, K, H, A], round) -> [N, K]` a round.
+
+    If all scores of an episode lie within `tolerance`, they are tied. If none is usable, it
+    holds still. Inside a trace this is one scan, and elsewhere `score` may leave JAX.
+    """
+
+    def improve(search: Search, round_: Array) -> tuple[Search, None]:
+        units, actions = propose(planner, layout, search, now, keys, round_)
+        return refit(planner, search, units, score(sliceable(actions), round_), tolerance), None
+
+    rounds = decision * planner.iterations + np.arange(planner.iterations, dtype=np.int32)
+    search, _ = scan(improve, first_search(planner, mean), rounds)
+    return sliceable(_conclude(planner, layout, search, now))

@@ -1,0 +1,111 @@
+"""What is kept of each batch of episodes, so that a stopped run resumes."""
+
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.control.episodes import Played
+from wamprobe_jax.core.hashing import file_digest
+from wamprobe_jax.evaluation.efficiency import peak_memory
+from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
+from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Episodes, part_path, write_episodes
+
+SHOWN_EPISODES = 3
+_SCORES_FOLDER = "scores"
+
+
+class Score(NamedTuple):
+    """One scorer on one batch. An unstable episode has NaN for its return and its success."""
+
+    returns: np.ndarray
+    successes: np.ndarray
+    exploitability: np.ndarray
+    """[N, candidate counts], with no columns where it was not measured."""
+    nan_scores: np.ndarray
+    blind_decisions: np.ndarray
+    shown: np.ndarray
+    """The states of the first few episodes."""
+    first_seconds: float
+    steady_seconds: float
+    batch_size: int
+    peak_memory_bytes: int
+    is_compiled: bool
+
+    @classmethod
+    def of(
+        cls, played: Played, gaps: np.ndarray | None, count: int, *, is_compiled: bool
+    ) -> "Score":
+        episodes = kept(played.episodes, count)
+        returns, successes = (
+            np.where(episodes.unstable, np.nan, np.nan if values is None else values)
+            for values in (episodes.returns, episodes.successes)
+        )
+        return cls(
+            returns,
+            successes,
+            np.zeros((count, 0)) if gaps is None else gaps[:count],
+            played.nan_scores[:count],
+            played.blind_decisions[:count],
+            episodes.states[:SHOWN_EPISODES].copy(),
+            played.first_seconds,
+            played.steady_seconds,
+            len(played.episodes.ids),
+            peak_memory()[0] or 0,
+            is_compiled,
+        )
+
+
+def kept(episodes: Episodes, count: int) -> Episodes:
+    arrays = {name: x[:count] for name, x in vars(episodes).items() if isinstance(x, np.ndarray)}
+    return dataclasses.replace(episodes, **arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """With no `folder`, nothing is kept."""
+
+    folder: Path | None
+    identity: str
+
+    def _paths(self, benchmark: str, scorer: str, part: int) -> tuple[Path, Path]:
+        assert self.folder is not None
+        scores, episodes = (
+            part_path(self.folder / name, benchmark, scorer, part)
+            for name in (_SCORES_FOLDER, EPISODES_FOLDER)
+        )
+        return scores.with_suffix(".npz"), episodes
+
+    def read(self, benchmark: str, scorer: str, part: int) -> Score | None:
+        """None if the batch must be played, or played again."""
+        if self.folder is None:
+            return None
+        scores, episodes = self._paths(benchmark, scorer, part)
+        try:
+            arrays = read_archive(scores, key=f"{self.identity}/{benchmark}/{scorer}/{part}")
+        except DamagedFileError:
+            return None
+        if not episodes.is_file() or file_digest(episodes) != arrays.pop("episodes"):
+            return None
+        return Score(**{name: x if x.ndim else x.item() for name, x in arrays.items()})
+
+    def write(
+        self, benchmark: str, scorer: str, part: int, score: Score, episodes: Episodes
+    ) -> None:
+        if self.folder is None:
+            return
+        place = self.folder / EPISODES_FOLDER
+        path = write_episodes(
+            place, benchmark=benchmark, model=scorer, part=part, episodes=episodes
+        )
+        arrays = {**score._asdict(), "episodes": file_digest(path)}
+        key = f"{self.identity}/{benchmark}/{scorer}/{part}"
+        write_archive(self._paths(benchmark, scorer, part)[0], arrays, key=key)
+
+    def clear(self) -> None:
+        """Remove the parts of an earlier run, which `rescore` would otherwise count."""
+        assert self.folder is not None
+        for name, suffix in ((_SCORES_FOLDER, "npz"), (EPISODES_FOLDER, "parquet")):
+            for path in (self.folder / name).glob(f"*/*/part-*.{suffix}"):
+                path.unlink()

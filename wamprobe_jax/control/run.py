@@ -1,0 +1,233 @@
+"""From a closed-loop config to its Result: every scorer plays the same episodes."""
+
+import contextlib
+import dataclasses
+import datetime
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from wamprobe_jax.control.config import MpcConfig
+from wamprobe_jax.control.episodes import Player
+from wamprobe_jax.control.model_scorers import model_scorer, refuse_unable
+from wamprobe_jax.control.records import Records, Score, kept
+from wamprobe_jax.control.scorers import Scorer, reference
+from wamprobe_jax.control.summary import Contest, summarise
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.suite import Contexts
+from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.execution import Progress
+from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_job, refuse_repeats
+from wamprobe_jax.evaluation.loading import load_readouts
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.evaluation.workspace import default_folder, is_repeatable, write_settings
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, context_keys
+from wamprobe_jax.simulation.placement import sliceable
+from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.storage import run_folder
+
+DEFAULT_STEPS = 30
+# On a CPU a batch that fits the cache is the fastest.
+_CPU_CANDIDATE_STEPS, _CANDIDATE_STEPS = 2**16, 2**23
+_FRAME_BYTES = 2**29
+
+
+class _Group(NamedTuple):
+    """The episodes of one task and split."""
+
+    simulator: Any
+    split: str
+    count: int
+
+
+def _environment(config: Any) -> GeneratedBenchmark:
+    benchmark = load_benchmark(config)
+    if not isinstance(benchmark, GeneratedBenchmark):
+        hint = " For LIBERO, use --env libero." if "libero" in config.source else ""
+        raise InputError(f"{config.source} is stored data, and a robot needs a simulator.{hint}")
+    for simulator in benchmark.simulators:
+        if not hasattr(simulator, "advance"):
+            raise InputError(f"The simulator of {simulator.task.name} has no method `advance`.")
+        if simulator.task.reward is None:
+            raise InputError(f"The task {simulator.task.name} has no reward to plan for.")
+    splits = tuple(split for split in benchmark.splits if split != "long_horizon")
+    if not splits:
+        raise InputError("In closed loop, --steps and --horizon take the place of long_horizon.")
+    return dataclasses.replace(benchmark, splits=splits)
+
+
+def _batch_size(config: MpcConfig, scorers: Sequence[Scorer], count: int) -> int:
+    """Equal batches, so that the last needs no other program."""
+    steps = config.planner.candidates * config.planner.horizon
+    most = config.run.batch_size
+    if most is None:
+        budget = _CPU_CANDIDATE_STEPS if jax.default_backend() == "cpu" else _CANDIDATE_STEPS
+        frames = max(scorer.bytes_per_step * scorer.samples for scorer in scorers)
+        most = min(budget // config.samples, _FRAME_BYTES // max(1, frames)) // steps
+    most = max(1, min(most, *(scorer.batch_limit or most for scorer in scorers)))
+    return -(-count // -(-count // most))
+
+
+def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -> Any:
+    """The starts and names of these episodes, which are those of the same contexts in `run`."""
+    simulator, planner = group.simulator, config.planner
+    indices = numbers * getattr(simulator, "contexts_per_episode", 1)
+    ids, keys = context_keys(simulator.task, group.split, indices, config.run.seed)
+    recorded = 1 if hasattr(simulator, "expert_actions") else steps + planner.horizon
+    starts: Starts = sliceable(simulator.starts(keys[:, :2], group.split, indices, recorded))
+    words = np.full(len(ids), simulator.task.instruction)
+    words = words if starts.instructions is None else starts.instructions
+    phases = np.array(simulator.phases)[np.asarray(starts.phases)]
+    return starts, Contexts(ids, ids, np.full(len(ids), group.split), phases, words)
+
+
+def _is_reference(entrant: Entrant) -> bool:
+    assert entrant.model is not None
+    return entrant.name == entrant.model.config.source == "oracle"
+
+
+@dataclasses.dataclass
+class _Runner:
+    config: MpcConfig
+    records: Records
+    progress: Progress | None
+    with_exploitability: bool
+    total: int
+    done: int = 0
+
+    def _scorers(self, job: Job, simulator: Any) -> dict[str, Scorer]:
+        config, scorers = self.config, {}
+        benchmark: Any = job.benchmark
+        for entrant in job.entrants:
+            assert entrant.model is not None
+            situation = entrant.plan.situations[simulator.task.name]
+            samples = config.samples if situation.capabilities.stochastic else 1
+            situation = dataclasses.replace(situation, samples=samples)
+            options: Any = {"seed": config.run.seed, "compiled": config.compiled}
+            scorers[entrant.name] = (
+                reference("oracle", benchmark, simulator)
+                if _is_reference(entrant)
+                else model_scorer(entrant.model, situation, simulator, **options)
+            )
+        for name in _references(config, job):
+            scorers[name] = scorers.get(name) or reference(name, benchmark, simulator)
+        return scorers
+
+    def _play(self, player: Player, count: int, place: tuple[str, str, int]) -> Score:
+        if score := self.records.read(*place):
+            return score
+        played = player.play()
+        is_measured = self.with_exploitability and player.scorer.in_returns
+        gaps = player.exploitability() if is_measured else None
+        score = Score.of(played, gaps, count, is_compiled=player.is_compiled)
+        self.records.write(*place, score, kept(played.episodes, count))
+        return score
+
+    def contest(self, job: Job) -> Contest:
+        config, name = self.config, job.benchmark.info.name
+        benchmark: Any = job.benchmark
+        limits = (getattr(own, "episode_steps", DEFAULT_STEPS) for own in benchmark.simulators)
+        contest = Contest(benchmark.info, config.steps or max(limits))
+        for group in map(_Group._make, benchmark.groups()):
+            scorers = contest.scorers = self._scorers(job, group.simulator)
+            size = _batch_size(config, list(scorers.values()), group.count)
+            for first in range(0, group.count, size):
+                count = min(size, group.count - first)
+                # Spare episodes fill the last batch where a new size would cost a compilation.
+                padded = size if getattr(group.simulator, "traceable", False) else count
+                starts, contexts = _starts(config, group, first + np.arange(padded), contest.steps)
+                part = len(contest.batches)
+                contest.batches.append((group.simulator.task, group.split, contexts.ids[:count]))
+                for scorer_name, scorer in scorers.items():
+                    inputs = (starts, contexts, contest.steps, config.run.seed, config.compiled)
+                    player = Player(group.simulator, config.planner, scorer, *inputs)
+                    score = self._play(player, count, (name, scorer_name, part))
+                    contest.scores.setdefault(scorer_name, []).append(score)
+                    self.done += count
+                    if self.progress:
+                        self.progress(f"{name}: {scorer_name}", self.done, self.total)
+        return contest
+
+
+def _references(config: MpcConfig, job: Job) -> list[str]:
+    can_fit = job.benchmark.info.has_training_split
+    return [name for name in config.references if can_fit or name != "action-value"]
+
+
+def _names(config: MpcConfig, job: Job) -> list[str]:
+    own = [entrant.name for entrant in job.entrants if not _is_reference(entrant)]
+    refuse_repeats("scorer", [*own, *config.references])
+    return list(dict.fromkeys([*(e.name for e in job.entrants), *_references(config, job)]))
+
+
+@contextlib.contextmanager
+def _claimed(
+    config: MpcConfig, jobs: Sequence[Job], folder: Path | None, metadata: dict[str, Any]
+) -> Iterator[Records]:
+    if folder is None:
+        yield Records(None, metadata["identity"])
+        return
+    repeatable, overwrite = is_repeatable(jobs), config.run.overwrite
+    with run_folder.claim(folder, metadata, repeatable=repeatable, overwrite=overwrite):
+        records = Records(folder, metadata["identity"])
+        if overwrite or not repeatable:
+            records.clear()
+        shown = config.model_dump(exclude={"run"}) | metadata["run"]
+        write_settings(folder, shown, jobs)
+        yield records
+
+
+def run_mpc(
+    config: MpcConfig,
+    *,
+    models: Mapping[int, Any] | None = None,
+    readouts: Mapping[str, Any] | None = None,
+    needs_folder: bool = False,
+    progress: Progress | None = None,
+    with_exploitability: bool = True,
+) -> Result:
+    """Play the episodes. A model that cannot plan is refused before any of them."""
+    started, run = time.monotonic(), config.run
+    benchmarks = [_environment(entry) for entry in run.benchmark]
+    refuse_repeats("environment", [benchmark.info.name for benchmark in benchmarks])
+    with loaded_models(run, models or {}) as loaded:
+        readers = load_readouts(run, readouts or {})
+        jobs = [plan_job(run, benchmark, loaded, readers) for benchmark in benchmarks]
+        for entrant in (entrant for job in jobs for entrant in job.entrants):
+            for situation in entrant.plan.situations.values():
+                refuse_unable(situation)
+        total = sum(config.episodes * len(_names(config, job)) for job in jobs)
+        shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
+        own = config.model_dump(exclude={"run"})
+        settings = plain({**own, **shared, "readouts": readers.identities()})
+        keys = [
+            [job.benchmark.info.identity, [(e.name, e.key) for e in job.entrants]] for job in jobs
+        ]
+        metadata = {
+            "identity": digest(["mpc", settings, run.batch_size, keys]),
+            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            **provenance.software(),
+            "seed": run.seed,
+            "run": plain(
+                {**shared, **run.model_dump(include={"model", "benchmark"}, exclude_none=True)}
+            ),
+            "models": {e.name: {"fingerprint": e.fingerprint} for e in jobs[0].entrants},
+        }
+        folder = run.output
+        if folder is None and needs_folder:
+            folder = default_folder(jobs, metadata["identity"])
+        with _claimed(config, jobs, folder, metadata) as records:
+            runner = _Runner(config, records, progress, with_exploitability, total)
+            result = summarise(config, settings, [runner.contest(job) for job in jobs])
+            seconds = round(time.monotonic() - started, 3)
+            result.metadata, result.folder = plain({**metadata, "seconds": seconds}), folder
+            if folder is not None:
+                result.save(folder)
+    return result

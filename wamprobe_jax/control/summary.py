@@ -1,0 +1,315 @@
+"""From played episodes to `summary.json`, the comparisons and the table of episodes."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from wamprobe_jax import stats
+from wamprobe_jax.control.config import REFERENCES, MpcConfig
+from wamprobe_jax.control.records import Score
+from wamprobe_jax.control.scorers import Scorer
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.suite import BenchmarkInfo
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.comparisons import adjust
+from wamprobe_jax.evaluation.efficiency import peak_memory
+from wamprobe_jax.evaluation.estimates import Resampling, describe
+from wamprobe_jax.evaluation.result import RESULT_VERSION, Result, stacked
+from wamprobe_jax.evaluation.summary import MAX_LISTED_FAILURES, describe_tasks
+from wamprobe_jax.metrics.exploitability import candidate_counts
+
+KIND = "mpc"
+
+
+@dataclasses.dataclass
+class Contest:
+    """Every scorer on one environment. `scores` has one entry for each of `batches`."""
+
+    info: BenchmarkInfo
+    steps: int
+    batches: list[tuple[Task, str, np.ndarray]] = dataclasses.field(default_factory=list)
+    """The task, the split and the episodes' ids."""
+    scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
+    scores: dict[str, list[Score]] = dataclasses.field(default_factory=dict)
+
+    def joined(self, scorer: str, field: str) -> np.ndarray:
+        return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
+
+    @functools.cached_property
+    def labels(self) -> dict[str, np.ndarray]:
+        tasks, splits, ids = zip(*self.batches, strict=True)
+        sizes = list(map(len, ids))
+        return {
+            "context_id": np.concatenate(ids),
+            "task": np.repeat([task.name for task in tasks], sizes),
+            "split": np.repeat(splits, sizes),
+        }
+
+
+def gain_name(reference: str) -> str:
+    """
+    >>> gain_name("random"), gain_name("action-value")
+    ('utility_gain', 'utility_gain_over_action_value')
+    """
+    return "utility_gain" + f"_over_{reference.replace('-', '_')}" * (reference != "random")
+
+
+def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
+    """One scorer's value of each metric in each episode."""
+    returns, gaps = contest.joined(name, "returns"), contest.joined(name, "exploitability")
+    values = {"success": contest.joined(name, "successes"), "return": returns}
+    for other in (reference for reference in REFERENCES if reference in contest.scores):
+        values[gain_name(other)] = returns - contest.joined(other, "returns")
+    if not any(task.success for task in contest.info.tasks):
+        del values["success"]
+    return values | ({"exploitability": gaps[:, -1]} if gaps.size else {})
+
+
+def _intervals(columns: Sequence[np.ndarray], resampling: Resampling) -> list[dict[str, Any]]:
+    given = [functools.partial(np.asarray, column) for column in columns]
+    return resampling.intervals(given, [(None, None)] * len(columns))
+
+
+def _entries(
+    contest: Contest, values: dict[str, dict[str, np.ndarray]], rows: Any, resampling: Resampling
+) -> dict[str, dict[str, Any]]:
+    cells = [(name, metric) for name, own in values.items() for metric in own]
+    intervals = _intervals([values[name][metric][rows] for name, metric in cells], resampling)
+    tasks = [task for task in contest.info.tasks if task.name in contest.labels["task"][rows]]
+    entries: dict[str, dict[str, Any]] = {name: {} for name in values}
+    for (name, metric), interval in zip(cells, intervals, strict=True):
+        own = values[name][metric][rows]
+        entry = {"mean": None, **interval, **describe(own)}
+        entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
+        entry["unit"], entry["better"] = (
+            "return",
+            "lower" if metric == "exploitability" else "higher",
+        )
+        if metric == "success":
+            rate = stats.clopper_pearson(
+                np.nansum(own), entry["n"], confidence=resampling.confidence
+            )
+            criteria = dict.fromkeys(task.success.name for task in tasks if task.success)
+            entry |= {"ci": [rate.low, rate.high], "degenerate": False, "unit": ""}
+            entry["criterion"] = ", ".join(criteria)
+        entries[name][metric] = entry
+    return entries
+
+
+def _verdict(gain: dict[str, Any]) -> dict[str, str]:
+    low, high = gain["ci"]
+    if not np.isfinite([low, high]).all():
+        return {"code": "none", "sentence": "has no verdict", "test": "its gain has no interval"}
+    said = f"the interval of utility_gain, [{low:z.3g}, {high:z.3g}],"
+    code, sentence, test = "unclear", "cannot be told from random choice", "includes 0"
+    if low > 0:
+        code, sentence, test = "ranks", "controls better than random choice", "lies above 0"
+    elif high < 0:
+        code, sentence, test = "misranks", "controls worse than random choice", "lies below 0"
+    return {"code": code, "sentence": sentence, "test": f"{said} {test}"}
+
+
+def _efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:
+    scores, planner = contest.scores[name], config.planner
+    decisions = -(-contest.steps // planner.execute)
+    each = [score.steady_seconds / score.batch_size for score in scores]
+    per_decision = float(np.average(each, weights=[len(score.returns) for score in scores]))
+    successes = contest.joined(name, "successes")
+    spent, won = per_decision * decisions * len(successes), np.nansum(successes)
+    branches = planner.candidates * planner.iterations / per_decision
+    return {
+        "first_call_seconds": scores[0].first_seconds,
+        "steady_seconds": float(np.median([score.steady_seconds for score in scores])),
+        "episodes_per_call": scores[0].batch_size,
+        "seconds_per_decision": per_decision,
+        "seconds_per_success": spent / won if won else None,
+        "branches_per_second": branches,
+        "candidate_steps_per_second": branches * planner.horizon,
+        "samples": contest.scorers[name].samples,
+        "sampling_steps": contest.scorers[name].sampling.get("steps"),
+        "peak_memory_bytes": max(score.peak_memory_bytes for score in scores) or None,
+        "peak_memory_of": peak_memory()[1],
+        "device": jax.local_devices()[0].device_kind,
+        "compiled": scores[0].is_compiled,
+    }
+
+
+def pareto_front(costs: Sequence[float], gains: Sequence[float | None]) -> list[bool]:
+    """Which points no other beats in one respect and equals or beats in the other.
+
+    >>> pareto_front([1, 2, 3, 1], [0, 5, 4, None])
+    [True, True, False, False]
+    """
+    points = [(cost, gain) for cost, gain in zip(costs, gains, strict=True) if gain is not None]
+    return [
+        gain is not None
+        and not any(c <= cost and g >= gain and (c, g) != (cost, gain) for c, g in points)
+        for cost, gain in zip(costs, gains, strict=True)
+    ]
+
+
+def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
+    if not gaps.size:
+        return {}
+    curve = {
+        "candidates": candidate_counts(config.planner.candidates),
+        "mean": [describe(column)["mean"] for column in gaps.T],
+        "ci": [interval["ci"] for interval in _intervals(list(gaps.T), resampling)],
+    }
+    return {"exploitability": curve}
+
+
+def _skipped(config: MpcConfig, contest: Contest, name: str, values: Any) -> dict[str, str]:
+    reasons = {
+        "success": "the task has no success criterion",
+        "exploitability": "it was not asked for"
+        if contest.scorers[name].in_returns
+        else "its scores are not predictions of the task's return",
+        **{
+            gain_name(other): "there is no training split to learn from"
+            for other in config.references
+        },
+    }
+    return {metric: reason for metric, reason in reasons.items() if metric not in values}
+
+
+def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dict[str, Any]:
+    values = {name: _values(contest, name) for name in contest.scores}
+    overall, groups = _entries(contest, values, slice(None), resampling), {}
+    for kind in ("task", "split"):
+        labels = dict.fromkeys((column := contest.labels[kind]).tolist())
+        groups[f"by_{kind}"] = {
+            label: _entries(contest, values, column == label, resampling)
+            if len(labels) > 1
+            else overall
+            for label in labels
+        }
+    results = {}
+    for name, scorer in contest.scorers.items():
+        unstable = contest.labels["context_id"][np.isnan(values[name]["return"])]
+        failure = {"kind": "unstable", "message": "The simulation went unstable."}
+        results[name] = {
+            "verdict": _verdict(overall[name]["utility_gain"]),
+            "reference": name in config.references,
+            "privileged": scorer.privileged,
+            "scores_from": scorer.scores_from,
+            "metrics": overall[name],
+            **{kind: {key: own[name] for key, own in by.items()} for kind, by in groups.items()},
+            "nan_scores": int(contest.joined(name, "nan_scores").sum()),
+            "blind_decisions": int(contest.joined(name, "blind_decisions").sum()),
+            "curves": _curve(config, contest.joined(name, "exploitability"), resampling),
+            "efficiency": _efficiency(config, contest, name),
+            "skipped": _skipped(config, contest, name, values[name]),
+            "failures": [{"context_id": id_, **failure} for id_ in unstable[:MAX_LISTED_FAILURES]],
+            "failure_count": len(unstable),
+        }
+    costs = [own["efficiency"]["seconds_per_decision"] for own in results.values()]
+    gains = [own["metrics"]["utility_gain"]["mean"] for own in results.values()]
+    for own, is_on_front in zip(results.values(), pareto_front(costs, gains), strict=True):
+        own["efficiency"]["pareto"] = is_on_front
+    return plain(results)
+
+
+def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list[dict[str, Any]]:
+    """Each model (b) against each reference (a). Its return against `random` is primary."""
+    references = [name for name, own in results.items() if own["reference"]]
+    pairs = [(a, b) for b in results if b not in references for a in references]
+    gains = [contest.joined(b, "returns") - contest.joined(a, "returns") for a, b in pairs]
+    p_values = resampling.p_values([functools.partial(np.asarray, gain) for gain in gains])
+    rows = []
+    for (a, b), p in zip(pairs, p_values, strict=True):
+        named, gain = (
+            {"benchmark": contest.info.name, "a": a, "b": b},
+            results[b]["metrics"][gain_name(a)],
+        )
+        if gain["n"]:
+            effect = gain["mean"] / gain["sd"] if gain["sd"] else None
+            found = {"difference": gain["mean"], "ci": gain["ci"], "effect_size": effect}
+            rows.append({**named, "metric": "return", **found, "n": gain["n"], "p": p})
+        test = stats.mcnemar(
+            *(contest.joined(name, "successes") for name in (a, b)),
+            confidence=resampling.confidence,
+        )
+        if test.n:
+            found = {"difference": test.difference, "ci": [test.low, test.high], "n": test.n}
+            found |= {"effect_size": test.effect_size, "won": test.only_b, "lost": test.only_a}
+            rows.append({**named, "metric": "success", **found, "p": test.p_value})
+    for row in rows:
+        row["exploratory"] = (row["a"], row["metric"]) != ("random", "return")
+    adjust(rows)
+    return plain(rows)
+
+
+def _examples(contest: Contest) -> dict[str, Any]:
+    """The first episodes, never picked for how they turned out."""
+    task, _, ids = contest.batches[0]
+    layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
+    fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
+    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or layout.fields[:1]
+    return plain(
+        {
+            "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
+            "episodes": {
+                ids[row]: {
+                    name: {
+                        "return": score.returns[row],
+                        "success": score.successes[row],
+                        "paths": [
+                            score.shown[row][:, layout.columns(f.name)][:, :2]
+                            .astype(float)
+                            .round(4)
+                            for f in fields
+                        ],
+                    }
+                    for name, score in firsts.items()
+                }
+                for row in range(len(next(iter(firsts.values())).shown))
+            },
+        }
+    )
+
+
+def _rows(contest: Contest, name: str) -> pa.Table:
+    size, values = len(contest.labels["task"]), _values(contest, name)
+    names = {"benchmark": contest.info.name, "model": name}
+    return pa.table(
+        {
+            **{key: pa.repeat(text, size) for key, text in names.items()},
+            **contest.labels,
+            "status": np.where(np.isnan(values["return"]), "failed", "scored"),
+            **{metric: pa.array(own, from_pandas=True) for metric, own in values.items()},
+            **{key: contest.joined(name, key) for key in ("nan_scores", "blind_decisions")},
+        }
+    )
+
+
+def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Contest]) -> Result:
+    run, versioned = config.run, {"schema_version": RESULT_VERSION}
+    resampling = Resampling(run.seed, run.bootstrap, run.confidence, run.interval)
+    results = {own.info.name: _results(config, own, resampling) for own in contests}
+    benchmarks = {
+        own.info.name: {
+            "identity": own.info.identity,
+            "episodes": own.info.contexts,
+            "steps": own.steps,
+            "splits": own.info.splits,
+            "tasks": describe_tasks(own.info.tasks),
+            "weighted_by": "episode",
+            "recipe": dict(own.info.recipe),
+        }
+        for own in contests
+    }
+    compared = (_comparisons(own, results[own.info.name], resampling) for own in contests)
+    summary = {**versioned, "kind": KIND, "partial": False, "settings": settings}
+    return Result(
+        summary={**summary, "benchmarks": plain(benchmarks), "results": results},
+        comparisons={**versioned, "comparisons": [row for rows in compared for row in rows]},
+        examples={**versioned, "examples": {own.info.name: _examples(own) for own in contests}},
+        per_context=stacked([_rows(own, name) for own in contests for name in own.scores]),
+        per_branch=None,
+    )

@@ -1,0 +1,200 @@
+"""The report of a closed-loop run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from wamprobe_jax.control.config import REFERENCES
+from wamprobe_jax.control.summary import gain_name
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.reporting import glossary, tables
+from wamprobe_jax.reporting.branches import episode_pictures
+from wamprobe_jax.reporting.glossary import Models, marked
+from wamprobe_jax.reporting.plots import Series, chart
+from wamprobe_jax.reporting.sheets import Section, Sheet
+from wamprobe_jax.reporting.tables import SKIPPED, Table
+from wamprobe_jax.reporting.text import change, counted, number, probability
+
+
+def _cell(metrics: Mapping[str, Any], name: str) -> str:
+    entry = metrics.get(name)
+    return tables.estimate(entry, entry["unit"] if entry else "")
+
+
+def _outcomes(title: str, models: Models, found: Sequence[Mapping[str, Any]]) -> Table:
+    names = ["success", "return", "utility_gain", "exploitability"]
+    names = [name for name in names if any(name in metrics for metrics in found)]
+    criterion = found[0].get("success", {}).get("criterion")
+    header = [f"success ({criterion})" if name == "success" else name for name in names]
+    rows = [
+        [marked(*model), *(_cell(metrics, name) for name in names)]
+        for model, metrics in zip(models.items(), found, strict=True)
+    ]
+    return Table(title, ["scorer", *header], rows)
+
+
+def _breakdowns(models: Models) -> Iterator[Table]:
+    for kind in ("task", "split"):
+        groups = [model[f"by_{kind}"] for model in models.values()]
+        for label in groups[0] if len(groups[0]) > 1 else ():
+            yield _outcomes(f"The {kind} {label}", models, [group[label] for group in groups])
+
+
+def _gains(models: Models) -> Table:
+    references = [name for name in REFERENCES if name in models]
+    rows = [
+        [marked(name, model), *(_cell(model["metrics"], gain_name(r)) for r in references)]
+        for name, model in models.items()
+        if not model["reference"]
+    ]
+    return Table("Return gained over each reference", ["scorer", *references], rows)
+
+
+def _flips(rows: Sequence[Mapping[str, Any]], criterion: str | None) -> Table:
+    cells = [
+        [
+            r["b"],
+            r["a"],
+            change(r),
+            str(r["won"]),
+            str(r["lost"]),
+            *map(probability, (r["p"], r["q"])),
+        ]
+        for r in rows
+        if r["metric"] == "success"
+    ]
+    header = ["scorer", "against", "change in success", "won", "lost", "McNemar's p", "q"]
+    return Table(f"Episodes won and lost ({criterion})", header, cells, 2)
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return SKIPPED if seconds is None else number(1000 * seconds)
+
+
+def _costs(models: Models) -> Table:
+    header = ["scorer", "runs", "first call (s)", "ms a decision", "ms a success"]
+    rows = [
+        [
+            marked(name, model),
+            "compiled" if cost["compiled"] else "in turn",
+            number(cost["first_call_seconds"]),
+            *map(_milliseconds, (cost["seconds_per_decision"], cost["seconds_per_success"])),
+            number(cost["candidate_steps_per_second"]),
+            str(cost["sampling_steps"] or SKIPPED),
+            number((cost["peak_memory_bytes"] or 0) / 1e9) + f" ({cost['peak_memory_of']})",
+            "yes" if cost["pareto"] else "no",
+        ]
+        for name, model in models.items()
+        for cost in [model["efficiency"]]
+    ]
+    header += ["candidate steps/s", "sampling steps", "peak GB so far", "Pareto front"]
+    return Table("Cost", header, rows, 2)
+
+
+def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
+    points, curves = {}, []
+    for style, (name, model) in enumerate(models.items()):
+        gain, cost = model["metrics"]["utility_gain"], model["efficiency"]["seconds_per_decision"]
+        values = ([value] for value in (1000 * cost, gain["mean"], *gain["ci"]))
+        points[name] = Series(name, *values, line=False, style=style)  # type: ignore[arg-type]
+        if curve := model["curves"].get("exploitability"):
+            low, high = zip(*curve["ci"], strict=True)
+            curves.append(Series(name, curve["candidates"], curve["mean"], low, high, style=style))
+    front = sorted(
+        (own.x[0], own.y[0]) for name, own in points.items() if models[name]["efficiency"]["pareto"]
+    )
+    line = Series("Pareto front", *([p[i] for p in front] for i in (0, 1)), points=False, style=6)  # type: ignore[arg-type]
+    titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
+    yield (
+        "Gain over random choice, against cost.",
+        chart([line, *points.values()], **titles, log_x=True),
+    )
+    if curves:
+        titles = {"x_title": "candidates", "y_title": "predicted less true return"}
+        caption = "Exploitability: how far the best-scored candidate falls short of its promise."
+        yield caption, chart(curves, **titles, log_x=True, y_range=(0, 0))
+
+
+def _cautions(models: Models) -> Iterator[tuple[str, str]]:
+    for name, model in models.items():
+        if model["nan_scores"]:
+            held = counted(model["blind_decisions"], "decision")
+            yield (
+                f"{name} gave {counted(model['nan_scores'], 'score')} of NaN or infinity.",
+                f"None was chosen. At {held} no score was usable, and the robot held still.",
+            )
+        if model["failure_count"]:
+            yield (
+                f"Under {name}, {counted(model['failure_count'], 'episode')} went unstable.",
+                "They are left out of its means, and listed in summary.json.",
+            )
+
+
+def _findings(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
+    own = {name: model for name, model in models.items() if not model["reference"]}
+    for name, model in (own or dict([next(iter(models.items()))])).items():
+        metrics = model["metrics"]
+        evidence = f"Its gain in return is {_cell(metrics, 'utility_gain')}"
+        if "oracle" in models and name != "oracle":
+            evidence += f", and the oracle's {_cell(models['oracle']['metrics'], 'utility_gain')}"
+        yield f"On {benchmark}, {name} {model['verdict']['sentence']}.", f"{evidence}."
+    yield from _cautions(models)
+
+
+def _sections(result: Result, name: str, models: Models) -> Iterator[Section]:
+    benchmark = result.summary["benchmarks"][name]
+    overall = [model["metrics"] for model in models.values()]
+    size = f"{counted(benchmark['episodes'], 'episode')} of {counted(benchmark['steps'], 'step')}"
+    weighted = ", averaged over episodes and not tasks" * (len(benchmark["tasks"]) > 1)
+    outcome = _outcomes(f"{name}: {size}{weighted}", models, overall)
+    yield Section(name, tables=[outcome], is_headline=True)
+
+    compared = [row for row in result.comparisons["comparisons"] if row["benchmark"] == name]
+    flips = _flips(compared, overall[0].get("success", {}).get("criterion"))
+    timing = (
+        "Times are for one episode's share of a batch, on "
+        f"{next(iter(models.values()))['efficiency']['device']}. A compiled episode's time "
+        "includes the steps that it executes."
+    )
+    details = [_gains(models), flips, *_breakdowns(models), _costs(models)]
+    yield Section(f"{name}: gain and cost", [timing], details, list(_figures(models)))
+
+    shown = result.examples["examples"][name]
+    strips = [
+        (id_, episode_pictures(shown["fields"], own)) for id_, own in shown["episodes"].items()
+    ]
+    key = ", ".join(field["name"] for field in shown["fields"])
+    note = (
+        f"The first episodes, from one start each, along the first two coordinates of {key}. A dot "
+        "is a start, a ring the robot's end, a square an object's end, and a cross the goal."
+    )
+    yield Section(f"{name}: episodes side by side", [note], strips=strips)
+
+
+def closed_loop_sheet(result: Result) -> Sheet:
+    settings, results = result.summary["settings"], result.summary["results"]
+    planner = settings["planner"]
+    lead = (
+        f"The planner is {planner['kind']}: {counted(planner['iterations'], 'round')} of "
+        f"{counted(planner['candidates'], 'candidate')}, {counted(planner['horizon'], 'step')} "
+        f"long, of which it executes {planner['execute']}. Every scorer has the same starts, "
+        "noise and candidate draws."
+    )
+    method = (
+        f"Brackets are {glossary.level(settings)} intervals over episodes: exact for success, and "
+        "bootstrapped otherwise. Scorers marked * read the simulator or its expert."
+    )
+    provenance = {key: value for key, value in result.metadata.items() if key != "run"}
+    facts = [tables.facts("Settings", settings), tables.facts("Software", provenance)]
+    return Sheet(
+        "mpc",
+        "Does the model help to control the robot?",
+        [lead],
+        [finding for item in results.items() for finding in _findings(*item)],
+        [
+            *(section for item in results.items() for section in _sections(result, *item)),
+            Section("Provenance", tables=facts),
+        ],
+        method,
+    )
