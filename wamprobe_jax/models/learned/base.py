@@ -18,7 +18,7 @@ class Architecture(BaseModel):
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    training_steps: ClassVar[int] = 3000
+    training_steps: ClassVar[int] = 2000
     training_contexts: ClassVar[int] = 4000
     batch_size: ClassVar[int] = 32
     learning_rate: ClassVar[float] = 5e-3

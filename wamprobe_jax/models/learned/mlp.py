@@ -27,6 +27,7 @@ class MlpEnsemble(StateArchitecture):
     unroll: int = Field(4, ge=1, le=MAX_HORIZON)
     """The steps that the loss follows the model's own predictions for. 1 is the one-step loss."""
 
+    training_steps: ClassVar[int] = 3000
     batch_size: ClassVar[int] = 96
 
     @property

@@ -69,7 +69,6 @@ class VideoPredictor(Architecture):
     camera: str | None = None
     """By default the benchmark's first."""
 
-    training_steps: ClassVar[int] = 2000
     training_contexts: ClassVar[int] = 500
     batch_size: ClassVar[int] = 8
 
