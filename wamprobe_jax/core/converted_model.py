@@ -1,0 +1,126 @@
+"""Any model behind a declared action space."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from wamprobe_jax.core.action_space import RECORD, ActionSpace, Affine, declared
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.layout import ActionSpec
+from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.core.user_code import source_digest
+
+
+def _converted_rollout(
+    rollout: Any, convert: Affine, states: Any, visible: Any, past: Any, actions: Any, seeds: Any
+) -> Any:
+    return rollout(states, visible, convert(past), convert(actions), seeds)
+
+
+class ConvertedModel(Model):
+    """`model` gets actions in its own space, and its proposals come back in the task's."""
+
+    def __init__(self, model: Model, space: ActionSpace) -> None:
+        self.model, self.space, own = model, space, model.capabilities
+        if RECORD in own.provenance.preprocessing:
+            raise InputError(f"The model {own.name!r} already declares its action space.")
+        if own.action_size not in (None, len(space.axes)):
+            raise InputError(
+                f"The model {own.name!r} takes actions of {own.action_size} numbers, "
+                f"but the axes declared for it are {list(space.axes)}."
+            )
+        conversion = space.conversion
+        keeps_size = not conversion or len(conversion.axes or space.axes) == len(space.axes)
+        preprocessing = {**own.provenance.preprocessing, RECORD: plain(space)}
+        self.capabilities = dataclasses.replace(
+            own,
+            action_size=len(space.axes) if keeps_size else None,
+            action_space=None if conversion else own.action_space,
+            provenance=dataclasses.replace(own.provenance, preprocessing=preprocessing),
+        )
+        # Callers look for the optional methods, so only the model's own may appear.
+        for name in ("encode", "features", "traced"):
+            if hasattr(model, name):
+                setattr(self, name, getattr(self, f"_{name}"))
+
+    def _converter(self, task: Task) -> Affine:
+        if problem := self.space.mismatch(task.layout.action):
+            raise UnsupportedCapabilityError(
+                f"The model {self.capabilities.name!r} cannot run {task.name}: {problem}."
+            )
+        return self.space.converter(task.layout.action)
+
+    def _converted(self, request: Request) -> Request:
+        convert, seen = self._converter(request.task), request.observation
+        if seen.past_actions is not None:
+            seen = dataclasses.replace(seen, past_actions=convert(seen.past_actions))
+        return dataclasses.replace(request, observation=seen, actions=convert(request.actions))
+
+    def fingerprint(self, task: Task) -> str | None:
+        self._converter(task)
+        model: Any = self.model
+        if hasattr(model, "fingerprint"):
+            # The model may try itself on actions of the task's width, which must be its own.
+            size = len(self.space.axes)
+            spec = ActionSpec("own", self.space.axes, (-1.0,) * size, (1.0,) * size)
+            layout = dataclasses.replace(task.layout, action=spec)
+            parts = [model.fingerprint(dataclasses.replace(task, layout=layout, kinematics=None))]
+        else:
+            own = model.capabilities
+            names = [type(model).__qualname__, own.name]
+            parts = [own.provenance.checkpoint_hash, source_digest([type(model)]), *names]
+        return None if None in parts else digest([parts, self.space])
+
+    def predict_future(self, request: Request) -> Predictions:
+        return self.model.predict_future(self._converted(request))
+
+    def score_actions(self, request: Request) -> Scores:
+        return self.model.score_actions(self._converted(request))
+
+    def predict_action(self, request: Request) -> Proposal:
+        back = self._converter(request.task).inverse()
+        if back is None:
+            raise UnsupportedCapabilityError(
+                f"The conversion of {self.capabilities.name!r} drops part of the task's action, "
+                "so its proposals cannot be converted back."
+            )
+        proposal = self.model.predict_action(self._converted(request))
+        return dataclasses.replace(proposal, actions=back(proposal.actions))
+
+    def _encode(self, observation: Observation) -> Any:
+        # With no task at hand they cannot be converted, and a true future comes with none.
+        model: Any = self.model
+        return model.encode(dataclasses.replace(observation, past_actions=None))
+
+    def _features(self, request: Request) -> Any:
+        model: Any = self.model
+        return model.features(self._converted(request))
+
+    def _traced(self, task: Task, options: Mapping[str, Any]) -> Any:
+        model: Any = self.model
+        convert, rollout = self._converter(task), model.traced(task, options)
+        # Its type is JAX's Partial, which this layer may not import.
+        return type(rollout)(_converted_rollout, rollout, convert)
+
+    def close(self) -> None:
+        getattr(self.model, "close", lambda: None)()
+
+
+def with_actions(model: Model, space: ActionSpace | Mapping[str, Any]) -> Model:
+    """The model, with each task's actions converted to `space`, or the task refused.
+
+    Candidate and past actions are converted on the way in, and proposed ones on the way out. The
+    declaration is recorded in the model's provenance.
+
+    >>> from wamprobe_jax.core.model import Capabilities
+    >>> class Mine(Model):
+    ...     capabilities = Capabilities("mine")
+    >>> space = {"axes": ["x", "y"], "unit": "m", "frame": "world"}
+    >>> with_actions(Mine(), space).capabilities.action_size
+    2
+    """
+    if not hasattr(model, "capabilities"):
+        raise InputError(f"with_actions needs a model, not {type(model).__name__}.")
+    return ConvertedModel(model, declared(ActionSpace, space, "The action space"))
