@@ -1,10 +1,9 @@
 """Nested batches between torch and JAX over DLPack, or between torch and NumPy without JAX.
 
-Torch has no read-only tensors, so each function copies once, unless told to borrow. Torch makes
-that copy: on a CPU, `from_dlpack(copy=True)` has been seen to share memory still.
+Torch has no read-only tensors, so each function copies once, unless told to borrow. On a CPU
+torch makes that copy, because `from_dlpack(copy=True)` has been seen to share memory still.
 """
 
-import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -30,11 +29,11 @@ _MEMORY_SETTINGS = (
 )
 
 
-def _mapped(convert: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
-    """Neither library's own tree map will do: one needs JAX, and both skip plain dataclasses."""
+def map_batch(convert: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
+    """The batch with each leaf converted. JAX's tree map needs JAX, and skips plain dataclasses."""
     if depth > MAX_NESTING:
         raise InputError(f"A batch may be nested {MAX_NESTING} deep, and may not hold itself.")
-    inner = functools.partial(_mapped, convert, depth=depth + 1)
+    inner = functools.partial(map_batch, convert, depth=depth + 1)
     if isinstance(tree, Mapping):
         return {key: inner(value) for key, value in tree.items()}
     if isinstance(tree, tuple) and hasattr(tree, "_make"):
@@ -107,7 +106,7 @@ def to_torch(tree: Any, *, device: Any = None, dtype: Any = None, borrow: bool =
             being_read.append(view)
         return tensor
 
-    converted = _mapped(convert, tree)
+    converted = map_batch(convert, tree)
     # The copies are only queued, and JAX reuses a buffer as soon as its last view is dropped.
     for place in {view.device for view in being_read}:
         torch.cuda.current_stream(place).synchronize()
@@ -157,12 +156,25 @@ def to_numpy(tree: Any, *, borrow: bool = False) -> Any:
         dtype = torch.float32 if leaf.dtype == torch.bfloat16 else leaf.dtype
         return _exportable(leaf, torch.device("cpu"), dtype, borrow).numpy()
 
-    return _mapped(convert, tree)
+    return map_batch(convert, tree)
 
 
 @functools.cache
 def _jax() -> Any:
     return importlib.import_module("jax") if importlib.util.find_spec("jax") else None
+
+
+def _on_the_same_gpu(tensor: Any, dtype: Any, borrow: bool) -> Any:
+    # Torch exports only from its current device. JAX then names a stream, which torch makes wait
+    # for its current one.
+    with torch.cuda.device(tensor.device):
+        lent = _exportable(tensor, tensor.device, dtype, borrow=True)
+        view = _jax().numpy.from_dlpack(lent)
+    if borrow and lent.data_ptr() == tensor.data_ptr():
+        return view
+    # Torch's allocator knows nothing of JAX's streams, and would reuse a dropped tensor's memory
+    # under a queued kernel. So JAX must own the copy, and have finished it.
+    return _jax().numpy.array(view, copy=True).block_until_ready()
 
 
 def to_jax(tree: Any, *, borrow: bool = False) -> Any:
@@ -173,7 +185,8 @@ def to_jax(tree: Any, *, borrow: bool = False) -> Any:
 
     Args:
         tree: A tensor, or mappings, lists, tuples and dataclasses of tensors.
-        borrow: Share the memory of contiguous tensors. Nothing may write into them afterwards.
+        borrow: Share the memory of contiguous tensors. Nothing may write into them afterwards,
+            and on a GPU they must be kept until JAX's work on them has finished.
 
     >>> to_jax({"state": torch.ones(2, requires_grad=True)})
     {'state': Array([1., 1.], dtype=float32)}
@@ -187,17 +200,19 @@ def to_jax(tree: Any, *, borrow: bool = False) -> Any:
             return leaf
         if leaf.is_cuda:
             share_gpu()
-        stays = leaf.is_cuda and jax.default_backend() == "gpu"
         dtype = leaf.dtype if jax.config.jax_enable_x64 else _in_32_bits(leaf)
-        # Torch exports only from its current device. JAX then names a stream, which torch makes
-        # wait for the current one.
-        with torch.cuda.device(leaf.device) if stays else contextlib.nullcontext():
-            device = leaf.device if stays else torch.device("cpu")
-            # Pinned memory exports as CUDA's, which a JAX without CUDA refuses.
-            lends = borrow and not leaf.is_pinned()
-            return jax.numpy.from_dlpack(_exportable(leaf, device, dtype, lends))
+        if leaf.is_cuda and jax.default_backend() == "gpu":
+            return _on_the_same_gpu(leaf, dtype, borrow)
+        # Pinned memory exports as CUDA's, which a JAX without CUDA refuses.
+        lends = borrow and not leaf.is_pinned()
+        return jax.numpy.from_dlpack(_exportable(leaf, torch.device("cpu"), dtype, lends))
 
-    return _mapped(convert, tree)
+    return map_batch(convert, tree)
+
+
+def hand_over(tensor: Any) -> Any:
+    """`to_jax` for a tensor that the caller is about to drop, which needs no copy on a CPU."""
+    return to_jax(tensor, borrow=not tensor.is_cuda)
 
 
 def share_gpu() -> None:

@@ -1,160 +1,314 @@
-"""A user's PyTorch step module as a model. Arrays cross over DLPack, and stay on their device."""
+"""A user's PyTorch module as a model: of states, pixels or latents, by step or by sequence."""
 
-import contextlib
-import hashlib
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.pytorch.exchange import to_jax, to_torch
-from wamprobe_jax.core.errors import InputError, require
-from wamprobe_jax.core.hashing import digest
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
+from wamprobe_jax.bridges.pytorch.exchange import hand_over, map_batch, share_gpu, torch
+from wamprobe_jax.bridges.pytorch.fingerprints import modules_digest
+from wamprobe_jax.bridges.pytorch.runtime import Runtime, submodules
+from wamprobe_jax.core.action_space import ActionSpace
+from wamprobe_jax.core.converted_model import with_actions
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.model import Capabilities, Model, Observation, Predictions, Request, declare
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.core.user_code import source_digest
 
-torch = require("torch", extra="torch")
-_PROBE_ROWS = 16
-
-
-def tensors_digest(tensors: Mapping[str, Any]) -> str:
-    summary = hashlib.sha256()
-    for name, tensor in tensors.items():
-        summary.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
-        summary.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
-    return summary.hexdigest()
+_PROBE_STATES, _PROBE_IMAGES, _PROBE_RESOLUTION = 16, 2, (64, 64)
+_UNSUPPORTED = ("scores_actions", "proposes_actions", "exposes_features", "gives_variance")
 
 
-def _settings(value: Any, depth: int = 0) -> Any:
-    """The numbers, text and arrays in an attribute, as data to hash."""
-    if torch.is_tensor(value):
-        return tensors_digest({"": value})
-    if isinstance(value, np.ndarray | np.generic):
-        return hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, Mapping) and depth < 4:
-        return [[str(key), _settings(item, depth + 1)] for key, item in value.items()]
-    if isinstance(value, list | tuple) and depth < 4:
-        return [_settings(item, depth + 1) for item in value]
-    return repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+def _keywords(module: Any) -> tuple[set[str], bool]:
+    """The names that it takes after its two inputs, and whether it takes any name."""
+    try:
+        parameters = list(inspect.signature(getattr(module, "forward", module)).parameters.values())
+    except (TypeError, ValueError):
+        return set(), False
+    return {p.name for p in parameters[2:]}, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
-class TorchStepModel(Model):
-    def __init__(self, module: Any, capabilities: Capabilities) -> None:
-        self._module, self.capabilities = module, capabilities
-        self._parts = list(module.modules()) if isinstance(module, torch.nn.Module) else []
-        self._restore: contextlib.ExitStack | None = None
+def _repeated(batch: Any, times: int) -> Any:
+    """A new batch with each row `times` over."""
 
-    def _placed(self, tensor: Any) -> Any:
-        """On the module's device and in its precision."""
-        weights = [*self._module.parameters(), *self._module.buffers()] if self._parts else []
-        like = next((weight for weight in weights if weight.is_floating_point()), tensor)
-        return tensor.to(like.device, like.dtype)
+    def repeat(leaf: Any) -> Any:
+        if torch.is_tensor(leaf):
+            return leaf.repeat_interleave(times, 0)
+        return np.repeat(leaf, times).tolist()
 
-    def _borrow(self, device: Any) -> None:
-        """Take over the module's mode and torch's generator, until `close`.
+    return map_batch(repeat, batch)
 
-        Not for each call: one that timed out would hand them back in the middle of the next.
-        """
-        if self._restore is None:
-            self._restore = restore = contextlib.ExitStack()
-            restore.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-            for part in self._parts:
-                restore.callback(setattr, part, "training", part.training)
-        # An exported module has no modes.
-        with contextlib.suppress(NotImplementedError):
-            if self._parts:
-                self._module.eval()
+
+class TorchModel(Model):
+    """Every tensor that the module gets is its own, and every one that it returns is copied."""
+
+    def __init__(self, module: Any, capabilities: Capabilities, sequence: bool) -> None:
+        self._module, self.capabilities, self._is_sequence = module, capabilities, sequence
+        self._callables = [module]
+        self._has_window = (capabilities.history or 1) > 1
+        self._keywords, self._takes_any_keyword = _keywords(module)
+        self._runtime: Runtime | None = None
+
+    def _running(self) -> Runtime:
+        self._runtime = self._runtime or Runtime(*self._callables)
+        self._runtime.enter_eval()
+        return self._runtime
 
     def close(self) -> None:
-        if self._restore is not None:
-            self._restore.close()
-            self._restore = None
+        if self._runtime is not None:
+            self._runtime.close()
+            self._runtime = None
 
-    def _advance(self, state: Any, action: Any) -> Any:
-        with torch.no_grad():
-            after = self._module(state.clone(), action.clone())
-        shape = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
-        if shape != tuple(state.shape):
+    def _inputs(self, runtime: Runtime, seen: Observation) -> Any:
+        """[N, T, ...] tensors by input, and [N] text. A lone input comes bare."""
+        inputs: dict[str, Any] = {}
+        if seen.states is not None:
+            inputs["state"] = runtime.tensors(seen.states)
+        if seen.frames:
+            images = {camera: runtime.images(frames) for camera, frames in seen.frames.items()}
+            inputs["pixels"] = images if len(images) > 1 else next(iter(images.values()))
+        if seen.instructions is not None:
+            inputs["language"] = seen.instructions
+        return inputs if len(inputs) > 1 else next(iter(inputs.values()))
+
+    def _start(self, runtime: Runtime, seen: Observation, seed: int) -> Any:
+        """[N, T, ...]: what the module starts from."""
+        return self._inputs(runtime, seen)
+
+    def _frame_shape(self, request: Request, start: Any) -> tuple[int, ...]:
+        if self.capabilities.future == "states":
+            return (request.task.layout.size,)
+        if self.capabilities.future == "pixels":
+            return (3, *next(iter(request.observation.frames.values())).shape[2:4])
+        return tuple(start.shape[2:])
+
+    def _call(self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]) -> Any:
+        more = {} if past is None else {"past_actions": past.clone()}
+        after = self._module(now, actions.clone(), **more, **options)
+        found = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
+        if found != shape:
+            what = f"{'all' if self._is_sequence else 'the next'} {self.capabilities.future}"
+            sizes = ", ".join(map(str, shape[1:]))
             raise InputError(
-                f"The module of {self.capabilities.name!r} must return the next states, of shape "
-                f"[B, {state.shape[1]}], but for B = {len(state)} it returned {shape}."
+                f"The module of {self.capabilities.name!r} must return {what}, of shape "
+                f"[B, {sizes}], but for B = {shape[0]} it returned {found}."
             )
-        return after.detach().to(state.dtype, copy=True)
-
-    def _probe(self, task: Task) -> Any:
-        """Its answers to fixed inputs, or None if it raises on them."""
-        generator = torch.Generator().manual_seed(0)
-        state = self._placed(torch.rand(_PROBE_ROWS, task.layout.size, generator=generator))
-        action = self._placed(
-            2 * torch.rand(_PROBE_ROWS, task.layout.action.size, generator=generator) - 1
-        )
-        self._borrow(state.device)
-        answers = []
-        for seed in range(2):
-            torch.manual_seed(seed)
-            try:
-                answers.append(self._advance(state, action))
-            except InputError:
-                raise
-            except Exception:
-                return None
-        if not (
-            self.capabilities.stochastic or torch.allclose(*answers, atol=1e-5, equal_nan=True)
-        ):
+        if self.capabilities.future == "pixels" and not after.is_floating_point():
             raise InputError(
-                f"The module of {self.capabilities.name!r} answered the same input in two ways. "
-                "If it samples, wrap it with wp.from_torch(module, stochastic=True)."
+                f"The module of {self.capabilities.name!r} must return floats in [0, 1], like the "
+                f"frames that it gets, not {after.dtype}."
             )
-        return answers[0]
+        return after
 
-    def fingerprint(self, task: Task) -> str | None:
-        """A hash of the weights, the plain attributes, the user's source and a probe's answers.
+    def _roll(self, now: Any, actions: Any, past: Any, options: Any, future: Any) -> None:
+        """Fill `future` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A]."""
+        rows, frames, frame = future.shape[:2], future.shape[2], future.shape[3:]
+        if self._is_sequence:
+            shape = (len(actions), frames, *frame)
+            future.copy_(self._call(now, actions, past, options, shape).unflatten(0, rows))
+            return
+        stride = self.capabilities.actions_per_frame
+        for index in range(frames):
+            action = actions[:, index * stride : (index + 1) * stride].flatten(1)
+            kept = now[:, 1:].clone() if self._has_window else None
+            after = self._call(now, action, past, options, (len(actions), *frame))
+            future[:, :, index] = after.unflatten(0, rows)
+            now = after.to(actions.dtype, copy=True, memory_format=torch.contiguous_format)
+            if kept is not None:
+                now = torch.cat([kept, now[:, None]], 1)
+                past = None if past is None else torch.cat([past[:, 1:], action[:, None]], 1)
 
-        The probe catches what hides in globals and closures. None if it fails, or if the source
-        is not in a file, as in a notebook.
-        """
-        probe = self._probe(task)
-        source = source_digest([type(part) for part in self._parts] or [self._module])
-        if probe is None or source is None:
-            return None
-        inherited = vars(torch.nn.Module()).keys() - {"_parameters", "_buffers"}
-        parts = [
-            [
-                type(part).__name__,
-                {k: _settings(v) for k, v in vars(part).items() if k not in inherited},
-            ]
-            for part in self._parts
-        ]
-        return digest([source, parts, _settings(probe)])
+    @torch.no_grad()
+    def _futures(self, request: Request) -> Any:
+        """[N, S, K, F, ...] float32"""
+        model, runtime, seen = self.capabilities, self._running(), request.observation
+        for key in request.options:
+            if key not in self._keywords and not self._takes_any_keyword:
+                raise unknown_name(f"sampling option of {model.name!r}", key, self._keywords)
+        actions = runtime.tensors(request.actions)
+        count, branches, horizon, _ = actions.shape
+        past = runtime.tensors(seen.past_actions) if "past_actions" in self._keywords else None
+        # Torch has one generator, so branches share a sample's noise only if each starts it anew.
+        width, future = 1 if model.stochastic else branches, None
+        for sample, seed in enumerate(request.seeds[0].tolist()):
+            start = self._start(runtime, seen, seed)
+            if future is None:
+                frames = (len(model.frame_steps(horizon)), *self._frame_shape(request, start))
+                shape = (count, request.seeds.shape[1], branches, *frames)
+                future = torch.empty(shape, dtype=torch.float32, device=runtime.device)
+            if not self._has_window:
+                start = map_batch(lambda x: x[:, -1] if torch.is_tensor(x) else x, start)
+            for first in range(0, branches, width):
+                own = slice(first, first + width)
+                runtime.seed(seed)
+                self._roll(
+                    _repeated(start, width),
+                    actions[:, own].flatten(0, 1),
+                    None if past is None else _repeated(past, width),
+                    request.options,
+                    future[:, sample, own],
+                )
+        assert future is not None
+        return future.movedim(-3, -1) if model.future == "pixels" else future.flatten(4)
 
     def predict_future(self, request: Request) -> Predictions:
-        assert request.observation.states is not None
-        count, branches, horizon, _ = request.actions.shape
-        start = self._placed(to_torch(request.observation.states))[:, -1]
-        actions = self._placed(to_torch(request.actions))
-        shape = (count, request.seeds.shape[1], branches, horizon, start.shape[1])
-        future = torch.empty(shape, dtype=torch.float32, device=start.device)
-        self._borrow(start.device)
-        # Torch has one generator, so branches share a sample's noise only if each starts it anew.
-        width = 1 if self.capabilities.stochastic else branches
-        for sample, seed in enumerate(request.seeds[0]):
-            for first in range(0, branches, width):
-                torch.manual_seed(int(seed))
-                own, state = slice(first, first + width), start.repeat_interleave(width, 0)
-                for step in range(horizon):
-                    state = self._advance(state, actions[:, own, step].flatten(0, 1))
-                    future[:, sample, own, step] = state.unflatten(0, (count, width))
-        return Predictions(request.context_ids, request.branch_ids, to_jax(future))
+        future = hand_over(self._futures(request))
+        return Predictions(request.context_ids, request.branch_ids, future)
+
+    def _probe(self, task: Task, seed: int) -> Any:
+        """Its answer to fixed inputs, or None if it cannot take them."""
+        model, random = self.capabilities, np.random.default_rng(0)
+        rows = _PROBE_IMAGES if "pixels" in model.inputs else _PROBE_STATES
+        steps, width = model.history or 1, task.layout.action.size
+        horizon = (self._is_sequence and model.max_horizon) or model.actions_per_frame
+        picture = (rows, steps, *(model.resolution or _PROBE_RESOLUTION), 3)
+        cameras = (model.cameras or ("",)) if "pixels" in model.inputs else ()
+        states = random.random((rows, steps, task.layout.size), np.float32)
+        actions = 2 * random.random((rows, steps - 1 + horizon, width), np.float32) - 1
+        seen = Observation(
+            states=states if {"state", "proprioception"} & set(model.inputs) else None,
+            past_actions=actions[:, horizon:],
+            frames={
+                camera: random.integers(256, size=picture, dtype=np.uint8) for camera in cameras
+            },
+            instructions=np.full(rows, task.instruction) if "language" in model.inputs else None,
+        )
+        ids, seeds = np.arange(rows).astype(str), np.full((rows, 1), seed, np.uint32)
+        request = Request(task, ids, np.arange(1), seen, actions[:, None, :horizon], horizon, seeds)
+        try:
+            return self._futures(request)
+        except InputError:
+            # With a guessed horizon or resolution, the fault may be the probe's.
+            if self._is_sequence or (cameras and not model.resolution):
+                return None
+            raise
+        except Exception:
+            return None
+
+    def fingerprint(self, task: Task) -> str | None:
+        """A hash of the modules and of a probe's answers, or None if the probe fails.
+
+        The probe catches what hides in globals and closures, and noise that was not declared.
+        """
+        model = self.capabilities
+        first, second = self._probe(task, 0), self._probe(task, 0 if model.stochastic else 1)
+        if first is None or second is None:
+            return None
+        if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
+            remedy = (
+                "It must draw its noise from torch's own generator, as only that is seeded."
+                if model.stochastic
+                else "If it samples, wrap it with wp.from_torch(module, stochastic=True)."
+            )
+            raise InputError(
+                f"The module of {model.name!r} answered the same input in two ways. {remedy}"
+            )
+        return modules_digest(self._callables, [first, self._is_sequence])
 
 
-def from_torch(module: Any, *, name: str | None = None, **capabilities: Any) -> Model:
-    """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`.
+class LatentTorchModel(TorchModel):
+    def __init__(
+        self, module: Any, capabilities: Capabilities, sequence: bool, encoder: Callable[..., Any]
+    ) -> None:
+        super().__init__(module, capabilities, sequence)
+        self._encoder = encoder
+        self._callables.append(encoder)
+
+    def _start(self, runtime: Runtime, seen: Observation, seed: int) -> Any:
+        shown = seen.states if seen.states is not None else next(iter(seen.frames.values()))
+        count, steps = shown.shape[:2]
+        flat = map_batch(
+            lambda x: x.flatten(0, 1) if torch.is_tensor(x) else np.repeat(x, steps).tolist(),
+            self._inputs(runtime, seen),
+        )
+        # Not the rollout's seed, which would give both the same noise.
+        runtime.seed(seed ^ 0xFFFFFFFF)
+        latents = self._encoder(flat)
+        if not torch.is_tensor(latents) or latents.ndim < 2 or len(latents) != count * steps:
+            found = tuple(latents.shape) if torch.is_tensor(latents) else type(latents).__name__
+            raise InputError(
+                f"The encoder of {self.capabilities.name!r} must return latents of shape [B, ...], "
+                f"but for B = {count * steps} it returned {found}."
+            )
+        return latents.to(runtime.dtype, copy=True).unflatten(0, (count, steps))
+
+    @torch.no_grad()
+    def encode(self, observation: Observation) -> Any:
+        """[N, T, L]"""
+        latents = self._start(self._running(), observation, 0)
+        return hand_over(latents.flatten(2).float())
+
+
+def _check_form(model: Capabilities, sequence: bool) -> None:
+    unsupported = [name for name in _UNSUPPORTED if getattr(model, name)]
+    sees = set(model.inputs) - {"language"}
+    own_kind = {"pixels"} if model.future == "pixels" else {"state", "proprioception"}
+    feeds_itself = set(model.inputs) <= own_kind and len(model.cameras) < 2
+    problems = [
+        (model.future == "none", "wraps modules that predict a future. Subclass wp.Model"),
+        (unsupported, f"cannot provide {', '.join(unsupported)}. Subclass wp.Model"),
+        (not sees, "needs a state or pixels among the inputs"),
+        (model.future == "pixels" and "pixels" not in sees, "needs pixels in, to give pixels out"),
+        (
+            not (sequence or feeds_itself or model.future == "latents"),
+            f"feeds a step module its own {model.future}, so it can have no other input or "
+            "camera. Pass sequence=True, and predict all frames in one call",
+        ),
+        (
+            not sequence and (model.history or 1) > 1 and model.actions_per_frame > 1,
+            "observes every step, so it cannot slide a history over frames that skip steps. "
+            "Pass sequence=True",
+        ),
+    ]
+    for found, why in problems:
+        if found:
+            raise InputError(f"from_torch {why}.")
+
+
+def from_torch(
+    module: Any,
+    *,
+    name: str | None = None,
+    sequence: bool = False,
+    encoder: Callable[..., Any] | None = None,
+    actions: ActionSpace | Mapping[str, Any] | None = None,
+    **capabilities: Any,
+) -> Model:
+    """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`, or one of the forms below.
 
     It runs in eval mode without gradients, and may write into its inputs or reuse its output.
-    Further keywords are fields of `Capabilities`, such as `stochastic=True` or `batch_limit`.
+
+    Args:
+        sequence: It takes `actions[B, H, A]`, and returns all frames `[B, F, ...]` at once.
+        encoder: `observation[B, ...] -> latent[B, ...]`, which makes this a latent model. With
+            `future="latents"` the default is the module's own `encode`.
+        actions: What its actions mean. A task's are then converted to that, or refused.
+        capabilities: Fields of `Capabilities`. With `future="pixels"`, frames `[B, 3, h, w]` in
+            [0, 1] take the place of states. With a `history` of T above 1, the first argument is
+            `[B, T, ...]`. With several `inputs`, it is a dict of `state`, `pixels` and `language`.
+
+    >>> from_torch(lambda frame, action: frame, name="still", future="pixels").capabilities.inputs
+    ('pixels',)
     """
     if not callable(module):
         raise InputError(f"from_torch needs a module, not {type(module).__name__}.")
-    seeding = "batch" if capabilities.get("stochastic") else "context"
-    return TorchStepModel(module, declare(module, name, {"seeding": seeding, **capabilities}))
+    future = capabilities.get("future", "states" if encoder is None else "latents")
+    defaults = {
+        "future": future,
+        "inputs": ("pixels" if future == "pixels" else "state",),
+        "history": 1,
+        "seeding": "batch" if capabilities.get("stochastic") else "context",
+    }
+    manifest = declare(module, name, {**defaults, **capabilities})
+    _check_form(manifest, sequence)
+    model = TorchModel(module, manifest, sequence)
+    if future == "latents":
+        encoder = getattr(module, "encode", None) if encoder is None else encoder
+        if not callable(encoder):
+            raise InputError("A latent module needs a method `encode`, or from_torch(encoder=...).")
+        model = LatentTorchModel(module, manifest, sequence, encoder)
+    elif encoder is not None:
+        raise InputError(f"An encoder is for a model that predicts latents, not {future}.")
+    if any(w.is_cuda for part in submodules([module, encoder]) for w in part.parameters(False)):
+        share_gpu()
+    return model if actions is None else with_actions(model, actions)
