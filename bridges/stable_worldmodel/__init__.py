@@ -1,0 +1,1 @@
+"""LeWM and TD-MPC2 from stable-worldmodel, as latent models."""

@@ -1,0 +1,51 @@
+"""Imports parts of the pinned stable-worldmodel without the rest of it."""
+
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from wamprobe_jax.core.errors import MissingExtraError
+
+PACKAGE, VERSION, EXTRA = "stable_worldmodel", "0.1.1", "stable-worldmodel"
+
+
+def _folder() -> Path:
+    try:
+        found = importlib.metadata.distribution(PACKAGE)
+    except importlib.metadata.PackageNotFoundError:
+        found = None
+    spec = importlib.util.find_spec(PACKAGE)
+    if found is None or found.version != VERSION or spec is None or spec.origin is None:
+        instead = f", not {found.version}" if found else ""
+        raise MissingExtraError(
+            f"This needs stable-worldmodel {VERSION}{instead}. "
+            f'In the wamprobe-jax checkout, run: pip install ".[{EXTRA}]"'
+        )
+    return Path(spec.origin).parent
+
+
+@functools.cache
+def upstream(name: str) -> ModuleType:
+    """The module `stable_worldmodel.<name>`, such as `wm.lewm`, `wm.tdmpc2` or `solver`.
+
+    The package's own `__init__` files import torchvision, LanceDB and every environment, none of
+    which the models or the solvers use. They are passed over, and no trace is left in
+    `sys.modules`, so a later `import stable_worldmodel` is whole.
+    """
+    folder = _folder()
+    if PACKAGE in sys.modules:
+        return importlib.import_module(f"{PACKAGE}.{name}")
+    for parent, path in ((PACKAGE, folder), (f"{PACKAGE}.wm", folder / "wm")):
+        spec = ModuleSpec(parent, None, is_package=True)
+        spec.submodule_search_locations = [str(path)]
+        sys.modules[parent] = importlib.util.module_from_spec(spec)
+    try:
+        return importlib.import_module(f"{PACKAGE}.{name}")
+    finally:
+        for loaded in [key for key in sys.modules if key.partition(".")[0] == PACKAGE]:
+            del sys.modules[loaded]
