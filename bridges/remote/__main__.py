@@ -1,7 +1,6 @@
 """`python -m wamprobe_jax.bridges.remote`: the server, where there is only NumPy and msgpack."""
 
 import argparse
-import inspect
 import json
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from wamprobe_jax.bridges.remote import (
     DEFAULT_PORT,
     access,
 )
+from wamprobe_jax.bridges.remote.declarations import held_to, is_built
 from wamprobe_jax.bridges.remote.hosted import Hosted
 from wamprobe_jax.bridges.remote.server import serve
 from wamprobe_jax.core.errors import InputError, WamprobeError
@@ -32,9 +32,8 @@ def _mapping(text: str) -> dict[str, Any]:
 
 
 def _load(source: str, options: dict[str, Any]) -> Hosted:
-    model = load_user_object(source)
-    is_built = hasattr(model, "capabilities") and not inspect.isfunction(model)
-    if isinstance(model, type) or (callable(model) and not is_built):
+    model = named = load_user_object(source)
+    if callable(model) and not is_built(model):
         try:
             model = model(**options)
         except WamprobeError:
@@ -48,7 +47,7 @@ def _load(source: str, options: dict[str, Any]) -> Hosted:
             f"{source} is a {type(model).__name__}, not a model. Give it `capabilities` and the "
             "methods of wp.Model. `wamprobe-jax serve` also takes step functions and modules."
         )
-    return Hosted(model, source=source, options=options)
+    return Hosted(held_to(named, model, source), source=source, options=options)
 
 
 def main(arguments: list[str] | None = None) -> int:

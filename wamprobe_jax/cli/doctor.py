@@ -1,11 +1,41 @@
 """`wamprobe-jax doctor`"""
 
+import itertools
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wamprobe_jax.cli import options
-from wamprobe_jax.core.errors import UnsupportedCapabilityError
+from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+
+if TYPE_CHECKING:
+    from wamprobe_jax.evaluation.plan import Plan
+    from wamprobe_jax.evaluation.probe import Finding
+
+BROKEN_CLAIM = 1
+_PROBE = "Checking the model's claims"
+
+
+def _print_plan(plan: "Plan") -> None:
+    print(f"  will run: {', '.join(metric.name for metric in plan.metrics) or 'nothing'}")
+    by_reason = defaultdict(list)
+    for name, reason in plan.skipped.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        print(f"  skipped, as {reason}: {', '.join(names)}")
+
+
+def _print_findings(findings: Iterable["Finding"]) -> bool:
+    """Each as it comes, since a large model takes its time. True if a claim is broken."""
+    broken = False
+    for task, own in itertools.groupby(findings, lambda finding: finding.task):
+        print(f"  probed on {task}:")
+        for finding in own:
+            print(f"    {finding}", flush=True)
+            broken |= finding.status == "broken"
+    return broken
 
 
 def doctor(
@@ -24,27 +54,56 @@ def doctor(
     features: options.Features = None,
     extractor: options.Extractor = None,
     ranking: options.Ranking = None,
+    seed: options.Seed = None,
+    samples: options.Samples = None,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Call the model, and check it.", rich_help_panel=_PROBE)
+    ] = False,
+    probe_contexts: Annotated[
+        int | None, typer.Option(help="How many to ask about. Default: 4.", rich_help_panel=_PROBE)
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="Relative, for equal answers. Default: 1e-4.", rich_help_panel=_PROBE),
+    ] = None,
 ) -> None:
-    """Say which metrics `run` would score or skip, and why, without calling the model."""
-    flags = {name: value for name, value in locals().items() if name != "config"}
+    """Say which metrics `run` would score or skip, and why. Only --probe calls the model."""
+    own = ("config", "probe", "probe_contexts", "tolerance")
+    flags = {name: value for name, value in locals().items() if name not in (*own, "own")}
+    from wamprobe_jax.evaluation import probe as probing
+    from wamprobe_jax.evaluation.benchmarks import load_benchmark
     from wamprobe_jax.evaluation.config import resolve
+    from wamprobe_jax.evaluation.jobs import plan_model
+    from wamprobe_jax.evaluation.loading import UNBUILT, is_checkpoint, load_readouts
     from wamprobe_jax.evaluation.provenance import software
-    from wamprobe_jax.evaluation.run import plans
+    from wamprobe_jax.evaluation.run import loaded_models
 
     settings, found = resolve(config, **flags), software()
+    if probe and not settings.model:
+        raise InputError("--probe needs a --model to check.")
+    if not probe and (probe_contexts, tolerance) != (None, None):
+        raise InputError("--probe-contexts and --tolerance are for --probe.")
     print(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']} on {found['devices']}")
-    refused = False
-    for benchmark_name, model_name, plan in plans(settings):
-        print(f"\n{model_name} on {benchmark_name}")
-        if isinstance(plan, UnsupportedCapabilityError):
-            print(f"  {plan}")
-            refused = refused or bool(settings.model)
-            continue
-        print(f"  will run: {', '.join(metric.name for metric in plan.metrics) or 'nothing'}")
-        by_reason = defaultdict(list)
-        for name, reason in plan.skipped.items():
-            by_reason[reason].append(name)
-        for reason, names in by_reason.items():
-            print(f"  skipped, as {reason}: {', '.join(names)}")
-    if refused:
-        raise typer.Exit(UnsupportedCapabilityError.exit_code)
+    refused = broken = False
+    benchmarks = [(entry, load_benchmark(entry)) for entry in settings.benchmark]
+    unbuilt = dict.fromkeys(range(len(settings.model)), UNBUILT)
+    with loaded_models(settings, {} if probe else unbuilt) as models:
+        readouts = load_readouts(settings, {})
+        for (entry, source), loaded in itertools.product(benchmarks, models):
+            print(f"\n{loaded.capabilities.name} on {source.info.name}")
+            try:
+                plan = plan_model(settings, source, loaded, readouts)
+                # A checkpoint answers from its description, but other models may run to answer.
+                if probe or is_checkpoint(loaded.config.source):
+                    probing.refuse_other_tasks(loaded, plan)
+            except UnsupportedCapabilityError as error:
+                print(f"  {error}")
+                refused = bool(settings.model)
+                continue
+            _print_plan(plan)
+            if probe:
+                broken |= _print_findings(
+                    probing.probe(loaded, entry, plan, contexts=probe_contexts, tolerance=tolerance)
+                )
+    if refused or broken:
+        raise typer.Exit(UnsupportedCapabilityError.exit_code if refused else BROKEN_CLAIM)

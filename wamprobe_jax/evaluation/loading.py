@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import dis
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from wamprobe_jax.bridges.remote.declarations import declaration, held_to, is_built
 from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_adapter
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.errors import InputError, unknown_name
@@ -21,8 +21,8 @@ from wamprobe_jax.features.readouts import Readout, Readouts
 from wamprobe_jax.models.jax_step import from_jax
 
 READOUTS = ("tracker", "reward", "features", "extractor")
-# A builder need not foresee these, since no plan depends on them.
-_KNOWN_ONCE_BUILT = ("name", "description", "provenance", "compiled", "batch_limit", "seeding")
+UNBUILT = object()
+"""As a `given` model: do not call a class or function that declares its `capabilities`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +39,7 @@ def _is_torch_module(value: Any) -> bool:
 
 
 def _is_model(value: Any) -> bool:
-    is_wrapped = hasattr(value, "capabilities") or _is_torch_module(value)
-    return is_wrapped and not (isinstance(value, type) or inspect.isfunction(value))
+    return is_built(value) or _is_torch_module(value)
 
 
 @dataclasses.dataclass
@@ -48,41 +47,6 @@ class _Unbuilt(Model):
     """Enough to plan with."""
 
     capabilities: Capabilities
-
-
-def _sets_capabilities(kind: type) -> bool:
-    """Whether an instance may replace the `capabilities` of its class."""
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    return any(
-        step.argval == "capabilities" and step.opname in ("STORE_ATTR", "LOAD_CONST")
-        for function in filter(inspect.isfunction, members)
-        for step in dis.get_instructions(inspect.unwrap(function))
-    )
-
-
-def _declaration(builder: Any) -> Capabilities | None:
-    """The `capabilities` attribute of a class or function, if it speaks for what that builds."""
-    declared = getattr(builder, "capabilities", None)
-    if not isinstance(declared, Capabilities) or _is_model(builder):
-        return None
-    return None if isinstance(builder, type) and _sets_capabilities(builder) else declared
-
-
-def _held_to(declared: Capabilities, model: Model, name: str) -> Model:
-    """The declaration names the model, and narrows what it leaves open. The rest must agree."""
-    narrowed = {"name": declared.name}
-    for key, promised in vars(declared).items():
-        actual = getattr(model.capabilities, key)
-        if actual is None:
-            narrowed[key] = promised
-        elif actual != promised and key not in _KNOWN_ONCE_BUILT:
-            raise InputError(
-                f"{name} declares {key}={promised!r}, but builds a model with {key}={actual!r}. "
-                "Make its `capabilities` agree, since `doctor` goes by them."
-            )
-    if (capabilities := dataclasses.replace(model.capabilities, **narrowed)) != model.capabilities:
-        model.capabilities = capabilities
-    return model
 
 
 def _unfilled_arguments(function: Callable[..., Any], options: Mapping[str, Any]) -> list[str]:
@@ -102,9 +66,7 @@ def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
                 f"{name} needs {', '.join(arguments)}. Give a function that builds a model its "
                 "`options`, or wrap a step function, as in wp.from_jax(step, params=...)."
             )
-        model = as_model(call_factory(name, value, options), name, {})
-        declared = _declaration(value)
-        return _held_to(declared, model, name) if declared else model
+        return held_to(value, as_model(call_factory(name, value, options), name, {}), name)
     if options:
         raise InputError(f"{name} is already built, so it takes no options.")
     if is_wamprobe_adapter(value):
@@ -123,29 +85,34 @@ def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
 
 def _unbuilt(builder: Any, options: Mapping[str, Any]) -> Model | None:
     """None if only building can tell what it is, or what is wrong with the options."""
-    if declared := _declaration(builder):
+    if declared := declaration(builder):
         with contextlib.suppress(TypeError):
             inspect.signature(builder).bind(**options)
             return _Unbuilt(declared)
     return None
 
 
-def load_model(config: ModelConfig, given: Any = None, *, build: bool = True) -> LoadedModel:
-    """With `build=False`, a class or function that declares its `capabilities` is not called."""
+def is_checkpoint(source: str) -> bool:
+    """A built-in name wins over a folder of the same name."""
+    return source not in MODELS and Path(source).is_dir()
+
+
+def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
     source, options = config.source, dict(config.options)
-    if given is not None:
+    if given is not None and given is not UNBUILT:
         model = as_model(given, source, options)
     elif source.startswith(("http://", "https://")):
         connect = import_object("wamprobe_jax.bridges.remote.client:connect")
         model = call_factory("a served model", connect, {**options, "url": source})
         # How it is reached changes no answer, so a run resumes with a longer timeout.
         config = config.model_copy(update={"options": {}})
-    elif source not in MODELS and Path(source).is_dir():
+    elif is_checkpoint(source):
         load = import_object("wamprobe_jax.models.learned.checkpoint:load")
         model = call_factory(source, load, {**options, "folder": Path(source)})
     elif ":" in source:
         value = load_user_object(source)
-        model = (None if build else _unbuilt(value, options)) or as_model(value, source, options)
+        unbuilt = _unbuilt(value, options) if given is UNBUILT else None
+        model = unbuilt or as_model(value, source, options)
     elif source not in MODELS and (Path(source).exists() or source.endswith(".py")):
         raise InputError(f"Name the object to evaluate in {source}, as in file.py:model.")
     else:

@@ -1,0 +1,61 @@
+"""The checks of `doctor --probe`, for an adapter's own tests."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.evaluation.jobs import plan_model
+from wamprobe_jax.evaluation.probe import Finding, probe, refuse_other_tasks
+from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.features.readouts import Readouts
+
+__all__ = ["Finding", "check_model", "probe_model"]
+
+
+def probe_model(
+    model: Any,
+    benchmark: Any = "pointmass",
+    *,
+    contexts: int | None = None,
+    tolerance: float | None = None,
+    sampling: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> list[Finding]:
+    """What each check finds: its `task`, `check`, `status` and `detail`. The model is then closed.
+
+    Args:
+        model: A model, or what `--model` takes.
+        benchmark: A name, a YAML file, a dataset or a mapping. One that the model's manifest
+            rules out raises UnsupportedCapabilityError.
+        contexts: How many to ask about. The default is 4.
+        tolerance: The share of the largest value within which answers agree. The default is 1e-4.
+        sampling: Settings that reach the model with every request.
+        settings: Keys of a config, such as `horizon`, `branches`, `samples` or `seed`.
+
+    >>> [found.check for found in probe_model(lambda s, a: s) if found.status == "broken"]
+    ['action']
+    """
+    is_named = isinstance(model, str | Path)
+    entry: dict[str, Any] = {"source": str(model) if is_named else type(model).__name__}
+    entry |= {} if sampling is None else {"sampling": dict(sampling)}
+    config = resolve(model=[entry], benchmark=[benchmark], **settings)
+    source = config.benchmark[0]
+    with loaded_models(config, {} if is_named else {0: model}) as (loaded,):
+        plan = plan_model(config, load_benchmark(source), loaded, Readouts())
+        refuse_other_tasks(loaded, plan)
+        return list(probe(loaded, source, plan, contexts=contexts, tolerance=tolerance))
+
+
+def check_model(model: Any, benchmark: Any = "pointmass", **settings: Any) -> list[Finding]:
+    """`probe_model`, with an AssertionError that lists every broken claim.
+
+    >>> len(check_model(lambda state, action: state.at[:2].add(0.075 * action)))
+    7
+    """
+    __tracebackhide__ = True
+    findings = probe_model(model, benchmark, **settings)
+    if broken := [f"{f.check} on {f.task}: {f.detail}" for f in findings if f.status == "broken"]:
+        raise AssertionError("\n  ".join(["The model does not do what it declares.", *broken]))
+    return findings
