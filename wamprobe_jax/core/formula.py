@@ -7,7 +7,7 @@ Python. A vector is a tuple with one array per component, which XLA vectorises o
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from wamprobe_jax.core.errors import InputError, unknown_name
@@ -39,7 +39,7 @@ _ELEMENTWISE = {
     "max": ("maximum", 2),
     "where": ("where", 3),
 }
-_GEOMETRIC = {"norm": 1, "distance": 2, "angle": 2}
+_GEOMETRIC = {"norm": 1, "distance": 2, "angle": 2, "yaw": 1, "tilt": 1}
 
 
 @functools.cache
@@ -91,10 +91,33 @@ def _tree(node: ast.expr, depth: int) -> Tree:
     raise ValueError(f"{ast.unparse(node)!r} is not allowed in a formula.")
 
 
-def evaluate(text: str, fields: Mapping[str, Vector], xp: Any) -> Any:
-    """A formula's one value for each state. `xp` is `numpy` or `jax.numpy`."""
+def leaves(tree: Tree) -> Iterator[float | str]:
+    """A formula's constants and fields.
+
+    >>> list(leaves(parse("block.x < 2")))
+    ['block', 2.0]
+    """
+    if isinstance(tree, tuple):
+        for operand in tree[1:2] if tree[0] == "slice" else tree[1:]:
+            yield from leaves(operand)
+    else:
+        yield tree
+
+
+def field_names(text: str) -> list[str]:
+    """The fields that a formula reads, each once."""
+    return [leaf for leaf in dict.fromkeys(leaves(parse(text))) if isinstance(leaf, str)]
+
+
+def evaluate(
+    text: str, fields: Mapping[str, Vector], xp: Any, known: dict[Tree, Vector] | None = None
+) -> Any:
+    """A formula's one value for each state. `xp` is `numpy` or `jax.numpy`.
+
+    `known` keeps the value of every part, for other formulas over the same fields.
+    """
     try:
-        value = vector_value(parse(text), fields, xp)
+        value = vector_value(parse(text), fields, xp, known)
     except (InputError, TypeError) as error:
         raise InputError(f"In the formula {text!r}: {error}") from None
     if len(value) != 1:
@@ -102,8 +125,12 @@ def evaluate(text: str, fields: Mapping[str, Vector], xp: Any) -> Any:
     return value[0]
 
 
-def vector_value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
+def vector_value(
+    tree: Tree, fields: Mapping[str, Vector], xp: Any, known: dict[Tree, Vector] | None = None
+) -> Vector:
     """The value of a parsed formula, which may have several components."""
+    if known is not None and (value := known.get(tree)) is not None:
+        return value
     if isinstance(tree, float):
         return (tree,)
     if isinstance(tree, str):
@@ -112,11 +139,17 @@ def vector_value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
         return fields[tree]
     operation, *operands = tree
     if operation == "slice":
-        vector, (start, stop) = vector_value(operands[0], fields, xp), operands[1:]
+        vector, (start, stop) = vector_value(operands[0], fields, xp, known), operands[1:]
         if stop > len(vector):
             raise InputError(f"component {stop - 1} is asked of a vector of {len(vector)}.")
         return vector[start:stop]
-    values = [vector_value(operand, fields, xp) for operand in operands]
+    value = _apply(operation, [vector_value(own, fields, xp, known) for own in operands], xp)
+    if known is not None:
+        known[tree] = value
+    return value
+
+
+def _apply(operation: str, values: list[Vector], xp: Any) -> Vector:
     if operation == "vector":
         return tuple(component for value in values for component in value)
     if operation == "norm":
@@ -125,6 +158,13 @@ def vector_value(tree: Tree, fields: Mapping[str, Vector], xp: Any) -> Vector:
         return (_norm(_each(xp.subtract, *values), xp),)
     if operation == "angle":
         return (_rotation_angle(values[0], values[1], xp),)
+    if operation in ("yaw", "tilt"):
+        if len(values[0]) != 4:
+            raise InputError(f"{operation} takes a quaternion.")
+        w, x, y, z = values[0]
+        if operation == "yaw":
+            return (xp.arctan2(2 * (w * z + x * y), w**2 + x**2 - y**2 - z**2),)
+        return (2 * xp.arctan2(_norm((x, y), xp), _norm((w, z), xp)),)
     return _each(getattr(xp, operation), *values)
 
 

@@ -1,7 +1,7 @@
 """A task: a layout, and all that is needed to judge a predicted future with no simulator."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,38 @@ class Criterion:
     def hash(self) -> str:
         """Depends on the meaning alone, not on the name or the spacing."""
         return digest([formula.parse(self.condition), self.when, self.steps])
+
+    def over_time(self, met: Any, valid: Any | None, spans: np.ndarray, xp: Any) -> Any:
+        """[...] verdicts from [..., F] frames, of which each stands for its `spans` steps.
+
+        `met` is whether the condition is true. It may also say how well, as a number from 0 up.
+
+        >>> Criterion("c", "x", "held", 2).over_time(np.array([9, 1, 4, 3]), None, np.ones(4), np)
+        np.int64(3)
+        """
+        unmet, frames = xp.zeros((), met.dtype), np.arange(len(spans))
+        if valid is not None:
+            if self.when == "end":
+                places = frames.reshape((1,) * (met.ndim - 1) + (-1,))
+                valid = valid & (places == valid.sum(-1, keepdims=True) - 1)
+            met = xp.where(valid, met, unmet)
+        elif self.when == "end":
+            return met[..., -1]
+        if self.steps == 1:
+            return met.max(-1)
+        elapsed = np.cumsum(spans)
+        # How many frames a hold takes from each frame on.
+        needs = np.searchsorted(elapsed, elapsed - spans + self.steps) - frames + 1
+        best = xp.broadcast_to(unmet, met.shape[:-1])
+        worst, width = met, 1
+        for need in np.unique(needs[frames + needs <= len(spans)]).tolist():
+            while width < need:
+                shift = min(width, need - width)
+                worst, width = xp.minimum(worst[..., :-shift], worst[..., shift:]), width + shift
+            is_enough = needs[: worst.shape[-1]] <= need
+            holds = worst if is_enough.all() else worst[..., np.flatnonzero(is_enough)]
+            best = xp.maximum(best, holds.max(-1))
+        return best
 
 
 @dataclass(frozen=True)

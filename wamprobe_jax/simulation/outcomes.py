@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.layout import Layout
-from wamprobe_jax.core.task import Criterion, Task
+from wamprobe_jax.core.task import Task
 
 
 class Outcomes(NamedTuple):
@@ -28,20 +28,6 @@ def with_true_settings(
     return xp.where(is_setting, initial[:, None, None], states)
 
 
-def _succeeds(
-    criterion: Criterion, met: jax.Array, valid: jax.Array, spans: np.ndarray
-) -> jax.Array:
-    met = met.astype(bool) & valid
-    if criterion.when == "end":
-        frames = np.arange(len(spans))[None, None]
-        return (met & (frames == valid.sum(-1, keepdims=True) - 1)).any(-1)
-    if criterion.steps == 1:
-        return met.any(-1)
-    elapsed = np.cumsum(spans)[None, None]
-    last_miss = jax.lax.cummax(jnp.where(met, 0, elapsed), axis=2)
-    return (elapsed - last_miss >= criterion.steps).any(-1)
-
-
 @functools.partial(jax.jit, static_argnames=("task", "steps"))
 def outcomes(
     task: Task,
@@ -59,5 +45,5 @@ def outcomes(
         returns = jnp.where(valid, rewards * spans[None, None].astype(states.dtype), 0).sum(-1)
     if task.success is not None:
         met = task.layout.evaluate(task.success.condition, states, jnp)
-        successes = _succeeds(task.success, met, valid, spans)
+        successes = task.success.over_time(met.astype(bool), valid, spans, jnp)
     return Outcomes(returns, successes)
