@@ -62,7 +62,8 @@ class _Line:
             self._headers["Authorization"] = f"Bearer {token}"
 
     def _read(self, response: http.client.HTTPResponse, deadline: float) -> bytes:
-        blocks, size, expected = [], 0, response.length
+        blocks: list[bytes] = []
+        size, expected = 0, response.length
         while max(size, expected or 0) <= self._max_bytes:
             if not (block := response.read1(_BLOCK)):
                 if size < (expected or 0):

@@ -40,7 +40,7 @@ def held_to(builder: Any, model: Model, name: str) -> Model:
     """A declaration names the model, and narrows what it leaves open. The rest must agree."""
     if (declared := declaration(builder)) is None:
         return model
-    narrowed = {"name": declared.name}
+    narrowed: dict[str, Any] = {"name": declared.name}
     for key, promised in vars(declared).items():
         actual = getattr(model.capabilities, key)
         if actual is None:

@@ -16,6 +16,7 @@ from wamprobe_jax.bridges.remote import __main__ as bare
 from wamprobe_jax.bridges.remote import access, protocol, server
 from wamprobe_jax.bridges.remote.client import ServerError, connect
 from wamprobe_jax.bridges.remote.hosted import Hosted
+from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import MissingExtraError
 from wamprobe_jax.core.model import Proposal
 from wamprobe_jax.toysim.pointmass import PointMass
@@ -126,6 +127,14 @@ def test_what_a_model_lacks_is_lacking_remotely(host):
     assert remote.fingerprint(TASK) is None
     with pytest.raises(wp.UnsupportedCapabilityError, match="does not score"):
         remote.score_actions(request())
+
+
+def test_a_declared_action_space_crosses_and_still_refuses(host):
+    model = with_actions(Drift(), {"axes": TASK.layout.action.axes, "unit": "mm", "frame": "world"})
+    remote = connect(host(model).url)
+    assert remote.capabilities == model.capabilities
+    with pytest.raises(wp.UnsupportedCapabilityError, match="unit is 'mm'"):
+        remote.fingerprint(TASK)
 
 
 def test_the_fingerprint_follows_all_that_only_the_server_knows():
