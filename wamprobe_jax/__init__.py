@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "api": ("evaluate", "mpc", "score", "suite"),
+    "api": ("evaluate", "mpc", "score", "study", "suite"),
     "bridges.pytorch": ("from_torch",),
     "bridges.wamprobe.adapters": ("from_wamprobe",),
     "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import evaluate as evaluate
     from wamprobe_jax.api import mpc as mpc
     from wamprobe_jax.api import score as score
+    from wamprobe_jax.api import study as study
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe

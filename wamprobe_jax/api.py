@@ -1,7 +1,7 @@
 """The Python calls behind `import wamprobe_jax as wp`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Suite, concatenate
@@ -12,6 +12,9 @@ from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.saved import score_predictions
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
+
+if TYPE_CHECKING:
+    from wamprobe_jax.studies.run import StudyResult
 
 
 def _functions(options: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +70,22 @@ def mpc(model: Any, env: Any, *, planner: Any = "cem", **options: Any) -> Result
     (entries, objects), readouts = split_objects(model), _functions(options)
     config = resolve_mpc(entries, env, planner, **options)
     return _with_report(run_mpc(config, models=objects, readouts=readouts))
+
+
+def study(name: str, **options: Any) -> "StudyResult":
+    """Run a study, as `wamprobe-jax study` does.
+
+    Args:
+        name: Such as `noise`.
+        options: `config`, `output`, `overwrite`, and any key of the study's config.
+    """
+    from wamprobe_jax.reporting.studies import write_study
+    from wamprobe_jax.studies.run import run_study
+
+    result = run_study(name, **options)
+    if result.folder is not None:
+        write_study(result)
+    return result
 
 
 def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite:

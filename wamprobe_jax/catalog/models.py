@@ -52,6 +52,8 @@ MODELS = Registry(
             "other_spaces:pixel_action_agnostic",
             "The expert's frames, whatever the action.",
         ),
+        _model("pixel-dark", "other_spaces:pixel_dark", "The true frames, light and dark swapped."),
+        _model("pixel-bgr", "other_spaces:pixel_bgr", "The true frames, red and blue swapped."),
         _model("pixel-copy-last", "other_spaces:pixel_copy_last", "The last observed frame."),
         _model("latent-oracle", "other_spaces:latent_oracle", "The true future, as latents."),
         _model(

@@ -9,18 +9,20 @@ import typer
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.catalog.metrics import METRICS
 from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.catalog.studies import STUDIES
 
 
 class Kind(enum.StrEnum):
     MODELS = "models"
     BENCHMARKS = "benchmarks"
     METRICS = "metrics"
+    STUDIES = "studies"
 
 
 def list_names(
-    kind: Annotated[Kind | None, typer.Argument(help="Default: all three.")] = None,
+    kind: Annotated[Kind | None, typer.Argument(help="Default: all of them.")] = None,
 ) -> None:
-    """List the models, benchmarks or metrics that have names."""
+    """List the models, benchmarks, metrics or studies that have names."""
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -34,7 +36,7 @@ def list_names(
                 default = "yes" if metric.selection == "default" else ""
                 table.add_row(metric.name, default, metric.better, metric.meaning.replace("`", ""))
         else:
-            for entry in MODELS if shown is Kind.MODELS else BENCHMARKS:
+            for entry in {Kind.MODELS: MODELS, Kind.BENCHMARKS: BENCHMARKS}.get(shown, STUDIES):
                 table.add_row(entry.name, "yes" if entry.default else "", entry.summary)
         console.print(table, "")
 

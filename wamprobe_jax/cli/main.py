@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from wamprobe_jax import __version__
-from wamprobe_jax.cli import benchmark, compare, doctor, listing, report, run, score, stats
+from wamprobe_jax.cli import (
+    benchmark,
+    compare,
+    doctor,
+    listing,
+    mpc,
+    report,
+    rescore,
+    run,
+    score,
+    serve,
+    stats,
+    study,
+    train,
+)
 from wamprobe_jax.cli.process import configure_jax, leaving_stuck_calls
 from wamprobe_jax.core.errors import WamprobeError
 
@@ -25,6 +39,11 @@ app.command()(doctor.doctor)
 app.command("list")(listing.list_names)
 app.command()(listing.schema)
 app.add_typer(benchmark.app, name="benchmark")
+app.command()(train.train)
+app.command()(serve.serve)
+app.command()(mpc.mpc)
+app.command()(study.study)
+app.command()(rescore.rescore)
 app.command()(stats.stats)
 
 

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.evaluation.result import Result
 
 FAILED_CONTEXTS = 4
+_SECONDS_BETWEEN_LINES = 10
 
 
 def cache_home() -> Path:
@@ -50,11 +52,11 @@ def _favour_compile_time() -> None:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on stderr. Where that is no terminal, a line for each tenth of the work."""
+    """A bar on stderr. Where that is no terminal, a line now and then."""
     from rich import progress
     from rich.console import Console
 
-    console, tenths = Console(stderr=True), 0
+    console, reported = Console(stderr=True), time.monotonic()
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -66,11 +68,12 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         task = bar.add_task("Loading", total=None)
 
         def update(name: str, done: int, total: int) -> None:
-            nonlocal tenths
+            nonlocal reported
             bar.update(task, description=name, completed=done, total=total)
-            if hidden and 10 * done // total > tenths and (bar.tasks[0].elapsed or 0) > 5:
-                tenths = 10 * done // total
-                print(f"{done / total:.0%} scored ({name})", file=sys.stderr)
+            now = time.monotonic()
+            if hidden and now - reported > _SECONDS_BETWEEN_LINES:
+                reported = now
+                print(f"{done / total:.0%} done ({name})", file=sys.stderr)
 
         yield update
 

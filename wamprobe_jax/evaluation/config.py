@@ -105,12 +105,12 @@ class RunConfig(Selection):
     save_branches: bool | None = None
 
 
-def _anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Paths to inputs are relative to the file that names them."""
 
     def anchor(key: str, value: Any) -> Any:
         if key == "options" and isinstance(value, dict):
-            return _anchored(value, folder)
+            return anchored(value, folder)
         if not isinstance(value, str) or value in BENCHMARKS:
             return value
         target = value.rpartition(":")[0] if ".py:" in value else value
@@ -136,7 +136,7 @@ def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> An
         item = {"source": str(item)}
     if not isinstance(item, dict):
         return item
-    item = _anchored(item, folder)
+    item = anchored(item, folder)
     source = item.get("source")
     if not isinstance(source, str) or not source.lower().endswith((".yaml", ".yml")):
         return item
@@ -155,7 +155,7 @@ def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 
 
 def _with_entries(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    data = _anchored(data, folder)
+    data = anchored(data, folder)
     for key, kind in (("benchmark", BenchmarkConfig), ("model", ModelConfig)):
         if key in data:
             items = data[key] if isinstance(data[key], list | tuple) else [data[key]]

@@ -37,7 +37,7 @@ def expert_future(task: Task, truth: Truth) -> jax.Array:
     return truth.expert
 
 
-def _process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
+def process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
     if noise is None:
         motion, usual = task.kinematics, task.layout.action.usual_size
         noise = 0.01 if motion is None else 0.2 * motion.gain * float(usual[motion.axes[0]])
@@ -70,7 +70,7 @@ def noisy_linear(noise: float | None = None) -> Model:
 
     By default it is a fifth of the effector's usual step, or 0.01 where a task has no kinematics.
     """
-    return EditedTruth("noisy-linear", _process_noise, {"noise": noise}, stochastic=True)
+    return EditedTruth("noisy-linear", process_noise, {"noise": noise}, stochastic=True)
 
 
 def action_agnostic() -> Model:

@@ -49,16 +49,35 @@ def _expert_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np
     return frames[np.arange(len(frames)), :, expert][:, :, None]
 
 
+def with_white_noise(futures: np.ndarray, seeds: np.ndarray, noise: float) -> np.ndarray:
+    """[N, S, K, F, ...] futures plus noise, which for uint8 frames is a share of their range."""
+    branches, horizon, *frame = futures.shape[2:]
+    noisy = np.array(np.broadcast_to(futures, (*seeds.shape, *futures.shape[2:])))
+    for place, seed in np.ndenumerate(seeds):
+        # Steps come first, so that a shorter horizon gets the same draws.
+        draws = np.random.default_rng(seed).standard_normal((horizon, branches, *frame), np.float32)
+        if noisy.dtype == np.uint8:
+            noisy[place] = np.clip(noisy[place] + 255 * noise * draws.swapaxes(0, 1), 0, 255)
+        else:
+            noisy[place] += noise * draws.swapaxes(0, 1)
+    return noisy
+
+
 def _noisy_frames(
     request: Request, frames: np.ndarray, last: np.ndarray, *, noise: float
 ) -> np.ndarray:
-    branches, horizon, *frame = frames.shape[2:]
-    noisy = np.empty((*request.seeds.shape, *frames.shape[2:]), np.uint8)
-    for (row, sample), seed in np.ndenumerate(request.seeds):
-        # Steps come first, so that a shorter horizon gets the same draws.
-        draws = np.random.default_rng(seed).standard_normal((horizon, branches, *frame), np.float32)
-        noisy[row, sample] = np.clip(frames[row, 0] + 255 * noise * draws.swapaxes(0, 1), 0, 255)
-    return noisy
+    return with_white_noise(frames, request.seeds, noise)
+
+
+def _dark_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Light and dark change places, and each pixel keeps its hue."""
+    red, green, blue = (frames[..., channel, None] for channel in range(3))
+    most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    return (frames - least) + (255 - most)
+
+
+def _bgr_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return frames[..., ::-1]
 
 
 def pixel_oracle() -> Model:
@@ -68,6 +87,14 @@ def pixel_oracle() -> Model:
 def pixel_noisy(noise: float = 0.03) -> Model:
     """`noise` is a standard deviation, as a share of the pixel range."""
     return _EditedFrames("pixel-noisy", _noisy_frames, {"noise": noise}, stochastic=True)
+
+
+def pixel_dark() -> Model:
+    return _EditedFrames("pixel-dark", _dark_frames, {})
+
+
+def pixel_bgr() -> Model:
+    return _EditedFrames("pixel-bgr", _bgr_frames, {})
 
 
 def pixel_action_agnostic() -> Model:

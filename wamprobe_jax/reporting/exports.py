@@ -105,12 +105,13 @@ def _latex(found: Iterable[Table], note: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _csv(header: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([*header, "schema_version"])
+    writer.writerow([*map(spreadsheet_cell, header), "schema_version"])
     for row in rows:
-        cells = {**row, "ci_low": row["ci"][0], "ci_high": row["ci"][1]}
+        low, high = row.get("ci", (None, None))
+        cells = {**row, "ci_low": low, "ci_high": high}
         writer.writerow([*(spreadsheet_cell(cells.get(key)) for key in header), CSV_VERSION])
     return stream.getvalue()
 
@@ -182,7 +183,7 @@ def run_csv(result: Result) -> str:
 
     names = "benchmark model privileged by group metric unit better mean ci_low ci_high"
     counts = "median sd n undefined failed worst_case_mean degenerate partial"
-    return _csv(f"{names} {counts}".split(), rows())
+    return csv_text(f"{names} {counts}".split(), rows())
 
 
 def model_card(result: Result) -> str:
@@ -262,4 +263,4 @@ def comparison_latex(comparison: RunComparison) -> str:
 def comparison_csv(comparison: RunComparison) -> str:
     names = "benchmark a b metric unit better mean_a mean_b difference ci_low ci_high"
     tests = "effect_size p q n exploratory margin outcome"
-    return _csv(f"{names} {tests}".split(), comparison.comparisons)
+    return csv_text(f"{names} {tests}".split(), comparison.comparisons)

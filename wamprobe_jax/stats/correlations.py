@@ -99,7 +99,8 @@ def _pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.clip(jnp.sum(weights * x * y) / spread, -1, 1)
 
 
-def _spearman(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+def weighted_spearman(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    """Of rows taken `weights` times each. A row to leave out has NaN in both x and y."""
     return _pearson(average_ranks(x, weights), average_ranks(y, weights), weights)
 
 
@@ -116,7 +117,7 @@ def _kendall(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.clip(over_pairs(first * second) / untied, -1, 1)
 
 
-_COEFFICIENTS = {"pearson": _pearson, "spearman": _spearman, "kendall": _kendall}
+_COEFFICIENTS = {"pearson": _pearson, "spearman": weighted_spearman, "kendall": _kendall}
 
 
 def _present_first(values: jax.Array) -> jax.Array:

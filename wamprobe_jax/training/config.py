@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.evaluation.config import BenchmarkConfig, Whole, _anchored, resolve
+from wamprobe_jax.evaluation.config import BenchmarkConfig, Whole, anchored, resolve
 from wamprobe_jax.storage.documents import checked, read_yaml
 from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
 
@@ -45,5 +45,5 @@ def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, 
         raise InputError("Name one benchmark to train on, as in --benchmark blockpush.")
     if file is not None and "benchmark" not in flags:
         entry = benchmark if isinstance(benchmark, dict) else {"source": benchmark}
-        benchmark = _anchored(entry, file.resolve().parent)
+        benchmark = anchored(entry, file.resolve().parent)
     return config, resolve(benchmark=[benchmark]).benchmark[0]

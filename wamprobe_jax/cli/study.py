@@ -1,0 +1,41 @@
+"""`wamprobe-jax study`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wamprobe_jax.cli import options, process
+from wamprobe_jax.cli.options import flag
+
+_PANEL = "The study's settings"
+
+
+def study(
+    name: Annotated[
+        str, typer.Argument(help="See `wamprobe-jax list studies`.", show_default=False)
+    ],
+    output: Annotated[Path, typer.Option(help="The folder for its report.", show_default=False)],
+    config: Annotated[
+        Path | None, flag(_PANEL, "A YAML file with your hypothesis and the keys to change.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, flag(_PANEL, "Your model, in place of those it trains. Repeatable.")
+    ] = None,
+    benchmark: Annotated[str | None, flag(_PANEL, "A name or a YAML file.")] = None,
+    hypothesis: Annotated[str | None, flag(_PANEL, "What you expect to find.")] = None,
+    contexts: Annotated[int | None, flag(_PANEL, "Contexts for the offline metrics.")] = None,
+    episodes: Annotated[int | None, flag(_PANEL, "Episodes in closed loop.")] = None,
+    seed: options.Seed = None,
+    bootstrap: options.Bootstrap = None,
+    overwrite: options.Overwrite = None,
+) -> None:
+    """Run an experiment that tests the metrics, on our models or on yours."""
+    flags = dict(locals())
+    from wamprobe_jax.reporting.studies import study_sheet, write_study
+    from wamprobe_jax.reporting.terminal import print_sheet
+    from wamprobe_jax.studies.run import run_study
+
+    with process.progress_bar() as progress:
+        result = run_study(**flags, progress=progress)
+    print_sheet(study_sheet(result), write_study(result))

@@ -1,0 +1,73 @@
+"""Any model with one thing changed, for studies."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.model import Model, Predictions, Provenance, Request
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.models.baselines import process_noise
+from wamprobe_jax.models.other_spaces import with_white_noise
+from wamprobe_jax.models.stored_futures import Truth
+
+_PASSED_ON = ("predict_future", "score_actions", "predict_action", "encode", "features", "close")
+
+
+class _Altered:
+    """It has no fingerprint, so it is never taken for the model inside."""
+
+    def __init__(self, model: Model, **declared: Any) -> None:
+        self._model = model
+        self.capabilities = dataclasses.replace(
+            model.capabilities, provenance=Provenance(), **declared
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PASSED_ON:
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+
+class Viewing(_Altered):
+    """A model that takes any camera, given this one."""
+
+    def __init__(self, model: Model, camera: str) -> None:
+        super().__init__(model, cameras=(camera,))
+
+
+@functools.partial(jax.jit, static_argnames="task")
+def _walked(
+    task: Task, futures: jax.Array, actions: jax.Array, seeds: jax.Array, level: float
+) -> jax.Array:
+    def sample(own: jax.Array, taken: jax.Array, seed: jax.Array) -> jax.Array:
+        unused: Any = None
+        return process_noise(
+            task, Truth(own, unused, taken, unused, unused, seed, seed), noise=level
+        )
+
+    return jax.vmap(jax.vmap(sample, in_axes=(0, None, 0)))(futures, actions, seeds)
+
+
+class Noisy(_Altered):
+    """States get the random walk of `noisy-linear`. Pixels and latents get white noise."""
+
+    def __init__(self, model: Model, level: float) -> None:
+        # Its own scores would not show the noise, so they come from its futures.
+        super().__init__(model, stochastic=True, scores_actions=False, gives_variance=False)
+        self._level = level
+
+    def predict_future(self, request: Request) -> Predictions:
+        own = self._model.predict_future(request)
+        # A stochastic model's own draws follow these seeds too, and must not match ours.
+        seeds = request.seeds ^ np.uint32(0x9E3779B9)
+        if self.capabilities.future == "states":
+            frames = np.minimum(np.arange(own.future.shape[3]), request.horizon - 1)
+            future = _walked(
+                request.task, own.future, request.actions[:, :, frames], seeds, self._level
+            )
+        else:
+            future = with_white_noise(np.asarray(own.future), seeds, self._level)
+        return dataclasses.replace(own, future=future, variance=None)

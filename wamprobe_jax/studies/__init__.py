@@ -1,0 +1,1 @@
+"""Experiments that test the metrics themselves. See docs/studies.md."""

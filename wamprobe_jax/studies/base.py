@@ -1,0 +1,85 @@
+"""What a study takes, and what it gives: plain numbers, which `reporting` lays out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from wamprobe_jax.core import limits
+from wamprobe_jax.evaluation.config import Whole
+
+Progress = Callable[[str, int, int], None]
+"""Gets what is being done, how much of that is done, and how much there is."""
+Estimate = dict[str, Any]
+"""`mean`, and its `ci` as [low, high]."""
+
+
+class Settings(BaseModel):
+    """The keys of every study. The hypothesis is saved before anything is measured."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    schema_version: Literal[1] = 1
+    hypothesis: str = Field(min_length=1)
+    seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
+    bootstrap: Whole = Field(2000, ge=1, le=limits.MAX_RESAMPLES)
+    confidence: float = Field(0.95, gt=0, lt=1)
+
+
+class Table(NamedTuple):
+    """`name` names its file. Rows share their keys. A cell is text, a number or an Estimate."""
+
+    name: str
+    title: str
+    rows: Sequence[Mapping[str, Any]]
+    is_headline: bool = False
+
+
+class Curve(NamedTuple):
+    name: str
+    x: Sequence[float | None]
+    y: Sequence[Estimate | None]
+    line: bool = True
+
+
+class Figure(NamedTuple):
+    name: str
+    caption: str
+    x_title: str
+    y_title: str
+    curves: Sequence[Curve]
+    log_x: bool = False
+
+
+@dataclass
+class Outcome:
+    findings: list[tuple[str, str]] = field(default_factory=list)
+    """Each claim with its evidence."""
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """The method, and whatever was not run."""
+
+
+class Study(NamedTuple):
+    settings: type[Settings]
+    conduct: Callable[[Any, Progress], Outcome]
+
+
+def estimate(entry: Mapping[str, Any] | None) -> Estimate | None:
+    """The mean and interval of an entry in a summary."""
+    if entry is None or entry["mean"] is None:
+        return None
+    return {"mean": entry["mean"], "ci": list(entry["ci"])}
+
+
+def said(value: Mapping[str, Any] | None) -> str:
+    """
+    >>> said({"mean": 0.5, "ci": [0.25, 0.75]}), said(None)
+    ('0.5 [0.25, 0.75]', 'undefined')
+    """
+    if value is None:
+        return "undefined"
+    ends = "" if None in value["ci"] else " [{:z.3g}, {:z.3g}]".format(*value["ci"])
+    return f"{value['mean']:z.3g}{ends}"

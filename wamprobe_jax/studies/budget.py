@@ -1,0 +1,132 @@
+"""What do a longer horizon, more candidates and more sampling steps buy?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import PositiveInt
+
+from wamprobe_jax import stats
+from wamprobe_jax.control.config import load_planner
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
+from wamprobe_jax.studies.subjects import (
+    ClosedLoopSettings,
+    Subject,
+    by_model,
+    closed_loop,
+    subjects,
+    success_column,
+)
+
+TITLES = {
+    "horizon": "horizon (steps)",
+    "candidates": "candidates",
+    "sampling_steps": "sampling steps",
+}
+
+
+class Settings(ClosedLoopSettings):
+    """Each is varied alone, with the planner's own values for the others."""
+
+    horizon: tuple[PositiveInt, ...] = ()
+    candidates: tuple[PositiveInt, ...] = ()
+    sampling_steps: tuple[PositiveInt, ...] = ()
+
+
+def _varied(
+    settings: Settings, chosen: Sequence[Subject], factor: str, value: int
+) -> tuple[list[Subject], dict[str, int]]:
+    """The models that can run at this value, and the changes to the planner."""
+    if factor == "sampling_steps":
+        sampled = (own for own in chosen if "steps" in own.entry["sampling"])
+        return [s.changed(sampling={**s.entry["sampling"], "steps": value}) for s in sampled], {}
+    if factor == "candidates":
+        return list(chosen), {"candidates": value}
+    able = [own for own in chosen if value <= (own.capabilities.max_horizon or value)]
+    able = [own for own in able if value >= own.capabilities.actions_per_frame]
+    return able, {"horizon": value, "execute": min(value, load_planner(settings.planner).execute)}
+
+
+def _returns(result: Result, model: str) -> np.ndarray:
+    table = result.per_context
+    return table.filter(pc.equal(table["model"], model))["return"].to_numpy()
+
+
+def _rows(
+    settings: Settings, chosen: Sequence[Subject], factor: str, progress: Progress
+) -> Iterator[dict[str, Any]]:
+    least: dict[str, np.ndarray] = {}
+    for value in sorted(set(getattr(settings, factor))):
+        able, changes = _varied(settings, chosen, factor, value)
+        if not able:
+            continue
+        result = closed_loop(settings, able, progress, **changes)
+        for name, played in (models := by_model(result)).items():
+            returns = _returns(result, name)
+            test = stats.paired_test(
+                settings.seed,
+                least.setdefault(name, returns),
+                returns,
+                resamples=settings.bootstrap,
+                confidence=settings.confidence,
+            )
+            mean, *ends = plain([float(x) for x in (test.difference, test.low, test.high)])
+            yield {
+                "varied": factor,
+                "model": name,
+                "value": value,
+                "return": estimate(played["metrics"]["return"]),
+                "return over the least value": estimate({"mean": mean, "ci": ends}),
+                "utility_gain": estimate(played["metrics"]["utility_gain"]),
+                success_column(models): estimate(played["metrics"].get("success")),
+                "ms a decision": 1000 * played["efficiency"]["seconds_per_decision"],
+            }
+
+
+def _finding(factor: str, by_name: Mapping[str, Sequence[Mapping[str, Any]]]) -> tuple[str, str]:
+    values = [row["value"] for rows in by_name.values() for row in rows]
+    parts = []
+    for name, rows in by_name.items():
+        known = [row for row in rows if row["return"]]
+        if name != "random" and known:
+            best = max(known, key=lambda row: row["return"]["mean"])
+            change = said(rows[-1]["return over the least value"])
+            parts.append(f"{name} by {change}, with its best at {best['value']}")
+    claim = f"From {min(values)} to {max(values)}, `{factor}` changes the return of:"
+    return claim, "; ".join(parts) + "."
+
+
+def conduct(settings: Settings, progress: Progress) -> Outcome:
+    for factor in ("horizon", "candidates"):
+        for value in getattr(settings, factor):
+            load_planner(settings.planner, **_varied(settings, (), factor, value)[1])
+    chosen, outcome = subjects(settings, progress), Outcome()
+    for factor, title in TITLES.items():
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for row in _rows(settings, chosen, factor, progress):
+            by_name.setdefault(row["model"], []).append(row)
+        if not by_name:
+            outcome.notes.append(
+                f"`{factor}` was not varied: it has no values, or no model to suit."
+            )
+            continue
+        rows = [row for own in by_name.values() for row in own]
+        outcome.findings.append(_finding(factor, by_name))
+        outcome.tables.append(Table(factor, f"Control against {title}", rows))
+        curves = [
+            Curve(name, [row["value"] for row in own], [row["return"] for row in own])
+            for name, own in by_name.items()
+        ]
+        caption = f"Return against {title}."
+        outcome.figures.append(Figure(factor, caption, title, "return", curves, log_x=True))
+    outcome.notes.append(
+        "Changes are paired by episode. Sampling steps are varied for models whose config sets "
+        "`sampling: {steps: N}`. A horizon that a model lacks is left out for that model."
+    )
+    return outcome
+
+
+STUDY = Study(Settings, conduct)

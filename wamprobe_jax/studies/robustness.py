@@ -1,0 +1,176 @@
+"""Do conclusions survive a change of split, horizon, feature map or camera?"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from wamprobe_jax.core.errors import WamprobeError
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.config import Names, Whole, resolve
+from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.models.altered import Viewing
+from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate
+from wamprobe_jax.studies.subjects import (
+    Entries,
+    OfflineSettings,
+    Subject,
+    by_model,
+    offline,
+    subjects,
+)
+
+DEFAULT_FEATURES = "pooled-change"
+
+
+class Variation(BaseModel):
+    """The first of `values` is the reference. Other keys replace the study's, for this factor."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    factor: Literal["split", "horizon", "features", "camera"]
+    values: tuple[int | str, ...] = ()
+    baselines: Entries | None = None
+    benchmark: Any = None
+    contexts: Whole | None = None
+
+
+class Settings(OfflineSettings):
+    metrics: Names
+    variations: tuple[Variation, ...]
+
+
+def orderings(result: Result, level: float) -> dict[tuple[str, str, str], int]:
+    """For each metric and pair of models: the sign of b less a, or 0 if they are not told apart."""
+    return {
+        (row["metric"], row["a"], row["b"]): (row["q"] < level)
+        * (1 if row["difference"] > 0 else -1)
+        for row in result.comparisons["comparisons"]
+    }
+
+
+def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, list[Any]]:
+    """What became of each clear ordering.
+
+    >>> survival({"p": 1, "q": -1, "r": 1, "s": 0}, {"p": 1, "q": 1, "r": 0, "s": 1})
+    {'kept': ['p'], 'unclear': ['r'], 'reversed': ['q']}
+    """
+    fates: dict[str, list[Any]] = {"kept": [], "unclear": [], "reversed": []}
+    for key, sign in before.items():
+        if sign:
+            fates[{1: "kept", 0: "unclear", -1: "reversed"}[sign * after.get(key, 0)]].append(key)
+    return fates
+
+
+def _measured(
+    settings: Settings, own: Sequence[Subject], variation: Variation, progress: Progress
+) -> dict[str, Result]:
+    factor, values = variation.factor, variation.values
+    # The user's models may not suit the benchmark that a variation brings for the baselines.
+    benchmark = settings.benchmark if settings.model else variation.benchmark or settings.benchmark
+    options: dict[str, Any] = {"benchmark": benchmark, "metrics": settings.metrics}
+    options["contexts"] = min(settings.contexts, variation.contexts or settings.contexts)
+    baselines = settings.baselines if variation.baselines is None else variation.baselines
+    chosen = list({s.name: s for s in [*map(Subject.of, baselines), *own]}.values())
+    if factor in ("features", "camera"):
+        chosen = [subject for subject in chosen if subject.capabilities.future == "pixels"]
+    if factor == "camera":
+        chosen = [subject for subject in chosen if not subject.capabilities.cameras]
+        values = values or tuple(
+            load_benchmark(resolve(benchmark=[benchmark]).benchmark[0]).info.cameras
+        )
+    if len(values) < 2 or not chosen:
+        raise WamprobeError("it needs two values, and a model that they apply to.")
+
+    def at(value: Any) -> Result:
+        if factor == "camera":
+            turned = [s.changed(source=Viewing(s.load(), value)) for s in chosen]
+            return offline(settings, turned, progress, **options)
+        change = {factor: None if value == DEFAULT_FEATURES else value}
+        return offline(settings, chosen, progress, **options, **change)
+
+    return {str(value).rpartition(":")[2]: at(value) for value in values}
+
+
+def _figure(factor: str, metric: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
+    values = list(dict.fromkeys(row["value"] for row in rows))
+    first = {row["model"]: row[metric] for row in rows if row["value"] == values[0]}
+    curves = [
+        Curve(
+            value,
+            [first[row["model"]] and first[row["model"]]["mean"] for row in own],
+            [row[metric] for row in own],
+            line=False,
+        )
+        for value in values
+        for own in [[row for row in rows if row["value"] == value]]
+    ]
+    caption = f"`{metric}` by {factor}. Each column of points is one model."
+    titles = (f"{metric} at {factor} {values[0]}", f"{metric} at each {factor}")
+    return Figure(f"{factor}-{metric}", caption, *titles, curves)
+
+
+def _compare(factor: str, results: Mapping[str, Result], level: float, outcome: Outcome) -> Any:
+    """One summary row for each value but the first."""
+    (first, reference), *others = results.items()
+    verdicts = {name: own["verdict"] for name, own in by_model(reference).items()}
+    rows, changes = [], []
+    for value, result in others:
+        fates = survival(orderings(reference, level), orderings(result, level))
+        now = {name: own["verdict"] for name, own in by_model(result).items()}
+        moved = [name for name in verdicts if now[name]["code"] != verdicts[name]["code"]]
+        counts = {f"orderings {fate}": len(keys) for fate, keys in fates.items()}
+        kept = {"verdicts kept": len(verdicts) - len(moved), "verdicts changed": len(moved)}
+        rows.append({"factor": factor, "change": f"{first} to {value}", **kept, **counts})
+        changes += [f"At {value}, {name} {now[name]['sentence']}." for name in moved]
+        changes += [f"At {value}, {a} and {b} swap on `{m}`." for m, a, b in fates["reversed"]]
+    total = {key: sum(row[key] for row in rows) for key in list(rows[0])[2:]}  # type: ignore[misc]
+    verdict_count = total["verdicts kept"] + total["verdicts changed"]
+    claim = (
+        f"Across `{factor}`, {total['verdicts changed']} of {verdict_count} verdicts change, and "
+        f"{total['orderings reversed']} of {sum(total.values()) - verdict_count} clear orderings "
+        "reverse."
+    )
+    outcome.findings.append((claim, " ".join(changes)))
+    return rows
+
+
+def conduct(settings: Settings, progress: Progress) -> Outcome:
+    own = subjects(settings.model_copy(update={"baselines": ()}), progress, least=0)
+    outcome, summary, details = Outcome(), [], []
+    for variation in settings.variations:
+        factor = variation.factor
+        try:
+            results = _measured(settings, own, variation, progress)
+        except WamprobeError as error:
+            outcome.findings.append((f"`{factor}` was not varied.", f"The reason: {error}"))
+            continue
+        summary += _compare(factor, results, 1 - settings.confidence, outcome)
+        rows = [
+            {
+                "factor": factor,
+                "value": value,
+                "benchmark": next(iter(result.summary["results"])),
+                "model": name,
+                "verdict": found["verdict"]["sentence"],
+                **{metric: estimate(found["metrics"].get(metric)) for metric in settings.metrics},
+            }
+            for value, result in results.items()
+            for name, found in by_model(result).items()
+        ]
+        details += rows
+        outcome.figures += [_figure(factor, metric, rows) for metric in settings.metrics[:2]]
+    if not summary:
+        raise WamprobeError(" ".join(text for finding in outcome.findings for text in finding))
+    outcome.tables = [
+        Table("survival", "What survives each change", summary, is_headline=True),
+        Table("scores", "Every model under every value", details),
+    ]
+    outcome.notes = [
+        "An ordering is one pair of models on one metric. It is clear if its paired test has "
+        f"q below {1 - settings.confidence:.3g}."
+    ]
+    return outcome
+
+
+STUDY = Study(Settings, conduct)

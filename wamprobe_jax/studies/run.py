@@ -1,0 +1,124 @@
+"""From a study's name to its stored result."""
+
+import contextlib
+import dataclasses
+import datetime
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from wamprobe_jax.catalog.studies import STUDIES
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.registry import import_object
+from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.config import anchored
+from wamprobe_jax.storage import run_folder
+from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
+from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
+
+STUDY_VERSION = 1
+STUDY_FILE = "study.json"
+
+
+@dataclasses.dataclass
+class StudyResult:
+    name: str
+    question: str
+    settings: dict[str, Any]
+    outcome: Outcome
+    metadata: dict[str, Any]
+    folder: Path | None
+
+    def document(self) -> dict[str, Any]:
+        """What `study.json` holds."""
+        outcome = self.outcome
+        figures = [
+            figure._asdict() | {"curves": [curve._asdict() for curve in figure.curves]}
+            for figure in outcome.figures
+        ]
+        return plain(
+            {
+                "schema_version": STUDY_VERSION,
+                **{key: getattr(self, key) for key in ("name", "question", "settings")},
+                "findings": outcome.findings,
+                "notes": outcome.notes,
+                "tables": {
+                    table.name: [dict(row) for row in table.rows] for table in outcome.tables
+                },
+                "figures": figures,
+            }
+        )
+
+
+def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any]) -> Settings:
+    """The shipped config, under the user's file, under the flags."""
+    shipped = shipped_configs("studies").get(name)
+    data = read_yaml(shipped) if shipped else {}
+    if file is not None:
+        own = read_yaml(file)
+        if "hypothesis" not in own:
+            raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
+        for key in {"model", "benchmark"} & set(own):
+            own[key] = _beside(file, own[key])
+        data |= own
+        checked(study.settings, data, file)
+    for key in flags:
+        if key not in study.settings.model_fields:
+            raise InputError(f"The study {name} has no setting {key!r}.")
+    return checked(study.settings, data | flags, "Options")
+
+
+def _beside(file: Path, entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [_beside(file, item) for item in entry]
+    entry = {"source": entry} if isinstance(entry, str) else entry
+    return anchored(entry, file.resolve().parent) if isinstance(entry, dict) else entry
+
+
+@contextlib.contextmanager
+def _claimed(
+    folder: Path | None, settings: dict[str, Any], metadata: dict[str, Any], overwrite: bool
+) -> Iterator[None]:
+    if folder is None:
+        yield
+        return
+    with run_folder.claim(folder, metadata, repeatable=False, overwrite=overwrite):
+        write_text(folder / "resolved_config.yaml", yaml.safe_dump(settings, sort_keys=False))
+        write_text(folder / "environment.txt", provenance.environment())
+        yield
+
+
+def run_study(
+    name: str,
+    *,
+    config: str | Path | None = None,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **flags: Any,
+) -> StudyResult:
+    """`flags` override keys of the config. None means not given."""
+    started, entry = time.monotonic(), STUDIES[name]
+    study: Study = import_object(entry.factory)
+    flags = {key: value for key, value in flags.items() if value is not None}
+    settings = _settings(name, study, None if config is None else Path(config), flags)
+    shown = plain(settings.model_dump(mode="json", fallback=lambda x: f"<{type(x).__name__}>"))
+    metadata = {
+        "identity": digest([name, shown]),
+        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        **provenance.software(),
+    }
+    folder = None if output is None else Path(output)
+    with _claimed(folder, shown, metadata, overwrite):
+        outcome = study.conduct(settings, progress or (lambda *_: None))
+        metadata["seconds"] = round(time.monotonic() - started, 1)
+        result = StudyResult(name, entry.summary, shown, outcome, metadata, folder)
+        if folder is not None:
+            write_json(folder / STUDY_FILE, result.document())
+            run_folder.write_metadata(folder, metadata, "complete")
+    return result
