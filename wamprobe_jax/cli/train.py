@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.cli import process
 from wamprobe_jax.core.errors import InputError
 
@@ -70,5 +71,7 @@ def train(
     with process.progress_bar() if sys.stderr.isatty() else nullcontext(_Lines()) as progress:
         model = training.train(**flags, options=options, progress=progress)
     print(f"{model.capabilities.name}: {model.capabilities.description}")
-    words = ["wamprobe-jax", "run", "--benchmark", "BENCHMARK", "--model", str(output)]
+    # A dataset or a file may select the training split, which `run` must not be pointed at.
+    held_out = benchmark if benchmark in BENCHMARKS else "BENCHMARK"
+    words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(output)]
     print(f"Evaluate it with: {shlex.join(words)}")

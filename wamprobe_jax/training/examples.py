@@ -16,6 +16,7 @@ from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
 from wamprobe_jax.models.learned.model import Domain
 from wamprobe_jax.models.learned.scales import action_scales, state_scales, usual_state
 from wamprobe_jax.models.learned.video import Clip, VideoPredictor
+from wamprobe_jax.storage.documents import checked
 
 MAX_BYTES = 4 * 10**9
 _BUILD_LIBERO = (
@@ -143,7 +144,8 @@ def gather(
         arrays = [np.concatenate(column) for column in zip(*pieces.pop(key), strict=True)]
         if not len(arrays[0]):
             raise InputError(f"The training split has no valid branch of {', '.join(tasks)}.")
-        domain = dataclasses.replace(key, tasks=tuple(tasks))
+        # As it will be read back: a bound of 1 and one of 1.0 hash differently.
+        domain = checked(Domain, {**dataclasses.asdict(key), "tasks": tuple(tasks)}, "The layout")
         examples.append(
             (_video_examples if video else _state_examples)(domain, arrays, hide_action)
         )

@@ -69,7 +69,9 @@ class _Network(nn.Module):
             no_bias = jnp.zeros((1, 1), jnp.float32)
             x += dense(width, 0.1)(attend(queries, keys[None], values[None], no_bias))
             x += Mlp(width, 1, width)(nn.LayerNorm()(x))
-        logits, centre, sharpness = jnp.split(dense(self.bins + 2, 0.1)(x), [self.bins, self.bins + 1], -1)
+        logits, centre, sharpness = jnp.split(
+            dense(self.bins + 2, 0.1)(x), [self.bins, self.bins + 1], -1
+        )
         # A bump over neighbouring bins spares the network from learning their order.
         places = np.linspace(-2, 2, self.bins, dtype=np.float32)[None]
         return logits - jnp.exp(jnp.minimum(sharpness, 6)) * jnp.square(places - centre)

@@ -38,6 +38,16 @@ def _from_patches(patches: jax.Array) -> jax.Array:
     return patches.reshape(side, side, _PATCH, -1).swapaxes(1, 2).reshape(side * _PATCH, -1, 3)
 
 
+def _neighbourhoods(x: jax.Array) -> jax.Array:
+    """Each place's 3 by 3 window, zero-padded, on which a dense layer is a convolution.
+
+    On a CPU, XLA's own convolution has a much slower gradient.
+    """
+    side, padded = len(x), jnp.pad(x, ((1, 1), (1, 1), (0, 0)))
+    shifts = (padded[i : i + side, j : j + side] for i in range(3) for j in range(3))
+    return jnp.concatenate(list(shifts), -1)
+
+
 class _Network(nn.Module):
     width: int
     depth: int
@@ -51,7 +61,7 @@ class _Network(nn.Module):
         x = dense(self.width)(jnp.concatenate(seen, -1))
         film = Mlp(self.width, 1, 2 * self.depth * self.width)(actions.ravel())
         for gain, shift in film.reshape(self.depth, 2, 1, 1, self.width):
-            mixed = nn.Conv(self.width, (3, 3), kernel_init=nn.initializers.lecun_uniform())(x)
+            mixed = dense(self.width)(_neighbourhoods(x))
             x += dense(self.width, 0.3)(nn.silu(mixed * (1 + gain) + shift))
         return frame + _from_patches(dense(3 * _PATCH**2, 0.01)(x)) / 4
 
