@@ -3,6 +3,7 @@
 This package knows no world or model, and can be imported for its own sake.
 """
 
+from wamprobe_jax.stats.contrasts import FactorialResult, factorial, mean_of_rates
 from wamprobe_jax.stats.correlations import CorrelationResult, correlation
 from wamprobe_jax.stats.effect_sizes import cliffs_delta, cohens_d, hedges_g
 from wamprobe_jax.stats.general_bootstrap import StatisticResult, bootstrap_statistic
@@ -22,6 +23,7 @@ __all__ = [
     "BootstrapResult",
     "Comparison",
     "CorrelationResult",
+    "FactorialResult",
     "Interval",
     "McNemarResult",
     "PermutationResult",
@@ -37,10 +39,12 @@ __all__ = [
     "contexts_needed",
     "correlation",
     "crossed_test",
+    "factorial",
     "hedges_g",
     "independent_difference",
     "interquartile_mean",
     "mcnemar",
+    "mean_of_rates",
     "median",
     "paired_test",
     "permutation_test",
