@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Criterion, Task
@@ -54,3 +56,12 @@ def test_a_model_cannot_move_the_goal():
 def test_a_task_may_have_neither():
     states, valid = np.zeros((1, 1, 1, 2), np.float32), np.ones((1, 1, 1), bool)
     assert outcomes(Task("bare", LAYOUT), states, None, valid, (1,)) == (None, None)
+
+
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=9), st.integers(1, 8))
+def test_a_hold_is_a_run_of_frames_that_spans_enough_steps(spans, steps):
+    met = np.random.default_rng(0).random((60, len(spans))) < 0.7
+    runs = [(a, b) for b in range(len(spans) + 1) for a in range(b) if sum(spans[a:b]) >= steps]
+    expected = [any(row[a:b].all() for a, b in runs) for row in met]
+    found = Criterion("c", "x", "held", steps).over_time(met, None, np.array(spans), np)
+    assert found.tolist() == expected

@@ -162,7 +162,7 @@ class Rule:
             own[MAX_CLAUSES - 1 :] = [Clause("the remaining clauses", rest)]
         return cls(criterion, tuple(own))
 
-    @property
+    @functools.cached_property
     def tolerances(self) -> list[Tolerance]:
         return list(tolerances(shape(self.criterion.condition)))
 

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,9 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 MAX_TEXT_BYTES = 2**30
 MAX_ROWS = 10_000_000
 MAX_TITLE_ROWS = 50
+Chooser = Callable[[Sequence[str]], Sequence[str]]
 
+_HEADER_RECORDS = 10_000
 _DELIMITERS = ("\t", ";", ",", "|")
 _SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum", "mean", "average", "overall"})
 
@@ -36,12 +38,16 @@ class UserTable:
         return f"{self.position_word} {self.positions[row]}"
 
 
-def read_table(path: Path, names: Sequence[str], *, encoding: str | None = None) -> UserTable:
+def read_table(
+    path: Path, names: Sequence[str], *, encoding: str | None = None, choose: Chooser | None = None
+) -> UserTable:
     """Read the columns `names` of a CSV, TSV, JSONL, JSON or Parquet file.
 
     Names match whatever their case and spacing. Text is UTF-8, UTF-16 or UTF-32 unless `encoding`
     says otherwise. The header is the row that holds all of `names`, so titles may precede it.
+    With `choose`, `names` only help to find the header, from which it picks the columns to read.
     """
+    choose = choose or (lambda _: names)
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -49,7 +55,7 @@ def read_table(path: Path, names: Sequence[str], *, encoding: str | None = None)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if start == b"PAR1":
-        table = _read_parquet(path, names)
+        table = _read_parquet(path, choose)
     elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start.startswith(b"\x1f\x8b"):
         raise InputError(f"{path} is a workbook or an archive. Save or unpack it as CSV.")
     elif len(data) > MAX_TEXT_BYTES:
@@ -57,7 +63,11 @@ def read_table(path: Path, names: Sequence[str], *, encoding: str | None = None)
     else:
         text = _decode(path, data, encoding)
         is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.startswith('{"')
-        table = (_read_json if is_json else _read_delimited)(path, text, names)
+        table = (
+            _read_json(path, text, choose)
+            if is_json
+            else _read_delimited(path, text, names, choose)
+        )
     if not table.positions:
         raise InputError(f"{path} has no rows of results.")
     return table
@@ -101,14 +111,14 @@ def _check_rows(path: Path, rows: int) -> None:
         raise InputError(f"{path} has over {MAX_ROWS:,} rows. Split it, or average it first.")
 
 
-def _read_parquet(path: Path, names: Sequence[str]) -> UserTable:
+def _read_parquet(path: Path, choose: Chooser) -> UserTable:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path) as file:
             header = file.schema_arrow.names
-            stored = {name: header[_require_column(path, name, header)] for name in names}
+            stored = {name: header[_require_column(path, name, header)] for name in choose(header)}
             _check_rows(path, file.metadata.num_rows)
             table = file.read(columns=sorted(set(stored.values())))
     except (pa.ArrowException, OSError) as error:
@@ -117,7 +127,7 @@ def _read_parquet(path: Path, names: Sequence[str]) -> UserTable:
     return UserTable(path, columns, range(1, table.num_rows + 1), "row")
 
 
-def _read_json(path: Path, text: str, names: Sequence[str]) -> UserTable:
+def _read_json(path: Path, text: str, choose: Chooser) -> UserTable:
     def parse(source: str, first_line: int) -> Any:
         try:
             return json.loads(source)
@@ -138,10 +148,12 @@ def _read_json(path: Path, text: str, names: Sequence[str]) -> UserTable:
             ((at, parse(line.strip(), at)) for at, line in lines if line.strip()),
         )
 
-    columns: dict[str, list[Any]] = {name: [] for name in names}
+    early = list(itertools.islice(records, _HEADER_RECORDS))
+    header = {key: None for _, record in early if isinstance(record, dict) for key in record}
+    columns: dict[str, list[Any]] = {name: [] for name in choose(list(header))}
     positions: list[int] = []
     layouts: dict[tuple[str, ...], list[int | None]] = {}
-    for position, record in records:
+    for position, record in itertools.chain(early, records):
         if not isinstance(record, dict):
             raise InputError(f"{path}, {word} {position}: expected an object of named values.")
         keys = tuple(record)
@@ -189,8 +201,9 @@ def _find_header(path: Path, text: str, names: Sequence[str]) -> tuple[str, int,
     return max(candidates, key=fit)
 
 
-def _read_delimited(path: Path, text: str, names: Sequence[str]) -> UserTable:
-    delimiter, header_line, header = _find_header(path, text, names)
+def _read_delimited(path: Path, text: str, hints: Sequence[str], choose: Chooser) -> UserTable:
+    delimiter, header_line, header = _find_header(path, text, hints)
+    names = choose([cell.strip() for cell in header if cell.strip()])
     indices = {name: _require_column(path, name, header) for name in names}
     named = sum(bool(cell.strip()) for cell in header)
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1

@@ -38,7 +38,10 @@ def read_values(table: UserTable, name: str, *, decimal: str | None = None) -> n
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
     values = np.full(len(table.positions), np.nan)
     written: dict[int, str] = {}
-    for row, cell in enumerate(table.columns[name]):
+    cells = table.columns[name]
+    if set(map(type, cells)) <= {float, bool, type(None)}:
+        values, cells = np.array(cells, float), []
+    for row, cell in enumerate(cells):
         if isinstance(cell, str):
             text = cell.translate(_LOOKALIKES).strip().casefold()
             if text in _WORDS:

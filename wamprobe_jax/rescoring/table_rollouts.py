@@ -1,0 +1,236 @@
+"""A user's table of episodes as rollouts: a row for each step, or for each episode's end."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from wamprobe_jax.core.criteria import located
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.layout import ActionSpec, Field, Layout
+from wamprobe_jax.core.task import Criterion, Task
+from wamprobe_jax.rescoring import table_fields
+from wamprobe_jax.rescoring.criteria_files import Criteria, FieldSpec
+from wamprobe_jax.rescoring.rollouts import Batch, Rollouts, Source
+from wamprobe_jax.rescoring.table_fields import Columns, identifier
+from wamprobe_jax.storage.user_tables import UserTable, read_table
+from wamprobe_jax.storage.user_tables_cells import read_labels, read_values
+
+# Each role, and the names that its column is known by.
+ROLES = {
+    "episode": ("episode", "episode_id", "episode_index"),
+    "step": ("step", "timestep", "frame_index", "frame"),
+    "model": ("model", "policy", "checkpoint"),
+    "task": ("task", "task_name"),
+    "success": ("success", "is_success"),
+}
+RECORDED = "recorded_success"
+MAX_GROUPS = 10_000
+_STEPS_PER_BATCH = 2**20
+Values = Mapping[str, Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The column for a role, where it has none of the usual names."""
+    by: Sequence[str] = ()
+    """Columns of conditions, such as the wording, whose episodes are kept apart."""
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        for role in self.columns:
+            if role not in ROLES:
+                raise unknown_name("role of a column", role, ROLES)
+
+
+class _Choice:
+    """Picks the columns to read, once the header is known."""
+
+    def __init__(self, criteria: Criteria, options: TableOptions, factors: Sequence[str]) -> None:
+        self._criteria, self._options, self._factors = criteria, options, factors
+        self.roles: dict[str, str] = {}
+        self.by: list[str] = []
+        self.fields: dict[str, Columns] = {}
+        self.unread: list[str] = []
+
+    def __call__(self, header: Sequence[str]) -> list[str]:
+        named = {identifier(column): column for column in header}
+        for role, usual in ROLES.items():
+            found = next((named[name] for name in usual if name in named), None)
+            if column := self._options.columns.get(role, found):
+                self.roles[role] = column
+        built_in = {"model", "task"} | ({"criterion"} - named.keys())
+        others = (factor for factor in self._factors if factor not in built_in)
+        self.by = list(dict.fromkeys([*self._options.by, *others]))
+        offered = table_fields.discover(header)
+        for word in self._criteria.words:
+            if columns := table_fields.columns_of(word, offered, self._criteria.fields.get(word)):
+                self.fields[word] = columns
+        self.unread = [name for name in offered if name not in self.fields]
+        read = (name for columns in self.fields.values() for name in columns.names)
+        return list(dict.fromkeys([*self.roles.values(), *self.by, *read]))
+
+
+def _coded(table: UserTable, column: str | None, default: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's label as a number, and the labels in order of first appearance."""
+    if column is None:
+        return np.zeros(len(table.positions), np.int32), [default]
+    labels = read_labels(table, column)
+    _refuse(table, column, labels == "", "is empty. Fill it in on every row.")
+    coded = pa.array(labels, pa.string()).dictionary_encode()
+    return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+
+
+def _refuse(table: UserTable, column: str, is_bad: np.ndarray, problem: str) -> None:
+    if is_bad.any():
+        place = table.place(int(is_bad.argmax()))
+        raise InputError(f"{table.path}, {place}, column {column!r} {problem}")
+
+
+def _batches(
+    values: Values, firsts: np.ndarray, lengths: np.ndarray, names: Collection[str]
+) -> Iterator[Batch]:
+    """Episodes of like length go together, so that padding at most doubles the work."""
+    classes = np.ceil(np.log2(lengths))
+    for alike in (np.flatnonzero(classes == own) for own in np.unique(classes)):
+        steps = int(lengths[alike].max())
+        size = max(1, _STEPS_PER_BATCH // steps)
+        for places in (alike[start : start + size] for start in range(0, len(alike), size)):
+            frames, ends = np.arange(steps)[None], lengths[places, None]
+            rows = firsts[places, None] + np.minimum(frames, ends - 1)
+            fields = {name: tuple(own[rows] for own in values[name]) for name in names}
+            yield Batch(places, fields, rows.shape, frames < ends)
+
+
+def _fields(
+    table: UserTable, choice: _Choice, criteria: Criteria, decimal: str | None
+) -> tuple[list[Field], dict[str, list[np.ndarray]], list[str]]:
+    fields, values, bare, unordered = [], {}, [], []
+    for name, columns in choice.fields.items():
+        spec = criteria.fields.get(name, FieldSpec())
+        values[name], unit = table_fields.read_field(table, columns, spec, decimal)
+        fields.append(Field(name, len(values[name]), unit=unit, scale=0.0))
+        is_flag = all(np.isin(own[~np.isnan(own)], (0, 1)).all() for own in values[name])
+        if len(values[name]) == 4:
+            unordered += [name] * (not columns.is_ordered and spec.order is None)
+        elif not unit and not is_flag:
+            bare.append(name)
+    # No criterion names these. They are here for a misspelt field's error to list.
+    fields += [Field(name, unit="", scale=0.0) for name in choice.unread if name != RECORDED]
+    notes = []
+    if bare:
+        notes.append(
+            f"The table gives no unit for {', '.join(bare)}, so lengths are taken as m and angles "
+            "as rad. Give others in the header, or under `fields`."
+        )
+    if unordered:
+        notes.append(
+            f"As a quaternion, {', '.join(unordered)} is taken as (w, x, y, z). For the other "
+            "order, put `order: xyzw` under `fields`."
+        )
+    return fields, values, notes
+
+
+def _steps(table: UserTable, roles: Mapping[str, str], decimal: str | None) -> np.ndarray:
+    if "step" not in roles:
+        return np.zeros(len(table.positions))
+    if "episode" not in roles:
+        raise InputError(
+            f"{table.path} has steps, but no column of episodes. Name it: --column episode=NAME."
+        )
+    steps = read_values(table, roles["step"], decimal=decimal)
+    _refuse(table, roles["step"], np.isnan(steps), "is empty. Fill it in on every row.")
+    return steps
+
+
+def read_episode_table(
+    path: Path,
+    benchmark: str,
+    criteria: Criteria,
+    options: TableOptions,
+    factors: Sequence[str] = (),
+) -> Source:
+    """Only the columns that the criteria mention are read. `factors` may be columns too."""
+    choice, decimal = _Choice(criteria, options, factors), options.decimal
+    hints = [*(name for usual in ROLES.values() for name in usual), *options.columns.values()]
+    table = read_table(path, [*hints, *criteria.words], encoding=options.encoding, choose=choice)
+    roles, count = choice.roles, len(table.positions)
+    fields, values, notes = _fields(table, choice, criteria, decimal)
+
+    conditions = [_coded(table, roles.get("model"), path.stem)]
+    conditions += [_coded(table, column, "") for column in choice.by]
+    conditions.append(_coded(table, roles.get("task"), benchmark))
+    steps = _steps(table, roles, decimal)
+    episodes, names = (
+        np.arange(count),
+        [f"{path.name}, {table.place(row)}" for row in range(count * ("episode" not in roles))],
+    )
+    if "episode" in roles:
+        episodes, names = _coded(table, roles["episode"], "")
+    order = np.lexsort([steps, episodes, *(codes for codes, _ in reversed(conditions))])
+    is_new_group = np.any([np.diff(codes[order], prepend=-1) != 0 for codes, _ in conditions], 0)
+    is_first = is_new_group | (np.diff(episodes[order], prepend=-1) != 0)
+    strides = np.diff(steps[order], prepend=np.nan)
+    if (is_repeat := ~is_first & (strides == 0)).any():
+        earlier, row = order[is_repeat.argmax() - 1], order[is_repeat.argmax()]
+        same = "episode and step" if "step" in roles else "episode"
+        raise InputError(
+            f"{path}: {table.place(earlier)} and {table.place(row)} have the same {same}. Name "
+            "the column that tells them apart: --by NAME for a condition, or --column step=NAME, "
+            "model=NAME or task=NAME."
+        )
+    firsts = np.flatnonzero(is_first)
+    sizes = np.diff(firsts, append=count)
+    lengths = steps[order][firsts + sizes - 1] - steps.min() + 1
+    skips = np.logical_or.reduceat(~is_first & (strides != 1), firsts)
+    values = {name: [own[order] for own in components] for name, components in values.items()}
+
+    recorded = success = None
+    if "success" in roles:
+        flags = read_values(table, roles["success"], decimal=decimal)
+        is_other = ~np.isin(flags, (0, 1)) & ~np.isnan(flags)
+        _refuse(table, roles["success"], is_other, "must be true/false or 1/0.")
+        recorded = np.fmax.reduceat(flags[order], firsts).astype(np.float32)
+        values[RECORDED] = [np.repeat(recorded, sizes)]
+        fields = [own for own in fields if own.name != RECORDED]
+        fields.append(Field(RECORDED, unit="", scale=0.0))
+        success = Criterion("recorded", RECORDED)
+    layout = Layout(tuple(fields), ActionSpec("unknown", (), (), ()))
+
+    edges = [*np.flatnonzero(is_new_group[firsts]), len(firsts)]
+    if len(edges) > MAX_GROUPS + 1:
+        raise InputError(f"{path} has over {MAX_GROUPS:,} combinations of model, task and --by.")
+    ids, rollouts = pa.array(names, pa.string()).take(episodes[order][firsts]), []
+    with located(str(path)):
+        tasks = {name: Task(name, layout, success=success) for name in conditions[-1][1]}
+    for own in map(slice, edges, edges[1:]):
+        row = order[firsts[own.start]]
+        model, *levels, task = (labels[codes[row]] for codes, labels in conditions)
+        rollouts.append(
+            Rollouts(
+                benchmark,
+                model,
+                tasks[task],
+                ids[own],
+                lengths[own],
+                unstable=np.zeros(own.stop - own.start, bool),
+                recorded=None if recorded is None else recorded[own],
+                batches=functools.partial(_batches, values, firsts[own], sizes[own]),
+                labels=dict(zip(choice.by, levels, strict=True)),
+                is_table=True,
+                has_every_step=bool(sizes[own].max() > 1 and not skips[own].any()),
+            )
+        )
+    used = ", ".join(f"{role} is {column!r}" for role, column in roles.items() if column != role)
+    notes = [*table.notes, *([f"The column for {used}."] if used else []), *notes]
+    if "step" not in roles and criteria.entries:
+        notes.append(
+            "It has no steps, so it cannot show whether episodes stopped at their first success. "
+            "If they did, no stricter criterion can be judged."
+        )
+    return Source(rollouts, [f"{path}: {note}" for note in notes], [])
