@@ -1,0 +1,107 @@
+"""What both adapters share: weights that load when first needed, and upstream's image inputs."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+from wamprobe_jax.bridges.pytorch.exchange import hand_over, share_gpu, torch
+from wamprobe_jax.bridges.pytorch.runtime import Runtime
+from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
+from wamprobe_jax.bridges.stable_worldmodel.upstream import VERSION
+from wamprobe_jax.core.action_space import ActionSpace, declared
+from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.hashing import digest, file_digest
+from wamprobe_jax.core.model import Capabilities, Model, Observation, Provenance
+from wamprobe_jax.core.task import Task
+
+ADAPTER_VERSION = "1"
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_ENCODED_AT_ONCE = 256
+
+
+def provenance(**preprocessing: Any) -> Provenance:
+    return Provenance(None, ADAPTER_VERSION, f"stable-worldmodel {VERSION}", preprocessing)
+
+
+def action_space(actions: ActionSpace | Mapping[str, Any] | None) -> ActionSpace:
+    if actions is None:
+        raise InputError(
+            "A checkpoint does not record what its actions mean. Give the option `actions`, with "
+            "their axes, unit and frame, as in configs/models/lewm.yaml."
+        )
+    return declared(ActionSpace, actions, "The option actions")
+
+
+def imagenet_frames(runtime: Runtime, frames: Any) -> Any:
+    """[..., 3, height, width] as upstream trains on them, from [..., height, width, 3] uint8."""
+    mean, std = (torch.tensor(v, device=runtime.device)[:, None, None] for v in _IMAGENET.values())
+    return runtime.images(frames).sub_(mean).div_(std)
+
+
+def _device(name: str | None) -> Any:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise InputError(f"The device must be like cpu, cuda or cuda:1, not {name!r}.") from None
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise InputError(f"Torch finds no device {name}. Leave the option `device` out.")
+        share_gpu()
+    return device
+
+
+class CheckpointModel(Model):
+    """Its manifest comes from the config alone, so a mismatch is found before any weights load."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, capabilities: Capabilities, device: str | None
+    ) -> None:
+        self.checkpoint, self.capabilities, self._device = checkpoint, capabilities, _device(device)
+        self._loaded: tuple[Any, Runtime] | None = None
+
+    @abc.abstractmethod
+    def _build(self) -> Any:
+        """The upstream module, with random weights."""
+
+    @abc.abstractmethod
+    def _latents(self, seen: Observation) -> Any:
+        """[N, T, L]"""
+
+    def _running(self) -> tuple[Any, Runtime]:
+        if self._loaded is None:
+            try:
+                with torch.random.fork_rng([]):
+                    module = self._build()
+            except WamprobeError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"Cannot build the model that {self.checkpoint.config_file} describes. "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+            self.checkpoint.load_into(module)
+            self._loaded = module.to(self._device).eval(), Runtime(module)
+        return self._loaded
+
+    def close(self) -> None:
+        if self._loaded is not None:
+            self._loaded[1].close()
+            self._loaded = None
+
+    def fingerprint(self, task: Task) -> str:
+        """A hash of both files. It loads them, so that a bad one stops a run before it starts."""
+        self._running()
+        return digest([self.checkpoint.config, file_digest(self.checkpoint.weights())])
+
+    @torch.no_grad()
+    def encode(self, observation: Observation) -> Any:
+        """[N, T, L], a few hundred frames at a time."""
+        states, frames = observation.states, observation.frames
+        count, steps = (next(iter(frames.values())) if states is None else states).shape[:2]
+        size, pieces = max(1, _ENCODED_AT_ONCE // steps) if frames else count, []
+        for start in range(0, count, size):
+            rows = slice(start, start + size)
+            shown = {camera: array[rows] for camera, array in frames.items()}
+            piece = Observation(None if states is None else states[rows], frames=shown)
+            pieces.append(self._latents(piece))
+        return hand_over(torch.cat(pieces))

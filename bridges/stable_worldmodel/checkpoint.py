@@ -1,0 +1,135 @@
+"""Finds a `config.json` and its weights, in a folder or on the hub, and reads them as data."""
+
+import json
+import pickle
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.bridges.pytorch.exchange import torch
+from wamprobe_jax.bridges.stable_worldmodel.upstream import EXTRA
+from wamprobe_jax.core.errors import InputError, require
+from wamprobe_jax.core.limits import MAX_TEXT_FILE_BYTES
+
+_RESAVE = (
+    "A pickled model runs code when it is opened. If you trust it, load it yourself and save it "
+    "with stable_worldmodel.wm.utils.save_pretrained."
+)
+# transformers 5 renamed a ViT's weights.
+_VIT_NAMES = {
+    r"\.encoder\.layer\.(\d+)\.": r".layers.\1.",
+    r"\.attention\.attention\.(q|k|v)(uery|ey|alue)\.": r".attention.\1_proj.",
+    r"\.attention\.output\.dense\.": ".attention.o_proj.",
+    r"\.intermediate\.dense\.": ".mlp.fc1.",
+    r"\.output\.dense\.": ".mlp.fc2.",
+}
+
+
+def _download(hub_name: str, file: str, revision: str | None) -> Path:
+    hub = require("huggingface_hub", extra=EXTRA)
+    try:
+        return Path(hub.hf_hub_download(hub_name, file, revision=revision))
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot download {file} of {hub_name}: {reason}") from error
+
+
+def _only_weights(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"There is no checkpoint at {path}. For the hub, give hub_name.")
+    found = sorted(path.glob("*.pt")) if path.is_dir() else [path]
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found[:5])
+        raise InputError(f"{path} holds several checkpoints, such as {names}. Name one file.")
+    if not found or found[0].suffix != ".pt":
+        raise InputError(f"{path} is not a .pt file of weights, nor a folder with one. {_RESAVE}")
+    return found[0]
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_TEXT_FILE_BYTES:,} bytes")
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {path}, which describes the model: {reason}.") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} must hold a JSON object.")
+    return config
+
+
+def _current_name(key: str) -> str:
+    for old, new in _VIT_NAMES.items():
+        key = re.sub(old, new, key)
+    return key
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Opening one reads only its config. `hub_name` is set if the weights are yet to be fetched."""
+
+    config: dict[str, Any]
+    config_file: Path
+    weights_file: Path
+    hub_name: str | None = None
+
+    @classmethod
+    def open(
+        cls, path: str | Path | None, hub_name: str | None, revision: str | None
+    ) -> "Checkpoint":
+        if hub_name is not None and path is None:
+            file = _download(hub_name, "config.json", revision)
+            return cls(_read_config(file), file, file.with_name("weights.pt"), hub_name)
+        if path is None or hub_name is not None or revision is not None:
+            raise InputError("Give either checkpoint_path, or hub_name with an optional revision.")
+        weights = _only_weights(Path(path).expanduser())
+        file = weights.with_name("config.json")
+        return cls(_read_config(file), file, weights)
+
+    def size(self, *keys: str) -> int:
+        """The positive whole number at these keys of the config."""
+        value: Any = self.config
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+            raise InputError(
+                f"{self.config_file} must give {'.'.join(keys)} as a positive whole number, "
+                f"not {value!r}. Is it a checkpoint of this kind of model?"
+            )
+        return value
+
+    def weights(self) -> Path:
+        if self.hub_name is None:
+            return self.weights_file
+        # The hub's cache names a folder for its commit, so both files come from the same one.
+        return _download(self.hub_name, self.weights_file.name, self.weights_file.parent.name)
+
+    def load_into(self, module: Any) -> None:
+        """Every weight must be there, in its shape, and nothing else."""
+        file = self.weights()
+        try:
+            saved = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            raise InputError(f"{file} is damaged, or holds more than weights. {_RESAVE}") from None
+        except Exception as error:
+            raise InputError(f"{file} is damaged: {str(error).partition('.')[0]}.") from error
+        if not isinstance(saved, dict) or not all(map(torch.is_tensor, saved.values())):
+            raise InputError(f"{file} must hold a model's state_dict, and nothing around it.")
+        wanted = module.state_dict()
+        names = {_current_name(key): key for key in wanted}
+        saved = {names.get(_current_name(str(key)), key): value for key, value in saved.items()}
+        faults = [
+            *(f"it lacks {key}" for key in wanted if key not in saved),
+            *(f"the model has no {key}" for key in saved if key not in wanted),
+            *(
+                f"{key} is {tuple(saved[key].shape)}, not {tuple(own.shape)}"
+                for key, own in wanted.items()
+                if key in saved and saved[key].shape != own.shape
+            ),
+        ]
+        if faults:
+            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+            raise InputError(f"{file} does not fit its config.json: {'; '.join(faults[:3])}{more}.")
+        module.load_state_dict(saved)
