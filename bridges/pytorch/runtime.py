@@ -31,7 +31,13 @@ class Runtime:
         like = next(floats, torch.empty(0, device="cpu"))
         self.device, self.dtype = like.device, like.dtype
         self._restore = restore = contextlib.ExitStack()
-        restore.enter_context(torch.random.fork_rng([self.device] if like.is_cuda else []))
+        # Not `fork_rng`, which would rewind the generators whenever it is garbage collected.
+        self._generators = [torch.default_generator]
+        if torch.cuda.is_initialized():
+            # A module may span GPUs, and a plain function may use any.
+            self._generators += torch.cuda.default_generators
+        for generator in self._generators:
+            restore.callback(generator.set_state, generator.get_state())
         for part in parts:
             restore.callback(setattr, part, "training", part.training)
 
@@ -45,11 +51,10 @@ class Runtime:
         self._restore.close()
 
     def seed(self, seed: int) -> None:
-        """Only the generators that `close` restores, where `torch.manual_seed` would seed all."""
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
-        elif self.device.type != "cpu":
+        """On a CPU or CUDA, only the generators that `close` restores."""
+        for generator in self._generators:
+            generator.manual_seed(seed)
+        if self.device.type not in ("cpu", "cuda"):
             torch.manual_seed(seed)
 
     def tensors(self, batch: Any) -> Any:

@@ -79,7 +79,7 @@ class TorchModel(Model):
         if self.capabilities.future == "states":
             return (request.task.layout.size,)
         if self.capabilities.future == "pixels":
-            return (3, *next(iter(request.observation.frames.values())).shape[2:4])
+            return tuple(next(iter(request.observation.frames.values())).shape[2:])
         return tuple(start.shape[2:])
 
     def _call(self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]) -> Any:
@@ -102,6 +102,8 @@ class TorchModel(Model):
 
     def _roll(self, now: Any, actions: Any, past: Any, options: Any, future: Any) -> None:
         """Fill `future` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A]."""
+        if self.capabilities.future == "pixels":
+            future = future.movedim(-1, -3)
         rows, frames, frame = future.shape[:2], future.shape[2], future.shape[3:]
         if self._is_sequence:
             shape = (len(actions), frames, *frame)
@@ -149,7 +151,7 @@ class TorchModel(Model):
                     future[:, sample, own],
                 )
         assert future is not None
-        return future.movedim(-3, -1) if model.future == "pixels" else future.flatten(4)
+        return future if model.future == "pixels" else future.flatten(4)
 
     def predict_future(self, request: Request) -> Predictions:
         future = hand_over(self._futures(request))
