@@ -153,6 +153,7 @@ def test_a_stopped_run_resumes_with_its_executions(result, tmp_path):
 
 
 @pytest.mark.parametrize("takes_actions", [False, True])
+@pytest.mark.integration
 def test_each_sample_is_compared_with_its_own_action_and_sees_no_candidate(takes_actions):
     model = Erratic(stochastic=True, takes_actions=takes_actions)
     found = run(model, metrics="own_action_consistency,executed_return,cda")
@@ -165,12 +166,14 @@ def test_each_sample_is_compared_with_its_own_action_and_sees_no_candidate(takes
     assert request.privileged is None
 
 
+@pytest.mark.integration
 def test_the_execution_has_the_branches_noise():
     benchmark = {"source": "pointmass", "options": {"noise": 0.3}}
     found = wp.evaluate("expert-policy", benchmark, **SIZES, metrics="own_action_consistency")
     np.testing.assert_allclose(column(found, "expert-policy", "own_action_consistency"), 0, **CLOSE)
 
 
+@pytest.mark.integration
 def test_frames_are_compared_with_the_rendered_execution():
     models = ["pixel-expert-policy", {"source": "pixel-wishful-policy", "options": {"effort": 0}}]
     found = run(models, metrics="own_action_consistency,own_action_gain,own_action_psnr")

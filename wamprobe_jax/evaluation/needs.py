@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from wamprobe_jax.core.action_space import action_mismatch
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.model import Capabilities
@@ -258,4 +259,5 @@ def incompatibility(situation: Situation) -> str | None:
                 f"its {name} is {declared}, and the task's is {actual}",
             )
         )
-    return next((why for found, why in problems if found), None) or unmet(model.needs, situation)
+    first = next((why for found, why in problems if found), None)
+    return first or action_mismatch(model, layout.action) or unmet(model.needs, situation)

@@ -20,6 +20,8 @@ from wamprobe_jax.reporting.glossary import Models
 from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.storage.atomic import write_text
 
+_LONGEST_AXIS_TITLE = 40
+
 
 class Panel(NamedTuple):
     """One metric's estimates in one unit, on one axis."""
@@ -90,6 +92,8 @@ def _charts(models: Models) -> Iterator[Chart]:
     for place, model in enumerate(models.values()):
         if curve := model["curves"].get("error"):
             key = "Error over the horizon", f"{curve['metric']} ({curve['unit']})"
+            if len(key[1]) > _LONGEST_AXIS_TITLE:
+                key = f"{key[0]}: {curve['metric']}", curve["unit"]
             groups.setdefault(key, {})[place] = list(
                 zip(curve["steps"], curve["mean"], strict=True)
             )

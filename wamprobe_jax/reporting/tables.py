@@ -136,7 +136,8 @@ def latency_by_steps(models: Models) -> Table:
     costs = {name: _cost(model) or {} for name, model in models.items()}
     steps = {n: c["sampling_steps"] for n, c in costs.items() if c.get("sampling_steps")}
     timed = {name: models[name] for name in steps if len(set(map(str, steps.values()))) > 1}
-    scores = by_model("", timed, glossary.headlines(glossary.metric_names(timed)))
+    shown = glossary.headlines(glossary.metric_names(timed))
+    scores = by_model("", timed, [name for name in shown if name != "own_action_gain"][:3])
     rows = []
     for name, (label, *cells) in zip(timed, scores.rows, strict=True):
         cost = costs[name]

@@ -49,7 +49,7 @@ CONSISTENCY = Metric(
 )
 GAIN = CONSISTENCY.variant(
     "own_action_gain",
-    "How much nearer that is than a scene that stays still. 0 or less is no better.",
+    "How much better than a still scene the model predicts its own action's future.",
     kernel="wamprobe_jax.metrics:added_error",
     inputs="predicted=own_predicted altered=still truth=own_truth where=own_valid rotations",
     range=(None, None),
@@ -114,14 +114,14 @@ ENTRIES = [
     _RETURN,
     _RETURN.variant(
         "executed_regret",
-        "The expert's return less that. Below 0 is better than the expert.",
+        "The expert's return less that of the proposed actions. Below 0 beats the expert.",
         inputs="outcome=executed_regrets where=was_executed",
         needs=f"{_RETURN.needs} demonstration",
         better="lower",
     ),
     _RETURN.variant(
         "executed_success",
-        "The share of those executions that meet the success criterion.",
+        "The share of executed proposals that meet the success criterion.",
         inputs="outcome=executed_successes where=was_executed",
         needs="proposal executed success",
         unit="",

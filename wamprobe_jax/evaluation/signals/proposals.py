@@ -122,5 +122,7 @@ signal("sample", name="executed_successes")(lambda s: s["executed_outcomes"].suc
 
 @signal("sample")
 def executed_regrets(s: Signals) -> Array:
+    """Returns within the task's tolerance are equal, so rounding beats no expert."""
     regrets = _of_reference(s, s.suite.returns) - s["executed_returns"]
+    regrets = regrets * (abs(regrets) > s.suite.task.tolerance)
     return s.xp.where(s["demonstrated_steps"][:, :, 0], regrets, np.nan)
