@@ -1,0 +1,1 @@
+"""What the StarWAM and FastWAM adapters share. None of it needs JAX."""
