@@ -133,7 +133,7 @@ def fit(
             extra = update_extra(extra, params) if update_extra else extra
             return _State(params, moments, extra), total + value
 
-        return jax.lax.fori_loop(first, last, step, (state, 0.0))
+        return jax.lax.fori_loop(first, last, step, (state, np.float32(0)))
 
     done, state = 0, _State(params, jax.jit(optimizer.init)(params), extra)
     if saved := _saved(folder):
