@@ -117,7 +117,7 @@ class Questioner:
         outputs = {"proposal": proposal}
         # A context whose action is not finite fails in scoring. Until then, it must do no harm.
         spec = suite.task.layout.action
-        actions = np.clip(np.nan_to_num(proposal), np.float32(spec.low), np.float32(spec.high))
+        actions = np.nan_to_num(proposal).clip(*np.array([spec.low, spec.high], np.float32))
         if "own_future" in self.wanted:
             outputs["own_future"] = caller.own_future(actions)
         if "executed" in self.wanted:

@@ -72,7 +72,8 @@ def check_predictions(batch: Batch) -> None:
         if array.dtype == np.uint8 or name not in (*_PREDICTED, "true_future", "own_future"):
             continue
         valid = np.asarray(signals["valid"])
-        valid = valid.any(1, keepdims=True) if name == "own_future" else valid
+        if name == "own_future":
+            valid = valid.max(1, keepdims=True)
         array = array[:, None] if name == "true_future" else array
         checks = [(-_LARGEST, _LARGEST, _NOT_FINITE)]
         if name == "variance":

@@ -98,6 +98,7 @@ for _name in ("predicted", "truth", "valid", "frames", "true_frames"):
 def still(s: Signals) -> Array:
     """[N, 1, F, E]: the start at every frame, in the model's own space."""
     start = s.batch.outputs["last_frame"] if s.situation.future == "pixels" else s.suite.initial
+    assert start is not None
     once = sliceable(in_feature_space(s, start[:, None, None]))
     return s.xp.repeat(once, len(s.situation.steps), axis=2)
 
