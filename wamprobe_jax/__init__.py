@@ -12,6 +12,8 @@ _HOMES = {
     "api": ("evaluate", "mpc", "score", "study", "suite"),
     "bridges.pytorch": ("from_torch",),
     "bridges.wamprobe.adapters": ("from_wamprobe",),
+    "core.action_space": ("ActionSpace", "Conversion"),
+    "core.converted_model": ("with_actions",),
     "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
     "core.model": (
         "Capabilities",
@@ -38,6 +40,9 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
+    from wamprobe_jax.core.action_space import ActionSpace as ActionSpace
+    from wamprobe_jax.core.action_space import Conversion as Conversion
+    from wamprobe_jax.core.converted_model import with_actions as with_actions
     from wamprobe_jax.core.errors import InputError as InputError
     from wamprobe_jax.core.errors import UnsupportedCapabilityError as UnsupportedCapabilityError
     from wamprobe_jax.core.errors import WamprobeError as WamprobeError

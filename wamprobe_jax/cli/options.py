@@ -20,7 +20,7 @@ Benchmarks = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    flag(_WHAT, "A name, a YAML file or file.py:object. Repeatable. Default: six baselines."),
+    flag(_WHAT, "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."),
 ]
 Contexts = Annotated[int | None, flag(_SUITE, "Exactly this many. Default: 1000, or a dataset's.")]
 MaxContexts = Annotated[int | None, flag(_SUITE, "At most this many.")]

@@ -46,6 +46,7 @@ class Capabilities:
     history: int | None = None
     """Observed steps wanted. A shorter history is padded with its oldest step, marked hidden."""
     takes_actions: bool = True
+    """False: its future is of the action that it proposes, and it is shown no candidates."""
     scores_actions: bool = False
     proposes_actions: bool = False
     exposes_features: bool = False

@@ -1,19 +1,16 @@
 """From a config to its plans, or to its Result."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wamprobe_jax.catalog.models import MODELS
-from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.core.user_code import refuse_ambiguous_imports
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import ModelConfig, RunConfig
 from wamprobe_jax.evaluation.execution import Progress, run_jobs
-from wamprobe_jax.evaluation.jobs import plan_job, plan_model, refuse_repeats
+from wamprobe_jax.evaluation.jobs import plan_job, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
-from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.result import (
     Result,
 )
@@ -48,16 +45,3 @@ def run(
         readers = load_readouts(config, readouts or {})
         jobs = [plan_job(config, benchmark, loaded, readers) for benchmark in benchmarks]
         return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress)
-
-
-def plans(config: RunConfig) -> Iterator[tuple[str, str, Plan | UnsupportedCapabilityError]]:
-    """For each benchmark and model: their names, and what `run` would do. No model is called."""
-    benchmarks = [load_benchmark(entry) for entry in config.benchmark]
-    with loaded_models(config, {}) as loaded:
-        readouts = load_readouts(config, {})
-        for benchmark, model in itertools.product(benchmarks, loaded):
-            names = benchmark.info.name, model.capabilities.name
-            try:
-                yield *names, plan_model(config, benchmark, model, readouts)
-            except UnsupportedCapabilityError as error:
-                yield *names, error
