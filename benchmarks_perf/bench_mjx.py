@@ -70,7 +70,7 @@ def time_c(c: MujocoSimulator, state: State, actions: np.ndarray) -> tuple[Ratio
         "bare": bare_rollout(scene, state, actions, c.engine.threads),
         "loop": lambda: plain_loop(scene, few, actions[:LOOP_CONTEXTS]),
     }
-    rounds = 3 if len(actions) * BRANCHES < 1024 else 1
+    rounds = 15 if len(actions) * BRANCHES < 1024 else 3
     ours, bare, loop = time_rounds(calls, rounds=rounds, settle=0.05).values()
     positions = bare.result[..., state_columns(scene.model, "qpos")].reshape(ours.result.shape)
     np.testing.assert_array_equal(ours.result, positions.astype(np.float32))

@@ -88,3 +88,15 @@ def test_a_feature_that_mjx_lacks_points_to_c(cart, change, feature):
     with pytest.raises(InputError, match=f"cart.xml .* MJX lacks.*{feature}.*--backend c"):
         cart("mjx", **change)
     assert cart("c", **change).recipe["backend"] == "c"
+
+
+def test_a_large_batch_runs_in_blocks_with_the_same_states(cart, generate):
+    simulator = cart("mjx")
+    suite = generate(cart(), 5)
+    state = simulator.restore(suite.snapshots)
+    simulator.engine.most_at_once = 3
+    np.testing.assert_allclose(
+        simulator.rollout(state, suite.actions).states, suite.futures, atol=1e-5
+    )
+    moved = simulator.advance(state, suite.actions[:, 2])
+    np.testing.assert_allclose(moved.states, suite.futures[:, 2], atol=1e-5)

@@ -1,0 +1,81 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.studies.run import run_study
+
+LOCK = Path(__file__).parents[1] / "routing" / "lock.py"
+SMALL = {"episodes": 64, "training_seeds": 2, "roots": 16, "bootstrap": 200}
+
+
+@pytest.mark.integration
+def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path):
+    shutil.copy(LOCK, tmp_path)
+    config = SMALL | {
+        "hypothesis": "The coordinator opens every lock.",
+        "problem": "lock.py:PROBLEM",
+        "families": ["lock.py:ZERO", "lock.py:ONE", "lock.py:JAMS"],
+        "hand_over": {"perform": "one", "post-manipulate": "one"},
+        "budgets": [2, 27],
+        "continuations": 27,
+        "training_steps": 600,
+    }
+    Path("mine.yaml").write_text(yaml.safe_dump(config))
+    code, _, error = cli("study", "policy-routing", "--config=mine.yaml", "--output=out")
+    assert code == 0, error
+    tables = json.loads(Path("out/study.json").read_text())["tables"]
+    rates = {row["method"]: row["success (opened)"]["mean"] for row in tables["methods"]}
+    # The code has both digits, so no family opens it alone. The hand-over suits a hint of 0.
+    assert rates["coordinator"] == 1
+    assert rates["zero only"] == rates["one only"] == rates["one choice per episode"] == 0
+    assert 0.3 < rates["fixed hand-over"] < 0.7
+    for row in tables["against"]:
+        assert row["won"] == round(128 * (1 - rates[row["against"]])) == 128 - row["tied"]
+        assert row["gain"]["mean"] == pytest.approx(row["won"] / 128)
+
+    paired, unpaired, whole = (row["simulator steps"] for row in tables["budgets"])
+    # Up to one scene more: an episode of three steps, or one for each of three families.
+    assert 0 <= unpaired - paired <= 3
+    assert 0 <= whole - paired <= 9
+    assert len(tables["allocation"]) == 4
+    with Path("out/tables/endings.csv").open(encoding="utf-8-sig") as file:
+        assert [int(row["raised"]) > 0 for row in csv.DictReader(file)] == [False, False, True]
+    assert "RuntimeError: jammed" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.integration
+def test_the_shipped_study_makes_every_comparison():
+    sizes = SMALL | {"training_seeds": 1, "roots": 4, "training_steps": 20, "cloning_steps": 300}
+    result = run_study("policy-routing", **sizes, demonstrations=64, scenes="validation")
+    tables = result.document()["tables"]
+    assert [row["against"] for row in tables["against"]] == [
+        "modular only",
+        "end-to-end only",
+        "fixed hand-over",
+        "one choice per episode",
+        "untrained coordinator",
+        "unpaired coordinator",
+    ]
+    assert [row["continuations"] for row in tables["ucb_against_uniform"]] == [5, 10, 20, 50]
+    assert tables["choices"][1]["calls of end-to-end"] == 0
+    assert "not training noise" in result.outcome.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"families": ["end-to-end", "modulr"]}, "Did you mean 'modular'"),
+        ({"families": ["modular", f"{LOCK}:jam"]}, "must name a wamprobe_jax.routing.Family"),
+        ({"hand_over": {"propose": "end-to-end"}}, "not allowed in the phase 'propose'"),
+        ({"weights": {"success": 0.5}}, "sum to 1"),
+        ({"problem": f"{LOCK}:PROBLEM"}, "only on pick-and-place"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_training(changes, message):
+    with pytest.raises(InputError, match=message):
+        run_study("policy-routing", **changes, progress=lambda *_: pytest.fail("it trained"))
