@@ -63,7 +63,7 @@ def blockpush(output: Path) -> bool:
     print_table(["Metric", "Model", *splits], rows)
 
     stepped = [
-        {"source": model, "name": f"{name}, {steps} steps", "sampling": {"steps": steps}}
+        {"source": model, "name": f"{name}, steps={steps}", "sampling": {"steps": steps}}
         for name, model in zip(FAMILIES[-2:], models[-2:], strict=True)
         for steps in (1, 4)
     ]

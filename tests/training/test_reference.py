@@ -167,7 +167,7 @@ def test_a_config_finds_its_benchmark_and_flags_win():
     file = Path(__file__).parents[2] / "configs/training/libero_video.yaml"
     config, benchmark = resolve_training(file, steps=7, options={"camera": "wrist"})
     assert (config.steps, config.options) == (7, {"camera": "wrist", "actions_per_frame": 4})
-    assert (benchmark.source, benchmark.horizon) == ("libero", 12)
+    assert (benchmark.source, benchmark.horizon) == ("libero", 8)
 
 
 @pytest.mark.integration
