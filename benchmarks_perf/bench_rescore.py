@@ -2,7 +2,7 @@
 
     python benchmarks_perf/bench_rescore.py [--episodes N] [--steps T]
 
-The episodes have blockpush's layout, and take about 2.2 GB in a temporary folder. "Reading" is the
+The episodes have blockpush's layout, and take about 1.5 GB in a temporary folder. "Reading" is the
 same reader with the same checksums, on just the columns that the criteria need. Every rate is
 checked against plain NumPy on the arrays that were written.
 """

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formula import evaluate
+from wamprobe_jax.core.formula import evaluate, field_names, parse
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Criterion, Task
@@ -46,7 +46,7 @@ def test_the_angle_between_quaternions_ignores_their_sign():
         ("norm(a + [1, 2, 3])", "cannot be combined"),
         ("norm(a, b)", "takes 1 argument"),
         ("-" * 100 + "1", "nests deeper"),
-        ("1+" * 2000 + "1", "2000 characters"),
+        ("1+" * 10_000 + "1", "20,000 characters"),
         ("a +", "Cannot read"),
     ],
 )
@@ -74,3 +74,9 @@ def test_seeds_follow_from_the_id_alone():
     np.testing.assert_array_equal(seeds(["a", "a much longer id"])[0], seeds(["b", "a"])[1])
     others = [seeds(["ab"]), seeds(["ba"]), seeds(["ab"], seed=1), seeds(["ab"], purpose="world")]
     assert len(np.unique(others)) == 8
+
+
+def test_a_long_chain_is_refused_before_it_is_walked():
+    assert field_names(" or ".join(["a"] * 200)) == ["a"]
+    with pytest.raises(InputError, match="200 of `and` and `or`"):
+        parse(" or ".join(["a"] * 2000))

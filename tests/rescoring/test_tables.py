@@ -113,3 +113,23 @@ def test_episodes_that_stop_at_their_first_success_are_warned_of(judged):
 def test_a_fault_in_a_table_is_named(judged, table, criteria, message):
     with pytest.raises(InputError, match=message):
         judged(table, criteria)
+
+
+def test_an_episode_split_by_a_mistyped_label_is_warned_of(judged):
+    rows = ["Pi,1,0,9", "pi,1.0,1,2", "pi,2,0,9", "pi,2,1,9", "pi,1,0,9", "pi,1,1,9"]
+    table = "\n".join(["model,episode,step,error_cm", *rows])
+    said = " ".join(judged(table, "{name: c, value: error, within: 3 cm}").document["warnings"])
+    assert "'Pi' and 'pi' are kept apart" in said
+    assert "'1' and '1.0' are kept apart" in said
+    assert "1 episode(s) start after step 0, the first on line 3" in said
+
+
+def test_steps_that_never_restart_are_no_early_stop(judged):
+    table = "episode,step,error_cm\na,0,9\na,1,2\nb,2,9\nb,3,2"
+    assert not judged(table, ERROR).document["warnings"]
+
+
+def test_final_rows_show_an_early_stop_by_their_step(judged):
+    table = "episode,step,error_cm\na,400,9\nb,87,2\nc,400,9"
+    (said,) = judged(table, "{name: c, value: error, within: 1 cm}").document["warnings"]
+    assert "1 of 3 episodes end early" in said

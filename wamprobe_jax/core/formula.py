@@ -7,6 +7,7 @@ Python. A vector is a tuple with one array per component, which XLA vectorises o
 import ast
 import functools
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,11 @@ from wamprobe_jax.core.limits import MAX_FORMULA_LENGTH, MAX_NESTING
 
 Tree = float | str | tuple[Any, ...]
 Vector = tuple[Any, ...]
+
+# A criterion may join several of a task's formulas, such as its tests of contact and of a grip.
+_LONGEST = 10 * MAX_FORMULA_LENGTH
+# Each `and` or `or` is one more level of the tree.
+_MOST_JOINS = 200
 
 _SYMBOLS: dict[type, str] = {
     ast.Add: "add",
@@ -42,6 +48,10 @@ _ELEMENTWISE = {
 _GEOMETRIC = {"norm": 1, "distance": 2, "angle": 2, "yaw": 1, "tilt": 1}
 
 
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= 200 else f"{text[:200]}...")
+
+
 @functools.cache
 def parse(text: str) -> Tree:
     """The tree of a formula.
@@ -49,13 +59,15 @@ def parse(text: str) -> Tree:
     >>> parse("-distance(block, goal) < 2")
     ('less', ('negative', ('distance', 'block', 'goal')), 2.0)
     """
-    if len(text) > MAX_FORMULA_LENGTH:
-        raise InputError(f"A formula may have {MAX_FORMULA_LENGTH} characters, not {len(text)}.")
+    if len(text) > _LONGEST:
+        raise InputError(f"A formula may have {_LONGEST:,} characters, not {len(text):,}.")
+    if len(re.findall(r"(?<![A-Za-z_])(?:and|or)\b", text)) > _MOST_JOINS:
+        raise InputError(f"A formula may have {_MOST_JOINS} of `and` and `or`.")
     try:
         return _tree(ast.parse(" ".join(text.split()), mode="eval").body, depth=0)
     except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else error
-        raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
+        raise InputError(f"Cannot read the formula {_quoted(text)}: {reason}") from None
 
 
 def _tree(node: ast.expr, depth: int) -> Tree:
@@ -119,9 +131,11 @@ def evaluate(
     try:
         value = vector_value(parse(text), fields, xp, known)
     except (InputError, TypeError) as error:
-        raise InputError(f"In the formula {text!r}: {error}") from None
+        raise InputError(f"In the formula {_quoted(text)}: {error}") from None
     if len(value) != 1:
-        raise InputError(f"The formula {text!r} gives {len(value)} numbers where one is needed.")
+        raise InputError(
+            f"The formula {_quoted(text)} gives {len(value)} numbers where one is needed."
+        )
     return value[0]
 
 

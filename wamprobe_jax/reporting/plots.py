@@ -22,7 +22,7 @@ from wamprobe_jax.reporting.drawing import (
 )
 from wamprobe_jax.reporting.text import printable
 
-_WIDTH, _LEFT, _TOP, _PLOT_WIDTH, _PLOT_HEIGHT = 420, 56, 10, 350, 220
+_WIDTH, _LEFT, _TOP, _PLOT_WIDTH, _PLOT_HEIGHT = 420, 56, 16, 350, 220
 _LETTER, _LINE = 6.2, 15
 _MOST_MARKERS = 16
 # Seven shapes and eight colours repeat together only after 56 series.
@@ -161,12 +161,23 @@ def _point_labels(frame: Frame, rows: Sequence[tuple[Any, ...]]) -> Iterator[str
             yield f'<circle cx="{x}" cy="{y}" r="6" opacity="0">{tip}</circle>'
 
 
+def _rules(frame: Frame, marks: Mapping[str, float | None]) -> Iterator[str]:
+    """Names go above the plot, clear of its lines. One that would touch the last is left out."""
+    free = 0.0
+    for at, name in sorted((frame.at(x, 0)[0], name) for name, x in marks.items() if x is not None):
+        yield f'<path d="M{at} {_TOP}v{_PLOT_HEIGHT}" stroke="{FAINT}" stroke-dasharray="4 3"/>'
+        half = _LETTER * len(printable(name)) / 2
+        if (centre := min(max(at, half), _WIDTH - half)) - half >= free:
+            yield label(centre, _TOP - 4, name, f'fill="{FAINT}" text-anchor="middle"')
+            free = centre + half + 4
+
+
 def _legend(entries: Sequence[tuple[Series, int]], top: float) -> tuple[list[str], float]:
     """Its parts, and where it ends. Entries flow like words, and a long name wraps."""
     parts, x, y = [], 10.0, top
     for series, style in entries:
         lines = textwrap.wrap(printable(series.name), int((_WIDTH - 46) / _LETTER)) or [""]
-        width = 36 + _LETTER * max(map(len, lines))
+        width = 40 + _LETTER * max(map(len, lines))
         if x > 10 and x + width > _WIDTH:
             x, y = 10, y + _LINE
         if series.line:
@@ -204,13 +215,7 @@ def chart(
     y = Axis.around([*(y_range or ()), *(value for row in every for value in row[1:4])], 0.04)
     frame = Frame(_LEFT, _TOP, _PLOT_WIDTH, _PLOT_HEIGHT, x, y)
     parts = [_axes(frame, x_title, y_title, log_x)]
-    for name, position in marks.items():
-        if position is not None:
-            at, _ = frame.at(position, y.low)
-            rule = f'd="M{at} {_TOP}v{_PLOT_HEIGHT}" stroke="{FAINT}" stroke-dasharray="4 3"'
-            side, shift = ("start", 4) if x.share(position) < 0.6 else ("end", -4)
-            said = label(at + shift, _TOP + 12, name, f'fill="{FAINT}" text-anchor="{side}"')
-            parts.append(f"<path {rule}/>{said}")
+    parts += _rules(frame, marks)
     styles = [place if own.style is None else own.style for place, own in enumerate(series)]
     for own, points, style in zip(series, rows, styles, strict=True):
         parts += _drawn(frame, own, points, style)

@@ -97,7 +97,7 @@ def rescoring_csv(document: Json) -> str:
         for model, criterion, entry in said.entries(result):
             names = {"benchmark": benchmark, "model": model, "criterion": criterion}
             if len(result["tasks"]) > 1:
-                rows += [names | own for own in (entry, entry.get("tasks_equally")) if own]
+                rows += [{**names, **own} for own in (entry, entry.get("tasks_equally")) if own]
             for task, own in entry["by_task"].items():
                 defined = result["criteria"][criterion]
                 hash_ = None if defined["is_recorded"] else defined["tasks"][task]["hash"]

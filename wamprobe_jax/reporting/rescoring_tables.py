@@ -12,9 +12,10 @@ from wamprobe_jax.reporting.tables import Table
 from wamprobe_jax.reporting.text import MISSING, counted, probability
 from wamprobe_jax.rescoring.episode_table import NEVER_TOGETHER
 from wamprobe_jax.rescoring.factors import TESTED_REVERSALS
+from wamprobe_jax.rescoring.rates import CURVE_SCALES
 
 Json = Mapping[str, Any]
-_LONGEST_CLAUSE = 90
+_LONGEST_CLAUSE, _LONGEST_CONDITION = 90, 300
 _WHEN = {"end": "at the end", "any": "at any step", "held": "for {steps} steps in a row"}
 _PLOTTED_UNITS = {"m": "cm", "rad": "deg"}
 
@@ -120,10 +121,10 @@ def by_task(result: Json) -> Table:
     return Table("Success by task", ["model", "task", "criterion", "success", "episodes"], rows, 3)
 
 
-def _short(text: str) -> str:
+def _short(text: str, most: int = _LONGEST_CLAUSE) -> str:
     """Both ends, since a long formula's threshold comes last."""
-    half = _LONGEST_CLAUSE // 2
-    return text if len(text) <= _LONGEST_CLAUSE else f"{text[:half]} ... {text[-half:]}"
+    half = most // 2
+    return text if len(text) <= most else f"{text[:half]} ... {text[-half:]}"
 
 
 def failed_clauses(result: Json) -> Table:
@@ -192,7 +193,8 @@ def criteria(result: Json) -> Table:
     rows: dict[tuple[str, ...], list[str]] = {}
     for entry in result["criteria"].values():
         for task, own in entry["tasks"].items():
-            said = own["condition"], _WHEN[own["when"]].format(**own), own["hash"][:12]
+            condition = _short(own["condition"], _LONGEST_CONDITION)
+            said = condition, _WHEN[own["when"]].format(**own), own["hash"][:12]
             if entry["is_recorded"]:
                 said = "the table's own column of successes", "on any row", ""
             rows.setdefault((own["name"], *said), []).append(task)
@@ -283,12 +285,23 @@ def _scale_free(entry: Json) -> Any:
     )
 
 
+def _percents(shares: list[float | None]) -> list[float | None]:
+    return [None if share is None else 100 * share for share in shares]
+
+
 def charts(result: Json) -> Iterator[tuple[str, Markup]]:
     """Success against tolerance. Criteria that differ only in that tolerance share a chart."""
     families: dict[Any, list[str]] = {}
     for name, entry in result["criteria"].items():
         if any("curve" in own["criteria"][name] for own in result["models"].values()):
-            families.setdefault(_scale_free(entry), []).append(name)
+            key = _scale_free(entry)
+            if key in families:
+                first = result["criteria"][families[key][0]]["tolerance"]["value"]
+                is_on_curve = (
+                    CURVE_SCALES[0] <= entry["tolerance"]["value"] / first <= CURVE_SCALES[-1]
+                )
+                key = key if is_on_curve else name
+            families.setdefault(key, []).append(name)
     for name, *others in families.values():
         tolerance = result["criteria"][name]["tolerance"]
         size, title, marks = 1.0, "tolerances, as a multiple of the criterion's", {"": 1.0}
@@ -306,7 +319,9 @@ def charts(result: Json) -> Iterator[tuple[str, Markup]]:
             Series(
                 model,
                 [size * scale for scale in curve["scale"]],
-                *([v and 100 * v for v in curve[key]] for key in ("mean", "low", "high")),
+                _percents(curve["mean"]),
+                _percents(curve["low"]),
+                _percents(curve["high"]),
                 style=place,
             )
             for place, (model, own) in enumerate(result["models"].items())

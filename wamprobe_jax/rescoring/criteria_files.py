@@ -15,6 +15,7 @@ from wamprobe_jax.storage.documents import checked, read_yaml
 
 MAX_CRITERIA = 64
 USUAL_SCALES = (0.5, 2.0)
+_SHARED_KEYS = {"fields", "schema_version"}
 EACH_OWN = "each task's own"
 # By the criterion's name, then by the task's.
 Rules = dict[str, dict[str, Rule]]
@@ -75,7 +76,7 @@ def read_criteria(paths: Sequence[Path]) -> Criteria:
     for path in paths:
         data = read_yaml(path)
         if "name" in data and "criteria" not in data:
-            shared = {key: data.pop(key) for key in ("fields", "schema_version") if key in data}
+            shared = {key: data.pop(key) for key in list(data) if key in _SHARED_KEYS}
             data = {**shared, "criteria": [data]}
         file = checked(_File, data, path)
         if not file.criteria:

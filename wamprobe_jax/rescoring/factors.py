@@ -123,8 +123,8 @@ def _analysis(
         if len(found) < 2:
             return {"skipped": f"{factor} has only the level {found[0]!r}"}
     pieces = [
-        _Piece((a.index(own[factors[0]]), b.index(own[factors[1]])), *rest)
-        for own, *rest in members
+        _Piece((a.index(own[factors[0]]), b.index(own[factors[1]])), judged, criterion)
+        for own, judged, criterion in members
     ]
     design = _design(pieces, (len(a), len(b)))
     if (sizes := (~np.isnan(design)).sum(-1)).min() < 2:

@@ -104,7 +104,7 @@ def _shared_tolerance(
         known = {field.name: field.unit for field in tasks[name].layout.fields}
         for own in rule.tolerances:
             bound = formula.parse(own.bound)
-            if not own.is_upper or not isinstance(bound, float):
+            if not own.is_upper or not isinstance(bound, float) or bound <= 0:
                 return None
             try:
                 found.add((bound, units.unit_of(formula.parse(own.size), known)))
@@ -140,7 +140,7 @@ def _benchmark(
     groups: dict[str, list[Judged]] = {}
     for own in judged:
         groups.setdefault(own.rollouts.group, []).append(own)
-    models = {
+    models: dict[str, Any] = {
         name: {
             "labels": dict(tasks[0].rollouts.labels),
             "episodes": sum(len(own.rollouts.ids) for own in tasks),

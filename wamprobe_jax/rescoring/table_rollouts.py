@@ -1,6 +1,8 @@
 """A user's table of episodes as rollouts: a row for each step, or for each episode's end."""
 
 import functools
+import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,6 +86,27 @@ def _coded(table: UserTable, column: str | None, default: str) -> tuple[np.ndarr
     _refuse(table, column, labels == "", "is empty. Fill it in on every row.")
     coded = pa.array(labels, pa.string()).dictionary_encode()
     return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+
+
+def _lookalikes(column: str, labels: Sequence[str]) -> Iterator[str]:
+    """A warning for the first two labels that may be one, typed in two ways."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        folded = unicodedata.normalize("NFKC", label).casefold()
+        key = re.sub(r"\s|(?<=\d)\.0+$|\.$", "", folded)
+        if seen.setdefault(key, label) != label:
+            yield f"In the column {column!r}, {seen[key]!r} and {label!r} are kept apart."
+            return
+
+
+def _late_starts(table: UserTable, rows: np.ndarray, starts: np.ndarray) -> Iterator[str]:
+    """Where most episodes start at one step, the others may have lost rows to a mistyped label."""
+    is_late = starts > starts.min()
+    if 0 < is_late.sum() < len(starts) / 2:
+        yield (
+            f"{is_late.sum():,} episode(s) start after step {starts.min():g}, the first on "
+            f"{table.place(int(rows[is_late].min()))}. They are judged on the rows that they have."
+        )
 
 
 def _refuse(table: UserTable, column: str, is_bad: np.ndarray, problem: str) -> None:
@@ -186,7 +209,15 @@ def read_episode_table(
         )
     firsts = np.flatnonzero(is_first)
     sizes = np.diff(firsts, append=count)
-    lengths = steps[order][firsts + sizes - 1] - steps.min() + 1
+    starts, ends = steps[order[firsts]], steps[order[firsts + sizes - 1]]
+    labelled = [roles.get("model"), *choice.by, roles.get("task"), roles.get("episode")]
+    pairs = zip(labelled, [*(labels for _, labels in conditions), names], strict=True)
+    warnings = [said for column, labels in pairs if column for said in _lookalikes(column, labels)]
+    if sizes.max() > 1:
+        lengths = ends - starts + 1
+        warnings += _late_starts(table, order[firsts], starts)
+    else:
+        lengths = ends - starts.min() + 1
     skips = np.logical_or.reduceat(~is_first & (strides != 1), firsts)
     values = {name: [own[order] for own in components] for name, components in values.items()}
 
@@ -233,4 +264,4 @@ def read_episode_table(
             "It has no steps, so it cannot show whether episodes stopped at their first success. "
             "If they did, no stricter criterion can be judged."
         )
-    return Source(rollouts, [f"{path}: {note}" for note in notes], [])
+    return Source(rollouts, *([f"{path}: {text}" for text in own] for own in (notes, warnings)))

@@ -62,7 +62,7 @@ class Episodes:
         shapes = {
             "states": (count, steps + 1, layout.size),
             "actions": (count, steps, layout.action.size),
-            "poses": (count, steps + 1, *np.shape(self.poses)[-1:]),
+            "poses": (count, steps + 1, *(() if self.poses is None else self.poses.shape[-1:])),
             "successes": (count,),
             "returns": (count,),
         }
