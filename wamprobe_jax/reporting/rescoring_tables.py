@@ -67,6 +67,10 @@ def _conditions(labels: Json) -> str:
     return "".join(f", {key}: {value}" for key, value in labels.items())
 
 
+def _aside(labels: Json) -> str:
+    return f" ({_conditions(labels).removeprefix(', ')})" if labels else ""
+
+
 def rates(result: Json) -> Table:
     rows = [
         [
@@ -217,8 +221,7 @@ def every_table(result: Json) -> Iterator[Table]:
 
 
 def _ranking_finding(ranking: Json) -> str:
-    where, swaps = _conditions(ranking["labels"]), ranking["reversals"]
-    where = f" ({where[2:]})" if where else ""
+    where, swaps = _aside(ranking["labels"]), ranking["reversals"]
     if swaps:
         clear = [own for own in swaps if own.get("clear")]
         top = (clear or swaps)[0]
@@ -246,7 +249,7 @@ def findings(result: Json, settings: Json) -> Iterator[str]:
         yield "No criterion changes a rate, on the episodes that it shares with the first."
     yield from (_ranking_finding(own) for own in result["rankings"] if len(own["ranks"]) > 1)
     for own in result["factorial"]:
-        both = " and ".join(own["factors"]) + _conditions(own["within"])
+        both = " and ".join(own["factors"]) + _aside(own["within"])
         if "skipped" in own:
             yield f"No analysis of {both}: {own['skipped']}."
         elif (p := own["p"]["interaction"]) is None:
