@@ -150,13 +150,6 @@ class Start(Section):
         return self
 
 
-class Success(Section):
-    name: str
-    condition: str
-    when: Literal["end", "any", "held"] = "end"
-    steps: int = 1
-
-
 class Motion(Section):
     field: str
     axes: Texts
@@ -183,7 +176,7 @@ class Description(Section):
     history: int = Field(4, ge=1, le=MAX_LEAD_STEPS)
     terms: dict[Name, Texts] = {}
     reward: str | None = None
-    success: Success | None = None
+    success: dict[str, Any] | None = None
     tolerance: float = Field(1e-4, ge=0)
     kinematics: Motion | None = None
     contacts: tuple[Touch, ...] = ()

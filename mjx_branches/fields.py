@@ -1,14 +1,16 @@
 """Ties a description's state fields to MuJoCo's arrays, and builds its Task."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
+from wamprobe_jax.core.criteria import compile_criterion, located
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
-from wamprobe_jax.core.task import Contact, Criterion, Kinematics, Task
+from wamprobe_jax.core.task import Contact, Kinematics, Task
 from wamprobe_jax.mjx_branches.description import Description, FieldSource
 from wamprobe_jax.mjx_branches.models import find
 from wamprobe_jax.mjx_branches.terms import Terms
@@ -104,20 +106,16 @@ def make_task(description: Description, fields: Sequence[Field], terms: Terms) -
         unit=action.unit,
         usual_range=action.usual_range,
     )
-    criterion = kinematics = None
-    if success := description.success:
-        condition = terms.inline(success.condition)
-        criterion = Criterion(success.name, condition, success.when, success.steps)
+    kinematics = None
     if motion := description.kinematics:
         for axis in set(motion.axes) - axes.keys():
             raise unknown_name("action axis", axis, axes)
         moved_by = tuple(map(spec.axes.index, motion.axes))
         kinematics = Kinematics(**{**motion.model_dump(), "axes": moved_by})
-    return Task(
+    task = Task(
         name=name,
         layout=Layout(tuple(fields), spec),
         reward=description.reward and terms.inline(description.reward),
-        success=criterion,
         instruction=description.instruction,
         tolerance=description.tolerance,
         control_rate=description.control_rate,
@@ -133,3 +131,8 @@ def make_task(description: Description, fields: Sequence[Field], terms: Terms) -
             for touch in description.contacts
         ),
     )
+    if description.success is None:
+        return task
+    with located("options.success"):
+        rule = compile_criterion(description.success, task, terms.inline)
+    return dataclasses.replace(task, success=rule.criterion)

@@ -81,3 +81,11 @@ def test_a_missing_extra_gives_the_install_command():
     code = "import sys; sys.modules['mujoco'] = None; import wamprobe_jax.mjx_branches"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[mjx]"' in done.stderr
+
+
+def test_success_may_be_any_written_criterion(cart):
+    success = {"name": "parked", "value": "cart - 0.5", "within": "30 mm", "when": "any"}
+    task = cart(success=success).task
+    states = np.array([[0.52, 0.0], [0.54, 0.0]])
+    assert task.layout.evaluate(task.success.condition, states, np).tolist() == [True, False]
+    assert (task.success.name, task.success.when) == ("parked", "any")

@@ -222,9 +222,11 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
             **_levels(x, y, paired, tables[0]["context_id"]),
         }
         comparisons.append(row | {"outcome": _outcome(row)})
+    described = pair.a[0].run.result.summary["benchmarks"][names["benchmark"]]
     return {
         **names,
-        "identity": pair.a[0].run.result.summary["benchmarks"][names["benchmark"]]["identity"],
+        "identity": described["identity"],
+        "tasks": described["tasks"],
         "contexts": len(tables[0]),
         "resampled_by": "context" if clusters is None else "episode",
         "failed": {"a": failed[:seeds].sum(1).tolist(), "b": failed[seeds:].sum(1).tolist()},

@@ -26,8 +26,10 @@ def pair_title(pair: Mapping[str, Any]) -> str:
 def failed_counts(pair: Mapping[str, Any]) -> str:
     a, b = (", ".join(map(str, pair["failed"][side])) for side in "ab")
     return (
-        f"{counted(pair['contexts'], 'context')}, resampled by {pair['resampled_by']}. "
-        f"Failed: {a} in a, and {b} in b."
+        f"{counted(pair['contexts'], 'context')}, weighted equally whatever their task, and "
+        f"resampled by {pair['resampled_by']}. "
+        + (f"Success: {names}. " if (names := glossary.criteria(pair["tasks"])) else "")
+        + f"Failed: {a} in a, and {b} in b."
     )
 
 

@@ -139,7 +139,8 @@ def run_markdown(result: Result) -> str:
     blocks += (markdown_text(f"Note: {note}") for note in summary["notes"])
     for name, models in summary["results"].items():
         benchmark = summary["benchmarks"][name]
-        blocks += [_heading(2, name), f"{glossary.size(benchmark)}.", tables.verdicts(models)]
+        size = markdown_text(f"{glossary.size(benchmark)}. {glossary.basis(benchmark)}".strip())
+        blocks += [_heading(2, name), size, tables.verdicts(models)]
         blocks += (
             tables.by_metric(key, models, own) for key, own in tables.sections(models).items()
         )
@@ -161,7 +162,10 @@ def run_latex(result: Result) -> str:
             own.append(tables.by_model(glossary.size(benchmark), models, metrics))
         own += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
         own += [*tables.breakdowns(benchmark, models, "task")[:1], _primary(result, name)]
-        found += [table._replace(title=f"{name}: {table.title}") for table in own]
+        for table in own:
+            title = table.title + "." * (not table.title.endswith("?"))
+            title = f"{name}: {title} {glossary.basis(benchmark)}".strip()
+            found.append(table._replace(title=title))
     return _latex(found, " ".join(_how_to_read(result.summary)))
 
 
@@ -177,12 +181,15 @@ def run_csv(result: Result) -> str:
                         groups |= {(kind, label): metrics for label, metrics in own.items()}
                 names = {"benchmark": benchmark, "model": name, "privileged": model["privileged"]}
                 names["partial"] = result.summary["partial"]
+                tasks = result.summary["benchmarks"][benchmark]["tasks"]
                 for (kind, label), metrics in groups.items():
+                    own_tasks = {label: tasks[label]} if kind == "task" else tasks
+                    names["success_criterion"] = glossary.criteria(own_tasks)
                     for metric, entry in metrics.items():
                         yield {**entry, **names, "by": kind, "group": label, "metric": metric}
 
     names = "benchmark model privileged by group metric unit better mean ci_low ci_high"
-    counts = "median sd n undefined failed worst_case_mean degenerate partial"
+    counts = "median sd n undefined failed worst_case_mean degenerate partial success_criterion"
     return csv_text(f"{names} {counts}".split(), rows())
 
 
@@ -197,8 +204,8 @@ def model_card(result: Result) -> str:
             said = (
                 f"On {glossary.size(described)}, {name} {model['verdict']['sentence']}: "
                 f"{model['verdict']['test']}. It has failures in "
-                f"{counted(model['failure_count'], 'context')}."
-            )
+                f"{counted(model['failure_count'], 'context')}. {glossary.basis(described)}"
+            ).strip()
             card = cards.setdefault(name, [_heading(1, f"Model card: {name}")])
             card += [_heading(2, benchmark), markdown_text(said)]
             alone = {name: model}
@@ -217,7 +224,12 @@ def model_card(result: Result) -> str:
 
 
 def sheet_markdown(sheet: Sheet) -> str:
-    findings = (f"**{markdown_text(claim)}** {markdown_text(why)}" for claim, why in sheet.findings)
+    def prose(text: str) -> str:
+        """Only a plain name in backticks stays code."""
+        pieces = re.split(r"(`[\w-]+`)", text)
+        return "".join(own if place % 2 else markdown_text(own) for place, own in enumerate(pieces))
+
+    findings = (f"**{prose(claim)}** {prose(why)}" for claim, why in sheet.findings)
     lead, method = map(markdown_text, sheet.lead), markdown_text(sheet.method)
     return _markdown([_heading(1, sheet.question), *lead, *findings, method, *sheet.tables()])
 

@@ -144,6 +144,23 @@ def size(benchmark: Mapping[str, Any]) -> str:
     return f"{counted(benchmark['contexts'], 'context')}, {branches} of {steps}"
 
 
+def criteria(tasks: Mapping[str, Any]) -> str:
+    return ", ".join(
+        dict.fromkeys(t["success"]["name"] for t in tasks.values() if t.get("success"))
+    )
+
+
+def basis(benchmark: Mapping[str, Any]) -> str:
+    """What counts as success, and how an average over tasks is weighted.
+
+    >>> basis({"tasks": {"a": {"success": {"name": "near"}}, "b": {"success": None}}})
+    'Success: near. Averages over the 2 tasks weight contexts, not tasks.'
+    """
+    tasks, names = benchmark["tasks"], criteria(benchmark["tasks"])
+    weighted = f"Averages over the {len(tasks)} tasks weight contexts, not tasks."
+    return " ".join([f"Success: {names}."] * bool(names) + [weighted] * (len(tasks) > 1))
+
+
 def level(settings: Mapping[str, Any]) -> str:
     return f"{settings['confidence'] * 100:g}%"
 

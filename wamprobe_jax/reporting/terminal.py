@@ -145,6 +145,8 @@ def print_result(result: Result, console: Console | None = None) -> None:
             console.print(Text.assemble(_plain(name, "bold"), size))
             _headline_table(console, models)
             _task_table(console, benchmark, models)
+            if basis := glossary.basis(benchmark):
+                console.print(_plain(basis, "dim"))
             if (latency := tables.latency_by_steps(models)).rows:
                 console.print(_plain(latency.title, "bold"))
                 _print_table(console, latency, leave_out=latency.header[3:])

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wamprobe_jax.catalog.metrics import entry_for
-from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.config import Names
 from wamprobe_jax.studies.agreement import Agreement, agreement
 from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
@@ -49,17 +48,19 @@ def _finding(among: str, found: Agreement) -> tuple[str, str]:
     )
 
 
-def _figures(rows: Rows, metrics: Sequence[str], units: Mapping[str, str]) -> Iterator[Figure]:
+def _figures(
+    rows: Rows, directions: Mapping[str, str], units: Mapping[str, str]
+) -> Iterator[Figure]:
     families: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
         families.setdefault(row["family"] if row["learned"] else "baselines", []).append(row)
-    for metric in metrics:
+    for metric, better in directions.items():
         curves = [
             Curve(family, _means(own, metric), [row["utility_gain"] for row in own], line=False)
             for family, own in families.items()
         ]
         title = f"{metric} ({units[metric]})" if units.get(metric) else metric
-        caption = f"Gain against `{metric}`, for which {entry_for(metric).better} is better."
+        caption = f"Gain against `{metric}`, for which {better} is better."
         yield Figure(metric, caption, title, "utility_gain (return)", curves)
 
 
@@ -78,9 +79,7 @@ def _tables(metrics: Sequence[str], found: Mapping[str, Agreement]) -> Iterator[
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
     metrics = list(dict.fromkeys(settings.metrics))
-    for name in metrics:
-        if entry_for(name).better is None:
-            raise InputError(f"Neither more nor less {name} is better, so it orders no models.")
+    directions = {name: entry_for(name).better or "neither more nor less" for name in metrics}
     chosen = subjects(settings, progress, least=LEAST_MODELS)
     played = by_model(closed_loop(settings, chosen, progress))
     scored: dict[str, Any] = {}
@@ -129,7 +128,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     return Outcome(
         [_finding(*item) for item in found.items()],
         [*_tables(metrics, found), Table("models", "Every model", rows)],
-        list(_figures(rows, metrics, units)),
+        list(_figures(rows, directions, units)),
         notes,
     )
 
