@@ -82,10 +82,7 @@ def study(name: str, **options: Any) -> "StudyResult":
     from wamprobe_jax.reporting.studies import write_study
     from wamprobe_jax.studies.run import run_study
 
-    result = run_study(name, **options)
-    if result.folder is not None:
-        write_study(result)
-    return result
+    return run_study(name, write=write_study, **options)
 
 
 def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite:

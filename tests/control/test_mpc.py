@@ -1,6 +1,8 @@
 import json
 import os
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -35,7 +37,9 @@ class Plain(wp.Model):
             state = state.copy()
             state[..., :2] = np.clip(state[..., :2] + np.float32(0.075) * action, 0, 1)
             future.append(state)
-        return wp.Predictions(request.context_ids, request.branch_ids, np.stack(future, 2)[:, None])
+        stride = self.capabilities.actions_per_frame
+        frames = np.stack(future[stride - 1 :: stride], 2)[:, None]
+        return wp.Predictions(request.context_ids, request.branch_ids, frames)
 
 
 def episodes(folder):
@@ -93,7 +97,9 @@ def test_stored_episodes_follow_the_physics_to_the_limit_and_give_the_summary(pl
         spent = cost["seconds_per_decision"] * 8 * 12
         assert cost["seconds_per_success"] == (pytest.approx(spent / won) if won else None)
     assert models["behaviour"]["metrics"]["utility_gain"]["ci"][0] > 0
-    assert models["action-value"]["metrics"]["utility_gain"]["ci"][0] < 0
+    # It sees no state, so in every episode it heads the same way.
+    headings = stored["action-value"].actions.mean(1)
+    assert headings.std(0).max() < 0.6 * stored["oracle"].actions.mean(1).std(0).min()
 
 
 def test_a_model_sees_the_history_that_the_robot_lived(played):
@@ -133,6 +139,17 @@ def test_a_stopped_run_resumes_with_the_same_numbers_at_another_batch_size(playe
     assert len(list((tmp_path / "run").glob("episodes/*/*/*.parquet"))) == 2
 
 
+def test_a_seeded_benchmark_with_two_splits_and_a_model_of_few_frames(tmp_path):
+    env = {"source": "pointmass", "seed": 7, "split": ["test", "ood_layout"]}
+    options = {**SMALL, "references": "random", "output": tmp_path / "run"}
+    result = wp.mpc(Plain(actions_per_frame=3), env, **options)
+    found = result.summary["results"]["pointmass"]["plain"]
+    assert abs(found["metrics"]["exploitability"]["mean"]) < 1e-5
+    assert [own["return"]["n"] for own in found["by_split"].values()] == [6, 6]
+    far, starts = episodes(result.folder)["plain"], wp.suite(env, contexts=12).initial[6:]
+    np.testing.assert_allclose(far.states[:, 0], starts, atol=1e-6)
+
+
 def test_nan_scores_are_counted_and_reported(tmp_path):
     class Lost(wp.Model):
         capabilities = wp.Capabilities("lost", future="none", scores_actions=True)
@@ -144,7 +161,7 @@ def test_nan_scores_are_counted_and_reported(tmp_path):
     result = wp.mpc(Lost(), "pointmass", **SMALL, output=tmp_path / "run")
     lost = result.summary["results"]["pointmass"]["lost"]
     assert (lost["nan_scores"], lost["blind_decisions"]) == (12 * 8 * 16, 12 * 8)
-    assert not episodes(result.folder)["lost"].actions.any()
+    assert lost["verdict"]["code"] == "unclear"
     assert "lost gave 1,536 scores of NaN" in (result.folder / "report.html").read_text()
 
 
@@ -152,6 +169,7 @@ def test_nan_scores_are_counted_and_reported(tmp_path):
     ("declared", "message"),
     [
         ({"max_horizon": 2}, "predicts 2 steps at most, not 3"),
+        ({"actions_per_frame": 2}, "make --horizon a multiple"),
         ({"future": "none"}, "neither predicts nor scores"),
         ({"takes_actions": False, "proposes_actions": True}, "takes no candidate actions"),
     ],
@@ -210,6 +228,26 @@ def test_pixel_and_latent_models_plan_through_their_readouts():
         ]
         assert [found[name]["scores_from"] for name in models] == [source, "goal", "goal"]
         assert [found[name]["verdict"]["code"] for name in models] == ["ranks", "ranks", "unclear"]
+
+
+@pytest.mark.integration
+def test_a_stochastic_model_with_a_memory_plays_alike_compiled_and_in_turn():
+    def noisy(state, action, memory, key):
+        drift = 0.02 * jax.random.normal(key, (2,)) + 0.1 * memory
+        return state.at[:2].add(0.075 * action + drift), state[:2] - 0.5
+
+    model = wp.from_jax(noisy, carry=jnp.zeros(2), key=True, history=6)
+    options = {**SMALL, "references": "random", "samples": 2}
+    one, other = (wp.mpc(model, "pointmass", **options, compiled=way) for way in (True, False))
+    np.testing.assert_allclose(column(one, "noisy"), column(other, "noisy"), atol=1e-4)
+
+
+@pytest.mark.integration
+def test_the_torch_example_gains():
+    pytest.importorskip("torch")
+    model = f"{Path(__file__).parents[2]}/examples/torch_model.py:trained"
+    found = next(iter(wp.mpc(model, "blockpush", **SMALL).summary["results"]["blockpush"].values()))
+    assert found["metrics"]["utility_gain"]["ci"][0] > 0
 
 
 @pytest.mark.integration

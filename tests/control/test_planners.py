@@ -96,10 +96,24 @@ def test_a_score_that_is_not_finite_is_never_chosen_and_is_counted(kind, bad):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_with_no_usable_score_the_robot_holds_still(kind):
-    choice = plan(kind, lambda actions, _: np.full((N, K), np.nan, np.float32))
-    assert choice.is_blind.all()
-    np.testing.assert_array_equal(choice.actions, np.tile([0, 0, 0.25], (N, H, 1)))
+def test_giving_up_is_no_better_than_telling_nothing_apart(kind):
+    lost, tied = (plan(kind, lambda *_, x=x: np.full((N, K), x, np.float32)) for x in (np.nan, 1))
+    assert lost.is_blind.all()
+    assert not tied.is_blind.any()
+    np.testing.assert_array_equal(lost.actions, tied.actions)
+
+
+def test_a_round_of_nan_leaves_the_earlier_choice():
+    shown = []
+
+    def score(actions, round_):
+        shown.append(actions)
+        return actions.sum((2, 3)) * np.float32(np.nan if round_ else 1)
+
+    choice = plan("cem", score)
+    best = shown[0][np.arange(N), shown[0].sum((2, 3)).argmax(1)]
+    np.testing.assert_allclose(choice.actions, best, atol=1e-6)
+    assert not choice.is_blind.any()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -17,7 +17,7 @@ PLANNER = {"kind": "shooting", "candidates": 16, "horizon": 3, "execute": 2, "wa
 CLOSED = {"benchmark": "pointmass", "episodes": 12, "steps": 15, "planner": PLANNER}
 MODEL = """
 import wamprobe_jax as wp
-model = wp.from_jax(lambda state, action: state.at[:2].add(0.075 * action), name="=mine")
+model = wp.from_jax(lambda x, a: x.at[:2].set((x[:2] + 0.075 * a).clip(0, 1)), name="=mine")
 """
 
 
@@ -29,7 +29,7 @@ def tables(result):
     return result.document()["tables"]
 
 
-@pytest.mark.parametrize("entry", STUDIES, ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", list(STUDIES), ids=lambda entry: entry.name)
 def test_each_study_ships_a_valid_config_with_its_hypothesis(entry):
     path = shipped_configs("studies")[entry.name]
     assert (
@@ -75,6 +75,28 @@ def test_noise_on_a_users_model_gives_the_error_of_a_random_walk(cli, tmp_path):
     assert json.loads((tmp_path / "out/study.json").read_text())["schema_version"] == 1
     assert len(list(tmp_path.glob("out/figures/*.svg"))) == 2
     assert cli(*command)[0] == 2
+    assert cli(*command, "--overwrite", "--model=orcale")[0] == 2
+    assert (tmp_path / "out/report.html").exists()
+
+
+def test_failures_are_reported_and_a_users_object_is_closed_once_at_the_end():
+    class Patchy(wp.Model):
+        capabilities, closed = wp.Capabilities("patchy"), 0
+
+        def predict_future(self, request):
+            assert not self.closed
+            start = request.observation.states[:, None, None, -1:]
+            future = np.array(np.broadcast_to(start, (len(start), 1, 8, 12, 5)))
+            future[np.strings.endswith(request.context_ids, "0")] = np.nan
+            return wp.Predictions(request.context_ids, request.branch_ids, future)
+
+        def close(self):
+            self.closed += 1
+
+    options = {"benchmark": "pointmass", "metrics": ["fde", "cda"], "levels": [0.1, 0.2]}
+    result = wp.study("noise", model=(model := Patchy()), contexts=200, **options)
+    assert (model.closed, result.failure_count) == (1, 2 * 20)
+    assert result.outcome.findings[-1][0] == "noise 0.2 had 20 failed contexts."
 
 
 @pytest.mark.integration

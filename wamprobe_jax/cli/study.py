@@ -37,5 +37,7 @@ def study(
     from wamprobe_jax.studies.run import run_study
 
     with process.progress_bar() as progress:
-        result = run_study(**flags, progress=progress)
-    print_sheet(study_sheet(result), write_study(result))
+        result = run_study(**flags, progress=progress, write=write_study)
+    print_sheet(study_sheet(result), output / "report.html")
+    if result.failure_count:
+        raise typer.Exit(process.FAILED_CONTEXTS)

@@ -31,7 +31,7 @@ class Played(NamedTuple):
     nan_scores: np.ndarray
     """[N] candidates whose score was NaN or infinite."""
     blind_decisions: np.ndarray
-    """[N] decisions with no usable score, at which the robot held still."""
+    """[N] decisions with no usable score, which were made at random."""
     first_seconds: float
     """Compiling, or the first decision."""
     steady_seconds: float
@@ -45,6 +45,7 @@ class _Setup(NamedTuple):
     planner: Planner
     needs_expert: bool
     tolerance: float
+    steps: tuple[int, ...] | None
 
 
 def _first_decision(starts: Starts, keys: np.ndarray, length: int) -> Decision:
@@ -134,7 +135,7 @@ def _first_scores(setup: _Setup, score: Callable[..., Array], first: Decision) -
     search, round_ = planners.first_search(planner, still), np.int32(0)
     actions = sliceable(planners.propose(planner, layout, search, now, first.keys, round_)[1])
     scores = score(simulator, first, actions, round_)
-    return exploitability(scores, true_returns(simulator, first, actions))
+    return exploitability(scores, true_returns(simulator, first, actions, setup.steps))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,8 +158,8 @@ class Player:
 
     @property
     def _setup(self) -> _Setup:
-        tolerance = self.simulator.task.tolerance if self.scorer.in_returns else 0.0
-        return _Setup(self.simulator, self.planner, self.scorer.needs_expert, tolerance)
+        scorer, tolerance = self.scorer, self.simulator.task.tolerance * self.scorer.in_returns
+        return _Setup(self.simulator, self.planner, scorer.needs_expert, tolerance, scorer.steps)
 
     @functools.cached_property
     def _first(self) -> Decision:

@@ -124,7 +124,7 @@ class _Called:
         except Exception as error:
             raise InputError(
                 f"The model {self.loaded.capabilities.name!r} raised {type(error).__name__}: "
-                f"{error}. Finished batches of episodes are kept, so run again to resume."
+                f"{error}. With an output folder and a fingerprint, the same run resumes."
             ) from error
         no_probe: Any = None
         batch = Batch(self.situation, suite, outputs, {}, no_probe, {})
@@ -135,6 +135,10 @@ def refuse_unable(situation: Situation) -> None:
     model, problem = situation.capabilities, None
     if not model.takes_actions:
         problem = "it takes no candidate actions, so it cannot tell them apart"
+    elif situation.info.horizon % model.actions_per_frame:
+        problem = (
+            f"it gives a frame every {model.actions_per_frame} steps: make --horizon a multiple"
+        )
     elif situation.scores_from is None:
         problem = "it gives no scores, and there is no reward to apply to its future"
     elif situation.scores_from == "states" and situation.states_from == "probe":
@@ -147,11 +151,8 @@ def refuse_unable(situation: Situation) -> None:
 
 def _pure(model: Model, situation: Situation, sampling: Any) -> Partial | None:
     declared = situation.capabilities
-    if (situation.future, situation.scores_from, declared.actions_per_frame) != (
-        "states",
-        "states",
-        1,
-    ):
+    is_judged_by_states = situation.future == situation.scores_from == "states"
+    if not is_judged_by_states or declared.actions_per_frame > 1:
         return None
     if isinstance(model, EditedTruth):
         return Partial(_TracedBaseline(model))
@@ -169,13 +170,16 @@ def model_scorer(
     situation = dataclasses.replace(situation, info=info)
     pure = _pure(loaded.model, situation, sampling) if compiled else None
     frame = next(iter(situation.cameras.values())) if situation.future == "pixels" else (0, 0)
+    # The goal is where the expert would get from the true state.
+    needs_expert = declared.privileged or situation.scores_from == "goal"
     return Scorer(
         pure or _Called(loaded, situation, seed),
         scores_from=str(situation.scores_from),
         in_returns=situation.scores_from == "states",
-        needs_expert=declared.privileged or situation.scores_from == "goal",
-        privileged=declared.privileged,
+        needs_expert=needs_expert,
+        privileged=needs_expert,
         history=history,
+        steps=situation.steps if declared.actions_per_frame > 1 else None,
         samples=situation.samples,
         bytes_per_step=12 * frame[0] * frame[1],
         batch_limit=declared.batch_limit,

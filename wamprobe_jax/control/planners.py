@@ -27,7 +27,7 @@ class Search(NamedTuple):
     spread: Array
     chosen: Array
     is_blind: Array
-    """No candidate of the latest round had a usable score."""
+    """No candidate has had a usable score."""
     nan_scores: Array
 
 
@@ -97,7 +97,11 @@ def refit(
     planner: Planner, search: Search, units: jax.Array, scores: jax.Array, tolerance: float
 ) -> Search:
     """Learn from [N, K] scores. One that is NaN or infinite gets no weight, and is counted."""
-    usable = jnp.isfinite(scores)
+    finite = jnp.isfinite(scores)
+    is_empty = ~finite.any(1)
+    # With nothing to go on, all are tied. Holding still would earn a gain by giving up.
+    is_blind = search.is_blind & is_empty
+    usable, scores = finite | is_blind[:, None], jnp.where(is_blind[:, None], 0, scores)
     best, worst = (
         reduce(scores, axis=1, keepdims=True, where=usable, initial=start)
         for reduce, start in ((jnp.max, -jnp.inf), (jnp.min, jnp.inf))
@@ -107,7 +111,7 @@ def refit(
     in_order = np.linspace(1, 0, planner.candidates, dtype=np.float32)[None]
     scores = jnp.where(usable, jnp.where(best - worst <= tolerance, in_order, scores), -jnp.inf)
 
-    is_blind, mean, spread = ~usable.any(1), search.mean, search.spread
+    spread = search.spread
     chosen = jnp.take_along_axis(units, scores.argmax(1)[:, None, None, None], axis=1)[:, 0]
     if planner.kind == "shooting":
         mean = chosen
@@ -121,15 +125,14 @@ def refit(
         else:
             variance = average((units - mean[:, None]) ** 2)
             spread = jnp.maximum(jnp.sqrt(variance), planner.least_spread)
-    keep = is_blind[:, None, None]
-    mean, spread = jnp.where(keep, search.mean, mean), jnp.where(keep, search.spread, spread)
-    return Search(mean, spread, chosen, is_blind, search.nan_scores + (~usable).sum(1, jnp.int32))
+    keep = (is_empty & ~is_blind)[:, None, None]
+    plans = map(functools.partial(jnp.where, keep), search[:3], (mean, spread, chosen))
+    return Search(*plans, is_blind, search.nan_scores + (~finite).sum(1, jnp.int32))  # type: ignore[call-arg]
 
 
 @functools.partial(jax.jit, static_argnames=("planner", "layout"))
 def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) -> Choice:
     actions = _actions(planner, layout, now, search.chosen[:, None, : planner.execute])[:, 0]
-    actions = jnp.where(search.is_blind[:, None, None], layout.no_op(now, jnp)[:, None], actions)
     ahead = np.minimum(np.arange(planner.horizon) + planner.execute, planner.horizon - 1)
     mean = search.mean[:, ahead] if planner.warm_start else jnp.zeros_like(search.mean)
     return Choice(actions, mean, search.is_blind, search.nan_scores)
@@ -137,7 +140,7 @@ def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) 
 
 def first_search(planner: Planner, mean: Array) -> Search:
     spread, count = np.full(mean.shape, planner.spread, np.float32), len(mean)
-    return Search(mean, spread, mean, np.zeros(count, bool), np.zeros(count, np.int32))
+    return Search(mean, spread, mean, np.ones(count, bool), np.zeros(count, np.int32))
 
 
 def plan(
@@ -153,8 +156,8 @@ def plan(
 ) -> Choice:
     """One decision, with one call of `score(actions[N, K, H, A], round) -> [N, K]` a round.
 
-    If all scores of an episode lie within `tolerance`, they are tied. If none is usable, it
-    holds still. Inside a trace this is one scan, and elsewhere `score` may leave JAX.
+    If all scores of an episode lie within `tolerance`, or none is usable, they are tied.
+    Inside a trace this is one scan, and elsewhere `score` may leave JAX.
     """
 
     def improve(search: Search, round_: Array) -> tuple[Search, None]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from wamprobe_jax.control.config import MpcConfig
+from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.episodes import Player
 from wamprobe_jax.control.model_scorers import model_scorer, refuse_unable
 from wamprobe_jax.control.records import Records, Score, kept
@@ -37,6 +37,7 @@ DEFAULT_STEPS = 30
 # On a CPU a batch that fits the cache is the fastest.
 _CPU_CANDIDATE_STEPS, _CANDIDATE_STEPS = 2**16, 2**23
 _FRAME_BYTES = 2**29
+_OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
 
 class _Group(NamedTuple):
@@ -45,6 +46,7 @@ class _Group(NamedTuple):
     simulator: Any
     split: str
     count: int
+    seed: int
 
 
 def _environment(config: Any) -> GeneratedBenchmark:
@@ -57,9 +59,12 @@ def _environment(config: Any) -> GeneratedBenchmark:
             raise InputError(f"The simulator of {simulator.task.name} has no method `advance`.")
         if simulator.task.reward is None:
             raise InputError(f"The task {simulator.task.name} has no reward to plan for.")
-    splits = tuple(split for split in benchmark.splits if split != "long_horizon")
+    splits = tuple(split for split in benchmark.splits if split not in _OFFLINE_SPLITS)
     if not splits:
-        raise InputError("In closed loop, --steps and --horizon take the place of long_horizon.")
+        raise InputError(
+            "long_horizon and ood_action_scale change only the offline branches. In closed loop, "
+            "raise --steps, --horizon or the planner's `reach`."
+        )
     return dataclasses.replace(benchmark, splits=splits)
 
 
@@ -79,7 +84,7 @@ def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -
     """The starts and names of these episodes, which are those of the same contexts in `run`."""
     simulator, planner = group.simulator, config.planner
     indices = numbers * getattr(simulator, "contexts_per_episode", 1)
-    ids, keys = context_keys(simulator.task, group.split, indices, config.run.seed)
+    ids, keys = context_keys(simulator.task, group.split, indices, group.seed)
     recorded = 1 if hasattr(simulator, "expert_actions") else steps + planner.horizon
     starts: Starts = sliceable(simulator.starts(keys[:, :2], group.split, indices, recorded))
     words = np.full(len(ids), simulator.task.instruction)
@@ -135,7 +140,7 @@ class _Runner:
         benchmark: Any = job.benchmark
         limits = (getattr(own, "episode_steps", DEFAULT_STEPS) for own in benchmark.simulators)
         contest = Contest(benchmark.info, config.steps or max(limits))
-        for group in map(_Group._make, benchmark.groups()):
+        for group in (_Group(*own, benchmark.seed) for own in benchmark.groups()):
             scorers = contest.scorers = self._scorers(job, group.simulator)
             size = _batch_size(config, list(scorers.values()), group.count)
             for first in range(0, group.count, size):
@@ -163,7 +168,7 @@ def _references(config: MpcConfig, job: Job) -> list[str]:
 
 def _names(config: MpcConfig, job: Job) -> list[str]:
     own = [entrant.name for entrant in job.entrants if not _is_reference(entrant)]
-    refuse_repeats("scorer", [*own, *config.references])
+    refuse_repeats("scorer", [*own, *REFERENCES])
     return list(dict.fromkeys([*(e.name for e in job.entrants), *_references(config, job)]))
 
 

@@ -55,6 +55,8 @@ class Scorer:
     needs_expert: bool = False
     privileged: bool = False
     history: int | None = None
+    steps: tuple[int, ...] | None = None
+    """The steps that it predicts, if not all of them."""
     samples: int = 1
     bytes_per_step: int = 0
     """Of one predicted frame, where that is far more than a state."""
@@ -67,10 +69,19 @@ def returns_of(task: Task, futures: Array, now: Array, steps: tuple[int, ...]) -
     return outcomes(task, futures, now, np.ones(futures.shape[:3], bool), steps).returns
 
 
-def true_returns(simulator: Any, decision: Decision, actions: Array, round_: Array = 0) -> Array:
-    rolled, steps = simulator.rollout(decision.state, actions), range(1, actions.shape[2] + 1)
-    returns = returns_of(simulator.task, rolled.states, decision.history[:, -1], tuple(steps))
+def true_returns(
+    simulator: Any, decision: Decision, actions: Array, steps: tuple[int, ...] | None = None
+) -> Array:
+    """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
+    rolled = simulator.rollout(decision.state, actions)
+    states = rolled.states if steps is None else rolled.states[:, :, np.array(steps) - 1]
+    steps = steps or tuple(range(1, actions.shape[2] + 1))
+    returns = returns_of(simulator.task, states, decision.history[:, -1], steps)
     return jnp.where(rolled.unstable, jnp.nan, returns)
+
+
+def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    return true_returns(simulator, decision, actions)
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -122,4 +133,4 @@ def reference(name: str, benchmark: GeneratedBenchmark, simulator: Any) -> Score
         return Scorer(Partial(_behaviour), f"{source} actions", needs_expert=True, privileged=True)
     if name == "action-value":
         return Scorer(Partial(_action_value, _fitted_value(benchmark, simulator)), "actions alone")
-    return Scorer(Partial(true_returns), "the simulator", in_returns=True, privileged=True)
+    return Scorer(Partial(_oracle), "the simulator", in_returns=True, privileged=True)

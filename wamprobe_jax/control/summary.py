@@ -97,6 +97,8 @@ def _entries(
             criteria = dict.fromkeys(task.success.name for task in tasks if task.success)
             entry |= {"ci": [rate.low, rate.high], "degenerate": False, "unit": ""}
             entry["criterion"] = ", ".join(criteria)
+            if entry["failed"]:
+                entry["worst_case_mean"] = np.nansum(own) / (entry["n"] + entry["failed"])
         entries[name][metric] = entry
     return entries
 
@@ -209,7 +211,11 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             "failure_count": len(unstable),
         }
     costs = [own["efficiency"]["seconds_per_decision"] for own in results.values()]
-    gains = [own["metrics"]["utility_gain"]["mean"] for own in results.values()]
+    # No robot has the simulator or the expert, so they would only hide the real choices.
+    gains = [
+        None if own["privileged"] else own["metrics"]["utility_gain"]["mean"]
+        for own in results.values()
+    ]
     for own, is_on_front in zip(results.values(), pareto_front(costs, gains), strict=True):
         own["efficiency"]["pareto"] = is_on_front
     return plain(results)

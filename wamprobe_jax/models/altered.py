@@ -31,6 +31,19 @@ class _Altered:
         return getattr(self._model, name)
 
 
+class Borrowed:
+    """The model itself, but for `close`, so that it outlives one run."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def close(self) -> None:
+        return
+
+
 class Viewing(_Altered):
     """A model that takes any camera, given this one."""
 
@@ -60,14 +73,19 @@ class Noisy(_Altered):
         self._level = level
 
     def predict_future(self, request: Request) -> Predictions:
-        own = self._model.predict_future(request)
+        is_stochastic = self._model.capabilities.stochastic
+        asked = (
+            request if is_stochastic else dataclasses.replace(request, seeds=request.seeds[:, :1])
+        )
+        own = self._model.predict_future(asked)
+        future = np.broadcast_to(own.future, (*request.seeds.shape, *own.future.shape[2:]))
         # A stochastic model's own draws follow these seeds too, and must not match ours.
         seeds = request.seeds ^ np.uint32(0x9E3779B9)
         if self.capabilities.future == "states":
             frames = np.minimum(np.arange(own.future.shape[3]), request.horizon - 1)
             future = _walked(
-                request.task, own.future, request.actions[:, :, frames], seeds, self._level
+                request.task, future, request.actions[:, :, frames], seeds, self._level
             )
         else:
-            future = with_white_noise(np.asarray(own.future), seeds, self._level)
+            future = with_white_noise(future, seeds, self._level)
         return dataclasses.replace(own, future=future, variance=None)

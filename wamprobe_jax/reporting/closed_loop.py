@@ -73,10 +73,11 @@ def _milliseconds(seconds: float | None) -> str:
 
 
 def _costs(models: Models) -> Table:
-    header = ["scorer", "runs", "first call (s)", "ms a decision", "ms a success"]
+    header = ["scorer", "scores from", "runs", "first call (s)", "ms a decision", "ms a success"]
     rows = [
         [
             marked(name, model),
+            model["scores_from"],
             "compiled" if cost["compiled"] else "in turn",
             number(cost["first_call_seconds"]),
             *map(_milliseconds, (cost["seconds_per_decision"], cost["seconds_per_success"])),
@@ -89,7 +90,7 @@ def _costs(models: Models) -> Table:
         for cost in [model["efficiency"]]
     ]
     header += ["candidate steps/s", "sampling steps", "peak GB so far", "Pareto front"]
-    return Table("Cost", header, rows, 2)
+    return Table("Cost", header, rows, 3)
 
 
 def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
@@ -97,7 +98,7 @@ def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
     for style, (name, model) in enumerate(models.items()):
         gain, cost = model["metrics"]["utility_gain"], model["efficiency"]["seconds_per_decision"]
         values = ([value] for value in (1000 * cost, gain["mean"], *gain["ci"]))
-        points[name] = Series(name, *values, line=False, style=style)  # type: ignore[arg-type]
+        points[name] = Series(marked(name, model), *values, line=False, style=style)  # type: ignore[arg-type]
         if curve := model["curves"].get("exploitability"):
             low, high = zip(*curve["ci"], strict=True)
             curves.append(Series(name, curve["candidates"], curve["mean"], low, high, style=style))
@@ -107,7 +108,7 @@ def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
     line = Series("Pareto front", *([p[i] for p in front] for i in (0, 1)), points=False, style=6)  # type: ignore[arg-type]
     titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
     yield (
-        "Gain over random choice, against cost.",
+        "Gain over random choice, against cost. The front leaves out scorers marked *.",
         chart([line, *points.values()], **titles, log_x=True),
     )
     if curves:
@@ -122,7 +123,8 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
             held = counted(model["blind_decisions"], "decision")
             yield (
                 f"{name} gave {counted(model['nan_scores'], 'score')} of NaN or infinity.",
-                f"None was chosen. At {held} no score was usable, and the robot held still.",
+                f"None was preferred to a number. "
+                f"At {held} no score was usable, and the choice was random.",
             )
         if model["failure_count"]:
             yield (

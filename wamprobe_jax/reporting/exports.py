@@ -231,11 +231,19 @@ def sheet_markdown(sheet: Sheet) -> str:
 
     findings = (f"**{prose(claim)}** {prose(why)}" for claim, why in sheet.findings)
     lead, method = map(markdown_text, sheet.lead), markdown_text(sheet.method)
-    return _markdown([_heading(1, sheet.question), *lead, *findings, method, *sheet.tables()])
+    blocks: list[str | Table] = [_heading(1, sheet.question), *lead, *findings, method]
+    for section in (section for section in sheet.sections if not section.strips):
+        blocks += [*map(prose, section.notes), *section.tables]
+    return _markdown(blocks)
 
 
 def sheet_latex(sheet: Sheet) -> str:
-    return _latex(sheet.tables(), sheet.method)
+    tables_with_notes = (
+        table._replace(title=" ".join([f"{table.title}.", *section.notes]).replace("`", ""))
+        for section in sheet.sections
+        for table in section.tables
+    )
+    return _latex(tables_with_notes, sheet.method)
 
 
 def _comparison_tables(pair: Mapping[str, Any]) -> Iterator[Table]:

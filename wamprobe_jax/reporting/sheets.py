@@ -1,6 +1,6 @@
 """A report as findings, tables and figures, which each format then lays out in its own way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -29,6 +29,3 @@ class Sheet(NamedTuple):
     sections: Sequence[Section]
     method: str
     """How to read the intervals. It goes with every exported table."""
-
-    def tables(self) -> Iterator[Table]:
-        return (table for section in self.sections for table in section.tables)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
@@ -85,8 +84,8 @@ def _csv(table: Table) -> str:
     return exports.csv_text(list(rows[0]) if rows else [], rows)
 
 
-def write_study(result: StudyResult) -> Path:
-    """Write the reports, `tables/*.csv` and `figures/*.svg`, and give the path of the page."""
+def write_study(result: StudyResult) -> None:
+    """Write the reports, `tables/*.csv` and `figures/*.svg`."""
     folder, sheet = result.folder, study_sheet(result)
     assert folder is not None
     for name, write in SHEET_WRITERS.items():
@@ -95,4 +94,3 @@ def write_study(result: StudyResult) -> Path:
     texts |= {("figures", own.name, "svg"): str(_picture(own)) for own in result.outcome.figures}
     for (kind, name, suffix), text in texts.items():
         write_text(folder / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}.{suffix}", text)
-    return folder / FORMATS["html"][0]

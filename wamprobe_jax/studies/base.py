@@ -1,5 +1,7 @@
 """What a study takes, and what it gives: plain numbers, which `reporting` lays out."""
 
+import contextlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -9,10 +11,22 @@ from pydantic import BaseModel, ConfigDict, Field
 from wamprobe_jax.core import limits
 from wamprobe_jax.evaluation.config import Whole
 
-Progress = Callable[[str, int, int], None]
-"""Gets what is being done, how much of that is done, and how much there is."""
 Estimate = dict[str, Any]
 """`mean`, and its `ci` as [low, high]."""
+
+
+@dataclass
+class Progress:
+    """Call it with what is being done, how much of that is done, and how much there is."""
+
+    show: Callable[[str, int, int], None] | None = None
+    trouble: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How often each thing went wrong for each model. The report says so."""
+    at_end: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if self.show:
+            self.show(what, done, total)
 
 
 class Settings(BaseModel):
@@ -25,6 +39,9 @@ class Settings(BaseModel):
     seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
     bootstrap: Whole = Field(2000, ge=1, le=limits.MAX_RESAMPLES)
     confidence: float = Field(0.95, gt=0, lt=1)
+
+    def check(self) -> None:
+        """Refuse what can be refused before the output folder is touched."""
 
 
 class Table(NamedTuple):
@@ -71,7 +88,13 @@ def estimate(entry: Mapping[str, Any] | None) -> Estimate | None:
     """The mean and interval of an entry in a summary."""
     if entry is None or entry["mean"] is None:
         return None
-    return {"mean": entry["mean"], "ci": list(entry["ci"])}
+    worst = {key: entry[key] for key in ("worst_case_mean",) if key in entry}
+    return {"mean": entry["mean"], "ci": list(entry["ci"]), **worst}
+
+
+def ranked(value: Estimate | None) -> float | None:
+    """The mean with failed contexts at their worst, so that failing cannot help a model."""
+    return value and value.get("worst_case_mean", value["mean"])  # type: ignore[return-value]
 
 
 def said(value: Mapping[str, Any] | None) -> str:

@@ -87,16 +87,13 @@ def _rows(
 
 
 def _finding(factor: str, by_name: Mapping[str, Sequence[Mapping[str, Any]]]) -> tuple[str, str]:
-    values = [row["value"] for rows in by_name.values() for row in rows]
-    parts = []
-    for name, rows in by_name.items():
-        known = [row for row in rows if row["return"]]
-        if name != "random" and known:
-            best = max(known, key=lambda row: row["return"]["mean"])
-            change = said(rows[-1]["return over the least value"])
-            parts.append(f"{name} by {change}, with its best at {best['value']}")
-    claim = f"From {min(values)} to {max(values)}, `{factor}` changes the return of:"
-    return claim, "; ".join(parts) + "."
+    changes = (
+        f"{name}, from {rows[0]['value']} to {rows[-1]['value']}: "
+        f"{said(rows[-1]['return over the least value'])}."
+        for name, rows in by_name.items()
+        if name != "random"
+    )
+    return f"The change in return as `{factor}` rises.", " ".join(changes)
 
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:

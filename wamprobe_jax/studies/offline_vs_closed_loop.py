@@ -6,7 +6,17 @@ from typing import Any
 from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.evaluation.config import Names
 from wamprobe_jax.studies.agreement import Agreement, agreement
-from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
+from wamprobe_jax.studies.base import (
+    Curve,
+    Figure,
+    Outcome,
+    Progress,
+    Study,
+    Table,
+    estimate,
+    ranked,
+    said,
+)
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
     OfflineSettings,
@@ -27,7 +37,7 @@ class Settings(OfflineSettings, ClosedLoopSettings):
 
 
 def _means(rows: Rows, column: str) -> list[float | None]:
-    return [row[column] and row[column]["mean"] for row in rows]
+    return [ranked(row[column]) for row in rows]
 
 
 def _finding(among: str, found: Agreement) -> tuple[str, str]:
@@ -109,7 +119,8 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     notes = [
         "Metrics for which lower is better are negated, so 1 is perfect agreement. Intervals "
         "resample models, and take each model's scores as exact. The intervals of differences "
-        "are not adjusted for their number, and the leader was picked after the fact."
+        "are not adjusted for their number, and the leader was picked after the fact.",
+        "A stochastic model plans with one sample. Offline it is ranked by the mean of three.",
     ]
     if len(learned) >= LEAST_MODELS and len(set(families)) >= LEAST_FAMILIES:
         found[f"the {len(learned)} learned models"] = among(learned, families)

@@ -10,7 +10,16 @@ from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import Names, Whole, resolve
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.models.altered import Viewing
-from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate
+from wamprobe_jax.studies.base import (
+    Curve,
+    Figure,
+    Outcome,
+    Progress,
+    Study,
+    Table,
+    estimate,
+    ranked,
+)
 from wamprobe_jax.studies.subjects import (
     Entries,
     OfflineSettings,
@@ -65,7 +74,7 @@ def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, l
 def _measured(
     settings: Settings, own: Sequence[Subject], variation: Variation, progress: Progress
 ) -> dict[str, Result]:
-    factor, values = variation.factor, variation.values
+    factor, values = variation.factor, tuple(dict.fromkeys(variation.values))
     # The user's models may not suit the benchmark that a variation brings for the baselines.
     benchmark = settings.benchmark if settings.model else variation.benchmark or settings.benchmark
     options: dict[str, Any] = {"benchmark": benchmark, "metrics": settings.metrics}
@@ -86,10 +95,27 @@ def _measured(
         if factor == "camera":
             turned = [s.changed(source=Viewing(s.load(), value)) for s in chosen]
             return offline(settings, turned, progress, **options)
+        fits = (
+            s
+            for s in chosen
+            if factor != "horizon" or value <= (s.capabilities.max_horizon or value)
+        )
         change = {factor: None if value == DEFAULT_FEATURES else value}
-        return offline(settings, chosen, progress, **options, **change)
+        return offline(settings, list(fits) or chosen, progress, **options, **change)
 
-    return {str(value).rpartition(":")[2]: at(value) for value in values}
+    labels = [str(value).rpartition(":")[2] for value in values]
+    labels = labels if len(set(labels)) == len(labels) else list(map(str, values))
+    return dict(zip(labels, map(at, values), strict=True))
+
+
+def _moved_metrics(before: Result, after: Result) -> set[str]:
+    """A metric that the change does not reach could only keep its orderings."""
+    return {
+        metric
+        for name, own in by_model(after).items()
+        for metric, entry in own["metrics"].items()
+        if by_model(before).get(name, own)["metrics"].get(metric, entry)["mean"] != entry["mean"]
+    }
 
 
 def _figure(factor: str, metric: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
@@ -98,7 +124,7 @@ def _figure(factor: str, metric: str, rows: Sequence[Mapping[str, Any]]) -> Figu
     curves = [
         Curve(
             value,
-            [first[row["model"]] and first[row["model"]]["mean"] for row in own],
+            [ranked(first.get(row["model"])) for row in own],
             [row[metric] for row in own],
             line=False,
         )
@@ -116,11 +142,17 @@ def _compare(factor: str, results: Mapping[str, Result], level: float, outcome: 
     verdicts = {name: own["verdict"] for name, own in by_model(reference).items()}
     rows, changes = [], []
     for value, result in others:
-        fates = survival(orderings(reference, level), orderings(result, level))
-        now = {name: own["verdict"] for name, own in by_model(result).items()}
-        moved = [name for name in verdicts if now[name]["code"] != verdicts[name]["code"]]
+        now = {name: own["verdict"] for name, own in by_model(result).items() if name in verdicts}
+        reached = _moved_metrics(reference, result)
+        before = {
+            (metric, a, b): sign
+            for (metric, a, b), sign in orderings(reference, level).items()
+            if metric in reached and a in now and b in now
+        }
+        fates = survival(before, orderings(result, level))
+        moved = [name for name in now if now[name]["code"] != verdicts[name]["code"]]
         counts = {f"orderings {fate}": len(keys) for fate, keys in fates.items()}
-        kept = {"verdicts kept": len(verdicts) - len(moved), "verdicts changed": len(moved)}
+        kept = {"verdicts kept": len(now) - len(moved), "verdicts changed": len(moved)}
         rows.append({"factor": factor, "change": f"{first} to {value}", **kept, **counts})
         changes += [f"At {value}, {name} {now[name]['sentence']}." for name in moved]
         changes += [f"At {value}, {a} and {b} swap on `{m}`." for m, a, b in fates["reversed"]]
@@ -167,7 +199,8 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         Table("scores", "Every model under every value", details),
     ]
     outcome.notes = [
-        "An ordering is one pair of models on one metric. It is clear if its paired test has "
+        "An ordering is one pair of models on one metric that the change moves. "
+        "It is clear if its paired test has "
         f"q below {1 - settings.confidence:.3g}."
     ]
     return outcome

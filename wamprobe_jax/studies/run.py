@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class StudyResult:
     outcome: Outcome
     metadata: dict[str, Any]
     folder: Path | None
+    failure_count: int = 0
 
     def document(self) -> dict[str, Any]:
         """What `study.json` holds."""
@@ -44,7 +45,10 @@ class StudyResult:
         return plain(
             {
                 "schema_version": STUDY_VERSION,
-                **{key: getattr(self, key) for key in ("name", "question", "settings")},
+                **{
+                    key: getattr(self, key)
+                    for key in ("name", "question", "settings", "failure_count")
+                },
                 "findings": outcome.findings,
                 "notes": outcome.notes,
                 "tables": {
@@ -87,7 +91,11 @@ def _claimed(
     if folder is None:
         yield
         return
+    was_study = (folder / STUDY_FILE).exists()
     with run_folder.claim(folder, metadata, repeatable=False, overwrite=overwrite):
+        for pattern in (STUDY_FILE, "tables/*.csv", "figures/*.svg") if was_study else ():
+            for path in folder.glob(pattern):
+                path.unlink()
         write_text(folder / "resolved_config.yaml", yaml.safe_dump(settings, sort_keys=False))
         write_text(folder / "environment.txt", provenance.environment())
         yield
@@ -99,10 +107,11 @@ def run_study(
     config: str | Path | None = None,
     output: str | Path | None = None,
     overwrite: bool = False,
-    progress: Progress | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+    write: Callable[[StudyResult], object] | None = None,
     **flags: Any,
 ) -> StudyResult:
-    """`flags` override keys of the config. None means not given."""
+    """`flags` override keys of the config. None means not given. `write` writes the reports."""
     started, entry = time.monotonic(), STUDIES[name]
     study: Study = import_object(entry.factory)
     flags = {key: value for key, value in flags.items() if value is not None}
@@ -114,11 +123,21 @@ def run_study(
         **provenance.software(),
     }
     folder = None if output is None else Path(output)
-    with _claimed(folder, shown, metadata, overwrite):
-        outcome = study.conduct(settings, progress or (lambda *_: None))
+    settings.check()
+    journal = Progress(progress)
+    with _claimed(folder, shown, metadata, overwrite), journal.at_end:
+        outcome = study.conduct(settings, journal)
+        outcome.findings += [
+            (f"{model} had {count:,} {what}.", "Its figures here cover only the rest.")
+            for (model, what), count in journal.trouble.items()
+            if count
+        ]
+        failures = sum(n for (_, what), n in journal.trouble.items() if what.startswith("failed"))
         metadata["seconds"] = round(time.monotonic() - started, 1)
-        result = StudyResult(name, entry.summary, shown, outcome, metadata, folder)
+        result = StudyResult(name, entry.summary, shown, outcome, metadata, folder, failures)
         if folder is not None:
             write_json(folder / STUDY_FILE, result.document())
+            if write:
+                write(result)
             run_folder.write_metadata(folder, metadata, "complete")
     return result

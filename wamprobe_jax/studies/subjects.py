@@ -10,11 +10,13 @@ from wamprobe_jax.control.config import resolve_mpc
 from wamprobe_jax.control.run import run_mpc
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import Whole, resolve, split_objects
 from wamprobe_jax.evaluation.jobs import refuse_repeats
 from wamprobe_jax.evaluation.loading import load_model
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
+from wamprobe_jax.models.altered import Borrowed
 from wamprobe_jax.studies.base import Progress, Settings
 
 Entries = Annotated[
@@ -43,6 +45,11 @@ class ModelSettings(Settings):
     trained: tuple[Training, ...] = ()
     baselines: Entries = ()
 
+    def check(self) -> None:
+        load_benchmark(resolve(benchmark=[self.benchmark]).benchmark[0])
+        for entry in (*self.model, *self.baselines):
+            Subject.of(entry)
+
 
 class OfflineSettings(ModelSettings):
     contexts: Whole = Field(ge=2)
@@ -52,6 +59,10 @@ class ClosedLoopSettings(ModelSettings):
     episodes: Whole = Field(ge=2)
     steps: Whole | None = None
     planner: Any
+
+
+def _close(model: Any) -> None:
+    getattr(model, "close", lambda: None)()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,15 +79,19 @@ class Subject:
 
     @classmethod
     def of(cls, entry: Any) -> "Subject":
-        """Loads the model once, so that a wrong one is refused before any work."""
+        """A named model is loaded for each run. An object is kept open between them."""
         entry = dict(entry) if isinstance(entry, dict) else {"source": entry}
         family = entry.pop("family", None)
         entries, objects = split_objects(entry)
         loaded = load_model(resolve(model=entries).model[0], objects.get(0))
-        getattr(loaded.model, "close", lambda: None)()
+        if not objects:
+            _close(loaded.model)
         # A checkpoint's family is its architecture.
         known = getattr(getattr(loaded.model, "description", None), "architecture", None)
-        entry = {**loaded.config.model_dump(), **({"source": objects[0]} if objects else {})}
+        entry = {
+            **loaded.config.model_dump(),
+            **({"source": Borrowed(loaded.model), "options": {}} if objects else {}),
+        }
         return cls(entry, loaded.capabilities, str(family or known or loaded.capabilities.name))
 
     def load(self) -> Model:
@@ -106,6 +121,8 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
 
 def subjects(settings: ModelSettings, progress: Progress, *, least: int = 1) -> list[Subject]:
     found = [Subject.of(entry) for entry in settings.model]
+    for entry in settings.model:
+        progress.at_end.callback(_close, entry.get("source") if isinstance(entry, dict) else entry)
     baselines = [Subject.of(entry) for entry in settings.baselines]
     if not found and settings.trained:
         found = list(_trained(settings, progress))
@@ -120,13 +137,22 @@ def _shared(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(include={"seed", "bootstrap", "confidence"})
 
 
+def _noted(result: Result, progress: Progress, units: str) -> Result:
+    for name, own in by_model(result).items():
+        if own["failures"] and not any(entry["n"] for entry in own["metrics"].values()):
+            raise InputError(f"{name} failed everywhere. {own['failures'][0]['message']}")
+        progress.trouble[name, f"failed {units}"] += own["failure_count"]
+        progress.trouble[name, "scores of NaN or infinity"] += own.get("nan_scores", 0)
+    return result
+
+
 def offline(
     settings: OfflineSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
     config = resolve(model=entries, **_shared(settings), **options)
-    return run(config, models=objects, progress=progress)
+    return _noted(run(config, models=objects, progress=progress), progress, "contexts")
 
 
 def closed_loop(
@@ -137,7 +163,8 @@ def closed_loop(
     config = resolve_mpc(
         entries, settings.benchmark, settings.planner, **_shared(settings), **options
     )
-    return run_mpc(config, models=objects, progress=progress, with_exploitability=False)
+    result = run_mpc(config, models=objects, progress=progress, with_exploitability=False)
+    return _noted(result, progress, "episodes")
 
 
 def by_model(result: Result) -> Mapping[str, Mapping[str, Any]]:

@@ -6,7 +6,17 @@ from typing import Any
 
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.studies.agreement import agreement
-from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
+from wamprobe_jax.studies.base import (
+    Curve,
+    Figure,
+    Outcome,
+    Progress,
+    Study,
+    Table,
+    estimate,
+    ranked,
+    said,
+)
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
     OfflineSettings,
@@ -75,7 +85,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     ]
 
     def means(column: str, sign: int = 1) -> list[float | None]:
-        return [row[column] and sign * row[column]["mean"] for row in rows]
+        return [value and sign * value for value in (ranked(row[column]) for row in rows)]
 
     looks = {look: means(look) for look in LOOKS}
     outcomes = {"less regret": means("top1_regret", -1), "more return": means("return")}
