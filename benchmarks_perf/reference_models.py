@@ -79,7 +79,7 @@ def blockpush(output: Path) -> bool:
 def libero_states(output: Path, data: Path) -> None:
     from wamprobe_jax.training import train
 
-    model = train(data, output=output / "libero-cf-mini-mlp")
+    model = train(data, config=CONFIGS / "libero_mlp.yaml", output=output / "libero-cf-mini-mlp")
     names = ("ade", "cda", "cda_objects", "spearman")
     print_models(scored([model, "copy-last"], "libero-cf-mini", names), names)
 
