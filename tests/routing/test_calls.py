@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -83,6 +84,19 @@ def test_a_faulty_family_leaves_failed_edges(lock, act, options, ending, message
     assert message in runner.errors["mine"] if message else not runner.errors
 
 
+def test_a_simulation_that_blows_up_is_a_failed_edge(lock):
+    class Brittle(lock.Lock):
+        def step(self, state, action, noise):
+            return jnp.where(state[0] > 0, jnp.nan, super().step(state, action, noise))
+
+    problem = dataclasses.replace(lock.PROBLEM, simulator=WorldSimulator(Brittle()))
+    after = Runner(problem, [lock.JAMS, Family("one", lock.entering(1))]).call(
+        lock.scenes, FIRST + 1
+    )
+    np.testing.assert_array_equal(after.ending, lock.hints * Ending.UNSTABLE)
+    assert np.isfinite(after.observation).all()
+
+
 def test_a_family_that_only_hands_over_meets_the_limit_on_calls(lock):
     runner = Runner(lock.PROBLEM, [Family("idle", lambda view: Step(hand_over=Phase.PERFORM))])
     edges = play(runner, take(lock.scenes, [0]), preferring(0)).edges
@@ -149,6 +163,7 @@ def test_bad_setups_are_refused(lock):
         "one index": lambda: runner.call(lock.scenes, FIRST - 1),
         "has ended": lambda: runner.call(lock.scenes._replace(ending=ended), FIRST),
         "Unknown field": lambda: dataclasses.replace(lock.PROBLEM, perceived="cup > 0"),
+        "inside jax.jit": lambda: Problem(SimpleNamespace(task=lock.Lock.task), "0 > 1", "0 > 1"),
         "when='any'": lambda: Problem(WorldSimulator(PointMass()), "0 > 1", "0 > 1"),
         "Keep them finite": lambda: Runner(blind, [lock.ONE]).features(lock.scenes),
     }.items():
