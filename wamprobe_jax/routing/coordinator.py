@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +32,8 @@ def _first_weights(seed: np.ndarray, inputs: int, families: int) -> Any:
     return Mlp(WIDTH, DEPTH, families).init(jax.random.key(seed), jnp.zeros(inputs))
 
 
-class Coordinator(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Coordinator:
     """A router: it calls the allowed family with the highest value."""
 
     params: Any
@@ -124,4 +126,4 @@ def train(
         update_extra=lambda target, now: optax.incremental_update(now, target, TARGET_RATE),
         progress=progress,
     )
-    return [own._replace(params=take(fitted.params, place)) for place, own in enumerate(starts)]
+    return [replace(own, params=take(fitted.params, place)) for place, own in enumerate(starts)]
