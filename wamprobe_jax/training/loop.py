@@ -133,13 +133,15 @@ def fit(
             extra = update_extra(extra, params) if update_extra else extra
             return _State(params, moments, extra), total + value
 
-        return jax.lax.fori_loop(first, last, step, (state, np.float32(0)))
+        total = jax.lax.with_sharding_constraint(jnp.zeros((), jnp.float32), whole)
+        return jax.lax.fori_loop(first, last, step, (state, total))
 
     done, state = 0, _State(params, jax.jit(optimizer.init)(params), extra)
     if saved := _saved(folder):
         done, state = int(saved[-1].name), _restored(saved[-1], state)
     # Through the host, so that no weak type makes the second round compile again.
-    state, data = jax.device_put((jax.device_get(state), data), whole)
+    state = jax.tree.map(lambda x: np.asarray(x) if np.isscalar(x) else x, jax.device_get(state))
+    state, data = jax.device_put((state, data), whole)
     words, saved_at = np.array([0, seed], np.uint32), time.monotonic()
     kept, losses = {done: state.params} if done in keep else {}, {}
     try:
