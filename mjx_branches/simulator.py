@@ -161,7 +161,8 @@ class MujocoSimulator:
         seen = self.engine.observe(state)
         if not is_traced(state):
             with np.errstate(all="ignore"):
-                return self._scripted(*jax.device_get((state, seen)), horizon).astype(np.float32)
+                state, seen = jax.device_get((state, seen))
+                return self._scripted(state, seen, horizon).astype(np.float32)
 
         def step(now: tuple[State, Array], _: None) -> tuple[tuple[State, Array], Array]:
             action = self.scene.expert(*now, jnp)

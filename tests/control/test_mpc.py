@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -243,11 +242,15 @@ def test_a_stochastic_model_with_a_memory_plays_alike_compiled_and_in_turn():
 
 
 @pytest.mark.integration
-def test_the_torch_example_gains():
-    pytest.importorskip("torch")
-    model = f"{Path(__file__).parents[2]}/examples/torch_model.py:trained"
-    found = next(iter(wp.mpc(model, "blockpush", **SMALL).summary["results"]["blockpush"].values()))
-    assert found["metrics"]["utility_gain"]["ci"][0] > 0
+def test_a_torch_module_plans_as_the_oracle_does():
+    torch = pytest.importorskip("torch")
+
+    class Exact(torch.nn.Module):
+        def forward(self, state, action):
+            return torch.cat([(state[:, :2] + 0.075 * action).clip(0, 1), state[:, 2:]], 1)
+
+    result = wp.mpc(wp.from_torch(Exact(), name="exact"), "pointmass", **SMALL)
+    np.testing.assert_allclose(column(result, "exact"), column(result, "oracle"), atol=1e-4)
 
 
 @pytest.mark.integration

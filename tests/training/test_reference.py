@@ -126,6 +126,12 @@ def test_damage_is_named(folder, damage, message):
         checkpoint.load(folder)
 
 
+def test_doctor_judges_a_checkpoint_without_its_weights(cli, folder):
+    shutil.rmtree(folder / checkpoint.WEIGHTS)
+    assert cli("doctor", "--model", folder, "--benchmark=pointmass")[0] == 0
+    assert cli("doctor", "--model", folder, "--benchmark=blockpush")[0] == 3
+
+
 def test_another_layout_is_refused_before_the_run(cli, original, suite):
     code, _, err = cli("run", "--benchmark", "blockpush", "--model", original[0])
     assert code == 3

@@ -94,11 +94,11 @@ def resolve_mpc(model: Any, env: Any, planner: Any = "cem", **options: Any) -> M
         return {key: value for key, value in options.items() if key in keys}
 
     chosen = load_planner(planner, **among(Planner.model_fields))
-    config = checked(MpcConfig, {**among(own), "planner": chosen, "run": RunConfig()}, "Options")
+    config = checked(MpcConfig, {**among(own), "planner": chosen, "run": {}}, "Options")
     for name in config.references:
         if name not in REFERENCES:
             raise unknown_name("reference", name, REFERENCES)
-    sizes = {"contexts": config.episodes, "horizon": chosen.horizon}
+    sizes: dict[str, Any] = {"contexts": config.episodes, "horizon": chosen.horizon}
     run = resolve(model=model, benchmark=env, **sizes, **among(_RUN_KEYS))
     # Every gain is measured from `random`.
     references = tuple(name for name in REFERENCES if name in ("random", *config.references))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,9 @@ class Score(NamedTuple):
 
 
 def kept(episodes: Episodes, count: int) -> Episodes:
-    arrays = {name: x[:count] for name, x in vars(episodes).items() if isinstance(x, np.ndarray)}
+    arrays: dict[str, Any] = {
+        name: x[:count] for name, x in vars(episodes).items() if isinstance(x, np.ndarray)
+    }
     return dataclasses.replace(episodes, **arrays)
 
 

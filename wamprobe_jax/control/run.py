@@ -45,7 +45,7 @@ class _Group(NamedTuple):
 
     simulator: Any
     split: str
-    count: int
+    episodes: int
     seed: int
 
 
@@ -140,11 +140,12 @@ class _Runner:
         benchmark: Any = job.benchmark
         limits = (getattr(own, "episode_steps", DEFAULT_STEPS) for own in benchmark.simulators)
         contest = Contest(benchmark.info, config.steps or max(limits))
-        for group in (_Group(*own, benchmark.seed) for own in benchmark.groups()):
+        for simulator, split, episodes in benchmark.groups():
+            group = _Group(simulator, split, episodes, benchmark.seed)
             scorers = contest.scorers = self._scorers(job, group.simulator)
-            size = _batch_size(config, list(scorers.values()), group.count)
-            for first in range(0, group.count, size):
-                count = min(size, group.count - first)
+            size = _batch_size(config, list(scorers.values()), group.episodes)
+            for first in range(0, group.episodes, size):
+                count = min(size, group.episodes - first)
                 # Spare episodes fill the last batch where a new size would cost a compilation.
                 padded = size if getattr(group.simulator, "traceable", False) else count
                 starts, contexts = _starts(config, group, first + np.arange(padded), contest.steps)

@@ -120,6 +120,7 @@ def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
     alone = dataclasses.replace(benchmark, simulators=(simulator,))
     data = concatenate(list(alone.training(min(_VALUE_CONTEXTS, _VALUE_BATCHES * batch)).chunks()))
     data = data.take(np.flatnonzero(data.valid.all((1, 2))))
+    assert data.returns is not None
     inputs, targets = _action_features(simulator.task, data.actions), data.returns[..., None]
     rows = ((x - x.mean(1, keepdims=True)).reshape(-1, x.shape[2]) for x in (inputs, targets))
     return LinearProbe.fit(*rows)

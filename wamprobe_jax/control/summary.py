@@ -191,7 +191,7 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             else overall
             for label in labels
         }
-    results = {}
+    results: dict[str, Any] = {}
     for name, scorer in contest.scorers.items():
         unstable = contest.labels["context_id"][np.isnan(values[name]["return"])]
         failure = {"kind": "unstable", "message": "The simulation went unstable."}
@@ -256,7 +256,7 @@ def _examples(contest: Contest) -> dict[str, Any]:
     task, _, ids = contest.batches[0]
     layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
     fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
-    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or layout.fields[:1]
+    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or [layout.fields[0]]
     return plain(
         {
             "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],

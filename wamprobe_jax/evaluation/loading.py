@@ -107,7 +107,8 @@ def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
         # How it is reached changes no answer, so a run resumes with a longer timeout.
         config = config.model_copy(update={"options": {}})
     elif is_checkpoint(source):
-        load = import_object("wamprobe_jax.models.learned.checkpoint:load")
+        name = "describe" if given is UNBUILT else "load"
+        load = import_object(f"wamprobe_jax.models.learned.checkpoint:{name}")
         model = call_factory(source, load, {**options, "folder": Path(source)})
     elif ":" in source:
         value = load_user_object(source)

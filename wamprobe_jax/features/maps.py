@@ -12,5 +12,5 @@ def every_pixel(frames: Array) -> Array:
 
 def coarse_grid(frames: Array) -> Array:
     """The mean colour of each cell of a 4 by 4 grid."""
-    black = np.zeros((1, *frames.shape[1:]), np.float32)
+    black: Array = np.zeros((1, *frames.shape[1:]), np.float32)
     return metrics.pooled_change(frames, black, data_range=1.0, grid=4)

@@ -97,15 +97,17 @@ def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
     points, curves = {}, []
     for style, (name, model) in enumerate(models.items()):
         gain, cost = model["metrics"]["utility_gain"], model["efficiency"]["seconds_per_decision"]
-        values = ([value] for value in (1000 * cost, gain["mean"], *gain["ci"]))
-        points[name] = Series(marked(name, model), *values, line=False, style=style)  # type: ignore[arg-type]
+        x, y, low, high = ([value] for value in (1000 * cost, gain["mean"], *gain["ci"]))
+        points[name] = Series(marked(name, model), x, y, low, high, line=False, style=style)
         if curve := model["curves"].get("exploitability"):
-            low, high = zip(*curve["ci"], strict=True)
+            low, high = map(list, zip(*curve["ci"], strict=True))
             curves.append(Series(name, curve["candidates"], curve["mean"], low, high, style=style))
     front = sorted(
         (own.x[0], own.y[0]) for name, own in points.items() if models[name]["efficiency"]["pareto"]
     )
-    line = Series("Pareto front", *([p[i] for p in front] for i in (0, 1)), points=False, style=6)  # type: ignore[arg-type]
+    line = Series(
+        "Pareto front", [p[0] for p in front], [p[1] for p in front], points=False, style=6
+    )
     titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
     yield (
         "Gain over random choice, against cost. The front leaves out scorers marked *.",

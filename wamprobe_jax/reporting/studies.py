@@ -68,7 +68,7 @@ def study_sheet(result: StudyResult) -> Sheet:
 
 
 def _flat(row: Mapping[str, Any], estimated: set[str]) -> dict[str, Any]:
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, value in row.items():
         if key in estimated:
             numbers = (value["mean"], *value["ci"]) if value else (None,) * 3

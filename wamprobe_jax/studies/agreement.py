@@ -30,9 +30,8 @@ def _pairs(count: int) -> np.ndarray:
 def _statistic(values: jax.Array, outcome: jax.Array, weights: jax.Array) -> jax.Array:
     def correlation(column: jax.Array) -> jax.Array:
         missing = jnp.isnan(column + outcome)
-        return weighted_spearman(
-            *(jnp.where(missing, jnp.nan, x) for x in (column, outcome)), weights
-        )
+        x, y = (jnp.where(missing, jnp.nan, own) for own in (column, outcome))
+        return weighted_spearman(x, y, weights)
 
     each, pairs = jax.vmap(correlation, in_axes=1)(values), _pairs(values.shape[1])
     return jnp.concatenate([each, each[pairs[:, 0]] - each[pairs[:, 1]]])

@@ -67,7 +67,7 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
         own = read_yaml(file)
         if "hypothesis" not in own:
             raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
-        for key in {"model", "benchmark"} & set(own):
+        for key in {"model", "baselines", "benchmark", "families", "problem"} & set(own):
             own[key] = _beside(file, own[key])
         data |= own
         checked(study.settings, data, file)
@@ -80,7 +80,8 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
 def _beside(file: Path, entry: Any) -> Any:
     if isinstance(entry, list):
         return [_beside(file, item) for item in entry]
-    entry = {"source": entry} if isinstance(entry, str) else entry
+    if isinstance(entry, str):
+        return _beside(file, {"source": entry})["source"]
     return anchored(entry, file.resolve().parent) if isinstance(entry, dict) else entry
 
 

@@ -112,7 +112,7 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
         series = train_series(
             settings.benchmark,
             seed=settings.seed,
-            progress=lambda _, *counts, own=training: progress(own.architecture, *counts),  # type: ignore[misc]
+            progress=lambda _, *counts, own=training: progress(own.architecture, *counts),
             **training.model_dump(exclude={"sampling"}),
         )
         for model in series.values():

@@ -170,4 +170,4 @@ def fit(
         raise
     if folder:
         _save(folder, done, state)
-    return Fitted(*jax.device_get((state.params, state.extra, kept)), losses)
+    return jax.device_get(Fitted(state.params, state.extra, kept, losses))

@@ -34,9 +34,7 @@ def _is_training(folder: Path) -> bool:
     return (folder / RECIPE).exists()
 
 
-def load(folder: Path) -> LearnedModel:
-    """The model that `train` left in a folder, on whatever devices this process has."""
-    folder = Path(folder)
+def _manifest(folder: Path) -> _Manifest:
     if not (folder / MANIFEST).exists():
         if _is_training(folder):
             raise InputError(
@@ -48,7 +46,18 @@ def load(folder: Path) -> LearnedModel:
     data, faults = read_sealed(folder / MANIFEST, version=VERSION)
     if faults:
         raise InputError(f"{faults[0]} {_REMEDY}")
-    manifest = checked(_Manifest, data, folder / MANIFEST)
+    return checked(_Manifest, data, folder / MANIFEST)
+
+
+def describe(folder: Path) -> LearnedModel:
+    """The model without its weights, which is enough to plan a run."""
+    description = _manifest(Path(folder)).model
+    return LearnedModel(description, [{} for _ in description.domains])
+
+
+def load(folder: Path) -> LearnedModel:
+    """The model that `train` left in a folder, on whatever devices this process has."""
+    manifest = _manifest(folder := Path(folder))
     model = LearnedModel(manifest.model, read_tree(folder / WEIGHTS, _REMEDY).get("domains", ()))
     if model.capabilities.provenance.checkpoint_hash != manifest.checkpoint_hash:
         raise InputError(f"{folder / WEIGHTS} is not what {MANIFEST} describes. {_REMEDY}")

@@ -57,8 +57,8 @@ class _Network(nn.Module):
         """The next frame. The start stays in view, since it shows what moving things uncover."""
         side = len(frame) // _PATCH
         places = np.stack(np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * 2), -1)
-        seen = [_to_patches(4 * (frame - start.mean())), _to_patches(4 * (frame - start)), places]
-        x = dense(self.width)(jnp.concatenate(seen, -1))
+        seen = [_to_patches(4 * (frame - reference)) for reference in (start.mean(), start)]
+        x = dense(self.width)(jnp.concatenate([*seen, jnp.asarray(places)], -1))
         film = Mlp(self.width, 1, 2 * self.depth * self.width)(actions.ravel())
         for gain, shift in film.reshape(self.depth, 2, 1, 1, self.width):
             mixed = dense(self.width)(_neighbourhoods(x))
