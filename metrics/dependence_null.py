@@ -9,6 +9,7 @@ import numpy as np
 
 from wamprobe_jax.metrics.causal import contrast
 from wamprobe_jax.metrics.geometry import Rotations, ratio
+from wamprobe_jax.stats.devices import over_devices, shared_range, working_elements
 from wamprobe_jax.stats.draws import random_words
 
 _TIE = 1e-5
@@ -56,6 +57,7 @@ def action_dependence_null(
     return pattern_test(key, pairs.action_pattern, pairs.future_pattern, permutations=permutations)
 
 
+@over_devices
 @functools.partial(jax.jit, static_argnames="permutations")
 def pattern_test(
     key: jax.Array, actions: jax.Array, futures: jax.Array, *, permutations: int
@@ -95,9 +97,13 @@ def pattern_test(
         draws |= index.astype(np.uint32)[:, None]
         return statistic((draws[None] < draws[:, None]).sum(1, jnp.int32))
 
-    block = min(permutations, max(1, _PAIRS_PER_BLOCK // (count * max(1, len(first)))))
-    numbers = jnp.arange(-(-permutations // block) * block, dtype=jnp.uint32)
-    null = jnp.moveaxis(jax.lax.map(permuted, numbers, batch_size=block)[:permutations], 0, -1)
+    def stretch(start: jax.Array, length: int) -> jax.Array:
+        fits = working_elements(_PAIRS_PER_BLOCK) // (count * max(1, len(first)))
+        block = min(length, max(1, fits))
+        numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
+        return jax.lax.map(permuted, numbers, batch_size=block)[:length]
+
+    null = jnp.moveaxis(shared_range(stretch, permutations), 0, -1)
     observed = statistic(jnp.broadcast_to(index[:, None], (size, count)))
     observed = jnp.where(defined.any(-1), observed, jnp.nan)
     spread = null.std(-1)

@@ -1,11 +1,14 @@
 """Resampling as a blocked matrix product, in memory that does not grow with the resamples."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from wamprobe_jax.stats.devices import shared_range, working_elements
 
 # XLA's CPU kernels are slower when a chunk does not divide evenly among their threads.
 ALIGNMENT = 8
@@ -20,12 +23,19 @@ _UNCHUNKED_WEIGHTS = 2**22
 def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int) -> Any:
     """Apply `function` to the numbers `range(count)` in equal chunks, and join its results.
 
-    The last chunk runs on past `count`, and those results are dropped.
+    The last chunk runs on past `count`, and those results are dropped. Under `over_devices`, the
+    devices share the numbers.
     """
+    return shared_range(functools.partial(_map_stretch, function, chunk_size), count)
+
+
+def _map_stretch(
+    function: Callable[[jax.Array], Any], chunk_size: int, first: Any, count: int
+) -> Any:
     size = -(-count // -(-count // chunk_size))
     if size > ALIGNMENT:
         size += -size % ALIGNMENT
-    chunks, numbers = -(-count // size), lax.iota(jnp.int32, size)
+    chunks, numbers = -(-count // size), first + lax.iota(jnp.int32, size)
     if chunks == 1:
         return jax.tree.map(lambda leaf: leaf[:count], function(numbers))
     results = lax.map(lambda chunk: function(chunk * size + numbers), lax.iota(jnp.int32, chunks))
@@ -34,7 +44,7 @@ def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int
 
 def gathered_chunk_size(elements: int) -> int:
     """How many copies of data with this many elements to hold at once."""
-    return max(1, _CACHED_WEIGHTS // elements)
+    return max(1, working_elements(_CACHED_WEIGHTS) // elements)
 
 
 def fold_tiles(step: Callable[[Any, Callable, jax.Array], Any], initial: Any, rows: int) -> Any:
@@ -74,7 +84,7 @@ def weighted_sums(
     default = max(1, min(_CHUNK_RESAMPLES, _CHUNK_BYTES // rows))
     if rows <= _TILE_ROWS:  # one tile: build its features once, and keep the weights in cache
         # A short job is mostly compilation, which is quicker without a loop.
-        default = count if rows * count <= _UNCHUNKED_WEIGHTS else _CACHED_WEIGHTS // rows
+        default = count if rows * count <= _UNCHUNKED_WEIGHTS else gathered_chunk_size(rows)
         arrays, features = (features(*arrays),), lambda table: table
         width = arrays[0].shape[1]
     else:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from wamprobe_jax.stats.blocks import ALIGNMENT
+from wamprobe_jax.stats.devices import working_elements
 from wamprobe_jax.stats.units import Units
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -98,7 +99,7 @@ def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Ar
         counts = counts.at[cells].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
         return counts.reshape(len(batch), units.count)
 
-    if len(numbers) * units.count <= _MAX_INDICES:
+    if len(numbers) * units.count <= working_elements(_MAX_INDICES):
         return count(numbers)
     batches = numbers.reshape(-1, math.gcd(len(numbers), ALIGNMENT))
     return lax.map(count, batches).reshape(len(numbers), units.count)

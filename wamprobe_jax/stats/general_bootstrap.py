@@ -11,6 +11,7 @@ from jax import lax
 
 from wamprobe_jax.stats import draws, inputs, intervals, ranks
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Array, Key
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import Units, constant_units
@@ -90,6 +91,7 @@ def bootstrap_statistic(
     )
 
 
+@over_devices
 @jax.jit(
     static_argnames=("statistic", "weighted", "resamples", "confidence", "method", "chunk_size")
 )

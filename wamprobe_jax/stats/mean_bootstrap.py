@@ -10,6 +10,7 @@ import numpy as np
 from wamprobe_jax.stats import draws, inputs, intervals
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import Frame, column_frame
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Array, Key
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import Units, sampling_units
@@ -106,6 +107,7 @@ def _find_gaps(values: Array) -> _Gaps:
     return _Gaps(np.resize(counted, padded).astype(np.int32), slot.astype(np.int32))
 
 
+@over_devices
 @jax.jit(static_argnames=("resamples", "confidence", "method", "chunk_size"))
 def _bootstrap(
     key: jax.Array,

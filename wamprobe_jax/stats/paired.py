@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import fold_tiles, weighted_sums
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method
@@ -101,6 +102,7 @@ def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:
     return (2**units if exact else resamples + 1), exact
 
 
+@over_devices
 @jax.jit(static_argnames=("resamples", "alternative", "chunk_size"))
 def _sign_flip_test(
     key: jax.Array,

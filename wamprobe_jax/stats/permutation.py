@@ -11,6 +11,7 @@ import numpy as np
 
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE
 from wamprobe_jax.stats.p_values import tail_share
@@ -104,6 +105,7 @@ def all_splits(first: int, second: int, limit: int) -> np.ndarray | None:
     return masks
 
 
+@over_devices
 @jax.jit(static_argnames=("statistic", "resamples", "kind", "alternative", "chunk_size"))
 def _permutation_test(
     key: jax.Array,

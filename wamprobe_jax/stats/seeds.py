@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import percentile_ends
@@ -71,6 +72,7 @@ def crossed_test(
     )
 
 
+@over_devices
 @jax.jit(static_argnames=("resamples", "alternative", "confidence"))
 def _crossed_test(
     key: jax.Array,

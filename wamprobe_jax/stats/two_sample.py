@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.effect_sizes import hedges_g
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Interval, Method, independent_difference
@@ -84,6 +85,7 @@ def welch_permutation_test(
     return _test(inputs.as_key(key), a, b, units, splits, resamples, alternative)
 
 
+@over_devices
 @jax.jit(static_argnames=("resamples", "alternative"))
 def _test(
     key: jax.Array,
