@@ -1,6 +1,7 @@
 """`wamprobe-jax doctor`"""
 
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -70,6 +71,7 @@ def doctor(
     """Say which metrics `run` would score or skip, and why. Only --probe calls the model."""
     own = ("config", "probe", "probe_contexts", "tolerance")
     flags = {name: value for name, value in locals().items() if name not in (*own, "own")}
+    from wamprobe_jax.evaluation import hardware
     from wamprobe_jax.evaluation import probe as probing
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
     from wamprobe_jax.evaluation.config import resolve
@@ -83,7 +85,10 @@ def doctor(
         raise InputError("--probe needs a --model to check.")
     if not probe and (probe_contexts, tolerance) != (None, None):
         raise InputError("--probe-contexts and --tolerance are for --probe.")
-    print(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']} on {found['devices']}")
+    print(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']}")
+    print(*hardware.describe(), sep="\n")
+    if warning := hardware.unused_accelerator():
+        print(f"Warning: {warning}", file=sys.stderr)
     refused = broken = False
     benchmarks = [(entry, load_benchmark(entry)) for entry in settings.benchmark]
     unbuilt = dict.fromkeys(range(len(settings.model)), UNBUILT)

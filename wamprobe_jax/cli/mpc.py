@@ -1,5 +1,6 @@
 """`wamprobe-jax mpc`"""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -68,8 +69,8 @@ def mpc(
     config = resolve_mpc(flags.pop("world_model"), **flags)
     from wamprobe_jax.control.run import run_mpc
 
-    with process.progress_bar() as progress:
-        result = run_mpc(config, needs_folder=True, progress=progress)
+    work = functools.partial(run_mpc, config, needs_folder=True)
+    result = process.on_every_host(config.run.output, work)
     from wamprobe_jax.reporting.closed_loop import closed_loop_sheet
     from wamprobe_jax.reporting.files import write_reports
     from wamprobe_jax.reporting.terminal import print_sheet

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from wamprobe_jax.core.errors import WamprobeError
+
 if TYPE_CHECKING:
     from wamprobe_jax.evaluation.result import Result
 
@@ -78,6 +80,29 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield update
 
 
+def _end_at_once(reason: str) -> None:
+    """Every file is written atomically, so there is nothing to put in order first."""
+    print(f"Error: {reason}", file=sys.stderr, flush=True)
+    os._exit(WamprobeError.exit_code)
+
+
+def on_every_host(output: Path | None, work: Callable[..., "Result"]) -> "Result":
+    """`work(hosts=, progress=)` here and on the other hosts, if any. Only the leader returns."""
+    from wamprobe_jax.evaluation import cluster
+    from wamprobe_jax.evaluation.hosts import together
+
+    timeout = cluster.seconds_from("WAMPROBE_HOST_TIMEOUT", cluster.HOST_TIMEOUT, least=1)
+    hosts = cluster.meet(output)
+    with contextlib.ExitStack() as stack:
+        if hosts.count > 1:
+            stack.enter_context(together(hosts, timeout, _end_at_once))
+        progress = stack.enter_context(progress_bar()) if hosts.leads else None
+        result = work(hosts=hosts, progress=progress)
+    if not hosts.leads:
+        raise typer.Exit
+    return result
+
+
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
     from wamprobe_jax.reporting.page import write_report
@@ -91,6 +116,8 @@ def finish(result: "Result") -> None:
     )
     if reused := sum(record.get("reused", 0) for record in records):
         print(f"Reused {reused:,} stored predictions.", file=sys.stderr)
+    if resumed := result.metadata.get("resumed_contexts"):
+        print(f"Resumed after {resumed:,} scored contexts.", file=sys.stderr)
     if result.failure_count:
         raise typer.Exit(FAILED_CONTEXTS)
 

@@ -1,5 +1,7 @@
 """`wamprobe-jax run`"""
 
+import functools
+
 from wamprobe_jax.cli import options, process
 
 
@@ -42,7 +44,6 @@ def run(
     folder = None if no_cache else settings.cache or process.cache_home() / "predictions"
     from wamprobe_jax.evaluation.run import run as evaluate
 
-    with process.progress_bar() as progress:
-        settings = settings.model_copy(update={"cache": folder})
-        result = evaluate(settings, needs_folder=True, progress=progress)
-    process.finish(result)
+    settings = settings.model_copy(update={"cache": folder})
+    work = functools.partial(evaluate, settings, needs_folder=True)
+    process.finish(process.on_every_host(settings.output, work))

@@ -1,5 +1,6 @@
 """`wamprobe-jax score`"""
 
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -43,6 +44,5 @@ def score(
     flags = dict(locals())
     from wamprobe_jax.evaluation.saved import score_predictions
 
-    with process.progress_bar() as progress:
-        result = score_predictions(needs_folder=True, progress=progress, **flags)
-    process.finish(result)
+    work = functools.partial(score_predictions, needs_folder=True, **flags)
+    process.finish(process.on_every_host(output, work))

@@ -21,7 +21,14 @@ from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.suite import Array, Contexts
 from wamprobe_jax.metrics.exploitability import exploitability
 from wamprobe_jax.simulation.outcomes import outcomes
-from wamprobe_jax.simulation.placement import is_traced, scan, sliceable
+from wamprobe_jax.simulation.placement import (
+    fetched,
+    is_traced,
+    replicated,
+    scan,
+    sliceable,
+    spread,
+)
 from wamprobe_jax.simulation.simulator import Starts
 from wamprobe_jax.storage.episodes import Episodes
 
@@ -183,11 +190,12 @@ class Player:
         return numbers, seeds.reshape(*ids.shape, samples), recorded
 
     def _record(self) -> tuple[tuple[Array, ...], float, float]:
-        inputs = (self._setup, self.scorer.score, self._first, self._schedule)
         if not self.is_compiled:
             seconds: list[float] = []
-            record = _loop(*inputs, self._texts, seconds)
+            score, schedule = self.scorer.score, self._schedule
+            record = _loop(self._setup, score, self._first, schedule, self._texts, seconds)
             return record, seconds[0], float(np.median(seconds[1:] or seconds))
+        inputs = (self._setup, replicated(self.scorer.score), spread(self._first), self._schedule)
         started = time.perf_counter()
         program = _compiled_loop.lower(*inputs).compile()
         ready = time.perf_counter()
@@ -198,17 +206,18 @@ class Player:
     def play(self) -> Played:
         """Every episode runs to the time limit, so that a stricter criterion can judge it too."""
         record, *seconds = self._record()
-        *paths, nan_scores, is_blind = map(np.asarray, record)
+        opening = (self._first.history[:, -1], self._first.poses[:, -1:])
+        start, pose, *paths, nan_scores, is_blind = fetched((*opening, *record))
         states, actions, poses = (
             path.swapaxes(0, 1).reshape(path.shape[1], -1, path.shape[3])[:, : self.steps]
             for path in paths
         )
-        task, start = self.simulator.task, np.asarray(self._first.history[:, -1])
+        task = self.simulator.task
         valid, steps = np.ones(states.shape[:2], bool)[:, None], tuple(range(1, self.steps + 1))
-        judged = outcomes(task, states[:, None], start, valid, steps)
-        returns, successes = (None if x is None else np.asarray(x)[:, 0] for x in judged)
+        judged = fetched(outcomes(task, states[:, None], start, valid, steps))
+        returns, successes = (None if x is None else x[:, 0] for x in judged)
         states = np.concatenate([start[:, None], states], axis=1)
-        poses = np.concatenate([np.asarray(self._first.poses[:, -1:]), poses], axis=1)
+        poses = np.concatenate([pose, poses], axis=1)
         episodes = Episodes(task, self.contexts.ids, states, actions, poses, successes, returns)
         return Played(episodes, nan_scores.sum(0), is_blind.sum(0), *seconds)
 
@@ -217,9 +226,9 @@ class Player:
         first = self._first._replace(seeds=seeds[0], texts=self._texts(0))
         first = _with_expert(self._setup, first, None if recorded is None else recorded[0])
         if self.is_compiled:
-            first = first._replace(texts=None)
-            return np.asarray(_compiled_first_scores(self._setup, self.scorer.score, first))
-        return np.asarray(_first_scores(self._setup, self.scorer.score, first))
+            first, score = spread(first._replace(texts=None)), replicated(self.scorer.score)
+            return fetched(_compiled_first_scores(self._setup, score, first))
+        return fetched(_first_scores(self._setup, self.scorer.score, first))
 
 
 _compiled_first_scores = jax.jit(_first_scores, static_argnums=0)

@@ -13,7 +13,7 @@ from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Episodes, part_path, write_episodes
 
 SHOWN_EPISODES = 3
-_SCORES_FOLDER = "scores"
+_SCORES_FOLDER, _SIZES = "scores", "batch_sizes.npz"
 
 
 class Score(NamedTuple):
@@ -79,6 +79,24 @@ class Records:
         )
         return scores.with_suffix(".npz"), episodes
 
+    def batch_sizes(self) -> dict[str, np.ndarray]:
+        """Those of an earlier attempt, by group. Its parts mean nothing without them."""
+        assert self.folder is not None
+        try:
+            return read_archive(self.folder / _SCORES_FOLDER / _SIZES, key=self.identity)
+        except DamagedFileError:
+            return {}
+
+    def batch_size(self, group: str, proposed: int) -> int:
+        """The first size that was proposed, so that other devices and hosts find the same parts."""
+        if self.folder is None:
+            return proposed
+        sizes = self.batch_sizes()
+        if group not in sizes:
+            sizes[group] = np.array(proposed)
+            write_archive(self.folder / _SCORES_FOLDER / _SIZES, sizes, key=self.identity)
+        return int(sizes[group])
+
     def read(self, benchmark: str, scorer: str, part: int) -> Score | None:
         """None if the batch must be played, or played again."""
         if self.folder is None:
@@ -111,3 +129,4 @@ class Records:
         for name, suffix in ((_SCORES_FOLDER, "npz"), (EPISODES_FOLDER, "parquet")):
             for path in (self.folder / name).glob(f"*/*/part-*.{suffix}"):
                 path.unlink()
+        (self.folder / _SCORES_FOLDER / _SIZES).unlink(missing_ok=True)

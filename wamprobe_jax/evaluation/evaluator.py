@@ -4,7 +4,9 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +18,21 @@ from wamprobe_jax.evaluation.examples import update_examples
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.plan import Plan
-from wamprobe_jax.evaluation.predictor import Deadline, Predictor
+from wamprobe_jax.evaluation.predictor import Predictor
 from wamprobe_jax.evaluation.scoring import BatchScores, score_batch
 from wamprobe_jax.evaluation.signals import Batch
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.signals.physics import probe_inputs
+from wamprobe_jax.evaluation.streaming import Chunk, chunks_for, joined, moved
+from wamprobe_jax.evaluation.stretches import within
 from wamprobe_jax.features.probes import LinearProbe, frame_actions
+from wamprobe_jax.simulation.placement import fetched, spread, stays_on_device, whole_shares
+from wamprobe_jax.stats.devices import device_memory, devices
 
 BATCH_BYTES = 2**29
+# The rest of a device's memory is for the model, and for what the estimate misses.
+_MEMORY_SHARE = 8
+_MOST_ON_A_DEVICE = 2**16
 _TRAINING_CONTEXTS = 512
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
@@ -39,14 +48,19 @@ class Training:
         self.suites: dict[str, Suite] = {}
         self._probes: dict[tuple[str, tuple[int, ...]], LinearProbe] = {}
 
-    def suite(self, task: str) -> Suite:
+    def load(self) -> None:
         info = self._benchmark.info
         if not self.suites:
-            chunks = list(self._benchmark.training(_TRAINING_CONTEXTS * len(info.tasks)).chunks())
+            training = self._benchmark.training(_TRAINING_CONTEXTS * len(info.tasks))
+            chunks = [moved(chunk, fetched) for chunk in training.chunks()]
             for name in dict.fromkeys(chunk.task.name for chunk in chunks):
                 self.suites[name] = concatenate([c for c in chunks if c.task.name == name])
+
+    def suite(self, task: str) -> Suite:
+        self.load()
         if task not in self.suites:
-            raise InputError(f"The training split of {info.name} has no contexts of {task}.")
+            name = self._benchmark.info.name
+            raise InputError(f"The training split of {name} has no contexts of {task}.")
         return self.suites[task]
 
     def inverse_probe(self, task: str, steps: tuple[int, ...]) -> LinearProbe:
@@ -77,10 +91,22 @@ def bytes_per_context(situation: Situation) -> int:
 
 
 def _batch_limit(situation: Situation, asked: int | None) -> int:
-    if asked and situation.capabilities.seeding == "context":
+    # The draws of a model with one seed for a batch would change with its batches.
+    is_free = situation.capabilities.seeding == "context"
+    if asked and is_free:
         return asked
-    fits = max(1, BATCH_BYTES // bytes_per_context(situation))
-    return 1 << (fits.bit_length() - 1)
+    memory = device_memory() if is_free else None
+    budget = BATCH_BYTES if memory is None else memory // _MEMORY_SHARE
+    fits = 1 << (max(1, budget // bytes_per_context(situation)).bit_length() - 1)
+    return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
+
+
+def _chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
+    """Contexts to join into one chunk. An accelerator wants more than a batch of physics."""
+    situations = [source.plan.situations[task] for source in sources]
+    if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in situations):
+        return 0
+    return min(_batch_limit(situation, asked) for situation in situations)
 
 
 def _rounded(size: int) -> int:
@@ -109,66 +135,92 @@ def _release_free_memory() -> None:
         trim(0)
 
 
-def evaluate_benchmark(
-    benchmark: Benchmark,
-    sources: Sequence[Source],
-    training: Training,
-    *,
-    batch_size: int | None,
-    with_branches: bool,
-    deadline: Deadline,
-    on_chunk: Callable[[int, Suite], None],
-    on_progress: Callable[[int], None],
-) -> tuple[ContextTable, list[ModelScores]]:
-    table = ContextTable(benchmark.info, with_branches=with_branches)
-    collected = [ModelScores(source.plan, table) for source in sources]
-    longest = 0
-    executes = any(isinstance(s, Predictor) and s.plan.needs("executed") for s in sources)
-    for number, chunk in enumerate(benchmark.chunks(snapshots=executes)):
-        first, longest = table.size, max(longest, _rounded(len(chunk)))
-        table.add(chunk)
-        on_chunk(number, chunk)
+@dataclass
+class Evaluator:
+    """Scores contexts of one benchmark into `table` and `collected`, which follows `sources`."""
+
+    benchmark: Benchmark
+    sources: Sequence[Source]
+    training: Training
+    table: ContextTable
+    collected: Sequence[ModelScores]
+    batch_size: int | None
+    on_chunk: Callable[[int, Suite], None]
+    on_progress: Callable[[int], None]
+    _longest: int = 0
+
+    def _begun(self, share: Sequence[range]) -> Iterator[Chunk]:
+        executes = any(isinstance(s, Predictor) and s.plan.needs("executed") for s in self.sources)
+        for chunk in chunks_for(self.benchmark, share, snapshots=executes):
+            self._longest = max(self._longest, _rounded(len(chunk.suite)))
+            for source in self.sources:
+                source.begin(chunk.suite)
+            if within(share, chunk.first, chunk.first + 1):
+                self.on_chunk(chunk.number, chunk.suite)
+            if within(share, chunk.first, chunk.first + len(chunk.suite)):
+                yield chunk
+
+    def run(self, share: Sequence[range]) -> Iterator[range]:
+        """Score these contexts, and yield each stretch of them that every model has finished."""
+        most = functools.cache(functools.partial(_chunk_limit, self.sources, self.batch_size))
+        for count, (_, first, chunk) in enumerate(joined(self._begun(share), most), 1):
+            self._longest = max(self._longest, _rounded(len(chunk)))
+            for stretch in within(share, first, first + len(chunk)):
+                own = range(stretch.start - first, stretch.stop - first)
+                self._score_chunk(first, chunk, own)
+                is_whole = len(own) == len(chunk)
+                kept = chunk if is_whole else chunk.take(slice(own.start, own.stop))
+                self.table.add(stretch.start, kept)
+                yield stretch
+            if count % _CHUNKS_PER_TRIM == 0:
+                _release_free_memory()
+
+    def _score_chunk(self, first: int, chunk: Suite, own: range) -> None:
         shared: dict[object, dict[object, object]] = {}
-        for source, scores in zip(sources, collected, strict=True):
-            source.begin(chunk)
+        for source, scores in zip(self.sources, self.collected, strict=True):
             situation = source.plan.situations[chunk.task.name]
+            size = min(self._longest, _batch_limit(situation, self.batch_size))
             # The last batch is padded to the size of the others, so nothing compiles again.
-            size = min(longest, _batch_limit(situation, batch_size))
-            for start in range(0, len(chunk), size):
+            padded = whole_shares(size) if situation.capabilities.seeding == "context" else size
+            for start in range(own.start - own.start % size, own.stop, size):
                 rows = np.arange(start, min(start + size, len(chunk)))
-                padded = np.pad(rows, (0, size - len(rows)), "edge")
-                suite = chunk if len(rows) == size == len(chunk) else chunk.take(padded)
-                truth = shared.setdefault((start, size, situation.steps), {})
-                _score(source, scores, suite, first + start, len(rows), truth, training, table)
-                on_progress(len(rows))
-        if (number + 1) % _CHUNKS_PER_TRIM == 0:
-            _release_free_memory()
-        if deadline.passed:
-            break
-    return table, collected
+                suite = chunk
+                if not len(rows) == padded == len(chunk):
+                    suite = chunk.take(np.pad(rows, (0, padded - len(rows)), "edge"))
+                wanted = range(max(0, own.start - start), min(len(rows), own.stop - start))
+                batch = _Rows(moved(suite, spread), first + start, len(rows), wanted)
+                truth = shared.setdefault((start, size, padded, situation.steps), {})
+                self._score(source, scores, batch, truth)
+                self.on_progress(len(wanted))
+
+    def _score(
+        self, source: Source, collected: ModelScores, rows: "_Rows", truth: dict[object, object]
+    ) -> None:
+        suite, first, count, wanted = rows
+        task = suite.task.name
+        situation, metrics = source.plan.situations[task], source.plan.by_task[task]
+        if isinstance(source, Predictor):
+            if first + wanted.start == 0 and source.plan.needs("live_model"):
+                collected.efficiency = source.timed(efficiency.measure, suite)
+            outputs, done, failures = source.answers(suite, count, wanted)
+        else:
+            outputs, done, failures = source.answers(suite, count)
+        outputs = {name: spread(array) for name, array in outputs.items()}
+        probe = functools.partial(self.training.inverse_probe, task, situation.steps)
+        batch, scores = Batch(situation, suite, outputs, failures, probe, truth), BatchScores()
+        if outputs:
+            scores = score_batch(batch, metrics, with_branches=self.table.with_branches)
+        failures = {row: failure for row, failure in failures.items() if row in wanted}
+        done[list(failures)] = False
+        kept = wanted.start + np.flatnonzero(done[wanted.start : wanted.stop])
+        collected.add(first, kept, failures, scores)
+        update_examples(collected.examples, batch, scores, kept)
 
 
-def _score(
-    source: Source,
-    collected: ModelScores,
-    suite: Suite,
-    first: int,
-    count: int,
-    truth: dict[object, object],
-    training: Training,
-    table: ContextTable,
-) -> None:
-    task = suite.task.name
-    situation, metrics = source.plan.situations[task], source.plan.by_task[task]
-    if isinstance(source, Predictor) and first == 0 and source.plan.needs("live_model"):
-        collected.efficiency = source.timed(efficiency.measure, suite)
-    outputs, done, failures = source.answers(suite, count)
-    probe = functools.partial(training.inverse_probe, task, situation.steps)
-    batch, scores = Batch(situation, suite, outputs, failures, probe, truth), BatchScores()
-    if outputs:
-        scores = score_batch(batch, metrics, with_branches=table.with_branches)
-    failures = {row: failure for row, failure in failures.items() if row < count}
-    done[list(failures)] = False
-    kept = np.flatnonzero(done[:count])
-    collected.add(first, kept, failures, scores)
-    update_examples(collected.examples, batch, scores, kept)
+class _Rows(NamedTuple):
+    """A batch: row 0 is context `first`, `real` rows are no padding, and `wanted` are ours."""
+
+    suite: Suite
+    first: int
+    real: int
+    wanted: range

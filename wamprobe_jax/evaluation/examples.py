@@ -12,6 +12,7 @@ from wamprobe_jax.core.suite import FAMILIES
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores
 from wamprobe_jax.evaluation.signals import Batch, Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
+from wamprobe_jax.simulation.placement import fetched
 
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
@@ -35,12 +36,12 @@ def _png(frames: np.ndarray) -> str:
 def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
     """The first two columns of each scored field, with the start first where there is one."""
     signals, suite, layout = Signals(batch), batch.suite, batch.suite.task.layout
-    lengths = np.asarray(signals["valid"][row]).sum(1)
-    start = None if suite.initial is None else np.asarray(suite.initial[row])
+    lengths = fetched(signals["valid"][row]).sum(1)
+    start = None if suite.initial is None else fetched(suite.initial[row])
     shown = [_spread_out(lengths[branch], _STEPS) for branch in branches]
 
     def paths(signal: str, name: str) -> list[Any]:
-        states, columns = np.asarray(signals.host(signal)[row]), layout.columns(name)
+        states, columns = fetched(signals.host(signal)[row]), layout.columns(name)
         whole = [states[branch, frames] for branch, frames in zip(branches, shown, strict=True)]
         whole = whole if start is None else [np.vstack([start, path]) for path in whole]
         return [path[:, columns][:, :_COLUMNS].astype(float).round(5).tolist() for path in whole]
@@ -67,15 +68,15 @@ def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
 
 
 def _strips(batch: Batch, row: int, branches: np.ndarray) -> list[dict[str, Any]]:
-    lengths = np.asarray(Signals(batch)["valid"][row]).sum(1)
+    lengths = fetched(Signals(batch)["valid"][row]).sum(1)
     strips = []
     for branch in branches[:_STRIP_BRANCHES]:
         frames = _spread_out(lengths[branch], _STRIP_FRAMES)
         strips.append(
             {
                 "steps": np.array(batch.situation.steps)[frames].tolist(),
-                "truth": _png(np.asarray(batch.outputs["true_future"][row, branch])[frames]),
-                "predicted": _png(np.asarray(batch.outputs["future"][row, 0, branch])[frames]),
+                "truth": _png(fetched(batch.outputs["true_future"][row, branch])[frames]),
+                "predicted": _png(fetched(batch.outputs["future"][row, 0, branch])[frames]),
             }
         )
     return strips
@@ -85,8 +86,8 @@ def _example(batch: Batch, row: int, metric: str, value: float) -> dict[str, Any
     is_own = metric == CONSISTENCY.name
     batch = Signals(batch)["execution"] if is_own else batch
     suite = batch.suite
-    branches = np.flatnonzero(np.asarray(Signals(batch)["branches"][row]))[:_BRANCHES]
-    families = None if suite.families is None else np.asarray(suite.families[row])
+    branches = np.flatnonzero(fetched(Signals(batch)["branches"][row]))[:_BRANCHES]
+    families = None if suite.families is None else fetched(suite.families[row])
     example = {
         "context_id": str(suite.contexts.ids[row]),
         "task": suite.task.name,

@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import jax
 import pyarrow as pa
 
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.comparisons import compare_models
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
-from wamprobe_jax.evaluation.evaluator import Training, check_memory, evaluate_benchmark
+from wamprobe_jax.evaluation.evaluator import Evaluator, Training, check_memory
+from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
 from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.predictor import Deadline, Predictor
@@ -28,6 +31,8 @@ from wamprobe_jax.evaluation.result import (
     context_rows,
     stacked,
 )
+from wamprobe_jax.evaluation.shards import Shards
+from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.suite_statistics import action_nulls
 from wamprobe_jax.evaluation.summary import describe_benchmark, summarise
 from wamprobe_jax.evaluation.workspace import (
@@ -35,7 +40,10 @@ from wamprobe_jax.evaluation.workspace import (
     Workspace,
     default_folder,
     is_small,
+    keeps_predictions,
 )
+from wamprobe_jax.simulation.placement import on_device
+from wamprobe_jax.stats.devices import chosen_device, devices
 from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
 
 log = logging.getLogger(__name__)
@@ -63,10 +71,13 @@ class _Runner:
     with_branches: bool
     progress: Progress | None
     total: int
+    hosts: Hosts
+    identity: str
     done: int = 0
+    resumed: int = 0
 
     def _advance(self, name: str, count: int) -> None:
-        self.done += count
+        self.done = min(self.total, self.done + count)
         if self.progress:
             self.progress(name, self.done, self.total)
 
@@ -85,32 +96,69 @@ class _Runner:
             deadline=self.deadline,
         )
 
-    def score(self, job: Job) -> _Scored:
+    def _evaluate(self, evaluator: Evaluator, shards: Shards | None) -> list[dict[str, Any]]:
+        """Score this host's share. The leader then adds the others', and gets their reports."""
+        hosts, info, sources = self.hosts, evaluator.benchmark.info, evaluator.sources
+        done = shards.resume() if shards and hosts.leads and self.space.resumes_scores else []
+        done = [range(*ends) for ends in hosts.share([(own.start, own.stop) for own in done])]
+        self.resumed += sum(map(len, done))
+        self._advance(info.name, sum(map(len, done)) * len(sources))
+        share = share_of(done, info.contexts, hosts.index, hosts.count)
+        log.info("Host %d of %d scores the contexts %s.", hosts.index, hosts.count, share)
+        for stretch in evaluator.run(share):
+            if shards:
+                shards.scored(stretch)
+            if self.deadline.passed:
+                break
+        if shards and hosts.count > 1:
+            shards.save()
+        reports = hosts.gather(
+            {
+                "shards": [(own.start, own.stop) for own in shards.written] if shards else [],
+                "has_training": bool(evaluator.training.suites),
+                "calls": [_calls(source) for source in sources],
+            }
+        )
+        for ends in (ends for report in reports[1:] for ends in report["shards"]):
+            assert shards is not None
+            shards.load(range(*ends))
+        return reports
+
+    def score(self, job: Job) -> _Scored | None:
+        """None on a host that does not lead."""
         config, info, training = self.config, job.benchmark.info, Training(job.benchmark)
         names = [entrant.name for entrant in job.entrants]
         log.info("Scoring %s on %s.", names, info.name)
-        self._advance(info.name, 0)
-        sources = [self._source(job, entrant, training) for entrant in job.entrants]
-        table, scores = evaluate_benchmark(
+        table = ContextTable(info, with_branches=self.with_branches)
+        scores = [ModelScores(entrant.plan, table) for entrant in job.entrants]
+        evaluator = Evaluator(
             job.benchmark,
-            sources,
+            [self._source(job, entrant, training) for entrant in job.entrants],
             training,
-            batch_size=config.batch_size,
-            with_branches=self.with_branches,
-            deadline=self.deadline,
+            table,
+            scores,
+            config.batch_size,
             on_chunk=functools.partial(self.space.save_chunk, job),
-            on_progress=functools.partial(self._advance, info.name),
+            on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
         )
-        self.space.finish_job(job, sources, list(training.suites.values()))
+        reports = self._evaluate(evaluator, self.space.shards(job, self.identity, table, scores))
+        if not self.hosts.leads:
+            return None
+        if any(report["has_training"] for report in reports):
+            training.load()
+        self.space.finish_job(job, table, scores, list(training.suites.values()))
+        calls = zip(*(report["calls"] for report in reports), strict=True)
         clusters = episode_clusters(table.contexts()["episode"])
         resampling = Resampling(
             config.seed, config.bootstrap, config.confidence, config.interval, clusters
         )
         # Neither fills the cores by itself, and in a small run both are mostly compilation.
         with ThreadPoolExecutor(1) as pool:
-            nulls = pool.submit(
-                action_nulls, scores, table.null_sampled, config.seed, config.permutations
-            )
+            inputs = (scores, table.null_sampled, config.seed, config.permutations)
+            nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
+            if len(devices()) > 1:
+                # Two programs that each span the devices could wait for each other for ever.
+                nulls.result()
             compared = compare_models(scores, table.size, resampling, config.primary)
             results = summarise(table, scores, resampling, nulls.result)
         return _Scored(
@@ -118,13 +166,26 @@ class _Runner:
             results=results,
             comparisons=plain([{"benchmark": info.name, **row} for row in compared]),
             examples=dict(zip(names, (own.examples for own in scores), strict=True)),
-            models=dict(zip(names, map(_model_record, job.entrants, sources), strict=True)),
+            models=dict(zip(names, map(_model_record, job.entrants, calls), strict=True)),
             per_context=[context_rows(table, own) for own in scores],
             per_branch=[branch_rows(table, own) for own in scores if self.with_branches],
         )
 
 
-def _model_record(entrant: Entrant, source: Source) -> dict[str, Any]:
+def _calls(source: Source) -> dict[str, Any]:
+    """What one host's calls of a live model came to. Each entry adds up over hosts."""
+    if not isinstance(source, Predictor):
+        return {}
+    return {
+        "predicted": source.predicted,
+        "reused": source.reused,
+        "out_of_memory_retries": source.halvings,
+        "damaged": [path for store in source.stores for path in store.damaged],
+        "failed": len(source.failures),
+    }
+
+
+def _model_record(entrant: Entrant, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
     capabilities = entrant.plan.situation.capabilities
     record = {
         **plain(capabilities.provenance),
@@ -132,16 +193,15 @@ def _model_record(entrant: Entrant, source: Source) -> dict[str, Any]:
         "description": capabilities.description,
         "stochastic": capabilities.stochastic,
     }
-    if isinstance(source, Predictor) and entrant.model is not None:
-        rebatched = capabilities.seeding == "batch" and bool(source.halvings or source.failures)
+    if entrant.model is not None and calls[0]:
+        total = {key: sum((own[key] for own in calls[1:]), calls[0][key]) for key in calls[0]}
+        was_split = bool(total.pop("failed") or total["out_of_memory_retries"])
+        rebatched = capabilities.seeding == "batch" and was_split
         record |= {
             "sampling": entrant.model.config.sampling,
             # Kernels on an accelerator may add in any order.
             "deterministic": jax.default_backend() == "cpu" and not rebatched,
-            "predicted": source.predicted,
-            "reused": source.reused,
-            "out_of_memory_retries": source.halvings,
-            "damaged": [path for store in source.stores for path in store.damaged],
+            **total,
         }
     return record
 
@@ -165,7 +225,7 @@ def _notes(
     if not branches and config.save_branches is None:
         notes.append(f"{size} per-branch rows are written only with --save-branches.")
     if not space.keeps and config.save_predictions is None and jobs[0].entrants[0].model:
-        notes.append(f"{size} predictions are saved and resumed only with --save-predictions.")
+        notes.append(f"{size} predictions are saved only with --save-predictions.")
     unknown = dict.fromkeys(e.name for job in jobs for e in job.entrants if e.model and not e.key)
     notes += [
         f"{name} cannot be fingerprinted, so it is never cached or resumed." for name in unknown
@@ -179,8 +239,13 @@ def run_jobs(
     *,
     needs_folder: bool = False,
     progress: Progress | None = None,
+    hosts: Hosts = ALONE,
 ) -> Result:
     """With no `output`, nothing is written, unless `needs_folder` asks for a default one."""
+    if config.max_seconds and hosts.count > 1:
+        raise InputError(
+            "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
+        )
     started, deadline = time.monotonic(), Deadline(config.max_seconds)
     branches = all(map(is_small, jobs)) if config.save_branches is None else config.save_branches
     for job in jobs:
@@ -189,12 +254,21 @@ def run_jobs(
     settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts})
     metadata = _metadata(config, jobs, settings)
     folder = config.output or (default_folder(jobs, metadata["identity"]) if needs_folder else None)
-    space = Workspace(config, jobs, folder)
+    agreed = digest([metadata["identity"], branches, keeps_predictions(config, jobs)])
+    folder = folder if hosts.leads else hosts.invitation(agreed)
+    space = Workspace(config, jobs, folder, hosts)
     total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
-    runner = _Runner(config, space, deadline, branches, progress, total)
+    runner = _Runner(config, space, deadline, branches, progress, total, hosts, agreed)
 
     with space.opened(metadata):
-        scored = {job.benchmark.info.name: runner.score(job) for job in jobs if not deadline.passed}
+        hosts.invite(agreed, folder)
+        scored = {
+            job.benchmark.info.name: own
+            for job in jobs
+            if not deadline.passed and (own := runner.score(job))
+        }
+        hosts.leave_to_leader()
+        metadata |= {"hosts": hosts.count, "resumed_contexts": runner.resumed}
 
         def by_benchmark(part: str) -> dict[str, Any]:
             return {name: getattr(own, part) for name, own in scored.items()}
@@ -228,5 +302,7 @@ def run_jobs(
             space.write_manifest()
         if folder is not None:
             result.save(folder)
+            if not partial:
+                space.drop_shards()
             log.info("Finished in %.1f s.", seconds)
     return result

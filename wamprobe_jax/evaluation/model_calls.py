@@ -14,7 +14,7 @@ from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.simulation.placement import sliceable
+from wamprobe_jax.simulation.placement import is_spread, sliceable, spread
 
 
 def _allowed(situation: Situation, states: Array, visible: Array) -> tuple[Array, Array]:
@@ -53,6 +53,15 @@ def _numbers(value: Any, what: str) -> Array:
     return value.copy() if isinstance(value, np.ndarray) else sliceable(value)
 
 
+def _reordered(array: Array, order: np.ndarray, axis: int) -> Array:
+    """Each context's branches, which are on `axis`, in its own order."""
+    if isinstance(array, np.ndarray):
+        return array[(*np.indices(array.shape[:axis])[..., None], order)]
+    # Indexing by context number would make the devices exchange their contexts.
+    order = order.reshape(*order.shape, *[1] * (array.ndim - order.ndim))
+    return jax.numpy.take_along_axis(array, spread(order) if is_spread(array) else order, axis)
+
+
 def _positions(given: Any, asked: np.ndarray, what: str) -> np.ndarray | None:
     """Where each asked id is among the given ones. None if the order is already right."""
     given = np.asarray(given)
@@ -79,11 +88,11 @@ class Caller:
         cls, model: Model, situation: Situation, suite: Suite, seed: int, options: Mapping[str, Any]
     ) -> "Caller":
         assert suite.actions is not None
-        ids, (count, branches, horizon) = suite.contexts.ids, suite.valid.shape
+        ids, (_, branches, horizon) = suite.contexts.ids, suite.valid.shape
         order, actions, privileged = None, suite.actions, situation.capabilities.privileged
         if not privileged:
             order = np.argsort(context_seeds(ids, seed, branches, purpose="order"), axis=1)
-            actions = actions[np.arange(count)[:, None], order]
+            actions = _reordered(actions, order, 1)
         request = Request(
             task=suite.task,
             context_ids=ids.copy(),
@@ -138,8 +147,7 @@ class Caller:
         array = array if rows is None else array[rows]
         array = array if places is None else array[:, :, places]
         if self.order is not None:
-            contexts, samples = np.indices(array.shape[:2])[..., None]
-            array = array[contexts, samples, np.argsort(self.order, axis=1)[:, None]]
+            array = _reordered(array, np.argsort(self.order, axis=1)[:, None], 2)
         keeps_type = array.dtype == np.uint8 and self.situation.future == "pixels"
         with np.errstate(over="ignore"):
             return array if keeps_type or array.dtype == np.float32 else array.astype(np.float32)

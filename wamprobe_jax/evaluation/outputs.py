@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
@@ -15,10 +16,13 @@ from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.replay import replay
 from wamprobe_jax.features.probes import LinearProbe
+from wamprobe_jax.simulation.placement import fetched
 from wamprobe_jax.simulation.simulator import Simulator
 
 Outputs = dict[str, Array]
 """Arrays with one row for each context. `Plan.outputs` names them."""
+RETRIED = ("exception", "out_of_memory", "timeout")
+"""The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
 _DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
 
 
@@ -62,13 +66,26 @@ def assemble(
     is_whole = len(next(iter(first.values()))) == size and (rows == np.arange(len(rows))).all()
     if len(pieces) == 1 and is_whole:
         return Answers(first, done, failures)
-    outputs = {name: np.zeros((size, *a.shape[1:]), a.dtype) for name, a in first.items()}
-    for rows, piece in pieces:
-        for name, array in piece.items():
-            if array.shape[1:] != first[name].shape[1:] or array.dtype != first[name].dtype:
-                raise InputError(f"The model's {name} changed its shape or type between calls.")
-            outputs[name][rows] = np.asarray(array)[: len(rows)]
+    for name, array in (item for _, piece in pieces for item in piece.items()):
+        if array.shape[1:] != first[name].shape[1:] or array.dtype != first[name].dtype:
+            raise InputError(f"The model's {name} changed its shape or type between calls.")
+    outputs = {name: _placed([(rows, own[name]) for rows, own in pieces], size) for name in first}
     return Answers(outputs, done, failures)
+
+
+def _placed(pieces: Sequence[tuple[np.ndarray, Array]], size: int) -> Array:
+    """Each piece at its rows. They stay on their device, if all are on the same."""
+    arrays = [array for _, array in pieces]
+    places = {frozenset(a.devices()) if isinstance(a, jax.Array) else None for a in arrays}
+    if len(places) == 1 and None not in places:
+        sources, start = np.zeros(size, np.int32), 0
+        for rows, array in pieces:
+            sources[rows], start = start + np.arange(len(rows)), start + len(array)
+        return jax.numpy.concatenate(arrays)[sources]
+    whole = np.zeros((size, *arrays[0].shape[1:]), arrays[0].dtype)
+    for (rows, _), array in zip(pieces, fetched(arrays), strict=True):
+        whole[rows] = array[: len(rows)]
+    return whole
 
 
 @dataclass
@@ -92,7 +109,7 @@ class Questioner:
     def _in_batches(self, suite: Suite, method: str) -> np.ndarray:
         size = min(_PROBE_BATCH, self.situation.capabilities.batch_limit or _PROBE_BATCH)
         batches = (suite.take(slice(start, start + size)) for start in range(0, len(suite), size))
-        return np.concatenate([getattr(self.caller(batch), method)() for batch in batches])
+        return np.concatenate(fetched([getattr(self.caller(own), method)() for own in batches]))
 
     def _donors(self, suite: Suite) -> np.ndarray:
         """For each context, the row of another one in the first chunk."""
@@ -145,7 +162,7 @@ class Questioner:
             short = {"actions": request.actions[:, :, :horizon], "horizon": horizon, "seeds": seeds}
             outputs["short"] = caller.futures(**short)["future"]
         if "crossed" in wanted:
-            borrowed = np.asarray(self.first_chunk.actions)[self._donors(suite)]
+            borrowed = np.asarray(fetched(self.first_chunk.actions))[self._donors(suite)]
             outputs["crossed"] = caller.futures(actions=borrowed)["future"]
         if "masked" in wanted:
             outputs["masked"] = caller.futures(features=caller.features() * 0)["future"]

@@ -17,6 +17,8 @@ from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.model_calls import Caller
 from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Questioner, assemble
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.streaming import moved
+from wamprobe_jax.simulation.placement import fetched, gathered, spread
 from wamprobe_jax.simulation.simulator import Simulator
 from wamprobe_jax.storage.prediction_store import PredictionStore
 
@@ -89,6 +91,7 @@ class Predictor:
         self._limit = capabilities.batch_limit or (
             2**31 if capabilities.compiled else UNCOMPILED_BATCH
         )
+        self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.questioners: dict[str, Questioner] = {}
         self.failures: dict[str, Failure] = {}
         self.reused = self.predicted = self.halvings = 0
@@ -107,9 +110,12 @@ class Predictor:
                 self._simulators.get(task),
             )
 
-    def answers(self, suite: Suite, count: int) -> Answers:
-        pieces = self._stored(suite.contexts.ids[:count])
-        missing = np.ones(count, bool)
+    def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
+        """`wanted` are the rows that this host scores, if that is not all."""
+        asked = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
+        pieces = self._stored(suite.contexts.ids, asked)
+        missing = np.zeros(count, bool)
+        missing[asked] = True
         for rows, _ in pieces:
             missing[rows] = False
         failures: dict[int, Failure] = {}
@@ -141,7 +147,8 @@ class Predictor:
 
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
         """`measure` on one call's worth of the suite, or why that failed."""
-        caller = self.questioners[suite.task.name].caller(suite.take(slice(self._limit)))
+        suite = moved(suite.take(slice(self._limit)), gathered)
+        caller = self.questioners[suite.task.name].caller(suite)
         try:
             return _within(self._config.timeout, lambda: measure(caller))
         except WamprobeError:
@@ -149,31 +156,48 @@ class Predictor:
         except Exception as error:
             return {"error": f"{type(error).__name__}: {error}"}
 
-    def _stored(self, ids: np.ndarray) -> list[tuple[np.ndarray, Outputs]]:
-        pieces, missing = [], np.arange(len(ids))
+    def _stored(self, ids: np.ndarray, asked: np.ndarray) -> list[tuple[np.ndarray, Outputs]]:
+        pieces, missing = [], asked
         for position, store in enumerate(self.stores):
             found = [(missing[rows], outputs) for rows, outputs in store.read(ids[missing])]
             for rows, outputs in found:
                 self._store(ids[rows], outputs, self.stores[:position])
                 missing = np.setdiff1d(missing, rows, assume_unique=True)
             pieces += found
-        self.reused += len(ids) - len(missing)
+        self.reused += len(asked) - len(missing)
         return pieces
 
     @staticmethod
     def _store(ids: np.ndarray, outputs: Outputs, stores: Sequence[PredictionStore]) -> None:
         written = None
         for store in stores:
-            real = {name: array[: len(ids)] for name, array in outputs.items()}
+            real = {name: fetched(array)[: len(ids)] for name, array in outputs.items()}
             written = store.write(ids, real, twin=written)
+
+    def _ask(self, batch: Suite) -> Outputs:
+        questioner, shape = self.questioners[batch.task.name], (batch.task.name, len(batch))
+        try:
+            outputs = questioner.outputs(moved(batch, spread if self._spreads else gathered))
+        except Exception as error:
+            if not (self._spreads and "incompatible devices" in str(error)):
+                raise
+            name, self._spreads = self._capabilities.name, False
+            log.warning("The arrays of %s are tied to one device, so it runs on that alone.", name)
+            return self._ask(batch)
+        # A device reports errors late. A compiled program that has run once needs no such wait.
+        is_proven = self._capabilities.compiled and shape in self._tried
+        if not is_proven or self._config.timeout or self.stores:
+            jax.block_until_ready(outputs)
+            self._tried.add(shape)
+        return outputs
 
     def _attempt(self, suite: Suite, rows: np.ndarray, count: int) -> Outputs | Failure:
         size = min(self._limit, len(suite)) if self._capabilities.compiled else len(rows)
         is_whole = len(rows) == count and size == len(suite)
         batch = suite if is_whole else suite.take(np.pad(rows, (0, size - len(rows)), "edge"))
-        questioner, seconds = self.questioners[suite.task.name], self._config.timeout
+        seconds = self._config.timeout
         try:
-            return _within(seconds, lambda: jax.block_until_ready(questioner.outputs(batch)))
+            return _within(seconds, lambda: self._ask(batch))
         except _TimedOutError:
             return Failure(
                 "timeout", f"No answer in {seconds:g} s for a call of {len(rows)} contexts."

@@ -9,9 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import wamprobe_jax
+from wamprobe_jax.stats.devices import devices
 
 _RECORDED = ("jax", "jaxlib", "numpy", "torch", "mujoco")
 
@@ -32,7 +31,7 @@ def _commit() -> str | None:
 
 
 def software() -> dict[str, Any]:
-    device = jax.devices()[0]
+    device = devices()[0]
     return {
         "version": wamprobe_jax.__version__,
         "commit": _commit(),
@@ -40,7 +39,7 @@ def software() -> dict[str, Any]:
         "platform": platform.platform(),
         "libraries": {n: str(sys.modules[n].__version__) for n in _RECORDED if sys.modules.get(n)},
         "backend": device.platform,
-        "devices": [device.device_kind for device in jax.devices()],
+        "devices": [device.device_kind for device in devices()],
         "driver": device.client.platform_version,
     }
 

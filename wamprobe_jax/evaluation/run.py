@@ -9,6 +9,7 @@ from wamprobe_jax.core.user_code import refuse_ambiguous_imports
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import ModelConfig, RunConfig
 from wamprobe_jax.evaluation.execution import Progress, run_jobs
+from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.jobs import plan_job, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
 from wamprobe_jax.evaluation.result import (
@@ -37,6 +38,7 @@ def run(
     readouts: Mapping[str, Any] | None = None,
     needs_folder: bool = False,
     progress: Progress | None = None,
+    hosts: Hosts = ALONE,
 ) -> Result:
     """Evaluate the config's models on its benchmarks."""
     benchmarks = [load_benchmark(entry) for entry in config.benchmark]
@@ -44,4 +46,4 @@ def run(
     with loaded_models(config, models or {}) as loaded:
         readers = load_readouts(config, readouts or {})
         jobs = [plan_job(config, benchmark, loaded, readers) for benchmark in benchmarks]
-        return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress)
+        return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)

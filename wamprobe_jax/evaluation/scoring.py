@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,11 @@ import numpy as np
 
 from wamprobe_jax.catalog.metrics import causal, physics, proposals
 from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.core.suite import Array
 from wamprobe_jax.evaluation.needs import scores_proposals
 from wamprobe_jax.evaluation.outputs import Failure
 from wamprobe_jax.evaluation.signals import Batch, Signals, arguments
+from wamprobe_jax.simulation.placement import fetched
 
 # Past this a squared distance overflows float32, and would pass for an undefined value.
 _LARGEST = 1e15
@@ -59,77 +62,104 @@ def _outside(array: jax.Array, low: float, high: float) -> jax.Array:
     return jnp.any(outside, axis=(1, *range(4, array.ndim)))
 
 
-def check_predictions(batch: Batch) -> None:
-    """Fail the contexts whose predictions cannot be scored. Masked steps may hold anything."""
-    signals = Signals(batch)
+def _checks(batch: Batch) -> list[tuple[Array, Array, Failure]]:
+    """What is out of range in each prediction, which steps count, and how such a context fails."""
+    signals, found = Signals(batch), list[tuple[Array, Array, Failure]]()
     for name, array in batch.outputs.items():
         if name == "proposal":
             # All of it is executed, so none of it is masked.
-            outside = np.asarray(_outside(array, -_LARGEST, _LARGEST))
-            signals.fail(outside.any((1, 2)), _NOT_FINITE)
+            found.append((_outside(array, -_LARGEST, _LARGEST), None, _NOT_FINITE))
         if name == "blew_up":
-            signals.fail(np.asarray(array).any(1), _BLEW_UP)
+            found.append((array, None, _BLEW_UP))
         if array.dtype == np.uint8 or name not in (*_PREDICTED, "true_future", "own_future"):
             continue
-        valid = np.asarray(signals["valid"])
+        valid = signals["valid"]
         if name == "own_future":
             valid = valid.max(1, keepdims=True)
         array = array[:, None] if name == "true_future" else array
-        checks = [(-_LARGEST, _LARGEST, _NOT_FINITE)]
+        limits = [(-_LARGEST, _LARGEST, _NOT_FINITE)]
         if name == "variance":
-            checks.append((0.0, np.inf, _BAD_VARIANCE))
+            limits.append((0.0, np.inf, _BAD_VARIANCE))
         elif name != "scores" and batch.situation.future == "pixels":
-            checks.append((-_PIXEL_SLACK, 1 + _PIXEL_SLACK, _BAD_PIXELS))
-        for low, high, failure in checks:
-            outside = np.asarray(_outside(array, low, high)).reshape(*valid.shape[:2], -1)
-            if outside.any():
-                signals.fail((outside & valid[:, :, : outside.shape[2]]).any((1, 2)), failure)
+            limits.append((-_PIXEL_SLACK, 1 + _PIXEL_SLACK, _BAD_PIXELS))
+        found += [(_outside(array, low, high), valid, failure) for low, high, failure in limits]
+    return found
 
 
-def score_batch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool) -> BatchScores:
-    situation, whole, scores = batch.situation, Signals(batch), BatchScores()
-    names = {metric.name for metric in metrics}
+def _fail(batch: Batch, marks: np.ndarray, valid: np.ndarray | None, failure: Failure) -> None:
+    """List the contexts with a mark. Masked steps may hold anything."""
+    if not marks.any():
+        return
+    if valid is not None:
+        marks = marks.reshape(*valid.shape[:2], -1)
+        marks = marks & valid[:, :, : marks.shape[2]]
+    for row in np.flatnonzero(marks.reshape(len(marks), -1).any(1)).tolist():
+        batch.failures.setdefault(row, failure)
 
-    def each_sample(metric: Metric, kernel: str | None = None) -> list[jax.Array]:
+
+def _dispatch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool) -> dict[str, Any]:
+    """Start every kernel, and give all that the host will need. Nothing here waits for a device."""
+    situation, whole = batch.situation, Signals(batch)
+
+    def each_sample(metric: Metric, kernel: str | None = None) -> list[Any]:
         samples = range(situation.samples if metric.per_sample else 1)
         views = (Signals(batch, metric.part, sample) for sample in samples)
         return [view.call(kernel or metric.kernel, metric.inputs) for view in views]
 
-    # Every kernel is dispatched before any result is waited for.
-    results = {metric: each_sample(metric) for metric in metrics if metric.aggregation == "mean"}
-    error = next((metric for metric in results if metric.name in ERROR_METRICS), None)
-    steps = each_sample(error, "wamprobe_jax.metrics:step_errors") if error else None
-    check_predictions(batch)
+    wanted: dict[str, Any] = {"means": {}, "masks": {}, "rows": {}}
+    for metric in metrics:
+        if metric.aggregation == "mean":
+            results = each_sample(metric)
+            values = [getattr(r, metric.output) if metric.output else r for r in results]
+            wanted["means"][metric.name] = values
+            if values[0].ndim == 3 and "where" not in arguments(metric.inputs):
+                mask = "own_valid" if scores_proposals(metric) else "valid"
+                wanted["masks"][metric.name] = whole[mask]
+            if metric.name in ERROR_METRICS and "steps" not in wanted:
+                wanted["steps"] = each_sample(metric, "wamprobe_jax.metrics:step_errors")
+            if metric.name == causal.ADS.name:
+                wanted["patterns"] = results[0].action_pattern, [r.future_pattern for r in results]
+        elif metric.aggregation in ("rows", "pooled"):
+            wanted["rows"][metric.name] = [whole[n] for n in arguments(metric.inputs).values()]
+            wanted["branches"] = whole["branches"]
+    if with_branches and situation.scores_from:
+        wanted["scores"] = whole["scores"]
+    return wanted
 
-    for metric, samples in results.items():
-        values = np.stack([getattr(r, metric.output) if metric.output else r for r in samples])
-        is_own = scores_proposals(metric)
+
+def score_batch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool) -> BatchScores:
+    """Score the batch, and add to its failures the contexts whose predictions cannot be scored."""
+    wanted, scores = _dispatch(batch, metrics, with_branches=with_branches), BatchScores()
+    checks = [*((rows, None, failure) for rows, failure in batch.flagged), *_checks(batch)]
+    found, marks = fetched((wanted, [check[:2] for check in checks]))
+    for (marked, valid), (*_, failure) in zip(marks, checks, strict=True):
+        _fail(batch, marked, valid, failure)
+
+    for metric in metrics:
+        if metric.name in found["rows"]:
+            inputs = map(np.asarray, found["rows"][metric.name])
+            named = dict(zip(arguments(metric.inputs), inputs, strict=True))
+            if metric.aggregation == "pooled":
+                present = found["branches"][:, :, None]
+                named = {key: np.where(present, value, np.nan) for key, value in named.items()}
+            scores.rows[metric.name] = named
+        if metric.name not in found["means"]:
+            continue
+        values = np.stack(found["means"][metric.name])
         if values.ndim == 4:
-            if "where" not in arguments(metric.inputs):
-                valid = whole["own_valid" if is_own else "valid"]
-                values = np.where(np.asarray(valid)[None], values, np.nan)
+            if metric.name in found["masks"]:
+                values = np.where(found["masks"][metric.name][None], values, np.nan)
             values = mean_of_defined(values, 3)
         if values.ndim == 3:
-            by_branch = metric.part is None and metric.card is not physics.NO_OP and not is_own
-            if with_branches and by_branch:
+            by_branch = metric.part is None and metric.card is not physics.NO_OP
+            if with_branches and by_branch and not scores_proposals(metric):
                 scores.branches[metric.name] = values.mean(0)
             values = mean_of_defined(values, 2)
         scores.values[metric.name] = values.T
-    for metric in metrics:
-        if metric.aggregation in ("rows", "pooled"):
-            inputs = {
-                key: np.asarray(whole[name]) for key, name in arguments(metric.inputs).items()
-            }
-            if metric.aggregation == "pooled":
-                present = np.asarray(whole["branches"])[:, :, None]
-                inputs = {key: np.where(present, value, np.nan) for key, value in inputs.items()}
-            scores.rows[metric.name] = inputs
-    if steps is not None:
-        scores.errors = mean_of_defined(np.mean(steps, axis=0), 1)
-    if causal.ADS.name in names:
-        pairs = results[causal.ADS]
-        futures = np.mean([sample.future_pattern for sample in pairs], axis=0)  # type: ignore[attr-defined]
-        scores.patterns = np.asarray(pairs[0].action_pattern), futures  # type: ignore[attr-defined]
-    if with_branches and situation.scores_from:
-        scores.branches["score"] = np.asarray(whole["scores"])
+    if "steps" in found:
+        scores.errors = mean_of_defined(np.mean(found["steps"], axis=0), 1)
+    if "patterns" in found:
+        scores.patterns = found["patterns"][0], np.mean(found["patterns"][1], axis=0)
+    if "scores" in found:
+        scores.branches["score"] = found["scores"]
     return scores

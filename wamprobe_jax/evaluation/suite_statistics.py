@@ -22,6 +22,9 @@ def _rows(scores: ModelScores, metric: Metric, group: np.ndarray) -> tuple[np.nd
         return np.zeros(0, int), []
     contexts = np.concatenate([rows for rows, _ in batches])
     inputs = [np.concatenate([batch[key] for _, batch in batches]) for key in batches[0][1]]
+    # Resamples follow the rows' order, which must not be that in which the hosts finished.
+    order = np.argsort(contexts)
+    contexts, inputs = contexts[order], [array[order] for array in inputs]
     if metric.aggregation == "pooled":
         contexts = np.repeat(contexts, inputs[0].shape[1])
         inputs = [array.reshape(len(contexts), -1) for array in inputs]

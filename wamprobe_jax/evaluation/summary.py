@@ -71,12 +71,13 @@ def _entries(
 
 def _seed_spread(scores: ModelScores, entries: dict[str, dict[str, Any]]) -> None:
     """Variation between seeds, apart from `sd`, which is between contexts."""
-    for name, sums in scores.seed_sums.items():
+    total = scores.total()
+    for name, sums in total["seed_sums"].items():
         if count := entries[name]["n"]:
             entries[name]["seeds"] = {
                 "means": (sums / count).tolist(),
                 "sd": float(np.std(sums / count, ddof=1)),
-                "sd_within_context": float(np.sqrt(scores.seed_variance[name] / count)),
+                "sd_within_context": float(np.sqrt(total["seed_variance"][name] / count)),
             }
 
 
@@ -90,13 +91,14 @@ def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) ->
 
 def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
     curves = {"risk_coverage": risk_curve(scores, everything)}
-    if scores.error_counts.any():
+    errors = scores.total()["errors"]
+    if errors and errors["counts"].any():
         metric = next(m for m in scores.plan.metrics if m.name in ERROR_METRICS)
         curves["error"] = {
             "metric": metric.name,
             "unit": scores.plan.unit(metric),
             "steps": scores.plan.situation.steps,
-            "mean": scores.error_sums / np.where(scores.error_counts, scores.error_counts, np.nan),
+            "mean": errors["sums"] / np.where(errors["counts"], errors["counts"], np.nan),
         }
     return {name: curve for name, curve in curves.items() if curve}
 

@@ -11,12 +11,16 @@ from typing import Any
 
 import yaml
 
-from wamprobe_jax.core.hashing import plain
+from wamprobe_jax import __version__
+from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.suite import Suite
-from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation import provenance, shards
+from wamprobe_jax.evaluation.cluster import seconds_from
+from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.config import RunConfig
+from wamprobe_jax.evaluation.hosts import Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job
-from wamprobe_jax.evaluation.predictor import Predictor
+from wamprobe_jax.evaluation.outputs import RETRIED
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.atomic import write_json, write_text
@@ -30,18 +34,29 @@ def is_small(job: Job) -> bool:
     return job.benchmark.info.contexts * job.benchmark.info.branches <= MAX_SAVED_BRANCHES
 
 
+def keeps_predictions(config: RunConfig, jobs: Sequence[Job]) -> bool:
+    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+    usual = all(map(is_small, jobs)) or config.max_seconds is not None
+    return is_live and (usual if config.save_predictions is None else config.save_predictions)
+
+
 class Workspace:
     """With no `folder`, only the cache is written to."""
 
-    def __init__(self, config: RunConfig, jobs: Sequence[Job], folder: Path | None) -> None:
-        self._config, self._jobs, self.folder = config, jobs, folder
+    def __init__(
+        self, config: RunConfig, jobs: Sequence[Job], folder: Path | None, hosts: Hosts
+    ) -> None:
+        self._config, self._jobs, self.folder, self._hosts = config, jobs, folder, hosts
         self._runs: list[saved.SavedRun] = []
-        is_live = all(entrant.model for job in jobs for entrant in job.entrants)
-        usual = all(map(is_small, jobs)) or config.max_seconds is not None
-        self.keeps = is_live and (
-            usual if config.save_predictions is None else config.save_predictions
-        )
+        self.keeps = keeps_predictions(config, jobs)
         self._root = folder / "predictions" if folder and self.keeps else None
+        readouts = jobs[0].entrants[0].plan.situation.readouts.identities().values()
+        # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
+        self.resumes_scores = (
+            not (self.keeps or config.max_seconds)
+            and is_repeatable(jobs)
+            and not any(identity.endswith("@unhashed") for identity in readouts)
+        )
 
     def _model_folder(self, job: Job, entrant: Entrant) -> Path:
         assert self._root is not None
@@ -51,10 +66,7 @@ class Workspace:
     def stores(self, job: Job, entrant: Entrant) -> list[PredictionStore]:
         stores, key = [], entrant.key or saved.UNFINGERPRINTED
         if self._root is not None:
-            folder = self._model_folder(job, entrant)
-            if entrant.key is None:
-                shutil.rmtree(folder, ignore_errors=True)
-            stores.append(PredictionStore(folder, key, repair=True))
+            stores.append(PredictionStore(self._model_folder(job, entrant), key, repair=True))
         # Baselines are quicker to work out again than to keep.
         model = entrant.plan.situation.capabilities
         is_baseline = model.privileged or not model.inputs
@@ -68,10 +80,34 @@ class Workspace:
             truth = dataclasses.replace(chunk, snapshots=None)
             saved.write_chunk(self._root, job.benchmark.info, "truth", number, truth)
 
-    def finish_job(self, job: Job, sources: Sequence[Any], training: Sequence[Suite]) -> None:
+    def shards(
+        self, job: Job, identity: str, table: ContextTable, models: Sequence[ModelScores]
+    ) -> shards.Shards | None:
+        """None where no other host and no later attempt could use them."""
+        if self.folder is None or not (self.resumes_scores or self._hosts.count > 1):
+            return None
+        metrics = [[(m.name, m.version) for m in entrant.plan.metrics] for entrant in job.entrants]
+        key = digest([__version__, identity, metrics])
+        folder = saved.benchmark_folder(self.folder / shards.FOLDER, job.benchmark.info)
+        seconds = seconds_from("WAMPROBE_SHARD_SECONDS", shards.SHARD_SECONDS)
+        return shards.Shards(folder, key, table, models, seconds)
+
+    def drop_shards(self) -> None:
+        if self.folder is not None:
+            run_folder.prune(self.folder / shards.FOLDER, set())
+            with contextlib.suppress(OSError):
+                (self.folder / shards.FOLDER).rmdir()
+
+    def finish_job(
+        self,
+        job: Job,
+        table: ContextTable,
+        collected: Sequence[ModelScores],
+        training: Sequence[Suite],
+    ) -> None:
         if self._root is None:
             return
-        info, predictors = job.benchmark.info, [s for s in sources if isinstance(s, Predictor)]
+        info, ids = job.benchmark.info, table.contexts()["context_id"]
         for number, suite in enumerate(training):
             saved.write_chunk(self._root, info, "training", number, suite)
         models = tuple(
@@ -80,9 +116,9 @@ class Workspace:
                 entrant.key or saved.UNFINGERPRINTED,
                 entrant.plan.outputs,
                 entrant.plan.situation.samples,
-                dict(predictor.failures),
+                {ids[row].as_py(): f for row, f in scores.failures.items() if f.kind in RETRIED},
             )
-            for entrant, predictor in zip(job.entrants, predictors, strict=True)
+            for entrant, scores in zip(job.entrants, collected, strict=True)
         )
         self._runs.append(saved.SavedRun(info, models, len(training)))
 
@@ -98,20 +134,28 @@ class Workspace:
         if self.folder is None:
             yield
             return
+        if not self._hosts.leads:
+            with _logging_to(self.folder / "logs" / f"host-{self._hosts.index}.log"):
+                yield
+            return
         repeatable, overwrite = is_repeatable(self._jobs), self._config.overwrite
         with run_folder.claim(self.folder, metadata, repeatable=repeatable, overwrite=overwrite):
             settings = self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True)
             write_settings(self.folder, settings, self._jobs)
             self._drop_stale_predictions(self.folder / "predictions")
+            if overwrite:
+                self.drop_shards()
             with _logging_to(self.folder / "logs" / "run.log"):
                 yield
 
     def _drop_stale_predictions(self, root: Path) -> None:
         keep: set[Path] = set()
         if self._root is not None:
-            keep = {
-                self._model_folder(job, entrant) for job in self._jobs for entrant in job.entrants
-            }
+            for job in self._jobs:
+                for entrant in job.entrants:
+                    keep.add(folder := self._model_folder(job, entrant))
+                    if entrant.key is None:
+                        shutil.rmtree(folder, ignore_errors=True)
         if self._config.overwrite and (root / saved.MANIFEST).exists():
             # Only an unfinished run has anything to resume.
             keep = set()

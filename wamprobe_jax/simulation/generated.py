@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Contexts, Re
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.families import branch_actions, family_schedule
 from wamprobe_jax.simulation.outcomes import outcomes
-from wamprobe_jax.simulation.placement import sliceable
+from wamprobe_jax.simulation.placement import device_by_device, fetched, sliceable
 from wamprobe_jax.simulation.simulator import Simulator
 
 # Raise this with any change to how ids, keys or branches are drawn.
@@ -60,6 +61,15 @@ class RenderedFrames:
     ) -> Array:
         poses = self.future_poses[rows][:, :, np.asarray(steps) - 1]
         return sliceable(self.simulator.render(poses, camera, size))
+
+
+class PhysicsBatch(NamedTuple):
+    """Contexts that are simulated together. The first `size` belong to the benchmark."""
+
+    simulator: Simulator
+    split: str
+    indices: range
+    size: int
 
 
 @dataclass(frozen=True)
@@ -137,15 +147,31 @@ class GeneratedBenchmark:
         share, extra = divmod(self.contexts, len(pairs))
         return [(*pair, share + (position < extra)) for position, pair in enumerate(pairs)]
 
-    def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
-        """The first `skip` chunks are not simulated, so that a stopped build can resume."""
+    def batches(self) -> list[PhysicsBatch]:
+        """One for each chunk. Their size is the simulator's own, whatever the devices."""
+        batches = []
         for simulator, split, count in self.groups():
             size = simulator.batch_size(self.branches, self.info.horizon)
-            firsts = range(0, count, size)
-            firsts, skip = firsts[skip:], max(0, skip - len(firsts))
-            for first in firsts:
-                suite = self._generate(simulator, split, np.arange(first, first + size), snapshots)
-                yield suite if first + size <= count else suite.take(slice(count - first))
+            batches += [
+                PhysicsBatch(simulator, split, range(first, first + size), min(size, count - first))
+                for first in range(0, count, size)
+            ]
+        return batches
+
+    def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
+        """The first `skip` chunks are not simulated, so that a stopped build can resume."""
+        return self.generate(self.batches()[skip:], snapshots=snapshots)
+
+    def generate(self, batches: Sequence[PhysicsBatch], *, snapshots: bool) -> Iterator[Suite]:
+        """Devices take whole batches in turn, since splitting one would change its last bits."""
+
+        def chunk(batch: PhysicsBatch) -> Suite:
+            indices = np.arange(batch.indices.start, batch.indices.stop)
+            suite = self._generate(batch.simulator, batch.split, indices, snapshots)
+            return suite if batch.size == len(indices) else suite.take(slice(batch.size))
+
+        is_pure = all(getattr(simulator, "traceable", False) for simulator in self.simulators)
+        return device_by_device(chunk, batches) if is_pure else (chunk(own) for own in batches)
 
     def _steps(self, split: str) -> int:
         return 2 * self.horizon if split == "long_horizon" else self.horizon
@@ -178,7 +204,7 @@ class GeneratedBenchmark:
         seen = np.maximum(past, 0)
         visible = starts.visible[:, seen] & (past >= 0)[None, :, None]
         lead_in = xp.concatenate([no_op[:, None], starts.past_actions], axis=1)
-        episodes = np.asarray(starts.episodes)
+        episodes, phases = map(np.asarray, fetched((starts.episodes, starts.phases)))
         instructions = starts.instructions
         return Suite(
             task=task,
@@ -186,7 +212,7 @@ class GeneratedBenchmark:
                 ids=ids,
                 episodes=_names(task, split, episodes),
                 splits=np.full(count, split),
-                phases=np.array(simulator.phases)[np.asarray(starts.phases)],
+                phases=np.array(simulator.phases)[phases],
                 instructions=(
                     np.broadcast_to(task.instruction, count)
                     if instructions is None

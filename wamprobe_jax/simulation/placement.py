@@ -1,16 +1,30 @@
 """Where arrays live between compiled programs."""
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from wamprobe_jax.stats.devices import AXIS, devices, mesh
 
 Tree = TypeVar("Tree")
 
 
+def _rests_on(device: Any) -> bool:
+    return device.platform != "cpu" or len(jax.local_devices(backend="cpu")) > 1
+
+
+def stays_on_device() -> bool:
+    """True on accelerators, and on a CPU that is split into virtual devices to stand for them."""
+    return _rests_on(devices()[0])
+
+
 def sliceable(tree: Tree) -> Tree:
-    """CPU arrays as NumPy views, and accelerator arrays as they are.
+    """CPU arrays as NumPy views, and arrays that stay on their device as they are.
 
     The view is free, and slicing it compiles nothing, whereas every new slice of a JAX array
     compiles a program. Small runs would spend most of their time on those.
@@ -19,15 +33,75 @@ def sliceable(tree: Tree) -> Tree:
     def view(leaf: object) -> object:
         if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
             return leaf
-        on_cpu = next(iter(leaf.devices())).platform == "cpu"
-        return np.asarray(leaf) if on_cpu else leaf
+        return leaf if _rests_on(next(iter(leaf.devices()))) else np.asarray(leaf)
 
     return jax.tree.map(view, tree)
 
 
 def array_module() -> Any:
     """NumPy on a CPU and `jax.numpy` elsewhere, for small steps between compiled programs."""
-    return np if jax.default_backend() == "cpu" else jax.numpy
+    return jax.numpy if stays_on_device() else np
+
+
+def whole_shares(rows: int) -> int:
+    """`rows`, rounded up so that every device gets as many."""
+    return rows + -rows % len(devices())
+
+
+def spread(tree: Tree) -> Tree:
+    """Each array with its first axis split among the devices. If it is uneven, each has all."""
+    if len(devices()) == 1:
+        return tree
+    over = mesh()
+
+    def put(leaf: Any) -> Any:
+        is_even = np.ndim(leaf) > 0 and len(leaf) % over.size == 0
+        axes = PartitionSpec(AXIS) if is_even else PartitionSpec()
+        return jax.device_put(leaf, NamedSharding(over, axes))
+
+    return jax.tree.map(put, tree)
+
+
+def replicated(tree: Tree) -> Tree:
+    """Each array whole on every device."""
+    everywhere = NamedSharding(mesh(), PartitionSpec())
+    return tree if len(devices()) == 1 else jax.device_put(tree, everywhere)
+
+
+def is_spread(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
+
+
+def gathered(tree: Tree) -> Tree:
+    """Spread arrays on the host, for code whose own arrays may be tied to any one device."""
+    return jax.tree.map(lambda leaf: jax.device_get(leaf) if is_spread(leaf) else leaf, tree)
+
+
+def fetched(tree: Tree) -> Tree:
+    """Every array on the host, after one wait."""
+    return jax.device_get(tree) if stays_on_device() else sliceable(tree)
+
+
+def on_device(device: Any, function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Call with a default device, which a new thread does not inherit."""
+    with jax.default_device(device):
+        return function(*arguments)
+
+
+def device_by_device(function: Callable[[Any], Tree], items: Sequence[Any]) -> Iterator[Tree]:
+    """`map`, with the devices taking items in turn and working at the same time."""
+    places = devices()
+    if len(places) == 1 or len(items) == 1:
+        yield from map(function, items)
+        return
+    running: collections.deque[Future[Tree]] = collections.deque()
+    with ThreadPoolExecutor(len(places)) as pool:
+        for number, item in enumerate(items):
+            if len(running) == len(places):
+                yield running.popleft().result()
+            running.append(pool.submit(on_device, places[number % len(places)], function, item))
+        while running:
+            yield running.popleft().result()
 
 
 def is_traced(tree: Any) -> bool:

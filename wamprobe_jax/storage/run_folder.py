@@ -34,6 +34,8 @@ _OTHER_RESULTS = (
     "model_card.md",
 )
 _LOCK = ".lock"
+HOSTS_FOLDER = ".hosts"
+"""Where the hosts of one run pass messages. They meet there before the folder is claimed."""
 
 
 def _conflict(folder: Path, identity: str, repeatable: bool) -> str | None:
@@ -41,7 +43,8 @@ def _conflict(folder: Path, identity: str, repeatable: bool) -> str | None:
     if not folder.is_dir():
         return "is a file" if folder.exists() else None
     if not (folder / METADATA).exists():
-        others = (p for p in folder.iterdir() if p.name != _LOCK and p.suffix != UNFINISHED)
+        ours = (_LOCK, HOSTS_FOLDER)
+        others = (p for p in folder.iterdir() if p.name not in ours and p.suffix != UNFINISHED)
         return "holds other files" if any(others) else None
     try:
         earlier = read_json(folder / METADATA, version=RUN_VERSION)
@@ -90,7 +93,8 @@ def claim(
             for name in (*RESULT_FILES, *_OTHER_RESULTS):
                 (folder / name).unlink(missing_ok=True)
         for leftover in folder.rglob(f".*{UNFINISHED}"):
-            leftover.unlink()
+            if HOSTS_FOLDER not in leftover.relative_to(folder).parts:
+                leftover.unlink()
         if replaced or not (folder / METADATA).exists():
             write_metadata(folder, metadata, "running")
         yield

@@ -9,6 +9,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import Selection, resolve
 from wamprobe_jax.evaluation.execution import Progress, run_jobs
+from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.loading import load_readouts
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.saved.from_arrays import array_job
@@ -37,6 +38,7 @@ def score_predictions(
     readouts: Mapping[str, Any] | None = None,
     needs_folder: bool = False,
     progress: Progress | None = None,
+    hosts: Hosts = ALONE,
     **options: Any,
 ) -> Result:
     """Score a run's predictions, `.npz` files, or arrays. `options` are keys of the config."""
@@ -68,4 +70,4 @@ def score_predictions(
             jobs = [array_job(arrays, truth, name or "model", future, config, readers)]
         if benchmark is None:
             config = config.model_copy(update={"benchmark": ()})
-        return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress)
+        return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)

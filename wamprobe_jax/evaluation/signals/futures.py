@@ -16,7 +16,7 @@ from wamprobe_jax.evaluation.outputs import Failure
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
 from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.metrics import pairs
-from wamprobe_jax.simulation.placement import sliceable
+from wamprobe_jax.simulation.placement import gathered, is_spread, sliceable, spread
 
 MAX_PAIRED_BRANCHES = 256
 _TOLERANCES = {"pixels": 1e-4, "latents": 1e-6}
@@ -45,10 +45,16 @@ def unit_range(frames: Array) -> Array:
     return frames / np.float32(255) if frames.dtype == np.uint8 else frames.clip(0, 1)
 
 
+def _like(given: Array, answer: Array) -> Array:
+    """A readout's answer, spread over the devices again if what it was given had been."""
+    return spread(answer) if is_spread(given) else sliceable(answer)
+
+
 def read(s: Signals, readout: Readout, futures: Array, tail: tuple[int, ...]) -> Array:
     """A tracker or a reward on [N, K, F, ...] futures. A non-finite answer fails its context."""
     futures = unit_range(futures) if s.situation.future == "pixels" else futures
-    values = sliceable(readout(futures, s.suite.initial, shape=(*futures.shape[:3], *tail)))
+    inputs = gathered((futures, s.suite.initial))
+    values = _like(futures, readout(*inputs, shape=(*futures.shape[:3], *tail)))
     finite = s.xp.isfinite(values).reshape(*futures.shape[:3], -1).all(3)
     s.fail((s["valid"] & ~finite).any((1, 2)), Failure("readout", f"{readout.identity} gave NaN."))
     return values.astype(np.float32)
@@ -67,8 +73,9 @@ def _tracked(s: Signals, futures: Array) -> Array:
 
 def _embedded(extractor: Readout | None, frames: Array) -> Array:
     assert extractor is not None
-    flat = unit_range(frames).reshape(-1, *frames.shape[-3:])
-    return sliceable(extractor(flat, shape=(len(flat), None))).reshape(*frames.shape[:-3], -1)
+    flat = gathered(unit_range(frames)).reshape(-1, *frames.shape[-3:])
+    values = sliceable(extractor(flat, shape=(len(flat), None)))
+    return _like(frames, values.reshape(*frames.shape[:-3], -1))
 
 
 def in_feature_space(s: Signals, futures: Array) -> Array:

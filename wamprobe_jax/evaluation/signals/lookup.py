@@ -68,6 +68,8 @@ class Batch:
     truth: dict[Any, Any]
     """Shared by the models that score this batch at the same steps."""
     own: dict[Any, Any] = field(default_factory=dict)
+    flagged: list[tuple[Array, Failure]] = field(default_factory=list)
+    """[N] masks that join `failures` when the scores are read, so that nothing waits for them."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,7 @@ class Signals:
 
     def fail(self, rows: Array, failure: Failure) -> None:
         """List the contexts that [N] `rows` marks as failed."""
-        for row in np.flatnonzero(rows).tolist():
-            self.batch.failures.setdefault(row, failure)
+        self.batch.flagged.append((rows, failure))
 
     @property
     def suite(self) -> Suite:

@@ -1,0 +1,177 @@
+"""Every model's scores on one stretch of contexts, as a file.
+
+Shards carry a host's work to the leader, and let a run that saves no predictions resume. They are
+named by the contexts' positions, so any number of hosts or devices can use them.
+"""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.collection import ContextTable, ModelScores, TablePiece
+from wamprobe_jax.evaluation.outputs import RETRIED, Failure
+from wamprobe_jax.evaluation.stretches import merged, within
+from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
+
+log = logging.getLogger(__name__)
+FOLDER, SHARD_VERSION, SHARD_SECONDS = "shards", 1, 30
+
+
+def _failures_in(failures: dict[int, Failure], stretch: range) -> list[Any]:
+    return [[row, *failure] for row, failure in failures.items() if row in stretch]
+
+
+def _failures_of(rows: list[Any]) -> dict[int, Failure]:
+    return {row: Failure(kind, message) for row, kind, message in rows}
+
+
+def _sampled(entries: Sequence[Sequence[np.ndarray]], stretch: range) -> list[np.ndarray]:
+    """Entries of (positions, arrays...), joined and cut to the stretch."""
+    columns = [np.concatenate(column) for column in zip(*entries, strict=True)]
+    return [c[(columns[0] >= stretch.start) & (columns[0] < stretch.stop)] for c in columns]
+
+
+def _packed_table(table: ContextTable, stretch: range) -> dict[str, Any]:
+    piece, sink = table.piece(stretch), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, piece.contexts.schema) as stream:
+        stream.write_table(piece.contexts)
+    return {
+        "contexts": np.frombuffer(sink.getvalue(), np.uint8),
+        "branches": piece.branches,
+        "unstable": _failures_in(table.unstable, stretch),
+    }
+
+
+def _packed_scores(scores: ModelScores, stretch: range) -> dict[str, Any]:
+    own = slice(stretch.start, stretch.stop)
+    return {
+        "status": scores.status[own],
+        "values": {name: values[own] for name, values in scores.values.items()},
+        "branches": {name: values[own] for name, values in scores.branches.items()},
+        "failures": _failures_in(scores.failures, stretch),
+        "totals": scores.total(stretch),
+        "rows": {
+            name: [list(found[0][1]), _sampled([(at, *x.values()) for at, x in found], stretch)]
+            for name, found in scores.rows.items()
+            if found
+        },
+        "patterns": _sampled(scores.patterns, stretch),
+        "efficiency": scores.efficiency,
+        "examples": scores.examples,
+    }
+
+
+def _unpack_scores(scores: ModelScores, stretch: range, packed: dict[str, Any]) -> None:
+    own = slice(stretch.start, stretch.stop)
+    scores.status[own] = packed["status"]
+    for kind in ("values", "branches"):
+        for name, values in packed[kind].items():
+            getattr(scores, kind)[name][own] = values
+    scores.failures |= _failures_of(packed["failures"])
+    scores.totals.append((stretch.start, packed["totals"]))
+    for name, (keys, (positions, *inputs)) in packed["rows"].items():
+        scores.rows[name].append((positions, dict(zip(keys, inputs, strict=True))))
+    if packed["patterns"]:
+        scores.patterns.append(tuple(packed["patterns"]))
+    scores.efficiency = scores.efficiency or packed["efficiency"]
+    for kind, example in packed["examples"].items():
+        held = scores.examples.setdefault(kind, example)
+        if kind == "worst" and example["value"] > held["value"]:
+            scores.examples[kind] = example
+
+
+def _write(path: Path, content: Any, key: str) -> None:
+    """Nested data as JSON, with its arrays beside it."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def aside(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return plain(value)
+        arrays[name := str(len(arrays))] = value
+        return {"$array": name}
+
+    text = json.dumps(content, default=aside)
+    write_archive(path, {**arrays, "content": np.frombuffer(text.encode(), np.uint8)}, key=key)
+
+
+def _read(path: Path, key: str) -> Any:
+    arrays = read_archive(path, key=key)
+    return json.loads(
+        arrays["content"].tobytes(),
+        object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found,
+    )
+
+
+class Shards:
+    """Those of one benchmark. `key` hashes all that decides a score."""
+
+    def __init__(
+        self,
+        folder: Path,
+        key: str,
+        table: ContextTable,
+        models: Sequence[ModelScores],
+        seconds: float,
+    ) -> None:
+        self._folder, self._key, self._table, self._models = folder, key, table, models
+        self._seconds, self._saved_at = seconds, time.monotonic()
+        self._unsaved: list[range] = []
+        self.written: list[range] = []
+
+    def _place(self, stretch: range) -> tuple[Path, str]:
+        name = f"{stretch.start:09}-{stretch.stop:09}"
+        return self._folder / f"{name}.npz", f"{SHARD_VERSION} {self._key} {name}"
+
+    def scored(self, stretch: range) -> None:
+        """Every model has scored these contexts. Save them if it is time."""
+        self._unsaved.append(stretch)
+        if time.monotonic() - self._saved_at >= self._seconds:
+            self.save()
+
+    def save(self) -> None:
+        for stretch in merged(self._unsaved):
+            models = [_packed_scores(scores, stretch) for scores in self._models]
+            path, key = self._place(stretch)
+            _write(path, {**_packed_table(self._table, stretch), "models": models}, key)
+            self.written.append(stretch)
+        self._unsaved, self._saved_at = [], time.monotonic()
+
+    def _unpack(self, stretch: range, packed: dict[str, Any]) -> None:
+        contexts = pa.ipc.open_stream(pa.py_buffer(packed["contexts"])).read_all()
+        self._table.put(stretch.start, TablePiece(contexts, packed["branches"]))
+        self._table.unstable |= _failures_of(packed["unstable"])
+        for scores, own in zip(self._models, packed["models"], strict=True):
+            _unpack_scores(scores, stretch, own)
+
+    def load(self, stretch: range) -> None:
+        """Add a shard that another host has just written."""
+        self._unpack(stretch, _read(*self._place(stretch)))
+
+    def resume(self) -> list[range]:
+        """Add the shards of earlier attempts, but for those in which a model's call failed."""
+        done: list[range] = []
+        for path in sorted(self._folder.glob("*.npz")):
+            if not (ends := re.fullmatch(r"(\d{9})-(\d{9})", path.stem)):
+                continue
+            stretch = range(int(ends[1]), int(ends[2]))
+            try:
+                packed = _read(*self._place(stretch))
+            except DamagedFileError as error:
+                log.warning("%s Its contexts will be scored again.", error)
+                path.unlink(missing_ok=True)
+                continue
+            kinds = {kind for own in packed["models"] for _, kind, _ in own["failures"]}
+            if kinds.intersection(RETRIED) or within(done[-1:], stretch.start, stretch.stop):
+                path.unlink(missing_ok=True)
+                continue
+            self._unpack(stretch, packed)
+            done.append(stretch)
+        return merged(done)
