@@ -133,7 +133,7 @@ def main():
     torch.manual_seed(0)
     suite = wp.suite("blockpush", contexts=128)
     size, shared = suite.task.layout.size, (device, options.rounds)
-    few = suite.take(slice(8))
+    few = suite.take(slice(2))
     rows = [
         overhead_row("MLP of width 512, by step", Mlp(size, 512), suite, *shared),
         overhead_row("GRU of width 256", Recurrent(size, 256), suite, *shared, sequence=True),

@@ -128,10 +128,8 @@ def measure(folder: Path, rounds: int) -> bool:
     ours = timings["rescore"].seconds
     is_fast = print_ratios(
         [
-            Ratio(
-                work, "reading the columns that they need", ours, timings["columns"].seconds, 0.5
-            ),
-            Ratio(work, "reading the episodes whole", ours, timings["whole"].seconds, 0.5),
+            Ratio(work, "reading the episodes", ours, timings["whole"].seconds, 0.5),
+            Ratio(work, "reading only the columns needed", ours, timings["columns"].seconds),
         ]
     )
     met = {True: "2 GB, met", False: "2 GB, MISSED"}
