@@ -1,6 +1,7 @@
 """A world model as a scorer: inside the compiled episode if it is pure JAX, else called in turn."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from wamprobe_jax.control.scorers import Decision, Scorer, returns_of
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.model import Model, Observation, Request
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.model_calls import Caller
 from wamprobe_jax.evaluation.needs import Situation
@@ -50,20 +52,27 @@ def _revealed(simulator: Any, decision: Decision, actions: Array) -> Suite:
     return dataclasses.replace(suite, families=np.tile(families, (len(actions), 1)))
 
 
-def _mean_return(simulator: Any, decision: Decision, futures: Array) -> Array:
+def _mean_return(task: Task, decision: Decision, futures: Array) -> Array:
     """[N, K] from [N, S, K, H, D]."""
     count, samples, _, horizon, size = futures.shape
     flat, steps = futures.reshape(count, -1, horizon, size), tuple(range(1, horizon + 1))
-    returns = returns_of(simulator.task, flat, decision.history[:, -1], steps)
+    returns = returns_of(task, flat, decision.history[:, -1], steps)
     return returns.reshape(count, samples, -1).mean(1)
+
+
+@functools.partial(jax.jit, static_argnames="task")
+def _predicted_returns(predict: Partial, task: Task, decision: Decision, actions: Array) -> Array:
+    seen = jax.numpy.where(decision.visible, decision.history, 0)
+    futures = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
+    return _mean_return(task, decision, futures)
 
 
 def _traced(
     predict: Partial, simulator: Any, decision: Decision, actions: Array, round_: Array
 ) -> Array:
-    seen = jax.numpy.where(decision.visible, decision.history, 0)
-    futures = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
-    return _mean_return(simulator, decision, futures)
+    # With a simulator on the host, this much is still one program.
+    arrays = decision._replace(state=None, texts=None)
+    return _predicted_returns(predict, simulator.task, arrays, actions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +84,7 @@ class _TracedBaseline:
         inputs = (Observation(), suite.actions, actions.shape[2], decision.seeds)
         request = Request(suite.task, unnamed, unnamed, *inputs, privileged=suite)
         futures = self.model.predict_future(request).future[:, :, len(_KNOWN_BRANCHES) :]
-        return _mean_return(simulator, decision, futures)
+        return _mean_return(simulator.task, decision, futures)
 
 
 @dataclass(frozen=True, eq=False)
