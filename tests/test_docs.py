@@ -33,7 +33,9 @@ def test_links_lead_somewhere_and_shown_files_are_the_real_ones(page):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("page", ["README.md", "docs/metrics.md", "docs/saved-predictions.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/closed-loop.md", "docs/metrics.md", "docs/saved-predictions.md"]
+)
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(

@@ -28,6 +28,7 @@ def test_it_runs_beside_a_users_own_metrics_module(tmp_path, way):
         "bin",
         "wamprobe_jax",
     }
+    assert (site / "wamprobe_jax/configs/planners/cem.yaml").is_file()
     work.mkdir()
     (work / "metrics.py").write_text("raise RuntimeError('the metrics.py of a user')")
     flags = [

@@ -67,7 +67,8 @@ class ContextTable:
         }
         wanted: Any = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
         unstable, arrays = fetched((chunk.unstable, wanted if self.with_branches else ()))
-        for row in [] if unstable is None else np.flatnonzero(unstable.any(1)).tolist():
+        unstable = np.zeros((0, 0)) if unstable is None else unstable
+        for row in np.flatnonzero(unstable.any(1)).tolist():
             branches = np.flatnonzero(unstable[row]).tolist()
             message = f"The simulation went unstable in branches {branches}, which are left out."
             self.unstable[first + row] = Failure("unstable_branch", message)

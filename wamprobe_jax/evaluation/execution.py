@@ -154,7 +154,7 @@ class _Runner:
         )
         # Neither fills the cores by itself, and in a small run both are mostly compilation.
         with ThreadPoolExecutor(1) as pool:
-            inputs = (scores, table.null_sampled, config.seed, config.permutations)
+            inputs: Any = (scores, table.null_sampled, config.seed, config.permutations)
             nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
             if len(devices()) > 1:
                 # Two programs that each span the devices could wait for each other for ever.
