@@ -13,11 +13,12 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
+from wamprobe_jax.control.contest import Contest
 from wamprobe_jax.control.episodes import Player
 from wamprobe_jax.control.model_scorers import model_scorer, refuse_unable
 from wamprobe_jax.control.records import Records, Score, kept
 from wamprobe_jax.control.scorers import Scorer, reference
-from wamprobe_jax.control.summary import Contest, summarise
+from wamprobe_jax.control.summary import summarise
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.suite import Contexts

@@ -1,54 +1,24 @@
 """From played episodes to `summary.json`, the comparisons and the table of episodes."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 
 from wamprobe_jax import stats
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
-from wamprobe_jax.control.records import Score
-from wamprobe_jax.control.scorers import Scorer
+from wamprobe_jax.control.contest import Contest, examples
+from wamprobe_jax.control.costs import efficiency, pareto_front
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.core.suite import BenchmarkInfo
-from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.comparisons import adjust
-from wamprobe_jax.evaluation.efficiency import peak_memory
 from wamprobe_jax.evaluation.estimates import Resampling, describe
 from wamprobe_jax.evaluation.result import RESULT_VERSION, Result, stacked
 from wamprobe_jax.evaluation.summary import MAX_LISTED_FAILURES, describe_tasks
 from wamprobe_jax.metrics.exploitability import candidate_counts
 
 KIND = "mpc"
-
-
-@dataclasses.dataclass
-class Contest:
-    """Every scorer on one environment. `scores` has one entry for each of `batches`."""
-
-    info: BenchmarkInfo
-    steps: int
-    batches: list[tuple[Task, str, np.ndarray]] = dataclasses.field(default_factory=list)
-    """The task, the split and the episodes' ids."""
-    scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
-    scores: dict[str, list[Score]] = dataclasses.field(default_factory=dict)
-
-    def joined(self, scorer: str, field: str) -> np.ndarray:
-        return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
-
-    @functools.cached_property
-    def labels(self) -> dict[str, np.ndarray]:
-        tasks, splits, ids = zip(*self.batches, strict=True)
-        sizes = list(map(len, ids))
-        return {
-            "context_id": np.concatenate(ids),
-            "task": np.repeat([task.name for task in tasks], sizes),
-            "split": np.repeat(splits, sizes),
-        }
 
 
 def gain_name(reference: str) -> str:
@@ -116,45 +86,6 @@ def _verdict(gain: dict[str, Any]) -> dict[str, str]:
     return {"code": code, "sentence": sentence, "test": f"{said} {test}"}
 
 
-def _efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:
-    scores, planner = contest.scores[name], config.planner
-    decisions = -(-contest.steps // planner.execute)
-    each = [score.steady_seconds / score.batch_size for score in scores]
-    per_decision = float(np.average(each, weights=[len(score.returns) for score in scores]))
-    successes = contest.joined(name, "successes")
-    spent, won = per_decision * decisions * len(successes), np.nansum(successes)
-    branches = planner.candidates * planner.iterations / per_decision
-    return {
-        "first_call_seconds": scores[0].first_seconds,
-        "steady_seconds": float(np.median([score.steady_seconds for score in scores])),
-        "episodes_per_call": scores[0].batch_size,
-        "seconds_per_decision": per_decision,
-        "seconds_per_success": spent / won if won else None,
-        "branches_per_second": branches,
-        "candidate_steps_per_second": branches * planner.horizon,
-        "samples": contest.scorers[name].samples,
-        "sampling_steps": contest.scorers[name].sampling.get("steps"),
-        "peak_memory_bytes": max(score.peak_memory_bytes for score in scores) or None,
-        "peak_memory_of": peak_memory()[1],
-        "device": jax.local_devices()[0].device_kind,
-        "compiled": scores[0].is_compiled,
-    }
-
-
-def pareto_front(costs: Sequence[float], gains: Sequence[float | None]) -> list[bool]:
-    """Which points no other beats in one respect and equals or beats in the other.
-
-    >>> pareto_front([1, 2, 3, 1], [0, 5, 4, None])
-    [True, True, False, False]
-    """
-    points = [(cost, gain) for cost, gain in zip(costs, gains, strict=True) if gain is not None]
-    return [
-        gain is not None
-        and not any(c <= cost and g >= gain and (c, g) != (cost, gain) for c, g in points)
-        for cost, gain in zip(costs, gains, strict=True)
-    ]
-
-
 def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
     if not gaps.size:
         return {}
@@ -205,7 +136,7 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             "nan_scores": int(contest.joined(name, "nan_scores").sum()),
             "blind_decisions": int(contest.joined(name, "blind_decisions").sum()),
             "curves": _curve(config, contest.joined(name, "exploitability"), resampling),
-            "efficiency": _efficiency(config, contest, name),
+            "efficiency": efficiency(config, contest, name),
             "skipped": _skipped(config, contest, name, values[name]),
             "failures": [{"context_id": id_, **failure} for id_ in unstable[:MAX_LISTED_FAILURES]],
             "failure_count": len(unstable),
@@ -251,35 +182,6 @@ def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list
     return plain(rows)
 
 
-def _examples(contest: Contest) -> dict[str, Any]:
-    """The first episodes, never picked for how they turned out."""
-    task, _, ids = contest.batches[0]
-    layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
-    fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
-    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or [layout.fields[0]]
-    return plain(
-        {
-            "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
-            "episodes": {
-                ids[row]: {
-                    name: {
-                        "return": score.returns[row],
-                        "success": score.successes[row],
-                        "paths": [
-                            score.shown[row][:, layout.columns(f.name)][:, :2]
-                            .astype(float)
-                            .round(4)
-                            for f in fields
-                        ],
-                    }
-                    for name, score in firsts.items()
-                }
-                for row in range(len(next(iter(firsts.values())).shown))
-            },
-        }
-    )
-
-
 def _rows(contest: Contest, name: str) -> pa.Table:
     size, values = len(contest.labels["task"]), _values(contest, name)
     names = {"benchmark": contest.info.name, "model": name}
@@ -315,7 +217,7 @@ def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Co
     return Result(
         summary={**summary, "benchmarks": plain(benchmarks), "results": results},
         comparisons={**versioned, "comparisons": [row for rows in compared for row in rows]},
-        examples={**versioned, "examples": {own.info.name: _examples(own) for own in contests}},
+        examples={**versioned, "examples": {own.info.name: examples(own) for own in contests}},
         per_context=stacked([_rows(own, name) for own in contests for name in own.scores]),
         per_branch=None,
     )

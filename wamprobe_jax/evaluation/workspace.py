@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +22,7 @@ from wamprobe_jax.evaluation.jobs import Entrant, Job
 from wamprobe_jax.evaluation.outputs import RETRIED
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
-from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.storage.atomic import safe_name, write_json, write_text
 from wamprobe_jax.storage.prediction_store import PredictionStore, SharedCache
 
 MAX_SAVED_BRANCHES = 200_000
@@ -181,7 +180,7 @@ def is_repeatable(jobs: Sequence[Job]) -> bool:
 def default_folder(jobs: Sequence[Job], identity: str) -> Path:
     """Named by what is run, so the same command resumes and another never collides."""
     name = jobs[0].benchmark.info.name if len(jobs) == 1 else "run"
-    stem = Path("runs", f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:48]}-{identity[:8]}")
+    stem = Path("runs", f"{safe_name(name)}-{identity[:8]}")
     return run_folder.unclaimed(stem, identity, repeatable=is_repeatable(jobs))
 
 

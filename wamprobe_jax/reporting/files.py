@@ -38,7 +38,7 @@ def _formats(result: Result) -> dict[str, tuple[str, Callable[[Result], str]]]:
     return {**own, "csv": FORMATS["csv"]}
 
 
-def _write(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
+def write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
     """Nothing is written unless everything may be."""
     for path, text in texts.items():
         is_other = path.exists() and (path.is_dir() or path.read_bytes() != text.encode())
@@ -70,7 +70,7 @@ def write_reports(
         paths = {(formats or fitting)[0]: output}
     own = {(result.folder / file).resolve() for file, _ in known.values() if result.folder}
     texts = {path: known[name][1](result) for name, path in paths.items()}
-    return _write(texts, replaceable=lambda path: overwrite or path.resolve() in own)
+    return write_all(texts, replaceable=lambda path: overwrite or path.resolve() in own)
 
 
 def comparison_json(comparison: RunComparison) -> str:
@@ -89,4 +89,4 @@ def write_comparison(comparison: RunComparison, folder: Path, *, overwrite: bool
     texts = {
         folder / f"comparison.{suffix}": write(comparison) for suffix, write in writers.items()
     }
-    return _write(texts, replaceable=lambda _: overwrite)[0]
+    return write_all(texts, replaceable=lambda _: overwrite)[0]

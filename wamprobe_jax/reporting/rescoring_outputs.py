@@ -11,11 +11,11 @@ from rich.table import Table as TerminalTable
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.reporting import rescoring_tables as said
 from wamprobe_jax.reporting.exports import csv_text
-from wamprobe_jax.reporting.files import SHEET_WRITERS, _write
+from wamprobe_jax.reporting.files import SHEET_WRITERS, write_all
 from wamprobe_jax.reporting.rescoring_tables import Json
 from wamprobe_jax.reporting.sheets import Section, Sheet
 from wamprobe_jax.reporting.tables import Table
-from wamprobe_jax.reporting.terminal import _plain, _printing
+from wamprobe_jax.reporting.terminal import literal, printing
 from wamprobe_jax.rescoring.run import Rescored
 from wamprobe_jax.storage.tables import write_table
 
@@ -33,8 +33,8 @@ def _widths(table: Table, room: int) -> list[int]:
     widths, floors = [], []
     for place, (title, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
         texts = [title, *cells] if place < table.labels else [*title.split(), *cells]
-        widths.append(max(_plain(text).cell_len for text in texts))
-        words = (_plain(word).cell_len for text in texts for word in text.split())
+        widths.append(max(literal(text).cell_len for text in texts))
+        words = (literal(word).cell_len for text in texts for word in text.split())
         floors.append(min(_LONGEST_WORD, max(words)) if place < table.labels else widths[-1])
     for _ in range(sum(widths) + _GAP * (len(widths) - 1) - room):
         if not (loose := [at for at, floor in enumerate(floors) if widths[at] > floor]):
@@ -50,10 +50,10 @@ def _print_table(console: Console, table: Table) -> None:
     )
     for place, (title, width) in enumerate(zip(table.header, widths, strict=True)):
         side: Any = "left" if place < table.labels else "right"
-        shown.add_column(_plain(title), justify=side, width=width, overflow="fold")
+        shown.add_column(literal(title), justify=side, width=width, overflow="fold")
     for row in table.rows:
-        shown.add_row(*map(_plain, row))
-    console.print(_plain(table.title, "bold"))
+        shown.add_row(*map(literal, row))
+    console.print(literal(table.title, "bold"))
     usual, console.width = console.width, sum(widths) + _GAP * len(widths)
     console.print(shown)
     console.width = usual
@@ -61,15 +61,15 @@ def _print_table(console: Console, table: Table) -> None:
 
 
 def print_rescoring(document: Json, console: Console | None = None) -> None:
-    with _printing(console) as console:
+    with printing(console) as console:
         for name, result in document["results"].items():
-            console.rule(_plain(name, "bold"), align="left")
+            console.rule(literal(name, "bold"), align="left")
             for table in said.every_table(result):
                 _print_table(console, table)
             for finding in said.findings(result, document["settings"]):
-                console.print(_plain(finding, "bold cyan"))
+                console.print(literal(finding, "bold cyan"))
             console.print()
-        console.print(_plain(said.method(document["settings"]), "dim"))
+        console.print(literal(said.method(document["settings"]), "dim"))
 
 
 def rescoring_json(document: Json) -> str:
@@ -116,7 +116,7 @@ def write_rescoring(rescored: Rescored, folder: Path, *, overwrite: bool = False
     for path in tables:
         if path.exists() and not overwrite and not (folder / "rescore.json").exists():
             raise InputError(f"{path} exists. Choose another --output, or add --overwrite.")
-    page = _write(texts, replaceable=lambda _: overwrite)[0]
+    page = write_all(texts, replaceable=lambda _: overwrite)[0]
     # A large table has no JSON Lines, and must not be left beside an earlier one's.
     tables[1].unlink(missing_ok=True)
     write_table(folder / _EPISODES, rescored.episodes())

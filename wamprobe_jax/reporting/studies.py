@@ -1,6 +1,5 @@
 """A study's report, and its tables and figures as files."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from wamprobe_jax.reporting.files import FORMATS, SHEET_WRITERS
 from wamprobe_jax.reporting.plots import Series, chart
 from wamprobe_jax.reporting.sheets import Section, Sheet
 from wamprobe_jax.reporting.text import interval, number
-from wamprobe_jax.storage.atomic import write_text
+from wamprobe_jax.storage.atomic import safe_name, write_text
 from wamprobe_jax.studies.base import Figure, Table
 from wamprobe_jax.studies.run import StudyResult
 
@@ -93,4 +92,4 @@ def write_study(result: StudyResult) -> None:
     texts = {("tables", table.name, "csv"): _csv(table) for table in result.outcome.tables}
     texts |= {("figures", own.name, "svg"): str(_picture(own)) for own in result.outcome.figures}
     for (kind, name, suffix), text in texts.items():
-        write_text(folder / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}.{suffix}", text)
+        write_text(folder / kind / f"{safe_name(name)}.{suffix}", text)

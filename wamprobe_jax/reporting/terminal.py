@@ -23,12 +23,12 @@ _NAME_WIDTH, _LONGEST_CELL, _LEAST_HEADLINES = 24, 23, 4
 Columns = Sequence[tuple[str, Sequence[Text]]]
 
 
-def _plain(text: object, style: str = "") -> Text:
+def literal(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
 @contextlib.contextmanager
-def _printing(console: Console | None) -> Iterator[Console]:
+def printing(console: Console | None) -> Iterator[Console]:
     """What the terminal cannot encode is spelt out, so a finished run cannot end in an error."""
     console = console or Console(highlight=False)
     with console.capture() as captured:
@@ -39,18 +39,18 @@ def _printing(console: Console | None) -> Iterator[Console]:
 
 
 def _indented(console: Console, text: str) -> None:
-    console.print(Padding(_plain(text, "dim"), (0, 0, 0, 2), expand=False))
+    console.print(Padding(literal(text, "dim"), (0, 0, 0, 2), expand=False))
 
 
 def _print_columns(
     console: Console, first: str, rows: Sequence[str], columns: Columns, least: int | None = None
 ) -> None:
     """As few tables as fit, with no number cut. Columns past `least` never start a new table."""
-    room = console.width - min(_NAME_WIDTH, max(_plain(row).cell_len for row in [first, *rows]))
+    room = console.width - min(_NAME_WIDTH, max(literal(row).cell_len for row in [first, *rows]))
     pages: list[list[tuple[str, Sequence[Text]]]] = [[]]
     used = 0
     for place, (title, cells) in enumerate(columns):
-        lines = [line for cell in (_plain(title), *cells) for line in cell.split()]
+        lines = [line for cell in (literal(title), *cells) for line in cell.split()]
         width = 1 + max(line.cell_len for line in lines)
         if pages[-1] and used + width > room:
             if least is not None and place >= least:
@@ -64,11 +64,11 @@ def _print_columns(
         table = Table(
             box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, roomy), pad_edge=False
         )
-        table.add_column(_plain(first), max_width=_NAME_WIDTH, overflow="fold")
+        table.add_column(literal(first), max_width=_NAME_WIDTH, overflow="fold")
         for title, _ in page:
-            table.add_column(_plain(title), justify="right", overflow="fold")
+            table.add_column(literal(title), justify="right", overflow="fold")
         for place, row in enumerate(rows):
-            table.add_row(_plain(row), *(cells[place] for _, cells in page))
+            table.add_row(literal(row), *(cells[place] for _, cells in page))
         console.print(table)
         console.print()
 
@@ -78,7 +78,7 @@ def _cell(entry: Mapping[str, Any] | None, unit: str) -> Text:
     if entry is None:
         return Text(tables.SKIPPED, "dim")
     decimals = 3 if entry["unit"] else 2
-    cell = _plain(measure(entry["mean"], entry["unit"], decimals))
+    cell = literal(measure(entry["mean"], entry["unit"], decimals))
     if ends := interval(entry, decimals).replace(" ", ""):
         cell.append(f"\n{ends}", "dim")
     if entry["unit"] != unit:
@@ -114,7 +114,7 @@ def _task_table(console: Console, benchmark: Mapping[str, Any], models: Models) 
         for name, model in models.items()
         if any(name in row for row in rows)
     ]
-    console.print(_plain(f"{glossary.heading(models, metric)} by task", "bold"))
+    console.print(literal(f"{glossary.heading(models, metric)} by task", "bold"))
     _indented(console, glossary.term(metric).meaning.replace("`", ""))
     _print_columns(console, "task", tasks, columns)
 
@@ -122,7 +122,7 @@ def _task_table(console: Console, benchmark: Mapping[str, Any], models: Models) 
 def _verdicts_and_failures(console: Console, models: Models) -> None:
     for name, model in models.items():
         console.print(
-            Text.assemble(_plain(name, "bold"), _plain(f" {model['verdict']['sentence']}:"))
+            Text.assemble(literal(name, "bold"), literal(f" {model['verdict']['sentence']}:"))
         )
         _indented(console, f"{model['verdict']['test']}.")
     for name, model in models.items():
@@ -130,7 +130,7 @@ def _verdicts_and_failures(console: Console, models: Models) -> None:
             kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in model["failures"]))
             said = f"{name} has failures in {counted(model['failure_count'], 'context')} ({kinds})."
             console.print()
-            console.print(_plain(said, "yellow"))
+            console.print(literal(said, "yellow"))
             for first in model["failures"][:1]:
                 _indented(console, f"The first, {first['context_id']}: {first['message']}")
 
@@ -138,32 +138,32 @@ def _verdicts_and_failures(console: Console, models: Models) -> None:
 def print_result(result: Result, console: Console | None = None) -> None:
     """Each benchmark's headline metrics, verdicts and failures, then findings, notes and report."""
     summary = result.summary
-    with _printing(console) as console:
+    with printing(console) as console:
         for name, models in summary["results"].items():
             benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
             size = f": {glossary.size(benchmark)}, {level} intervals\n"
-            console.print(Text.assemble(_plain(name, "bold"), size))
+            console.print(Text.assemble(literal(name, "bold"), size))
             _headline_table(console, models)
             _task_table(console, benchmark, models)
             if basis := glossary.basis(benchmark):
-                console.print(_plain(basis, "dim"))
+                console.print(literal(basis, "dim"))
             if (latency := tables.latency_by_steps(models)).rows:
-                console.print(_plain(latency.title, "bold"))
+                console.print(literal(latency.title, "bold"))
                 _print_table(console, latency, leave_out=latency.header[3:])
             _verdicts_and_failures(console, models)
             for note in benchmark["notes"]:
-                console.print(_plain(f"Note: {note}"))
+                console.print(literal(f"Note: {note}"))
             console.print()
         for claim, evidence in findings(summary["results"]):
-            console.print(Text.assemble(_plain(claim, "bold cyan"), " ", _plain(evidence), "\n"))
+            console.print(Text.assemble(literal(claim, "bold cyan"), " ", literal(evidence), "\n"))
         for note in glossary.cautions(summary):
-            console.print(_plain(note, "dim"))
+            console.print(literal(note, "dim"))
         for note in summary["notes"]:
-            console.print(_plain(f"Note: {note}"))
+            console.print(literal(f"Note: {note}"))
         if summary["partial"]:
-            console.print(_plain(glossary.PARTIAL, "bold yellow"))
+            console.print(literal(glossary.PARTIAL, "bold yellow"))
         if result.folder is not None and (report := result.folder / "report.html").exists():
-            console.print(_plain(f"Report: {report}"), soft_wrap=True)
+            console.print(literal(f"Report: {report}"), soft_wrap=True)
 
 
 def _compact(cell: str) -> Text:
@@ -183,29 +183,29 @@ def _print_table(console: Console, table: tables.Table, leave_out: Sequence[str]
 
 
 def print_sheet(sheet: Sheet, page: Path, console: Console | None = None) -> None:
-    with _printing(console) as console:
+    with printing(console) as console:
         for section in (section for section in sheet.sections if section.is_headline):
             for table in (table for table in section.tables if table.rows):
-                console.print(_plain(table.title, "bold"))
+                console.print(literal(table.title, "bold"))
                 _print_table(console, table)
                 console.print()
         for claim, evidence in sheet.findings:
-            console.print(Text.assemble(_plain(claim, "bold cyan"), " ", _plain(evidence)))
-        console.print(_plain(sheet.method, "dim"))
-        console.print(_plain(f"Report: {page}"), soft_wrap=True)
+            console.print(Text.assemble(literal(claim, "bold cyan"), " ", literal(evidence)))
+        console.print(literal(sheet.method, "dim"))
+        console.print(literal(f"Report: {page}"), soft_wrap=True)
 
 
 def print_comparison(comparison: RunComparison, console: Console | None = None) -> None:
     """Each pair's differences and the contexts that changed most, then the notes."""
     document = comparison.document
-    with _printing(console) as console:
+    with printing(console) as console:
         for side in "ab":
-            console.print(_plain(f"{side}: {comparison_text.side_names(document, side)}"))
+            console.print(literal(f"{side}: {comparison_text.side_names(document, side)}"))
         for pair in document["pairs"]:
             rows = pair["comparisons"]
             console.print()
-            console.print(_plain(comparison_text.pair_title(pair), "bold"))
-            console.print(_plain(comparison_text.failed_counts(pair)))
+            console.print(literal(comparison_text.pair_title(pair), "bold"))
+            console.print(literal(comparison_text.failed_counts(pair)))
             console.print()
             narrow = ("mean a", "mean b") if console.width < 110 else ()
             for title, own in comparison_text.families(pair).items():
@@ -215,8 +215,8 @@ def print_comparison(comparison: RunComparison, console: Console | None = None) 
             changed = {row["metric"]: row for row in rows if row["changed_most"] and row["better"]}
             for name in glossary.headlines(changed)[:2]:
                 table = tables.changed_most(changed[name])
-                console.print(_plain(table.title))
+                console.print(literal(table.title))
                 _print_table(console, table)
-        console.print(_plain(comparison_text.method(document), "dim"))
+        console.print(literal(comparison_text.method(document), "dim"))
         for note in document["notes"]:
-            console.print(_plain(f"Note: {note}"))
+            console.print(literal(f"Note: {note}"))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,3 +42,12 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, data: Any, *, indent: int | None = 1) -> None:
     """Strict JSON: null, never NaN."""
     write_text(path, json.dumps(plain(data), indent=indent, allow_nan=False) + "\n")
+
+
+def safe_name(text: str) -> str:
+    """Users' text as a file name that every file system takes. Two texts may give the same.
+
+    >>> safe_name("../my model")
+    '_my_model'
+    """
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:48]

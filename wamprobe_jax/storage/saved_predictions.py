@@ -7,7 +7,6 @@ BENCHMARK/MODEL/part-*.npz         the model's outputs, by context id
 """
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo, Contexts, Suite
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
+from wamprobe_jax.storage.atomic import safe_name
 from wamprobe_jax.storage.documents import checked
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
@@ -72,7 +72,7 @@ def settings_of(manifest: Manifest) -> dict[str, Any]:
 
 def folder_name(name: str, key: str) -> str:
     """A name that is safe on every file system, whatever the user's text."""
-    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:48]}-{digest([name, key])[:12]}"
+    return f"{safe_name(name)}-{digest([name, key])[:12]}"
 
 
 def benchmark_folder(root: Path, info: BenchmarkInfo) -> Path:

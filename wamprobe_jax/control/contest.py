@@ -1,0 +1,67 @@
+"""What every scorer did on one environment."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.control.records import Score
+from wamprobe_jax.control.scorers import Scorer
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.suite import BenchmarkInfo
+from wamprobe_jax.core.task import Task
+
+
+@dataclasses.dataclass
+class Contest:
+    """Every scorer on one environment. `scores` has one entry for each of `batches`."""
+
+    info: BenchmarkInfo
+    steps: int
+    batches: list[tuple[Task, str, np.ndarray]] = dataclasses.field(default_factory=list)
+    """The task, the split and the episodes' ids."""
+    scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
+    scores: dict[str, list[Score]] = dataclasses.field(default_factory=dict)
+
+    def joined(self, scorer: str, field: str) -> np.ndarray:
+        return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
+
+    @functools.cached_property
+    def labels(self) -> dict[str, np.ndarray]:
+        tasks, splits, ids = zip(*self.batches, strict=True)
+        sizes = list(map(len, ids))
+        return {
+            "context_id": np.concatenate(ids),
+            "task": np.repeat([task.name for task in tasks], sizes),
+            "split": np.repeat(splits, sizes),
+        }
+
+
+def examples(contest: Contest) -> dict[str, Any]:
+    """The first episodes, never picked for how they turned out."""
+    task, _, ids = contest.batches[0]
+    layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
+    fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
+    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or [layout.fields[0]]
+    return plain(
+        {
+            "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
+            "episodes": {
+                ids[row]: {
+                    name: {
+                        "return": score.returns[row],
+                        "success": score.successes[row],
+                        "paths": [
+                            score.shown[row][:, layout.columns(f.name)][:, :2]
+                            .astype(float)
+                            .round(4)
+                            for f in fields
+                        ],
+                    }
+                    for name, score in firsts.items()
+                }
+                for row in range(len(next(iter(firsts.values())).shown))
+            },
+        }
+    )
