@@ -30,6 +30,7 @@ def test_steps_and_the_target_follow_the_arithmetic():
     )
     assert (fitted.params, fitted.extra, fitted.kept) == (1.75, 1 + 1.5 + 1.75, {0: 0, 2: 1.5})
     assert reports == [(2, 3, (4 + 1) / 2), (3, 3, 0.25)]
+    assert fitted.untrained_loss == 4
 
 
 def test_rows_stay_paired_and_the_loss_is_traced_once():
@@ -52,7 +53,8 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
         loop.fit(noisy, 0.0, VALUES, steps=120, folder=tmp_path, progress=interrupt)
     resumed = loop.fit(noisy, 0.0, VALUES, steps=120, folder=tmp_path)
     assert list(resumed.losses) == [100, 120]
-    assert resumed.params == loop.fit(noisy, 0.0, VALUES, steps=120).params
+    unbroken = loop.fit(noisy, 0.0, VALUES, steps=120)
+    assert (resumed.params, resumed.untrained_loss) == (unbroken.params, unbroken.untrained_loss)
     assert [path.name for path in tmp_path.iterdir()] == ["120"]
     with pytest.raises(InputError, match="another network"):
         loop.fit(noisy, np.zeros(2), VALUES, steps=120, folder=tmp_path)

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 import wamprobe_jax as wp
+from wamprobe_jax.cli import process
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.toysim.gripper_catch import GripperCatch
 from wamprobe_jax.toysim.pointmass import PointMass
-from wamprobe_jax.training import train, train_series
+from wamprobe_jax.training import reference, train, train_series
 from wamprobe_jax.training.config import resolve_training
 
 SMALL = {"steps": 150, "contexts": 64, "options": {"width": 16, "members": 2}}
@@ -61,7 +62,9 @@ def test_a_reloaded_model_predicts_held_out_futures(original, suite):
     assert (futures[..., 2:] == suite.initial[:, None, None, None, 2:]).all()
 
 
-def test_the_command_resumes_to_the_same_weights(cli, original, suite):
+def test_the_command_resumes_to_the_same_weights(cli, original, suite, monkeypatch):
+    monkeypatch.setattr(process, "_SECONDS_BETWEEN_LINES", -1)
+
     def interrupt(stage, done, total):
         if stage.startswith("Training"):
             raise KeyboardInterrupt
@@ -70,7 +73,8 @@ def test_the_command_resumes_to_the_same_weights(cli, original, suite):
         train("pointmass", output="out", progress=interrupt, **SMALL)
     assert "has not finished" in cli("run", "--benchmark", "pointmass", "--model", "out")[2]
     code, out, err = cli("train", "--benchmark", "pointmass", "--output", "out", *FLAGS)
-    assert (code, "100 of 150" in err, " 50 of 150" in err) == (0, True, False)
+    assert (code, "67% done (Training" in err, "33% done (Training" in err) == (0, True, False)
+    assert "Warning" not in err
     assert "run --benchmark pointmass --model out" in out
     resumed = checkpoint.load(Path("out"))
     assert hash_of(resumed) == hash_of(original[1])
@@ -92,6 +96,39 @@ def test_a_folder_keeps_its_training(folder, original):
     with pytest.raises(InputError, match="other files"):
         train("pointmass", output=folder.parent, overwrite=True, **SMALL)
     assert hash_of(checkpoint.load(folder)) == hash_of(again)
+
+
+@pytest.mark.parametrize("text", ['{"lr": 0.1}', '{"schema_version": 1}', "{"])
+def test_another_projects_weights_are_never_overwritten(tmp_path, text):
+    (tmp_path / "training.json").write_text(text)
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/best.pt").write_text("precious")
+    with pytest.raises(InputError, match="Choose an empty folder"):
+        train("pointmass", output=tmp_path, overwrite=True, **SMALL)
+    assert (tmp_path / "weights/best.pt").read_text() == "precious"
+    assert (tmp_path / "training.json").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("losses", "warns"),
+    [
+        ([0.5, 0.1, 0.9], True),
+        ([0.5, 0.1, 9, 0.2], False),
+        ([0.5], False),
+    ],
+)
+def test_only_a_loss_that_ends_high_is_warned_of(caplog, losses, warns):
+    reference._warn_of_blow_up("mlp", losses)
+    assert ("diverged" in caplog.text) == warns
+
+
+@pytest.mark.integration
+def test_a_diverged_training_is_saved_with_a_warning(cli):
+    code, _, err = cli(
+        "train", "--benchmark=pointmass", "--output=out", "--learning-rate=30", *FLAGS
+    )
+    assert (code, "Warning: The training of mlp seems to have diverged" in err) == (0, True)
+    assert Path("out/model.json").exists()
 
 
 def edit(folder, **changes):

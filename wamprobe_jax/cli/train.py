@@ -1,8 +1,6 @@
 """`wamprobe-jax train`"""
 
 import shlex
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,22 +8,10 @@ import typer
 
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.cli import process
+from wamprobe_jax.cli.options import flag
 from wamprobe_jax.core.errors import InputError
 
-
-def _flag(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=False)
-
-
-class _Lines:
-    """Progress for a log: a line for each tenth of each stage."""
-
-    last = (0, 0)
-
-    def __call__(self, stage: str, done: int, total: int) -> None:
-        if (now := (total, 10 * done // total)) != self.last:
-            self.last = now
-            print(f"{stage}: {done:,} of {total:,}", file=sys.stderr)
+_WHAT, _HOW, _OUTPUT = "What to train", "Optimisation", "Output"
 
 
 def _options(pairs: list[str]) -> dict[str, Any]:
@@ -39,28 +25,41 @@ def _options(pairs: list[str]) -> dict[str, Any]:
 
 
 def train(
-    output: Annotated[Path, _flag("The checkpoint folder, which `run --model` takes.")],
-    benchmark: Annotated[str | None, _flag("A name, a YAML file or a dataset.")] = None,
+    output: Annotated[Path, flag(_OUTPUT, "The checkpoint folder, which `run --model` takes.")],
+    benchmark: Annotated[str | None, flag(_WHAT, "A name, a YAML file or a dataset.")] = None,
     config: Annotated[
-        Path | None, _flag("A YAML file of these settings. Flags override it.")
+        Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")
     ] = None,
     architecture: Annotated[
-        str | None, _flag("mlp (the default), rssm, transformer, d3pm, maskgit or video.")
+        str | None, flag(_WHAT, "mlp (the default), rssm, transformer, d3pm, maskgit or video.")
     ] = None,
     option: Annotated[
-        list[str] | None, _flag("A setting of the architecture, such as unroll=1. Repeatable.")
+        list[str] | None,
+        flag(_WHAT, "A setting of the architecture, such as unroll=1. Repeatable."),
     ] = None,
     hide_action: Annotated[
-        bool | None, _flag("Train a negative control that never sees the action.", "--hide-action")
+        bool | None,
+        typer.Option(
+            "--hide-action",
+            help="Train a negative control that never sees the action.",
+            rich_help_panel=_WHAT,
+        ),
     ] = None,
-    steps: Annotated[int | None, _flag("Gradient steps. Default: the architecture's.")] = None,
-    contexts: Annotated[int | None, _flag("At most this many training contexts.")] = None,
-    batch_size: Annotated[int | None, _flag("Branches in a step, for each layout.")] = None,
-    learning_rate: Annotated[float | None, _flag("Adam's peak rate. Default: 0.005.")] = None,
-    seed: Annotated[int | None, _flag("Seeds the weights and the batches. Default: 0.")] = None,
-    name: Annotated[str | None, _flag("Its name in results. Default: the architecture.")] = None,
+    steps: Annotated[int | None, flag(_HOW, "Gradient steps. Default: the architecture's.")] = None,
+    contexts: Annotated[int | None, flag(_WHAT, "At most this many training contexts.")] = None,
+    batch_size: Annotated[int | None, flag(_HOW, "Branches in a step, for each layout.")] = None,
+    learning_rate: Annotated[float | None, flag(_HOW, "Adam's peak rate. Default: 0.005.")] = None,
+    seed: Annotated[
+        int | None, flag(_HOW, "Seeds the weights and the batches. Default: 0.")
+    ] = None,
+    name: Annotated[
+        str | None, flag(_OUTPUT, "Its name in results. Default: the architecture.")
+    ] = None,
     overwrite: Annotated[
-        bool | None, _flag("Replace another training there.", "--overwrite")
+        bool | None,
+        typer.Option(
+            "--overwrite", help="Delete the training there and start anew.", rich_help_panel=_OUTPUT
+        ),
     ] = None,
 ) -> None:
     """Train a reference world model on a benchmark's training split. Run it again to resume."""
@@ -68,7 +67,7 @@ def train(
     options = _options(option or [])
     from wamprobe_jax import training
 
-    with process.progress_bar() if sys.stderr.isatty() else nullcontext(_Lines()) as progress:
+    with process.progress_bar() as progress:
         model = training.train(**flags, options=options, progress=progress)
     print(f"{model.capabilities.name}: {model.capabilities.description}")
     # A dataset or a file may select the training split, which `run` must not be pointed at.

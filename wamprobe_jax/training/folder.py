@@ -19,11 +19,18 @@ RESUME, _LOCK = "resume", ".lock"
 _REMEDY = "Choose another --output, or add --overwrite."
 
 
-def _refuse_another(folder: Path, recipe: dict[str, Any]) -> None:
+def _recipe_in(folder: Path) -> dict[str, Any] | None:
+    """Other projects have a `training.json` beside `weights/` too, which must not be deleted."""
+    if not (folder / RECIPE).exists():
+        return None
     try:
         found = read_json(folder / RECIPE, version=VERSION)
     except InputError as error:
-        raise InputError(f"{error} {_REMEDY}") from None
+        raise InputError(f"{error} Choose an empty folder.") from None
+    return found if {"architecture", "hide_action", "data"} <= found.keys() else None
+
+
+def _refuse_another(folder: Path, found: dict[str, Any], recipe: dict[str, Any]) -> None:
     for key, value in recipe.items():
         if found.get(key) != value:
             raise InputError(
@@ -39,8 +46,7 @@ def claimed(folder: Path, recipe: dict[str, Any], *, overwrite: bool) -> Iterato
     if folder.exists() and not folder.is_dir():
         raise InputError(f"The output {folder} is a file, not a folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    is_ours = (folder / RECIPE).exists()
-    if not is_ours and any(not path.name.startswith(".") for path in folder.iterdir()):
+    if not _recipe_in(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise InputError(f"{folder} holds other files than a training's. Choose an empty folder.")
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
@@ -52,7 +58,7 @@ def claimed(folder: Path, recipe: dict[str, Any], *, overwrite: bool) -> Iterato
             for path in (folder / WEIGHTS, folder / RESUME):
                 if path.exists():
                     shutil.rmtree(path)
-        elif is_ours:
-            _refuse_another(folder, recipe)
+        elif found := _recipe_in(folder):
+            _refuse_another(folder, found, recipe)
         write_json(folder / RECIPE, recipe)
         yield

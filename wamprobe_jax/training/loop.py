@@ -33,6 +33,8 @@ class Fitted(NamedTuple):
     extra: Tree
     kept: dict[int, Tree]
     losses: dict[int, float]
+    untrained_loss: float
+    """Of the first batch, also in a resumed run."""
 
 
 class _State(NamedTuple):
@@ -136,13 +138,18 @@ def fit(
         total = jax.lax.with_sharding_constraint(jnp.zeros((), jnp.float32), whole)
         return jax.lax.fori_loop(first, last, step, (state, total))
 
-    done, state = 0, _State(params, jax.jit(optimizer.init)(params), extra)
+    def placed(state: _State) -> _State:
+        """Through the host, so that no weak type makes the second round compile again."""
+        state = jax.tree.map(
+            lambda x: np.asarray(x) if np.isscalar(x) else x, jax.device_get(state)
+        )
+        return jax.device_put(state, whole)
+
+    first = state = placed(_State(params, jax.jit(optimizer.init)(params), extra))
+    done, data, words = 0, jax.device_put(data, whole), np.array([0, seed], np.uint32)
     if saved := _saved(folder):
-        done, state = int(saved[-1].name), _restored(saved[-1], state)
-    # Through the host, so that no weak type makes the second round compile again.
-    state = jax.tree.map(lambda x: np.asarray(x) if np.isscalar(x) else x, jax.device_get(state))
-    state, data = jax.device_put((state, data), whole)
-    words, saved_at = np.array([0, seed], np.uint32), time.monotonic()
+        done, state = int(saved[-1].name), placed(_restored(saved[-1], first))
+    untrained_loss, saved_at = float(run_round(first, data, words, 0, 1)[1]), time.monotonic()
     kept, losses = {done: state.params} if done in keep else {}, {}
     try:
         while done < steps:
@@ -170,4 +177,4 @@ def fit(
         raise
     if folder:
         _save(folder, done, state)
-    return jax.device_get(Fitted(state.params, state.extra, kept, losses))
+    return jax.device_get(Fitted(state.params, state.extra, kept, losses, untrained_loss))

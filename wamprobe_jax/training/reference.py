@@ -1,8 +1,9 @@
 """Trains a reference model on a benchmark's training split."""
 
 import dataclasses
+import logging
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,19 @@ from wamprobe_jax.training.folder import RESUME, claimed
 
 Progress = Callable[[str, int, int], None]
 """Gets what is being done, how much of it is done, and how much there is."""
+log = logging.getLogger(__name__)
+_BLOW_UP = 4.0
+
+
+def _warn_of_blow_up(name: str, losses: Sequence[float]) -> None:
+    if losses[-1] > _BLOW_UP * min(losses):
+        log.warning(
+            "The training of %s seems to have diverged: its loss ended at %.3g, after a low of "
+            "%.3g. Train it again with a lower --learning-rate.",
+            name,
+            losses[-1],
+            min(losses),
+        )
 
 
 class _Training:
@@ -93,6 +107,7 @@ class _Training:
             progress=lambda done, total, value: report(f"Training, loss {value:.4f}", done, total),
             folder=folder,
         )
+        _warn_of_blow_up(self.name, [fitted.untrained_loss, *fitted.losses.values()])
         description = Description(
             self.name,
             architecture.name,
