@@ -113,6 +113,14 @@ def test_a_run_with_a_looser_test_is_judged_like_the_first(store):
     assert "m (new) was run under another criterion" in rescored.document["warnings"][0]
 
 
+def test_runs_with_other_time_limits_are_warned_of(store):
+    short, alike, long = (
+        store([[0] * n], run=run) for run, n in zip("abc", (2, 2, 3), strict=True)
+    )
+    assert not rescore([short, alike]).document["warnings"]
+    assert "m (a) had 2; m (c) had 3" in rescore([short, long]).document["warnings"][0]
+
+
 def test_a_criterion_may_differ_by_task_but_must_cover_them_all(store, file):
     store([0.02], task="a")
     folder = store([0.02], task="c", part=1)

@@ -62,6 +62,37 @@ def test_an_assumed_unit_is_said(judged):
     assert "no unit for cup" in judged("cup_x,cup_y\n0.5,1", NEAR % "").document["notes"][0]
 
 
+def test_a_condition_on_a_converted_column_says_its_unit(judged):
+    rescored = judged("error_cm\n2\n9", "{name: c, condition: error < 0.03}")
+    assert outcomes(rescored, "c") == ["success", "failure"]
+    assert "error is converted to m" in rescored.document["notes"][0]
+    plain = judged("error_m\n2\n9", "{name: c, condition: error < 3}")
+    assert "converted" not in str(plain.document["notes"])
+
+
+def test_flags_are_true_or_false_and_other_numbers_take_a_threshold(judged):
+    table = "gripper_closed,cup_contact\n-1,yes\n1,no"
+    found = judged(table, "{name: c, value: gripper_closed, above: 0}")
+    assert outcomes(found, "c") == ["failure", "success"]
+    assert outcomes(judged(table, "{name: c, contact: cup}"), "c") == ["success", "failure"]
+    with pytest.raises(InputError, match="line 2, column 'gripper_closed' must be true/false"):
+        judged(table, "{name: c, gripper: closed}")
+
+
+def test_a_models_conditions_may_come_in_a_table_each(file):
+    def table(name, wording, errors):
+        rows = "".join(f"pi,{wording},{error}\n" for error in errors)
+        return file(name, "policy,wording,error_cm\n" + rows)
+
+    tables = [table("a.csv", "plain", [2, 9]), table("b.csv", "long", [2, 2])]
+    criteria, factors = file("c.yaml", "{name: c, value: error, within: 3 cm}"), ["wording"]
+    document = rescore(tables, criteria, scales=[9], factors=[*factors, "criterion"]).document
+    (analysis,) = document["results"]["tables"]["factorial"]
+    assert [own["difference"] for own in analysis["effects"][:2]] == [0.5, 0]
+    with pytest.raises(InputError, match="Use --factor model"):
+        rescore(tables, criteria, factors=[*factors, "policy"])
+
+
 def test_steps_in_any_order_and_of_any_number(judged):
     rows = ["a,2,9", "b,0,2", "a,0,2", "a,1,2", "c,1,0.5", "c,0,9", "c,2,9", "c,3,2"]
     rescored = judged("\n".join(["seed,frame,error_cm", *rows]), ERROR, columns={"episode": "seed"})

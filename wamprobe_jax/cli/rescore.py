@@ -1,17 +1,14 @@
 """`wamprobe-jax rescore`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from wamprobe_jax.cli.options import flag
 from wamprobe_jax.core.errors import InputError
 
-_TABLES = "For a table of episodes"
-
-
-def _option(text: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, show_default=False, rich_help_panel=panel, **settings)
+_JUDGING, _OUTPUT, _TABLES = "Criteria and analysis", "Output", "For a table of episodes"
 
 
 def _roles(given: list[str]) -> dict[str, str]:
@@ -27,42 +24,55 @@ def rescore(
         list[Path],
         typer.Argument(help="Folders of `mpc` runs, or CSV, JSONL or Parquet tables of episodes."),
     ],
-    criteria: Annotated[list[Path] | None, _option("A YAML file of criteria. Repeatable.")] = None,
+    criteria: Annotated[
+        list[Path] | None, flag(_JUDGING, "A YAML file of criteria. Repeatable.")
+    ] = None,
     scale: Annotated[
         list[float] | None,
-        _option("Add a criterion with tolerances this many times as loose. Repeatable."),
+        flag(_JUDGING, "Add a criterion with tolerances this many times as loose. Repeatable."),
     ] = None,
     factor: Annotated[
         list[str] | None,
-        _option("criterion, model, task or a column. Give two for main effects and interaction."),
+        flag(
+            _JUDGING,
+            "criterion, model, task or a column. Give two for main effects and interaction.",
+        ),
     ] = None,
-    task: Annotated[list[str] | None, _option("Only this task. Repeatable.")] = None,
+    task: Annotated[list[str] | None, flag(_JUDGING, "Only this task. Repeatable.")] = None,
     near: Annotated[
-        float, _option("A failure is near if this scale would pass it. Default: 1.25.")
+        float, flag(_JUDGING, "A failure is near if this scale would pass it. Default: 1.25.")
     ] = 1.25,
-    confidence: Annotated[float, _option("Of the intervals. Default: 0.95.")] = 0.95,
+    confidence: Annotated[float, flag(_JUDGING, "Of the intervals. Default: 0.95.")] = 0.95,
     output: Annotated[
-        Path | None, _option("A folder for the report with its plots, and each episode's outcome.")
+        Path | None,
+        flag(_OUTPUT, "A folder for the report with its plots, and each episode's outcome."),
     ] = None,
-    overwrite: Annotated[bool, _option("Replace another rescoring there.", "--overwrite")] = False,
-    as_json: Annotated[bool, _option("Print JSON instead of tables.", "--json")] = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace another rescoring there.", rich_help_panel=_OUTPUT
+        ),
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)
+    ] = False,
     column: Annotated[
         list[str] | None,
-        _option(
+        flag(
+            _TABLES,
             "The column of episode, step, model, task or success. Repeatable.",
-            panel=_TABLES,
             metavar="ROLE=NAME",
         ),
     ] = None,
     by: Annotated[
         list[str] | None,
-        _option("A column of conditions to keep apart, such as wording.", panel=_TABLES),
+        flag(_TABLES, "A column of conditions to keep apart, such as wording."),
     ] = None,
     decimal: Annotated[
-        str | None, _option("'.' or ',', if the cells do not show which.", panel=_TABLES)
+        str | None, flag(_TABLES, "'.' or ',', if the cells do not show which.")
     ] = None,
     encoding: Annotated[
-        str | None, _option("For text that is not Unicode, such as cp1252.", panel=_TABLES)
+        str | None, flag(_TABLES, "For text that is not Unicode, such as cp1252.")
     ] = None,
 ) -> None:
     """Judge stored episodes under other success criteria, with no new inference."""

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,8 @@ _SIGNS = {"within": "<", "beyond": ">", "below": "<", "above": ">"}
 _WHOLE = ("when", "steps", "scale")
 _WHEN = ("end", "any", "held")
 Spec = Mapping[str, Any]
+Use = Literal["flag", "condition", "other"]
+"""A field is read as true or false, or in a `condition`, whose numbers have no units."""
 
 
 class _Operand(NamedTuple):
@@ -359,8 +361,12 @@ def compile_criterion(spec: Spec, task: Task, expand: Callable[[str], str] = str
     return rule.loosened(check_scale(spec["scale"]), name)
 
 
-def mentioned_words(spec: Any, key: object = None) -> Iterator[str]:
-    """Every word of a criterion that might be a field, so that no other needs to be read."""
+def mentioned_words(spec: Any, key: object = None) -> Iterator[tuple[str, Use]]:
+    """Every word of a criterion that might be a field, so that no other needs to be read.
+
+    >>> list(mentioned_words({"any": [{"contact": "cup"}, {"condition": "gap < 1"}]}))
+    [('cup_contact', 'flag'), ('gap', 'condition')]
+    """
     if isinstance(spec, Mapping):
         for own, value in spec.items():
             yield from mentioned_words(value, own)
@@ -368,8 +374,9 @@ def mentioned_words(spec: Any, key: object = None) -> Iterator[str]:
         for item in spec:
             yield from mentioned_words(item)
     elif key == "gripper":
-        yield GRIPPER_FLAG
+        yield GRIPPER_FLAG, "flag"
     elif key in ("contact", "grasp"):
-        yield f"{spec}_{key}"
+        yield f"{spec}_{key}", "flag"
     elif key not in ("name", "when"):
-        yield from re.findall(r"(?<![\w.])[^\W\d]\w*", str(spec))
+        for word in re.findall(r"(?<![\w.])[^\W\d]\w*", str(spec)):
+            yield word, "condition" if key == "condition" else "other"

@@ -35,6 +35,20 @@ def reproduction(judged: Sequence[Judged]) -> dict[str, Any] | None:
     return {"episodes": count, "differing": differing, "named": names} if checked else None
 
 
+def _time_limits(judged: Sequence[Judged]) -> Iterator[str]:
+    """A run's episodes all reach its time limit. A table does not show what its limit was."""
+    limits: dict[str, dict[int, str]] = {}
+    for run in (own.rollouts for own in judged if not own.rollouts.is_table):
+        limits.setdefault(run.task.name, {}).setdefault(int(run.lengths[0]), run.group)
+    for task, own in limits.items():
+        if len(own) > 1:
+            said = "; ".join(f"{group} had {steps:,}" for steps, group in own.items())
+            yield (
+                f"The runs of {task} differ in their number of steps, which can change a rate as a "
+                f"tolerance does: {said}."
+            )
+
+
 def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -> Iterator[str]:
     total = sum(len(own.rollouts.ids) for own in judged)
     count, _ = _some(judged, [own.stopped for own in judged])
@@ -59,6 +73,7 @@ def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -
                 f"{count:,} of {total:,} episodes lack {' or '.join(fields)}, which {criterion} "
                 f"needs, and are left out of its rate: {names}."
             )
+    yield from _time_limits(judged)
     mixes = set()
     for tasks in groups.values():
         sizes = {own.rollouts.task.name: len(own.rollouts.ids) for own in tasks}

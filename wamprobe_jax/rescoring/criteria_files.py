@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from wamprobe_jax.core import units
 from wamprobe_jax.core.clauses import Rule
-from wamprobe_jax.core.criteria import check_scale, compile_criterion, located, mentioned_words
+from wamprobe_jax.core.criteria import Use, check_scale, compile_criterion, located, mentioned_words
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.storage.documents import checked, read_yaml
@@ -55,8 +55,13 @@ class Criteria:
     fields: Mapping[str, FieldSpec] = field(default_factory=dict)
 
     @property
-    def words(self) -> list[str]:
-        return list(dict.fromkeys(w for own in self.entries for w in mentioned_words(own.spec)))
+    def words(self) -> dict[str, set[Use]]:
+        """Each word that might be a field, with the ways in which it is used."""
+        uses: dict[str, set[Use]] = {}
+        for entry in self.entries:
+            for word, use in mentioned_words(entry.spec):
+                uses.setdefault(word, set()).add(use)
+        return uses
 
 
 def _entry(path: Path, number: int, given: Mapping[str, Any]) -> Entry:

@@ -53,7 +53,7 @@ def _paths(given: Paths) -> list[Path]:
 def _read(
     paths: Sequence[Path], criteria: Criteria, table: TableOptions, factors: Sequence[str]
 ) -> Source:
-    """A model that several sources have is named after each."""
+    """A model that several sources have under the same conditions is named after each."""
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Give each run or table once, and at least one.")
     tables = [path for path in paths if not path.is_dir()]
@@ -67,13 +67,14 @@ def _read(
         for path in paths
     ]
     owners = collections.Counter(
-        key for own in sources for key in {(r.benchmark, r.model) for r in own.rollouts}
+        key for own in sources for key in {(r.benchmark, r.model, r.group) for r in own.rollouts}
     )
+    shared = {key[:2] for key, count in owners.items() if count > 1}
     names = [path.resolve().name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     rollouts = [
         dataclasses.replace(own, model=f"{own.model} ({name})")
-        if owners[own.benchmark, own.model] > 1
+        if (own.benchmark, own.model) in shared
         else own
         for name, source in zip(names, sources, strict=True)
         for own in source.rollouts

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from wamprobe_jax.core import units
 from wamprobe_jax.core.criteria import located
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
@@ -69,6 +70,8 @@ class _Choice:
         built_in = {"model", "task"} | ({"criterion"} - named.keys())
         others = (factor for factor in self._factors if factor not in built_in)
         self.by = list(dict.fromkeys([*self._options.by, *others]))
+        if (models := self.roles.get("model")) in self._factors and models != "model":
+            raise InputError(f"The column {models!r} names the models. Use --factor model.")
         offered = table_fields.discover(header)
         for word in self._criteria.words:
             if columns := table_fields.columns_of(word, offered, self._criteria.fields.get(word)):
@@ -115,6 +118,10 @@ def _refuse(table: UserTable, column: str, is_bad: np.ndarray, problem: str) -> 
         raise InputError(f"{table.path}, {place}, column {column!r} {problem}")
 
 
+def _is_no_flag(values: np.ndarray) -> np.ndarray:
+    return ~np.isin(values, (0, 1)) & ~np.isnan(values)
+
+
 def _batches(
     values: Values, firsts: np.ndarray, lengths: np.ndarray, names: Collection[str]
 ) -> Iterator[Batch]:
@@ -133,19 +140,27 @@ def _batches(
 def _fields(
     table: UserTable, choice: _Choice, criteria: Criteria, decimal: str | None
 ) -> tuple[list[Field], dict[str, list[np.ndarray]], list[str]]:
-    fields, values, bare, unordered = [], {}, [], []
+    fields, values, bare, unordered, notes, uses = [], {}, [], [], [], criteria.words
     for name, columns in choice.fields.items():
         spec = criteria.fields.get(name, FieldSpec())
         values[name], unit = table_fields.read_field(table, columns, spec, decimal)
         fields.append(Field(name, len(values[name]), unit=unit, scale=0.0))
-        is_flag = all(np.isin(own[~np.isnan(own)], (0, 1)).all() for own in values[name])
+        is_other = np.any([_is_no_flag(own) for own in values[name]], 0)
+        if "flag" in uses[name]:
+            remedy = f"or give a threshold, as in {{value: {name}, above: 0.5}}."
+            _refuse(table, columns.names[0], is_other, f"must be true/false or 1/0, {remedy}")
+        stated = (units.base_unit(spec.unit or own) for own in columns.units)
+        if "condition" in uses[name] and any(own and own[1] != 1 for own in stated):
+            notes.append(
+                f"{name} is converted to {unit}, so a `condition` compares it with numbers in "
+                f"{unit}. The other clauses take a unit."
+            )
         if len(values[name]) == 4:
             unordered += [name] * (not columns.is_ordered and spec.order is None)
-        elif not unit and not is_flag:
+        elif not unit and is_other.any():
             bare.append(name)
     # No criterion names these. They are here for a misspelt field's error to list.
     fields += [Field(name, unit="", scale=0.0) for name in choice.unread if name != RECORDED]
-    notes = []
     if bare:
         notes.append(
             f"The table gives no unit for {', '.join(bare)}, so lengths are taken as m and angles "
@@ -224,8 +239,7 @@ def read_episode_table(
     recorded = success = None
     if "success" in roles:
         flags = read_values(table, roles["success"], decimal=decimal)
-        is_other = ~np.isin(flags, (0, 1)) & ~np.isnan(flags)
-        _refuse(table, roles["success"], is_other, "must be true/false or 1/0.")
+        _refuse(table, roles["success"], _is_no_flag(flags), "must be true/false or 1/0.")
         recorded = np.fmax.reduceat(flags[order], firsts).astype(np.float32)
         values[RECORDED] = [np.repeat(recorded, sizes)]
         fields = [own for own in fields if own.name != RECORDED]
