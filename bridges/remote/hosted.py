@@ -4,16 +4,15 @@ import dataclasses
 import logging
 import traceback
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from wamprobe_jax import __version__
 from wamprobe_jax.bridges.remote import protocol
 from wamprobe_jax.core.errors import InputError, WamprobeError
-from wamprobe_jax.core.hashing import digest, file_digest
+from wamprobe_jax.core.fingerprints import declared_fingerprint, origin
+from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Request, refuse
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.core.user_code import source_digest
 
 log = logging.getLogger(__name__)
 _SHOWN_TRACEBACKS = 20
@@ -36,13 +35,9 @@ class Hosted:
         protocol.refuse_privileged(self.capabilities)
         self.methods = tuple(name for name in protocol.METHODS if hasattr(model, name))
         # Hashed now, because the files may be edited while the server runs what it loaded.
-        file, _, name = source.rpartition(":")
-        self._code = source_digest([type(model)])
-        built = [__version__, type(model).__qualname__, model.capabilities.name, self._code]
-        if file.endswith(".py"):
-            built.append(file_digest(Path(file)))
+        self._declared, built = declared_fingerprint(model, source), origin(model, source)
         try:
-            self._recipe = digest([built, file and name, dict(options or {}), self._sampling])
+            self._recipe = digest([__version__, built, dict(options or {}), self._sampling])
         except TypeError as error:
             raise InputError(
                 f"The options and sampling settings of {self.capabilities.name!r} must be numbers, "
@@ -54,10 +49,7 @@ class Hosted:
     def fingerprint(self, task: Task) -> str | None:
         """The model's own or its checkpoint's, with the code and settings that no client sees."""
         if task.hash not in self._fingerprints:
-            if "fingerprint" in self.methods:
-                own = self._model.fingerprint(task)
-            else:
-                own = self._code and self.capabilities.provenance.checkpoint_hash
+            own = self._model.fingerprint(task) if "fingerprint" in self.methods else self._declared
             self._fingerprints[task.hash] = own and digest([own, self._recipe])
         return self._fingerprints[task.hash]
 

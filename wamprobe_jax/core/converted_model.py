@@ -6,11 +6,11 @@ from typing import Any
 
 from wamprobe_jax.core.action_space import RECORD, ActionSpace, Affine, declared
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.core.fingerprints import declared_fingerprint
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.layout import ActionSpec
 from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.core.user_code import source_digest
 
 
 def _converted_rollout(
@@ -66,12 +66,10 @@ class ConvertedModel(Model):
             size = len(self.space.axes)
             spec = ActionSpec("own", self.space.axes, (-1.0,) * size, (1.0,) * size)
             layout = dataclasses.replace(task.layout, action=spec)
-            parts = [model.fingerprint(dataclasses.replace(task, layout=layout, kinematics=None))]
+            own = model.fingerprint(dataclasses.replace(task, layout=layout, kinematics=None))
         else:
-            own = model.capabilities
-            names = [type(model).__qualname__, own.name]
-            parts = [own.provenance.checkpoint_hash, source_digest([type(model)]), *names]
-        return None if None in parts else digest([parts, self.space])
+            own = declared_fingerprint(model)
+        return None if own is None else digest([own, self.space])
 
     def predict_future(self, request: Request) -> Predictions:
         return self.model.predict_future(self._converted(request))

@@ -8,9 +8,9 @@ from typing import Any
 
 from wamprobe_jax import __version__
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.core.fingerprints import declared_fingerprint, named_object
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Benchmark
-from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation, scores_proposals
@@ -82,18 +82,13 @@ def plan_model(
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
     model: Any = loaded.model
-    if hasattr(model, "fingerprint"):
-        parts = [model.fingerprint(task) for task in plan.situation.info.tasks]
-        return None if None in parts else digest(parts)
-    declared = loaded.capabilities.provenance.checkpoint_hash
-    if declared is None or type(model).__module__.startswith("wamprobe_jax."):
-        return declared
-    # Ablations of one checkpoint are often two classes, or two objects, in one file.
-    source, names = (
-        source_digest([type(model)]),
-        [type(model).__qualname__, model.capabilities.name],
-    )
-    return source and digest([declared, source, names, loaded.config.source.rpartition(":")[2]])
+    if not hasattr(model, "fingerprint"):
+        return declared_fingerprint(model, loaded.config.source)
+    parts = [model.fingerprint(task) for task in plan.situation.info.tasks]
+    if loaded.capabilities.provenance.checkpoint_hash is not None:
+        # A wrapper such as `with_actions` cannot know which object of a file it is.
+        parts += named_object(loaded.config.source)
+    return None if None in parts else digest(parts)
 
 
 def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
