@@ -16,7 +16,12 @@ def tensors_digest(tensors: Mapping[str, Any]) -> str:
     summary = hashlib.sha256()
     for name, tensor in tensors.items():
         summary.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
-        summary.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        parts = [tensor.detach().cpu()]
+        if tensor.layout != torch.strided:
+            sparse = parts[0].to_sparse_coo().coalesce()
+            parts = [sparse.indices(), sparse.values()]
+        for part in parts:
+            summary.update(part.contiguous().flatten().view(torch.uint8).numpy())
     return summary.hexdigest()
 
 

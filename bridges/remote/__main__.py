@@ -12,9 +12,9 @@ from wamprobe_jax.bridges.remote import (
     DEFAULT_PORT,
     access,
 )
-from wamprobe_jax.bridges.remote.declarations import held_to, is_built
 from wamprobe_jax.bridges.remote.hosted import Hosted
 from wamprobe_jax.bridges.remote.server import serve
+from wamprobe_jax.core.declarations import held_to, is_built
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.user_code import load_user_object

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.bridges.remote.declarations import declaration, held_to, is_built
 from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_adapter
 from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.core.declarations import declaration, held_to, is_built
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.core.registry import import_object

@@ -9,6 +9,7 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.loading import as_model
 
 torch = pytest.importorskip("torch")
 
@@ -188,6 +189,36 @@ def test_declared_actions_are_converted_before_the_module_sees_them():
     space = {"axes": ["y", "x"], "unit": "normalised", "frame": "world", "mean": 0, "std": 0.5}
     found = predict(lambda state, action: state + action.flip(1) / 2, actions=space)
     np.testing.assert_array_equal(found[:, 0], SUMS)
+
+
+def test_a_builder_that_declares_no_history_may_wrap_a_module():
+    def build():
+        return wp.from_torch(Adder())
+
+    build.capabilities = wp.Capabilities("mine", state_size=9, action_size=2, max_horizon=16)
+    found = as_model(build, "build", {}).capabilities
+    assert (found.name, found.history, found.max_horizon) == ("mine", 1, 16)
+    build.capabilities = wp.Capabilities("mine", history=4)
+    with pytest.raises(wp.InputError, match="declares history=4"):
+        as_model(build, "build", {})
+
+
+def test_a_sparse_buffer_is_in_the_fingerprint():
+    class Graph(torch.nn.Module):
+        def __init__(self, edges):
+            super().__init__()
+            self.register_buffer("edges", edges.to_sparse())
+
+        def forward(self, state, action):
+            return state + action
+
+    prints = []
+    for edges in (torch.eye(2), torch.eye(2), torch.eye(2).flip(0), 2 * torch.eye(2)):
+        model = wp.from_torch(Graph(edges))
+        prints.append(model.fingerprint(TASK))
+        model.close()
+    assert prints[0] == prints[1]
+    assert len({None, *prints}) == 4
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,11 @@ def held_to(builder: Any, model: Model, name: str) -> Model:
     narrowed: dict[str, Any] = {"name": declared.name}
     for key, promised in vars(declared).items():
         actual = getattr(model.capabilities, key)
+        # No plan depends on the history, and `from_torch` always sets one.
+        is_open = key in _KNOWN_ONCE_BUILT or (key == "history" and promised is None)
         if actual is None:
             narrowed[key] = promised
-        elif actual != promised and key not in _KNOWN_ONCE_BUILT:
+        elif actual != promised and not is_open:
             raise InputError(
                 f"{name} declares {key}={promised!r}, but builds a model with {key}={actual!r}. "
                 "Make its `capabilities` agree, since `doctor` goes by them."
