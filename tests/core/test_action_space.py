@@ -140,6 +140,18 @@ def test_the_fingerprint_follows_the_declaration_and_needs_the_models_own():
     assert with_actions(Unhashed(), SAME).fingerprint(TASK) is None
 
 
+@pytest.mark.parametrize("array", [np.asarray, jnp.asarray])
+def test_statistics_may_be_arrays(array):
+    def model(given):
+        conversion = {**FROM_TASK, "matrix": given([[0.0, 1.0], [1.0, 0.0]]), "scale": given(2.0)}
+        statistics = {"mean": given([0.25, 1.0]), "std": given([0.5, 4.0])}
+        return with_actions(Echo(), SAME | statistics | {"conversion": conversion})
+
+    found, expected = model(array), model(lambda numbers: numbers)
+    assert found.fingerprint(TASK) == expected.fingerprint(TASK)
+    assert found.capabilities == expected.capabilities
+
+
 def test_a_traced_rollout_converts_inside_jit():
     class Traced(Echo):
         def traced(self, task, options):

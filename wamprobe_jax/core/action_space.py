@@ -50,6 +50,13 @@ def _names(axes: Any) -> tuple[str, ...]:
     return tuple(axes)
 
 
+def _arrays_to_lists(record: Any) -> None:
+    """Statistics often come as JAX or torch arrays, which cannot be recorded or hashed."""
+    for name, value in vars(record).items():
+        if hasattr(value, "tolist"):
+            object.__setattr__(record, name, value.tolist())
+
+
 class Affine(NamedTuple):
     """`matrix @ action + offset`, on the last axis of NumPy or JAX arrays."""
 
@@ -86,6 +93,9 @@ class Conversion:
     scale: Numbers = 1.0
     offset: Numbers = 0.0
 
+    def __post_init__(self) -> None:
+        _arrays_to_lists(self)
+
 
 @dataclass(frozen=True)
 class ActionSpace:
@@ -114,6 +124,7 @@ class ActionSpace:
     conversion: Conversion | None = None
 
     def __post_init__(self) -> None:
+        _arrays_to_lists(self)
         object.__setattr__(self, "axes", _names(self.axes))
         if self.control not in ("delta", "absolute", "unknown"):
             raise unknown_name("control", self.control, ("delta", "absolute", "unknown"))
