@@ -61,7 +61,9 @@ def clean_commit(checkout: Path) -> str | None:
 
     try:
         edited = git("status", "--porcelain", "--untracked-files=no")
-        return None if edited else git("rev-parse", "HEAD")
+        # For a folder inside another repository, git would answer with that one's commit.
+        is_inside_another = git("rev-parse", "--show-prefix")
+        return None if edited or is_inside_another else git("rev-parse", "HEAD")
     except (OSError, subprocess.CalledProcessError):
         return None
 

@@ -186,6 +186,22 @@ def test_entries_share_weights_until_a_file_changes(setup, monkeypatch):
     assert setup.make().network is not first.network
 
 
+def test_only_an_unedited_checkout_of_its_own_has_a_commit(tmp_path):
+    def git(*arguments):
+        settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", "-C", tmp_path, *settings, "-c", "commit.gpgsign=false", *arguments]
+        return subprocess.check_output(command, text=True).strip()
+
+    (tmp_path / "model.py").touch()
+    for step in (["init"], ["add", "model.py"], ["commit", "-m", "Start"]):
+        git(*step)
+    (tmp_path / "unpacked").mkdir()
+    assert upstream.clean_commit(tmp_path) == git("rev-parse", "HEAD")
+    assert upstream.clean_commit(tmp_path / "unpacked") is None
+    (tmp_path / "model.py").write_text("edited = True")
+    assert upstream.clean_commit(tmp_path) is None
+
+
 def test_what_would_give_wrong_numbers_is_refused(setup, libero_request, tmp_path):
     changes = {
         "multiples of 32": {"data.video_size": [48, 48], "train.video_size": [48, 96]},
