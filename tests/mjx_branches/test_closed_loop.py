@@ -42,4 +42,7 @@ def test_an_unstable_episode_is_a_named_failure_and_no_result(cart_options, tmp_
     assert failed == stored["random"].ids[unstable].tolist()
     assert found["random"]["metrics"]["return"]["n"] == (~unstable).sum()
     assert found["oracle"]["nan_scores"] > 0
-    assert found["oracle"]["failure_count"] == 0
+    # The oracle sees a blow-up coming, and meets one only when every candidate leads to it.
+    rows = wp.Result.load(tmp_path / "run").per_context.to_pylist()
+    with_a_choice = [row for row in rows if row["model"] == "oracle" and not row["blind_decisions"]]
+    assert {row["status"] for row in with_a_choice} == {"scored"}
