@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -281,8 +280,7 @@ def run_mpc(
         ]
         metadata = {
             "identity": digest(["mpc", settings, run.batch_size, keys]),
-            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            **provenance.software(),
+            **provenance.at_start(),
             "hosts": hosts.count,
             "seed": run.seed,
             "run": plain(

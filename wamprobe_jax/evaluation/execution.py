@@ -1,6 +1,5 @@
 """Runs planned jobs, and gathers what they give into one Result."""
 
-import datetime
 import functools
 import logging
 import time
@@ -211,8 +210,7 @@ def _metadata(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) 
     models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
     return {
         "identity": digest([settings, suites, models]),
-        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        **provenance.software(),
+        **provenance.at_start(),
         "seed": config.seed,
         "benchmarks": suites,
     }

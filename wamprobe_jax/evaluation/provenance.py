@@ -1,6 +1,7 @@
 """What a run records of its software and its devices."""
 
 import contextlib
+import datetime
 import json
 import platform
 import subprocess
@@ -42,6 +43,12 @@ def software() -> dict[str, Any]:
         "devices": [device.device_kind for device in devices()],
         "driver": device.client.platform_version,
     }
+
+
+def at_start() -> dict[str, Any]:
+    """The time, and the software, as every kind of run records them."""
+    now = datetime.datetime.now(datetime.UTC)
+    return {"started": now.isoformat(timespec="seconds"), **software()}
 
 
 def environment() -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -120,8 +119,7 @@ def run_study(
     shown = plain(settings.model_dump(mode="json", fallback=lambda x: f"<{type(x).__name__}>"))
     metadata = {
         "identity": digest([name, shown]),
-        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        **provenance.software(),
+        **provenance.at_start(),
     }
     folder = None if output is None else Path(output)
     settings.check()
