@@ -88,5 +88,7 @@ def invoke(arguments: list[str]) -> None:
 def main() -> None:
     """The command, as a process of its own."""
     configure_jax()
+    # Loading a checkpoint gives the root logger a handler, which would print the run's log too.
+    logging.getLogger("wamprobe_jax").propagate = False
     with leaving_stuck_calls():
         invoke(sys.argv[1:])
