@@ -1,0 +1,126 @@
+"""Each how-to gives what it says, in an empty folder, from a wheel installed outside the checkout.
+
+A page's fenced blocks are taken in order:
+
+- one with `title="NAME"` is written to that file;
+- any other `python` block is run as a script;
+- a `bash` block is run with `bash -e`, less its `pip install` lines;
+- a `text` block holds lines that the block before it must print, whatever their spacing.
+"""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted(ROOT.glob("docs/how-to/*.md"))
+INSTALL = re.compile(r"^pip install.*$", re.MULTILINE)
+NEEDS_TORCH = re.compile(r"^(import torch|from torch|pip install.*torch)", re.MULTILINE)
+
+
+def run(command, folder, environment):
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=900,
+    )
+    assert done.returncode == 0, f"{command[-1]}\nexited with {done.returncode}:\n{done.stdout}"
+    return done.stdout
+
+
+def follow(page, folder, environment):
+    """Does what a page's blocks say, and returns how many lines of output were checked."""
+    output, checked = None, 0
+    for block in MarkdownIt().parse(page):
+        if block.type != "fence":
+            continue
+        language = block.info.partition(" ")[0]
+        printed, output = output, None
+        if title := re.search(r'title="([^"]+)"', block.info):
+            (folder / title[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / title[1]).write_text(block.content, encoding="utf-8")
+        elif language == "python":
+            # A real file, since a model's fingerprint reads the source that defines it.
+            script = f"line_{block.map[0] + 1}.py"
+            (folder / script).write_text(block.content, encoding="utf-8")
+            output = run(["python", script], folder, environment)
+        elif language == "bash":
+            output = run(["bash", "-e", "-c", INSTALL.sub("", block.content)], folder, environment)
+        elif language == "text":
+            assert printed is not None, f"no block prints the text at line {block.map[0] + 1}"
+            flat = " ".join(printed.split())
+            for line in filter(str.strip, block.content.splitlines()):
+                assert " ".join(line.split()) in flat, f"{line!r} is not in:\n{printed}"
+                checked += 1
+    return checked
+
+
+def environment_with(*commands, **settings):
+    path = os.pathsep.join(map(str, [*commands, Path(sys.executable).parent, os.environ["PATH"]]))
+    return {**os.environ, "PATH": path, "COLUMNS": "200", "PYTHONUTF8": "1", **settings}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder that holds the installed wheel and nothing else."""
+    folder = tmp_path_factory.mktemp("installed")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    run([*pip, "wheel", "--no-deps", ROOT], folder, None)
+    (wheel,) = folder.glob("*.whl")
+    run([*pip, "install", "--no-deps", "--target", "site", wheel], folder, None)
+    return folder / "site"
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_how_to_gives_what_it_says(page, site, tmp_path):
+    text = page.read_text(encoding="utf-8")
+    if NEEDS_TORCH.search(text) and not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    environment = environment_with(site / "bin", PYTHONPATH=str(site))
+    where = ["python", "-c", "import wamprobe_jax; print(wamprobe_jax.__file__)"]
+    assert Path(run(where, tmp_path, environment).strip()).is_relative_to(site)
+    assert Path(shutil.which("wamprobe-jax", path=environment["PATH"])).is_relative_to(site)
+    assert follow(text, tmp_path, environment), "the page shows no output to check"
+
+
+def fenced(*blocks):
+    return "\n".join(f"```{info}\n{content}\n```" for info, content in blocks)
+
+
+def test_blocks_are_written_run_and_checked_in_order(tmp_path):
+    page = fenced(
+        ('python title="mine/numbers.txt"', "1    2"),
+        ("bash", "pip install --no-such-flag\ncat mine/numbers.txt"),
+        ("text", "1 2"),
+        ("python", "print(6 * 7)"),
+        ("text", "42"),
+    )
+    assert follow(page, tmp_path, environment_with()) == 2
+
+
+@pytest.mark.parametrize(
+    ("blocks", "complaint"),
+    [
+        ([("bash", "echo yes"), ("text", "no")], "'no' is not in"),
+        ([("bash", "echo old"), ("bash", "echo new"), ("text", "old")], "'old' is not in"),
+        ([("bash", "false\ntrue")], "exited with 1"),
+        ([("python", "raise SystemExit(3)")], "exited with 3"),
+        ([("text", "a claim")], "no block prints"),
+    ],
+)
+def test_a_page_that_is_wrong_fails(tmp_path, blocks, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        follow(fenced(*blocks), tmp_path, environment_with())
