@@ -12,9 +12,7 @@ import numpy as np
 import torch
 
 import wamprobe_jax as wp
-from wamprobe_jax.bridges.stable_worldmodel.building import build
-from wamprobe_jax.bridges.stable_worldmodel.tdmpc2 import Settings
-from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
+from wamprobe_jax.bridges.stable_worldmodel.building import Settings, build, upstream
 
 # The two configs repeat these, because a checkpoint does not hold them.
 ACTION_STD, STATE_MEAN, STATE_STD = 0.5, 0.5, 0.25

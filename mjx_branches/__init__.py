@@ -1,7 +1,9 @@
 """Counterfactual branches of any MJCF scene, on MJX or C MuJoCo. See docs/mujoco.md."""
 
 import os
+from typing import TYPE_CHECKING
 
+from wamprobe_jax.core import lazy
 from wamprobe_jax.core.errors import MissingExtraError, require
 
 OPENGL_REMEDY = (
@@ -18,3 +20,9 @@ except (AttributeError, OSError, RuntimeError) as error:
     raise MissingExtraError(
         f"MuJoCo cannot start with MUJOCO_GL={os.environ['MUJOCO_GL']} ({error}). {OPENGL_REMEDY}"
     ) from error
+
+if TYPE_CHECKING:
+    from wamprobe_jax.mjx_branches.benchmarks import built_in as built_in
+    from wamprobe_jax.mjx_branches.benchmarks import mjcf as mjcf
+else:
+    __all__, __getattr__, __dir__ = lazy.exports(__name__, {"benchmarks": ("built_in", "mjcf")})

@@ -1,44 +1,39 @@
 """Counterfactual evaluation of robot world models.
 
+The public names are those in `__all__`, here and in the modules below. Everything else is
+internal, and may change in any release.
+
+- `metrics`, `stats`: jitted kernels, for any JAX code.
+- `testing`: checks that a model does what it declares.
+- `training`: the reference models, and their training loop.
+- `toysim`, `mjx_branches`: the toy worlds and the MuJoCo scenes.
+- `routing`, `routing.coordinator`: branching on whole policies.
+- `bridges.pytorch`: arrays between PyTorch and JAX.
+- `bridges.stable_worldmodel.building`: that library's networks, from their configs.
+- `bridges.libero.simulator`, `mjx_branches.libero.engines`, `mjx_branches.libero.exported`:
+  LIBERO, and its scenes on our own engines.
+
 Names load on first use, so importing the package, or its kernels, loads nothing else.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from wamprobe_jax.core import lazy
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "api": ("evaluate", "mpc", "score", "study", "suite"),
-    "bridges.pytorch": ("from_torch",),
-    "bridges.wamprobe.adapters": ("from_wamprobe",),
-    "core.action_space": ("ActionSpace", "Conversion"),
-    "core.converted_model": ("with_actions",),
-    "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
-    "core.model": (
-        "Capabilities",
-        "Model",
-        "Observation",
-        "Predictions",
-        "Proposal",
-        "Provenance",
-        "Request",
-        "Scores",
-    ),
-    "core.suite": ("Suite",),
-    "evaluation.result": ("Result",),
-    "evaluation.run_comparison": ("compare",),
-    "models.jax_step": ("from_jax",),
-}
-_MODULES = {name: home for home, names in _HOMES.items() for name in names}
-
 if TYPE_CHECKING:
+    from wamprobe_jax import metrics as metrics
+    from wamprobe_jax import stats as stats
+    from wamprobe_jax.api import compare as compare
     from wamprobe_jax.api import evaluate as evaluate
     from wamprobe_jax.api import mpc as mpc
+    from wamprobe_jax.api import rescore as rescore
     from wamprobe_jax.api import score as score
     from wamprobe_jax.api import study as study
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
+    from wamprobe_jax.bridges.remote.client import connect as connect
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
     from wamprobe_jax.core.action_space import ActionSpace as ActionSpace
     from wamprobe_jax.core.action_space import Conversion as Conversion
@@ -46,6 +41,11 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.errors import InputError as InputError
     from wamprobe_jax.core.errors import UnsupportedCapabilityError as UnsupportedCapabilityError
     from wamprobe_jax.core.errors import WamprobeError as WamprobeError
+    from wamprobe_jax.core.layout import ActionSpec as ActionSpec
+    from wamprobe_jax.core.layout import Field as Field
+    from wamprobe_jax.core.layout import Layout as Layout
+    from wamprobe_jax.core.metric import Card as Card
+    from wamprobe_jax.core.metric import Metric as Metric
     from wamprobe_jax.core.model import Capabilities as Capabilities
     from wamprobe_jax.core.model import Model as Model
     from wamprobe_jax.core.model import Observation as Observation
@@ -54,19 +54,57 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.model import Provenance as Provenance
     from wamprobe_jax.core.model import Request as Request
     from wamprobe_jax.core.model import Scores as Scores
+    from wamprobe_jax.core.registry import Entry as Entry
+    from wamprobe_jax.core.suite import BenchmarkInfo as BenchmarkInfo
+    from wamprobe_jax.core.suite import Contexts as Contexts
     from wamprobe_jax.core.suite import Suite as Suite
+    from wamprobe_jax.core.task import Contact as Contact
+    from wamprobe_jax.core.task import Criterion as Criterion
+    from wamprobe_jax.core.task import Kinematics as Kinematics
+    from wamprobe_jax.core.task import Task as Task
+    from wamprobe_jax.evaluation.datasets import open_dataset as open_dataset
+    from wamprobe_jax.evaluation.datasets import write_dataset as write_dataset
     from wamprobe_jax.evaluation.result import Result as Result
-    from wamprobe_jax.evaluation.run_comparison import compare as compare
     from wamprobe_jax.models.jax_step import from_jax as from_jax
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("metrics", "stats"):
-        return importlib.import_module(f"{__name__}.{name}")
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted([*_MODULES, "metrics", "stats", "__version__"])
+    from wamprobe_jax.reporting.branches import branch_picture as branch_picture
+    from wamprobe_jax.simulation.simulator import Advanced as Advanced
+    from wamprobe_jax.simulation.simulator import Rollout as Rollout
+    from wamprobe_jax.simulation.simulator import Simulator as Simulator
+    from wamprobe_jax.simulation.simulator import Starts as Starts
+    from wamprobe_jax.simulation.simulator import World as World
+    from wamprobe_jax.training import train as train
+else:
+    __all__, __getattr__, __dir__ = lazy.exports(
+        __name__,
+        {
+            "api": ("compare", "evaluate", "mpc", "rescore", "score", "study", "suite"),
+            "bridges.pytorch": ("from_torch",),
+            "bridges.remote.client": ("connect",),
+            "bridges.wamprobe.adapters": ("from_wamprobe",),
+            "core.action_space": ("ActionSpace", "Conversion"),
+            "core.converted_model": ("with_actions",),
+            "core.errors": ("InputError", "UnsupportedCapabilityError", "WamprobeError"),
+            "core.layout": ("ActionSpec", "Field", "Layout"),
+            "core.metric": ("Card", "Metric"),
+            "core.model": (
+                "Capabilities",
+                "Model",
+                "Observation",
+                "Predictions",
+                "Proposal",
+                "Provenance",
+                "Request",
+                "Scores",
+            ),
+            "core.registry": ("Entry",),
+            "core.suite": ("BenchmarkInfo", "Contexts", "Suite"),
+            "core.task": ("Contact", "Criterion", "Kinematics", "Task"),
+            "evaluation.datasets": ("open_dataset", "write_dataset"),
+            "evaluation.result": ("Result",),
+            "models.jax_step": ("from_jax",),
+            "reporting.branches": ("branch_picture",),
+            "simulation.simulator": ("Advanced", "Rollout", "Simulator", "Starts", "World"),
+            "training": ("train",),
+        },
+        modules=("metrics", "stats"),
+    )

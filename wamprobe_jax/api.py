@@ -1,5 +1,6 @@
 """The Python calls behind `import wamprobe_jax as wp`."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from wamprobe_jax.evaluation.saved import score_predictions
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 if TYPE_CHECKING:
+    from wamprobe_jax.evaluation.run_comparison import RunComparison
+    from wamprobe_jax.evaluation.run_pairing import Runs
+    from wamprobe_jax.rescoring.run import Paths, Rescored
     from wamprobe_jax.studies.run import StudyResult
 
 
@@ -55,12 +59,12 @@ def evaluate(
     return _with_report(run(resolved, models=objects, readouts=readouts))
 
 
-def mpc(model: Any, env: Any, *, planner: Any = "cem", **options: Any) -> Result:
+def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> Result:
     """Control a robot with world models as the scorers, as `wamprobe-jax mpc` does.
 
     Args:
         model: As in `evaluate`.
-        env: A benchmark that has a simulator, or a list of them.
+        benchmark: One that has a simulator, or a list of them.
         planner: `cem`, `mppi`, `shooting`, a YAML file or a mapping.
         options: The command's other flags, such as `episodes`, and any key of the planner.
     """
@@ -68,45 +72,56 @@ def mpc(model: Any, env: Any, *, planner: Any = "cem", **options: Any) -> Result
     from wamprobe_jax.control.run import run_mpc
 
     (entries, objects), readouts = split_objects(model), _functions(options)
-    config = resolve_mpc(entries, env, planner, **options)
+    config = resolve_mpc(entries, benchmark, planner, **options)
     return _with_report(run_mpc(config, models=objects, readouts=readouts))
 
 
-def study(name: str, **options: Any) -> "StudyResult":
+def study(
+    name: str,
+    *,
+    config: str | Path | None = None,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> "StudyResult":
     """Run a study, as `wamprobe-jax study` does.
 
     Args:
         name: Such as `noise`.
-        options: `config`, `output`, `overwrite`, and any key of the study's config.
+        config: A YAML file with your hypothesis and the keys to change.
+        output: A folder for the report and its tables. Without one, nothing is written.
+        options: Any key of the study's config.
     """
     from wamprobe_jax.reporting.studies import write_study
     from wamprobe_jax.studies.run import run_study
 
-    return run_study(name, write=write_study, **options)
+    return run_study(
+        name, config=config, output=output, overwrite=overwrite, write=write_study, **options
+    )
 
 
-def suite(benchmark: Any, *, task: str | None = None, **selection: Any) -> Suite:
+def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """A benchmark's contexts as NumPy arrays, such as its training split to learn from.
 
-    `selection` takes `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families` and
+    `options` are `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families` and
     `seed`. A benchmark of several tasks needs `task`.
 
     >>> suite("pointmass", split="train", contexts=5).actions.shape
     (5, 8, 12, 2)
     """
-    source = load_benchmark(resolve(benchmark=[benchmark], **selection).benchmark[0])
+    source = load_benchmark(resolve(benchmark=[benchmark], **options).benchmark[0])
     names = [own.name for own in source.info.tasks]
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
     return concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])
 
 
-def score(predictions: str | Path | None = None, **arguments: Any) -> Result:
+def score(predictions: str | Path | None = None, **options: Any) -> Result:
     """Score saved predictions with no model, as `wamprobe-jax score` does.
 
     Args:
         predictions: A run's `predictions/` folder, an `.npz`, or a folder of `.npz` files.
-        arguments: In its place, the arrays that an `.npz` would hold: `predicted` and `truth`,
+        options: In its place, the arrays that an `.npz` would hold: `predicted` and `truth`,
             and optionally `initial`, `actions`, `returns`, `scores` and the others in
             docs/saved-predictions.md. Also `name`, `future`, `benchmark` and keys of the config.
 
@@ -116,10 +131,86 @@ def score(predictions: str | Path | None = None, **arguments: Any) -> Result:
     >>> result.summary["results"]["arrays"]["mine"]["metrics"]["ade"]["mean"]
     0.5
     """
-    arrays = {name: arguments.pop(name) for name in ARRAY_NAMES if name in arguments}
+    arrays = {name: options.pop(name) for name in ARRAY_NAMES if name in options}
     arrays = {name: array for name, array in arrays.items() if array is not None}
-    readouts = _functions(arguments)
+    readouts = _functions(options)
     if (predictions is None) == (not arrays):
         raise InputError("Give either a path, or arrays such as predicted= and truth=.")
     source = arrays if predictions is None else Path(predictions)
-    return _with_report(score_predictions(source, readouts=readouts, **arguments))
+    return _with_report(score_predictions(source, readouts=readouts, **options))
+
+
+def compare(
+    run_a: "Runs",
+    run_b: "Runs",
+    *,
+    model_a: str | None = None,
+    model_b: str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    margin: float | Mapping[str, float] = 0.0,
+    bootstrap: int | None = None,
+    seed: int | None = None,
+    confidence: float | None = None,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+) -> "RunComparison":
+    """Differences b minus a, paired by context, as `wamprobe-jax compare` gives them.
+
+    Args:
+        run_a, run_b: A result or a run folder, or several that differ in their training seed: a
+            list, comma-separated folders, a pattern, or a folder of run folders.
+        model_a, model_b: The default is the models with one name on both sides, or else each
+            run's only model that is not a baseline.
+        metrics: Names or patterns. The default is every metric that ranks models.
+        margin: How much worse b may be before it is a regression: one number, or a mapping
+            from metric names or patterns.
+        output: A folder for the JSON, HTML and tables. Without one, nothing is written.
+
+    Raises:
+        InputError: If the runs do not pair. It names the difference.
+    """
+    from wamprobe_jax.evaluation import run_comparison
+    from wamprobe_jax.reporting.files import write_comparison
+
+    comparison = run_comparison.compare(
+        run_a,
+        run_b,
+        model_a=model_a,
+        model_b=model_b,
+        metrics=metrics,
+        margin=margin,
+        bootstrap=bootstrap,
+        seed=seed,
+        confidence=confidence,
+    )
+    if output is not None:
+        write_comparison(comparison, Path(output), overwrite=overwrite)
+    return comparison
+
+
+def rescore(
+    sources: "Paths",
+    criteria: "Paths" = (),
+    *,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> "Rescored":
+    """Judge stored episodes under other success criteria, as `wamprobe-jax rescore` does.
+
+    The result has `document`, which is what rescore.json holds, and `episodes()`, a table.
+
+    Args:
+        sources: Folders of `mpc` runs, or CSV, JSONL or Parquet tables of episodes.
+        criteria: YAML files of criteria.
+        output: A folder for the report. Without one, nothing is written.
+        options: The command's other flags: `scale`, `factor`, `task` and `by` (one or a list),
+            `column` (a mapping from roles), `near`, `confidence`, `decimal` and `encoding`.
+    """
+    from wamprobe_jax.reporting.rescoring_outputs import write_rescoring
+    from wamprobe_jax.rescoring import run as rescoring
+
+    rescored = rescoring.rescore(sources, criteria, **options)
+    if output is not None:
+        write_rescoring(rescored, Path(output), overwrite=overwrite)
+    return rescored

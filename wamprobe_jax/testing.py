@@ -18,10 +18,10 @@ def probe_model(
     model: Any,
     benchmark: Any = "pointmass",
     *,
-    contexts: int | None = None,
+    probe_contexts: int | None = None,
     tolerance: float | None = None,
     sampling: Mapping[str, Any] | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> list[Finding]:
     """What each check finds: its `task`, `check`, `status` and `detail`. The model is then closed.
 
@@ -29,10 +29,10 @@ def probe_model(
         model: A model, or what `--model` takes.
         benchmark: A name, a YAML file, a dataset or a mapping. One that the model's manifest
             rules out raises UnsupportedCapabilityError.
-        contexts: How many to ask about. The default is 4.
+        probe_contexts: How many to ask about. The default is 4.
         tolerance: The share of the largest value within which answers agree. The default is 1e-4.
         sampling: Settings that reach the model with every request.
-        settings: Keys of a config, such as `horizon`, `branches`, `samples` or `seed`.
+        options: Keys of a config, such as `horizon`, `branches`, `samples` or `seed`.
 
     >>> [found.check for found in probe_model(lambda s, a: s) if found.status == "broken"]
     ['action']
@@ -40,22 +40,22 @@ def probe_model(
     is_named = isinstance(model, str | Path)
     entry: dict[str, Any] = {"source": str(model) if is_named else type(model).__name__}
     entry |= {} if sampling is None else {"sampling": dict(sampling)}
-    config = resolve(model=[entry], benchmark=[benchmark], **settings)
+    config = resolve(model=[entry], benchmark=[benchmark], **options)
     source = config.benchmark[0]
     with loaded_models(config, {} if is_named else {0: model}) as (loaded,):
         plan = plan_model(config, load_benchmark(source), loaded, Readouts())
         refuse_other_tasks(loaded, plan)
-        return list(probe(loaded, source, plan, contexts=contexts, tolerance=tolerance))
+        return list(probe(loaded, source, plan, contexts=probe_contexts, tolerance=tolerance))
 
 
-def check_model(model: Any, benchmark: Any = "pointmass", **settings: Any) -> list[Finding]:
+def check_model(model: Any, benchmark: Any = "pointmass", **options: Any) -> list[Finding]:
     """`probe_model`, with an AssertionError that lists every broken claim.
 
     >>> len(check_model(lambda state, action: state.at[:2].add(0.075 * action)))
     7
     """
     __tracebackhide__ = True
-    findings = probe_model(model, benchmark, **settings)
+    findings = probe_model(model, benchmark, **options)
     if broken := [f"{f.check} on {f.task}: {f.detail}" for f in findings if f.status == "broken"]:
         raise AssertionError("\n  ".join(["The model does not do what it declares.", *broken]))
     return findings

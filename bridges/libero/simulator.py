@@ -17,6 +17,8 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 
+__all__ = ["simulators"]
+
 # Raise this with any change to the experts, or to how episodes and contexts are drawn.
 VERSION = 1
 EXPORT_VERSION = 1

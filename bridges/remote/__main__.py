@@ -14,12 +14,11 @@ from wamprobe_jax.bridges.remote import (
 )
 from wamprobe_jax.bridges.remote.hosted import Hosted
 from wamprobe_jax.bridges.remote.server import serve
+from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.declarations import held_to, is_built
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.user_code import load_user_object
-
-_INTERRUPTED = 130
 
 
 def _mapping(text: str) -> dict[str, Any]:
@@ -71,7 +70,7 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         serve(lambda: _load(source, options), **settings)
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return exit_codes.INTERRUPTED
     except WamprobeError as error:
         if traceback:
             raise

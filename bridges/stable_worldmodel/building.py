@@ -12,6 +12,8 @@ from wamprobe_jax.bridges.stable_worldmodel.upstream import EXTRA, upstream
 from wamprobe_jax.core.errors import InputError, require, unknown_name
 from wamprobe_jax.core.limits import MAX_NESTING
 
+__all__ = ["Settings", "build", "upstream"]
+
 _VIT_WIDTH_DEPTH_HEADS = {
     "tiny": (192, 12, 3),
     "small": (384, 12, 6),
@@ -30,6 +32,15 @@ _VIT_SETTINGS = (
     "layer_norm_eps",
     "qkv_bias",
 )
+
+
+class Settings(dict[str, Any]):
+    """A config as upstream reads it: by attribute, by key and with `get`."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"the config has no {key}")
+        return Settings(self[key]) if isinstance(self[key], dict) else self[key]
 
 
 def _vit(

@@ -10,6 +10,7 @@ import numpy as np
 
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
 from wamprobe_jax.bridges.stable_worldmodel import base
+from wamprobe_jax.bridges.stable_worldmodel.building import Settings
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
 from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
 from wamprobe_jax.core.action_space import ActionSpace, Numbers, declared, finite_numbers
@@ -29,15 +30,6 @@ class StateInput:
     mean: Numbers
     std: Numbers
     columns: tuple[int, ...] | None = None
-
-
-class Settings(dict[str, Any]):
-    """A config as upstream reads it: by attribute, by key and with `get`."""
-
-    def __getattr__(self, key: str) -> Any:
-        if key not in self:
-            raise AttributeError(f"the config has no {key}")
-        return Settings(self[key]) if isinstance(self[key], dict) else self[key]
 
 
 class TDMPC2(base.CheckpointModel):

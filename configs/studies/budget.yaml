@@ -10,6 +10,6 @@ horizon: [2, 4, 8, 16]
 candidates: [4, 16, 64]
 sampling_steps: [1, 2, 4, 8]
 trained:
-  - {architecture: mlp, at: [1000], contexts: 2000}
-  - {architecture: d3pm, at: [1000], contexts: 2000, sampling: {steps: 4}}
+  - {architecture: mlp, at: [1000], max_contexts: 2000}
+  - {architecture: d3pm, at: [1000], max_contexts: 2000, sampling: {steps: 4}}
 baselines: [oracle]

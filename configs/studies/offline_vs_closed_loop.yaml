@@ -9,12 +9,12 @@ episodes: 64
 steps: 24
 planner: {kind: shooting, candidates: 24, horizon: 5, execute: 3, warm_start: false}
 trained:
-  - {architecture: mlp, at: [20, 80, 300, 1000], contexts: 2000}
-  - {architecture: mlp, at: [300], contexts: 2000, hide_action: true}
-  - {architecture: rssm, at: [40, 150, 600], contexts: 2000}
-  - {architecture: transformer, at: [40, 150, 600], contexts: 2000}
-  - {architecture: d3pm, at: [40, 150, 600], contexts: 2000}
-  - {architecture: maskgit, at: [40, 150, 600], contexts: 2000}
+  - {architecture: mlp, at: [20, 80, 300, 1000], max_contexts: 2000}
+  - {architecture: mlp, at: [300], max_contexts: 2000, hide_action: true}
+  - {architecture: rssm, at: [40, 150, 600], max_contexts: 2000}
+  - {architecture: transformer, at: [40, 150, 600], max_contexts: 2000}
+  - {architecture: d3pm, at: [40, 150, 600], max_contexts: 2000}
+  - {architecture: maskgit, at: [40, 150, 600], max_contexts: 2000}
 baselines:
   - oracle
   - {source: noisy-linear, name: noise-3mm, options: {noise: 0.003}}

@@ -6,8 +6,8 @@ benchmark: blockpush
 metrics: [cda, spearman, cda_objects, ade, top1_regret]
 contexts: 200
 trained:
-  - {architecture: mlp, at: [80, 1000], contexts: 2000}
-  - {architecture: rssm, at: [600], contexts: 2000}
+  - {architecture: mlp, at: [80, 1000], max_contexts: 2000}
+  - {architecture: rssm, at: [600], max_contexts: 2000}
 baselines: [noisy-linear, action-agnostic, arm-only]
 variations:
   - {factor: split, values: [test, ood_object, ood_layout, ood_action_scale]}

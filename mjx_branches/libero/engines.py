@@ -21,6 +21,8 @@ from wamprobe_jax.mjx_branches.libero.exported import (
 )
 from wamprobe_jax.mjx_branches.world import mjx, mjx_settings
 
+__all__ = ["CEngine", "MjxEngine"]
+
 # MJX works on a fixed number of the nearest shape pairs and the deepest contacts.
 _BUDGETS = {"max_geom_pairs": 256, "max_contact_points": 128}
 

@@ -13,6 +13,8 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.mjx_branches.models import find
 
+__all__ = ["load"]
+
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 50_000_000
 SUBSTEPS = 25

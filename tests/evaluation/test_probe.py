@@ -184,7 +184,7 @@ def test_noise_of_its_own_is_not_taken_for_an_effect():
 
 def test_the_tolerance_and_the_batch_limit_are_respected():
     rough = Toy({"batch_limit": 3}, future=lambda r, x: x * (1 + len(x) / 1000))
-    assert statuses(rough, contexts=5)[0] == {"batch order", "batch composition"}
+    assert statuses(rough, probe_contexts=5)[0] == {"batch order", "batch composition"}
     assert max(rough.sizes) == 3
     assert statuses(rough, tolerance=0.01)[0] == set()
 

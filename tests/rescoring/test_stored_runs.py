@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy import stats as scipy_stats
 
+from wamprobe_jax import rescore
 from wamprobe_jax.bridges.libero.tasks import TASKS
 from wamprobe_jax.core import clauses
 from wamprobe_jax.core.criteria import compile_criterion
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.task import Criterion
 from wamprobe_jax.rescoring import judging
-from wamprobe_jax.rescoring.run import rescore
 from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.storage import episodes as stored
 
@@ -25,7 +25,7 @@ def entries(rescored, model="m"):
 
 def test_rates_flips_and_near_misses(store):
     x = np.repeat([0.005, 0.012, 0.025, 0.5], [4, 10, 20, 66])
-    rescored = rescore(store(x), scales=[3, 0.1])
+    rescored = rescore(store(x), scale=[3, 0.1])
     own, loose, tight = entries(rescored).values()
     assert [entry["mean"] for entry in (own, loose, tight)] == [0.04, 0.34, 0]
     assert loose["ci"] == pytest.approx(list(scipy_stats.binomtest(34, 100).proportion_ci()))
@@ -50,7 +50,7 @@ def test_verdicts_are_those_of_a_run_and_the_curve_is_that_of_looser_criteria(
     states, valid = np.concatenate([own.states for own in played]), np.ones((400, 1, 7), bool)
     run = outcomes(played[0].task, states[:, None, 1:], states[:, 0], valid, tuple(range(1, 8)))
 
-    rescored = rescore(folder, scales=[0.25, 0.5, 2, 4])
+    rescored = rescore(folder, scale=[0.25, 0.5, 2, 4])
     np.testing.assert_array_equal(rescored.judged[0].verdicts["own"].values, run.successes[:, 0])
     own, *scaled = entries(rescored).values()
     curve = dict(zip(own["curve"]["scale"], own["curve"]["mean"], strict=True))
@@ -94,7 +94,7 @@ def test_a_ranking_that_changes_is_tested_on_the_episodes_that_pair(store):
     store(np.repeat([0, 1], 20), model="sharp")
     for part, first in enumerate([20, 0]):
         folder = store([0.015] * 20, model="steady", part=part, first=first)
-    (ranking,) = rescore(folder, scales=[2]).document["results"]["b"]["rankings"]
+    (ranking,) = rescore(folder, scale=2).document["results"]["b"]["rankings"]
     assert ranking["ranks"] == {
         "near": {"sharp": 1, "steady": 2},
         "near x2": {"sharp": 2, "steady": 1},
@@ -127,7 +127,7 @@ def test_a_criterion_may_differ_by_task_but_must_cover_them_all(store, file):
     first = "criteria:\n- {name: mine, tasks: [a], own: true, scale: 3}\n"
     with pytest.raises(InputError, match="leaves out the task 'c'"):
         rescore(folder, file("c.yaml", first))
-    assert entries(rescore(folder, file("c.yaml", first), tasks=["a"]))["mine"]["mean"] == 1
+    assert entries(rescore(folder, file("c.yaml", first), task="a"))["mine"]["mean"] == 1
     both = file("c.yaml", first + "- {name: mine, tasks: c, own: true}")
     assert entries(rescore(folder, both))["mine"]["mean"] == 0.5
 

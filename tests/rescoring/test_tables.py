@@ -4,9 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from wamprobe_jax import rescore
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.rescoring.run import rescore
-from wamprobe_jax.rescoring.table_rollouts import TableOptions
 
 NEAR = "{name: near, distance: [cup, [0, 1 m]], within: 2 cm%s}"
 ERROR = """
@@ -22,7 +21,7 @@ criteria:
 def judged(file):
     def run(table, criteria=None, name="t.csv", **options):
         files = [file("c.yaml", criteria)] if criteria else []
-        return rescore(file(name, table), files, table=TableOptions(**options))
+        return rescore(file(name, table), files, **options)
 
     return run
 
@@ -86,16 +85,16 @@ def test_a_models_conditions_may_come_in_a_table_each(file):
 
     tables = [table("a.csv", "plain", [2, 9]), table("b.csv", "long", [2, 2])]
     criteria, factors = file("c.yaml", "{name: c, value: error, within: 3 cm}"), ["wording"]
-    document = rescore(tables, criteria, scales=[9], factors=[*factors, "criterion"]).document
+    document = rescore(tables, criteria, scale=[9], factor=[*factors, "criterion"]).document
     (analysis,) = document["results"]["tables"]["factorial"]
     assert [own["difference"] for own in analysis["effects"][:2]] == [0.5, 0]
     with pytest.raises(InputError, match="Use --factor model"):
-        rescore(tables, criteria, factors=[*factors, "policy"])
+        rescore(tables, criteria, factor=[*factors, "policy"])
 
 
 def test_steps_in_any_order_and_of_any_number(judged):
     rows = ["a,2,9", "b,0,2", "a,0,2", "a,1,2", "c,1,0.5", "c,0,9", "c,2,9", "c,3,2"]
-    rescored = judged("\n".join(["seed,frame,error_cm", *rows]), ERROR, columns={"episode": "seed"})
+    rescored = judged("\n".join(["seed,frame,error_cm", *rows]), ERROR, column={"episode": "seed"})
     found = {
         name: [o == "success" for o in outcomes(rescored, name)] for name in ("1cm", "held", "end")
     }

@@ -21,7 +21,7 @@ from wamprobe_jax.training import reference, train, train_series
 from wamprobe_jax.training.config import resolve_training
 
 SMALL = {"steps": 150, "contexts": 64, "options": {"width": 16, "members": 2}}
-FLAGS = ["--steps", 150, "--contexts", 64, "--option", "width=16", "--option", "members=2"]
+FLAGS = ["--steps", 150, "--contexts", 64, "--options", "width=16", "--options", "members=2"]
 call = jax.jit(lambda function, *arrays: function(*arrays))
 
 
@@ -185,18 +185,28 @@ def test_another_layout_is_refused_before_the_run(cli, original, suite):
         ("", "Name one benchmark"),
         ("--benchmark libero-cf-mini", "--config configs/benchmarks/libero_cf_mini_train.yaml"),
         ("--benchmark pointmass --architecture rsm", "Did you mean 'rssm'"),
-        ("--benchmark pointmass --option widht=3", "Did you mean 'width'"),
-        ("--benchmark pointmass --option width", "KEY=VALUE"),
-        ("--benchmark pointmass --option width=0", "width: Input should be greater"),
+        ("--benchmark pointmass --options widht=3", "Did you mean 'width'"),
+        ("--benchmark pointmass --options width", "KEY=VALUE"),
+        ("--benchmark pointmass --options width=0", "width: Input should be greater"),
+        ("--benchmark pointmass --contexts 9 --max-contexts 9", "not both"),
         ("--benchmark pointmass --steps 0", "steps: Input should be greater"),
         ("--benchmark pointmass --contexts 90000000", "or fewer"),
-        ("--benchmark pointmass --architecture video --option camera=top", "Unknown camera"),
-        ("--benchmark pointmass --architecture video --option actions_per_frame=13", "horizon"),
+        ("--benchmark pointmass --architecture video --options camera=top", "Unknown camera"),
+        ("--benchmark pointmass --architecture video --options actions_per_frame=13", "horizon"),
     ],
 )
 def test_bad_settings_write_nothing(cli, flags, message):
     code, _, err = cli("train", "--output", "out", *flags.split())
     assert (code, message in err, Path("out").exists()) == (2, True, False), err
+
+
+def test_the_output_may_come_from_the_config(cli, original):
+    code, _, err = cli("train", "--benchmark", "pointmass")
+    assert (code, "--output" in err) == (2, True)
+    settings = {"benchmark": "pointmass", "output": str(original[0]), **SMALL}
+    Path("train.yaml").write_text(json.dumps(settings))
+    code, out, _ = cli("train", "--config", "train.yaml")
+    assert (code, f"--benchmark pointmass --model {original[0]}" in out) == (0, True)
 
 
 def test_data_without_a_training_split_is_refused():

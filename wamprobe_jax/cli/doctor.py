@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wamprobe_jax.cli import options
+from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 
 if TYPE_CHECKING:
     from wamprobe_jax.evaluation.plan import Plan
     from wamprobe_jax.evaluation.probe import Finding
 
-BROKEN_CLAIM = 1
 _PROBE = "Checking the model's claims"
 
 
@@ -48,6 +48,7 @@ def doctor(
     branches: options.Branches = None,
     horizon: options.Horizon = None,
     split: options.Splits = None,
+    families: options.Families = None,
     backend: options.Backend = None,
     metrics: options.Metrics = None,
     tracker: options.Tracker = None,
@@ -111,4 +112,4 @@ def doctor(
                     probing.probe(loaded, entry, plan, contexts=probe_contexts, tolerance=tolerance)
                 )
     if refused or broken:
-        raise typer.Exit(UnsupportedCapabilityError.exit_code if refused else BROKEN_CLAIM)
+        raise typer.Exit(UnsupportedCapabilityError.exit_code if refused else exit_codes.FAULT)

@@ -7,12 +7,13 @@ import typer
 
 from wamprobe_jax.cli import options, process
 from wamprobe_jax.cli.options import flag
+from wamprobe_jax.core import exit_codes
 
 _WHAT, _PLANNER, _EPISODES = "What to run", "The planner's keys", "Episodes"
 
 
 def mpc(
-    world_model: Annotated[
+    model: Annotated[
         list[str],
         typer.Option(
             "--world-model",
@@ -22,7 +23,7 @@ def mpc(
             show_default=False,
         ),
     ],
-    env: Annotated[
+    benchmark: Annotated[
         list[str],
         typer.Option(
             "--env",
@@ -54,6 +55,8 @@ def mpc(
         int | None, flag(_PLANNER, "Samples of a stochastic model to average. Default: 1.")
     ] = None,
     bootstrap: options.Bootstrap = None,
+    confidence: options.Confidence = None,
+    interval: options.Interval = None,
     tracker: options.Tracker = None,
     reward: options.Reward = None,
     features: options.Features = None,
@@ -66,7 +69,7 @@ def mpc(
     flags = dict(locals())
     from wamprobe_jax.control.config import resolve_mpc
 
-    config = resolve_mpc(flags.pop("world_model"), **flags)
+    config = resolve_mpc(**flags)
     from wamprobe_jax.control.run import run_mpc
 
     work = functools.partial(run_mpc, config, needs_folder=True)
@@ -79,4 +82,4 @@ def mpc(
     page = write_reports(result, result.folder, ["html"])[0]
     print_sheet(closed_loop_sheet(result), page)
     if result.failure_count:
-        raise typer.Exit(process.FAILED_CONTEXTS)
+        raise typer.Exit(exit_codes.FAILED_CONTEXTS)

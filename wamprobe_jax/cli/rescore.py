@@ -80,17 +80,19 @@ def rescore(
     from wamprobe_jax.reporting import rescoring_outputs
     from wamprobe_jax.reporting.text import printable
     from wamprobe_jax.rescoring import run
-    from wamprobe_jax.rescoring.table_rollouts import TableOptions
 
     rescored = run.rescore(
         sources,
         criteria or (),
-        scales=scale or (),
-        factors=factor or (),
-        tasks=task or (),
+        scale=scale or (),
+        factor=factor or (),
+        task=task or (),
         near=near,
         confidence=confidence,
-        table=TableOptions(roles, by or (), decimal, encoding),
+        column=roles,
+        by=by or (),
+        decimal=decimal,
+        encoding=encoding,
     )
     page = output and rescoring_outputs.write_rescoring(rescored, output, overwrite=overwrite)
     if as_json:

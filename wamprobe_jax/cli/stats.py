@@ -27,10 +27,11 @@ def stats(
     cluster: Annotated[str | None, _column("Marks dependent rows, such as an episode's.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
-    resamples: Annotated[
-        int, typer.Option("--bootstrap", min=1, max=1_000_000, help="Resamples to draw.")
-    ] = 2000,
-    method: Annotated[IntervalMethod, typer.Option(help="Bootstrap interval.")] = IntervalMethod.T,
+    bootstrap: Annotated[int, typer.Option(min=1, max=1_000_000, help="Resamples to draw.")] = 2000,
+    interval: Annotated[
+        IntervalMethod,
+        typer.Option("--interval", "--method", help="The kind of bootstrap interval."),
+    ] = IntervalMethod.T,
     seed: Annotated[int, typer.Option(help="Seeds the resamples.")] = 0,
     wilcoxon: Annotated[bool, typer.Option("--wilcoxon", help="Test pairs by rank.")] = False,
     detect: Annotated[
@@ -53,7 +54,7 @@ def stats(
         by=by,
         pair=pair,
         cluster=cluster,
-        options=Options(confidence, resamples, method.value, seed, wilcoxon, detect),
+        options=Options(confidence, bootstrap, interval.value, seed, wilcoxon, detect),
         decimal=decimal,
         encoding=encoding,
     )

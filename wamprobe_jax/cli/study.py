@@ -7,6 +7,7 @@ import typer
 
 from wamprobe_jax.cli import options, process
 from wamprobe_jax.cli.options import flag
+from wamprobe_jax.core import exit_codes
 
 _PANEL = "The study's settings"
 
@@ -28,6 +29,7 @@ def study(
     episodes: Annotated[int | None, flag(_PANEL, "Episodes in closed loop.")] = None,
     seed: options.Seed = None,
     bootstrap: options.Bootstrap = None,
+    confidence: options.Confidence = None,
     overwrite: options.Overwrite = None,
 ) -> None:
     """Run an experiment that tests the metrics, on our models or on yours."""
@@ -40,4 +42,4 @@ def study(
         result = run_study(**flags, progress=progress, write=write_study)
     print_sheet(study_sheet(result), output / "report.html")
     if result.failure_count:
-        raise typer.Exit(process.FAILED_CONTEXTS)
+        raise typer.Exit(exit_codes.FAILED_CONTEXTS)

@@ -19,13 +19,12 @@ def _options(pairs: list[str]) -> dict[str, Any]:
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
-            raise InputError(f"--option takes KEY=VALUE, such as width=128, not {pair!r}.")
+            raise InputError(f"--options takes KEY=VALUE, such as width=128, not {pair!r}.")
         options[key] = int(value) if value.removeprefix("-").isdecimal() else value
     return options
 
 
 def train(
-    output: Annotated[Path, flag(_OUTPUT, "The checkpoint folder, which `run --model` takes.")],
     benchmark: Annotated[str | None, flag(_WHAT, "A name, a YAML file or a dataset.")] = None,
     config: Annotated[
         Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")
@@ -33,7 +32,7 @@ def train(
     architecture: Annotated[
         str | None, flag(_WHAT, "mlp (the default), rssm, transformer, d3pm, maskgit or video.")
     ] = None,
-    option: Annotated[
+    options: Annotated[
         list[str] | None,
         flag(_WHAT, "A setting of the architecture, such as unroll=1. Repeatable."),
     ] = None,
@@ -46,7 +45,8 @@ def train(
         ),
     ] = None,
     steps: Annotated[int | None, flag(_HOW, "Gradient steps. Default: the architecture's.")] = None,
-    contexts: Annotated[int | None, flag(_WHAT, "At most this many training contexts.")] = None,
+    contexts: Annotated[int | None, flag(_WHAT, "Exactly this many training contexts.")] = None,
+    max_contexts: Annotated[int | None, flag(_WHAT, "At most this many.")] = None,
     batch_size: Annotated[int | None, flag(_HOW, "Branches in a step, for each layout.")] = None,
     learning_rate: Annotated[float | None, flag(_HOW, "Adam's peak rate. Default: 0.005.")] = None,
     seed: Annotated[
@@ -54,6 +54,9 @@ def train(
     ] = None,
     name: Annotated[
         str | None, flag(_OUTPUT, "Its name in results. Default: the architecture.")
+    ] = None,
+    output: Annotated[
+        Path | None, flag(_OUTPUT, "The checkpoint folder, which `run --model` takes.")
     ] = None,
     overwrite: Annotated[
         bool | None,
@@ -63,14 +66,20 @@ def train(
     ] = None,
 ) -> None:
     """Train a reference world model on a benchmark's training split. Run it again to resume."""
-    flags = {key: value for key, value in locals().items() if key != "option"}
-    options = _options(option or [])
+    flags = {key: value for key, value in locals().items() if key != "config"}
+    flags["options"] = _options(options or [])
     from wamprobe_jax import training
+    from wamprobe_jax.training.config import resolve_training
 
+    settings, source = resolve_training(config, **flags)
+    if settings.output is None:
+        raise InputError("Name the checkpoint's folder with --output, or `output` in the config.")
     with process.progress_bar() as progress:
-        model = training.train(**flags, options=options, progress=progress)
+        model = training.train(config=config, **flags, progress=progress)
     print(f"{model.capabilities.name}: {model.capabilities.description}")
     # A dataset or a file may select the training split, which `run` must not be pointed at.
-    held_out = benchmark if benchmark in BENCHMARKS else "BENCHMARK"
-    words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(output)]
+    held_out = (
+        settings.benchmark if settings.benchmark == source.source in BENCHMARKS else "BENCHMARK"
+    )
+    words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(settings.output)]
     print(f"Evaluate it with: {shlex.join(words)}")

@@ -80,14 +80,14 @@ class MpcConfig(BaseModel):
     """The models, the environments, and the keys that `run` has too."""
 
 
-def resolve_mpc(model: Any, env: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
+def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
     """`options` are keys of the planner, of this config or of `run`. None means not given."""
     options = {key: value for key, value in options.items() if value is not None}
     own = set(MpcConfig.model_fields) - {"planner", "run"}
     for key in options:
         if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS}):
             raise unknown_name("option", key, known)
-    if not model or not env:
+    if not model or not benchmark:
         raise InputError("A closed-loop run needs a world model and an environment.")
 
     def among(keys: Any) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def resolve_mpc(model: Any, env: Any, planner: Any = "cem", **options: Any) -> M
         if name not in REFERENCES:
             raise unknown_name("reference", name, REFERENCES)
     sizes: dict[str, Any] = {"contexts": config.episodes, "horizon": chosen.horizon}
-    run = resolve(model=model, benchmark=env, **sizes, **among(_RUN_KEYS))
+    run = resolve(model=model, benchmark=benchmark, **sizes, **among(_RUN_KEYS))
     # Every gain is measured from `random`.
     references = tuple(name for name in REFERENCES if name in ("random", *config.references))
     return config.model_copy(update={"run": run, "references": references})

@@ -106,8 +106,8 @@ class ConvertedModel(Model):
         getattr(self.model, "close", lambda: None)()
 
 
-def with_actions(model: Model, space: ActionSpace | Mapping[str, Any]) -> Model:
-    """The model, with each task's actions converted to `space`, or the task refused.
+def with_actions(model: Model, actions: ActionSpace | Mapping[str, Any]) -> Model:
+    """The model, with each task's actions converted to what `actions` describes, or refused.
 
     Candidate and past actions are converted on the way in, and proposed ones on the way out. The
     declaration is recorded in the model's provenance.
@@ -121,4 +121,4 @@ def with_actions(model: Model, space: ActionSpace | Mapping[str, Any]) -> Model:
     """
     if not hasattr(model, "capabilities"):
         raise InputError(f"with_actions needs a model, not {type(model).__name__}.")
-    return ConvertedModel(model, declared(ActionSpace, space, "The action space"))
+    return ConvertedModel(model, declared(ActionSpace, actions, "The action space"))

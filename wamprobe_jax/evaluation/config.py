@@ -33,6 +33,11 @@ Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
+def refuse_two_counts(contexts: int | None, max_contexts: int | None) -> None:
+    if contexts is not None and max_contexts is not None:
+        raise ValueError("give contexts (exact) or max_contexts (a cap), not both")
+
+
 class Selection(BaseModel):
     """Which contexts, branches and steps to use. None leaves the benchmark's own default."""
 
@@ -50,8 +55,7 @@ class Selection(BaseModel):
 
     @model_validator(mode="after")
     def _one_count(self) -> "Selection":
-        if self.contexts is not None and self.max_contexts is not None:
-            raise ValueError("give contexts (exact) or max_contexts (a cap), not both")
+        refuse_two_counts(self.contexts, self.max_contexts)
         return self
 
 
@@ -144,10 +148,10 @@ def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> An
         raise InputError(f"{source} is its own source, or is nested too deeply.")
     base = _entry(read_yaml(Path(source)), Path(source).resolve().parent, kind, depth + 1)
     checked(kind, base, source)
-    return _overridden(base, {key: value for key, value in item.items() if key != "source"})
+    return overridden(base, {key: value for key, value in item.items() if key != "source"})
 
 
-def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Either way of counting contexts replaces the other."""
     counts = {"contexts", "max_contexts"}
     dropped = counts if any(changes.get(key) is not None for key in counts) else ()
@@ -188,7 +192,7 @@ def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
     if file is not None:
         saved = _with_entries(read_yaml(file), file.resolve().parent)
         checked(RunConfig, saved, file)
-    config = checked(RunConfig, _overridden(saved, flags), "Options")
+    config = checked(RunConfig, overridden(saved, flags), "Options")
 
     shared, forced = (
         {key: value for key, value in data.items() if key in Selection.model_fields}
@@ -197,7 +201,7 @@ def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
     entries = [entry.model_dump(exclude_unset=True) for entry in config.benchmark]
     entries = entries or [{"source": entry.name} for entry in BENCHMARKS if entry.default]
     benchmarks = tuple(
-        checked(BenchmarkConfig, _overridden(_overridden(shared, entry), forced), "Options")
+        checked(BenchmarkConfig, overridden(overridden(shared, entry), forced), "Options")
         for entry in entries
     )
     return config.model_copy(update={"benchmark": benchmarks})

@@ -46,8 +46,13 @@ class Rescored:
         return episode_table(self.judged)
 
 
+def _several(given: Any) -> list[Any]:
+    """What a repeatable flag takes: one value, or any number of them."""
+    return [given] if isinstance(given, str | Path | int | float) else list(given)
+
+
 def _paths(given: Paths) -> list[Path]:
-    return [Path(own) for own in ([given] if isinstance(given, str | Path) else given)]
+    return [Path(own) for own in _several(given)]
 
 
 def _read(
@@ -187,18 +192,23 @@ def rescore(
     sources: Paths,
     criteria: Paths = (),
     *,
-    scales: Sequence[float] = (),
-    factors: Sequence[str] = (),
-    tasks: Sequence[str] = (),
+    scale: float | Sequence[float] = (),
+    factor: Sequence[str] = (),
+    task: str | Sequence[str] = (),
     near: float = 1.25,
     confidence: float = 0.95,
-    table: TableOptions | None = None,
+    column: Mapping[str, str] | None = None,
+    by: str | Sequence[str] = (),
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Rescored:
     """Judge run folders or tables of episodes under their own criterion and those of YAML files.
 
-    `scales` add copies of the first criterion that has tolerances. With neither criteria nor
-    scales, they are halved and doubled. A failure is `near` if that scale would make it a success.
+    Each `scale` adds a copy of the first criterion that has tolerances. With neither, the
+    tolerances are halved and doubled. A failure is `near` if that scale would make it a success.
     """
+    scales, factors, tasks = map(_several, (scale, factor, task))
+    table = TableOptions(column or {}, _several(by), decimal, encoding)
     if not 0 < confidence < 1:
         raise InputError(f"--confidence lies between 0 and 1, such as 0.95, not {confidence}.")
     if not 1 < near <= MAX_SCALE:
@@ -206,7 +216,7 @@ def rescore(
     if factors and (len(factors) != 2 or factors[0] == factors[1]):
         raise InputError("Give --factor twice, for two different factors.")
     written = read_criteria(_paths(criteria))
-    source = _read(_paths(sources), written, table or TableOptions(), factors)
+    source = _read(_paths(sources), written, table, factors)
     benchmarks: dict[str, list[Rollouts]] = {}
     for own in _chosen(source.rollouts, tasks, written):
         benchmarks.setdefault(own.benchmark, []).append(own)
@@ -229,7 +239,7 @@ def rescore(
     results, everything, warnings = {}, [], list(source.warnings)
     for name, (usual, rules, by_task) in plans.items():
         judged = [judge(own, by_task[own.task.name]) for own in benchmarks[name]]
-        result, said = _benchmark(judged, list(factors), confidence, near)
+        result, said = _benchmark(judged, factors, confidence, near)
         results[name] = {"tasks": list(usual), "criteria": _criteria(rules, usual), **result}
         said += _other_criteria(benchmarks[name], usual)
         warnings += [f"{name}: {text}" for text in said]

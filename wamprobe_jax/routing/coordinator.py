@@ -16,6 +16,8 @@ from wamprobe_jax.routing.calls import in_batches, take
 from wamprobe_jax.routing.episodes import Choice, Edges
 from wamprobe_jax.training.loop import Progress, fit
 
+__all__ = ["train"]
+
 WIDTH, DEPTH, BATCH_SIZE = 48, 2, 128
 LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.1
 TARGET_RATE = 0.05

@@ -118,7 +118,8 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
             for name, own in by_name.items()
         ]
         caption = f"Return against {title}."
-        outcome.figures.append(Figure(factor, caption, title, "return", curves, log_x=True))
+        titles = title, "return (sum of rewards)"
+        outcome.figures.append(Figure(factor, caption, *titles, curves, log_x=True))
     outcome.notes.append(
         "Changes are paired by episode. Sampling steps are varied for models whose config sets "
         "`sampling: {steps: N}`. A horizon that a model lacks is left out for that model."

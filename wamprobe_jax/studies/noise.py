@@ -79,7 +79,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     outcome.tables = [Table("noise", "Each metric at each level of noise", rows)]
     for place, ((name, unit), own_curves) in enumerate(curves.items()):
         caption = f"`{name}`, for which {entry_for(name).better} is better."
-        titles = ("noise (standard deviation of a step)", f"{name} ({unit})" if unit else name)
+        titles = ("noise a step (SD, in the future's unit)", f"{name} ({unit or 'no unit'})")
         outcome.figures.append(Figure(f"{place + 1}-{name}", caption, *titles, own_curves))
     outcome.notes = [
         "Noise on states is a random walk in each scored coordinate, in the layout's unit. On "

@@ -69,7 +69,7 @@ def _figures(
             Curve(family, _means(own, metric), [row["utility_gain"] for row in own], line=False)
             for family, own in families.items()
         ]
-        title = f"{metric} ({units[metric]})" if units.get(metric) else metric
+        title = f"{metric} ({units.get(metric) or 'no unit'})"
         caption = f"Gain against `{metric}`, for which {better} is better."
         yield Figure(metric, caption, title, "utility_gain (return)", curves)
 

@@ -187,9 +187,8 @@ def _add_allocation(
     ]
     curves = [Curve(name, budgets, [rates[name, b] for b in budgets]) for name in ALLOCATIONS]
     caption = f"The coordinator's {success}, against the search's budget."
-    outcome.figures.append(
-        Figure("allocation", caption, "continuations a root", success, curves, log_x=True)
-    )
+    titles = "continuations a root", "success (share of episodes)"
+    outcome.figures.append(Figure("allocation", caption, *titles, curves, log_x=True))
 
 
 def _add_calls(outcome: Outcome, runner: Runner, ours: Sequence[Played]) -> None:

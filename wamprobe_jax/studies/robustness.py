@@ -118,7 +118,13 @@ def _moved_metrics(before: Result, after: Result) -> set[str]:
     }
 
 
-def _figure(factor: str, metric: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
+def _unit(metric: str, results: Mapping[str, Result]) -> str:
+    models = (own["metrics"] for result in results.values() for own in by_model(result).values())
+    units = dict.fromkeys(own[metric]["unit"] for own in models if metric in own)
+    return " or ".join(filter(None, units)) or "no unit"
+
+
+def _figure(factor: str, metric: str, unit: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
     values = list(dict.fromkeys(row["value"] for row in rows))
     first = {row["model"]: row[metric] for row in rows if row["value"] == values[0]}
     curves = [
@@ -132,7 +138,7 @@ def _figure(factor: str, metric: str, rows: Sequence[Mapping[str, Any]]) -> Figu
         for own in [[row for row in rows if row["value"] == value]]
     ]
     caption = f"`{metric}` by {factor}. Each column of points is one model."
-    titles = (f"{metric} at {factor} {values[0]}", f"{metric} at each {factor}")
+    titles = (f"{metric} at {factor} {values[0]} ({unit})", f"{metric} ({unit})")
     return Figure(f"{factor}-{metric}", caption, *titles, curves)
 
 
@@ -191,7 +197,9 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
             for name, found in by_model(result).items()
         ]
         details += rows
-        outcome.figures += [_figure(factor, metric, rows) for metric in settings.metrics[:2]]
+        outcome.figures += [
+            _figure(factor, metric, _unit(metric, results), rows) for metric in settings.metrics[:2]
+        ]
     if not summary:
         raise WamprobeError(" ".join(text for finding in outcome.findings for text in finding))
     outcome.tables = [

@@ -34,6 +34,10 @@ class StudyResult:
     folder: Path | None
     failure_count: int = 0
 
+    def _repr_html_(self) -> str:
+        return import_object("wamprobe_jax.reporting.notebook:study_html")(self)
+
+    @property
     def document(self) -> dict[str, Any]:
         """What `study.json` holds."""
         outcome = self.outcome
@@ -135,7 +139,7 @@ def run_study(
         metadata["seconds"] = round(time.monotonic() - started, 1)
         result = StudyResult(name, entry.summary, shown, outcome, metadata, folder, failures)
         if folder is not None:
-            write_json(folder / STUDY_FILE, result.document())
+            write_json(folder / STUDY_FILE, result.document)
             if write:
                 write(result)
             run_folder.write_metadata(folder, metadata, "complete")

@@ -33,6 +33,7 @@ class Training(BaseModel):
     at: tuple[Whole, ...] = Field(min_length=1)
     hide_action: bool = False
     contexts: Whole | None = None
+    max_contexts: Whole | None = None
     options: dict[str, Any] = {}
     sampling: dict[str, Any] = {}
 

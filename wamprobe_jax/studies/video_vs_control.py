@@ -27,8 +27,8 @@ from wamprobe_jax.studies.subjects import (
     success_column,
 )
 
-LOOKS = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
-CONTROL = {"top1_regret": "top1_regret (return)", "return": "closed-loop return"}
+LOOKS = {"psnr": "PSNR (dB)", "ssim": "SSIM (no unit)"}
+CONTROL = {"top1_regret": "top1_regret (return)", "return": "return (sum of rewards)"}
 Rows = Sequence[Mapping[str, Any]]
 
 

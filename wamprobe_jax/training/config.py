@@ -3,11 +3,18 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.evaluation.config import BenchmarkConfig, Whole, anchored, resolve
+from wamprobe_jax.evaluation.config import (
+    BenchmarkConfig,
+    Whole,
+    anchored,
+    overridden,
+    refuse_two_counts,
+    resolve,
+)
 from wamprobe_jax.storage.documents import checked, read_yaml
 from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
 
@@ -24,12 +31,18 @@ class TrainConfig(BaseModel):
     hide_action: bool = False
     steps: Whole | None = Field(None, ge=1, le=MAX_STEPS)
     contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
+    max_contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
     batch_size: Whole | None = Field(None, ge=1, le=MAX_BATCH)
     learning_rate: float | None = Field(None, gt=0)
     seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
     name: str | None = Field(None, min_length=1)
     output: Path | None = None
     overwrite: bool = False
+
+    @model_validator(mode="after")
+    def _one_count(self) -> "TrainConfig":
+        refuse_two_counts(self.contexts, self.max_contexts)
+        return self
 
 
 def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, BenchmarkConfig]:
@@ -39,7 +52,7 @@ def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, 
     checked(TrainConfig, saved, file)
     if isinstance(flags.get("options"), dict):
         flags["options"] = {**saved.get("options", {}), **flags["options"]}
-    config = checked(TrainConfig, {**saved, **flags}, "Options")
+    config = checked(TrainConfig, overridden(saved, flags), "Options")
     benchmark = config.benchmark
     if benchmark is None or isinstance(benchmark, list | tuple):
         raise InputError("Name one benchmark to train on, as in --benchmark blockpush.")

@@ -33,11 +33,12 @@ class Examples(NamedTuple):
     scales: Scales
 
 
-def training_split(config: BenchmarkConfig, contexts: int) -> Benchmark:
-    """At most this many contexts. Whatever split the config names, this gives no other."""
+def training_split(config: BenchmarkConfig, contexts: int, *, exact: bool) -> Benchmark:
+    """This many contexts, or at most this many. Whatever split the config names, only `train`."""
     if config.source == "libero-cf-mini":
         raise InputError(_BUILD_LIBERO)
-    changes = {"split": ("train",), "contexts": None, "max_contexts": contexts}
+    changes: dict[str, Any] = {"split": ("train",), "contexts": None, "max_contexts": None}
+    changes["contexts" if exact else "max_contexts"] = contexts
     try:
         return load_benchmark(config.model_copy(update=changes))
     except InputError as error:
@@ -72,7 +73,7 @@ def fitted_to(architecture: Architecture, info: BenchmarkInfo) -> Architecture:
     if info.contexts > (most := MAX_BYTES // (info.branches * branch_bytes)):
         raise InputError(
             f"Training holds its examples in memory, up to {MAX_BYTES // 10**9} GB. "
-            f"Use --contexts {most} or fewer."
+            f"Use --max-contexts {most} or fewer."
         )
     return architecture
 

@@ -46,8 +46,10 @@ class _Training:
     def __init__(self, file: str | Path | None, **settings: Any) -> None:
         config, source = resolve_training(None if file is None else Path(file), **settings)
         architecture = build(config.architecture, config.options)
-        contexts = config.contexts or source.contexts or source.max_contexts
-        self.data = training_split(source, contexts or architecture.training_contexts)
+        contexts = config.contexts or config.max_contexts or source.contexts or source.max_contexts
+        self.data = training_split(
+            source, contexts or architecture.training_contexts, exact=bool(config.contexts)
+        )
         self.config, self.architecture = config, fitted_to(architecture, self.data.info)
         self.steps = config.steps or architecture.training_steps
         self.batch_size = config.batch_size or architecture.batch_size
@@ -167,7 +169,7 @@ def train_series(
     """The models at these step counts of one training, in order. Step 0 is untrained.
 
     `settings` are those of `train`, and `steps` is by default the largest count. Models before
-    the last step are named like `mlp-200`. Nothing is written: `checkpoint.save` does that.
+    the last step are named like `mlp-200`. Nothing is written: `save` does that.
     """
     if not len(at):
         raise InputError("Give at least one step count.")
@@ -177,5 +179,5 @@ def train_series(
     settings["steps"] = settings.get("steps") or max(1, counts[-1])
     training = _Training(config, benchmark=benchmark, **settings)
     if training.config.output is not None:
-        raise InputError("train_series writes nothing. Save a model with checkpoint.save.")
+        raise InputError("train_series writes nothing. Save a model with training.save.")
     return training.run(counts, progress)
