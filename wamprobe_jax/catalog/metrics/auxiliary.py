@@ -22,7 +22,7 @@ _LEARNED = Card(
     "leaves it unchanged. It is biased upwards in small samples, and so has no interval.",
 )
 _COST = Card(
-    "Efficiency (M14)",
+    "Efficiency",
     "efficiency",
     question="What does a prediction cost?",
     formula="The first call and the median of five more on one batch, each waited for. For a "

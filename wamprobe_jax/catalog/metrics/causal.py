@@ -3,7 +3,7 @@
 from wamprobe_jax.core.metric import Card, Metric
 
 _DEPENDENCE = Card(
-    "Action dependence (M1)",
+    "Action dependence",
     "causal",
     question="Do more different actions give more different futures?",
     formula="Pearson's correlation, over pairs of branches, of the distance between the action "
@@ -15,7 +15,7 @@ _DEPENDENCE = Card(
     "read it beside `cda`, and beside `separation`, which exposes added noise.",
 )
 _DIRECTION = Card(
-    "Counterfactual direction (M2)",
+    "Counterfactual direction",
     "causal",
     question="When the action changes, does the future change the right way?",
     formula="The mean cosine of `p[i] - p[j]` with `y[i] - y[j]`, each flattened, over pairs "
@@ -25,7 +25,7 @@ _DIRECTION = Card(
     "swamps the objects' (`arm-only`), so read `cda_objects` too.",
 )
 _INVERSE = Card(
-    "Action recovery (M3)",
+    "Action recovery",
     "causal",
     question="Can the action be read back from the predicted future?",
     formula="A ridge regression, fitted on true transitions of the training split alone, maps "
@@ -35,7 +35,7 @@ _INVERSE = Card(
     "objects passes. Blocked motion hides the action even in the truth, hence `afcc_gap`.",
 )
 _SHUFFLE = Card(
-    "Shuffle and mask drops (M4)",
+    "Shuffle and mask drops",
     "causal",
     question="Does the prediction get worse when it is given the wrong action?",
     formula="With `C[i, j] = ADE(p[i], y[j])`: the mean off-diagonal less the mean diagonal, over "

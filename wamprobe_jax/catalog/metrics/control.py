@@ -3,7 +3,7 @@
 from wamprobe_jax.core.metric import Card, Metric
 
 _RANKING = Card(
-    "Candidate ranking (M10)",
+    "Candidate ranking",
     "control",
     question="Does the model order the candidate actions as their true returns do?",
     formula="Scores are the model's own, else the task's reward on its predicted future, averaged "
@@ -15,7 +15,7 @@ _RANKING = Card(
     "NDCG, so compare with `random-scorer`.",
 )
 _REGRET = Card(
-    "Regret (M11)",
+    "Regret",
     "control",
     question="How much return is lost by taking the model's first choice?",
     formula="`max r` less the mean `r` of the top-scored branches, and that over `max r - min r`.",

@@ -3,7 +3,7 @@
 from wamprobe_jax.core.metric import Card, Metric
 
 NO_OP = Card(
-    "No-op error (M5)",
+    "No-op error",
     "physics",
     question="When the robot holds still, does the model predict what the world does by itself?",
     formula="ADE on the no-op branch, against the truth rather than the start, since real worlds "
@@ -11,7 +11,7 @@ NO_OP = Card(
     fooled_by="In a still world `copy-last` is perfect.",
 )
 _ERROR = Card(
-    "Displacement error (M6)",
+    "Displacement error",
     "physics",
     question="How far is the predicted future from the true one?",
     formula="The mean and the final Euclidean distance over the layout's scored fields, each "
@@ -22,7 +22,7 @@ _ERROR = Card(
     "they are never compared across models.",
 )
 _KINEMATICS = Card(
-    "Kinematics (M7)",
+    "Kinematics",
     "physics",
     question="Does the predicted robot move as commanded, and within its limits?",
     formula="Actions go through the task's declared kinematics. Direction, magnitude and lag use "
@@ -33,7 +33,7 @@ _KINEMATICS = Card(
     "`copy-last` breaks no limit.",
 )
 _CONTACT = Card(
-    "Contact (M8)",
+    "Contact",
     "physics",
     question="Do objects move when touched, and only then?",
     formula="Touch and grasp come from the predicted geometry through the task's gap formula, "
@@ -43,7 +43,7 @@ _CONTACT = Card(
     "`contact_time_error` catches that.",
 )
 _PREFIX = Card(
-    "Prefix consistency (M9)",
+    "Prefix consistency",
     "physics",
     question="Does the near future depend on how far ahead the model was asked to look?",
     formula="Predict at the horizon and at half of it with one seed, and take ADE between the two "

@@ -12,7 +12,7 @@ _SAMPLES = Card(
     "future that cannot happen.",
 )
 _CALIBRATION = Card(
-    "Calibration (M13)",
+    "Calibration",
     "uncertainty",
     question="Do the samples spread as far as they err, and most where they err most?",
     formula="The fair energy score is ADE less half the spread, whose term divides by S(S - 1). "
