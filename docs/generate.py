@@ -1,14 +1,21 @@
-"""Rewrites the pages that follow from the code: `python docs/generate.py`."""
+"""Rewrites the pages that follow from the code, and the picture: `python docs/generate.py`."""
 
+import inspect
 import json
 from pathlib import Path
 
+import reference
+
+import wamprobe_jax as wp
 from wamprobe_jax.catalog.metrics import METRICS
+from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.metric import SECTIONS, Card, Metric
+from wamprobe_jax.core.registry import Entry, import_object
 from wamprobe_jax.storage.schemas import SCHEMAS, json_schema
 
 DOCS = Path(__file__).parent
-MARK = "<!-- The rest is written by docs/generate.py from the metric registry. -->\n"
+PICTURE = DOCS / "images" / "branches.svg"
+MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 _UNITS = {
     "distance": "distance",
     "future": "distance or feature units",
@@ -19,41 +26,101 @@ _UNITS = {
 _IMPLIED = {"part", "short", "crossed", "masked", "shuffled"}
 
 
-def _row(metric: Metric) -> str:
+def _needs(words: str) -> str:
+    needs = dict.fromkeys(word for word in words.split() if word not in _IMPLIED)
+    return ", ".join(word.replace("_", " ") for word in needs)
+
+
+def _metric_row(metric: Metric) -> tuple[str, ...]:
     low, high = ("∞" if end is None else f"{end:g}" for end in metric.range)
-    needs = dict.fromkeys(word for word in metric.needs.split() if word not in _IMPLIED)
-    cells = (
+    return (
         f"`{metric.name}`" + " †" * (metric.selection != "default"),
         metric.meaning,
         metric.better or "neither",
         f"{low.replace('∞', '-∞')} to {high} {metric.unit.format(**_UNITS)}".strip(),
-        ", ".join(word.replace("_", " ") for word in needs),
+        _needs(metric.needs),
     )
-    return f"| {' | '.join(cells)} |"
 
 
 def _card(card: Card) -> str:
-    rows = "\n".join(_row(metric) for metric in METRICS if metric.card == card)
+    rows = [_metric_row(metric) for metric in METRICS if metric.card == card]
+    table = reference.table(("Metric", "Meaning", "Better", "Range and unit", "Needs"), rows)
     return (
         f"### {card.title}\n\n**Question.** {card.question}\n\n**Formula.** {card.formula}\n\n"
-        f"| Metric | Meaning | Better | Range and unit | Needs |\n|---|---|---|---|---|\n{rows}\n\n"
-        f"**How it can be fooled.** {card.fooled_by}\n"
+        f"{table}\n**How it can be fooled.** {card.fooled_by}\n"
     )
 
 
-def pages() -> dict[Path, str]:
-    cards = dict.fromkeys(metric.card for metric in METRICS)
-    parts = [(DOCS / "metrics.md").read_text(encoding="utf-8").partition(MARK)[0] + MARK]
+def _metric_cards() -> list[str]:
+    cards, parts = dict.fromkeys(metric.card for metric in METRICS), []
     for section, title in SECTIONS.items():
         parts += [f"## {title}\n", *(_card(card) for card in cards if card.section == section)]
-    schemas = {
-        DOCS / "schemas" / f"{name}-v1.json": json.dumps(json_schema(name), indent=1) + "\n"
-        for name in SCHEMAS
+    return parts
+
+
+def _model_row(entry: Entry) -> tuple[str, ...]:
+    factory = import_object(entry.factory)
+    declared = factory(**entry.options).capabilities
+    options = inspect.signature(factory).parameters.values()
+    options = [own for own in options if own.default is not own.empty]
+    gives = {
+        declared.future: declared.future != "none",
+        "scores": declared.scores_actions,
+        "actions": declared.proposes_actions,
+        "variance": declared.gives_variance,
+        "sampled": declared.stochastic,
     }
-    return {DOCS / "metrics.md": "\n".join(parts), **schemas}
+    return (
+        f"`{entry.name}`" + " ‡" * entry.default,
+        entry.summary,
+        ", ".join(name for name, is_given in gives.items() if is_given),
+        ", ".join(f"`{own.name}: {json.dumps(own.default)}`" for own in options),
+        _needs(declared.needs),
+    )
+
+
+def _model_cards() -> list[str]:
+    heads = ("Model", "What it predicts", "Gives", "Options", "Needs")
+    return [reference.table(heads, map(_model_row, MODELS))]
+
+
+def pages() -> dict[Path, str]:
+    """The text of each generated file. What stands above a page's mark is written by hand."""
+    generated = {
+        "metrics.md": _metric_cards(),
+        "cards/models.md": _model_cards(),
+        "reference/commands.md": reference.commands(),
+        "reference/config.md": reference.config(),
+        "reference/api.md": reference.api_names(),
+    }
+    texts = {}
+    for name, parts in generated.items():
+        head, mark, _ = (DOCS / name).read_text(encoding="utf-8").partition(MARK)
+        if not mark:
+            raise ValueError(f"docs/{name} has lost the line {MARK}")
+        texts[DOCS / name] = "\n".join([head + mark, *parts])
+    for name in SCHEMAS:
+        texts[DOCS / "schemas" / f"{name}-v1.json"] = json.dumps(json_schema(name), indent=1) + "\n"
+    return texts
+
+
+def example() -> dict:
+    """A typical context with three actions, under a model that ignores them."""
+    result = wp.evaluate(
+        "action-agnostic",
+        "blockpush",
+        contexts=20,
+        branches=3,
+        families="orthogonal",
+        metrics="ade",
+    )
+    return result.examples["examples"]["blockpush"]["action-agnostic"]["typical"]
+
+
+def picture(shown: dict) -> str:
+    return f"{wp.branch_picture(shown, 'action-agnostic')}\n"
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.parent.mkdir(exist_ok=True)
+    for path, text in {**pages(), PICTURE: picture(example())}.items():
         path.write_text(text, encoding="utf-8")

@@ -1,0 +1,83 @@
+site_name: wamprobe-jax
+site_description: Counterfactual evaluation of robot world models, in JAX
+# So that site/index.html opens from disk too.
+use_directory_urls: false
+strict: true
+hooks: [docs/hooks.py]
+watch: [README.md, CONTRIBUTING.md, SECURITY.md, CODE_OF_CONDUCT.md]
+exclude_docs: |
+  *.py
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  # It would come from a CDN. Pygments colours the code when the site is built.
+  highlightjs: false
+  navigation_depth: 2
+
+markdown_extensions:
+  - codehilite: {noclasses: true, guess_lang: false}
+  - toc: {permalink: true}
+
+nav:
+  - Start:
+      - Home: index.md
+      - Overview and credit: overview.md
+      - concepts.md
+  - How to:
+      - how-to/video-model.md
+      - how-to/publish-a-dataset.md
+      - how-to/compare-predictions.md
+      - how-to/kernels-in-jax.md
+  - Evaluate:
+      - running.md
+      - saved-predictions.md
+      - results.md
+      - reports.md
+      - comparing.md
+      - statistics.md
+      - scaling.md
+      - from-wamprobe.md
+  - Your model:
+      - models.md
+      - pytorch.md
+      - remote.md
+      - checking-models.md
+  - Control and studies:
+      - closed-loop.md
+      - rescoring.md
+      - studies.md
+      - policy-routing.md
+  - Metric cards:
+      - metrics.md
+  - Benchmark cards:
+      - cards/benchmarks.md
+      - benchmarks.md
+      - mujoco.md
+      - libero.md
+      - datasets.md
+  - Model cards:
+      - cards/models.md
+      - training.md
+      - cards/lewm.md
+      - cards/tdmpc2.md
+      - video-action-models.md
+  - Reference:
+      - reference/commands.md
+      - reference/config.md
+      - reference/api.md
+      - formats.md
+      - limits.md
+  - Project:
+      - performance.md
+      - reproducibility.md
+      - architecture.md
+      - Contributing: contributing.md
+      - Security: security.md
+      - Code of conduct: conduct.md
