@@ -58,3 +58,24 @@ def test_bad_usage_is_named_and_writes_nothing(tmp_path, monkeypatch, arguments,
     with pytest.raises(InputError, match=message):
         command(*arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_build_says_what_it_left_out(tmp_path):
+    built = command("build", "--benchmark", "pointmass", "--contexts", 9, "--output", tmp_path)
+    assert "Splits: test. Cameras: none (--frames stores them)." in built.stdout
+    with pytest.raises(InputError, match="checked whole"):
+        command("validate", tmp_path, "--contexts", 5)
+
+
+def test_a_bare_scene_is_told_what_it_lacks(tmp_path):
+    (tmp_path / "scene.xml").write_text("<mujoco/>")
+    with pytest.raises(InputError, match="source: mjcf"):
+        command("build", "--benchmark", tmp_path / "scene.xml", "--output", tmp_path / "out")
+
+
+@pytest.mark.parametrize(("flags", "count"), [((), 100), (("--contexts", 9), 9)])
+def test_a_generated_benchmark_is_validated_on_a_sample(flags, count):
+    checked = command("validate", "pointmass", *flags)
+    assert checked.exit_code == 0
+    assert f"checked {count} generated contexts of test" in checked.stdout
+    assert "ok: splits" in checked.stdout

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import pytest
 
@@ -89,3 +90,24 @@ def test_another_comparison_is_replaced_only_when_asked(compare, tmp_path):
 def test_the_gate(compare, arguments, code, said):
     ended, printed = compare(*arguments.split(), "--fail-on-regression")
     assert (ended, said in printed) == (code, True), printed
+
+
+def test_latex_tells_two_models_of_one_name_apart_by_their_paths(cli, runs, tmp_path):
+    for name in ("old", "new"):
+        shutil.copytree(runs / "good/predictions", tmp_path / name)
+    for _ in range(2):  # The same files give the same comparison, so none is overwritten.
+        assert cli("compare", "old", "new", "--output", "out")[0] == 0
+    assert "metric & old (a) & new (b) & b $-$ a" in (tmp_path / "out/comparison.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("compare . .", "holds no saved predictions"),
+        ("compare a b --output table.tex", "--output is a folder"),
+        ("score --predictions a --predictions b", "compare A B"),
+    ],
+)
+def test_usual_mistakes_are_named(cli, arguments, said):
+    code, _, error = cli(*arguments.split())
+    assert (code, said in error) == (2, True), error

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
+from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError
 
 app = typer.Typer(help="Write a benchmark as a dataset, or check one.", no_args_is_help=True)
+_Backend = Annotated[str | None, typer.Option(help="For MuJoCo: mjx or c. Default: by device.")]
 
 
 class Frames(enum.Enum):
@@ -24,14 +26,17 @@ def build(
         str | None, typer.Option(help="A name, a YAML file, a dataset, or file.py:World.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A benchmark's YAML file.")] = None,
-    contexts: Annotated[int | None, typer.Option(help="Contexts, over all splits.")] = None,
-    branches: Annotated[int | None, typer.Option(help="Branches of each context.")] = None,
-    horizon: Annotated[int | None, typer.Option(help="Steps of each branch.")] = None,
+    contexts: Annotated[int | None, typer.Option(help="Over all splits. Default: 1000.")] = None,
+    branches: Annotated[int | None, typer.Option(help="Of each context. Default: 8.")] = None,
+    horizon: Annotated[int | None, typer.Option(help="Steps of each branch. Default: 12.")] = None,
     split: Annotated[
-        list[str] | None, typer.Option(help="Splits, such as train,test. 'all' leaves out train.")
+        list[str] | None, typer.Option(help="Such as train,test or train,all. Default: test.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Seeds the contexts.")] = None,
-    backend: Annotated[str | None, typer.Option(help="The physics of a MuJoCo scene.")] = None,
+    families: Annotated[
+        list[str] | None, typer.Option(help="Only branches of these action families.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the contexts. Default: 0.")] = None,
+    backend: _Backend = None,
     frames: Annotated[Frames, typer.Option(help="Store cameras as PNG or MP4.")] = Frames.NONE,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace another dataset in the folder.")
@@ -55,6 +60,7 @@ def build(
         None,
         benchmark=benchmark or config,
         split=split or None,
+        families=families or None,
         seed=seed,
         backend=backend,
         **sizes,
@@ -81,6 +87,10 @@ def build(
         f"{output}: {manifest.contexts:,} contexts, {manifest.branches} branches, "
         f"{manifest.horizon} steps, {size / 1e6:,.2f} MB"
     )
+    stored = ", ".join(manifest.cameras) or "none"
+    if source.info.cameras and not manifest.cameras:
+        stored += " (--frames stores them)"
+    typer.echo(f"Splits: {', '.join(source.info.splits)}. Cameras: {stored}.")
 
 
 @app.command()
@@ -88,11 +98,15 @@ def validate(
     benchmark: Annotated[
         str, typer.Argument(help="A dataset folder, a WAMProbe export, or any other benchmark.")
     ],
+    contexts: Annotated[
+        int | None, typer.Option(help="To generate, if it is not stored. Default: at most 100.")
+    ] = None,
+    backend: _Backend = None,
 ) -> None:
     """List every fault of a benchmark. Exits with 1 if there is one."""
     from wamprobe_jax.evaluation.validation import validate_benchmark
 
-    findings = validate_benchmark(benchmark)
+    findings = validate_benchmark(benchmark, contexts=contexts, backend=backend)
     for label, lines in (
         ("ok", findings.passed),
         ("note", findings.notes),
@@ -104,4 +118,4 @@ def validate(
     count = len(findings.faults)
     typer.echo(f"{count} fault{'s' * (count > 1)}." if count else "No faults.")
     if count:
-        raise typer.Exit(1)
+        raise typer.Exit(exit_codes.FAULT)

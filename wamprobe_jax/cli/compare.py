@@ -1,18 +1,19 @@
 """`wamprobe-jax compare`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from wamprobe_jax.cli.options import flag
+from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError
 
-GATE_FAILED = 1
-_SIDE = "A run folder. For several training seeds: a,b,c or a quoted pattern or a folder of runs."
-
-
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=False)
+_SIDE = (
+    "A folder of `run`, `score` or `mpc`, or saved predictions. For several training seeds: "
+    "a,b,c or a quoted pattern or a folder of folders."
+)
+_WHAT, _TESTS, _GATE, _OUTPUT = "What to compare", "Statistics", "A gate for CI", "Output"
 
 
 def _margins(given: list[str]) -> dict[str, float]:
@@ -30,28 +31,49 @@ def _margins(given: list[str]) -> dict[str, float]:
 def compare(
     run_a: Annotated[str, typer.Argument(help=_SIDE, show_default=False)],
     run_b: Annotated[str, typer.Argument(help="Likewise. It is judged against RUN_A.")],
-    paired: Annotated[bool, _option("Pair by context, as is always done.", "--paired")] = True,
-    model_a: Annotated[str | None, _option("Default: by name, or the only non-baseline.")] = None,
-    model_b: Annotated[str | None, _option("Likewise, in RUN_B.")] = None,
-    metrics: Annotated[
-        list[str] | None, _option("Names with commas, or patterns. Default: every ranked metric.")
+    model_a: Annotated[
+        str | None, flag(_WHAT, "Default: by name, or the only non-baseline.")
     ] = None,
-    bootstrap: Annotated[int | None, _option("Resamples. Default: 2000.")] = None,
-    seed: Annotated[int | None, _option("Seeds the resamples. Default: RUN_A's.")] = None,
-    confidence: Annotated[float | None, _option("Of the intervals. Default: RUN_A's.")] = None,
+    model_b: Annotated[str | None, flag(_WHAT, "Likewise, in RUN_B.")] = None,
+    metrics: Annotated[
+        list[str] | None, flag(_WHAT, "Names with commas, or patterns. Default: every ranked one.")
+    ] = None,
+    paired: Annotated[
+        bool,
+        typer.Option("--paired", help="It always is.", rich_help_panel=_TESTS, show_default=False),
+    ] = True,
+    bootstrap: Annotated[int | None, flag(_TESTS, "Resamples. Default: 2000.")] = None,
+    seed: Annotated[int | None, flag(_TESTS, "Seeds the resamples. Default: RUN_A's.")] = None,
+    confidence: Annotated[float | None, flag(_TESTS, "Of the intervals. Default: RUN_A's.")] = None,
     fail_on_regression: Annotated[
-        bool, _option("Exit with 1 if b is worse, or fails more often.", "--fail-on-regression")
+        bool,
+        typer.Option(
+            "--fail-on-regression",
+            help="Exit with 1 if b is worse, or fails more often.",
+            rich_help_panel=_GATE,
+        ),
     ] = False,
     margin: Annotated[
         list[str] | None,
-        _option("How much worse is allowed: 0.01, or cda=0.02. Repeatable. Default: 0."),
+        flag(_GATE, "How much worse is allowed: 0.01, or cda=0.02. Repeatable. Default: 0."),
     ] = None,
-    output: Annotated[Path | None, _option("A folder for the JSON, HTML and tables.")] = None,
-    overwrite: Annotated[bool, _option("Replace another comparison there.", "--overwrite")] = False,
-    as_json: Annotated[bool, _option("Print JSON instead of tables.", "--json")] = False,
+    output: Annotated[
+        Path | None, flag(_OUTPUT, "A folder for the JSON, HTML, Markdown, CSV and LaTeX.")
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace another comparison there.", rich_help_panel=_OUTPUT
+        ),
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)
+    ] = False,
 ) -> None:
-    """Paired differences between two runs: RUN_B minus RUN_A, context by context."""
+    """Paired differences between two runs or sets of predictions: RUN_B minus RUN_A."""
     margins = _margins(margin or [])
+    if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
+        raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
     from wamprobe_jax.evaluation import run_comparison
     from wamprobe_jax.reporting import files, terminal
     from wamprobe_jax.reporting.text import printable
@@ -76,10 +98,10 @@ def compare(
     else:
         terminal.print_comparison(comparison)
     if page:
-        typer.echo(f"Report: {page}", err=as_json)
+        typer.echo(f"Report: {page}, with .json, .md, .csv and .tex beside it", err=as_json)
     if fail_on_regression:
         for fault in comparison.regressions:
             typer.echo(f"Regression: {printable(fault['message'])}", err=as_json)
         if comparison.regressions:
-            raise typer.Exit(GATE_FAILED)
+            raise typer.Exit(exit_codes.FAULT)
         typer.echo("No regression was shown.", err=as_json)

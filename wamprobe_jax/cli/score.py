@@ -7,11 +7,16 @@ from typing import Annotated
 import typer
 
 from wamprobe_jax.cli import options, process
+from wamprobe_jax.core.errors import InputError
 
 
 def score(
     predictions: Annotated[
-        Path, typer.Option(help="A run's predictions/ folder, an .npz, or a folder of .npz files.")
+        list[Path],
+        typer.Option(
+            help="A run's predictions/ folder, an .npz, or a folder of .npz files.",
+            metavar="<path>",
+        ),
     ],
     benchmark: Annotated[
         str | None, typer.Option(help="The benchmark that holds the truth, if the .npz does not.")
@@ -25,10 +30,14 @@ def score(
     branches: options.Branches = None,
     horizon: options.Horizon = None,
     split: options.Splits = None,
+    families: options.Families = None,
+    backend: options.Backend = None,
     metrics: options.Metrics = None,
     primary: options.Primary = None,
     seed: options.Seed = None,
     bootstrap: options.Bootstrap = None,
+    confidence: options.Confidence = None,
+    interval: options.Interval = None,
     permutations: options.Permutations = None,
     tracker: options.Tracker = None,
     reward: options.Reward = None,
@@ -41,7 +50,10 @@ def score(
     save_branches: options.SaveBranches = None,
 ) -> None:
     """Score saved predictions, with no model and no simulator."""
-    flags = dict(locals())
+    flags = {**locals(), "predictions": predictions[0]}
+    # Typer would otherwise keep the last, and say nothing.
+    if len(predictions) > 1:
+        raise InputError("Give one --predictions. `wamprobe-jax compare A B` takes two.")
     from wamprobe_jax.evaluation.saved import score_predictions
 
     work = functools.partial(score_predictions, needs_folder=True, **flags)

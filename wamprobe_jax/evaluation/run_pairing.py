@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.suite_pairing import differences, is_same_suite, suite_difference
 from wamprobe_jax.storage.run_folder import METADATA
+from wamprobe_jax.storage.saved_predictions import MANIFEST
 
 Runs = Result | str | os.PathLike[str] | Sequence[Result | str | os.PathLike[str]]
-_LONGEST_VALUE = 80
 
 
 class Run(NamedTuple):
@@ -46,90 +47,108 @@ def is_baseline(name: str, model: Mapping[str, Any]) -> bool:
     return bool(model.get("privileged")) or (name in MODELS and MODELS[name].default)
 
 
-def _folders(text: str) -> list[Path]:
+def _holds_predictions(path: Path) -> bool:
+    return path.is_file() or (path / MANIFEST).is_file() or any(path.glob("[!.]*.npz"))
+
+
+def _paths(text: str) -> list[Path]:
     """A path that exists is never split at its commas, or read as a pattern."""
     path = Path(text).expanduser()
     if os.path.exists(path):  # noqa: PTH110 (a long list of folders is too long a name for Path)
-        inner = [] if (path / METADATA).exists() else sorted(path.glob(f"*/{METADATA}"))
-        return [metadata.parent for metadata in inner] or [path]
+        if path.name == "summary.json":
+            return [path.parent]
+        if (path / METADATA).exists():
+            return [path]
+        inner = [metadata.parent for metadata in sorted(path.glob(f"*/{METADATA}"))]
+        if not inner and not _holds_predictions(path):
+            folders = sorted(filter(Path.is_dir, path.glob("[!.]*")))
+            inner = [folder for folder in folders if _holds_predictions(folder)]
+        return inner or [path]
     if "," in text:
         parts = filter(None, map(str.strip, text.split(",")))
-        return [folder for part in parts for folder in _folders(part)]
-    matches = sorted(filter(Path.is_dir, map(Path, glob.glob(str(path)))))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"{text} does not exist, and matches no run folder.")
-    return [folder for match in matches for folder in _folders(str(match))]
+        return [found for part in parts for found in _paths(part)]
+    matches = sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if not (matches := [match for match in matches if match.is_dir() or match.suffix == ".npz"]):
+        raise InputError(f"{text} does not exist, and matches no run folder or predictions.")
+    return [found for match in matches for found in _paths(str(match))]
 
 
-def load_side(given: Runs, side: str) -> list[Run]:
-    """Results, folders, comma-separated folders, patterns, and folders of run folders."""
-    runs: list[Run] = []
+def _opened(path: Path, metrics: str | Sequence[str] | None) -> Result:
+    """A stored run, or saved predictions scored in memory."""
+    if (path / METADATA).exists():
+        return Result.load(path)
+    if not _holds_predictions(path):
+        raise InputError(
+            f"{path} is not a run folder, and holds no saved predictions: it has no {METADATA}, "
+            f"no {MANIFEST} and no .npz file."
+        )
+    # Comparing stored runs, and reporting them, need none of the evaluator.
+    from wamprobe_jax.evaluation.saved import score_predictions
+
+    try:
+        result = score_predictions(path, metrics=metrics or None, save_branches=False)
+    except InputError as error:
+        raise InputError(
+            f"In {path}: {error} To give scoring options, run `score` first and compare its runs."
+        ) from error
+    # The same files then give the same comparison, byte for byte.
+    result.metadata.pop("started", None)
+    return result
+
+
+def is_closed_loop(run: Run) -> bool:
+    return run.result.summary.get("kind") == "mpc"
+
+
+def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None) -> list[Run]:
+    """Results, paths, comma-separated paths, patterns, and folders of folders.
+
+    Saved predictions are scored on `metrics`, or else as `score` would.
+    """
+    runs: dict[Path | int, Run] = {}
     for item in [given] if isinstance(given, Result | str | os.PathLike) else given:
         if not isinstance(item, Result | str | os.PathLike):
             raise InputError(f"Side {side} takes results or folders, not {type(item).__name__}.")
-        found = [item] if isinstance(item, Result) else map(Result.load, _folders(os.fspath(item)))
-        for result in found:
-            runs.append(Run(str(result.folder or f"result {len(runs) + 1} of {side}"), result))
+        for found in [item] if isinstance(item, Result) else _paths(os.fspath(item)):
+            result = found if isinstance(found, Result) else _opened(found, metrics)
+            path = found.folder if isinstance(found, Result) else found
+            label = str(path or f"result {len(runs) + 1} of {side}")
+            if result.summary.get("kind") == "mpc":
+                raise InputError(f"{label} is a closed-loop run.")
+            if result.summary["partial"]:
+                raise InputError(f"{label} is a partial run. Run its command again to finish it.")
+            if (place := path.resolve() if path else id(result)) in runs:
+                raise InputError(
+                    f"Side {side} names {label} twice, which would count as two seeds."
+                )
+            runs[place] = Run(label, result)
     if not runs:
         raise InputError(f"Side {side} names no run.")
-    seen = set()
-    for label, result in runs:
-        if result.summary.get("kind") == "mpc":
-            raise InputError(
-                f"{label} is a closed-loop run. Give `mpc` several --world-model, or pair the "
-                "episodes of its per_context.parquet with `stats`."
-            )
-        if result.summary["partial"]:
-            raise InputError(f"{label} is a partial run. Run its command again to finish it.")
-        place = result.folder.resolve() if result.folder else id(result)
-        if place in seen:
-            raise InputError(f"Side {side} names {label} twice, which would count as two seeds.")
-        seen.add(place)
-    return runs
+    return list(runs.values())
 
 
 def refusal(first: Run, other: Run, difference: str) -> InputError:
     return InputError(f"{first.label} and {other.label} do not pair: {difference}.")
 
 
-def _differences(a: Any, b: Any, path: str = "") -> Iterator[str]:
-    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b) == 1:
-        a, b = a[0], b[0]
-    if isinstance(a, dict) and isinstance(b, dict):
-        for key in {**a, **b}:
-            if key != "hash":
-                yield from _differences(a.get(key), b.get(key), f"{path}.{key}" if path else key)
-    elif a != b:
-        yield f"{path} is {str(a)[:_LONGEST_VALUE]} against {str(b)[:_LONGEST_VALUE]}"
-
-
-def _suite_difference(a: Mapping[str, Any], b: Mapping[str, Any]) -> str | None:
-    if a["horizon"] != b["horizon"]:
-        return f"the horizon is {a['horizon']} against {b['horizon']}"
-    for task in (name for name in a["tasks"] if name in b["tasks"]):
-        for key, called in (("success", "success criterion"), ("reward", "reward")):
-            if found := list(_differences(a["tasks"][task][key], b["tasks"][task][key], key)):
-                return f"the {called} of {task} differs ({'; '.join(found)})"
-    if a["identity"] == b["identity"]:
-        return None
-    causes = "; ".join(_differences(a["recipe"], b["recipe"])) or "their data differ"
-    return f"the suite identity is {a['identity'][:12]} against {b['identity'][:12]} ({causes})"
-
-
 def _same_benchmark(first: Run, name: str, other: Run) -> str | None:
-    """What `other` calls the benchmark. A renamed one is known by its identity."""
+    """What `other` calls the benchmark. A renamed one is known by what it holds."""
+    if is_closed_loop(first) != is_closed_loop(other):
+        raise refusal(first, other, "only one of them is a closed-loop run")
     wanted, known = first.result.summary["benchmarks"][name], other.result.summary["benchmarks"]
+    own = name
     if name not in known:
-        return next((own for own in known if known[own]["identity"] == wanted["identity"]), None)
-    if difference := _suite_difference(wanted, known[name]):
+        own = next((key for key in known if is_same_suite(wanted, known[key])), "")
+    if own and (difference := suite_difference(wanted, known[own])):
         raise refusal(first, other, f"on {name}, {difference}")
-    return name
+    return own or None
 
 
 def _own_models(run: Run, benchmark: str) -> list[str]:
-    """The user's models, or the baselines in a run that has nothing else."""
+    """The user's models, or else the baselines, or else the reference scorers of `mpc`."""
     models = run.result.summary["results"][benchmark]
-    return [name for name, model in models.items() if not is_baseline(name, model)] or list(models)
+    named = [name for name, model in models.items() if not model.get("reference")]
+    return [name for name in named if not is_baseline(name, models[name])] or named or list(models)
 
 
 def _chosen(run: Run, benchmark: str, name: str | None, other: str | None, flag: str) -> str:
@@ -193,3 +212,23 @@ def pair_up(
         left_out(a, [scored for pair in pairs for scored in pair.a]),
         left_out(b, [scored for pair in pairs for scored in pair.b]),
     )
+
+
+def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
+    """What else than the model differs between runs that pair."""
+    for pair in pairs:
+        first, *others = *pair.a, *pair.b
+        for other in others:
+            summaries = first.run.result.summary, other.run.result.summary
+            keys = ["readouts", "ranking"]
+            keys += ["planner", "samples", "seed"] if is_closed_loop(first.run) else []
+            settings = ({key: own["settings"][key] for key in keys} for own in summaries)
+            if found := "; ".join(differences(*settings)):
+                yield f"The runs differ in their settings: {found}."
+            x, y = (s.run.result.summary["benchmarks"][s.benchmark] for s in (first, other))
+            if ("dataset" in x["recipe"]) != ("dataset" in y["recipe"]):
+                yield (
+                    f"One run read {first.benchmark} from a dataset, and one generated it. Their "
+                    "branches are the same, but probes are fitted on each one's own training "
+                    "split, and stored frames are resized where a world would render them."
+                )

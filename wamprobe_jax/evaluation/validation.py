@@ -1,5 +1,6 @@
 """Finds every fault of a benchmark in one pass."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,8 +21,11 @@ from wamprobe_jax.evaluation.datasets.exports import ExportBenchmark, read_expor
 from wamprobe_jax.evaluation.datasets.manifest import read_manifest
 from wamprobe_jax.evaluation.datasets.windows import WindowedBenchmark
 from wamprobe_jax.evaluation.run import run
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 SEPARATION_CONTEXTS = 1000
+# Each is simulated twice, and a scene's physics can be slow.
+GENERATED_CONTEXTS = 100
 # Rounding a bound to float32 moves it by at most 6e-8 of its size.
 _BOUND_SLACK = 1e-6
 
@@ -64,23 +68,40 @@ def _subject(fault: str) -> str:
     return about_file[1] if about_file else fault
 
 
-def validate_benchmark(source: str | Path) -> Findings:
-    """Check all splits of a stored benchmark, or a generated one at its configured size."""
-    config, findings = resolve(None, benchmark=source).benchmark[0], Findings()
-    path, benchmark = Path(config.source), None
+def validate_benchmark(
+    source: str | Path, *, contexts: int | None = None, backend: str | None = None
+) -> Findings:
+    """Check all of a stored benchmark, or `contexts` of a generated one.
+
+    The default is its configured size, up to `GENERATED_CONTEXTS`.
+    """
+    config = resolve(None, benchmark=source, contexts=contexts, backend=backend).benchmark[0]
+    path, benchmark, findings = Path(config.source), None, Findings()
     if config.source in BENCHMARKS or stored_kind(path) is None:
         benchmark = load_benchmark(config)
         if isinstance(benchmark, BranchedBenchmark):
             path, benchmark = benchmark.files.folder, None
-        else:
-            findings.check("splits", _streamed_split_faults(benchmark))
+    if isinstance(benchmark, GeneratedBenchmark):
+        if contexts is None and benchmark.contexts > GENERATED_CONTEXTS:
+            benchmark = dataclasses.replace(benchmark, contexts=GENERATED_CONTEXTS)
+        findings.notes.append(
+            f"This checked {benchmark.contexts:,} generated contexts of "
+            f"{', '.join(benchmark.splits)}. A built dataset is checked whole."
+        )
+    elif contexts is not None:
+        raise InputError(f"{source} is stored data, which is checked whole. Leave out --contexts.")
+    survey, is_streamed = _Survey(), benchmark is not None
     try:
         benchmark = benchmark or _opened(path, findings)
     except InputError as error:
         findings.stop("the contents", error)
     if benchmark is None:
         return findings
-    findings.check("action bounds and finite values", _array_faults(benchmark))
+    findings.check("action bounds and finite values", _array_faults(benchmark, survey))
+    if is_streamed and survey.labels:
+        labels = map(np.concatenate, zip(*survey.labels, strict=True))
+        findings.check("splits", faults.split_faults(*labels))
+    findings.notes += survey.notes()
     if benchmark.info.cameras and isinstance(benchmark, BranchedBenchmark | WindowedBenchmark):
         findings.check("frames", _frame_faults(benchmark))
 
@@ -120,9 +141,44 @@ def _opened(path: Path, findings: Findings) -> Benchmark | None:
     return select_branches(files, everything, manifest.name)
 
 
-def _streamed_split_faults(benchmark: Benchmark) -> Iterator[str]:
-    labels = [(s.contexts.ids, s.contexts.episodes, s.contexts.splits) for s in benchmark.chunks()]
-    yield from faults.split_faults(*map(np.concatenate, zip(*labels, strict=True)))
+@dataclass
+class _Survey:
+    """What is no fault, but would make a weak benchmark. It shares the pass over the arrays."""
+
+    labels: list[tuple[np.ndarray, ...]] = field(default_factory=list)
+    marks: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    unstable: int = 0
+
+    def add(self, suite: Suite) -> None:
+        contexts, task = suite.contexts, suite.task
+        self.labels.append((contexts.ids, contexts.episodes, contexts.splits))
+        self.unstable += 0 if suite.unstable is None else int(np.sum(suite.unstable))
+        valid, objects = np.asarray(suite.valid), task.layout.column_mask("object")
+        if valid.shape[1] < 2:
+            return
+        if suite.futures is not None and objects.any():
+            paths = np.asarray(suite.futures)[..., objects]
+            said = f"every branch of {task.name!r} moves the objects alike"
+            self.marks[said].append(_are_alike(paths, valid[..., None], task.tolerance))
+        if suite.returns is not None:
+            said = f"every branch of {task.name!r} has the same return, so none can be ranked"
+            returns = np.asarray(suite.returns)
+            self.marks[said].append(_are_alike(returns, valid[:, :, 0], task.tolerance))
+
+    def notes(self) -> Iterator[str]:
+        if self.unstable:
+            yield f"The simulation went unstable in {self.unstable:,} of the branches."
+        for said, marks in self.marks.items():
+            if (share := np.concatenate(marks).mean()) > 0.5:
+                yield f"In {share:.0%} of the contexts, {said}."
+
+
+def _are_alike(values: np.ndarray, valid: np.ndarray, tolerance: float) -> np.ndarray:
+    """[N]: whether no two valid branches of [N, K, ...] values differ anywhere."""
+    values = values.astype(np.result_type(values, np.float32), copy=False)
+    highest = values.max(1, where=valid, initial=-np.inf)
+    lowest = values.min(1, where=valid, initial=np.inf)
+    return (highest <= lowest + tolerance).reshape(len(values), -1).all(1)
 
 
 def _out_of_bounds(suite: Suite) -> np.ndarray:
@@ -133,9 +189,10 @@ def _out_of_bounds(suite: Suite) -> np.ndarray:
     return (outside.any(-1) & np.asarray(suite.valid)).any((1, 2))
 
 
-def _array_faults(benchmark: Benchmark) -> Iterator[str]:
+def _array_faults(benchmark: Benchmark, survey: _Survey) -> Iterator[str]:
     offenders: dict[str, list[str]] = defaultdict(list)
     for suite in benchmark.chunks():
+        survey.add(suite)
         ids = suite.contexts.ids
         # Without a manifest the bounds are only a recorded range.
         if suite.actions is not None and not isinstance(benchmark, WindowedBenchmark):

@@ -23,6 +23,13 @@ def pair_title(pair: Mapping[str, Any]) -> str:
     return f"{pair['benchmark']}: {pair['b']} (b) against {pair['a']} (a)"
 
 
+def paper_names(document: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[str, str]:
+    """What a table that stands alone calls a and b: the models, or the runs if those are alike."""
+    if pair["a"] != pair["b"]:
+        return pair["a"], pair["b"]
+    return side_names(document, "a"), side_names(document, "b")
+
+
 def failed_counts(pair: Mapping[str, Any]) -> str:
     a, b = (", ".join(map(str, pair["failed"][side])) for side in "ab")
     return (
@@ -63,6 +70,8 @@ def method(document: Mapping[str, Any]) -> str:
     test = "a sign-flip test"
     if document["test"] != "sign-flip":
         test = "resampling training seeds along with contexts"
+    elif document.get("kind") == "mpc":
+        test += " (for success, McNemar's exact test, with Bonett and Price's interval)"
     said = (
         f"Differences are b minus a, with {glossary.level(settings)} intervals from "
         f"{settings['bootstrap']:,} resamples. The effect size is Cohen's d_z. q is the "

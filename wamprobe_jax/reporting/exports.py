@@ -54,6 +54,14 @@ def latex_text(text: object) -> str:
     return re.sub(r"-(?=-)", "-{}", re.sub(r"(?<![\w-])-(?=\d+\.\d)", "$-$", escaped))
 
 
+def _latex_numbers(cell: object) -> str:
+    r"""
+    >>> print(_latex_numbers("-4.0e-5 [0.1, 3.0e9]"))
+    $-$4.0${}\times10^{-5}$ {[}0.1, 3.0${}\times10^{9}${]}
+    """
+    return re.sub(r"(?<=\d)e\+?(-?)0*(\d+)\b", r"${}\\times10^{\1\2}$", latex_text(cell))
+
+
 def spreadsheet_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
@@ -86,8 +94,14 @@ def _markdown(blocks: Iterable[str | Table]) -> str:
 def _latex(found: Iterable[Table], note: str) -> str:
     blocks = [r"% Written by wamprobe-jax. It needs \usepackage{booktabs,graphicx}."]
     for table in (table for table in found if table.rows):
+        typeset = [latex_text] * table.labels + [_latex_numbers] * (
+            len(table.header) - table.labels
+        )
+        cells = (
+            [write(cell) for write, cell in zip(typeset, row, strict=True)] for row in table.rows
+        )
         header, *rows = (
-            " & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows)
+            " & ".join(own) + r" \\" for own in (map(latex_text, table.header), *cells)
         )
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
         title = table.title if table.title.endswith((".", "?")) else f"{table.title}."
@@ -102,7 +116,8 @@ def _latex(found: Iterable[Table], note: str) -> str:
             r"\end{table}",
         ]
         blocks.append("\n".join(lines))
-    return "\n\n".join(blocks) + "\n"
+    text = "\n\n".join(blocks) + "\n"
+    return text.replace(r"Cohen's d\_z", "Cohen's $d_z$").replace("& b - a &", "& b $-$ a &")
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
@@ -269,15 +284,20 @@ def comparison_markdown(comparison: RunComparison) -> str:
 
 
 def comparison_latex(comparison: RunComparison) -> str:
-    found = [
-        table._replace(
-            title=f"{comparison_text.pair_title(pair)}. {table.title}. "
-            f"{comparison_text.failed_counts(pair)}"
+    """Each table names its two sides over their means, since it will be read alone."""
+    document, found = comparison.document, []
+    for pair in document["pairs"]:
+        a, b = comparison_text.paper_names(document, pair)
+        named = {"mean a": f"{a} (a)", "mean b": f"{b} (b)"}
+        title = comparison_text.pair_title({**pair, "a": a, "b": b})
+        found += (
+            table._replace(
+                title=f"{title}. {table.title}. {comparison_text.failed_counts(pair)}",
+                header=[named.get(cell, cell) for cell in table.header],
+            )
+            for table in _comparison_tables(pair)
         )
-        for pair in comparison.document["pairs"]
-        for table in _comparison_tables(pair)
-    ]
-    return _latex(found, comparison_text.method(comparison.document))
+    return _latex(found, comparison_text.method(document))
 
 
 def comparison_csv(comparison: RunComparison) -> str:

@@ -42,6 +42,7 @@ class BranchedBenchmark:
             chosen.update(array.astype("<i8").tobytes())
         tasks = tuple(manifest.tasks[index] for index in np.unique(files.tasks[self.rows]))
         present = np.unique(files.families[self.rows[:, None], self.slots])
+        splits = tuple(files.split_names[i] for i in np.unique(files.splits[self.rows]))
         return BenchmarkInfo(
             name=self.name,
             identity=digest([manifest, chosen.hexdigest(), self.horizon]),
@@ -52,7 +53,7 @@ class BranchedBenchmark:
             history=manifest.history,
             holds=tuple(name for name in manifest.holds if not self._is_lost(name, tasks)),
             families=tuple(FAMILIES[i] for i in present if FAMILIES[i] in manifest.families),
-            splits=tuple(files.split_names[i] for i in np.unique(files.splits[self.rows])),
+            splits=splits,
             cameras=manifest.cameras,
             tracker=manifest.tracker if manifest.tracker in KNOWN_TRACKERS else None,
             has_training_split="train" in files.split_names,
@@ -60,8 +61,24 @@ class BranchedBenchmark:
                 "dataset": digest(manifest),
                 "source_identity": manifest.source_identity,
                 "source": manifest.recipe,
+                "same_as": self._generated_identity(splits),
             },
         )
+
+    def _generated_identity(self, splits: tuple[str, ...]) -> str | None:
+        """That of the generated suite which has just these contexts and branches, if one does.
+
+        A generated context follows from the seed and its id, whatever the suite's size and splits.
+        """
+        manifest, recipe = self.files.manifest, self.files.manifest.recipe
+        is_generated = "generator" in recipe and digest(recipe) == manifest.source_identity
+        # Beside `long_horizon`, every split's expert is chosen for twice the steps.
+        is_whole = (self.slots.shape[1], self.horizon) == (manifest.branches, manifest.horizon)
+        if not (
+            is_generated and is_whole and np.array_equal(self.steps, self.files.steps[self.rows])
+        ):
+            return None
+        return digest(recipe | {"contexts": len(self.rows), "splits": splits})
 
     def training(self, contexts: int) -> "BranchedBenchmark":
         changes = {"split": ("train",), "contexts": None, "max_contexts": contexts}

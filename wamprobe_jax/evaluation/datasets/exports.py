@@ -114,6 +114,12 @@ class Export:
 
 def read_export(path: Path) -> tuple[Export | None, list[str]]:
     """An export's sound records, if it has any, and a fault for each of the others."""
+    if path.suffix.lower() in (".xml", ".mjcf"):
+        raise InputError(
+            f"{path} is a scene, which does not say what its state and action are. Give a YAML "
+            "file that has `source: mjcf`, and under `options` its `scene_path`, `fields` and "
+            "`action`. docs/how-to/publish-a-dataset.md shows one."
+        )
     try:
         table = read_table(path, _KEYS)
     except InputError as error:

@@ -1,9 +1,12 @@
 """Scores saved predictions through the one evaluator, with no model."""
 
 import contextlib
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
@@ -16,6 +19,8 @@ from wamprobe_jax.evaluation.saved.from_arrays import array_job
 from wamprobe_jax.evaluation.saved.from_run import run_jobs_of
 from wamprobe_jax.storage import saved_predictions, user_arrays
 
+log = logging.getLogger(__name__)
+
 
 def _run_predictions(path: Path) -> Path | None:
     folders = (path, path / "predictions")
@@ -27,6 +32,33 @@ def _run_predictions(path: Path) -> Path | None:
             f"{path} has no whole set of predictions. Finish the run, with --save-predictions."
         )
     return found
+
+
+def _model_name(path: Path) -> str:
+    """
+    >>> [_model_name(Path(text)) for text in ("a/mine.npz", "a/v1.5", "mine/predictions")]
+    ['mine', 'v1.5', 'mine']
+    """
+    path = path.resolve()
+    name = path.name.removesuffix(".npz")
+    return (path.parent.name if name == "predictions" else "") or name
+
+
+def _warn_of_repeats(path: Path, arrays: Mapping[str, user_arrays.Rows]) -> None:
+    """A file for each seed looks like a file for each share of the contexts, unless ids tell."""
+    files = len(list(path.glob("[!.]*.npz")))
+    if files < 2 or "truth" not in arrays or arrays.keys() & {"context_ids", "truth_ids"}:
+        return
+    size, rest = divmod(arrays["truth"].shape[0], files)
+    ends = np.array([0, size - 1])
+    if not rest and np.array_equal(arrays["truth"][ends], arrays["truth"][ends + size]):
+        log.warning(
+            "The files in %s seem to repeat one truth. They are joined as separate contexts, "
+            "which makes intervals too narrow. If they are training seeds, give `compare` the "
+            "quoted pattern '%s'.",
+            path,
+            path / "*.npz",
+        )
 
 
 def score_predictions(
@@ -62,7 +94,8 @@ def score_predictions(
             config = resolve(benchmark=benchmark, **options)
             if isinstance(predictions, Path):
                 arrays = stack.enter_context(user_arrays.open_arrays(predictions))
-                name = name or predictions.resolve().stem
+                _warn_of_repeats(predictions, arrays)
+                name = name or _model_name(predictions)
             else:
                 arrays = user_arrays.in_memory(predictions)
             truth = None if benchmark is None else load_benchmark(config.benchmark[0])

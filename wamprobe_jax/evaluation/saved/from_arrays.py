@@ -1,5 +1,6 @@
 """The job that scores a user's arrays, against their own truth or against a benchmark."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 
@@ -15,6 +16,7 @@ from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.saved import array_checks
 from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE, ArrayBenchmark
 from wamprobe_jax.evaluation.saved.array_outputs import ArrayOutputs, RowIndex
+from wamprobe_jax.evaluation.saved.truth_hashes import truth_hashes
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.storage.user_arrays import Rows
 
@@ -45,10 +47,13 @@ def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) ->
     needed = ["predicted", *(["truth"] if own_truth or future == "latents" else [])]
     needed += [] if own_truth else ["context_ids"]
     if missing := [name for name in needed if name not in arrays]:
-        hint = " Or name the --benchmark that holds the truth." if missing == ["truth"] else ""
-        raise InputError(
-            f"The predictions lack {' and '.join(missing)}: they hold {list(arrays)}.{hint}"
-        )
+        hint = "Save the arrays under these names, as in np.savez(path, predicted=..., truth=...)."
+        if missing == ["truth"]:
+            hint = "Add it, or name the benchmark that holds it with `score --benchmark`."
+        elif missing == ["context_ids"]:
+            hint = "They say which of the benchmark's contexts each row is for."
+        held = f": they hold {', '.join(arrays)}" if arrays else ""
+        raise InputError(f"The predictions lack {' and '.join(missing)}{held}. {hint}")
     usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions"}
     usable |= {"initial"} if future == "states" else set()
     if unusable := ["steps"] * ("steps" in arrays) if own_truth else sorted(arrays.keys() - usable):
@@ -111,6 +116,13 @@ def _indices(arrays: Mapping[str, Rows], benchmark: Benchmark) -> tuple[RowIndex
     return RowIndex(ids), RowIndex(ids)
 
 
+def _own_benchmark(arrays: Mapping[str, Rows], future: str) -> ArrayBenchmark:
+    """Its recipe is what `compare` needs to pair it with another copy of the same truth."""
+    benchmark = ArrayBenchmark.of(arrays, future)
+    recipe = {"future": future, "arrays": truth_hashes(arrays, benchmark.ids)}
+    return dataclasses.replace(benchmark, info=dataclasses.replace(benchmark.info, recipe=recipe))
+
+
 def array_job(
     arrays: Mapping[str, Rows],
     benchmark: Benchmark | None,
@@ -131,7 +143,7 @@ def array_job(
         if is_pixels and len(rows.shape) >= 4:
             array_checks.check_channels_last(key, rows.shape)
 
-    benchmark = benchmark or ArrayBenchmark.of(arrays, future)
+    benchmark = benchmark or _own_benchmark(arrays, future)
     info, steps = benchmark.info, _steps(arrays, benchmark.info)
     axes = _axes(arrays, info, future, len(steps))
     samples = _samples(arrays, axes)

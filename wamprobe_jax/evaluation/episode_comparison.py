@@ -1,0 +1,46 @@
+"""What differs when the compared runs are closed-loop, and each row is an episode."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax import stats
+from wamprobe_jax.catalog.metrics import entry_for
+from wamprobe_jax.core.metric import Metric
+
+# The gains over references would repeat `return`, since those play alike in both runs.
+_USUAL = ("success", "return", "exploitability")
+
+
+def _entry(name: str, **facts: Any) -> Metric:
+    """Only a name, unit, range and direction count here, so any entry serves as the mould."""
+    return entry_for("ade").variant(name, "", **facts)
+
+
+SUCCESS = _entry("success", unit="", better="higher", range=(0.0, 1.0))
+
+
+def choose_metrics(
+    stored: Sequence[Mapping[str, Any]], patterns: Sequence[str]
+) -> tuple[list[Metric], list[str]]:
+    """From each run's `metrics`: those to compare, and those of the first that another lacks."""
+    chosen, lost = [], []
+    for name, entry in stored[0].items():
+        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns or _USUAL):
+            continue
+        if any(name not in own for own in stored):
+            lost.append(name)
+        elif name == SUCCESS.name:
+            chosen.append(SUCCESS)
+        else:
+            facts = {"unit": entry["unit"], "better": entry["better"], "range": (None, None)}
+            chosen.append(_entry(name, **facts))
+    return chosen, lost
+
+
+def exact_test(a: np.ndarray, b: np.ndarray, confidence: float) -> dict[str, Any]:
+    """McNemar's test of [N] successes. Unlike a bootstrap, it has an interval when all agree."""
+    test = stats.mcnemar(a, b, confidence=confidence)
+    return {"ci": [float(test.low), float(test.high)], "p": float(test.p_value)}

@@ -1,0 +1,48 @@
+"""Hashes that tell whether two people saved the same truth, each in their own way."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE
+from wamprobe_jax.storage.user_arrays import Rows
+
+_BLOCK_VALUES = 2**21
+# Past this, values are scored from an origin, so digits that float32 drops still count.
+_LARGE = 1e3
+
+
+def _hash(rows: Rows, order: np.ndarray, *, is_mask: bool) -> str:
+    values, large = hashlib.sha256(str(rows.shape).encode()), hashlib.sha256()
+    size = max(1, _BLOCK_VALUES // math.prod(rows.shape[1:]))
+    for start in range(0, len(order), size):
+        block = rows[order[start : start + size]]
+        if is_mask:
+            block = block.astype(bool)
+        elif block.dtype.kind == "f":
+            large.update(block[np.abs(block) > _LARGE].astype(np.float64).data)
+            with np.errstate(over="ignore"):
+                block = block.astype(np.float32, copy=False)
+        values.update(np.ascontiguousarray(block).data)
+    return hashlib.sha256(values.digest() + large.digest()).hexdigest()
+
+
+def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
+    """One for the [N] ids and one for each array of the truth's side.
+
+    Neither the order of rows, nor their split into files, nor float64 for float32 changes one.
+    """
+    order = np.argsort(ids)
+    hashes = {"context_ids": Rows("context_ids", [ids[order]]).digest()}
+    for name in (name for name in TRUTH_SIDE if name in arrays):
+        rows = arrays[name]
+        if name in ("families", "episodes"):
+            labels = rows.whole().astype(str)
+            if name == "families":
+                labels = np.broadcast_to(labels, arrays["truth"].shape[:2])
+            hashes[name] = Rows(name, [labels[order]]).digest()
+        else:
+            hashes[name] = _hash(rows, order, is_mask=name == "valid")
+    return hashes
