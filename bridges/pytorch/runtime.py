@@ -1,6 +1,8 @@
 """Where and how modules run: their device and precision, eval mode, and torch's generators."""
 
 import contextlib
+import functools
+import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +10,26 @@ from typing import Any
 from wamprobe_jax.bridges.pytorch.exchange import to_torch, torch
 
 
+def _reached(own: Any) -> list[Any]:
+    """A callable, with what it binds if it is a partial, or names if it is a function."""
+    if isinstance(own, functools.partial):
+        return [*_reached(own.func), *own.args, *own.keywords.values()]
+    if inspect.isfunction(own):
+        # A variable that it closes over may not have a value yet.
+        with contextlib.suppress(ValueError):
+            named = inspect.getclosurevars(own)
+            return [*named.nonlocals.values(), *named.globals.values()]
+    return [own]
+
+
 def _roots(callables: Sequence[Any]) -> list[Any]:
-    owners = (getattr(own, "__self__", own) for own in callables)
+    reached = itertools.chain.from_iterable(map(_reached, callables))
+    owners = (own.__self__ if inspect.ismethod(own) else own for own in reached)
     return [owner for owner in owners if isinstance(owner, torch.nn.Module)]
 
 
 def submodules(callables: Sequence[Any]) -> list[Any]:
-    """Every module within these modules, or behind these bound methods, once."""
+    """Every module within these modules, or behind these methods and functions, once."""
     return list({id(part): part for root in _roots(callables) for part in root.modules()}.values())
 
 
@@ -61,7 +76,10 @@ class Runtime:
         """A copy on the modules' device, in their precision."""
         return to_torch(batch, device=self.device, dtype=self.dtype)
 
-    def images(self, frames: Any) -> Any:
-        """[..., 3, height, width] in [0, 1], from [..., height, width, 3] uint8."""
+    def images(self, frames: Any, black: float = 0, white: float = 1) -> Any:
+        """[..., 3, height, width] in [black, white], from [..., height, width, 3] uint8."""
         moved = to_torch(frames, device=self.device).movedim(-1, -3)
-        return moved.to(self.dtype, memory_format=torch.contiguous_format).div_(255)
+        # Half precision rounds once, at the end.
+        wide = torch.promote_types(self.dtype, torch.float32)
+        levels = moved.to(wide, memory_format=torch.contiguous_format)
+        return levels.mul_(white - black).div_(255).add_(black).to(self.dtype)

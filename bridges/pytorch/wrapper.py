@@ -1,31 +1,24 @@
 """A user's PyTorch module as a model: of states, pixels or latents, by step or by sequence."""
 
-import inspect
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.bridges.pytorch.calls import ModuleCall, SwappedAxesError
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, map_batch, share_gpu, torch
 from wamprobe_jax.bridges.pytorch.fingerprints import modules_digest
+from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
 from wamprobe_jax.bridges.pytorch.runtime import Runtime, submodules
 from wamprobe_jax.core.action_space import ActionSpace
 from wamprobe_jax.core.converted_model import with_actions
-from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Predictions, Request, declare
 from wamprobe_jax.core.task import Task
 
 _PROBE_STATES, _PROBE_IMAGES, _PROBE_RESOLUTION = 16, 2, (64, 64)
 _UNSUPPORTED = ("scores_actions", "proposes_actions", "exposes_features", "gives_variance")
-
-
-def _keywords(module: Any) -> tuple[set[str], bool]:
-    """The names that it takes after its two inputs, and whether it takes any name."""
-    try:
-        parameters = list(inspect.signature(getattr(module, "forward", module)).parameters.values())
-    except (TypeError, ValueError):
-        return set(), False
-    return {p.name for p in parameters[2:]}, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _repeated(batch: Any, times: int) -> Any:
@@ -42,11 +35,13 @@ def _repeated(batch: Any, times: int) -> Any:
 class TorchModel(Model):
     """Every tensor that the module gets is its own, and every one that it returns is copied."""
 
-    def __init__(self, module: Any, capabilities: Capabilities, sequence: bool) -> None:
-        self._module, self.capabilities, self._is_sequence = module, capabilities, sequence
+    def __init__(
+        self, module: Any, capabilities: Capabilities, sequence: bool, pixels: PixelFormat
+    ) -> None:
+        self.capabilities, self._is_sequence, self._pixels = capabilities, sequence, pixels
+        self._call = ModuleCall(module, capabilities, sequence, pixels)
         self._callables = [module]
         self._has_window = (capabilities.history or 1) > 1
-        self._keywords, self._takes_any_keyword = _keywords(module)
         self._runtime: Runtime | None = None
 
     def _running(self) -> Runtime:
@@ -65,7 +60,8 @@ class TorchModel(Model):
         if seen.states is not None:
             inputs["state"] = runtime.tensors(seen.states)
         if seen.frames:
-            images = {camera: runtime.images(frames) for camera, frames in seen.frames.items()}
+            levels = self._pixels.black, self._pixels.white
+            images = {name: runtime.images(frames, *levels) for name, frames in seen.frames.items()}
             inputs["pixels"] = images if len(images) > 1 else next(iter(images.values()))
         if seen.instructions is not None:
             inputs["language"] = seen.instructions
@@ -81,24 +77,6 @@ class TorchModel(Model):
         if self.capabilities.future == "pixels":
             return tuple(next(iter(request.observation.frames.values())).shape[2:])
         return tuple(start.shape[2:])
-
-    def _call(self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]) -> Any:
-        more = {} if past is None else {"past_actions": past.clone()}
-        after = self._module(now, actions.clone(), **more, **options)
-        found = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
-        if found != shape:
-            what = f"{'all' if self._is_sequence else 'the next'} {self.capabilities.future}"
-            sizes = ", ".join(map(str, shape[1:]))
-            raise InputError(
-                f"The module of {self.capabilities.name!r} must return {what}, of shape "
-                f"[B, {sizes}], but for B = {shape[0]} it returned {found}."
-            )
-        if self.capabilities.future == "pixels" and not after.is_floating_point():
-            raise InputError(
-                f"The module of {self.capabilities.name!r} must return floats in [0, 1], like the "
-                f"frames that it gets, not {after.dtype}."
-            )
-        return after
 
     def _roll(self, now: Any, actions: Any, past: Any, options: Any, future: Any) -> None:
         """Fill `future` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A]."""
@@ -124,12 +102,10 @@ class TorchModel(Model):
     def _futures(self, request: Request) -> Any:
         """[N, S, K, F, ...] float32"""
         model, runtime, seen = self.capabilities, self._running(), request.observation
-        for key in request.options:
-            if key not in self._keywords and not self._takes_any_keyword:
-                raise unknown_name(f"sampling option of {model.name!r}", key, self._keywords)
+        self._call.check_sampling(request.options)
         actions = runtime.tensors(request.actions)
         count, branches, horizon, _ = actions.shape
-        past = runtime.tensors(seen.past_actions) if "past_actions" in self._keywords else None
+        past = runtime.tensors(seen.past_actions) if self._call.takes_past_actions else None
         # Torch has one generator, so branches share a sample's noise only if each starts it anew.
         width, future = 1 if model.stochastic else branches, None
         for sample, seed in enumerate(request.seeds[0].tolist()):
@@ -151,7 +127,7 @@ class TorchModel(Model):
                     future[:, sample, own],
                 )
         assert future is not None
-        return future if model.future == "pixels" else future.flatten(4)
+        return self._pixels.to_unit_range(future) if model.future == "pixels" else future.flatten(4)
 
     def predict_future(self, request: Request) -> Predictions:
         future = hand_over(self._futures(request))
@@ -179,6 +155,8 @@ class TorchModel(Model):
         request = Request(task, ids, np.arange(1), seen, actions[:, None, :horizon], horizon, seeds)
         try:
             return self._futures(request)
+        except SwappedAxesError:
+            raise
         except InputError:
             # With a guessed horizon or resolution, the fault may be the probe's.
             if self._is_sequence or (cameras and not model.resolution):
@@ -200,19 +178,28 @@ class TorchModel(Model):
             remedy = (
                 "It must draw its noise from torch's own generator, as only that is seeded."
                 if model.stochastic
-                else "If it samples, wrap it with wp.from_torch(module, stochastic=True)."
+                else "If it has dropout, call eval() on any module that from_torch cannot reach. "
+                "If it samples, wrap it with wp.from_torch(module, stochastic=True)."
             )
             raise InputError(
                 f"The module of {model.name!r} answered the same input in two ways. {remedy}"
             )
-        return modules_digest(self._callables, [first, self._is_sequence])
+        return modules_digest(
+            self._callables,
+            [first, self._is_sequence, self._pixels.axes, self._pixels.black, self._pixels.white],
+        )
 
 
 class LatentTorchModel(TorchModel):
     def __init__(
-        self, module: Any, capabilities: Capabilities, sequence: bool, encoder: Callable[..., Any]
+        self,
+        module: Any,
+        capabilities: Capabilities,
+        sequence: bool,
+        pixels: PixelFormat,
+        encoder: Callable[..., Any],
     ) -> None:
-        super().__init__(module, capabilities, sequence)
+        super().__init__(module, capabilities, sequence, pixels)
         self._encoder = encoder
         self._callables.append(encoder)
 
@@ -225,7 +212,7 @@ class LatentTorchModel(TorchModel):
         )
         # Not the rollout's seed, which would give both the same noise.
         runtime.seed(seed ^ 0xFFFFFFFF)
-        latents = self._encoder(flat)
+        latents = self._encoder(map_batch(self._pixels.to_module, flat))
         if not torch.is_tensor(latents) or latents.ndim < 2 or len(latents) != count * steps:
             found = tuple(latents.shape) if torch.is_tensor(latents) else type(latents).__name__
             raise InputError(
@@ -241,7 +228,7 @@ class LatentTorchModel(TorchModel):
         return hand_over(latents.flatten(2).float())
 
 
-def _check_form(model: Capabilities, sequence: bool) -> None:
+def _check_form(model: Capabilities, sequence: bool, describes_frames: bool) -> None:
     unsupported = [name for name in _UNSUPPORTED if getattr(model, name)]
     sees = set(model.inputs) - {"language"}
     own_kind = {"pixels"} if model.future == "pixels" else {"state", "proprioception"}
@@ -251,6 +238,11 @@ def _check_form(model: Capabilities, sequence: bool) -> None:
         (unsupported, f"cannot provide {', '.join(unsupported)}. Subclass wp.Model"),
         (not sees, "needs a state or pixels among the inputs"),
         (model.future == "pixels" and "pixels" not in sees, "needs pixels in, to give pixels out"),
+        (
+            "pixels" not in sees and (describes_frames or model.resolution or model.cameras),
+            "was told about frames, but would give the module none. Pass future='pixels', or "
+            "put 'pixels' among the inputs",
+        ),
         (
             not (sequence or feeds_itself or model.future == "latents"),
             f"feeds a step module its own {model.future}, so it can have no other input or "
@@ -274,6 +266,8 @@ def from_torch(
     sequence: bool = False,
     encoder: Callable[..., Any] | None = None,
     actions: ActionSpace | Mapping[str, Any] | None = None,
+    pixel_axes: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
     **capabilities: Any,
 ) -> Model:
     """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`, or one of the forms below.
@@ -285,9 +279,12 @@ def from_torch(
         encoder: `observation[B, ...] -> latent[B, ...]`, which makes this a latent model. With
             `future="latents"` the default is the module's own `encode`.
         actions: What its actions mean. A task's are then converted to that, or refused.
-        capabilities: Fields of `Capabilities`. With `future="pixels"`, frames `[B, 3, h, w]` in
-            [0, 1] take the place of states. With a `history` of T above 1, the first argument is
-            `[B, T, ...]`. With several `inputs`, it is a dict of `state`, `pixels` and `language`.
+        pixel_axes: The order of the axes of the frames that it takes and returns: "BTCHW" by
+            default, for batch, time, channel, height and width. A single frame has no T.
+        pixel_range: Black and white in those frames: (0, 1) by default.
+        capabilities: Fields of `Capabilities`. With `future="pixels"`, frames take the place of
+            states. With a `history` of T above 1, the first argument has T steps. With several
+            `inputs`, it is a dict of `state`, `pixels` and `language`.
 
     >>> from_torch(lambda frame, action: frame, name="still", future="pixels").capabilities.inputs
     ('pixels',)
@@ -302,13 +299,20 @@ def from_torch(
         "seeding": "batch" if capabilities.get("stochastic") else "context",
     }
     manifest = declare(module, name, {**defaults, **capabilities})
-    _check_form(manifest, sequence)
-    model = TorchModel(module, manifest, sequence)
+    pixels = PixelFormat.of(pixel_axes, pixel_range)
+    describes_frames = pixel_axes is not None or pixel_range is not None
+    _check_form(manifest, sequence, describes_frames)
+    if describes_frames:
+        record = {"pixel_axes": pixels.axes, "pixel_range": [pixels.black, pixels.white]}
+        steps = {**manifest.provenance.preprocessing, **record}
+        provenance = dataclasses.replace(manifest.provenance, preprocessing=steps)
+        manifest = dataclasses.replace(manifest, provenance=provenance)
+    model = TorchModel(module, manifest, sequence, pixels)
     if future == "latents":
         encoder = getattr(module, "encode", None) if encoder is None else encoder
         if not callable(encoder):
             raise InputError("A latent module needs a method `encode`, or from_torch(encoder=...).")
-        model = LatentTorchModel(module, manifest, sequence, encoder)
+        model = LatentTorchModel(module, manifest, sequence, pixels, encoder)
     elif encoder is not None:
         raise InputError(f"An encoder is for a model that predicts latents, not {future}.")
     if any(w.is_cuda for part in submodules([module, encoder]) for w in part.parameters(False)):

@@ -15,7 +15,15 @@ from wamprobe_jax.bridges.video_action.conventions import Scaling
 from wamprobe_jax.core.action_space import RECORD, ActionSpace
 from wamprobe_jax.core.errors import InputError, WamprobeError, require, unknown_name
 from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Proposal, Provenance, Request
+from wamprobe_jax.core.model import (
+    Capabilities,
+    Model,
+    Predictions,
+    Proposal,
+    Provenance,
+    Request,
+    check_sampling,
+)
 from wamprobe_jax.core.task import Task
 
 # Raise this with any change to what the networks are given, or to how their outputs are read.
@@ -193,8 +201,7 @@ class VideoActionModel(Model):
 
     def inputs(self, request: Request) -> list[Inputs]:
         """For each context, then each of its seeds."""
-        for option in request.options.keys() - {"steps"}:
-            raise unknown_name(f"sampling setting of {self.name}", option, ["steps"])
+        check_sampling(self.name, request.options, ["steps"])
         steps = request.options.get("steps", self.recipe.steps)
         if type(steps) is not int or not 1 <= steps <= MAX_STEPS:
             raise InputError(f"steps must be a whole number from 1 to {MAX_STEPS}, not {steps!r}.")

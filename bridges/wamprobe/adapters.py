@@ -7,7 +7,7 @@ import numpy as np
 
 from wamprobe_jax.bridges.wamprobe import worlds
 from wamprobe_jax.core.errors import InputError, MissingExtraError, UnsupportedCapabilityError
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request
+from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, check_sampling
 
 
 def is_wamprobe_adapter(candidate: Any) -> bool:
@@ -36,6 +36,7 @@ class WamprobeModel(Model):
             raise MissingExtraError(message) from error
 
     def predict_future(self, request: Request) -> Predictions:
+        check_sampling(self.capabilities.name, request.options)
         world, actions = worlds.WORLDS.get(request.task.name), np.asarray(request.actions)
         if world is None or (actions != actions[:, :, :1]).any():
             raise UnsupportedCapabilityError(

@@ -13,6 +13,7 @@ from wamprobe_jax.core.model import Capabilities
 Numbers = float | tuple[float, ...]
 RECORD = "action_space"
 """The key of a model's ActionSpace in its provenance's `preprocessing`."""
+_WHERE_TO_LOOK = " A benchmark's own are in wp.suite(BENCHMARK, contexts=1).task.layout.action."
 
 
 def declared(kind: Any, given: Any, what: str) -> Any:
@@ -26,7 +27,8 @@ def declared(kind: Any, given: Any, what: str) -> Any:
         if key not in known:
             raise unknown_name(f"key of {what}", key, known)
     if missing := [name for name, is_needed in known.items() if is_needed and name not in given]:
-        raise InputError(f"{what} must give {' and '.join(missing)}.")
+        hint = _WHERE_TO_LOOK if kind in (ActionSpace, Conversion) else ""
+        raise InputError(f"{what} must give {' and '.join(missing)}.{hint}")
     return kind(**given)
 
 
@@ -189,7 +191,8 @@ class ActionSpace:
         if self.conversion:
             return f"its conversion's {self._difference(spec, self.conversion)}"
         difference = self._difference(spec, Conversion(self.unit, self.frame))
-        return f"its actions' {difference}: declare a `conversion` if there is one"
+        example = {"unit": spec.unit, "frame": spec.frame}
+        return f"its actions' {difference}: declare a `conversion` from {example} if there is one"
 
     def converter(self, spec: ActionSpec) -> Affine:
         """The map from a task's actions to the model's inputs."""

@@ -3,7 +3,7 @@
 Shapes: N contexts, S samples, K branches, H actions, F predicted frames, T observed steps.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NoReturn, Protocol, runtime_checkable
 
@@ -16,6 +16,7 @@ from wamprobe_jax.core.task import Task
 
 Future = Literal["states", "pixels", "latents", "none"]
 INPUTS = ("state", "proprioception", "pixels", "language")
+_MAX_SIDE = 16_384
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,17 @@ class Capabilities:
             raise InputError(f"A model's name must be printable text, not {self.name!r}.")
         if self.future not in ("states", "pixels", "latents", "none"):
             raise unknown_name("future", self.future, ("states", "pixels", "latents", "none"))
+        for field_name in ("inputs", "cameras"):
+            if isinstance(text := getattr(self, field_name), str):
+                raise InputError(f"{field_name} must be a tuple of names, such as ({text!r},).")
         for name in self.inputs:
             if name not in INPUTS:
                 raise unknown_name("model input", name, INPUTS)
+        if self.resolution is not None:
+            if np.shape(self.resolution) != (2,):
+                raise InputError(f"resolution must be (height, width), not {self.resolution!r}.")
+            for side in self.resolution:
+                check_range("Each side of a resolution", side, 1, _MAX_SIDE)
         check_range("actions_per_frame", self.actions_per_frame, 1, MAX_HORIZON)
         if self.history is not None:
             check_range("history", self.history, 1, MAX_HORIZON)
@@ -134,10 +143,22 @@ class Request:
     seeds: np.ndarray
     """[N, S] uint32: one for each context and sample, shared by its branches."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Sampling settings from the config."""
+    """Sampling settings from the config. `check_sampling` refuses those that go unused."""
     features: Array | None = None
     """[N, ...]: in an ablation, use these in place of the model's own `features`."""
     privileged: Suite | None = None
+
+
+def check_sampling(name: str, options: Mapping[str, Any], known: Collection[str] = ()) -> None:
+    """Refuse settings that a model would ignore, as its results would be recorded under them."""
+    if options and not known:
+        raise InputError(
+            f"The model {name} takes no sampling options, but got {', '.join(options)}. "
+            "Remove them, or move to `options` any that the function that builds it takes."
+        )
+    for key in options:
+        if key not in known:
+            raise unknown_name(f"sampling option of {name}", key, known)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_ad
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.declarations import declaration, held_to, is_built
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.model import Capabilities, Model
+from wamprobe_jax.core.model import Capabilities, Model, check_sampling
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.evaluation.benchmarks import call_factory
@@ -124,6 +124,8 @@ def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
     capabilities = dataclasses.replace(
         model.capabilities, name=config.name or model.capabilities.name
     )
+    if capabilities.privileged:
+        check_sampling(capabilities.name, config.sampling)
     return LoadedModel(model, capabilities, config)
 
 

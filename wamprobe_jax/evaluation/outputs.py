@@ -24,11 +24,18 @@ Outputs = dict[str, Array]
 RETRIED = ("exception", "out_of_memory", "timeout")
 """The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
 _DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
+_ERROR_LENGTH = 500
 
 
 class Failure(NamedTuple):
     kind: str
     message: str
+
+
+def error_text(error: Exception) -> str:
+    """A model's exception cut short, with the note in which a wrapper says what it was given."""
+    parts = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())[:1]]
+    return " | ".join(str(part)[:_ERROR_LENGTH] for part in parts)
 
 
 class Answers(NamedTuple):

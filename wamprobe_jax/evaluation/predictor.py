@@ -15,7 +15,14 @@ from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.model_calls import Caller
-from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Questioner, assemble
+from wamprobe_jax.evaluation.outputs import (
+    Answers,
+    Failure,
+    Outputs,
+    Questioner,
+    assemble,
+    error_text,
+)
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.streaming import moved
 from wamprobe_jax.simulation.placement import fetched, gathered, spread
@@ -154,7 +161,7 @@ class Predictor:
         except WamprobeError:
             raise
         except Exception as error:
-            return {"error": f"{type(error).__name__}: {error}"}
+            return {"error": error_text(error)}
 
     def _stored(self, ids: np.ndarray, asked: np.ndarray) -> list[tuple[np.ndarray, Outputs]]:
         pieces, missing = [], asked
@@ -208,4 +215,4 @@ class Predictor:
             if len(rows) == 1 and len(self.failures) < _LOGGED_TRACEBACKS:
                 log.info("The model raised on %s.", batch.contexts.ids[0], exc_info=True)
             kind = "out_of_memory" if _is_out_of_memory(error) else "exception"
-            return Failure(kind, f"{type(error).__name__}: {error}"[:500])
+            return Failure(kind, error_text(error))

@@ -12,6 +12,7 @@ from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.config import BenchmarkConfig
 from wamprobe_jax.evaluation.loading import LoadedModel
+from wamprobe_jax.evaluation.outputs import error_text
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.probe_calls import BY_BRANCH, Answers, Subject, gap
 
@@ -204,7 +205,7 @@ def _verdict(check: Callable[[], Verdict]) -> Verdict:
         # A lost server or a missing package says nothing about the model's claims.
         raise
     except Exception as error:
-        return "broken", f"it raised {type(error).__name__}: {error}"[:500]
+        return "broken", f"it raised {error_text(error)}".rstrip(".")
 
 
 def _findings(subject: Subject, tolerance: float) -> Iterator[Finding]:

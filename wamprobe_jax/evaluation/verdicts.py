@@ -65,6 +65,11 @@ def verdict(metrics: dict[str, Any], null: dict[str, Any] | None) -> Verdict:
     if direction is None:
         if ranking := _interval(metrics, "spearman"):
             return _by_ranking(ranking)
+        entries = metrics.values()
+        if any(e.get("failed") for e in entries) and not any(
+            e.get("n") or e.get("undefined") for e in entries
+        ):
+            return Verdict("none", "failed on every context", "its `failures` say why")
         return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
     said = _within("cda", direction)
     if direction[1] < -NEGLIGIBLE:

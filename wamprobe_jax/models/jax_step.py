@@ -11,7 +11,14 @@ from jax.extend.core import Literal
 from jax.tree_util import Partial
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Request, declare
+from wamprobe_jax.core.model import (
+    Capabilities,
+    Model,
+    Predictions,
+    Request,
+    check_sampling,
+    declare,
+)
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.rollout import as_key
 
@@ -111,6 +118,7 @@ class JaxStepModel(Model):
         return summary.hexdigest()
 
     def predict_future(self, request: Request) -> Predictions:
+        check_sampling(self.capabilities.name, request.options)
         self._roll = self._roll or jax.jit(self._batched())
         seen = request.observation
         future = self._roll(
@@ -119,6 +127,7 @@ class JaxStepModel(Model):
         return Predictions(request.context_ids, request.branch_ids, future)
 
     def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
+        check_sampling(self.capabilities.name, options)
         batched = self._batched()
 
         def predict(params: Any, states: jax.Array, visible: jax.Array, *others: Any) -> jax.Array:

@@ -53,6 +53,7 @@ def permutation_test(
         kind: "paired" swaps `x[i]` with `y[i]`, "two-sample" deals the pooled rows anew, and
             "pairings" shuffles `y` against `x`.
         clusters: For "paired", `[N]` labels of rows that swap together.
+        chunk_size: Arrangements evaluated at once. It bounds the memory, and changes no draw.
 
     >>> gap = lambda x, y: y.mean() - x.mean()
     >>> result = permutation_test(0, gap, [1, 2, 3], [4, 5, 6], kind="two-sample")

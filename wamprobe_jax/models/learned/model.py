@@ -11,11 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
+from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.limits import check_range
-from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
+from wamprobe_jax.core.model import (
+    Capabilities,
+    Model,
+    Predictions,
+    Provenance,
+    Request,
+    check_sampling,
+)
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.learned.architectures import build
 from wamprobe_jax.models.learned.base import StateArchitecture
@@ -175,11 +182,7 @@ class LearnedModel(Model):
 
     def _sampling_steps(self, options: Mapping[str, Any]) -> int:
         default, name = self.architecture.sampling_steps, self.architecture.name
-        if default is None and options:
-            raise InputError(f"{name} takes no sampling options, but got {', '.join(options)}.")
-        for key in options:
-            if key != "steps":
-                raise unknown_name(f"sampling option of {name}", key, ["steps"])
+        check_sampling(name, options, [] if default is None else ["steps"])
         steps = options.get("steps", default or 1)
         check_range(f"The sampling steps of {name}", steps, 1, MAX_SAMPLING_STEPS)
         return int(steps)

@@ -1,0 +1,118 @@
+"""One call of a user's module: what it takes, and what is said when it goes wrong."""
+
+import inspect
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from wamprobe_jax.bridges.pytorch.exchange import map_batch, torch
+from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.model import Capabilities, check_sampling
+
+log = logging.getLogger(__name__)
+
+
+class SwappedAxesError(InputError):
+    """The frames have the right sizes in another order."""
+
+
+def _keywords(module: Any) -> tuple[set[str], bool]:
+    """The names that it takes after its two inputs, and whether it takes any name."""
+    try:
+        parameters = list(inspect.signature(getattr(module, "forward", module)).parameters.values())
+    except (TypeError, ValueError):
+        return set(), False
+    return {p.name for p in parameters[2:]}, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _shapes(batch: Any) -> Any:
+    return map_batch(lambda leaf: list(leaf.shape) if torch.is_tensor(leaf) else "text", batch)
+
+
+class ModuleCall:
+    """Calls a module with frames in its own order, and checks what comes back."""
+
+    def __init__(
+        self, module: Any, capabilities: Capabilities, sequence: bool, pixels: PixelFormat
+    ) -> None:
+        self._module, self._model, self._is_sequence = module, capabilities, sequence
+        self._pixels, self._is_sure_of_axes = pixels, pixels.has_given_axes
+        self._sees_frames = "pixels" in capabilities.inputs and capabilities.future != "latents"
+        self._keywords, self._takes_any_keyword = _keywords(module)
+        self.takes_past_actions = "past_actions" in self._keywords
+
+    def check_sampling(self, options: Mapping[str, Any]) -> None:
+        if not self._takes_any_keyword:
+            check_sampling(self._model.name, options, self._keywords - {"past_actions"})
+
+    def __call__(
+        self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]
+    ) -> Any:
+        """Its answer, which must have `shape`. Frames come and go as [B, T, 3, h, w]."""
+        more = {} if past is None else {"past_actions": past.clone()}
+        if self._sees_frames:
+            now = map_batch(self._pixels.to_module, now)
+        try:
+            after = self._module(now, actions.clone(), **more, **options)
+        except Exception as error:
+            error.add_note(self._what_it_got(now, actions))
+            raise
+        if self._model.future != "pixels":
+            self._check_shape(after, shape, actions)
+            return after
+        self._check_shape(after, self._pixels.shape(shape), actions)
+        if not after.is_floating_point():
+            raise InputError(
+                f"The module of {self._model.name!r} must return floats in {self._range}, like "
+                f"the frames that it gets, not {after.dtype}."
+            )
+        if 3 in (self._model.history, self._is_sequence and shape[1]):
+            self._warn_of_three_frames()
+        return self._pixels.from_module(after)
+
+    @property
+    def _range(self) -> str:
+        return f"[{self._pixels.black:g}, {self._pixels.white:g}]"
+
+    def _what_it_got(self, now: Any, actions: Any) -> str:
+        model = self._model
+        what = "latents" if model.future == "latents" else " and ".join(model.inputs)
+        said = f"The module got {what} of shape {_shapes(now)}, and actions {_shapes(actions)}."
+        if not self._sees_frames:
+            return said
+        letters = self._pixels.letters(5 if (model.history or 1) > 1 else 4)
+        return f"{said} Frames are {letters} in {self._range}: see pixel_axes and pixel_range."
+
+    def _warn_of_three_frames(self) -> None:
+        if not self._is_sure_of_axes:
+            self._is_sure_of_axes = True
+            log.warning(
+                "No shape can tell the 3 frames of %s from their 3 channels, so time is taken to "
+                "come first. Say which it is with pixel_axes='BTCHW' or 'BCTHW'.",
+                self._model.name,
+            )
+
+    def _check_shape(self, after: Any, shape: tuple[int, ...], actions: Any) -> None:
+        found = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
+        if found == shape:
+            return
+        model, sizes = self._model, ", ".join(map(str, shape[1:]))
+        said = (
+            f"The module of {model.name!r} must return "
+            f"{'all' if self._is_sequence else 'the next'} {model.future}, of shape [B, {sizes}], "
+            f"but for B = {shape[0]} it returned {found}."
+        )
+        if isinstance(found, str):
+            raise InputError(f"{said} Wrap it in a function that picks out the tensor.")
+        letters = self._pixels.letters(len(shape)) if model.future == "pixels" else "BT"
+        if model.future == "pixels" and sorted(found) == sorted(shape):
+            raise SwappedAxesError(f"{said} If its axes are not {letters}, give its pixel_axes.")
+        if self._is_sequence and len(found) == len(shape):
+            time, horizon = letters.index("T"), actions.shape[1]
+            if 0 < found[time] < shape[time] and horizon % found[time] == 0:
+                stride = horizon // found[time]
+                said += f" For a frame every {stride} actions, give actions_per_frame={stride}."
+            elif found[time] > shape[time]:
+                said += " Leave out any observed frames."
+        raise InputError(said)
