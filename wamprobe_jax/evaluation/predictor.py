@@ -25,8 +25,9 @@ from wamprobe_jax.evaluation.outputs import (
 )
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.streaming import moved
-from wamprobe_jax.simulation.placement import fetched, gathered, spread
+from wamprobe_jax.simulation.placement import fetched, gathered, on_device, spread
 from wamprobe_jax.simulation.simulator import Simulator
+from wamprobe_jax.stats.devices import chosen_device
 from wamprobe_jax.storage.prediction_store import PredictionStore
 
 log = logging.getLogger(__name__)
@@ -56,10 +57,11 @@ def _within(seconds: float | None, call: Callable[[], Outputs]) -> Outputs:
     if seconds is None:
         return call()
     outcome: concurrent.futures.Future[Outputs] = concurrent.futures.Future()
+    device = chosen_device()
 
     def work() -> None:
         try:
-            outcome.set_result(call())
+            outcome.set_result(on_device(device, call))
         except BaseException as error:
             outcome.set_exception(error)
 
