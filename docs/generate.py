@@ -118,7 +118,9 @@ def example() -> dict:
 
 
 def picture(shown: dict) -> str:
-    return f"{wp.branch_picture(shown, 'action-agnostic')}\n"
+    """With a width, since it would otherwise fill the README's first screen."""
+    drawn = str(wp.branch_picture(shown, "action-agnostic"))
+    return drawn.replace("<svg ", '<svg width="420" ', 1) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
+import contextlib
+import functools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,3 +42,41 @@ def cli(capsys, monkeypatch, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="module")
+def page_faults():
+    """Opens a page in Chromium, wide and narrow, and lists what is wrong with it.
+
+    The browser starts at the first call, so a machine without one runs a test up to that call.
+    """
+    script = (Path(__file__).parent / "reporting" / "page_faults.js").read_text(encoding="utf-8")
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    flags = ["--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
+
+    @functools.cache
+    def browser():
+        playwright = pytest.importorskip("playwright.sync_api")
+        chromium = shutil.which("chromium") or pytest.skip("No chromium is on PATH.")
+        driver = stack.enter_context(playwright.sync_playwright())
+        return stack.enter_context(driver.chromium.launch(executable_path=chromium, args=flags))
+
+    def check(path):
+        address, faults = Path(path).resolve().as_uri(), []
+
+        def requested(request):
+            if request.url != address and not request.url.startswith("data:"):
+                faults.append(f"request: {request.url}")
+
+        with browser().new_page(offline=True) as page:
+            page.on("console", lambda message: faults.append(f"console: {message.text}"))
+            page.on("pageerror", lambda error: faults.append(f"console: {error}"))
+            page.on("request", requested)
+            page.goto(address)
+            for width in (1400, 380):
+                page.set_viewport_size({"width": width, "height": 800})
+                faults += (f"{fault} (at {width})" for fault in page.evaluate(script))
+        return faults
+
+    with contextlib.ExitStack() as stack:
+        yield check

@@ -31,6 +31,22 @@ def models(result):
     return result.summary["results"]["pointmass"]
 
 
+@pytest.fixture
+def multiply(result, models):
+    """Adds copies of `mine` under other names, and copies of its task."""
+
+    def add(names=(), tasks=()):
+        mine, examples = models["mine"], result.examples["examples"]["pointmass"]
+        described = result.summary["benchmarks"]["pointmass"]["tasks"]
+        described |= dict.fromkeys(tasks, next(iter(described.values())))
+        for model in models.values():
+            model["by_task"] |= dict.fromkeys(tasks, model["metrics"])
+        models.update(dict.fromkeys(names, mine))
+        examples.update(dict.fromkeys(names, examples["mine"]))
+
+    return add
+
+
 @pytest.fixture(params=AWKWARD_NAMES)
 def name(request, result):
     """The name that `mine` is given in `result`."""

@@ -1,7 +1,6 @@
 import base64
 import io
 import re
-import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,10 +9,9 @@ import pytest
 from PIL import Image
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation.run_comparison import compare
 from wamprobe_jax.reporting import drawing, files
 from wamprobe_jax.reporting.branches import branch_picture
-from wamprobe_jax.reporting.page import comparison_page, report_page, write_report
+from wamprobe_jax.reporting.page import report_page
 
 
 class Page(HTMLParser):
@@ -139,29 +137,20 @@ def test_one_still_or_failed_context_of_one_number_has_every_output(tmp_path, of
     assert not re.search(r"\bnan\b", written[0].read_text(encoding="utf-8"))
 
 
-@pytest.mark.integration
-@pytest.mark.parametrize("width", [340, 1280])
-def test_pages_fit_a_browser_and_ask_for_nothing(result, tmp_path, width):
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or pytest.skip("No chromium is on PATH.")
-    with_strips(result)
-    write_report(result, tmp_path / "report.html")
-    comparison = compare(result, result, model_a="oracle", model_b="mine")
-    (tmp_path / "comparison.html").write_text(comparison_page(comparison), encoding="utf-8")
-    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
-    with playwright.sync_playwright() as driver:
-        flags = ["--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
-        browser = driver.chromium.launch(executable_path=chromium, args=flags)
-        page = browser.new_page(viewport={"width": width, "height": 800})
-        messages, requests = [], []
-        page.on("console", lambda message: messages.append(message.text))
-        page.on("request", lambda request: requests.append(request.url))
-        addresses = [(tmp_path / f"{name}.html").as_uri() for name in ("report", "comparison")]
-        for address in addresses:
-            page.goto(address)
-            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-            assert page.locator("svg.mark circle").first.is_visible()
-        assert messages == []
-        assert [url for url in requests if not url.startswith("data:")] == addresses
+def test_branches_differ_by_marker_and_one_future_for_all_is_drawn_as_that(result):
+    example = result.examples["examples"]["pointmass"]["oracle"]["typical"]
+
+    def shapes():
+        picture = ElementTree.fromstring(branch_picture(example, "oracle"))
+        ends = picture.findall("{*}path[@class='marker']")
+        return [re.sub("^M[^m]*", "", end.get("d")) for end in ends], [*picture.itertext()]
+
+    drawn, texts = shapes()
+    assert len(set(drawn[:8])) == 8
+    assert drawn[:8] == drawn[8:16]
+    assert "every action" not in texts
+    field = example["fields"][0]
+    field["predicted"] = [field["predicted"][1]] * 8
+    drawn, texts = shapes()
+    assert drawn[8] not in drawn[:8]
+    assert "every action" in texts

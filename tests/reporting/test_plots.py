@@ -2,7 +2,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from wamprobe_jax.reporting.drawing import Axis
 from wamprobe_jax.reporting.plots import Series, chart
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -33,17 +36,44 @@ def test_a_log_axis_spaces_decades_evenly_and_leaves_out_what_it_cannot_draw():
 
 def test_users_text_stays_text():
     nasty = '<script>&"'
-    picture = drawn(Series(nasty, [1, 2], [1, 2], labels=[nasty, ""]), x_marks={nasty: 1.5})
-    assert texts(picture).count(nasty) == 3
+    picture = drawn(Series(nasty, [1, 2], [1, 2]), x_marks={nasty: 1.5})
+    assert texts(picture).count(nasty) == 2
 
 
 def test_the_axis_covers_the_intervals():
     assert "100" in texts(drawn(Series("a", np.arange(2), np.ones(2), [0, 0], [100, np.nan])))
 
 
-def test_labels_of_one_place_do_not_overlap():
-    picture = drawn(Series("", [0, 1, 1, 1, 2], [0, 1, 1, 1, 2], labels=["", *"aaa", ""]))
-    assert len({(t.get("x"), t.get("y")) for t in picture.iter(f"{SVG}text") if t.text == "a"}) == 3
+@pytest.mark.parametrize("line", [False, True])
+def test_no_two_series_in_a_plot_need_colour_to_differ(line):
+    series = [Series(f"m{n}", [1], [n], line=line, style=3 * n) for n in range(40)]
+    plots = []
+    for element in drawn(*series):
+        if element.get("class") == "frame":
+            plots.append(set())
+        elif element.get("class") == "marker":
+            plots[-1].add((element.get("d").partition("m")[2], element.get("fill") == "#fff"))
+    assert [len(looks) for looks in plots] == [16, 16, 8]
+
+
+def test_a_long_line_is_thinned_but_keeps_its_ends_and_spikes():
+    y = np.zeros(4096)
+    y[[1234, 2345]] = 1, -1
+    places = corners(drawn(Series("a", np.arange(4096), y)))
+    assert len(places) <= 202
+    spikes = places[[places[:, 1].argmin(), places[:, 1].argmax()], 0]
+    # Coordinates are rounded to a tenth, of some 300.
+    along = (spikes - places[0, 0]) / np.ptp(places[:, 0])
+    np.testing.assert_allclose(along, np.array([1234, 2345]) / 4095, atol=1e-3)
+
+
+@given(st.floats(-1e9, 1e9), st.floats(1e-8, 1e3))
+def test_ticks_are_named_by_their_values(low, spread):
+    axis = Axis.around([low, low + spread * max(1, abs(low))])
+    ticks = axis.ticks()
+    assert len(ticks) >= 2
+    for value, name in ticks.items():
+        assert abs(float(name) - value) < 1e-3 * (axis.high - axis.low)
 
 
 @pytest.mark.parametrize("log_x", [False, True])

@@ -14,7 +14,7 @@ SMALL = {"episodes": 64, "training_seeds": 2, "roots": 16, "bootstrap": 200}
 
 
 @pytest.mark.integration
-def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path):
+def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path, page_faults):
     shutil.copy(LOCK, tmp_path)
     config = SMALL | {
         "hypothesis": "The coordinator opens every lock.",
@@ -46,6 +46,7 @@ def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path)
     with Path("out/tables/endings.csv").open(encoding="utf-8-sig") as file:
         assert [int(row["raised"]) > 0 for row in csv.DictReader(file)] == [False, False, True]
     assert "RuntimeError: jammed" in Path("out/report.html").read_text(encoding="utf-8")
+    assert page_faults("out/report.html") == []
 
 
 @pytest.mark.integration

@@ -121,30 +121,36 @@ def test_agreement_is_spearmans_and_whole_families_widen_its_interval():
 
 
 @pytest.mark.integration
-def test_offline_errors_order_noise_levels_as_control_does():
+def test_offline_errors_order_noise_levels_as_control_does(tmp_path, page_faults):
     options = {"trained": [], "baselines": noisy(0.0, 0.05, 0.2, 2.0), "metrics": ["ade", "cda"]}
-    result = wp.study("offline-vs-closed-loop", **CLOSED, **options, contexts=32)
+    result = wp.study("offline-vs-closed-loop", **CLOSED, **options, contexts=32, output=tmp_path)
     assert [row["all 4 models"]["mean"] for row in tables(result)["correlations"]] == pytest.approx(
         [1, 1]
     )
     assert "not reported alone" in result.outcome.notes[-1]
+    assert page_faults(tmp_path / "report.html") == []
 
 
 @pytest.mark.integration
-def test_wrong_colours_look_worse_and_control_better_than_ignoring_the_action():
+def test_wrong_colours_look_worse_and_control_better_than_ignoring_the_action(
+    tmp_path, page_faults
+):
     baselines = ["pixel-oracle", "pixel-dark", "pixel-action-agnostic"]
-    result = wp.study("video-vs-control", **CLOSED, contexts=8, baselines=baselines)
+    result = wp.study(
+        "video-vs-control", **CLOSED, contexts=8, baselines=baselines, output=tmp_path
+    )
     _, dark, blind = tables(result)["models"]
     assert dark["psnr"]["mean"] < blind["psnr"]["mean"]
     assert dark["return"]["ci"][0] > blind["return"]["ci"][1]
     assert result.outcome.findings[0][0].startswith("In 1 of 3 pairs")
+    assert page_faults(tmp_path / "report.html") == []
 
 
 @pytest.mark.integration
-def test_budget_varies_one_thing_at_a_time():
+def test_budget_varies_one_thing_at_a_time(tmp_path, page_faults):
     trained = [{"architecture": "d3pm", "at": [5], "contexts": 32, "sampling": {"steps": 1}}]
     sweeps = {"horizon": [], "candidates": [1, 16], "sampling_steps": [1, 2]}
-    result = wp.study("budget", **CLOSED, **sweeps, trained=trained)
+    result = wp.study("budget", **CLOSED, **sweeps, trained=trained, output=tmp_path)
     one, many = (row for row in tables(result)["candidates"] if row["model"] == "oracle")
     assert one["utility_gain"]["mean"] == pytest.approx(0, abs=1e-5)
     change = many["return over the least value"]
@@ -153,18 +159,20 @@ def test_budget_varies_one_thing_at_a_time():
     sampled = [row for row in tables(result)["sampling_steps"] if row["model"] == "d3pm"]
     assert sampled[0]["return"] != sampled[1]["return"]
     assert "`horizon` was not varied" in result.outcome.notes[0]
+    assert page_faults(tmp_path / "report.html") == []
 
 
 @pytest.mark.integration
-def test_robustness_finds_a_model_that_fails_only_out_of_distribution():
+def test_robustness_finds_a_model_that_fails_only_out_of_distribution(tmp_path, page_faults):
     def step(state, action):
         return state.at[:2].add(0.075 * action * (1 - 2 * (state[4] < 0.048)))
 
     variations = [{"factor": "split", "values": ["test", "ood_object"]}, {"factor": "camera"}]
     options = {"baselines": ["copy-last"], "variations": variations, "metrics": ["cda"]}
-    model = wp.from_jax(step, name="brittle")
+    model, options["output"] = wp.from_jax(step, name="brittle"), tmp_path
     result = wp.study("robustness", benchmark="pointmass", contexts=32, model=model, **options)
     [row] = tables(result)["survival"]
     assert (row["verdicts changed"], row["orderings reversed"]) == (1, 1)
     assert "brittle moves the wrong way" in result.outcome.findings[0][1]
     assert result.outcome.findings[1][0] == "`camera` was not varied."
+    assert page_faults(tmp_path / "report.html") == []

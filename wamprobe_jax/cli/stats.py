@@ -2,7 +2,6 @@
 
 import enum
 import json
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,6 +46,7 @@ def stats(
 ) -> None:
     """Confidence intervals and tests for any table of results."""
     from wamprobe_jax.evaluation.table_statistics import Options, analyse_table
+    from wamprobe_jax.reporting.statistics_tables import print_statistics
 
     document, notes = analyse_table(
         table,
@@ -62,56 +62,5 @@ def stats(
         typer.echo(note, err=True)
     if as_json:
         typer.echo(json.dumps(document, indent=2, allow_nan=False))
-        return
-
-    level = f"{100 * confidence:g}% interval"
-    _print_table(
-        ["group", "mean", level, "n", "missing", "method"],
-        [
-            [name, *_estimate(row["mean"], row["ci"]), row["n"], row["missing"], row["interval"]]
-            for name, row in document["groups"].items()
-        ],
-    )
-    if document["comparisons"]:
-        fields = ["p", "q", "effect_size", "n", "test", *(["n_needed"] if detect else [])]
-        typer.echo()
-        _print_table(
-            ["a", "b", "b - a", level, *(field.replace("_", " ") for field in fields)],
-            [
-                [
-                    row["a"],
-                    row["b"],
-                    *_estimate(row["difference"], row["ci"]),
-                    *map(row.get, fields),
-                ]
-                for row in document["comparisons"]
-            ],
-        )
-
-
-def _estimate(centre: float | None, ends: list[Any]) -> tuple[str | None, str | None]:
-    """An estimate and its interval, with enough digits to show three of the interval's width."""
-    if centre is None or None in ends:
-        return (None if centre is None else f"{centre:.6g}"), None
-    width, size = ends[1] - ends[0], max(map(abs, ends))
-    digits = min(15, 3 + max(1, math.ceil(math.log10(size / width)))) if width else 10
-    return f"{centre:.{digits}g}", f"[{ends[0]:.{digits}g}, {ends[1]:.{digits}g}]"
-
-
-def _print_table(header: list[str], rows: list[list[Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    console = Console(width=10_000)  # a narrow terminal must not cut digits off
-
-    def shown(cell: Any) -> Text:
-        text = "-" if cell is None else f"{cell:.3g}" if isinstance(cell, float) else str(cell)
-        # Text is never read as markup, and repr spells out terminal control codes.
-        text = text if text.isprintable() else repr(text)
-        return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
-
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(shown, row))
-    console.print(table)
+    else:
+        print_statistics(document, confidence, with_sizes=detect is not None)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation.collection import PENDING, STATUSES, ContextTable, ModelScores
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json
@@ -41,6 +42,9 @@ class Result:
             for benchmark, models in self.summary["results"].items()
         }
         return f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})"
+
+    def _repr_html_(self) -> str:
+        return import_object("wamprobe_jax.reporting.notebook:result_html")(self)
 
     def save(self, folder: Path) -> None:
         """Write the result files into a folder that `run_folder.claim` holds."""

@@ -17,6 +17,7 @@ from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation.comparisons import adjust, difference_range, paired_estimates
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
@@ -48,6 +49,9 @@ class RunComparison:
     def __repr__(self) -> str:
         counts = len(self.comparisons), len(self.regressions)
         return "RunComparison({} comparisons, {} regressions)".format(*counts)
+
+    def _repr_html_(self) -> str:
+        return import_object("wamprobe_jax.reporting.notebook:comparison_html")(self)
 
 
 def _entry(name: str, stored: Mapping[str, Any]) -> Metric:

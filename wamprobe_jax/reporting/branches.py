@@ -1,21 +1,34 @@
 """Paths side by side: a context's true and predicted branches, or an episode under each scorer."""
 
+import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
 
-from wamprobe_jax.reporting.drawing import COLOURS, INK, Axis, Frame, label, picture, polyline
+from wamprobe_jax.reporting import lettering, palette
+from wamprobe_jax.reporting.drawing import (
+    START,
+    WIDTH,
+    Axis,
+    Frame,
+    Key,
+    heading,
+    label,
+    left_margin,
+    legend,
+    picture,
+    polyline,
+)
+from wamprobe_jax.reporting.palette import FAINT, INK, SHAPES, STAR
+from wamprobe_jax.reporting.text import axis_title
 
-_SIDE, _LEFT, _TOP, _GAP, _WIDTH = 186, 46, 22, 14, 440
-_START = 'text-anchor="start"'
-
-
-def _end(x: float, y: float, colour: str, *, is_object: bool) -> str:
-    if is_object:
-        box = f'x="{x - 4:.1f}" y="{y - 4:.1f}" width="8" height="8"'
-        return f'<rect {box} fill="{colour}" stroke="#fff" stroke-width=".8"/>'
-    return f'<circle cx="{x}" cy="{y}" r="3" fill="#fff" stroke="{colour}" stroke-width="1.6"/>'
+_TOP, _GAP, _RIGHT = 36, 12, 5
+# The least side of a plot, by which its y title is wrapped before the margin is known.
+_LEAST_SIDE = 100
+_EPISODE_WIDTH, _MOST_POINTS = (WIDTH - 8) // 2, 200
+Json = Mapping[str, Any]
 
 
 def _goal(x: float, y: float) -> str:
@@ -28,20 +41,46 @@ def _start(x: float, y: float) -> str:
     return f'<circle cx="{x}" cy="{y}" r="2.2" fill="{INK}"/>'
 
 
-def _paths(
-    frame: Frame, field: Mapping[str, Any], source: str, *, from_start: bool
-) -> Iterator[str]:
-    is_object, ends = field["role"] == "object", []
-    for branch, path in reversed(list(enumerate(field[source]))):
-        places, colour = frame.places(path), COLOURS[branch % len(COLOURS)]
-        yield polyline(places, f'stroke="{colour}" stroke-width="{2.6 if is_object else 1.2}"')
-        ends += [_end(*place, colour, is_object=is_object) for place in places[-1:]]
-    yield from ends
-    if from_start:
-        yield from (_start(*place) for place in frame.places(field[source][0][:1]))
+def _stroke(fields: Sequence[Json], place: int, colour: str) -> str:
+    """An object's path is thick. Further fields of one role are dashed."""
+    role = fields[place]["role"]
+    earlier = sum(field["role"] == role for field in fields[:place])
+    return palette.stroke(colour, 2.6 if role == "object" else 1.2, earlier)
 
 
-def _over_time(example: Mapping[str, Any]) -> dict[str, Any]:
+def _end(field: Json, outline: str, colour: str, x: float, y: float) -> str:
+    return palette.shape(outline, colour, x, y, hollow=field["role"] != "object")
+
+
+def _field_key(fields: Sequence[Json], place: int, outline: str, colour: str) -> Key:
+    def draw(x: float, y: float) -> str:
+        line = polyline([(x - 14, y), (x + 9, y)], _stroke(fields, place, colour))
+        return line + _end(fields[place], outline, colour, x + 9, y)
+
+    return draw, fields[place]["name"]
+
+
+def _is_shared(paths: Sequence[Any]) -> bool:
+    """Branches that coincide would all seem to be the one that is drawn last."""
+    return len(paths) > 1 and all(path == paths[0] for path in paths)
+
+
+def _paths(frame: Frame, fields: Sequence[Json], source: str, *, from_start: bool) -> Iterator[str]:
+    ends, starts = [], []
+    for place, field in enumerate(fields):
+        paths = field[source]
+        looks = [(path, SHAPES[n % len(SHAPES)], palette.colour(n)) for n, path in enumerate(paths)]
+        for path, outline, colour in (
+            [(paths[0], STAR, FAINT)] if _is_shared(paths) else looks[::-1]
+        ):
+            places = frame.places(path)
+            yield polyline(places, _stroke(fields, place, colour))
+            ends += [_end(field, outline, colour, *at) for at in places[-1:]]
+        starts += [_start(*at) for at in frame.places(paths[0][:1]) if from_start]
+    yield from (*ends, *starts)
+
+
+def _over_time(example: Json) -> dict[str, Any]:
     """The first field's first column against the step, for a state with no plane to draw."""
     field = example["fields"][0]
     return field | {
@@ -53,29 +92,40 @@ def _over_time(example: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _legend(keys: Sequence[Sequence[tuple[Any, str]]], top: float) -> tuple[list[str], float]:
-    """Rows of (a function that draws at a place, its text), wrapped. Also gives the bottom."""
-    parts, y = [], top
-    for row in keys:
-        x = 14.0
-        for draw, text in row:
-            width = 24 + 6.2 * len(text)
-            if x + width > _WIDTH and x > 14:
-                x, y = 14, y + 16
-            parts += [draw(x, y), label(x + 10, y + 4, text, f'{_START} fill="{INK}"')]
-            x += width
-        y += 17
-    return parts, y - 6
+def _axes(points: Sequence[Any], *, is_plane: bool) -> tuple[Axis, Axis]:
+    """A plane has one scale on both axes, so that directions are drawn truly."""
+    columns = [[point[n] for point in points if point[n] is not None] or [0] for n in (0, 1)]
+    if not is_plane:
+        return Axis.around(columns[0], 0.07, whole=True), Axis.around(columns[1], 0.07)
+    spans = [(min(column), max(column)) for column in columns]
+    half = max(0.57 * max(high - low for low, high in spans), 5e-4)
+    x, y = (Axis.around([sum(span) / 2 - half, sum(span) / 2 + half]) for span in spans)
+    return x, y
 
 
-def _square(x: Axis, y: Axis) -> tuple[Axis, Axis]:
-    """One scale on both axes, so that directions are drawn truly."""
-    half = max(x.high - x.low, y.high - y.low) / 2
-    first, second = (Axis(sum(axis) / 2 - half, sum(axis) / 2 + half) for axis in (x, y))
-    return first, second
+def _titles(field: Json, *, is_plane: bool) -> tuple[str, str]:
+    if is_plane:
+        return axis_title("x", field["unit"]), axis_title("y", field["unit"])
+    return "step", axis_title(field["name"], field["unit"])
 
 
-def branch_picture(example: Mapping[str, Any], model: str) -> Markup | None:
+def _branch_keys(example: Json, fields: Sequence[Json], *, has_goal: bool) -> list[list[Key]]:
+    def sample(outline: str, colour: str, x: float, y: float) -> str:
+        line = polyline([(x - 14, y), (x + 9, y)], palette.stroke(colour, 1.8))
+        return line + palette.shape(outline, colour, x + 9, y, hollow=False)
+
+    actions: list[Key] = [
+        (functools.partial(sample, SHAPES[n % len(SHAPES)], palette.colour(n)), name)
+        for n, name in enumerate(example["branches"])
+    ]
+    if any(_is_shared(field[source]) for field in fields for source in ("truth", "predicted")):
+        actions.append((functools.partial(sample, STAR, FAINT), "every action"))
+    marks = [_field_key(fields, place, SHAPES[0], INK) for place in range(len(fields))]
+    marks += [(lambda x, y: _start(x + 9, y), "start")] * (example["steps"][0][0] == 0)
+    return [actions, marks + [(lambda x, y: _goal(x + 9, y), "goal")] * has_goal]
+
+
+def branch_picture(example: Json, model: str) -> Markup | None:
     """An entry of examples.json, seen along its first two coordinates. None if it has no states."""
     if not example.get("fields") or not example["branches"]:
         return None
@@ -87,76 +137,78 @@ def branch_picture(example: Mapping[str, Any], model: str) -> Markup | None:
     goals = [goal] if is_plane and len(goal) == 2 else []
     fields = fields or [_over_time(example)]
     points = goals + [p for f in fields for path in f["truth"] + f["predicted"] for p in path]
-    x, y = (Axis.around((point[column] for point in points), 0.07) for column in (0, 1))
-    unit = f" ({fields[0]['unit']})" if fields[0]["unit"] else ""
-    titles = (f"x{unit}", f"y{unit}") if is_plane else ("step", fields[0]["name"] + unit)
-    if is_plane:
-        spans = [{point[column] for point in points} for column in (0, 1)]
-        # An axis along which nothing moves takes its scale from the other.
-        x, y = (
-            a if len(s) > 1 else Axis(a.low, a.low + 1e-3)
-            for a, s in zip((x, y), spans, strict=True)
-        )
-        x, y = _square(x, y)
-
-    parts = []
+    x, y = _axes(points, is_plane=is_plane)
+    x_title, y_title = _titles(fields[0], is_plane=is_plane)
+    left = left_margin(y, y_title, _LEAST_SIDE)
+    side, parts = (WIDTH - left - _GAP - _RIGHT) // 2, []
+    count = len(example["branches"])
     for place, (source, title) in enumerate((("truth", "True"), ("predicted", "Predicted"))):
-        frame = Frame(_LEFT + place * (_SIDE + _GAP), _TOP, _SIDE, _SIDE, x, y)
-        parts.append(frame.axes(titles[0], None if place else titles[1], whole=not is_plane))
-        title += f" by {model}" if place and len(model) <= 15 else ""
-        parts.append(label(frame.left, 14, title, f'{_START} fill="{INK}" font-weight="600"'))
+        frame = Frame(left + place * (side + _GAP), _TOP, side, side, x, y)
+        parts.append(frame.axes(x_title, None if place else y_title))
+        parts.append(heading(frame.left, 13, title, side))
+        said = f"by {model}" if place else f"{count} actions" if count > 1 else "1 action"
+        said = lettering.shortened(said, side + _RIGHT)
+        parts.append(label(frame.left, 27, said, f'{START} fill="{FAINT}"'))
         parts += [_goal(*at) for at in frame.places(goals)]
-        for field in fields:
-            parts += _paths(frame, field, source, from_start=example["steps"][0][0] == 0)
-
-    def line(colour: str) -> Any:
-        return lambda x, y: polyline(
-            [(x - 6, y), (x + 6, y)], f'stroke="{colour}" stroke-width="3"'
-        )
-
-    def end(*, is_object: bool) -> Any:
-        return lambda x, y: _end(x, y, INK, is_object=is_object)
-
-    actions = [
-        (line(COLOURS[i % len(COLOURS)]), name) for i, name in enumerate(example["branches"])
-    ]
-    marks = [(_start, "start")] * (example["steps"][0][0] == 0)
-    marks += [(end(is_object=f["role"] == "object"), f"{f['name']} ends") for f in fields]
-    legend, bottom = _legend([actions, marks + [(_goal, "goal")] * len(goals)], _TOP + _SIDE + 45)
+        parts += _paths(frame, fields, source, from_start=example["steps"][0][0] == 0)
+    keys, bottom = legend(
+        _branch_keys(example, fields, has_goal=bool(goals)), frame.bottom(x_title)
+    )
     title = f"True futures of {example['context_id']}, and those that {model} predicts"
-    return picture(_WIDTH, bottom, title, parts + legend)
+    return picture(WIDTH, bottom, title, parts + keys)
 
 
-def episode_pictures(
-    fields: Sequence[Mapping[str, Any]], scorers: Mapping[str, Mapping[str, Any]]
-) -> list[Markup]:
+def _is_plane(scorers: Mapping[str, Json]) -> bool:
+    return all(len(path[0]) == 2 for own in scorers.values() for path in own["paths"])
+
+
+def _sparse(path: Sequence[Any]) -> list[Any]:
+    return [*path[: -1 : math.ceil(len(path) / _MOST_POINTS)], path[-1]]
+
+
+def episode_key(fields: Sequence[Json]) -> Markup:
+    """The legend of `episode_pictures`."""
+    keys: list[Key] = [
+        (lambda x, y: _goal(x + 9, y), field["name"])
+        if field["role"] == "setting"
+        else _field_key(fields, place, SHAPES[place % len(SHAPES)], palette.colour(place))
+        for place, field in enumerate(fields)
+    ]
+    parts, bottom = legend([[*keys, (lambda x, y: _start(x + 9, y), "start")]], 0)
+    return picture(WIDTH, bottom, "Legend", parts)
+
+
+def episode_pictures(fields: Sequence[Json], scorers: Mapping[str, Json]) -> list[Markup]:
     """One closed-loop episode under each scorer, on shared axes."""
-    paths = {name: own["paths"] for name, own in scorers.items()}
-    is_plane = all(len(path[0]) == 2 for own in paths.values() for path in own)
-    unit = f" ({fields[0]['unit']})" if fields[0]["unit"] else ""
-    titles = (f"x{unit}", f"y{unit}") if is_plane else ("step", fields[0]["name"] + unit)
-    if not is_plane:
-        paths = {name: [list(enumerate(p[0] for p in own[0]))] for name, own in paths.items()}
+    is_plane = _is_plane(scorers)
+    paths = {
+        name: [_sparse(path) for path in own["paths"]]
+        if is_plane
+        else [_sparse([(step, point[0]) for step, point in enumerate(own["paths"][0])])]
+        for name, own in scorers.items()
+    }
     points = [point for own in paths.values() for path in own for point in path]
-    x, y = (Axis.around((point[column] for point in points), 0.07) for column in (0, 1))
-    frame = Frame(_LEFT, 34, 140, 140, *(_square(x, y) if is_plane else (x, y)))
+    x, y = _axes(points, is_plane=is_plane)
+    x_title, y_title = _titles(fields[0], is_plane=is_plane)
+    left = left_margin(y, y_title, 0.8 * _LEAST_SIDE)
+    side = _EPISODE_WIDTH - left - _RIGHT
+    frame = Frame(left, _TOP, side, side, x, y)
 
     def drawn(name: str) -> Iterator[str]:
         own = scorers[name]
         outcome = {None: "", 0: "failed, ", 1: "succeeded, "}[own["success"]]
         said = "unstable" if own["return"] is None else f"{outcome}return {own['return']:.3g}"
-        yield frame.axes(*titles, most=3)
-        yield label(4, 13, name[:28], f'{_START} fill="{INK}" font-weight="600"')
-        yield label(4, 27, said, f'{_START} fill="{INK}"')
+        yield frame.axes(x_title, y_title)
+        yield heading(2, 13, name, _EPISODE_WIDTH - 4)
+        yield label(2, 27, lettering.shortened(said, _EPISODE_WIDTH - 2), f'{START} fill="{INK}"')
         for place, (field, path) in enumerate(zip(fields, paths[name], strict=False)):
-            places, is_object = frame.places(path), field["role"] == "object"
-            colour = COLOURS[place % len(COLOURS)]
+            places, colour = frame.places(path), palette.colour(place)
             if field["role"] == "setting":
                 yield from (_goal(*at) for at in places[:1])
             elif places:
-                yield polyline(
-                    places, f'stroke="{colour}" stroke-width="{2.6 if is_object else 1.2}"'
-                )
-                yield _start(*places[0]) + _end(*places[-1], colour, is_object=is_object)
+                yield polyline(places, _stroke(fields, place, colour))
+                yield _end(field, SHAPES[place % len(SHAPES)], colour, *places[-1])
+                yield _start(*places[0])
 
-    return [picture(194, 210, f"An episode under {name}", drawn(name)) for name in scorers]
+    height = frame.bottom(x_title) + 2
+    return [picture(_EPISODE_WIDTH, height, f"An episode under {n}", drawn(n)) for n in scorers]

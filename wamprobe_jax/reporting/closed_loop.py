@@ -9,7 +9,7 @@ from wamprobe_jax.control.config import REFERENCES
 from wamprobe_jax.control.summary import gain_name
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.reporting import glossary, tables
-from wamprobe_jax.reporting.branches import episode_pictures
+from wamprobe_jax.reporting.branches import episode_key, episode_pictures
 from wamprobe_jax.reporting.glossary import Models, marked
 from wamprobe_jax.reporting.plots import Series, chart
 from wamprobe_jax.reporting.sheets import Section, Sheet
@@ -101,20 +101,19 @@ def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
         points[name] = Series(marked(name, model), x, y, low, high, line=False, style=style)
         if curve := model["curves"].get("exploitability"):
             low, high = map(list, zip(*curve["ci"], strict=True))
-            curves.append(Series(name, curve["candidates"], curve["mean"], low, high, style=style))
+            label, counts = marked(name, model), curve["candidates"]
+            curves.append(Series(label, counts, curve["mean"], low, high, style=style))
     front = sorted(
         (own.x[0], own.y[0]) for name, own in points.items() if models[name]["efficiency"]["pareto"]
     )
-    line = Series(
-        "Pareto front", [p[0] for p in front], [p[1] for p in front], points=False, style=6
-    )
+    line = Series("Pareto front", [p[0] for p in front], [p[1] for p in front])
     titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
     yield (
         "Gain over random choice, against cost. The front leaves out scorers marked *.",
-        chart([line, *points.values()], **titles, log_x=True),
+        chart(list(points.values()), **titles, log_x=True, guide=line),
     )
     if curves:
-        titles = {"x_title": "candidates", "y_title": "predicted less true return"}
+        titles = {"x_title": "candidates", "y_title": "predicted less true (return)"}
         caption = "Exploitability: how far the best-scored candidate falls short of its promise."
         yield caption, chart(curves, **titles, log_x=True, y_range=(0, 0))
 
@@ -161,19 +160,16 @@ def _sections(result: Result, name: str, models: Models) -> Iterator[Section]:
         f"{next(iter(models.values()))['efficiency']['device']}. A compiled episode's time "
         "includes the steps that it executes."
     )
-    details = [_gains(models), flips, *_breakdowns(models), _costs(models)]
+    details = [_gains(models), flips, _costs(models), *_breakdowns(models)]
     yield Section(f"{name}: gain and cost", [timing], details, list(_figures(models)))
 
     shown = result.examples["examples"][name]
     strips = [
         (id_, episode_pictures(shown["fields"], own)) for id_, own in shown["episodes"].items()
     ]
-    key = ", ".join(field["name"] for field in shown["fields"])
-    note = (
-        f"The first episodes, from one start each, along the first two coordinates of {key}. A dot "
-        "is a start, a ring the robot's end, a square an object's end, and a cross the goal."
-    )
-    yield Section(f"{name}: episodes side by side", [note], strips=strips)
+    note = "The first episodes, whatever their outcome. A marker shows where each path ends."
+    key = [("", episode_key(shown["fields"]))]
+    yield Section(f"{name}: episodes side by side", [note], figures=key, strips=strips)
 
 
 def closed_loop_sheet(result: Result) -> Sheet:

@@ -1,19 +1,24 @@
-"""Axes, intervals and line charts as inline SVG."""
+"""Axes, legends and intervals as inline SVG."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.reporting import lettering
+from wamprobe_jax.reporting.lettering import LINE
+from wamprobe_jax.reporting.palette import FAINT, GRID, INK
+from wamprobe_jax.reporting.text import printable, round_numbers
 
-# Okabe and Ito's palette, with a darker yellow that shows on white.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#8c7a00")
-_DASHES = ("none", "7 3", "2 3", "9 3 2 3", "4 4")
-INK, FAINT, GRID = "#1c2430", "#566070", "#e3e7ec"
-FONT = 'font-family="system-ui, sans-serif" font-size="11"'
-Point = Sequence[float | None]
+WIDTH = 356
+"""A picture's width. A phone has that much room, and so does not shrink its text."""
+START = 'text-anchor="start"'
+_FONT = f'font-family="system-ui, sans-serif" font-size="{lettering.SIZE}"'
+_NARROWEST_MARK, _OVERHANG = 96, 4
+Key = tuple[Callable[[float, float], str], str]
+"""A legend's entry: what draws its sample around a place, and its text."""
 
 
 def is_number(value: Any) -> bool:
@@ -23,18 +28,22 @@ def is_number(value: Any) -> bool:
 class Axis(NamedTuple):
     low: float
     high: float
+    whole: bool = False
+    """It counts something, so its ticks are whole numbers."""
+    log: bool = False
+    """Places on it, and its ends, are logarithms to base 10."""
 
     @classmethod
-    def around(cls, values: Iterable[float | None], padding: float = 0.0) -> "Axis":
+    def around(cls, values: Iterable[float | None], padding: float = 0.0, **kind: bool) -> "Axis":
         """
-        >>> Axis.around([1, None, 3], 0.5), Axis.around([0, 0])
-        (Axis(low=0.0, high=4.0), Axis(low=0.0, high=1.0))
+        >>> Axis.around([1, None, 3], 0.5)[:2], Axis.around([0, 0])[:2]
+        ((0.0, 4.0), (0.0, 1.0))
         """
         known = [value for value in values if value is not None and is_number(value)] or [0.0]
         low, high = float(min(known)), float(max(known))
         if high - low <= 1e-9 * max(1.0, abs(low)):
-            return cls(low, low + max(1.0, abs(low)))
-        return cls(low - padding * (high - low), high + padding * (high - low))
+            high = low + max(1.0, abs(low))
+        return cls(low - padding * (high - low), high + padding * (high - low), **kind)
 
     def share(self, value: float) -> float:
         return (value - self.low) / (self.high - self.low)
@@ -42,22 +51,58 @@ class Axis(NamedTuple):
     def percent(self, value: float) -> str:
         return f"{100 * min(1, max(0, self.share(value))):.4g}%"
 
-    def ticks(self, most: int = 5, *, whole: bool = False) -> list[float]:
-        """Round values, at most `most` steps apart from end to end.
+    def ticks(self, most: int = 5) -> dict[float, str]:
+        """The places and names of round values, about `most` steps apart from end to end.
 
-        >>> Axis(-1, 1).ticks(4), Axis(0, 2).ticks(whole=True)
-        ([-1.0, -0.5, 0.0, 0.5, 1.0], [0, 1, 2])
+        >>> list(Axis(-1, 1).ticks(4).values()), list(Axis(0, 2, whole=True).ticks().values())
+        (['-1', '-0.5', '0', '0.5', '1'], ['0', '1', '2'])
+        >>> list(Axis(-0.1, 1.1, log=True).ticks().values())
+        ['1', '2', '5', '10']
         """
+        values = self._powers() if self.log else self._multiples(most)
+        places = map(math.log10, values) if self.log else values
+        return dict(zip(places, round_numbers(values), strict=True))
+
+    def _multiples(self, most: int) -> list[float]:
         least = (self.high - self.low) / most
         power = 10 ** math.floor(math.log10(least))
         step = next(size * power for size in (1, 2, 5, 10) if size * power >= least * (1 - 1e-9))
-        step = max(1, step) if whole else step
+        step = max(1, step) if self.whole else step
         first, last = math.ceil(self.low / step - 1e-6), math.floor(self.high / step + 1e-6)
         return [count * step for count in range(first, last + 1)]
+
+    def _powers(self) -> list[float]:
+        if (decades := self.high - self.low) < 0.8:
+            return Axis(10**self.low, 10**self.high, self.whole)._multiples(5)
+        if decades >= 2.5:
+            return [10.0**power for power in self._replace(whole=True)._multiples(7)]
+        powers = range(math.floor(self.low), math.ceil(self.high) + 1)
+        values = (size * 10.0**power for power in powers for size in (1, 2, 5))
+        return [value for value in values if self.low <= math.log10(value) <= self.high]
+
+    def names_along(self, length: float, most: int = 5) -> list[tuple[float, str]]:
+        """Where to centre each tick's name. Some are left out if they would touch."""
+        ticks = list(self.ticks(most).items())
+        zero = next((place for place, (_, name) in enumerate(ticks) if name == "0"), 0)
+        spans = []
+        for stride in range(1, len(ticks) + 1):
+            spans = []
+            for value, name in ticks[zero % stride :: stride]:
+                half = lettering.width(name) / 2
+                inside = max(length * self.share(value), half - _OVERHANG)
+                spans.append((min(inside, length - half + _OVERHANG), half, name))
+            if all(a[0] + a[1] + 3 <= b[0] - b[1] for a, b in itertools.pairwise(spans)):
+                break
+        return [(centre, name) for centre, _, name in spans]
 
 
 def label(x: float, y: float, text: object, extra: str = 'text-anchor="middle"') -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" {extra}>{escape(printable(text))}</text>'
+
+
+def heading(x: float, y: float, text: str, room: float) -> str:
+    shown = lettering.shortened(text, room / lettering.BOLD)
+    return label(x, y, shown, f'{START} fill="{INK}" font-weight="600"')
 
 
 def _rule(x: str, top: int, bottom: int, kind: str) -> str:
@@ -72,7 +117,7 @@ def _span(axis: Axis, low: float, high: float, kind: str) -> str:
 
 def interval_mark(axis: Axis, centre: float | None, entry: Mapping[str, Any]) -> Markup:
     """An estimate and its `ci`, over the middle half of the contexts. The page's CSS styles it."""
-    parts = [_span(axis, *axis, "track")]
+    parts = [_span(axis, axis.low, axis.high, "track")]
     if axis.low <= 0 <= axis.high:
         parts.append(_rule(axis.percent(0), 0, 20, "zero"))
     quartiles: list[Any] = [entry.get("quantiles", {}).get(level) for level in ("25", "75")]
@@ -96,8 +141,17 @@ def difference_mark(row: Mapping[str, Any]) -> Markup:
 
 
 def tick_labels(axis: Axis) -> Markup:
-    ticks = (f'<text x="{axis.percent(tick)}" y="12">{tick:zg}</text>' for tick in axis.ticks(3))
+    """The scale under a column of `interval_mark`s, whose width the page decides."""
+    places = {name: axis.percent(value) for value, name in axis.ticks(4).items()}
+    names = (name for _, name in axis.names_along(_NARROWEST_MARK, 4))
+    ticks = (f'<text x="{places[name]}" y="12">{name}</text>' for name in names)
     return Markup(f'<svg class="mark" aria-hidden="true">{"".join(ticks)}</svg>')
+
+
+def left_margin(y: Axis, title: str, height: float) -> int:
+    """The room that a y axis needs for its title and ticks."""
+    ticks = max(map(lettering.width, y.ticks().values()), default=0)
+    return math.ceil(LINE * len(lettering.wrapped(title, height)) + ticks + 9)
 
 
 class Frame(NamedTuple):
@@ -119,27 +173,34 @@ class Frame(NamedTuple):
     def places(self, points: Iterable[Any]) -> list[tuple[float, float]]:
         return [self.at(x, y) for x, y in points if is_number(x) and is_number(y)]
 
-    def axes(self, x_title: str, y_title: str | None, *, whole: bool = False, most: int = 5) -> str:
+    def bottom(self, x_title: str) -> float:
+        """Where the text under the plot ends."""
+        return self.top + self.height + 19 + LINE * len(lettering.wrapped(x_title, self.width))
+
+    def axes(self, x_title: str, y_title: str | None) -> str:
         """The grid, ticks and titles. With no `y_title`, it shares its neighbour's y axis."""
         left, top, width, height = self[:4]
-        grid, texts = [], [label(left + width / 2, top + height + 29, x_title)]
-        for tick in self.x.ticks(most, whole=whole):
-            x, _ = self.at(tick, self.y.low)
-            grid.append(f"M{x} {top}v{height}")
-            texts.append(label(x, top + height + 14, f"{tick:zg}"))
-        for tick in self.y.ticks(most):
-            _, y = self.at(self.x.low, tick)
+        grid = [f"M{self.at(tick, 0)[0]} {top}v{height}" for tick in self.x.ticks()]
+        texts = [label(left + x, top + height + 16, name) for x, name in self.x.names_along(width)]
+        texts.append(_title(x_title, left + width / 2, top + height + 30, width))
+        for tick, name in self.y.ticks().items():
+            _, y = self.at(0, tick)
             grid.append(f"M{left} {y}h{width}")
             if y_title is not None:
-                texts.append(label(left - 4, y + 4, f"{tick:zg}", 'text-anchor="end"'))
+                texts.append(label(left - 5, y + 3, name, 'text-anchor="end"'))
         if y_title is not None:
-            turned = 'text-anchor="middle" transform="rotate(-90)"'
-            texts.append(label(-top - height / 2, 12, y_title, turned))
+            turned = _title(y_title, -top - height / 2, 11, height)
+            texts.append(f'<g transform="rotate(-90)">{turned}</g>')
         return (
-            f'<path d="{"".join(grid)}" stroke="{GRID}"/><rect x="{left}" y="{top}" '
+            f'<path d="{"".join(grid)}" stroke="{GRID}"/><rect class="frame" x="{left}" y="{top}" '
             f'width="{width}" height="{height}" fill="none" stroke="#b9c1cc"/>'
             f'<g fill="{FAINT}">{"".join(texts)}</g>'
         )
+
+
+def _title(text: str, x: float, y: float, room: float) -> str:
+    lines = (label(x, y + LINE * n, line) for n, line in enumerate(lettering.wrapped(text, room)))
+    return f'<g class="axis-title">{" ".join(lines)}</g>'
 
 
 def polyline(places: Iterable[tuple[float, float]], style: str) -> str:
@@ -147,37 +208,30 @@ def polyline(places: Iterable[tuple[float, float]], style: str) -> str:
     return f'<polyline points="{points}" fill="none" stroke-linejoin="round" {style}/>'
 
 
+def legend(rows: Iterable[Sequence[Key]], top: float) -> tuple[list[str], float]:
+    """Its parts, and where it ends. Each row's entries flow like words, and a long name wraps."""
+    parts, y = [], top - 3
+    for row in rows:
+        x: float = WIDTH
+        for draw, text in row:
+            lines = lettering.wrapped(text, WIDTH - 44)
+            width = 36 + max(map(lettering.width, lines))
+            if x + width > WIDTH or len(lines) > 1:
+                x, y = 4, y + LINE + 2
+            parts.append(draw(round(x + 14, 1), y - 4))
+            parts += _lines(lines, x + 33, y)
+            x, y = (x + width + 8 if len(lines) == 1 else WIDTH), y + LINE * (len(lines) - 1)
+    return parts, y + 7
+
+
+def _lines(lines: Sequence[str], x: float, y: float) -> Iterator[str]:
+    return (label(x, y + LINE * n, line, f'fill="{INK}"') for n, line in enumerate(lines))
+
+
 def picture(width: float, height: float, title: str, parts: Iterable[str]) -> Markup:
     """It needs no style sheet, so it can also be saved as a file."""
     return Markup(
         f'<svg xmlns="http://www.w3.org/2000/svg" class="picture" viewBox="0 0 {width} {height}" '
-        f'role="img" {FONT}><title>{escape(printable(title))}</title>'
+        f'role="img" {_FONT}><title>{escape(lettering.shortened(title, 2000))}</title>'
         f'<rect width="{width}" height="{height}" fill="#fff"/>{"".join(parts)}</svg>'
     )
-
-
-def _stroke(place: int) -> str:
-    colour, dashes = COLOURS[place % len(COLOURS)], _DASHES[place % len(_DASHES)]
-    return f'stroke="{colour}" stroke-dasharray="{dashes}" stroke-width="2"'
-
-
-def swatch(place: int) -> Markup:
-    line = polyline([(0, 5), (28, 5)], _stroke(place))
-    return Markup(f'<svg width="28" height="10" aria-hidden="true">{line}</svg>')
-
-
-def line_chart(
-    lines: Mapping[int, Sequence[Point]], x_title: str, y_title: str, *, whole: bool
-) -> Markup:
-    """`lines` are keyed by the model's place, which gives it one colour and dash in every chart."""
-    points = [point for line in lines.values() for point in line]
-    x = Axis.around([0, *(point[0] for point in points)])
-    y = Axis.around([0, *(point[1] for point in points)], 0.04)
-    frame = Frame(54, 8, 334, 200, x, y)
-    parts = [frame.axes(x_title, y_title, whole=whole)]
-    for place, line in lines.items():
-        places = frame.places(line)
-        parts.append(polyline(places, _stroke(place)))
-        colour = COLOURS[place % len(COLOURS)]
-        parts += [f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in places[-1:]]
-    return picture(400, 244, f"{y_title} against {x_title}", parts)

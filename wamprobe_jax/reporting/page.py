@@ -13,14 +13,16 @@ from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.evaluation.run_pairing import is_baseline
 from wamprobe_jax.reporting import comparison_text, drawing, glossary, tables, text
+from wamprobe_jax.reporting.abridging import Abridger, fitted
 from wamprobe_jax.reporting.branches import branch_picture
 from wamprobe_jax.reporting.drawing import Axis
 from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models
+from wamprobe_jax.reporting.plots import Series, chart
 from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.storage.atomic import write_text
 
-_LONGEST_AXIS_TITLE = 40
+_LONGEST_TEXT = 4000
 
 
 class Panel(NamedTuple):
@@ -32,12 +34,6 @@ class Panel(NamedTuple):
     unit: str
     axis: Axis
     entries: Mapping[str, Mapping[str, Any]]
-
-
-class Chart(NamedTuple):
-    title: str
-    picture: Markup
-    legend: Mapping[str, Markup]
 
 
 def _axis(term: glossary.Term, entries: Sequence[Mapping[str, Any]]) -> Axis:
@@ -86,25 +82,22 @@ def _spread(entry: Mapping[str, Any]) -> str:
     return ", ".join([f"n {entry['n']:,}", *known])
 
 
-def _charts(models: Models) -> Iterator[Chart]:
-    """One chart for each kind of curve and unit."""
-    names, groups = list(models), dict[tuple[str, str], dict[int, Any]]()
-    for place, model in enumerate(models.values()):
+def _charts(models: Models) -> Iterator[tuple[str, Markup]]:
+    """One chart for each kind of curve and unit. A model has the same look in all of them."""
+    groups: dict[tuple[str, str, str], list[Series]] = {}
+    for style, (name, model) in enumerate(models.items()):
+        label = glossary.marked(name, model)
         if curve := model["curves"].get("error"):
-            key = "Error over the horizon", f"{curve['metric']} ({curve['unit']})"
-            if len(key[1]) > _LONGEST_AXIS_TITLE:
-                key = f"{key[0]}: {curve['metric']}", curve["unit"]
-            groups.setdefault(key, {})[place] = list(
-                zip(curve["steps"], curve["mean"], strict=True)
-            )
+            key = "Error over the horizon", "step", text.axis_title(curve["metric"], curve["unit"])
+            series = Series(label, curve["steps"], curve["mean"], style=style)
+            groups.setdefault(key, []).append(series)
         if curve := model["curves"].get("risk_coverage"):
-            points = list(zip(curve["coverage"], curve["risk"], strict=True))
-            groups.setdefault(("Risk and coverage", f"error ({curve['unit']})"), {})[place] = points
-    for (title, y_title), lines in sorted(groups.items()):
-        by_step = title.startswith("Error")
-        x_title = "step" if by_step else "share of contexts kept, least spread first"
-        legend = {glossary.marked(names[i], models[names[i]]): drawing.swatch(i) for i in lines}
-        yield Chart(title, drawing.line_chart(lines, x_title, y_title, whole=by_step), legend)
+            kept = "contexts kept, least spread first (share)"
+            key = "Risk and coverage", kept, text.axis_title("error", curve["unit"])
+            series = Series(label, curve["coverage"], curve["risk"], style=style)
+            groups.setdefault(key, []).append(series)
+    for (title, x_title, y_title), lines in sorted(groups.items()):
+        yield title, chart(lines, x_title=x_title, y_title=y_title, y_range=(0, 0))
 
 
 def _pictured(models: Models, examples: Mapping[str, Any]) -> list[str]:
@@ -124,22 +117,24 @@ def _by_pair(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, str], list[Ma
 
 def _with_code(sentence: str) -> Markup:
     """The registry marks names with backticks."""
-    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(sentence))))
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(_shown(sentence)))))
 
 
 def _stacked(cell: str) -> Markup:
     """An estimate, with its interval under it."""
-    mean, bracket, rest = text.printable(cell).partition(" [")
+    mean, bracket, rest = _shown(cell).partition(" [")
     return Markup("{} <small>[{}</small>").format(mean, rest) if bracket else escape(mean)
 
 
 def _shown(value: Any) -> Any:
-    return text.printable(value) if type(value) is str else value
+    if type(value) is not str:
+        return value
+    return text.printable(value[:_LONGEST_TEXT]) + "…" * (len(value) > _LONGEST_TEXT)
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    found = jinja2.Environment(
         loader=jinja2.PackageLoader("wamprobe_jax.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -148,44 +143,56 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters |= {"code": _with_code, "remarks": _remarks, "spread": _spread}
-    templates.filters |= {"stacked": _stacked, "difference_mark": drawing.difference_mark}
-    templates.globals |= {"drawing": drawing, "glossary": glossary, "tables": tables, "text": text}
-    return templates
+    found.filters |= {"code": _with_code, "remarks": _remarks, "spread": _spread}
+    found.filters |= {"stacked": _stacked, "difference_mark": drawing.difference_mark}
+    found.globals |= {"drawing": drawing, "glossary": glossary, "tables": tables, "text": text}
+    return found
 
 
-def report_page(result: Result) -> str:
-    results = {name: glossary.own_first(own) for name, own in result.summary["results"].items()}
-    everyone = {name: model for models in results.values() for name, model in models.items()}
+def _rendered(name: str, abridger: Abridger, **values: Any) -> Iterator[str]:
+    template = templates().get_template(name)
+    return template.generate(left_out=abridger.said(), most_rows=abridger.room.rows, **values)
+
+
+def _report(whole: Result, abridger: Abridger) -> Iterator[str]:
+    result = abridger.result(whole)
+    results, stored = result.summary["results"], whole.summary["results"]
     metrics = glossary.in_order(m for own in results.values() for m in glossary.metric_names(own))
-    return (
-        _templates()
-        .get_template("report.html")
-        .render(
-            result=result,
-            summary=result.summary,
-            results=results,
-            everyone=everyone,
-            findings=findings(results),
-            cards=dict.fromkeys(filter(None, (glossary.term(name).card for name in metrics))),
-            is_baseline=is_baseline,
-            metric_panels=_metric_panels,
-            task_panels=_task_panels,
-            charts=_charts,
-            pictured=_pictured,
-            branch_picture=branch_picture,
-            by_pair=_by_pair,
-        )
+    return _rendered(
+        "report.html",
+        abridger,
+        result=result,
+        summary=result.summary,
+        results=results,
+        stored=stored,
+        model_count=len({name for models in stored.values() for name in models}),
+        everyone={name: model for models in results.values() for name, model in models.items()},
+        findings=findings(stored),
+        cards=dict.fromkeys(filter(None, (glossary.term(name).card for name in metrics))),
+        is_baseline=is_baseline,
+        metric_panels=_metric_panels,
+        task_panels=_task_panels,
+        charts=_charts,
+        pictured=_pictured,
+        branch_picture=branch_picture,
+        by_pair=_by_pair,
     )
 
 
+def report_page(result: Result) -> str:
+    return fitted(functools.partial(_report, result))
+
+
 def comparison_page(comparison: RunComparison) -> str:
-    template = _templates().get_template("comparison.html")
-    return template.render(document=comparison.document, said=comparison_text)
+    def render(abridger: Abridger) -> Iterator[str]:
+        document = abridger.comparison(comparison.document)
+        return _rendered("comparison.html", abridger, document=document, said=comparison_text)
+
+    return fitted(render)
 
 
 def sheet_page(sheet: Sheet) -> str:
-    return _templates().get_template("sheet.html").render(sheet=sheet)
+    return fitted(lambda abridger: _rendered("sheet.html", abridger, sheet=abridger.sheet(sheet)))
 
 
 def write_report(result: Result, path: Path) -> None:

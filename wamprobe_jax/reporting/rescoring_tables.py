@@ -9,7 +9,7 @@ from wamprobe_jax.core import units
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.plots import Series, chart
 from wamprobe_jax.reporting.tables import Table
-from wamprobe_jax.reporting.text import MISSING, counted, probability
+from wamprobe_jax.reporting.text import MISSING, axis_title, counted, probability
 from wamprobe_jax.rescoring.episode_table import NEVER_TOGETHER
 from wamprobe_jax.rescoring.factors import TESTED_REVERSALS
 from wamprobe_jax.rescoring.rates import CURVE_SCALES
@@ -307,7 +307,7 @@ def charts(result: Json) -> Iterator[tuple[str, Markup]]:
             families.setdefault(key, []).append(name)
     for name, *others in families.values():
         tolerance = result["criteria"][name]["tolerance"]
-        size, title, marks = 1.0, "tolerances, as a multiple of the criterion's", {"": 1.0}
+        size, title, marks = 1.0, "tolerances (multiples of the criterion's)", {"": 1.0}
         if tolerance:
             unit = _PLOTTED_UNITS.get(tolerance["unit"], tolerance["unit"])
             factor = (
@@ -315,7 +315,7 @@ def charts(result: Json) -> Iterator[tuple[str, Markup]]:
                 if unit != tolerance["unit"]
                 else 1
             )
-            size, title = factor * tolerance["value"], "tolerance" + f" ({unit})" * bool(unit)
+            size, title = factor * tolerance["value"], axis_title("tolerance", unit)
             values = (factor * result["criteria"][n]["tolerance"]["value"] for n in (name, *others))
             marks = {f"{value:.3g}": value for value in values}
         series = [

@@ -1,6 +1,6 @@
 """A study's report, and its tables and figures as files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -37,12 +37,15 @@ def _shown(table: Table) -> tables.Table:
     return tables.Table(table.title, header, rows, max(1, min(3, [*words, False].index(False))))
 
 
-def _picture(figure: Figure) -> Markup:
-    series = []
+def _picture(figure: Figure, figures: Sequence[Figure]) -> Markup:
+    """A name has the same look in all of `figures`."""
+    names, series = list(dict.fromkeys(c.name for own in figures for c in own.curves)), []
     for curve in figure.curves:
         values = [(y["mean"], *y["ci"]) if y else (None,) * 3 for y in curve.y]
         y, low, high = ([own[place] for own in values] for place in range(3))
-        series.append(Series(curve.name, curve.x, y, low, high, line=curve.line))
+        series.append(
+            Series(curve.name, curve.x, y, low, high, curve.line, names.index(curve.name))
+        )
     return chart(series, x_title=figure.x_title, y_title=figure.y_title, log_x=figure.log_x)
 
 
@@ -53,7 +56,7 @@ def study_sheet(result: StudyResult) -> Sheet:
         [_shown(table) for table in outcome.tables if table.is_headline == is_headline]
         for is_headline in (True, False)
     )
-    figures = [(figure.caption, _picture(figure)) for figure in outcome.figures]
+    figures = [(figure.caption, _picture(figure, outcome.figures)) for figure in outcome.figures]
     facts = [tables.facts("Settings", settings), tables.facts("Software", result.metadata)]
     sections = [
         Section("Results", outcome.notes, first, is_headline=True),
@@ -90,6 +93,7 @@ def write_study(result: StudyResult) -> None:
     for name, write in SHEET_WRITERS.items():
         write_text(folder / FORMATS[name][0], write(sheet))
     texts = {("tables", table.name, "csv"): _csv(table) for table in result.outcome.tables}
-    texts |= {("figures", own.name, "svg"): str(_picture(own)) for own in result.outcome.figures}
+    figures = result.outcome.figures
+    texts |= {("figures", own.name, "svg"): str(_picture(own, figures)) for own in figures}
     for (kind, name, suffix), text in texts.items():
         write_text(folder / kind / f"{safe_name(name)}.{suffix}", text)

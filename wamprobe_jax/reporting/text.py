@@ -1,7 +1,7 @@
 """Numbers and names as every output writes them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 MISSING = "n/a"
@@ -66,6 +66,21 @@ def change(row: Mapping[str, Any]) -> str:
 
 def with_unit(text: str, unit: str) -> str:
     return f"{text} {unit}" if unit else text
+
+
+def axis_title(name: str, unit: str) -> str:
+    return f"{name} ({unit or 'no unit'})"
+
+
+def round_numbers(values: Sequence[float]) -> list[str]:
+    """An axis's ticks, with every digit that tells them apart, and all in one notation.
+
+    >>> round_numbers([0, 0.1 * 3, 1.0000002]), round_numbers([0, 5e5, 1.5e6])
+    (['0', '0.3', '1.0000002'], ['0', '5e5', '1.5e6'])
+    """
+    if all(1e-4 <= abs(value) < 1e6 for value in values if value):
+        return [f"{value:z.12g}" for value in values]
+    return [re.sub(r"\.?0*e\+?(-?)0?", r"e\1", f"{v:.11e}") if v else "0" for v in values]
 
 
 def probability(value: float | None) -> str:

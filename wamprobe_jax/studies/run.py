@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.evaluation.claims import claimed
 from wamprobe_jax.evaluation.config import anchored
 from wamprobe_jax.storage import run_folder
-from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
 
@@ -96,12 +95,10 @@ def _claimed(
         yield
         return
     was_study = (folder / STUDY_FILE).exists()
-    with run_folder.claim(folder, metadata, repeatable=False, overwrite=overwrite):
+    with claimed(folder, metadata, settings, overwrite=overwrite):
         for pattern in (STUDY_FILE, "tables/*.csv", "figures/*.svg") if was_study else ():
             for path in folder.glob(pattern):
                 path.unlink()
-        write_text(folder / "resolved_config.yaml", yaml.safe_dump(settings, sort_keys=False))
-        write_text(folder / "environment.txt", provenance.environment())
         yield
 
 

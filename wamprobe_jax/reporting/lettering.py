@@ -1,0 +1,69 @@
+"""How much room a picture's text takes. SVG cannot wrap text, and the reader's font is unknown."""
+
+import unicodedata
+from collections.abc import Iterator
+
+from wamprobe_jax.reporting.text import printable
+
+SIZE, LINE = 11, 14
+BOLD = 1.16
+"""How much wider bold letters are."""
+# Upper bounds at SIZE in DejaVu Sans, which is wider than the usual system fonts.
+_WIDTHS = {
+    **dict.fromkeys("abcdeghknopqsuvxyz0123456789_*?", 7.0),
+    **dict.fromkeys("frt-/()[]", 4.6),
+    **dict.fromkeys("ijlI .,:;'", 3.7),
+    **dict.fromkeys("mwMW%@", 11.0),
+}
+
+
+def _letter(letter: str) -> float:
+    return _WIDTHS.get(letter) or (14 if unicodedata.east_asian_width(letter) in "WF" else 9.3)
+
+
+def width(text: object) -> float:
+    """
+    >>> width("0.5")
+    17.7
+    """
+    return sum(map(_letter, printable(text)))
+
+
+def _fitting(text: str, room: float) -> int:
+    """How many letters fit, and at least one."""
+    for count, letter in enumerate(text):
+        if (room := room - _letter(letter)) < 0:
+            return max(1, count)
+    return len(text)
+
+
+def shortened(text: str, room: float) -> str:
+    """Both ends are kept, since checkpoints' names differ at either.
+
+    >>> shortened("checkpoint-of-step-1000", 80)
+    'chec…-1000'
+    """
+    text = printable(text)
+    if _fitting(text, room) == len(text):
+        return text
+    half = (room - 11) / 2
+    return f"{text[: _fitting(text, half)]}…{text[-_fitting(text[::-1], half) :]}"
+
+
+def wrapped(text: str, room: float, most: int = 3) -> list[str]:
+    """At most `most` lines, broken at spaces where there are any.
+
+    >>> wrapped("error (pooled features)", 100)
+    ['error (pooled', 'features)']
+    """
+
+    def lines(rest: str) -> Iterator[str]:
+        for _ in range(most - 1):
+            if (end := _fitting(rest, room)) == len(rest):
+                break
+            end = space if (space := rest.rfind(" ", 1, end + 1)) > 0 else end
+            yield rest[:end]
+            rest = rest[end:].lstrip()
+        yield shortened(rest, room)
+
+    return list(lines(printable(text)))
