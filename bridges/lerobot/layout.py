@@ -1,6 +1,5 @@
 """A layout for a dataset that declares none, from the names of its features."""
 
-import json
 import re
 from typing import Any
 
@@ -10,6 +9,7 @@ from wamprobe_jax.bridges.lerobot import names
 from wamprobe_jax.bridges.lerobot.reader import Feature, LeRobotFolder
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout, Role
+from wamprobe_jax.storage.documents import parse_json
 
 # The features that make up the state, in order.
 STATE_ROLES: dict[str, Role] = {names.STATE: "joint", "observation.environment_state": "object"}
@@ -55,12 +55,15 @@ def _action_range(data: LeRobotFolder, width: int) -> tuple[np.ndarray, np.ndarr
     """From stats.json, or else from the data."""
     path = data.folder / names.STATS
     if path.exists():
+        entry = parse_json(path).get(names.ACTION, {})
         try:
-            entry = json.loads(path.read_bytes()).get(names.ACTION, {})
             ends = [np.array(entry.get(end, []), np.float64).ravel() for end in ("min", "max")]
-        except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(f"{path} is cut or damaged: {error}.") from None
-        if all(end.size == width and np.isfinite(end).all() for end in ends):
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            raise InputError(f"{path} is cut or damaged: {error!s:.200}.") from None
+        if (
+            all(end.size == width and np.isfinite(end).all() for end in ends)
+            and (ends[0] <= ends[1]).all()
+        ):
             return ends[0], ends[1]
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for episodes, frames in data.all_frames():
@@ -72,9 +75,11 @@ def _action_range(data: LeRobotFolder, width: int) -> tuple[np.ndarray, np.ndarr
 def inferred_layout(data: LeRobotFolder) -> Layout:
     """Every state column counts alike in distances. The action's bounds are its recorded range."""
     features = data.info.features
+    for key in STATE_ROLES.keys() & features.keys():
+        data.width(key)
     axes, low, high = [], np.zeros(0), np.zeros(0)
     if names.ACTION in features:
-        width = features[names.ACTION].width
+        width = data.width(names.ACTION)
         axes = column_names(features[names.ACTION]) or [f"axis_{i}" for i in range(width)]
         low, high = _action_range(data, width)
     # An axis that never moves still needs a range.

@@ -17,6 +17,7 @@ VIDEO_INFO = {"video.codec": "h264", "video.pix_fmt": "gbrp", "video.channels": 
 _ENCODER, _ENCODER_OPTIONS = "libx264rgb", {"qp": "0", "preset": "veryfast"}
 # Over a gap of more frames than this, a seek is taken to be quicker than decoding on.
 _SEEK_GAP = 24
+_LATEST_SECOND = 1e9
 
 
 def resized(frame: np.ndarray, size: Resolution) -> np.ndarray:
@@ -51,7 +52,8 @@ def video_writer(
     with av.open(str(path), "w", format="mp4") as container:
         options = {**_ENCODER_OPTIONS, "g": str(key_interval), "threads": "1"}
         stream = container.add_stream(_ENCODER, Fraction(fps).limit_denominator(10_000), options)
-        (stream.height, stream.width), stream.pix_fmt = size, "rgb24"
+        codec = stream.codec_context
+        (codec.height, codec.width), codec.pix_fmt = size, "rgb24"
 
         def append(frames: np.ndarray) -> None:
             for frame in frames:
@@ -67,6 +69,8 @@ def read_video(path: Path, times: np.ndarray, fps: float, size: Resolution) -> n
     wanted, positions = np.unique(times, return_inverse=True)
     frames = np.empty((len(wanted), *size, 3), np.uint8)
     slack = 0.45 / fps
+    if not (np.abs(wanted) < _LATEST_SECOND).all():
+        raise InputError(f"The dataset's index gives a frame of {path} no possible time.")
     try:
         # A fixed format: a playlist saved under this name must not open other files or hosts.
         with av.open(str(path), format="mp4") as container:
@@ -83,7 +87,10 @@ def read_video(path: Path, times: np.ndarray, fps: float, size: Resolution) -> n
                 if frame is None or frame.time > time + slack or frame.is_corrupt:
                     raise InputError(f"{path} is cut or damaged: it has no frame at {time:.3f} s.")
                 frames[slot] = resized(frame.to_ndarray(format="rgb24"), size)
-    except (av.FFmpegError, IndexError) as error:
+    except InputError:
+        raise
+    # A damaged stream may have no codec, and its frames no time.
+    except (av.FFmpegError, IndexError, AttributeError, TypeError, ValueError) as error:
         reason = getattr(error, "strerror", "it holds no video")
         raise InputError(f"{path} is missing, cut or damaged: {reason}.") from None
     return frames[positions]

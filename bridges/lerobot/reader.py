@@ -1,6 +1,5 @@
 """Random access to the frames of a LeRobot v3 folder."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -12,11 +11,13 @@ import pyarrow.parquet as pq
 import pydantic
 
 from wamprobe_jax.bridges.lerobot import names, pictures
-from wamprobe_jax.bridges.lerobot.tables import Rows, reading, values
+from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, reading, values
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.limits import MAX_TEXT_FILE_BYTES
+from wamprobe_jax.core.limits import MAX_CAMERA_SIDE, MAX_TEXT_FILE_BYTES
 from wamprobe_jax.core.suite import Resolution
+from wamprobe_jax.storage.documents import parse_json
 
+MAX_INFO_BYTES = 10 * MAX_TEXT_FILE_BYTES
 _TEMPLATE = r"^([^{}]|\{(video_key|(chunk|file)_index(:0?\dd)?)\})*$"
 
 
@@ -25,6 +26,12 @@ class Feature(pydantic.BaseModel):
     shape: tuple[pydantic.NonNegativeInt, ...]
     names: Any = None
     info: dict[str, Any] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _bounded(self) -> "Feature":
+        if self.resolution and not 1 <= min(self.resolution) <= max(self.shape) <= MAX_CAMERA_SIDE:
+            raise ValueError(f"a camera's side is from 1 to {MAX_CAMERA_SIDE:,}")
+        return self
 
     @property
     def width(self) -> int:
@@ -53,14 +60,9 @@ class Info(pydantic.BaseModel):
 def read_info(folder: Path) -> Info:
     path = folder / names.INFO
     with reading(path):
-        if path.stat().st_size > 10 * MAX_TEXT_FILE_BYTES:
-            raise InputError(f"{path} is over the limit of {10 * MAX_TEXT_FILE_BYTES:,} bytes.")
-        content = path.read_bytes()
-    try:
-        data = dict(json.loads(content))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is cut or damaged: {error}.") from None
-    version = str(data.get("codebase_version"))
+        path.stat()
+    data = parse_json(path, MAX_INFO_BYTES)
+    version = ascii(data.get("codebase_version")).strip("'")[:40]
     if not re.match(r"v?3\.", version):
         is_older = re.match(r"v?[12]\.", version)
         remedy = " Convert it with LeRobot's convert_dataset_v21_to_v30 script." if is_older else ""
@@ -76,13 +78,19 @@ def read_info(folder: Path) -> Info:
         raise InputError(f"{path}: {place}: {problem['msg']}.") from None
 
 
+def _episode_kind(column: str) -> Kind:
+    if column == "tasks":
+        return "lists of text"
+    return "numbers" if column.endswith("_timestamp") else "whole numbers"
+
+
 class LeRobotFolder:
     """A frame is addressed by its episode and its index there. Both are [frames] integers."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.info = folder, read_info(folder)
         paths = sorted((folder / "meta/episodes").glob("*/[!.]*.parquet"))
-        self.episodes = Rows(*(paths or [folder / names.EPISODES]))
+        self.episodes = Rows(*(paths or [folder / names.EPISODES]), kind_of=_episode_kind)
         count = len(self.episodes)
         if not count or self.info.total_episodes not in (None, count):
             raise InputError(
@@ -92,20 +100,31 @@ class LeRobotFolder:
         self.lengths = self._numbers("length")
         self._first_rows = np.cumsum(self.lengths) - self.lengths
         self._episode_numbers = self._numbers("episode_index")
-        self.data = Rows(*self._files("data", self.info.data_path)[0])
-        if self.lengths.min() < 0 or len(self.data) != self.lengths.sum():
+        self.data = Rows(*self._files("data", self.info.data_path)[0], kind_of=self._data_kind)
+        if self.lengths.min() < 0 or len(self.data) != sum(self.lengths.tolist()):
             raise InputError(
                 f"The episodes of {folder} have {self.lengths.sum()} frames, but its data files "
                 f"have {len(self.data)}."
             )
         self._videos: dict[str, tuple[list[Path], np.ndarray, np.ndarray]] = {}
 
-    def vectors(self, key: str, episodes: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """[frames, width] values of a numeric feature."""
+    def _data_kind(self, column: str) -> Kind:
+        feature = self.info.features.get(column)
+        return "images" if feature and feature.dtype == "image" else "lists of numbers"
+
+    def _feature(self, key: str) -> Feature:
         if key not in self.info.features:
             raise InputError(f"{self.folder / names.INFO} has no feature {key!r}.")
+        return self.info.features[key]
+
+    def width(self, key: str) -> int:
+        """A numeric feature's stated width, once a frame has borne it out."""
+        return self.vectors(key, *next(self.all_frames(1))).shape[1]
+
+    def vectors(self, key: str, episodes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """[frames, width] values of a numeric feature."""
+        width = self._feature(key).width
         flat = values(self.data.take(key, self._checked_rows(episodes, frames)))
-        width = self.info.features[key].width
         if flat.size != len(frames) * width or flat.dtype.kind not in "biuf":
             raise InputError(f"{self.folder}: {key} does not hold {width} numbers in each frame.")
         return flat.reshape(len(frames), width)
@@ -115,12 +134,13 @@ class LeRobotFolder:
     ) -> np.ndarray:
         """[frames, height, width, 3] uint8. Only these images, or their runs of video, decode."""
         result = np.empty((len(frames), *size, 3), np.uint8)
-        if self.info.features[key].dtype == "image":
+        if self._feature(key).dtype == "image":
             rows, positions = np.unique(self._checked_rows(episodes, frames), return_inverse=True)
             for slot, content in enumerate(self.data.take(key, rows).field("bytes")):
                 result[slot] = pictures.decode_image(content.as_py(), size, self.folder / "data")
             return result[positions]
         paths, owners, starts = self._video_index(key)
+        self._checked_rows(episodes, frames)
         times = starts[episodes] + frames / self.info.fps
         for owner in np.unique(owners[episodes]):
             own = owners[episodes] == owner
@@ -138,12 +158,15 @@ class LeRobotFolder:
         """The text of each `task_index`."""
         path = self.folder / names.TASKS
         with reading(path):
-            table = pq.read_table(path)
+            columns = pq.read_schema(path).names
         # pandas gives an unnamed index the second of these names.
-        found = [name for name in ("task", "__index_level_0__") if name in table.column_names]
-        if not found or "task_index" not in table.column_names:
+        found = [name for name in ("task", "__index_level_0__") if name in columns]
+        if not found or "task_index" not in columns:
             raise InputError(f"{path} needs the columns task_index and task.")
-        pairs = zip(table["task_index"].to_pylist(), table[found[0]].to_pylist(), strict=True)
+        table = Rows(path, kind_of=lambda name: "text" if name in found else "numbers")
+        pairs = zip(
+            *(table.column(name).to_pylist() for name in ("task_index", found[0])), strict=True
+        )
         return {index: str(text) for index, text in pairs}
 
     def files(self, episodes: np.ndarray) -> list[Path]:

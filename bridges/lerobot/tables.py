@@ -2,9 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,17 @@ import pyarrow.parquet as pq
 from wamprobe_jax.core.errors import InputError
 
 ROW_GROUP_BYTES = 8_000_000
+Kind = Literal[
+    "whole numbers",
+    "numbers",
+    "lists of numbers",
+    "true or false",
+    "text",
+    "lists of text",
+    "bytes",
+    "lists of bytes",
+    "images",
+]
 
 
 @contextlib.contextmanager
@@ -22,20 +33,65 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Copy or build the dataset again.") from None
-    except (OSError, UnicodeError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is cut or damaged: {' '.join(str(error).split())}") from None
 
 
-class Rows:
-    """Parquet files as one table, of which one row group for each column stays in memory."""
+def _kinds(stored: pa.DataType) -> set[str]:
+    """All that a column of this type can serve as."""
+    stored = getattr(stored, "storage_type", stored)
+    if hasattr(stored, "value_field"):
+        inner = _kinds(stored.value_type)
+        lists = {f"lists of {kind}" for kind in inner & {"text", "bytes"}}
+        return lists | (inner & {"lists of numbers"})
+    if pa.types.is_struct(stored):
+        content = [field.type for field in stored if field.name == "bytes"]
+        return {"images"} if len(content) == 1 and "bytes" in _kinds(content[0]) else set()
+    tests = {
+        pa.types.is_integer: {"whole numbers", "numbers", "lists of numbers"},
+        pa.types.is_floating: {"numbers", "lists of numbers"},
+        pa.types.is_boolean: {"true or false", "lists of numbers"},
+        **{test: {"text"} for test in (pa.types.is_string, pa.types.is_large_string)},
+        **{test: {"bytes"} for test in (pa.types.is_binary, pa.types.is_large_binary)},
+    }
+    return next((kinds for test, kinds in tests.items() if test(stored)), set())
 
-    def __init__(self, *paths: Path) -> None:
-        self.paths = paths
+
+_EMPTY_AS = {
+    "whole numbers": pa.int64(),
+    "numbers": pa.float64(),
+    "true or false": pa.bool_(),
+    "text": pa.string(),
+    "bytes": pa.binary(),
+}
+
+
+def _as_kind(column: pa.Array, kind: Kind) -> pa.Array | None:
+    """None if it holds something else. pandas may save labels as codes, and nulls with no type."""
+    column.validate(full=True)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_null(column.type) and kind in _EMPTY_AS:
+        column = column.cast(_EMPTY_AS[kind])
+    return column if kind in _kinds(column.type) else None
+
+
+class Rows:
+    """Parquet files as one table, of which one row group for each column stays in memory.
+
+    `kind_of` says what a column must hold, by its name.
+    """
+
+    def __init__(self, *paths: Path, kind_of: Callable[[str], Kind]) -> None:
+        self.paths, self._kind_of = paths, kind_of
         self._groups: list[tuple[Path, Any, int]] = []
         self._held: dict[str, tuple[int, pa.Array]] = {}
         for path in paths:
             with reading(path):
                 footer = pq.read_metadata(path)
+            counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+            if min(counts, default=0) < 0 or sum(counts) != footer.num_rows:
+                raise InputError(f"{path} is cut or damaged: it counts its rows in two ways.")
             self._groups += [(path, footer, group) for group in range(footer.num_row_groups)]
         sizes = [footer.row_group(group).num_rows for _, footer, group in self._groups]
         self._starts = np.cumsum([0, *sizes])
@@ -48,7 +104,9 @@ class Rows:
         return sorted({self._groups[owner][0] for owner in np.unique(self._owners(rows))})
 
     def column(self, name: str) -> pa.Array:
-        return pa.concat_arrays([self._group(name, owner) for owner in range(len(self._groups))])
+        pieces = [self._group(name, owner) for owner in range(len(self._groups))]
+        with reading(self.paths[0]):
+            return pa.concat_arrays(pieces)
 
     def take(self, name: str, rows: np.ndarray) -> pa.Array:
         """A column at these rows, which may repeat and come in any order."""
@@ -74,10 +132,16 @@ class Rows:
         if self._held.get(name, (None,))[0] != owner:
             path, footer, group = self._groups[owner]
             with reading(path), pq.ParquetFile(path, metadata=footer) as file:
-                if name not in file.schema_arrow.names:
-                    raise InputError(f"{path} has no column {name!r}.")
+                if (count := file.schema_arrow.names.count(name)) != 1:
+                    raise InputError(f"{path} has {'a second' if count else 'no'} column {name!r}.")
                 table = file.read_row_group(group, columns=[name], use_threads=False)
-            self._held[name] = owner, table.column(name).combine_chunks()
+                stored, kind = table.column(name).combine_chunks(), self._kind_of(name)
+                column = _as_kind(stored, kind)
+            if column is None:
+                raise InputError(f"{path}: {name} must hold {kind}, not {stored.type}.")
+            if len(column) != footer.row_group(group).num_rows:
+                raise InputError(f"{path} is cut or damaged: {name} lacks some rows.")
+            self._held[name] = owner, column
         return self._held[name][1]
 
 

@@ -33,6 +33,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     Unknown benchmark 'blokpush'. Did you mean 'blockpush'? Known: blockpush, pointmass.
     """
     names = sorted(known)
+    name = f"{name[:200]}..." if isinstance(name, str) and len(name) > 200 else name
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f" Known: {', '.join(names)}." if 0 < len(names) <= 30 else ""

@@ -18,9 +18,9 @@ Tree = float | str | tuple[Any, ...]
 Vector = tuple[Any, ...]
 
 # A criterion may join several of a task's formulas, such as its tests of contact and of a grip.
-_LONGEST = 10 * MAX_FORMULA_LENGTH
+MAX_LENGTH = 10 * MAX_FORMULA_LENGTH
 # Each `and` or `or` is one more level of the tree.
-_MOST_JOINS = 200
+MAX_JOINS = 200
 
 _SYMBOLS: dict[type, str] = {
     ast.Add: "add",
@@ -59,10 +59,10 @@ def parse(text: str) -> Tree:
     >>> parse("-distance(block, goal) < 2")
     ('less', ('negative', ('distance', 'block', 'goal')), 2.0)
     """
-    if len(text) > _LONGEST:
-        raise InputError(f"A formula may have {_LONGEST:,} characters, not {len(text):,}.")
-    if len(re.findall(r"(?<![A-Za-z_])(?:and|or)\b", text)) > _MOST_JOINS:
-        raise InputError(f"A formula may have {_MOST_JOINS} of `and` and `or`.")
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"A formula may have {MAX_LENGTH:,} characters, not {len(text):,}.")
+    if len(re.findall(r"(?<![A-Za-z_])(?:and|or)\b", text)) > MAX_JOINS:
+        raise InputError(f"A formula may have {MAX_JOINS} of `and` and `or`.")
     try:
         return _tree(ast.parse(" ".join(text.split()), mode="eval").body, depth=0)
     except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from wamprobe_jax.core import formula
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
 
 Role = Literal["effector", "gripper", "joint", "object", "background", "setting", "other"]
 Kind = Literal["position", "velocity", "angle", "quaternion", "scalar", "flag", "alive"]
@@ -113,6 +114,7 @@ class Layout:
     unit: str = "m"
 
     def __post_init__(self) -> None:
+        check_range("The size of a state", self.size, 0, MAX_STATE_SIZE)
         names = [field.name for field in self.fields]
         for field in self.fields:
             if names.count(field.name) > 1:

@@ -5,12 +5,13 @@ Arrays are NumPy or JAX arrays; text is always NumPy.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from wamprobe_jax.core.rows import gather
 from wamprobe_jax.core.task import Task
 
 Array = Any
@@ -197,22 +198,23 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
 
 
 class _JoinedFrames:
+    """It keeps and reads none of the suites' numbers, which a caller may have left out."""
+
     def __init__(self, suites: Sequence[Suite]) -> None:
-        self._suites = suites
+        self._pieces: list[tuple[Any, Any]] = [(s.frames, s.frame_rows) for s in suites]
         self._starts = np.cumsum([0, *map(len, suites)])
 
     def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
-        return self._gather(rows, lambda suite: suite.history_frames(camera, size))
+        return self._gather(rows, lambda frames, own: frames.history(own, camera, size))
 
     def future(
         self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
     ) -> Array:
-        return self._gather(rows, lambda suite: suite.future_frames(camera, size, steps))
+        return self._gather(rows, lambda frames, own: frames.future(own, camera, size, steps))
 
-    def _gather(self, rows: np.ndarray, read: Any) -> np.ndarray:
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
-        pieces = [
-            read(self._suites[owner].take(rows[owners == owner] - self._starts[owner]))
-            for owner in np.unique(owners)
-        ]
-        return np.concatenate(pieces)[np.argsort(np.argsort(owners, kind="stable"))]
+    def _gather(self, rows: np.ndarray, read: Callable[[FrameSource, np.ndarray], Array]) -> Array:
+        def from_piece(piece: int, own: np.ndarray) -> Array:
+            frames, frame_rows = self._pieces[piece]
+            return read(frames, frame_rows[own])
+
+        return gather(self._starts, rows, from_piece)

@@ -1,6 +1,7 @@
 """Opens the benchmark that a config names."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
 def load_benchmark(config: BenchmarkConfig) -> Benchmark:
     """A built-in name wins over a folder of the same name, which `./name` reaches."""
     source, options = config.source, dict(config.options)
-    if source not in BENCHMARKS and Path(source).exists():
+    # Unlike Path.exists, this takes a name that is too long for a file.
+    if source not in BENCHMARKS and os.path.exists(source):  # noqa: PTH110
         if options:
             raise InputError(f"{source} is stored data, and takes no options.")
         return _stored(Path(source), config, config.name)

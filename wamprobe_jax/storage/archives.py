@@ -2,20 +2,31 @@
 
 import io
 import json
+import lzma
+import math
+import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.storage.atomic import replacing
 
 ARCHIVE_VERSION = 1
 _LABEL = "label.json"
 _FRAME_AXES = 6
+ARCHIVE_ERRORS = (
+    *(OSError, EOFError, LookupError, TypeError, ValueError, RuntimeError, SyntaxError),
+    *(OverflowError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
+    tokenize.TokenError,
+)
+"""What zipfile, and NumPy's parser of headers, raise on a damaged file."""
 
 
 class DamagedFileError(InputError):
@@ -36,27 +47,39 @@ def write_archive(path: Path, arrays: Mapping[str, Any], *, key: str) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
+def array_header(stream: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, Fortran order and type of a `.npy` of `size` bytes, which they must fill."""
+    formats = np.lib.format
+    major, _ = formats.read_magic(stream)
+    read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+    shape, fortran, dtype = read(stream)
+    fills = dtype.itemsize > 0 and stream.tell() + math.prod(shape) * dtype.itemsize == size
+    if not dtype.hasobject and (not fills or min(shape, default=0) < 0):
+        raise ValueError("an array does not have the size that its header states")
+    return shape, fortran, dtype
+
+
+def _array(content: bytes) -> np.ndarray:
+    # NumPy would first allocate whatever the header asks for.
+    array_header(io.BytesIO(content), len(content))
+    return np.load(io.BytesIO(content), allow_pickle=False)
+
+
 def read_archive(path: Path, *, key: str, only: Collection[str] | None = None) -> dict[str, Any]:
     """The arrays, each checked against its CRC-32."""
     try:
         with zipfile.ZipFile(path) as archive:
             label = json.loads(archive.read(_LABEL))
-            if label["schema_version"] != ARCHIVE_VERSION or label["key"] != key:
+            check_version(path, label["schema_version"], ARCHIVE_VERSION)
+            if label["key"] != key:
                 raise ValueError("it belongs to another run or release")
             # Reading a member whole is what makes zipfile check it.
             return {
-                name: np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+                name: _array(archive.read(f"{name}.npy"))
                 for name in label["arrays"]
                 if only is None or name in only
             }
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise DamagedFileError(f"{path} is missing or damaged: {error}.") from None
+    except InputError as error:
+        raise DamagedFileError(str(error)) from None
+    except ARCHIVE_ERRORS as error:
+        raise DamagedFileError(f"{path} is missing or damaged: {error!s:.200}.") from None

@@ -1,6 +1,7 @@
 """Reads YAML and JSON documents, and checks them against types with errors that name the field."""
 
 import dataclasses
+import functools
 import json
 import re
 import typing
@@ -12,24 +13,64 @@ import pydantic
 import yaml
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.limits import MAX_NESTING, MAX_TEXT_FILE_BYTES
+from wamprobe_jax.core.limits import (
+    MAX_JSON_BYTES,
+    MAX_JSON_NESTING,
+    MAX_NESTING,
+    MAX_TEXT_FILE_BYTES,
+    MAX_YAML_VALUES,
+    check_version,
+)
 
 Checked = TypeVar("Checked")
-_MAX_NODES = 100_000
+CONFIG_VERSION = 1
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {_TAG + kind for kind in ("null", "bool", "int", "float", "str", "seq", "map")}
+_TOO_DEEP = f"it nests deeper than {MAX_NESTING} levels"
+_TOO_MANY = f"it expands to more than {MAX_YAML_VALUES:,} values"
+_LONGEST_INTEGER = 100
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses repeated keys and deep nesting, and reads `1e-3` as a number, as YAML 1.2 does."""
+    """Gives only what JSON can hold, and refuses repeated keys and deep nesting.
 
-    depth = 0
+    As in YAML 1.2, `1e-3` is a number, `010` is ten, and `1:30` and `2024-01-31` are text.
+    """
+
+    depth = count = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_NESTING:
-            raise yaml.YAMLError(f"it nests deeper than {MAX_NESTING} levels")
+        self.depth, self.count = self.depth + 1, self.count + 1
+        if self.depth > MAX_NESTING or self.count > MAX_YAML_VALUES:
+            raise yaml.YAMLError(_TOO_DEEP if self.depth > MAX_NESTING else _TOO_MANY)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        is_text = tag in (_TAG + "timestamp", _TAG + "value") or ":" in (value or "")
+        return _TAG + "str" if is_text else tag
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        place = f"line {node.start_mark.line + 1}"
+        if node.tag not in _PLAIN_TAGS:
+            raise yaml.YAMLError(f"the tag {node.tag!r:.80} on {place} is not plain data")
+        if not isinstance(node, yaml.ScalarNode):
+            return super().construct_object(node, deep)
+        try:
+            if "\0" in node.value:
+                raise ValueError
+            # JSON spells some characters as two escapes, which PyYAML leaves apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            if node.tag == _TAG + "int":
+                if len(node.value) > _LONGEST_INTEGER:
+                    raise ValueError
+                node.value = re.sub(r"^([-+]?)0[0_]*(?=\d)", r"\1", node.value)
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError):
+            kind = node.tag.removeprefix(_TAG)
+            raise yaml.YAMLError(f"{node.value!r:.60} on {place} is not a usable {kind}") from None
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node = super().compose_mapping_node(anchor)
@@ -45,18 +86,20 @@ class _Loader(yaml.SafeLoader):
 
     def construct_document(self, node: Any) -> Any:
         # Aliases let a short file expand without bound, or contain itself.
-        pending = [node]
-        for _ in range(_MAX_NODES):
-            if not pending:
+        level, count = [node], 1
+        for _ in range(MAX_NESTING):
+            below: list[Any] = []
+            for item in level:
+                if isinstance(item, yaml.MappingNode):
+                    below.extend(part for pair in item.value for part in pair)
+                elif isinstance(item, yaml.SequenceNode):
+                    below.extend(item.value)
+                if count + len(below) > MAX_YAML_VALUES:
+                    raise yaml.YAMLError(_TOO_MANY)
+            if not below:
                 return super().construct_document(node)
-            item = pending.pop()
-            if isinstance(item, yaml.MappingNode):
-                pending.extend(part for pair in item.value for part in pair)
-            elif isinstance(item, yaml.SequenceNode):
-                pending.extend(item.value)
-            if len(pending) > _MAX_NODES:
-                break
-        raise yaml.YAMLError(f"it expands to more than {_MAX_NODES:,} values")
+            level, count = below, count + len(below)
+        raise yaml.YAMLError(f"{_TOO_DEEP}, once its aliases are expanded")
 
 
 _Loader.add_implicit_resolver(
@@ -68,11 +111,13 @@ _Loader.add_implicit_resolver(
 
 def _read_bytes(path: Path, limit: int) -> bytes:
     try:
+        size = path.stat().st_size
         with path.open("rb") as stream:
-            content = stream.read(limit + 1)
+            # A pipe has no size.
+            content = b"" if size > limit else stream.read(size or limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
     return content
 
@@ -82,7 +127,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     content = _read_bytes(path, MAX_TEXT_FILE_BYTES)
     try:
         data = yaml.load(content, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         problem = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise InputError(f"Cannot read {path} as YAML: {problem}") from None
     if not isinstance(data, dict | None):
@@ -96,19 +141,28 @@ def shipped_configs(kind: str) -> dict[str, Path]:
     return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("*.yaml"))}
 
 
-def read_json(path: Path, *, version: int, limit: int = 500 * MAX_TEXT_FILE_BYTES) -> Any:
-    """One of our own JSON documents, whose `schema_version` must be `version`."""
+def parse_json(path: Path, limit: int = MAX_JSON_BYTES) -> dict[str, Any]:
+    """The object in a JSON file of up to `limit` bytes."""
     content = _read_bytes(path, limit)
     try:
         data = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    found = data.get("schema_version") if isinstance(data, dict) else None
-    if found != version:
-        raise InputError(
-            f"{path} has schema_version {found!r}, and this wamprobe-jax reads {version}. "
-            "It is damaged, or was written by a newer release."
-        )
+        raise InputError(f"{path} is cut or damaged: {error}.") from None
+    if not isinstance(data, dict):
+        raise InputError(f"{path} is cut or damaged: it holds no JSON object.")
+    level: list[Any] = [data]
+    for _ in range(MAX_JSON_NESTING):
+        inner = (own.values() if isinstance(own, dict) else own for own in level)
+        level = [item for items in inner for item in items if isinstance(item, (dict, list))]
+    if level:
+        raise InputError(f"{path} is damaged: it nests deeper than {MAX_JSON_NESTING} levels.")
+    return data
+
+
+def read_json(path: Path, *, version: int) -> dict[str, Any]:
+    """One of our own JSON documents, whose `schema_version` must be `version`."""
+    data = parse_json(path)
+    check_version(path, data.get("schema_version"), version)
     return data
 
 
@@ -128,14 +182,22 @@ def _field_names(kind: Any, seen: set[Any]) -> Iterator[str]:
         yield from _field_names(argument, seen)
 
 
+# Building an adapter takes far longer than using it.
+_adapter: Any = functools.lru_cache(256)(pydantic.TypeAdapter)
+
+
 def checked(kind: type[Checked], data: Any, source: object) -> Checked:
     """`data` as a `kind`, or an error that names the source, each wrong field and the cause."""
     try:
-        return pydantic.TypeAdapter(kind).validate_python(data, extra="forbid")
+        return _adapter(kind).validate_python(data, extra="forbid")
     except pydantic.ValidationError as error:
+        # What else is wrong with a file of a newer release is beside the point.
+        for problem in error.errors():
+            if problem["loc"][-1:] == ("schema_version",) and type(problem["input"]) is int:
+                check_version(source, problem["input"], CONFIG_VERSION)
         problems = []
         for problem in error.errors()[:5]:
-            place = ".".join(map(str, problem["loc"]))
+            place = ".".join(map(str, problem["loc"]))[:200]
             if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
                 key = problem["loc"][-1]
                 message = str(unknown_name("key", key, set(_field_names(kind, set())) - {key}))

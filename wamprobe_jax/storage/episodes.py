@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.layout import Field
+from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.storage.archives import DamagedFileError
 from wamprobe_jax.storage.atomic import replacing
@@ -169,6 +170,11 @@ class Part:
             held = [name for name in file.schema_arrow.names if names is None or name in names]
             for group in range(file.num_row_groups):
                 table = file.read_row_group(group, held)
+                is_whole = len(table) == file.metadata.row_group(group).num_rows
+                if not is_whole or any(column.null_count for column in table.columns):
+                    raise ValueError("it lacks some values.")
+                if "id" in held:
+                    table["id"].validate(full=True)
                 yield {name: _array(table[name]) for name in held}
 
     def episodes(self) -> Iterator[Episodes]:
@@ -188,22 +194,40 @@ class Part:
             )
 
 
+def _check_columns(file: pq.ParquetFile, header: Header) -> None:
+    """No checksum covers Parquet's own footer, so it is held to the task, which has one."""
+    layout, frames, schema = header.task.layout, header.steps + 1, file.schema_arrow
+    needed: dict[str, Any] = {"id": pa.string(), "unstable": pa.bool_()}
+    needed |= {name: frames for field in layout.fields for name in state_columns(field)}
+    needed |= {"actions": header.steps * layout.action.size} if layout.action.size else {}
+    allowed = {**needed, "successes": pa.bool_(), "returns": pa.float32(), "poses": frames}
+    for field in schema:
+        kind = field.type
+        if pa.types.is_fixed_size_list(kind) and kind.value_type == pa.float32():
+            is_poses = field.name == "poses" and frames > 0 and kind.list_size % frames == 0
+            kind = frames if is_poses else kind.list_size
+        if field.name not in allowed or str(kind) != str(allowed.pop(field.name)):
+            raise ValueError(f"its column {field.name!r} does not fit its task.")
+    if lacking := needed.keys() - set(schema.names):
+        raise ValueError(f"it has no column {min(lacking)!r}.")
+    sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    if min(sizes, default=0) < 1 or sum(sizes) != file.metadata.num_rows:
+        raise ValueError("it has no episodes, or counts them in two ways.")
+
+
 def stored_parts(folder: Path) -> list[Part]:
     """Every part under an `episodes` folder, in order of benchmark, model and number."""
     parts, headers = [], dict[str, Header]()
     for path in sorted(folder.glob("*/*/part-*.parquet")):
         with _opened(path) as file:
             footer = {k.decode(): v.decode() for k, v in (file.schema_arrow.metadata or {}).items()}
-            if (version := footer.get("schema_version")) != str(EPISODES_VERSION):
-                raise InputError(
-                    f"{path} has schema_version {version!r}, and this wamprobe-jax reads "
-                    f"{EPISODES_VERSION}. It is damaged, or was written by a newer release."
-                )
+            check_version(path, footer.get("schema_version"), EPISODES_VERSION)
             header = json.loads(footer["header"])
             if (checksum := digest(header)) != footer["checksum"]:
                 raise ValueError("its task and names do not match their checksum.")
             if checksum not in headers:
                 headers[checksum] = checked(Header, header, path)
+            _check_columns(file, headers[checksum])
             parts.append(Part(path, headers[checksum], file.metadata.num_rows))
     return parts
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.rows import RowIndex, locate
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
@@ -44,26 +45,21 @@ class PredictionStore:
             return None
 
     @functools.cached_property
-    def _index(self) -> tuple[list[Path], np.ndarray, np.ndarray]:
-        """The parts, and their sorted ids with each one's (part, row)."""
-        parts = sorted(self.folder.glob("part-*.npz"))
-        ids, places = [np.array([], str)], [np.zeros((0, 2), np.int32)]
-        for number, path in enumerate(parts):
-            if arrays := self._read(path, only=("context_ids",)):
-                rows = np.arange(len(arrays["context_ids"]), dtype=np.int32)
-                ids.append(arrays["context_ids"])
-                places.append(np.stack([np.full_like(rows, number), rows], axis=1))
-        unique, first = np.unique(np.concatenate(ids), return_index=True)
-        return parts, unique, np.concatenate(places)[first]
+    def _index(self) -> tuple[list[Path], np.ndarray, RowIndex]:
+        """The parts that can be read, the row that each begins at, and the rows of their ids."""
+        ids = {
+            path: arrays["context_ids"]
+            for path in sorted(self.folder.glob("part-*.npz"))
+            if (arrays := self._read(path, only=("context_ids",)))
+        }
+        starts = np.cumsum([0, *map(len, ids.values())])
+        return list(ids), starts, RowIndex(np.concatenate([np.array([], str), *ids.values()]))
 
     def read(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, Arrays]]:
         """For each part that holds some of `ids`: their positions, and their outputs."""
-        parts, known, places = self._index
-        if not len(known):
-            return
-        nearest = np.minimum(np.searchsorted(known, ids), len(known) - 1)
-        found = np.flatnonzero(known[nearest] == ids)
-        owners, rows = places[nearest[found]].T
+        parts, starts, index = self._index
+        found, rows = index.find(ids)
+        owners, rows = locate(starts, rows)
         for owner in np.unique(owners):
             if self._open is None or self._open[0] != parts[owner]:
                 arrays = self._read(parts[owner])

@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
@@ -31,8 +30,5 @@ def write_sealed(path: Path, content: Any, *, version: int) -> None:
 def read_sealed(path: Path, *, version: int) -> tuple[dict[str, Any], list[str]]:
     """A document without its checksum, and the fault if that did not match."""
     data = read_json(path, version=version)
-    try:
-        is_intact = data.pop("checksum", None) == digest(data)
-    except RecursionError:
-        raise InputError(f"{path} is damaged: it nests too deeply.") from None
+    is_intact = data.pop("checksum", None) == digest(data)
     return data, [] if is_intact else [f"{path} has a wrong checksum: it was edited or damaged."]

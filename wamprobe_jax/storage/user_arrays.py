@@ -9,15 +9,17 @@ import shutil
 import struct
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.limits import MAX_CONTEXTS, check_range
+from wamprobe_jax.core.rows import gather
+from wamprobe_jax.storage.archives import ARCHIVE_ERRORS, array_header
 
 log = logging.getLogger(__name__)
 ARRAY_NAMES = (
@@ -56,11 +58,22 @@ class _OnDisk:
         return np.array(mapped[rows])
 
 
+def _text(name: str, array: np.ndarray) -> np.ndarray:
+    """Bytes, as h5py gives them, are read as UTF-8."""
+    with contextlib.suppress(UnicodeError):
+        if array.dtype.kind == "S":
+            return np.strings.decode(array, "utf-8")
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+        array.tobytes().decode("utf-32-le" if np.little_endian else "utf-32-be")
+        return array
+    raise InputError(f"{name} holds text that is not Unicode. Save it as UTF-8.")
+
+
 class Rows:
     """Arrays joined along their first axis, and read only when indexed."""
 
     def __init__(self, name: str, pieces: Sequence[Any]) -> None:
-        self._pieces, self.dtype = pieces, pieces[0].dtype
+        self._name, self._pieces, self.dtype = name, pieces, pieces[0].dtype
         for piece in pieces:
             if piece.dtype.hasobject or piece.dtype.kind not in "biufUS":
                 raise InputError(f"{name} must hold numbers or text, not {piece.dtype}.")
@@ -73,13 +86,14 @@ class Rows:
                 )
         self._starts = np.cumsum([0, *(piece.shape[0] for piece in pieces)])
         self.shape: tuple[int, ...] = (int(self._starts[-1]), *pieces[0].shape[1:])
+        check_range(f"{name}: its rows", self.shape[0], 1, MAX_CONTEXTS)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
-        found = [self._pieces[o][rows[owners == o] - self._starts[o]] for o in np.unique(owners)]
-        if len(found) == 1:
-            return found[0]
-        return np.concatenate(found)[np.argsort(np.argsort(owners, kind="stable"))]
+        def read(piece: int, own: np.ndarray) -> np.ndarray:
+            found = self._pieces[piece][own]
+            return _text(self._name, found) if self.dtype.kind in "US" else found
+
+        return gather(self._starts, rows, read)
 
     def whole(self) -> np.ndarray:
         return self[np.arange(self.shape[0])]
@@ -117,26 +131,17 @@ def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
     return {name: Rows(name, [converted(name, value)]) for name, value in arrays.items()}
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    major, _ = np.lib.format.read_magic(stream)
-    read = (
-        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    )
-    return read(stream)
-
-
 def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratch: Path) -> _OnDisk:
     """Where a member's numbers lie, once all of it has passed its CRC."""
     with archive.open(entry) as stream:
-        shape, fortran, dtype = _header(stream)
+        shape, fortran, dtype = array_header(stream, entry.file_size)
         header = stream.tell()
         if dtype.hasobject:
             raise InputError(
                 f"{path}: {entry.filename} holds pickled Python objects, which are refused because "
                 "loading them can run code. Save numbers, and text as np.array(ids, dtype=str)."
             )
-        if header + math.prod(shape) * dtype.itemsize != entry.file_size:
-            raise ValueError(f"{entry.filename} does not have the size that its header states")
+        check_range(f"{path}: the rows of {entry.filename}", sum(shape[:1]), 0, MAX_CONTEXTS)
         if entry.compress_type != zipfile.ZIP_STORED:
             if entry.file_size > shutil.disk_usage(scratch).free // 2:
                 raise InputError(
@@ -156,6 +161,16 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratc
     )
 
 
+def _check_directory(archive: zipfile.ZipFile) -> None:
+    """No checksum covers it, and damage there could hide an optional array such as `valid`."""
+    for entry in archive.infolist():
+        # NumPy writes no comments: this one has swallowed the entries after it.
+        if entry.comment:
+            raise ValueError("its list of arrays is damaged")
+        # This compares the name with its second copy.
+        archive.open(entry).close()
+
+
 def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
     with path.open("rb") as stream:
         start = stream.read(6)
@@ -167,6 +182,7 @@ def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
         raise InputError(f"{path} holds one array. Use np.savez(path, predicted=..., truth=...).")
     try:
         with zipfile.ZipFile(path) as archive:
+            _check_directory(archive)
             entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
             for name in entries.keys() - set(ARRAY_NAMES):
                 missing = set(ARRAY_NAMES) - entries.keys()
@@ -177,16 +193,8 @@ def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
             return {name: _member(path, archive, entries[name], scratch) for name in known}
     except InputError:
         raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-    ) as error:
-        raise InputError(f"{path} is cut, damaged or not an .npz file: {error}.") from None
+    except ARCHIVE_ERRORS as error:
+        raise InputError(f"{path} is cut, damaged or not an .npz file: {error!s:.200}.") from None
 
 
 @contextlib.contextmanager
@@ -206,9 +214,9 @@ def open_arrays(path: Path) -> Iterator[dict[str, Rows]]:
         for name in shards[0]:
             pieces = [shard[name] for shard in shards]
             if name in _SHARED or (name == "families" and len(pieces[0].shape) == 1):
-                first, *others = (Rows(name, [piece]).whole() for piece in pieces)
+                first, *others = (Rows(f"{path}: {name}", [piece]).whole() for piece in pieces)
                 if not all(np.array_equal(first, other) for other in others):
                     raise InputError(f"The files in {path} disagree on {name}.")
                 pieces = pieces[:1]
-            arrays[name] = Rows(name, pieces)
+            arrays[name] = Rows(f"{path}: {name}", pieces)
         yield arrays

@@ -13,6 +13,7 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 
 MAX_TEXT_BYTES = 2**30
 MAX_ROWS = 10_000_000
+MAX_COLUMNS = 100_000
 MAX_TITLE_ROWS = 50
 Chooser = Callable[[Sequence[str]], Sequence[str]]
 
@@ -47,26 +48,37 @@ def read_table(
     says otherwise. The header is the row that holds all of `names`, so titles may precede it.
     With `choose`, `names` only help to find the header, from which it picks the columns to read.
     """
-    choose = choose or (lambda _: names)
+
+    def chosen(header: Sequence[str]) -> Sequence[str]:
+        if len(header) > MAX_COLUMNS:
+            raise InputError(f"{path} has over {MAX_COLUMNS:,} columns. Give each result a row.")
+        return choose(header) if choose else names
+
     try:
+        size = path.stat().st_size
         with path.open("rb") as file:
             start = file.read(4)
-            data = b"" if start == b"PAR1" else start + file.read(MAX_TEXT_BYTES)
+            is_unread = start == b"PAR1" or size > MAX_TEXT_BYTES
+            # A pipe has no size.
+            data = b"" if is_unread else start + file.read(size or MAX_TEXT_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if start == b"PAR1":
-        table = _read_parquet(path, choose)
+        table = _read_parquet(path, chosen)
     elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start.startswith(b"\x1f\x8b"):
         raise InputError(f"{path} is a workbook or an archive. Save or unpack it as CSV.")
-    elif len(data) > MAX_TEXT_BYTES:
+    elif max(size, len(data)) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES >> 30} GiB. Save it as Parquet.")
     else:
         text = _decode(path, data, encoding)
         is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.startswith('{"')
+        # Counting lines takes a moment, where parsing that many takes minutes.
+        if not text[:1000].lstrip().startswith("[") or not is_json:
+            _check_rows(path, text.count("\n") - MAX_TITLE_ROWS - 1)
         table = (
-            _read_json(path, text, choose)
+            _read_json(path, text, chosen)
             if is_json
-            else _read_delimited(path, text, names, choose)
+            else _read_delimited(path, text, names, chosen)
         )
     if not table.positions:
         raise InputError(f"{path} has no rows of results.")
@@ -116,14 +128,17 @@ def _read_parquet(path: Path, choose: Chooser) -> UserTable:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             header = file.schema_arrow.names
             stored = {name: header[_require_column(path, name, header)] for name in choose(header)}
             _check_rows(path, file.metadata.num_rows)
             table = file.read(columns=sorted(set(stored.values())))
-    except (pa.ArrowException, OSError) as error:
+        table.validate(full=True)
+        columns = {name: table[column].to_pylist() for name, column in stored.items()}
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
         raise InputError(f"{path} is damaged or incomplete Parquet: {error}") from error
-    columns = {name: table[column].to_pylist() for name, column in stored.items()}
     return UserTable(path, columns, range(1, table.num_rows + 1), "row")
 
 

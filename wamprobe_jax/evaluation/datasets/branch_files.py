@@ -11,11 +11,30 @@ import pyarrow.compute as pc
 
 from wamprobe_jax.bridges.lerobot import names, pictures
 from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
-from wamprobe_jax.bridges.lerobot.tables import Rows, texts, values
+from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, texts, values
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import FAMILIES, Contexts, Resolution, Suite
 from wamprobe_jax.evaluation.datasets import manifest as stored
 from wamprobe_jax.evaluation.datasets.parts import CONTEXT_ARRAYS, STEP_ARRAYS
+
+_KINDS: dict[Kind, tuple[str, ...]] = {
+    "whole numbers": ("chunk", "branch_id", "episode_index", "start_frame", "horizon"),
+    "numbers": ("return",),
+    "lists of numbers": (*CONTEXT_ARRAYS, *(f"masked_{name}" for name in STEP_ARRAYS)),
+    "true or false": ("success",),
+    "bytes": ("snapshot",),
+}
+
+
+def _kind_of(column: str) -> Kind:
+    if column.startswith(names.CAMERA_PREFIX):
+        return "lists of bytes"
+    return next((kind for kind, columns in _KINDS.items() if column in columns), "text")
+
+
+def own_table(path: Path) -> Rows:
+    """One of the tables that a dataset of branches adds to LeRobot's."""
+    return Rows(path, kind_of=_kind_of)
 
 
 def _codes(column: pa.Array, known: Sequence[str], kind: str, path: Path) -> np.ndarray:
@@ -31,8 +50,8 @@ class BranchFiles:
 
     def __init__(self, folder: Path, manifest: stored.Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.contexts = Rows(folder / stored.CONTEXTS)
-        self.interventions = Rows(folder / stored.INTERVENTIONS)
+        self.contexts = own_table(folder / stored.CONTEXTS)
+        self.interventions = own_table(folder / stored.INTERVENTIONS)
         shape = (manifest.contexts, manifest.branches)
         for table, count in ((self.contexts, shape[0]), (self.interventions, shape[0] * shape[1])):
             if len(table) != count:
@@ -57,7 +76,7 @@ class BranchFiles:
 
     @functools.cached_property
     def snapshot_table(self) -> Rows:
-        return Rows(self.folder / stored.SNAPSHOTS)
+        return own_table(self.folder / stored.SNAPSHOTS)
 
     def branch_column(self, name: str, rows: np.ndarray, slots: np.ndarray) -> pa.Array:
         """A column of the interventions for branches [N, K] of contexts [N]."""
@@ -106,7 +125,10 @@ class BranchFiles:
             flat = values(pc.equal(reasons, "unstable"), empty=False)
             arrays["unstable"] = flat.reshape(slots.shape)
         if snapshots and "snapshots" in dtypes:
-            content = b"".join(self.snapshots(rows))
+            pieces = self.snapshots(rows)
+            if len(set(map(len, pieces))) > 1 or not pieces[0]:
+                raise InputError(f"{self.snapshot_table.paths[0]} has a snapshot that is cut.")
+            content = b"".join(pieces)
             arrays["snapshots"] = np.frombuffer(content, np.uint8).reshape(count, -1)
 
         columns = ("context_id", "episode", "split", "phase", "instruction")
@@ -145,6 +167,8 @@ class StoredFrames:
     def history(self, rows: np.ndarray, camera: str, size: Resolution) -> np.ndarray:
         table = self.files.contexts
         stills = table.take(self._key(camera), self.rows[rows]).flatten().to_pylist()
+        if not stills or len(stills) % len(rows):
+            raise InputError(f"{table.paths[0]} lacks some frames of {camera}.")
         frames = [pictures.decode_image(still, size, table.paths[0]) for still in stills]
         return np.stack(frames).reshape(len(rows), -1, *size, 3)
 

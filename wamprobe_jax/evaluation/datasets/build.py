@@ -33,7 +33,7 @@ Progress = Callable[[int, int], None]
 
 def write_dataset(
     benchmark: Benchmark,
-    folder: str | Path,
+    output: str | Path,
     *,
     frames: Frames = "none",
     cameras: Mapping[str, Resolution] | None = None,
@@ -41,13 +41,13 @@ def write_dataset(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Manifest:
-    """Write every context of a benchmark to `folder`, or finish a build that was stopped.
+    """Write every context of a benchmark to `output`, or finish a build that was stopped.
 
     `frames` stores the `cameras` (by default all, at their own resolution) as PNG or as lossless
     MP4. `progress` is called with the contexts done and their total. The same dataset is left as
     it is. Another is replaced only with `overwrite`, and stays whole until the new one is ready.
     """
-    folder, info = Path(folder), benchmark.info
+    folder, info = Path(output), benchmark.info
     plan = _plan(info, frames, cameras, snapshots)
     work = folder / UNFINISHED
     try:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from wamprobe_jax.bridges.lerobot import names
-from wamprobe_jax.bridges.lerobot.tables import Rows, texts, values
+from wamprobe_jax.bridges.lerobot.tables import texts, values
 from wamprobe_jax.evaluation.datasets import manifest as stored
 from wamprobe_jax.evaluation.datasets import selection as select
-from wamprobe_jax.evaluation.datasets.branch_files import BranchFiles
+from wamprobe_jax.evaluation.datasets.branch_files import BranchFiles, own_table
 from wamprobe_jax.evaluation.datasets.parts import snapshot_hashes
 
 
@@ -55,7 +55,7 @@ def split_faults(ids: np.ndarray, episodes: np.ndarray, splits: np.ndarray) -> I
 
 
 def stored_split_faults(folder: Path) -> Iterator[str]:
-    table = Rows(folder / stored.CONTEXTS)
+    table = own_table(folder / stored.CONTEXTS)
     yield from split_faults(*(texts(table.column(x)) for x in ("context_id", "episode", "split")))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from wamprobe_jax.bridges.lerobot.names import inside
 from wamprobe_jax.core import limits
@@ -41,6 +41,7 @@ ArrayName = Literal[
     "unstable",
     "snapshots",
 ]
+Side = Annotated[int, Field(ge=1, le=limits.MAX_CAMERA_SIDE)]
 DataType = Annotated[str, Field(pattern=r"^(bool|float(16|32|64)|u?int(8|16|32|64))$")]
 
 
@@ -70,10 +71,15 @@ class Manifest:
     holds: tuple[str, ...]
     families: tuple[str, ...]
     frames: Frames
-    cameras: dict[str, tuple[PositiveInt, PositiveInt]]
+    cameras: dict[str, tuple[Side, Side]]
     tracker: str | None
     files: dict[str, StoredFile]
     schema_version: int = SCHEMA_VERSION
+
+    def __post_init__(self) -> None:
+        # The long-horizon split runs twice as many steps.
+        most = 2 * limits.MAX_STEPS_PER_CONTEXT
+        limits.check_range("branches times horizon", self.branches * self.horizon, 1, most)
 
     def dtypes(self, task: Task) -> dict[str, np.dtype]:
         """The arrays that a task's suites have."""

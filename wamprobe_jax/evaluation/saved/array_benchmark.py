@@ -50,6 +50,9 @@ def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     array_checks.check_shape("truth", shape, dict.fromkeys(("N", "K", "H", *tail)))
     limits.check_range("The number of branches", shape[1], 1, limits.MAX_BRANCHES)
     limits.check_range("The horizon", shape[2], 1, limits.MAX_HORIZON)
+    limits.check_range(
+        "Branches times horizon", shape[1] * shape[2], 1, limits.MAX_STEPS_PER_CONTEXT
+    )
     n, k, h = ({axis: size} for axis, size in zip("NKH", shape, strict=False))
     expected: dict[str, Mapping[str, int | None]] = {
         "initial": n | dict(zip(tail, shape[3:], strict=True)),

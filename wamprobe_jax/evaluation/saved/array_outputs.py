@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Source, assemble
 from wamprobe_jax.evaluation.plan import Plan
@@ -21,20 +22,6 @@ from wamprobe_jax.storage.user_arrays import Rows
 
 log = logging.getLogger(__name__)
 _MISSING = Failure("missing", "The predictions have no row with this id.")
-
-
-class RowIndex:
-    """Finds rows by id."""
-
-    def __init__(self, ids: np.ndarray) -> None:
-        self._order = np.argsort(ids)
-        self._sorted = ids[self._order]
-
-    def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of `ids` are there, and at which rows."""
-        nearest = np.minimum(np.searchsorted(self._sorted, ids), len(self._sorted) - 1)
-        found = np.flatnonzero(self._sorted[nearest] == ids)
-        return found, self._order[nearest[found]]
 
 
 @dataclass

@@ -14,6 +14,9 @@ def write_tree(folder: Path, tree: Any) -> None:
     try:
         with orbax.PyTreeCheckpointer() as checkpointer:
             checkpointer.save(folder.resolve(), jax.device_get(tree), force=True)
+        # Orbax needs only that this file exists, and writes the folder's absolute path into it.
+        for marker in folder.glob("commit_success.txt"):
+            marker.write_text("")
     except (OSError, ValueError) as error:
         raise WamprobeError(f"Cannot write {folder}: {str(error).splitlines()[0]}") from error
 
