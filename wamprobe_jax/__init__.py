@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import compare as compare
     from wamprobe_jax.api import evaluate as evaluate
     from wamprobe_jax.api import mpc as mpc
+    from wamprobe_jax.api import open_dataset as open_dataset
     from wamprobe_jax.api import rescore as rescore
     from wamprobe_jax.api import score as score
     from wamprobe_jax.api import study as study
@@ -62,7 +63,6 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.task import Criterion as Criterion
     from wamprobe_jax.core.task import Kinematics as Kinematics
     from wamprobe_jax.core.task import Task as Task
-    from wamprobe_jax.evaluation.datasets import open_dataset as open_dataset
     from wamprobe_jax.evaluation.datasets import write_dataset as write_dataset
     from wamprobe_jax.evaluation.result import Result as Result
     from wamprobe_jax.models.jax_step import from_jax as from_jax
@@ -77,7 +77,16 @@ else:
     __all__, __getattr__, __dir__ = lazy.exports(
         __name__,
         {
-            "api": ("compare", "evaluate", "mpc", "rescore", "score", "study", "suite"),
+            "api": (
+                "compare",
+                "evaluate",
+                "mpc",
+                "open_dataset",
+                "rescore",
+                "score",
+                "study",
+                "suite",
+            ),
             "bridges.pytorch": ("from_torch",),
             "bridges.remote.client": ("connect",),
             "bridges.wamprobe.adapters": ("from_wamprobe",),
@@ -99,7 +108,7 @@ else:
             "core.registry": ("Entry",),
             "core.suite": ("BenchmarkInfo", "Contexts", "Suite"),
             "core.task": ("Contact", "Criterion", "Kinematics", "Task"),
-            "evaluation.datasets": ("open_dataset", "write_dataset"),
+            "evaluation.datasets": ("write_dataset",),
             "evaluation.result": ("Result",),
             "models.jax_step": ("from_jax",),
             "reporting.branches": ("branch_picture",),

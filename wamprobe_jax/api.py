@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.suite import Suite, concatenate
+from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve, split_objects
+from wamprobe_jax.evaluation.config import Selection, resolve, split_objects
 from wamprobe_jax.evaluation.loading import READOUTS
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.saved import score_predictions
+from wamprobe_jax.storage.documents import checked
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 if TYPE_CHECKING:
@@ -114,6 +115,17 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
     return concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])
+
+
+def open_dataset(path: str | Path, **options: Any) -> Benchmark:
+    """Stored data as a stream of suites, once every hash that it has is checked.
+
+    `path` is a folder from `write_dataset`, any other LeRobot v3 folder, or a WAMProbe export.
+    `options` select from it, as in `suite`.
+    """
+    from wamprobe_jax.evaluation import datasets
+
+    return datasets.open_dataset(path, checked(Selection, options, "open_dataset"))
 
 
 def score(predictions: str | Path | None = None, **options: Any) -> Result:

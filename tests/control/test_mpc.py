@@ -110,6 +110,15 @@ def test_a_model_sees_the_history_that_the_robot_lived(played):
     assert len({request.seeds[0, 0] for request in plain.requests[:8]}) == 8
 
 
+@pytest.mark.integration
+def test_the_report_reads_well_in_a_browser_and_a_notebook(played, page_faults):
+    result, _ = played
+    shown = result._repr_html_()
+    assert "&lt;b&gt;exact</td>" in shown
+    assert "success (in-goal)</th>" in shown
+    assert page_faults(result.folder / "report.html") == []
+
+
 def test_the_report_escapes_names_and_other_commands_know_the_folder(played, cli):
     folder = played[0].folder
     page = (folder / "report.html").read_text()

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +11,11 @@ import numpy as np
 
 from wamprobe_jax import stats
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.table_groups import Group, listed, split_groups
 from wamprobe_jax.stats.intervals import Method
-from wamprobe_jax.storage.user_tables import UserTable, read_table
-from wamprobe_jax.storage.user_tables_cells import read_labels, read_values
-
-MAX_GROUPS = 50
-UNGROUPED = "all"
+from wamprobe_jax.storage.user_tables import read_table
+from wamprobe_jax.storage.user_tables_cells import read_values
 
 
 @dataclass(frozen=True)
@@ -37,16 +34,6 @@ class TableStatistics(NamedTuple):
     """`{"groups": ..., "comparisons": ...}`, ready for strict JSON."""
     notes: list[str]
     """Everything that was left out or is in doubt."""
-
-
-class _Group(NamedTuple):
-    """The rows that have values, in an order that does not depend on the file's."""
-
-    name: str
-    values: np.ndarray
-    ids: np.ndarray | None
-    clusters: np.ndarray | None
-    missing: int
 
 
 def analyse_table(
@@ -71,7 +58,7 @@ def analyse_table(
     table = read_table(path, names, encoding=encoding)
     values = read_values(table, value, decimal=decimal)
     notes = list(table.notes)
-    groups = _split(table, values, value, (by, pair, cluster), notes)
+    groups = split_groups(table, values, value, (by, pair, cluster), notes)
     binary = all(np.isin(group.values, (0, 1)).all() for group in groups)
 
     summaries = {group.name: _summarise(group, binary, options) for group in groups}
@@ -94,7 +81,7 @@ def analyse_table(
     adjusted = stats.benjamini_hochberg([row["p"] for row in comparisons])
     for row, q in zip(comparisons, adjusted, strict=True):
         row["q"] = q
-    return TableStatistics(_plain({"groups": summaries, "comparisons": comparisons}), notes)
+    return TableStatistics(plain({"groups": summaries, "comparisons": comparisons}), notes)
 
 
 def _check_request(by: str | None, pair: str | None, options: Options) -> None:
@@ -106,72 +93,6 @@ def _check_request(by: str | None, pair: str | None, options: Options) -> None:
         raise InputError(f"--confidence must be between 0 and 1, not {options.confidence:g}.")
     if options.detect is not None and (by is None or not 0 < abs(options.detect) < math.inf):
         raise InputError("--detect needs --by, and a difference that is finite and not zero.")
-
-
-def _listed(items: Sequence[str] | np.ndarray, most: int = 10) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
-
-
-def _split(
-    table: UserTable,
-    values: np.ndarray,
-    value: str,
-    label_columns: tuple[str | None, str | None, str | None],
-    notes: list[str],
-) -> list[_Group]:
-    labels = {name: read_labels(table, name) for name in label_columns if name is not None}
-    usable = np.ones(len(values), bool)
-    for name, empty in {value: np.isnan(values), **{k: v == "" for k, v in labels.items()}}.items():
-        if empty.all():
-            raise InputError(f"{table.path}: every cell of the column {name!r} is empty.")
-        if empty.any():
-            places = _listed([table.place(row) for row in np.flatnonzero(empty).tolist()])
-            notes.append(f"Left out {empty.sum():,} row(s) with {name!r} missing: {places}.")
-        usable &= ~empty
-
-    by, ids, clusters = (None if name is None else labels[name] for name in label_columns)
-    by = np.full(len(values), UNGROUPED, object) if by is None else by
-    names = [name for name in dict.fromkeys(by) if name]
-    if len(names) > MAX_GROUPS:
-        raise InputError(
-            f"{table.path}: --by gives {len(names):,} groups, and the limit is {MAX_GROUPS}. "
-            "It should name what is compared, such as the model. Ids go with --pair."
-        )
-    spellings = [re.sub(r"\s|\W+$", "", unicodedata.normalize("NFKC", n).casefold()) for n in names]
-    if alike := [repr(n) for n, s in zip(names, spellings, strict=True) if spellings.count(s) > 1]:
-        notes.append(f"Kept apart groups that are spelt almost alike: {_listed(alike)}.")
-
-    # Sorted codes stand for the labels from here on, since they sort and match much faster.
-    keys = [
-        np.unique(column, return_inverse=True)[1]
-        for column in (ids, clusters)
-        if column is not None
-    ]
-    order = np.lexsort([values, *keys])
-    groups = []
-    for name in names:
-        member = by == name
-        if ids is not None:
-            _refuse_repeats(table, name, ids, np.flatnonzero(member & (ids != "")))
-        rows = order[(member & usable)[order]]
-        own_ids, own_clusters = (None if x is None else x[rows] for x in (ids, clusters))
-        groups.append(_Group(name, values[rows], own_ids, own_clusters, member.sum() - len(rows)))
-    return groups
-
-
-def _refuse_repeats(table: UserTable, group: str, ids: np.ndarray, rows: np.ndarray) -> None:
-    first: dict[str, int] = {}
-    repeats = {ids[row]: row for row in rows if first.setdefault(ids[row], row) != row}
-    if repeats:
-        named = [
-            f"{name!r} ({table.place(first[name])} and {table.place(row)})"
-            for name, row in repeats.items()
-        ]
-        raise InputError(
-            f"{table.path}: pair ids repeat within the group {group!r}: {_listed(named)}. Remove "
-            "or average the repeats, or pair on a column that is unique within each group."
-        )
 
 
 def _standardised(values: np.ndarray, centre: float) -> tuple[np.ndarray, float]:
@@ -200,7 +121,7 @@ def _sd(values: np.ndarray) -> float:
     return float(np.std(values - values[0], ddof=1)) if len(values) > 1 else math.nan
 
 
-def _summarise(group: _Group, binary: bool, options: Options) -> dict[str, Any]:
+def _summarise(group: Group, binary: bool, options: Options) -> dict[str, Any]:
     values, method = group.values, f"bootstrap-{options.method}"
     if not len(values):
         mean = low = high = math.nan
@@ -245,7 +166,7 @@ def _no_comparison() -> dict[str, Any]:
 
 
 def _compare_paired(
-    a: _Group, b: _Group, binary: bool, options: Options, notes: list[str]
+    a: Group, b: Group, binary: bool, options: Options, notes: list[str]
 ) -> dict[str, Any]:
     assert a.ids is not None
     assert b.ids is not None
@@ -256,7 +177,7 @@ def _compare_paired(
     if unmatched:
         notes.append(
             f"Comparing {a.name!r} with {b.name!r} left out {len(unmatched):,} unmatched pair "
-            f"id(s), which have a value in only one: {_listed([repr(x) for x in unmatched])}."
+            f"id(s), which have a value in only one: {listed([repr(x) for x in unmatched])}."
         )
     if not in_a:
         return {**_no_comparison(), "unmatched": unmatched}
@@ -266,7 +187,7 @@ def _compare_paired(
         if len(moved := a.ids[in_a][clusters != b.clusters[in_b]]):
             raise InputError(
                 f"These pair ids are in different clusters for {a.name!r} and {b.name!r}: "
-                f"{_listed([repr(x) for x in moved])}. Give both rows of a pair one cluster."
+                f"{listed([repr(x) for x in moved])}. Give both rows of a pair one cluster."
             )
 
     first, second = a.values[in_a], b.values[in_b]
@@ -291,7 +212,7 @@ def _compare_paired(
 
 
 def _compare_independent(
-    a: _Group, b: _Group, summaries: dict[str, Any], binary: bool, options: Options
+    a: Group, b: Group, summaries: dict[str, Any], binary: bool, options: Options
 ) -> dict[str, Any]:
     if not (len(a.values) and len(b.values)):
         return _no_comparison()
@@ -339,13 +260,3 @@ def _plan(samples: list[tuple[np.ndarray, Any]], options: Options) -> dict[str, 
     except ValueError:  # nothing varies, or no feasible size is enough
         return {"n_needed": None}
     return {"n_needed": math.ceil(units * max(sizes))}
-
-
-def _plain(item: Any) -> Any:
-    """Built-in types only, with None for NaN and infinity."""
-    if isinstance(item, dict):
-        return {key: _plain(entry) for key, entry in item.items()}
-    if isinstance(item, list):
-        return [_plain(entry) for entry in item]
-    item = item.item() if isinstance(item, np.generic) else item
-    return None if isinstance(item, float) and not math.isfinite(item) else item

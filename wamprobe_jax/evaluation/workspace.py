@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from wamprobe_jax import __version__
-from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
-from wamprobe_jax.evaluation import provenance, shards
+from wamprobe_jax.evaluation import shards
+from wamprobe_jax.evaluation.claims import claimed, is_repeatable
 from wamprobe_jax.evaluation.cluster import seconds_from
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.config import RunConfig
@@ -22,7 +21,7 @@ from wamprobe_jax.evaluation.jobs import Entrant, Job
 from wamprobe_jax.evaluation.outputs import RETRIED
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
-from wamprobe_jax.storage.atomic import safe_name, write_json, write_text
+from wamprobe_jax.storage.atomic import safe_name
 from wamprobe_jax.storage.prediction_store import PredictionStore, SharedCache
 
 MAX_SAVED_BRANCHES = 200_000
@@ -137,10 +136,9 @@ class Workspace:
             with _logging_to(self.folder / "logs" / f"host-{self._hosts.index}.log"):
                 yield
             return
-        repeatable, overwrite = is_repeatable(self._jobs), self._config.overwrite
-        with run_folder.claim(self.folder, metadata, repeatable=repeatable, overwrite=overwrite):
-            settings = self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True)
-            write_settings(self.folder, settings, self._jobs)
+        settings = self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True)
+        overwrite = self._config.overwrite
+        with claimed(self.folder, metadata, settings, self._jobs, overwrite=overwrite):
             self._drop_stale_predictions(self.folder / "predictions")
             if overwrite:
                 self.drop_shards()
@@ -163,18 +161,6 @@ class Workspace:
             (root / saved.MANIFEST).unlink(missing_ok=True)
         if self._config.overwrite:
             run_folder.prune(root, keep | {folder.parent for folder in keep})
-
-
-def write_settings(folder: Path, settings: dict[str, Any], jobs: Sequence[Job]) -> None:
-    write_text(folder / "resolved_config.yaml", yaml.safe_dump(plain(settings), sort_keys=False))
-    write_text(folder / "environment.txt", provenance.environment())
-    entrants = (entrant for job in jobs for entrant in job.entrants)
-    models = {entrant.name: entrant.plan.situation.capabilities for entrant in entrants}
-    write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
-
-
-def is_repeatable(jobs: Sequence[Job]) -> bool:
-    return all(entrant.key for job in jobs for entrant in job.entrants)
 
 
 def default_folder(jobs: Sequence[Job], identity: str) -> Path:

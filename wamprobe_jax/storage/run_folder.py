@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.storage.archives import DamagedFileError
-from wamprobe_jax.storage.atomic import UNFINISHED, write_json
+from wamprobe_jax.storage.atomic import UNFINISHED
 from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.storage.locks import LOCK, locked
+from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
 RUN_VERSION = 1
 METADATA = "run_metadata.json"
@@ -33,7 +33,6 @@ _OTHER_RESULTS = (
     "tables.tex",
     "model_card.md",
 )
-_LOCK = ".lock"
 HOSTS_FOLDER = ".hosts"
 """Where the hosts of one run pass messages. They meet there before the folder is claimed."""
 
@@ -43,7 +42,7 @@ def _conflict(folder: Path, identity: str, repeatable: bool) -> str | None:
     if not folder.is_dir():
         return "is a file" if folder.exists() else None
     if not (folder / METADATA).exists():
-        ours = (_LOCK, HOSTS_FOLDER)
+        ours = (LOCK, HOSTS_FOLDER)
         others = (p for p in folder.iterdir() if p.name not in ours and p.suffix != UNFINISHED)
         return "holds other files" if any(others) else None
     try:
@@ -79,15 +78,7 @@ def claim(
         return conflict
 
     check()
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another run is writing to {folder}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
+    with locked(folder, "run"):
         replaced = check()
         if replaced and (folder / METADATA).exists():
             for name in (*RESULT_FILES, *_OTHER_RESULTS):
@@ -98,8 +89,6 @@ def claim(
         if replaced or not (folder / METADATA).exists():
             write_metadata(folder, metadata, "running")
         yield
-    finally:
-        lock.release()
 
 
 def prune(root: Path, keep: set[Path]) -> None:
@@ -113,18 +102,20 @@ def write_metadata(folder: Path, metadata: dict[str, Any], status: str) -> None:
     """Written last, with the result files' hashes, so that it vouches for them."""
     present = [name for name in RESULT_FILES if status != "running" and (folder / name).exists()]
     files = {name: file_digest(folder / name) for name in present}
-    document = {"schema_version": RUN_VERSION, "status": status, **metadata, "files": files}
-    write_json(folder / METADATA, document)
+    document = {"status": status, **metadata, "files": files}
+    write_sealed(folder / METADATA, document, version=RUN_VERSION)
 
 
 def verified_metadata(folder: Path) -> dict[str, Any]:
     """The metadata of a run whose result files are all as it wrote them."""
     if not (folder / METADATA).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {METADATA}.")
-    metadata = read_json(folder / METADATA, version=RUN_VERSION)
+    metadata, faults = read_sealed(folder / METADATA, version=RUN_VERSION)
     files = metadata.get("files")
     if metadata.get("status") not in ("complete", "partial") or not isinstance(files, dict):
         raise InputError(f"The run in {folder} did not finish. Run it again to resume it.")
+    if faults:
+        raise DamagedFileError(f"{faults[0]} Run it again to rewrite it.")
     for name in RESULT_FILES:
         path = folder / name
         if name == "per_branch.parquet" and name not in files:

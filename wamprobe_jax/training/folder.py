@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.models.learned.checkpoint import MANIFEST, RECIPE, WEIGHTS
 from wamprobe_jax.models.learned.model import VERSION
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.storage.locks import locked
 
-RESUME, _LOCK = "resume", ".lock"
+RESUME = "resume"
 _REMEDY = "Choose another --output, or add --overwrite."
 
 
@@ -45,14 +44,9 @@ def claimed(folder: Path, recipe: dict[str, Any], *, overwrite: bool) -> Iterato
     recipe = {"schema_version": VERSION, **plain(recipe)}
     if folder.exists() and not folder.is_dir():
         raise InputError(f"The output {folder} is a file, not a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    if not _recipe_in(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
+    if not _recipe_in(folder) and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files than a training's. Choose an empty folder.")
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another training is writing to {folder}.") from None
-    with lock:
+    with locked(folder, "training"):
         if overwrite:
             (folder / MANIFEST).unlink(missing_ok=True)
             for path in (folder / WEIGHTS, folder / RESUME):
