@@ -20,6 +20,7 @@ theme:
   # It would come from a CDN. Pygments colours the code when the site is built.
   highlightjs: false
   navigation_depth: 2
+extra_css: [site.css]
 
 markdown_extensions:
   - codehilite: {noclasses: true, guess_lang: false}
@@ -31,10 +32,10 @@ nav:
       - Overview and credit: overview.md
       - concepts.md
   - How to:
-      - how-to/video-model.md
-      - how-to/publish-a-dataset.md
-      - how-to/compare-predictions.md
-      - how-to/kernels-in-jax.md
+      - Test a video model: how-to/video-model.md
+      - Publish a dataset: how-to/publish-a-dataset.md
+      - Compare predictions: how-to/compare-predictions.md
+      - Use the kernels in JAX: how-to/kernels-in-jax.md
   - Evaluate:
       - running.md
       - saved-predictions.md
@@ -57,17 +58,17 @@ nav:
   - Metric cards:
       - metrics.md
   - Benchmark cards:
-      - cards/benchmarks.md
+      - Which to use: cards/benchmarks.md
       - benchmarks.md
       - mujoco.md
       - libero.md
       - datasets.md
   - Model cards:
-      - cards/models.md
+      - Baselines and controls: cards/models.md
       - training.md
       - cards/lewm.md
       - cards/tdmpc2.md
-      - video-action-models.md
+      - StarWAM and FastWAM: video-action-models.md
   - Reference:
       - reference/commands.md
       - reference/config.md

@@ -22,6 +22,7 @@ _CODE_OR_LINK = re.compile(
     r"```.*?```|`[^`\n]*`|\[(?P<text>[^\[\]]*)\]\((?!\w+:)(?P<path>[^)#\s]+)(?P<anchor>[^)\s]*)\)",
     re.DOTALL,
 )
+_NAMED_BLOCK = re.compile(r'^(```\w+) title="(.+)"$', re.MULTILINE)
 log = logging.getLogger("mkdocs.hooks")
 
 
@@ -52,6 +53,8 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         return f"`{path}`" if is_path else f"{link['text']} (`{path}`)"
 
     markdown = _CODE_OR_LINK.sub(relink, markdown)
+    # Python-Markdown cannot read a title on a block of code.
+    markdown = _NAMED_BLOCK.sub(r"`\2`:\n\n\1", markdown)
     if name == "reference/api.md":
         details = runpy.run_path(str(DOCS / "reference.py"))["api_details"]()
         return "\n".join([markdown, *details])
