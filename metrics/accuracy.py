@@ -1,5 +1,7 @@
 """How far a predicted future is from the true one."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +11,40 @@ from wamprobe_jax.metrics.geometry import (
     Rotations,
     difference,
     features_first,
-    masked_mean,
     norm,
     ratio,
+    sums,
 )
+
+
+class Displacement(NamedTuple):
+    steps: jax.Array
+    ade: jax.Array
+    fde: jax.Array
+
+
+@kernel(predicted="H D", truth="H D", where="H")
+def displacement(
+    predicted: jax.Array,
+    truth: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    rotations: Rotations = (),
+) -> Displacement:
+    """`step_errors`, `ade` and `fde` in one pass."""
+    assert where is not None
+    a, b = features_first(predicted, where), features_first(truth, where)
+    errors = norm(difference(a, b, rotations))
+    errors = jnp.where(jnp.isfinite(errors), errors, jnp.nan)
+    steps = np.arange(len(errors), dtype=np.int32)
+    is_last = steps == jnp.where(where, steps, -1).max()
+    last = jnp.where(is_last | jnp.isnan(errors), errors, 0)
+    total = sums((0,), errors=errors, last=last, steps=where, ends=is_last)
+    return Displacement(
+        steps=jnp.where(where, errors, jnp.nan),
+        ade=ratio(total["errors"], total["steps"]),
+        fde=ratio(total["last"], total["ends"]),
+    )
 
 
 @kernel(predicted="H D", truth="H D", where="H")
@@ -28,10 +60,7 @@ def step_errors(
     >>> step_errors([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]).tolist()
     [5.0, 1.0]
     """
-    assert where is not None
-    a, b = features_first(predicted, where), features_first(truth, where)
-    errors = norm(difference(a, b, rotations))
-    return jnp.where(where & jnp.isfinite(errors), errors, jnp.nan)
+    return displacement(predicted, truth, where=where, rotations=rotations).steps
 
 
 @kernel(predicted="H D", truth="H D", where="H")
@@ -47,8 +76,7 @@ def ade(
     >>> float(ade([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]]))
     3.0
     """
-    assert where is not None
-    return masked_mean(step_errors(predicted, truth, where=where, rotations=rotations), where)
+    return displacement(predicted, truth, where=where, rotations=rotations).ade
 
 
 @kernel(predicted="H D", truth="H D", where="H")
@@ -64,11 +92,7 @@ def fde(
     >>> float(fde([[3.0, 4.0], [0.0, 1.0]], [[0.0, 0.0], [0.0, 0.0]], where=[True, False]))
     5.0
     """
-    assert where is not None
-    errors = step_errors(predicted, truth, where=where, rotations=rotations)
-    steps = np.arange(len(errors), dtype=np.int32)
-    is_last = steps == jnp.where(where, steps, -1).max()
-    return masked_mean(errors, is_last | (where & jnp.isnan(errors)))
+    return displacement(predicted, truth, where=where, rotations=rotations).fde
 
 
 @kernel(future="H D", initial="D", where="H")

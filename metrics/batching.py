@@ -37,7 +37,8 @@ def kernel(**axes: str) -> Callable[[Function], Function]:
                 name: array.reshape(math.prod(batch), *array.shape[len(batch) :])
                 for name, array in arrays.items()
             }
-            results = jax.vmap(lambda one: function(**one, **arguments))(flat)
+            # Mapping a program that is already traced is quicker than tracing under `vmap`.
+            results = jax.vmap(jax.jit(lambda one: function(**one, **arguments), inline=True))(flat)
             return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
 
         compiled = jax.jit(batched, static_argnames=static)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from wamprobe_jax.metrics.accuracy import ade
 from wamprobe_jax.metrics.batching import kernel
 from wamprobe_jax.metrics.geometry import Rotations, masked_mean
-from wamprobe_jax.metrics.pairs import Contrast, action_distances, pair_means, summarise_pairs
+from wamprobe_jax.metrics.pairs import Contrast, pair_sums, summarise_pairs
 
 
 @kernel(predicted="K F D", truth="K F D", actions="K H A", where="K F")
@@ -30,14 +30,14 @@ def contrast(
     0.5
     """
     assert where is not None
-    means = pair_means(predicted, truth, where=where, rotations=rotations)
-    moves = jnp.zeros_like(means[0])
+    said, true = (pair_sums(x, truth, where=where, rotations=rotations) for x in (predicted, truth))
+    moves = jnp.zeros_like(true)
     if actions is not None:
         steps, frames = actions.shape[1], predicted.shape[1]
         if steps % frames:
             raise ValueError(f"{steps} actions cannot be shared evenly among {frames} frames.")
-        moves = action_distances(actions, where=jnp.repeat(where, steps // frames, axis=1))
-    return summarise_pairs(means, moves, tolerance=tolerance)
+        moves = pair_sums(actions, actions, where=jnp.repeat(where, steps // frames, axis=1))
+    return summarise_pairs(said, true, moves, tolerance=tolerance)
 
 
 @kernel(predicted="K F D", actions="K H A", where="K F")

@@ -1,7 +1,7 @@
 """The all-pairs metrics, in two steps.
 
-`pair_means` passes over the futures once. `summarise_pairs` sees only [K, K] arrays, so one
-compiled program serves every layout.
+`pair_sums` passes over the futures once, and what it finds of the truth serves every model.
+`summarise_pairs` sees only [K, K] arrays, so one compiled program serves every layout.
 """
 
 from typing import NamedTuple
@@ -50,61 +50,56 @@ def _between(a: jax.Array, b: jax.Array, rotations: Rotations = ()) -> jax.Array
     return difference(a[:, :, None], b[:, None], rotations)
 
 
-def _over_shared_steps(where: jax.Array, **terms: jax.Array) -> list[jax.Array]:
-    """[K, K] means of each [K, K, H] term, then the count of steps."""
-    shared = where[:, None] & where[None]
-    total = sums((2,), count=shared, **{name: jnp.where(shared, t, 0) for name, t in terms.items()})
-    return [*(total[name] / jnp.maximum(total["count"], 1) for name in terms), total["count"]]
-
-
 @kernel(predicted="K H D", truth="K H D", where="K H")
-def pair_means(
+def pair_sums(
     predicted: jax.Array,
     truth: jax.Array,
     *,
     where: jax.Array | None = None,
     rotations: Rotations = (),
 ) -> jax.Array:
-    """[6, K, K] means over the steps that two branches share, for `summarise_pairs`."""
+    """[4, K, K] sums over the steps that two branches share.
+
+    They are the squared predicted difference, its product with the true one, the error that
+    swapping the two adds, and the count of steps. Give one array twice to describe it alone.
+    """
     assert where is not None
     p, y = features_first(predicted, where), features_first(truth, where)
     p, y = jax.lax.optimization_barrier((p, y))
-    said, true = _between(p, p, rotations), _between(y, y, rotations)
+    said, shared = _between(p, p, rotations), where[:, None] & where[None]
     # The barrier keeps XLA from working this out again for each pair.
     own = jax.lax.optimization_barrier(norm(difference(p, y, rotations)))
-    means = _over_shared_steps(
-        where,
-        said=dot(said, said),
-        true=dot(true, true),
-        product=dot(said, true),
+    terms = {
+        "squared": dot(said, said),
+        "product": dot(said, _between(y, y, rotations)),
         # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
-        added=norm(_between(p, y, rotations)) - own[None],
-        spread=norm(true),
-    )
-    return jnp.stack(means)
+        "added": norm(_between(p, y, rotations)) - own[None],
+    }
+    total = sums((2,), steps=shared, **{k: jnp.where(shared, t, 0) for k, t in terms.items()})
+    return jnp.stack([total[name] for name in (*terms, "steps")])
 
 
-@kernel(actions="K H A", where="K H")
-def action_distances(actions: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
-    """[K, K] root-mean-square distances between action sequences."""
-    assert where is not None
-    moves = features_first(actions, where)
-    apart = _between(moves, moves)
-    return safe_sqrt(_over_shared_steps(where, squared=dot(apart, apart))[0])
-
-
-@kernel(means="six K K", moves="K K")
-def summarise_pairs(means: jax.Array, moves: jax.Array, *, tolerance: float = 0.0) -> Contrast:
-    """The metrics, from `pair_means` and `action_distances`.
+@kernel(predicted="four K K", truth="four K K", actions="four K K")
+def summarise_pairs(
+    predicted: jax.Array, truth: jax.Array, actions: jax.Array, *, tolerance: float = 0.0
+) -> Contrast:
+    """The metrics, from the `pair_sums` of the prediction, of the truth and of the actions.
 
     Distances are root mean squares over steps, so that the length of a branch is no signal.
     """
-    said2, true2, product, added, spread, steps = means
+    steps = truth[3]
+    said2, product, added, true2, spread = (
+        total / jnp.maximum(steps, 1)
+        for total in (predicted[0], predicted[1], predicted[2], truth[0], truth[2])
+    )
+    moves = safe_sqrt(actions[0] / jnp.maximum(actions[3], 1))
     diagonal = np.eye(len(steps), dtype=bool)
     pairs = (steps > 0) & ~diagonal
     said, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (said2, true2))
     differs = pairs & (true != 0)
-    cosine = jnp.where(differs, jnp.clip(ratio(product, said * true, otherwise=0.0), -1, 1), 0)
+    cosine = jnp.clip(ratio(product, said * true, otherwise=0.0), -1, 1)
+    # The roots would round a perfect prediction's cosine to just under 1.
+    cosine = jnp.where(differs, jnp.where((said2 == true2) & (product == true2), 1, cosine), 0)
     positive = jnp.where(differs, (jnp.sign(cosine) + 1) / 2, 0)
     distances = {"moves": moves, "said": said, "true": true}
     first = sums(

@@ -1,6 +1,8 @@
 """What the commands that compute have in common: JAX's settings, progress, and the ending."""
 
+import atexit
 import contextlib
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -37,6 +39,10 @@ def configure_jax() -> None:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     _favour_compile_time()
+    # Importing and tracing make millions of lasting objects, which the collector would search over
+    # and over, and once more at the exit.
+    gc.set_threshold(20_000, 20, 100)
+    atexit.register(gc.freeze)
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -1,6 +1,8 @@
 """Intervals and tests for many columns of per-context values at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,21 +55,10 @@ class Resampling:
         clusters = None if self.clusters is None else self.clusters[rows]
         return Resampling(self.seed, self.resamples, self.confidence, self.method, clusters)
 
-    def _blocks(self, columns: Sequence[Column]) -> Iterator[tuple[np.ndarray, int]]:
-        size = len(columns[0]())
-        # Small suites pay for compiling, so all share one width. Large ones pay for the draws.
-        is_small = size * _SMALL_BLOCK <= _BLOCK_VALUES // 32
-        width = _SMALL_BLOCK if is_small else min(len(columns), max(1, _BLOCK_VALUES // size))
-        for start in range(0, len(columns), width):
-            block, own = np.zeros((width, size), np.float32), columns[start : start + width]
-            for row, column in zip(block, own, strict=False):
-                row[:] = column()
-            yield block.T, len(own)
-
     def intervals(self, columns: Sequence[Column], ranges: Sequence[Range]) -> list[dict[str, Any]]:
         """`ci` and `degenerate` for each column."""
-        found: list[dict[str, Any]] = []
-        for block, count in self._blocks(columns) if columns else ():
+
+        def ends(block: np.ndarray) -> Sequence[Any]:
             result = stats.bootstrap(
                 self.seed,
                 block,
@@ -76,20 +67,43 @@ class Resampling:
                 method=self.method,
                 clusters=self.clusters,
             )
-            lows, highs, flags = map(np.asarray, (result.low, result.high, result.degenerate))
-            for low, high, flag, limits in zip(
-                lows[:count], highs, flags, ranges[len(found) :], strict=False
-            ):
-                found.append(
-                    {"ci": np.clip([float(low), float(high)], *limits), "degenerate": bool(flag)}
-                )
-        return found
+            return result.low, result.high, result.degenerate
+
+        return [
+            {"ci": np.clip([low, high], *limits), "degenerate": flag}
+            for (low, high, flag), limits in zip(_by_column(ends, columns), ranges, strict=True)
+        ]
 
     def p_values(self, differences: Sequence[Column]) -> list[float]:
-        found: list[float] = []
-        for block, count in self._blocks(differences) if differences else ():
-            p = stats.sign_flip_test(
-                self.seed, block, resamples=self.resamples, clusters=self.clusters
-            )
-            found += np.asarray(p)[:count].tolist()
-        return found
+        def test(block: np.ndarray) -> Sequence[Any]:
+            options: Any = {"resamples": self.resamples, "clusters": self.clusters}
+            return [stats.sign_flip_test(self.seed, block, **options)]
+
+        return [p for (p,) in _by_column(test, differences)]
+
+
+def _by_column(
+    compute: Callable[[np.ndarray], Sequence[Any]], columns: Sequence[Column]
+) -> list[tuple[Any, ...]]:
+    """What `compute` gives for [N, M] blocks, as one tuple for each column.
+
+    Equal columns, of which the baselines have many, are computed once.
+    """
+    if not columns:
+        return []
+    keys = [hashlib.sha256(np.ascontiguousarray(column())).digest() for column in columns]
+    distinct, size = list(dict(zip(keys, columns, strict=True)).items()), len(columns[0]())
+    # Small suites pay for compiling, so all share one width. Large ones pay for each column.
+    width = _SMALL_BLOCK
+    if size * _SMALL_BLOCK > _BLOCK_VALUES // 32:
+        blocks = math.ceil(len(distinct) / max(1, _BLOCK_VALUES // size))
+        width = math.ceil(len(distinct) / blocks)
+    found: dict[bytes, tuple[Any, ...]] = {}
+    block = np.zeros((width, size), np.float32)
+    for start in range(0, len(distinct), width):
+        names, own = zip(*distinct[start : start + width], strict=True)
+        for row, column in zip(block, own, strict=False):
+            row[:] = column()
+        answers = zip(*(np.asarray(part).tolist() for part in compute(block.T)), strict=True)
+        found |= zip(names, answers, strict=False)
+    return [found[key] for key in keys]

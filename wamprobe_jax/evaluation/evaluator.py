@@ -32,7 +32,7 @@ from wamprobe_jax.stats.devices import device_memory, devices
 BATCH_BYTES = 2**29
 # The rest of a device's memory is for the model, and for what the estimate misses.
 _MEMORY_SHARE = 8
-_MOST_ON_A_DEVICE = 2**16
+_MOST_ON_A_DEVICE, _MOST_ON_A_CPU, _LONG_RUN = 2**16, 2**12, 2**15
 _TRAINING_CONTEXTS = 512
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
@@ -104,9 +104,13 @@ def _batch_limit(situation: Situation, asked: int | None) -> int:
 def _chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
     """Contexts to join into one chunk. An accelerator wants more than a batch of physics."""
     situations = [source.plan.situations[task] for source in sources]
-    if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in situations):
+    if any(s.capabilities.seeding == "batch" for s in situations):
         return 0
-    return min(_batch_limit(situation, asked) for situation in situations)
+    limit = min(_batch_limit(situation, asked) for situation in situations)
+    if stays_on_device():
+        return limit
+    # A long run on a CPU wants fewer calls. Short ones keep one shape, and share its programs.
+    return min(limit, _MOST_ON_A_CPU) if situations[0].info.contexts >= _LONG_RUN else 0
 
 
 def _rounded(size: int) -> int:

@@ -101,10 +101,10 @@ def _dispatch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool) -
     """Start every kernel, and give all that the host will need. Nothing here waits for a device."""
     situation, whole = batch.situation, Signals(batch)
 
-    def each_sample(metric: Metric, kernel: str | None = None) -> list[Any]:
+    def each_sample(metric: Metric) -> list[Any]:
         samples = range(situation.samples if metric.per_sample else 1)
         views = (Signals(batch, metric.part, sample) for sample in samples)
-        return [view.call(kernel or metric.kernel, metric.inputs) for view in views]
+        return [view.call(metric.kernel, metric.inputs) for view in views]
 
     wanted: dict[str, Any] = {"means": {}, "masks": {}, "rows": {}}
     for metric in metrics:
@@ -116,7 +116,7 @@ def _dispatch(batch: Batch, metrics: Sequence[Metric], *, with_branches: bool) -
                 mask = "own_valid" if scores_proposals(metric) else "valid"
                 wanted["masks"][metric.name] = whole[mask]
             if metric.name in ERROR_METRICS and "steps" not in wanted:
-                wanted["steps"] = each_sample(metric, "wamprobe_jax.metrics:step_errors")
+                wanted["steps"] = [result.steps for result in results]
             if metric.name == causal.ADS.name:
                 wanted["patterns"] = results[0].action_pattern, [r.future_pattern for r in results]
         elif metric.aggregation in ("rows", "pooled"):

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.stretches import within
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
+from wamprobe_jax.simulation.placement import array_module
 
 _HOST_ARRAYS = ("snapshots", "frame_rows")
 
@@ -62,10 +62,10 @@ def _on_device(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     suites = [chunk.suite for chunk in chunks]
-    names = list(_numeric(suites[0]))
+    names, xp = list(_numeric(suites[0])), array_module()
     # `concatenate` joins the text and the frames, and would bring the arrays to the host.
     hollow = [moved(s, lambda own: dict.fromkeys(own, np.zeros(0))) for s in suites]
-    arrays = {name: jnp.concatenate([getattr(s, name) for s in suites]) for name in names}
+    arrays = {name: xp.concatenate([getattr(s, name) for s in suites]) for name in names}
     return chunks[0]._replace(suite=moved(concatenate(hollow), lambda _: arrays))
 
 

@@ -24,14 +24,14 @@ Entries = list[dict[str, dict[str, Any]]]
 
 
 def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return values[rows]
+    return values if len(rows) == len(values) else values[rows]
 
 
 def _counted(entry: dict[str, Any], scores: ModelScores, metric: Metric, rows: np.ndarray) -> None:
-    status = np.bincount(scores.status[rows], minlength=3)
-    entry["failed"] = failed = int(status[FAILED])
+    status = _at(scores.status, rows)
+    entry["failed"] = failed = np.count_nonzero(status == FAILED)
     if metric.aggregation == "mean":
-        entry["undefined"] = int(status[SCORED]) - entry["n"]
+        entry["undefined"] = np.count_nonzero(status == SCORED) - entry["n"]
         if failed and metric.worst is not None:
             total = (entry["mean"] or 0) * entry["n"] + failed * metric.worst
             entry["worst_case_mean"] = total / (entry["n"] + failed)

@@ -93,12 +93,16 @@ def _starts(world: World, keys: jax.Array, split: str, horizon: int) -> Starts:
 @functools.partial(jax.jit, static_argnames="world")
 def _rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
     def branch(start: Running, own: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        def advance(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
+        # A step carries in the next one's inputs, since XLA's CPU code for arithmetic that also
+        # indexes by the step is not vectorised.
+        def advance(carry: tuple[State, Any], upcoming: Any) -> tuple[Any, Any]:
+            now, inputs = carry
             after = world.step(now, *inputs)
-            return after, _changes(now, after)
+            return (after, upcoming), _changes(now, after)
 
-        noise = noise_draws(world, start, len(own))
-        changes = jax.lax.scan(advance, start.world, (own, noise))[1]
+        inputs = (own, noise_draws(world, start, len(own)))
+        first, rest = [x[0] for x in inputs], [jnp.roll(x, -1, 0) for x in inputs]
+        changes = jax.lax.scan(advance, (start.world, first), rest)[1]
         return jax.vmap(lambda now: _observation_and_pose(world, _changed(start.world, now)))(
             changes
         )

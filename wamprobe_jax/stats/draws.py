@@ -4,6 +4,7 @@ Resample 0 is always the sample as observed. The observed statistic then comes f
 arithmetic as the resampled ones.
 """
 
+import functools
 import math
 
 import jax
@@ -19,6 +20,9 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 # Indices held at once while counting. Past this, resamples are counted a few at a time.
 _MAX_INDICES = 2**22
+POISSON_FROM = 4096
+"""From this many units on, counts are not made by counting `bootstrap_indices`."""
+_SIGMAS = 6
 
 
 def threefry2x32(
@@ -86,18 +90,69 @@ def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.A
     return jnp.where(numbers[:, None] == 0, lax.broadcasted_iota(jnp.int32, words.shape, 1), drawn)
 
 
+def stored(array: jax.Array) -> jax.Array:
+    """The same values, which XLA must write to memory before it goes on.
+
+    On a CPU it ignores barriers: it copies the cipher into each use of a draw, and into loops whose
+    indices keep them from being vectorised. But it fuses nothing through a scatter.
+    """
+    corner = (np.zeros(2, np.int32),) * array.ndim
+    return array.at[corner].add(np.zeros(2, array.dtype), mode="promise_in_bounds")
+
+
+def _counted(counts: jax.Array, drawn: jax.Array, kept: jax.Array | None = None) -> jax.Array:
+    """`[C, G]` counts, with one more for each of a row's `drawn` units that is `kept`."""
+    cells = drawn + lax.iota(jnp.int32, len(counts))[:, None] * counts.shape[1]
+    cells = cells if kept is None else stored(jnp.where(kept, cells, counts.size))
+    mode = "promise_in_bounds" if kept is None else "drop"
+    flat = counts.ravel().at[cells.ravel()].add(1, mode=mode, wrap_negative_indices=False)
+    return flat.reshape(counts.shape)
+
+
+def _poisson(words: jax.Array, rate: float) -> jax.Array:
+    """One Poisson draw from each uniform word, for a rate of at most 1."""
+    chances = [math.exp(-rate) * rate**k / math.factorial(k) for k in range(20)]
+    tails = filter(None, (round(2**32 * sum(chances[k:])) for k in range(1, len(chances))))
+    # Processors compare signed integers faster.
+    signed = lax.bitcast_convert_type(words, jnp.int32)
+    reached = (lax.lt(signed, np.int32(tail - 2**31)).astype(jnp.int32) for tail in tails)
+    return functools.reduce(lax.add, reached)
+
+
+def _topped_up_counts(key: jax.Array, numbers: jax.Array, size: int) -> jax.Array:
+    """`[C, size]` multinomial counts, with few of the scattered additions that are so slow.
+
+    Independent Poisson counts are multinomial given their total. Their rate leaves that total
+    short of `size`, and ordinary draws make up the rest. In about 2 resamples of 10^9 it misses
+    its window, and that resample has a few units too many or too few.
+    """
+    margin, half = math.ceil(_SIGMAS * math.sqrt(size)), -(-size // 2)
+    column = lax.broadcasted_iota(jnp.uint32, (len(numbers), half), 1)
+    resample = lax.broadcast_in_dim(numbers.astype(jnp.uint32), column.shape, (0,))
+    # Each call of the cipher serves two units, half a row apart, which share 16 bits.
+    words = threefry2x32(key_words(key), column, resample)
+    low, high = (_poisson(own, 1 - margin / size) for own in words)
+    pairs = (low | jnp.where(column < size - half, high << 8, 0)).astype(jnp.uint16)
+    pairs = jnp.where(numbers[:, None] == 0, np.uint16(257), stored(pairs))
+    halves = tuple(own.astype(jnp.int32) for own in (pairs & 255, pairs >> 8))
+    totals = lax.reduce(halves, (np.int32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (1,))
+    counts = jnp.concatenate([own.astype(jnp.uint8) for own in halves], axis=1)[:, :size]
+    extra = below(random_words(key, ~numbers, 2 * margin), size).astype(jnp.int32)
+    is_needed = lax.iota(jnp.int32, 2 * margin)[None] < (size - totals[0] - totals[1])[:, None]
+    return _counted(counts, extra, is_needed)
+
+
 def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
-    """`[C, G]` multinomial counts of `bootstrap_indices`, one byte each.
+    """`[C, G]` multinomial counts, one byte each.
 
     A count overflows at 256, which has a chance below 1/256!.
     """
 
     def count(batch: jax.Array) -> jax.Array:
-        offsets = lax.iota(jnp.int32, len(batch))[:, None] * units.count
-        cells = (bootstrap_indices(key, batch, units) + offsets).ravel()
-        counts = jnp.zeros(cells.size, jnp.uint8)
-        counts = counts.at[cells].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
-        return counts.reshape(len(batch), units.count)
+        if units.stratum_size is None and units.count >= POISSON_FROM:
+            return _topped_up_counts(key, batch, units.count)
+        nothing = jnp.zeros((len(batch), units.count), jnp.uint8)
+        return _counted(nothing, bootstrap_indices(key, batch, units))
 
     if len(numbers) * units.count <= working_elements(_MAX_INDICES):
         return count(numbers)

@@ -66,20 +66,20 @@ ADE = Metric(
     "ade",
     _ERROR,
     "Mean distance from the true future.",
-    kernel="wamprobe_jax.metrics:ade",
+    kernel="wamprobe_jax.metrics.accuracy:displacement",
     inputs="predicted=predicted_states truth=true_states where=valid rotations=state_rotations",
+    output="ade",
     needs="states",
     unit="{distance}",
     selection="default",
 )
-FDE = ADE.variant(
-    "fde", "Distance from the true future at the last step.", kernel="wamprobe_jax.metrics:fde"
-)
+FDE = ADE.variant("fde", "Distance from the true future at the last step.", output="fde")
 _DRIFT = ADE.variant(
     "noop_drift",
     "",
     card=NO_OP,
     kernel="wamprobe_jax.metrics:drift",
+    output=None,
     needs="states initial no_op",
     better=None,
 )

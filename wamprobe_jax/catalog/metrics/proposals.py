@@ -41,8 +41,9 @@ CONSISTENCY = Metric(
     "own_action_consistency",
     _CONSISTENCY,
     "Distance from the predicted future to what the model's own action really does.",
-    kernel="wamprobe_jax.metrics:ade",
+    kernel="wamprobe_jax.metrics.accuracy:displacement",
     inputs="predicted=own_predicted truth=own_truth where=own_valid rotations",
+    output="ade",
     needs="proposal own_future executed",
     unit="{future}",
     selection="default",
@@ -52,6 +53,7 @@ GAIN = CONSISTENCY.variant(
     "How much better than a still scene the model predicts its own action's future.",
     kernel="wamprobe_jax.metrics:added_error",
     inputs="predicted=own_predicted altered=still truth=own_truth where=own_valid rotations",
+    output=None,
     range=(None, None),
     better="higher",
 )

@@ -218,10 +218,26 @@ def _paired(array: Array) -> Array:
     return array if is_small else sliceable(array)[:, :MAX_PAIRED_BRANCHES]
 
 
+def _pair_sums(s: Signals, said: str, true: str, turning: str) -> Array:
+    predicted, truth, where = (_paired(s[name]) for name in (said, true, "valid"))
+    return pairs.pair_sums(predicted, truth, where=where, rotations=s[turning])
+
+
 @signal("sample", by_part=True)
-def pair_means(s: Signals) -> Array:
-    said, true, where = (_paired(s[name]) for name in ("predicted", "truth", "valid"))
-    return pairs.pair_means(said, true, where=where, rotations=s["rotations"])
+def pair_sums(s: Signals) -> Array:
+    return _pair_sums(s, "predicted", "truth", "rotations")
+
+
+@signal("truth", by_part=True)
+def true_state_pair_sums(s: Signals) -> Array:
+    return _pair_sums(s, "true_states", "true_states", "state_rotations")
+
+
+@signal("model", by_part=True)
+def true_pair_sums(s: Signals) -> Array:
+    if _in_states(s):
+        return s["true_state_pair_sums"]
+    return _pair_sums(s, "truth", "truth", "rotations")
 
 
 @signal("truth")
@@ -231,11 +247,12 @@ def actions(s: Signals) -> Array:
 
 
 @signal("truth")
-def action_distances(s: Signals) -> Array:
+def action_pair_sums(s: Signals) -> Array:
     where = _paired(s.suite.valid & s["branches"][:, :, None])
     if s.suite.actions is None:
-        return np.zeros((len(where), where.shape[1], where.shape[1]), np.float32)
-    return pairs.action_distances(_paired(s["actions"]), where=where)
+        return np.zeros((len(where), 4, where.shape[1], where.shape[1]), np.float32)
+    moves = _paired(s["actions"])
+    return pairs.pair_sums(moves, moves, where=where)
 
 
 @signal("sample")
