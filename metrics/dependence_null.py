@@ -1,19 +1,23 @@
 """The permutation null of action dependence: one test for a whole suite."""
 
 import functools
+import itertools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from wamprobe_jax.metrics.causal import contrast
 from wamprobe_jax.metrics.geometry import Rotations, ratio
 from wamprobe_jax.stats.devices import over_devices, shared_range, working_elements
-from wamprobe_jax.stats.draws import random_words
+from wamprobe_jax.stats.draws import below, key_words, random_words, stored, threefry2x32
 
 _TIE = 1e-5
-_PAIRS_PER_BLOCK = 2**18
+_PAIRS_PER_BLOCK, _PICKS_PER_BLOCK = 2**18, 2**18
+_MOST_TABULATED = 6
 
 
 class DependenceTest(NamedTuple):
@@ -68,43 +72,21 @@ def pattern_test(
     """
     count, size, _ = actions.shape
     first, second = np.triu_indices(size, 1)
-    # With the present branches first, permuting them alone is ranking their random draws.
+    # With the present branches first, a permutation of them leaves the last ones in place.
     absent = jnp.isnan(jnp.diagonal(actions, axis1=1, axis2=2))
-    absent, order = jax.lax.sort_key_val(
-        absent, jax.lax.broadcasted_iota(jnp.int32, (count, size), 1)
-    )
-    present = ~absent.T
+    absent, order = lax.sort_key_val(absent, lax.broadcasted_iota(jnp.int32, (count, size), 1))
     rows = np.arange(count, dtype=np.int32)[:, None, None]
-    actions = actions[rows, order[:, :, None], order[:, None]].ravel()
+    actions = actions[rows, order[:, :, None], order[:, None]]
     futures = futures[..., rows[..., 0], order[:, first], order[:, second]]
     defined = ~jnp.isnan(futures).any(-1)
     weights = 2 * ratio(
         defined.astype(futures.dtype), defined.sum(-1, futures.dtype, keepdims=True)
     )
-    futures = (jnp.where(defined[..., None], futures, 0) * weights[..., None]).swapaxes(-1, -2)
-    index = np.arange(size, dtype=np.int32)
-
-    def statistic(ranks: jax.Array) -> jax.Array:
-        cells = (rows[:, 0].T * size + ranks[first]) * size + ranks[second]
-        permuted = actions.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.tensordot(futures, permuted, 2, precision="highest")
-
-    def permuted(number: jax.Array) -> jax.Array:
-        bits = random_words(key, number[None], size * count).reshape(size, count)
-        # The low bits hold the position, which breaks ties and keeps absent branches in place.
-        spare = size.bit_length()
-        draws = jnp.where(present, bits >> 1, np.uint32(2**31)) >> spare << spare
-        draws |= index.astype(np.uint32)[:, None]
-        return statistic((draws[None] < draws[:, None]).sum(1, jnp.int32))
-
-    def stretch(start: jax.Array, length: int) -> jax.Array:
-        fits = working_elements(_PAIRS_PER_BLOCK) // (count * max(1, len(first)))
-        block = min(length, max(1, fits))
-        numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
-        return jax.lax.map(permuted, numbers, batch_size=block)[:length]
-
+    futures = jnp.where(defined[..., None], futures, 0) * weights[..., None]
+    draw = _from_tables if 2 <= size <= _MOST_TABULATED else _by_ranking
+    stretch = functools.partial(draw, key, actions, futures, ~absent)
     null = jnp.moveaxis(shared_range(stretch, permutations), 0, -1)
-    observed = statistic(jnp.broadcast_to(index[:, None], (size, count)))
+    observed = jnp.tensordot(futures, actions[:, first, second], 2, precision="highest")
     observed = jnp.where(defined.any(-1), observed, jnp.nan)
     spread = null.std(-1)
     reached = (null >= observed[..., None] - _TIE).sum(-1, null.dtype)
@@ -114,3 +96,88 @@ def pattern_test(
         effect=ratio(observed - null.mean(-1), jnp.where(spread < _TIE, 0, spread), otherwise=0.0),
         p_value=jnp.where(defined.any(-1), (reached + 1) / (permutations + 1), jnp.nan),
     )
+
+
+def _by_ranking(
+    key: jax.Array,
+    actions: jax.Array,
+    futures: jax.Array,
+    present: jax.Array,
+    start: jax.Array,
+    length: int,
+) -> jax.Array:
+    """[length, ...] statistics, each from the ranks of fresh random numbers in every context."""
+    count, size = present.shape
+    first, second = np.triu_indices(size, 1)
+    contexts, futures = np.arange(count, dtype=np.int32)[None], futures.swapaxes(-1, -2)
+    actions, present = actions.ravel(), present.T
+
+    def permuted(number: jax.Array) -> jax.Array:
+        bits = random_words(key, number[None], size * count).reshape(size, count)
+        # The low bits hold the position, which breaks ties and keeps absent branches in place.
+        spare = size.bit_length()
+        draws = jnp.where(present, bits >> 1, np.uint32(2**31)) >> spare << spare
+        draws |= np.arange(size, dtype=np.uint32)[:, None]
+        ranks = (draws[None] < draws[:, None]).sum(1, jnp.int32)
+        cells = (contexts * size + ranks[first]) * size + ranks[second]
+        moved = actions.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return jnp.tensordot(futures, moved, 2, precision="highest")
+
+    fits = working_elements(_PAIRS_PER_BLOCK) // (count * max(1, len(first)))
+    block = min(length, max(1, fits))
+    numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
+    return lax.map(permuted, numbers, batch_size=block)[:length]
+
+
+def _matches(size: int) -> np.ndarray:
+    """[P, P, K!]: whether a permutation takes the one pair of branches to the other.
+
+    For every m, the first m! permutations are those of the first m branches.
+    """
+    orders = size - 1 - np.array(list(itertools.permutations(range(size))))[:, ::-1]
+    first, second = np.triu_indices(size, 1)
+    pair = np.zeros((size, size), int)
+    pair[first, second] = pair[second, first] = np.arange(len(first))
+    return np.eye(len(first))[pair[orders[:, first], orders[:, second]]].transpose(1, 2, 0)
+
+
+def _from_tables(
+    key: jax.Array,
+    actions: jax.Array,
+    futures: jax.Array,
+    present: jax.Array,
+    start: jax.Array,
+    length: int,
+) -> jax.Array:
+    """The same, by picking from each context's K! statistics, which are one matrix product."""
+    count, size = present.shape
+    matches = jnp.asarray(_matches(size), futures.dtype)
+    factorials = jnp.array([math.factorial(m) for m in range(size + 1)], jnp.uint32)
+    fits = working_elements(_PICKS_PER_BLOCK) // max(length, matches.shape[2])
+    block = -(-count // -(-count // max(1, fits)))
+
+    def in_blocks(array: jax.Array) -> jax.Array:
+        padded = jnp.pad(array, [(0, -count % block)] + [(0, 0)] * (array.ndim - 1))
+        return padded.reshape(-1, block, *array.shape[1:])
+
+    def add(total: jax.Array, own: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        moves, said, contexts, choices = own
+        products = said[..., None] * moves[:, None, None]
+        table = jnp.tensordot(products, matches, 2, precision="highest").swapaxes(1, 2)
+        numbers = (start + lax.iota(jnp.int32, length)).astype(jnp.uint32)
+        words = threefry2x32(
+            key_words(key), *jnp.broadcast_arrays(contexts[:, None], numbers[None])
+        )
+        cells = below(words[0], choices[:, None]).astype(jnp.int32)
+        cells += lax.iota(jnp.int32, block)[:, None] * table.shape[1]
+        table = table.reshape(-1, table.shape[2])
+        picked = table.at[stored(cells)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return total + jnp.tensordot(
+            jnp.ones(block, table.dtype), picked, 1, precision="highest"
+        ), None
+
+    by_model = futures.reshape(-1, *futures.shape[-2:]).swapaxes(0, 1)
+    pairs, contexts = actions[:, *np.triu_indices(size, 1)], lax.iota(jnp.uint32, count)
+    parts = tuple(map(in_blocks, (pairs, by_model, contexts, factorials[present.sum(1)])))
+    total = lax.scan(add, jnp.zeros((length, by_model.shape[1]), futures.dtype), parts)[0]
+    return total.reshape(length, *futures.shape[:-2])

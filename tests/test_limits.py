@@ -29,7 +29,7 @@ STATED = {
     "A reference model": "models.learned.base.MAX_WIDTH MAX_DEPTH",
     "`rescore`": "rescoring.criteria_files.MAX_CRITERIA rescoring.run.MAX_MODELS "
     "rescoring.table_fields.MAX_COMPONENTS",
-    "`stats`": "evaluation.table_statistics.MAX_GROUPS",
+    "`stats`": "evaluation.table_groups.MAX_GROUPS",
     "The statistics": "stats.inputs.MAX_ROWS MAX_RESAMPLES stats.correlations.MAX_KENDALL_ROWS",
     "A YAML": "core.limits.MAX_TEXT_FILE_BYTES MAX_NESTING MAX_YAML_VALUES",
     "A formula": "core.formula.MAX_LENGTH MAX_NESTING MAX_JOINS",
@@ -227,7 +227,7 @@ def test_too_many_groups_models_and_resamples_are_refused(cli, refused):
         assert (code, limit in said) == (2, True)
     refused(["rescore", "t.csv"], lambda **o: wp.rescore("t.csv", **o), "200")
     with pytest.raises(ValueError, match="16,777,216"):
-        wp.stats.bootstrap(np.arange(4.0), resamples=2**24 + 1)
+        wp.stats.bootstrap(0, np.arange(4.0), resamples=2**24 + 1)
 
 
 def test_a_stored_document_past_a_limit_is_refused(refused, tmp_path):

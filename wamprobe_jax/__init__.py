@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import score as score
     from wamprobe_jax.api import study as study
     from wamprobe_jax.api import suite as suite
+    from wamprobe_jax.api import write_dataset as write_dataset
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
     from wamprobe_jax.bridges.remote.client import connect as connect
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
@@ -63,7 +64,6 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.task import Criterion as Criterion
     from wamprobe_jax.core.task import Kinematics as Kinematics
     from wamprobe_jax.core.task import Task as Task
-    from wamprobe_jax.evaluation.datasets import write_dataset as write_dataset
     from wamprobe_jax.evaluation.result import Result as Result
     from wamprobe_jax.models.jax_step import from_jax as from_jax
     from wamprobe_jax.reporting.branches import branch_picture as branch_picture
@@ -86,6 +86,7 @@ else:
                 "score",
                 "study",
                 "suite",
+                "write_dataset",
             ),
             "bridges.pytorch": ("from_torch",),
             "bridges.remote.client": ("connect",),
@@ -108,7 +109,6 @@ else:
             "core.registry": ("Entry",),
             "core.suite": ("BenchmarkInfo", "Contexts", "Suite"),
             "core.task": ("Contact", "Criterion", "Kinematics", "Task"),
-            "evaluation.datasets": ("write_dataset",),
             "evaluation.result": ("Result",),
             "models.jax_step": ("from_jax",),
             "reporting.branches": ("branch_picture",),

@@ -16,6 +16,7 @@ from wamprobe_jax.storage.documents import checked
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 if TYPE_CHECKING:
+    from wamprobe_jax.evaluation.datasets.manifest import Manifest
     from wamprobe_jax.evaluation.run_comparison import RunComparison
     from wamprobe_jax.evaluation.run_pairing import Runs
     from wamprobe_jax.rescoring.run import Paths, Rescored
@@ -126,6 +127,21 @@ def open_dataset(path: str | Path, **options: Any) -> Benchmark:
     from wamprobe_jax.evaluation import datasets
 
     return datasets.open_dataset(path, checked(Selection, options, "open_dataset"))
+
+
+def write_dataset(benchmark: Any, output: str | Path, **options: Any) -> "Manifest":
+    """Store a benchmark, or finish a stopped build, as `wamprobe-jax benchmark build` does.
+
+    Args:
+        benchmark: As in `evaluate`, or any object with an `info` and a `chunks` method.
+        options: `frames` ("none", "images" or "video"), `cameras` (names and resolutions),
+            `snapshots`, `overwrite`, and `progress`, which gets the contexts done and their total.
+    """
+    from wamprobe_jax.evaluation import datasets
+
+    if not hasattr(benchmark, "chunks"):
+        benchmark = load_benchmark(resolve(benchmark=[benchmark]).benchmark[0])
+    return datasets.write_dataset(benchmark, output, **options)
 
 
 def score(predictions: str | Path | None = None, **options: Any) -> Result:

@@ -231,7 +231,8 @@ def test_a_request_is_understood():
     request = protocol.loads((V1 / "request.msgpack").read_bytes(), "The request")
     truth = stored("run/predictions/*/truth-00000.npz")
     assert (request.task.name, request.context_ids.tolist()) == ("blockpush", IDS)
-    np.testing.assert_array_equal(request.actions, truth["actions"])
+    # A model gets each context's branches in a shuffled order.
+    np.testing.assert_array_equal(np.sort(request.actions, 1), np.sort(truth["actions"], 1))
 
 
 def make_newer(path):

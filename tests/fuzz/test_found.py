@@ -60,8 +60,9 @@ def test_yaml_scalars_mean_what_they_show():
 
 def test_impossible_paths_in_a_config():
     for kind in ("model", "benchmark"):
-        with pytest.raises(wp.InputError, match="too long"):
-            resolve(**{kind: "x" * 5000})
+        with pytest.raises(wp.InputError, match=f"Unknown {kind}") as refusal:
+            wp.evaluate(**{"model": "oracle", "benchmark": "pointmass", kind: "x" * 5000})
+        assert len(str(refusal.value)) < 1000
     (model,) = resolve(model={"source": "oracle", "options": {"a_path": "~no-such-user"}}).model
     assert Path(model.options["a_path"]).name == "~no-such-user"
 

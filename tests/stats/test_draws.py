@@ -49,11 +49,58 @@ def test_counts_follow_the_multinomial_law():
     assert reference.chisquare(seen, expected).pvalue > ALPHA
 
 
-def test_long_rows_are_counted_in_batches_with_the_same_draws():
-    arguments = KEY, numbers(16), Units(300_001)
+def test_short_rows_count_the_drawn_indices_in_batches():
+    size = draws.POISSON_FROM - 1
+    arguments = KEY, numbers(1056), Units(size)
     drawn = np.asarray(jax.jit(draws.bootstrap_indices)(*arguments))
-    expected = [np.bincount(row, minlength=300_001) for row in drawn]
+    expected = [np.bincount(row, minlength=size) for row in drawn]
     np.testing.assert_array_equal(jax.jit(draws.bootstrap_counts)(*arguments), expected)
+
+
+@pytest.fixture(scope="module", params=[draws.POISSON_FROM, draws.POISSON_FROM + 1])
+def long_counts(request):
+    """4,000 resamples of an even and an odd number of units, after the observed one."""
+    asked = np.arange(4016, dtype=np.int32)
+    counts = np.asarray(jax.jit(draws.bootstrap_counts)(KEY, asked, Units(request.param)))
+    assert (counts[0] == 1).all()
+    return counts[1:4001].astype(int)
+
+
+def test_long_rows_keep_their_total_and_each_count_is_binomial(long_counts):
+    size = long_counts.shape[1]
+    assert (long_counts.sum(1) == size).all()
+    chances = reference.binom.pmf(range(8), size, 1 / size)
+    seen = np.bincount(np.minimum(long_counts, 8).ravel())
+    expected = np.append(chances, 1 - chances.sum()) * long_counts.size
+    assert reference.chisquare(seen, expected).pvalue > ALPHA
+    # No unit is favoured, the last of each half included.
+    totals = long_counts.sum(0)
+    assert reference.chisquare(totals).pvalue > ALPHA
+    assert np.abs(totals - len(long_counts)).max() < 5 * np.sqrt(len(long_counts))
+
+
+def test_long_rows_give_sums_the_multinomial_spread_and_skew(long_counts):
+    values = np.random.default_rng(0).lognormal(0, 2, long_counts.shape[1]) + 1000
+    # Poisson counts alone would add the variance of the total, which the 1000 makes large.
+    indices = np.random.default_rng(1).integers(len(values), size=long_counts.shape)
+    assert reference.ks_2samp(long_counts @ values, values[indices].sum(1)).pvalue > ALPHA
+
+
+def test_counts_from_one_cipher_call_or_of_neighbours_are_independent(long_counts):
+    capped, half = np.minimum(long_counts, 3), -(-long_counts.shape[1] // 2)
+    for x, y in (
+        (capped[:, :2000], capped[:, half : half + 2000]),
+        (capped[:, :4096:2], capped[:, 1:4096:2]),
+        (capped[::2], capped[1::2]),
+    ):
+        table = np.bincount((4 * x + y).ravel()).reshape(4, 4)
+        assert reference.chi2_contingency(table).pvalue > ALPHA
+
+
+def test_a_long_resample_depends_on_its_number_alone(long_counts):
+    asked = np.arange(3000, 3016, dtype=np.int32)[::-1]
+    counts = jax.jit(draws.bootstrap_counts)(KEY, asked, Units(long_counts.shape[1]))
+    np.testing.assert_array_equal(counts, long_counts[asked - 1])
 
 
 def test_draws_are_independent_across_rows_resamples_and_neighbouring_seeds():

@@ -147,7 +147,9 @@ def test_the_interval_scales_with_the_values(exponent, sign):
 def test_tiles_and_chunks_do_not_change_the_interval(chunk_size):
     values = skewed(30_001, 2)  # several tiles, with an overlapping last one
     values[::5, 1] = np.nan
-    means = np.nanmean(values.astype(float)[drawn(len(values), 150)], axis=1)
+    numbers = np.arange(1, 153, dtype=np.int32)
+    counts = np.asarray(jax.jit(draws.bootstrap_counts)(KEY, numbers, Units(len(values))))[:150]
+    means = [np.nanmean(values.astype(float).repeat(own, axis=0), axis=0) for own in counts]
     result = stats.bootstrap(KEY, values, resamples=150, method="percentile", chunk_size=chunk_size)
     np.testing.assert_allclose(result[1:3], np.quantile(means, [0.025, 0.975], axis=0), **CLOSE)
     assert result.n.tolist() == [30_001, 24_000]

@@ -65,5 +65,6 @@ def test_damage_is_named(tmp_path, damage):
         edited = {b"header": footer[b"header"].replace(b"< 1", b"< 2")}
         change = edited if damage == "edited" else {b"schema_version": b"2"}
         pq.write_table(table.replace_schema_metadata(footer | change), path)
-    with pytest.raises(InputError, match=r"part-00000\.parquet.*damaged"):
+    cause = "newer release" if damage == "newer" else "damaged"
+    with pytest.raises(InputError, match=rf"part-00000\.parquet.*{cause}"):
         list(read_episodes(tmp_path))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -94,7 +95,7 @@ def _unbuilt(builder: Any, options: Mapping[str, Any]) -> Model | None:
 
 def is_checkpoint(source: str) -> bool:
     """A built-in name wins over a folder of the same name."""
-    return source not in MODELS and Path(source).is_dir()
+    return source not in MODELS and os.path.isdir(source)  # noqa: PTH112 (any length)
 
 
 def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:

@@ -222,8 +222,8 @@ def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
             summaries = first.run.result.summary, other.run.result.summary
             keys = ["readouts", "ranking"]
             keys += ["planner", "samples", "seed"] if is_closed_loop(first.run) else []
-            settings = ({key: own["settings"][key] for key in keys} for own in summaries)
-            if found := "; ".join(differences(*settings)):
+            ours, theirs = ({key: own["settings"][key] for key in keys} for own in summaries)
+            if found := "; ".join(differences(ours, theirs)):
                 yield f"The runs differ in their settings: {found}."
             x, y = (s.run.result.summary["benchmarks"][s.benchmark] for s in (first, other))
             if ("dataset" in x["recipe"]) != ("dataset" in y["recipe"]):

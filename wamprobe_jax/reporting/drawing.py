@@ -84,7 +84,7 @@ class Axis(NamedTuple):
         """Where to centre each tick's name. Some are left out if they would touch."""
         ticks = list(self.ticks(most).items())
         zero = next((place for place, (_, name) in enumerate(ticks) if name == "0"), 0)
-        spans = []
+        spans: list[tuple[float, float, str]] = []
         for stride in range(1, len(ticks) + 1):
             spans = []
             for value, name in ticks[zero % stride :: stride]:

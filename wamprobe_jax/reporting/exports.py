@@ -285,7 +285,7 @@ def comparison_markdown(comparison: RunComparison) -> str:
 
 def comparison_latex(comparison: RunComparison) -> str:
     """Each table names its two sides over their means, since it will be read alone."""
-    document, found = comparison.document, []
+    document, found = comparison.document, list[tables.Table]()
     for pair in document["pairs"]:
         a, b = comparison_text.paper_names(document, pair)
         named = {"mean a": f"{a} (a)", "mean b": f"{b} (b)"}

@@ -70,12 +70,15 @@ def random_words(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
     return threefry2x32(key, lax.broadcasted_iota(jnp.uint32, shape, 1), resample)[0]
 
 
-def below(words: jax.Array, limit: int) -> jax.Array:
-    """`floor(words * limit / 2^32)`: integers below `limit`, equally likely to within 2^-32."""
-    if limit >= 2**16:
+def below(words: jax.Array, limit: int | jax.Array) -> jax.Array:
+    """`floor(words * limit / 2^32)`: integers below `limit`, equally likely to within 2^-32.
+
+    An array of limits must be below 2^16.
+    """
+    if isinstance(limit, int) and limit >= 2**16:
         return lax.mulhi(words, np.uint32(limit))
     # The same number from 32-bit products, which vectorise better.
-    half, factor = np.uint32(16), np.uint32(limit)
+    half, factor = np.uint32(16), jnp.asarray(limit, jnp.uint32)
     return ((words >> half) * factor + (((words & np.uint32(0xFFFF)) * factor) >> half)) >> half
 
 

@@ -203,6 +203,8 @@ def checked(kind: type[Checked], data: Any, source: object) -> Checked:
                 message = str(unknown_name("key", key, set(_field_names(kind, set())) - {key}))
             elif problem["type"] in ("value_error", "missing"):
                 message = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
+            elif problem["type"] == "less_than_equal" and type(problem["input"]) is int:
+                message = f"At most {problem['ctx']['le']:,}, not {problem['input']:,}."
             else:
                 message = f"{problem['msg']}, not {repr(problem['input'])[:60]}."
             problems.append(f"{place}: {message}" if place else message)

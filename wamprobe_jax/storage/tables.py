@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.storage.archives import DamagedFileError
 from wamprobe_jax.storage.atomic import replacing, write_text
 
@@ -55,6 +55,6 @@ def read_table(stem: Path) -> pa.Table:
         table = pq.read_table(path, page_checksum_verification=True)
     except (OSError, pa.ArrowException) as error:
         raise DamagedFileError(f"{path} is missing or damaged: {error}") from None
-    if (table.schema.metadata or {}).get(b"schema_version") != str(TABLE_VERSION).encode():
-        raise InputError(f"{path} is not a result table that this wamprobe-jax can read.")
+    version = (table.schema.metadata or {}).get(b"schema_version")
+    check_version(path, version and version.decode(errors="replace"), TABLE_VERSION)
     return table

@@ -1,14 +1,15 @@
 """What do a longer horizon, more candidates and more sampling steps buy?"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow.compute as pc
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from wamprobe_jax import stats
 from wamprobe_jax.control.config import load_planner
+from wamprobe_jax.core import limits
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
@@ -31,8 +32,8 @@ TITLES = {
 class Settings(ClosedLoopSettings):
     """Each is varied alone, with the planner's own values for the others."""
 
-    horizon: tuple[PositiveInt, ...] = ()
-    candidates: tuple[PositiveInt, ...] = ()
+    horizon: tuple[Annotated[PositiveInt, Field(le=limits.MAX_HORIZON)], ...] = ()
+    candidates: tuple[Annotated[PositiveInt, Field(le=limits.MAX_BRANCHES)], ...] = ()
     sampling_steps: tuple[PositiveInt, ...] = ()
 
 

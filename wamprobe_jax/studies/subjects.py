@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from wamprobe_jax.control.config import resolve_mpc
+from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES, load_planner, resolve_mpc
 from wamprobe_jax.control.run import run_mpc
+from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
@@ -53,13 +54,17 @@ class ModelSettings(Settings):
 
 
 class OfflineSettings(ModelSettings):
-    contexts: Whole = Field(ge=2)
+    contexts: Whole = Field(ge=2, le=limits.MAX_CONTEXTS)
 
 
 class ClosedLoopSettings(ModelSettings):
-    episodes: Whole = Field(ge=2)
-    steps: Whole | None = None
+    episodes: Whole = Field(ge=2, le=MAX_EPISODES)
+    steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     planner: Any
+
+    def check(self) -> None:
+        super().check()
+        load_planner(self.planner)
 
 
 def _close(model: Any) -> None:

@@ -44,7 +44,9 @@ def test_every_default_metric_of_every_split_is_reproduced(tmp_path, frames, mod
 
 def test_a_sound_dataset_has_no_faults(written):
     findings = validate_benchmark(written["video"])
-    assert (findings.faults, findings.notes) == ([], [])
+    assert findings.faults == []
+    # One in each of the six suites.
+    assert findings.notes == ["The simulation went unstable in 6 of the branches."]
     assert {"frames", SEPARATION} < set(findings.passed)
 
 
