@@ -7,16 +7,19 @@ oracle from its blind baseline. tests/bridges compares them exactly on the peer'
 """
 
 import json
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import Ratio, hardware_line, measure_process, print_ratios, print_table
+from timing import Ratio, hardware_line, measure_process, print_ratios, print_table, verdict
 
 BIN = Path(sys.executable).parent
 ROUNDS = 3
+BASELINES = ("oracle", "noisy-linear", "copy-last", "wrong-direction", "action-agnostic")
 
 
 def ours(scratch, *arguments, cache=None):
@@ -26,13 +29,16 @@ def ours(scratch, *arguments, cache=None):
     compiled = str(cache or folder / "compiled")
     environment = {"WAMPROBE_CACHE": str(folder), "JAX_COMPILATION_CACHE_DIR": compiled}
     cost = measure_process(list(map(str, command)), env=environment)
-    return cost, json.loads((folder / "out" / "summary.json").read_text())["results"]
+    results = json.loads((folder / "out" / "summary.json").read_text())["results"]
+    report_bytes = (folder / "out" / "report.html").stat().st_size
+    shutil.rmtree(folder)
+    return cost, results, report_bytes
 
 
 def blockpush(scratch, contexts, *flags, cache=None):
-    cost, results = ours(
-        scratch, "run", "--benchmark=blockpush", f"--contexts={contexts}", *flags, cache=cache
-    )
+    flags += (f"--contexts={contexts}", *(f"--model={name}" for name in BASELINES))
+    cost, results, report_bytes = ours(scratch, "run", "--benchmark=blockpush", *flags, cache=cache)
+    assert report_bytes < 5e6
     oracle, blind = (
         results["blockpush"][name]["metrics"] for name in ("oracle", "action-agnostic")
     )
@@ -62,41 +68,56 @@ def scoring_cost(scratch, shards):
     for shard in range(shards):
         truth = np.random.default_rng(shard).random((5000, 8, 12, 32), np.float32)
         np.savez(folder / f"{shard:03}.npz", predicted=truth + np.float32(0.5), truth=truth)
-    cost, results = ours(scratch, "score", "--predictions", folder, "--name=shifted")
+    cost, results, _ = ours(scratch, "score", "--predictions", folder, "--name=shifted")
     assert abs(results["arrays"]["shifted"]["metrics"]["ade"]["mean"] - 0.5 * 32**0.5) < 1e-4
     return cost
 
 
+def light_row(*words):
+    command = [sys.executable, "-X", "importtime", "-m", "wamprobe_jax", *words]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "typer" in names
+    cost = measure_process([str(BIN / "wamprobe-jax"), *words])
+    return f"`{' '.join(words)}`", cost, ("no JAX import", "jax" not in names)
+
+
 def main():
-    print(hardware_line(), end="\n\n")
+    print(hardware_line(("jax", "numpy", "wamprobe")), end="\n\n")
+    light = [light_row("--help"), light_row("list", "metrics")]
     with tempfile.TemporaryDirectory() as scratch:
-        theirs, kept = peer(scratch), Path(scratch, "kept")
+        # The peer runs before and after the long run, since a machine's speed drifts.
+        before, kept = peer(scratch), Path(scratch, "kept")
         cold = [blockpush(scratch, 1000, cache=None if turn else kept) for turn in range(ROUNDS)]
         warm = [blockpush(scratch, 1000, cache=kept) for _ in range(ROUNDS)]
-        large, default = blockpush(scratch, 100_000), ours(scratch, "run")[0]
-        every = blockpush(scratch, 1000, "--metrics=all")
+        large, after = blockpush(scratch, 1_000_000), peer(scratch)
+        every, default = blockpush(scratch, 1000, "--metrics=all"), ours(scratch, "run")[0]
         few, many = scoring_cost(scratch, 2), scoring_cost(scratch, 20)
-    beside = "wamprobe demo, 1,000"
+    beside, theirs = "`wamprobe demo`, 1,000", median([before, after])
     met = print_ratios(
         [
-            Ratio("blockpush, 1,000, cold", beside, median(cold), theirs.seconds, 5),
-            Ratio("blockpush, 1,000, warm", beside, median(warm), theirs.seconds),
-            Ratio("blockpush, 100,000, cold", beside, large.seconds, theirs.seconds, 1),
+            Ratio("`run`, 1,000 contexts, cold", beside, median(cold), theirs, 8),
+            Ratio("`run`, 1,000 contexts, warm", beside, median(warm), theirs, 15),
+            Ratio("`run`, 1,000,000 contexts, cold", beside, large.seconds, theirs, 0.5),
         ]
     )
-    costs = {
-        "run": default,
-        "run, blockpush, 100,000": large,
-        "run, blockpush, 1,000, --metrics all": every,
-        "score, 10,000 contexts in 0.25 GB": few,
-        "score, 100,000 contexts in 2.5 GB": many,
-    }
-    rows = [
-        (name, f"{c.seconds:.1f} s", f"{c.peak_bytes / 1e9:.2f} GB") for name, c in costs.items()
-    ]
-    print_table(("Command, cold", "Time", "Peak memory"), rows)
     scales = many.seconds <= 12 * few.seconds and many.peak_bytes < 1.5 * few.peak_bytes
-    return 0 if met and scales and default.seconds < 60 and large.peak_bytes < 2e9 else 1
+    rows = [
+        ("`run`, 1,000,000 contexts", large, ("3 GB", large.peak_bytes < 3e9)),
+        ("`run`, 1,000 contexts, `--metrics all`", every, None),
+        ("`run` with no arguments", default, ("60 s", default.seconds < 60)),
+        ("`score`, 10,000 contexts in 0.25 GB", few, None),
+        ("`score`, 100,000 contexts in 2.5 GB", many, ("linear time, level memory", scales)),
+        *light,
+    ]
+    print_table(
+        ("Command, cold", "Time", "Peak memory", "Target"),
+        (
+            (name, f"{seconds:.1f} s", f"{peak / 1e9:.2f} GB", verdict(*goal) if goal else "")
+            for name, (seconds, peak, _), goal in rows
+        ),
+    )
+    return 0 if met and all(goal[1] for *_, goal in rows if goal) else 1
 
 
 if __name__ == "__main__":

@@ -92,15 +92,18 @@ def main() -> int:
 
         return run
 
+    # No rollout can be quicker than writing its answer.
+    fill = jax.jit(lambda start: jax.numpy.broadcast_to(start[:, None, None], suite.futures.shape))
     timings = time_rounds(
         {
             "ours": repeated(lambda: simulator.rollout(state, actions).states),
             "NumPy, [N, D] states": repeated(lambda: rollout_rows(initial, actions)),
             "NumPy, best layout": repeated(lambda: rollout_columns(initial, actions)),
+            "limit": repeated(lambda: fill(initial)),
             "suite": lambda: sum(map(len, many.chunks())),
         }
     )
-    ours, whole = timings.pop("ours"), timings.pop("suite")
+    ours, whole, limit = map(timings.pop, ("ours", "suite", "limit"))
     for theirs in timings.values():
         # Pushing a disc is unstable, so float32 rounding grows over the steps.
         np.testing.assert_allclose(ours.result, theirs.result, atol=1e-4)
@@ -108,17 +111,24 @@ def main() -> int:
     print(hardware_line(("jax", "numpy")), end="\n\n")
     steps = CHUNKS * suite.valid.size
     print_table(
-        ("First chunk, with compilation", "Whole suites, warm", "Rollout alone, warm"),
+        (
+            "First chunk, with compilation",
+            "Whole suites, warm",
+            "Rollout alone",
+            "Its limit: only writing the states",
+        ),
         [
             (
                 f"{cold:.2f} s",
                 f"{whole.result / whole.seconds:,.0f} contexts/s",
                 f"{steps / ours.seconds / 1e6:.1f} M steps/s",
+                f"{steps / limit.seconds / 1e6:.0f} M steps/s, of which it reaches "
+                f"{limit.seconds / ours.seconds:.0%}",
             )
         ],
     )
     ratios = [
-        Ratio(f"blockpush, {steps:,} steps", name, ours.seconds, theirs.seconds, target)
+        Ratio(f"`blockpush`, {steps:,} steps", name, ours.seconds, theirs.seconds, target)
         for (name, theirs), target in zip(timings.items(), (10, 2), strict=True)
     ]
     return 0 if print_ratios(ratios) else 1

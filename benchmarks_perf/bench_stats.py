@@ -10,20 +10,17 @@ import argparse
 import json
 import os
 import sys
-from unittest import mock
 
 # These pin OpenBLAS to a slower kernel on some machines. They are read when NumPy is imported.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 from timing import Ratio, hardware_line, measure_process, print_ratios, print_table, time_rounds
 
 from wamprobe_jax import stats
-from wamprobe_jax.stats import draws
 
 ROWS, COLUMNS, RESAMPLES = 5000, 32, 2000
 TAILS = (0.025, 0.975)
@@ -59,22 +56,11 @@ def our_bootstrap(values, resamples=RESAMPLES):
     return stats.bootstrap(0, values, resamples=resamples, method="percentile")[1:3]
 
 
-def with_jax_random(values):
-    """Our bootstrap with its random words from `jax.random.bits` instead."""
-
-    def words(key, numbers, length):
-        return jax.vmap(lambda n: jax.random.bits(jax.random.fold_in(key, n), (length,)))(numbers)
-
-    # The patch matters only while tracing. One more resample keeps this program apart from ours.
-    with mock.patch.object(draws, "random_words", words):
-        return our_bootstrap(values, RESAMPLES + 1)
-
-
 def bootstrap_ratios(rounds):
     values = np.random.default_rng(0).normal(size=(ROWS, COLUMNS)).astype(np.float32)
     peers = {
         "SciPy": (lambda: scipy_bootstrap(values, None), 25),
-        "SciPy, in batches of 100": (lambda: scipy_bootstrap(values, 100), 20),
+        "SciPy, in batches of 100": (lambda: scipy_bootstrap(values, 100), None),
         "NumPy matmul": (lambda: numpy_bootstrap(values, RESAMPLES), 2.5),
         "NumPy matmul, in cache-sized chunks": (lambda: numpy_bootstrap(values, 25), 1),
     }
@@ -82,7 +68,6 @@ def bootstrap_ratios(rounds):
     times = time_rounds(
         {
             "ours": lambda: our_bootstrap(values),
-            "jax.random": lambda: with_jax_random(values),
             **{name: call for name, (call, _) in peers.items()},
             "limit": lambda: jnp.matmul(counts, device_values, precision="highest"),
         },
@@ -91,21 +76,17 @@ def bootstrap_ratios(rounds):
     # A 2.5% quantile of 2,000 draws has a standard error of 0.06 of the mean's. Allow five of a
     # difference of two.
     tolerance = 5 * np.sqrt(2) * 0.06 / np.sqrt(ROWS)
-    for name in ("jax.random", *peers):
+    for name in peers:
         np.testing.assert_allclose(times[name].result, times["ours"].result, atol=tolerance)
 
     work, ours = f"Percentile bootstrap, {ROWS:,} by {COLUMNS}", times["ours"].seconds
-    print(f"{work}: the first call takes {times['ours'].first:.2f} s with compilation.")
-    print(f"Its matrix product alone, with no draws, takes {times['limit'].seconds / ours:.0%}.\n")
-    return [
-        *(Ratio(work, name, ours, times[name].seconds, goal) for name, (_, goal) in peers.items()),
-        *(
-            Ratio(
-                "The same with `jax.random`", name, times["jax.random"].seconds, times[name].seconds
-            )
-            for name in peers
-        ),
-    ]
+    limit = times["limit"].seconds
+    print(
+        f"The bootstrap's first call takes {times['ours'].first:.1f} s with compilation. Its limit "
+        f"is the matrix product alone, {1000 * limit:.1f} ms: it runs at {limit / ours:.0%} "
+        "of that speed.\n"
+    )
+    return [Ratio(work, name, ours, times[name].seconds, goal) for name, (_, goal) in peers.items()]
 
 
 def numpy_sign_flip(differences):

@@ -113,13 +113,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print()
 
 
+def verdict(target: str, is_met: bool) -> str:
+    return f"{target}, {'met' if is_met else 'MISSED'}"
+
+
 def print_ratios(ratios: Sequence[Ratio]) -> bool:
     """Print a Markdown table of ratios, and return whether every target was met."""
 
     def cells(row: Ratio) -> tuple[str, ...]:
-        target = "" if row.target is None else f"{row.target:g}x, {'met' if row.met else 'MISSED'}"
+        target = "" if row.target is None else verdict(f"{row.target:g}x", row.met)
         times = f"{row.ours:.3g} s", f"{row.theirs:.3g} s"
-        return row.work, row.beside, *times, f"{row.speedup:.1f}x", target
+        return (
+            row.work,
+            row.beside,
+            *times,
+            f"{row.speedup:,.{1 if row.speedup >= 3 else 2}f}x",
+            target,
+        )
 
     print_table(("Work", "Beside", "Ours", "Theirs", "Ratio", "Target"), map(cells, ratios))
     return all(row.met for row in ratios)

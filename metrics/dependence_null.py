@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,10 +55,20 @@ def action_dependence_null(
         raise ValueError(f"predicted must be [N, K, H, D], not {np.shape(predicted)}.")
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1, not {permutations}.")
+    given = (np.asarray(x) if isinstance(x, list) else x for x in (predicted, actions, where))
+    patterns = _patterns(*given, tolerance, rotations)
+    return pattern_test(key, *patterns, permutations=permutations)
+
+
+@functools.partial(jax.jit, static_argnames="rotations")
+def _patterns(
+    predicted: jax.Array, actions: jax.Array, where: Any, tolerance: float, rotations: Rotations
+) -> tuple[jax.Array, jax.Array]:
+    """In one program, XLA drops the rest of `contrast`."""
     pairs = contrast(
         predicted, predicted, actions, where=where, tolerance=tolerance, rotations=rotations
     )
-    return pattern_test(key, pairs.action_pattern, pairs.future_pattern, permutations=permutations)
+    return pairs.action_pattern, pairs.future_pattern
 
 
 @over_devices
@@ -109,24 +119,24 @@ def _by_ranking(
     """[length, ...] statistics, each from the ranks of fresh random numbers in every context."""
     count, size = present.shape
     first, second = np.triu_indices(size, 1)
-    contexts, futures = np.arange(count, dtype=np.int32)[None], futures.swapaxes(-1, -2)
+    contexts, futures = np.arange(count, dtype=np.int32), futures.swapaxes(-1, -2)
     actions, present = actions.ravel(), present.T
 
-    def permuted(number: jax.Array) -> jax.Array:
-        bits = random_words(key, number[None], size * count).reshape(size, count)
+    def permuted(numbers: jax.Array) -> jax.Array:
+        bits = random_words(key, numbers, size * count).reshape(-1, size, count)
         # The low bits hold the position, which breaks ties and keeps absent branches in place.
         spare = size.bit_length()
-        draws = jnp.where(present, bits >> 1, np.uint32(2**31)) >> spare << spare
-        draws |= np.arange(size, dtype=np.uint32)[:, None]
-        ranks = (draws[None] < draws[:, None]).sum(1, jnp.int32)
-        cells = (contexts * size + ranks[first]) * size + ranks[second]
+        draws = jnp.where(present[None], bits >> 1, np.uint32(2**31)) >> spare << spare
+        draws = stored(draws | np.arange(size, dtype=np.uint32)[None, :, None])
+        ranks = stored((draws[:, None] < draws[:, :, None]).sum(2, jnp.int32))
+        cells = stored((contexts[None, None] * size + ranks[:, first]) * size + ranks[:, second])
         moved = actions.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.tensordot(futures, moved, 2, precision="highest")
+        return jnp.einsum("cpn,...pn->c...", stored(moved), futures, precision="highest")
 
     fits = working_elements(_PAIRS_PER_BLOCK) // (count * max(1, len(first)))
     block = min(length, max(1, fits))
     numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
-    return lax.map(permuted, numbers, batch_size=block)[:length]
+    return lax.map(permuted, numbers.reshape(-1, block)).reshape(-1, *futures.shape[:-2])[:length]
 
 
 def _matches(size: int) -> np.ndarray:
@@ -165,16 +175,13 @@ def _from_tables(
         products = said[..., None] * moves[:, None, None]
         table = jnp.tensordot(products, matches, 2, precision="highest").swapaxes(1, 2)
         numbers = (start + lax.iota(jnp.int32, length)).astype(jnp.uint32)
-        words = threefry2x32(
-            key_words(key), *jnp.broadcast_arrays(contexts[:, None], numbers[None])
-        )
-        cells = below(words[0], choices[:, None]).astype(jnp.int32)
+        counters = jnp.broadcast_arrays(contexts[:, None], numbers[None])
+        words = threefry2x32(key_words(key), *counters)[0]
+        cells = below(words, choices[:, None]).astype(jnp.int32)
         cells += lax.iota(jnp.int32, block)[:, None] * table.shape[1]
         table = table.reshape(-1, table.shape[2])
         picked = table.at[stored(cells)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return total + jnp.tensordot(
-            jnp.ones(block, table.dtype), picked, 1, precision="highest"
-        ), None
+        return total + picked.sum(0), None
 
     by_model = futures.reshape(-1, *futures.shape[-2:]).swapaxes(0, 1)
     pairs, contexts = actions[:, *np.triu_indices(size, 1)], lax.iota(jnp.uint32, count)

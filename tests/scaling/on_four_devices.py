@@ -19,7 +19,7 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax import metrics, stats
 from wamprobe_jax.control import episodes
-from wamprobe_jax.evaluation import evaluator
+from wamprobe_jax.evaluation import evaluator, sizing
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.signals import lookup
 from wamprobe_jax.simulation.rollout import WorldSimulator
@@ -135,7 +135,7 @@ def test_one_accelerator_waits_once_a_model_and_sizes_chunks_by_memory(guarded, 
     sizes = record(monkeypatch, evaluator, "score_batch", lambda scores: len(scores.errors))
     # A context of noisy-linear counts 4 * (8 * 3 * 4 * 3 * D + 256) bytes, which for any D from 3
     # to 6 is 4 to 8 KiB. An eighth of this memory then holds 1,024 and not 2,048.
-    monkeypatch.setattr(evaluator, "device_memory", lambda: 2**26)
+    monkeypatch.setattr(sizing, "device_memory", lambda: 2**26)
     with jax.default_device(jax.devices()[0]):
         found = evaluate(metrics="ade,fde,spearman").per_context
     np.testing.assert_allclose(found["ade"], Result.load(FOLDER / "run").per_context["ade"], 1e-4)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import importlib.metadata
 import importlib.util
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 FAILED_CONTEXTS = 4
 _SECONDS_BETWEEN_LINES = 10
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
 
 
 def cache_home() -> Path:
@@ -39,6 +42,7 @@ def configure_jax() -> None:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     _favour_compile_time()
+    _reuse_memory()
     # Importing and tracing make millions of lasting objects, which the collector would search over
     # and over, and once more at the exit.
     gc.set_threshold(20_000, 20, 100)
@@ -56,6 +60,13 @@ def _favour_compile_time() -> None:
     if importlib.metadata.version("jaxlib").startswith("0.10."):
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+def _reuse_memory() -> None:
+    """glibc would hand each chunk's arrays back to the system, and fault them in again."""
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in _MALLOC_OPTIONS.items():
+            tune(option, size)
 
 
 @contextlib.contextmanager

@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
-import os
+import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,28 +16,24 @@ from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation import efficiency
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.examples import update_examples
-from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.outputs import Source
-from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predictor import Predictor
 from wamprobe_jax.evaluation.scoring import BatchScores, score_batch
 from wamprobe_jax.evaluation.signals import Batch
-from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.signals.physics import probe_inputs
+from wamprobe_jax.evaluation.sizing import batch_limit, chunk_limit, rounded, scoring_threads
 from wamprobe_jax.evaluation.streaming import Chunk, chunks_for, joined, moved
 from wamprobe_jax.evaluation.stretches import within
 from wamprobe_jax.features.probes import LinearProbe, frame_actions
-from wamprobe_jax.simulation.placement import fetched, spread, stays_on_device, whole_shares
-from wamprobe_jax.stats.devices import device_memory, devices
+from wamprobe_jax.simulation.placement import (
+    fetched,
+    in_threads,
+    spread,
+    whole_shares,
+)
+from wamprobe_jax.stats.devices import chosen_device
 
-BATCH_BYTES = 2**29
-# The rest of a device's memory is for the model, and for what the estimate misses.
-_MEMORY_SHARE = 8
-_MOST_ON_A_DEVICE, _MOST_ON_A_CPU, _LONG_RUN = 2**16, 2**12, 2**15
 _TRAINING_CONTEXTS = 512
-_LATENT_GUESS = 1024
-# Working copies of a prediction that scoring holds at its peak.
-_COPIES = 8
 _CHUNKS_PER_TRIM = 8
 
 
@@ -47,10 +44,13 @@ class Training:
         self._benchmark = benchmark
         self.suites: dict[str, Suite] = {}
         self._probes: dict[tuple[str, tuple[int, ...]], LinearProbe] = {}
+        self._loading = threading.Lock()
 
     def load(self) -> None:
         info = self._benchmark.info
-        if not self.suites:
+        with self._loading:
+            if self.suites:
+                return
             training = self._benchmark.training(_TRAINING_CONTEXTS * len(info.tasks))
             chunks = [moved(chunk, fetched) for chunk in training.chunks()]
             for name in dict.fromkeys(chunk.task.name for chunk in chunks):
@@ -73,64 +73,6 @@ class Training:
             valid = suite.valid[:, :, frames]
             self._probes[task, steps] = LinearProbe.fit(inputs[valid], actions[valid])
         return self._probes[task, steps]
-
-
-def bytes_per_context(situation: Situation) -> int:
-    """A rough measure of what scoring one context holds at once."""
-    info, model = situation.info, situation.capabilities
-    width = max(task.layout.size for task in info.tasks)
-    if model.future == "pixels" or "pixels" in model.inputs:
-        width += sum(3 * height * across for height, across in situation.cameras.values())
-    if model.future == "latents":
-        width += _LATENT_GUESS
-    paired = min(info.branches, MAX_PAIRED_BRANCHES)
-    pairs = paired**2 * (
-        16 + (len(situation.steps) * min(width, _LATENT_GUESS) if width > 16 else 0)
-    )
-    return 4 * (_COPIES * situation.samples * info.branches * len(situation.steps) * width + pairs)
-
-
-def _batch_limit(situation: Situation, asked: int | None) -> int:
-    # The draws of a model with one seed for a batch would change with its batches.
-    is_free = situation.capabilities.seeding == "context"
-    if asked and is_free:
-        return asked
-    memory = device_memory() if is_free else None
-    budget = BATCH_BYTES if memory is None else memory // _MEMORY_SHARE
-    fits = 1 << (max(1, budget // bytes_per_context(situation)).bit_length() - 1)
-    return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
-
-
-def _chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
-    """Contexts to join into one chunk. An accelerator wants more than a batch of physics."""
-    situations = [source.plan.situations[task] for source in sources]
-    if any(s.capabilities.seeding == "batch" for s in situations):
-        return 0
-    limit = min(_batch_limit(situation, asked) for situation in situations)
-    if stays_on_device():
-        return limit
-    # A long run on a CPU wants fewer calls. Short ones keep one shape, and share its programs.
-    return min(limit, _MOST_ON_A_CPU) if situations[0].info.contexts >= _LONG_RUN else 0
-
-
-def _rounded(size: int) -> int:
-    """A size just under a power of two becomes it, and so shares the simulator's programs."""
-    power = 1 << (size - 1).bit_length()
-    return power if size > 0.9 * power else size
-
-
-def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:
-    """Refuse at once a run whose tables could never fit."""
-    if not hasattr(os, "sysconf"):
-        return
-    info, have = plans[0].situation.info, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    values = sum(len(plan.metrics) + 10 * info.branches * with_branches for plan in plans)
-    need = info.contexts * (8 * values + 150) + max(bytes_per_context(p.situation) for p in plans)
-    if need > have:
-        raise InputError(
-            f"Scoring {info.contexts:,} contexts of {info.name} needs about {need / 1e9:,.0f} GB, "
-            f"and this machine has {have / 1e9:,.0f}. Use fewer contexts, models or metrics."
-        )
 
 
 def _release_free_memory() -> None:
@@ -156,7 +98,7 @@ class Evaluator:
     def _begun(self, share: Sequence[range]) -> Iterator[Chunk]:
         executes = any(isinstance(s, Predictor) and s.plan.needs("executed") for s in self.sources)
         for chunk in chunks_for(self.benchmark, share, snapshots=executes):
-            self._longest = max(self._longest, _rounded(len(chunk.suite)))
+            self._longest = max(self._longest, rounded(len(chunk.suite)))
             for source in self.sources:
                 source.begin(chunk.suite)
             if within(share, chunk.first, chunk.first + 1):
@@ -166,24 +108,32 @@ class Evaluator:
 
     def run(self, share: Sequence[range]) -> Iterator[range]:
         """Score these contexts, and yield each stretch of them that every model has finished."""
-        most = functools.cache(functools.partial(_chunk_limit, self.sources, self.batch_size))
-        for count, (_, first, chunk) in enumerate(joined(self._begun(share), most), 1):
-            self._longest = max(self._longest, _rounded(len(chunk)))
-            for stretch in within(share, first, first + len(chunk)):
-                own = range(stretch.start - first, stretch.stop - first)
-                self._score_chunk(first, chunk, own)
-                is_whole = len(own) == len(chunk)
-                kept = chunk if is_whole else chunk.take(slice(own.start, own.stop))
-                self.table.add(stretch.start, kept)
-                yield stretch
+        stretches = _scored_ahead(
+            self._stretches(share), scoring_threads([s.plan for s in self.sources])
+        )
+        for count, (stretch, suite, answers) in enumerate(stretches, 1):
+            for answer in answers:
+                answer.collect()
+                self.on_progress(len(answer.rows.wanted))
+            self.table.add(stretch.start, suite)
+            yield stretch
             if count % _CHUNKS_PER_TRIM == 0:
                 _release_free_memory()
 
-    def _score_chunk(self, first: int, chunk: Suite, own: range) -> None:
+    def _stretches(self, share: Sequence[range]) -> Iterator["_Stretch"]:
+        most = functools.cache(functools.partial(chunk_limit, self.sources, self.batch_size))
+        for _, first, chunk in joined(self._begun(share), most):
+            self._longest = max(self._longest, rounded(len(chunk)))
+            for stretch in within(share, first, first + len(chunk)):
+                own = range(stretch.start - first, stretch.stop - first)
+                kept = chunk if len(own) == len(chunk) else chunk.take(slice(own.start, own.stop))
+                yield _Stretch(stretch, kept, self._answers(first, chunk, own))
+
+    def _answers(self, first: int, chunk: Suite, own: range) -> Iterator["_Answer"]:
         shared: dict[object, dict[object, object]] = {}
         for source, scores in zip(self.sources, self.collected, strict=True):
             situation = source.plan.situations[chunk.task.name]
-            size = min(self._longest, _batch_limit(situation, self.batch_size))
+            size = min(self._longest, batch_limit(situation, self.batch_size))
             # The last batch is padded to the size of the others, so nothing compiles again.
             padded = whole_shares(size) if situation.capabilities.seeding == "context" else size
             for start in range(own.start - own.start % size, own.stop, size):
@@ -194,15 +144,13 @@ class Evaluator:
                 wanted = range(max(0, own.start - start), min(len(rows), own.stop - start))
                 batch = _Rows(moved(suite, spread), first + start, len(rows), wanted)
                 truth = shared.setdefault((start, size, padded, situation.steps), {})
-                self._score(source, scores, batch, truth)
-                self.on_progress(len(wanted))
+                yield self._ask(source, scores, batch, truth)
 
-    def _score(
+    def _ask(
         self, source: Source, collected: ModelScores, rows: "_Rows", truth: dict[object, object]
-    ) -> None:
+    ) -> "_Answer":
         suite, first, count, wanted = rows
-        task = suite.task.name
-        situation, metrics = source.plan.situations[task], source.plan.by_task[task]
+        situation = source.plan.situations[suite.task.name]
         if isinstance(source, Predictor):
             if first + wanted.start == 0 and source.plan.needs("live_model"):
                 collected.efficiency = source.timed(efficiency.measure, suite)
@@ -210,15 +158,9 @@ class Evaluator:
         else:
             outputs, done, failures = source.answers(suite, count)
         outputs = {name: spread(array) for name, array in outputs.items()}
-        probe = functools.partial(self.training.inverse_probe, task, situation.steps)
-        batch, scores = Batch(situation, suite, outputs, failures, probe, truth), BatchScores()
-        if outputs:
-            scores = score_batch(batch, metrics, with_branches=self.table.with_branches)
-        failures = {row: failure for row, failure in failures.items() if row in wanted}
-        done[list(failures)] = False
-        kept = wanted.start + np.flatnonzero(done[wanted.start : wanted.stop])
-        collected.add(first, kept, failures, scores)
-        update_examples(collected.examples, batch, scores, kept)
+        probe = functools.partial(self.training.inverse_probe, suite.task.name, situation.steps)
+        batch = Batch(situation, suite, outputs, failures, probe, truth)
+        return _Answer(collected, rows, batch, done, self.table.with_branches)
 
 
 class _Rows(NamedTuple):
@@ -228,3 +170,56 @@ class _Rows(NamedTuple):
     first: int
     real: int
     wanted: range
+
+
+@dataclass
+class _Answer:
+    """One model's outputs for one batch."""
+
+    collected: ModelScores
+    rows: _Rows
+    batch: Batch | None
+    done: np.ndarray
+    with_branches: bool
+    scores: BatchScores | None = None
+
+    def score(self) -> BatchScores:
+        if self.scores is None:
+            assert self.batch is not None
+            metrics = self.collected.plan.by_task[self.rows.suite.task.name]
+            self.scores = BatchScores()
+            if self.batch.outputs:
+                self.scores = score_batch(self.batch, metrics, with_branches=self.with_branches)
+        return self.scores
+
+    def collect(self) -> None:
+        """Add the scores to the model's, and let go of the outputs before the next model runs."""
+        scores, wanted, batch = self.score(), self.rows.wanted, self.batch
+        assert batch is not None
+        failures = {row: failure for row, failure in batch.failures.items() if row in wanted}
+        self.done[list(failures)] = False
+        kept = wanted.start + np.flatnonzero(self.done[wanted.start : wanted.stop])
+        self.collected.add(self.rows.first, kept, failures, scores)
+        update_examples(self.collected.examples, batch, scores, kept)
+        self.batch = self.scores = None
+
+
+class _Stretch(NamedTuple):
+    contexts: range
+    suite: Suite
+    answers: Iterable[_Answer]
+    """Each model is called when its turn comes."""
+
+
+def _scored_ahead(stretches: Iterator[_Stretch], threads: int) -> Iterator[_Stretch]:
+    """The same stretches, scored on other threads. Models are still called on this one."""
+    # The first compiles the programs, which each thread would otherwise do for itself.
+    yield from itertools.islice(stretches, None if threads == 1 else 1)
+
+    def score(stretch: _Stretch) -> _Stretch:
+        for answer in stretch.answers:
+            answer.score()
+        return stretch
+
+    asked = (stretch._replace(answers=list(stretch.answers)) for stretch in stretches)
+    yield from in_threads(score, asked, [chosen_device()] * threads)

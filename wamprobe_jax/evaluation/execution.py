@@ -18,7 +18,7 @@ from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.comparisons import compare_models
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
-from wamprobe_jax.evaluation.evaluator import Evaluator, Training, check_memory
+from wamprobe_jax.evaluation.evaluator import Evaluator, Training
 from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
 from wamprobe_jax.evaluation.outputs import Source
@@ -31,6 +31,7 @@ from wamprobe_jax.evaluation.result import (
     stacked,
 )
 from wamprobe_jax.evaluation.shards import Shards
+from wamprobe_jax.evaluation.sizing import check_memory
 from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.suite_statistics import action_nulls
 from wamprobe_jax.evaluation.summary import describe_benchmark, summarise

@@ -1,7 +1,7 @@
 """Where arrays live between compiled programs."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -92,8 +92,14 @@ def device_by_device(function: Callable[[Any], Tree], items: Sequence[Any]) -> I
     """`map`, with the devices taking items in turn and working at the same time."""
     places = devices()
     if len(places) == 1 or len(items) == 1:
-        yield from map(function, items)
-        return
+        return map(function, items)
+    return in_threads(function, items, places)
+
+
+def in_threads(
+    function: Callable[[Any], Tree], items: Iterable[Any], places: Sequence[Any]
+) -> Iterator[Tree]:
+    """`map`, with a thread for each default device in `places`, which take items in turn."""
     running: collections.deque[Future[Tree]] = collections.deque()
     with ThreadPoolExecutor(len(places)) as pool:
         for number, item in enumerate(items):
