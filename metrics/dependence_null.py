@@ -119,7 +119,7 @@ def _by_ranking(
     """[length, ...] statistics, each from the ranks of fresh random numbers in every context."""
     count, size = present.shape
     first, second = np.triu_indices(size, 1)
-    contexts, futures = np.arange(count, dtype=np.int32), futures.swapaxes(-1, -2)
+    contexts, futures = lax.iota(jnp.int32, count), futures.swapaxes(-1, -2)
     actions, present = actions.ravel(), present.T
 
     def permuted(numbers: jax.Array) -> jax.Array:
@@ -175,8 +175,8 @@ def _from_tables(
         products = said[..., None] * moves[:, None, None]
         table = jnp.tensordot(products, matches, 2, precision="highest").swapaxes(1, 2)
         numbers = (start + lax.iota(jnp.int32, length)).astype(jnp.uint32)
-        counters = jnp.broadcast_arrays(contexts[:, None], numbers[None])
-        words = threefry2x32(key_words(key), *counters)[0]
+        row, column = jnp.broadcast_arrays(contexts[:, None], numbers[None])
+        words = threefry2x32(key_words(key), row, column)[0]
         cells = below(words, choices[:, None]).astype(jnp.int32)
         cells += lax.iota(jnp.int32, block)[:, None] * table.shape[1]
         table = table.reshape(-1, table.shape[2])

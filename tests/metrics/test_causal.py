@@ -166,7 +166,9 @@ def test_long_horizon_score_matches_the_worked_example():
 
 
 class TestNull:
-    def test_it_matches_enumerating_every_permutation(self):
+    # Six branches are tabulated, and seven are ranked.
+    @pytest.mark.parametrize("absent", [1, 2])
+    def test_it_matches_enumerating_every_permutation(self, absent):
         predicted, _, actions = context(5)
         said = pdist(predicted.reshape(K, -1))
         exact = np.array(
@@ -175,14 +177,16 @@ class TestNull:
                 for order in itertools.permutations(range(K))
             ]
         )
-        # An absent sixth branch must take no part in the permutations.
-        padded = [np.insert(a, 1, 9.0, axis=0)[None] for a in (predicted, actions)]
-        where = np.broadcast_to((np.arange(K + 1) != 1)[None, :, None], (1, K + 1, H))
+        # Absent branches must take no part in the permutations.
+        padded = [np.insert(a, [1] * absent, 9.0, axis=0)[None] for a in (predicted, actions)]
+        where = np.insert(np.ones((K, H), bool), [1] * absent, False, axis=0)[None]
         test = metrics.action_dependence_null(
             jax.random.key(0), *padded, permutations=4000, where=where
         )
         assert test.statistic == pytest.approx(exact[0], abs=1e-5)
-        assert np.abs(np.asarray(test.null)[:, None] - exact[None]).min(1).max() < 1e-5
+        apart = np.abs(np.asarray(test.null)[:, None] - exact[None])
+        assert apart.min(1).max() < 1e-5
+        assert stats.chisquare(np.bincount(apart.argmin(1), minlength=len(exact))).pvalue > 1e-3
         # Four standard errors of 4,000 draws.
         assert test.p_value == pytest.approx((exact >= exact[0]).mean(), abs=0.032)
         assert test.effect == pytest.approx(exact[0] / exact.std(), abs=0.1)
@@ -199,15 +203,17 @@ class TestNull:
         # Three standard errors of 1,000 trials.
         assert (np.asarray(p) <= 0.0501).mean() == pytest.approx(0.05, abs=0.021)
 
-    def test_contexts_are_permuted_independently(self):
-        predicted, _, actions = context(6)
+    @pytest.mark.parametrize("branches", [5, 8])
+    def test_contexts_are_permuted_independently(self, branches):
+        predicted, actions = np.random.default_rng(6).normal(size=(2, branches, H, D))
         one, many = (
             metrics.action_dependence_null(
                 jax.random.key(1), *(np.repeat(a[None], n, 0) for a in (predicted, actions))
             )
-            for n in (1, 100)
+            for n in (1, 289)  # several blocks, the last of them padded
         )
-        assert many.null.std() == pytest.approx(np.std(one.null).item() / 10, rel=0.1)
+        assert many.statistic == pytest.approx(float(one.statistic), abs=1e-5)
+        assert many.null.std() == pytest.approx(np.std(one.null).item() / 17, rel=0.1)
 
     def test_a_constant_model_has_no_effect_and_p_of_one(self):
         actions = context(7)[2][None]

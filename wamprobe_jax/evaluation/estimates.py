@@ -91,7 +91,7 @@ def _by_column(
     """
     if not columns:
         return []
-    keys = [hashlib.sha256(np.ascontiguousarray(column())).digest() for column in columns]
+    keys = [hashlib.sha256(np.ascontiguousarray(column()).data).digest() for column in columns]
     distinct, size = list(dict(zip(keys, columns, strict=True)).items()), len(columns[0]())
     # Small suites pay for compiling, so all share one width. Large ones pay for each column.
     width = _SMALL_BLOCK

@@ -108,7 +108,8 @@ def _rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
         )
 
     states, poses = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))(state, actions)
-    return Rollout(states, poses, ~jnp.isfinite(states).all((2, 3)))
+    # A sum is not finite if any term is not, and it takes a fraction of the time of `all`.
+    return Rollout(states, poses, ~jnp.isfinite(states.reshape(*states.shape[:2], -1).sum(2)))
 
 
 def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
