@@ -53,7 +53,7 @@ def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path,
 def test_the_shipped_study_makes_every_comparison():
     sizes = SMALL | {"training_seeds": 1, "roots": 4, "training_steps": 20, "cloning_steps": 300}
     result = run_study("policy-routing", **sizes, demonstrations=64, scenes="validation")
-    tables = result.document()["tables"]
+    tables = result.document["tables"]
     assert [row["against"] for row in tables["against"]] == [
         "modular only",
         "end-to-end only",

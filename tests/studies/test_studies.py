@@ -26,7 +26,7 @@ def noisy(*levels):
 
 
 def tables(result):
-    return result.document()["tables"]
+    return result.document["tables"]
 
 
 @pytest.mark.parametrize("entry", list(STUDIES), ids=lambda entry: entry.name)

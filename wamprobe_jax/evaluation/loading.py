@@ -115,7 +115,7 @@ def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
         value = load_user_object(source)
         unbuilt = _unbuilt(value, options) if given is UNBUILT else None
         model = unbuilt or as_model(value, source, options)
-    elif source not in MODELS and (Path(source).exists() or source.endswith(".py")):
+    elif source not in MODELS and (os.path.exists(source) or source.endswith(".py")):  # noqa: PTH110
         raise InputError(f"Name the object to evaluate in {source}, as in file.py:model.")
     else:
         entry = MODELS[source]

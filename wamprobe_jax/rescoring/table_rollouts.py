@@ -54,7 +54,10 @@ class TableOptions:
 class _Choice:
     """Picks the columns to read, once the header is known."""
 
-    def __init__(self, criteria: Criteria, options: TableOptions, factors: Sequence[str]) -> None:
+    def __init__(
+        self, path: Path, criteria: Criteria, options: TableOptions, factors: Sequence[str]
+    ) -> None:
+        self._path = path
         self._criteria, self._options, self._factors = criteria, options, factors
         self.roles: dict[str, str] = {}
         self.by: list[str] = []
@@ -74,7 +77,9 @@ class _Choice:
             raise InputError(f"The column {models!r} names the models. Use --factor model.")
         offered = table_fields.discover(header)
         for word in self._criteria.words:
-            if columns := table_fields.columns_of(word, offered, self._criteria.fields.get(word)):
+            with located(str(self._path)):
+                columns = table_fields.columns_of(word, offered, self._criteria.fields.get(word))
+            if columns:
                 self.fields[word] = columns
         self.unread = [name for name in offered if name not in self.fields]
         read = (name for columns in self.fields.values() for name in columns.names)
@@ -194,7 +199,7 @@ def read_episode_table(
     factors: Sequence[str] = (),
 ) -> Source:
     """Only the columns that the criteria mention are read. `factors` may be columns too."""
-    choice, decimal = _Choice(criteria, options, factors), options.decimal
+    choice, decimal = _Choice(path, criteria, options, factors), options.decimal
     hints = [*(name for usual in ROLES.values() for name in usual), *options.columns.values()]
     table = read_table(path, [*hints, *criteria.words], encoding=options.encoding, choose=choice)
     roles, count = choice.roles, len(table.positions)
