@@ -201,3 +201,11 @@ def test_weights_hold_no_path_of_the_machine(tmp_path):
     files = [path for path in Path("weights").rglob("*") if path.is_file()]
     assert not [path for path in files if tmp_path.name.encode() in path.read_bytes()]
     assert read_tree(Path("weights"), "")["a"].tolist() == [0, 1, 2]
+
+
+def test_a_folder_does_not_hide_a_built_in_name():
+    for name in ("dinov2", "oracle", "pointmass"):
+        Path(name).mkdir()
+    config = resolve(model="oracle", benchmark="pointmass", features="dinov2")
+    names = config.features, config.model[0].source, config.benchmark[0].source
+    assert names == ("dinov2", "oracle", "pointmass")

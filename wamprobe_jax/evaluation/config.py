@@ -1,5 +1,6 @@
 """A run's settings. Flags, config keys and Python arguments share these names."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -119,7 +120,8 @@ def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return value
         target = value.rpartition(":")[0] if ".py:" in value else value
         if str(key).endswith("_path") or (key in _CODE_KEYS and _is_beside(folder, target)):
-            return str(folder / Path(value).expanduser())
+            # Path's own raises for a user who does not exist.
+            return str(folder / os.path.expanduser(value))  # noqa: PTH111
         return value
 
     return {key: anchor(key, value) for key, value in data.items()}
@@ -127,7 +129,8 @@ def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def _is_beside(folder: Path, target: str) -> bool:
     try:
-        return target not in MODELS and (folder / target).exists()
+        # A built-in name wins over a file or folder of the same name.
+        return target not in MODELS and target != "dinov2" and (folder / target).exists()
     except OSError:
         return False
 
