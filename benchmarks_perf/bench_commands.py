@@ -7,6 +7,7 @@ oracle from its blind baseline. tests/bridges compares them exactly on the peer'
 """
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -83,9 +84,12 @@ def light_row(*words):
 
 
 def main():
+    # Without bytecode, both tools would compile their imports at every start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(hardware_line(("jax", "numpy", "wamprobe")), end="\n\n")
     light = [light_row("--help"), light_row("list", "metrics")]
     with tempfile.TemporaryDirectory() as scratch:
+        blockpush(scratch, 8)
         # The peer runs before and after the long run, since a machine's speed drifts.
         before, kept = peer(scratch), Path(scratch, "kept")
         cold = [blockpush(scratch, 1000, cache=None if turn else kept) for turn in range(ROUNDS)]

@@ -119,6 +119,7 @@ class Evaluator:
             yield stretch
             if count % _CHUNKS_PER_TRIM == 0:
                 _release_free_memory()
+        _release_free_memory()
 
     def _stretches(self, share: Sequence[range]) -> Iterator["_Stretch"]:
         most = functools.cache(functools.partial(chunk_limit, self.sources, self.batch_size))
@@ -219,6 +220,9 @@ def _scored_ahead(stretches: Iterator[_Stretch], threads: int) -> Iterator[_Stre
     def score(stretch: _Stretch) -> _Stretch:
         for answer in stretch.answers:
             answer.score()
+            # Signals outweigh the outputs, and the few that an example needs are quick to redo.
+            assert answer.batch is not None
+            answer.batch.own.clear()
         return stretch
 
     asked = (stretch._replace(answers=list(stretch.answers)) for stretch in stretches)

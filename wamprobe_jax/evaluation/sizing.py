@@ -14,8 +14,8 @@ from wamprobe_jax.stats.devices import device_memory, devices
 BATCH_BYTES = 2**29
 # The rest of a device's memory is for the model, and for what the estimate misses.
 _MEMORY_SHARE = 8
-_MOST_ON_A_DEVICE, _MOST_ON_A_CPU, LONG_RUN = 2**16, 2**12, 2**15
-_MOST_THREADS, _BYTES_IN_THREADS = 4, 2**30
+_MOST_ON_A_DEVICE, _MOST_ON_A_CPU, LONG_RUN = 2**16, 2**11, 2**15
+_MOST_THREADS, _SMALL_CONTEXT_BYTES = 4, 2**17
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
@@ -47,6 +47,12 @@ def batch_limit(situation: Situation, asked: int | None) -> int:
     return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
 
 
+def _are_many_and_small(situations: Sequence[Situation]) -> bool:
+    """On a CPU, only such contexts gain from longer chunks and from threads, which cost memory."""
+    largest = max(map(bytes_per_context, situations))
+    return situations[0].info.contexts >= LONG_RUN and largest <= _SMALL_CONTEXT_BYTES
+
+
 def chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
     """Contexts to join into one chunk. An accelerator wants more than a batch of physics."""
     situations = [source.plan.situations[task] for source in sources]
@@ -55,8 +61,8 @@ def chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
     limit = min(batch_limit(situation, asked) for situation in situations)
     if stays_on_device():
         return limit
-    # A long run on a CPU wants fewer calls. Short ones keep one shape, and share its programs.
-    return min(limit, _MOST_ON_A_CPU) if situations[0].info.contexts >= LONG_RUN else 0
+    # Short runs keep one shape, and share its programs.
+    return min(limit, _MOST_ON_A_CPU) if _are_many_and_small(situations) else 0
 
 
 def scoring_threads(plans: Sequence[Plan]) -> int:
@@ -66,11 +72,10 @@ def scoring_threads(plans: Sequence[Plan]) -> int:
     """
     situations = [situation for plan in plans for situation in plan.situations.values()]
     is_plain = all(s.future == "states" and s.scores_from != "reward" for s in situations)
-    if stays_on_device() or not is_plain or situations[0].info.contexts < LONG_RUN:
+    if stays_on_device() or not is_plain or not _are_many_and_small(situations):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    fits = _BYTES_IN_THREADS // (_MOST_ON_A_CPU * max(map(bytes_per_context, situations)))
-    return max(1, min(cores or 1, fits, _MOST_THREADS))
+    return min(cores or 1, _MOST_THREADS)
 
 
 def rounded(size: int) -> int:
