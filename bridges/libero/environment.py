@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from wamprobe_jax.core.errors import InputError, MissingExtraError
+from wamprobe_jax.core.paths import expanded
 
 PYTHON_VARIABLE, ASSETS_VARIABLE = "WAMPROBE_LIBERO_PYTHON", "WAMPROBE_LIBERO_ASSETS"
 INSTALL_COMMAND = "python -m wamprobe_jax.bridges.libero.install"
@@ -32,7 +33,7 @@ def python_in(folder: Path) -> Path:
 def find_python(given: str | Path | None = None) -> Path:
     """The option, else the variable, else the default environment, else this one."""
     if given := given or os.environ.get(PYTHON_VARIABLE):
-        if found := shutil.which(Path(given).expanduser()):
+        if found := shutil.which(expanded(given)):
             # Not resolved: a virtual environment's Python is a link that leads out of it.
             return Path(found).absolute()
         raise InputError(
@@ -53,7 +54,7 @@ def find_python(given: str | Path | None = None) -> Path:
 def find_assets(given: str | Path | None = None) -> Path | None:
     """The option, else the variable. None leaves LIBERO to download its own."""
     given = given or os.environ.get(ASSETS_VARIABLE)
-    return check_assets(Path(given).expanduser().absolute()) if given else None
+    return check_assets(expanded(given).absolute()) if given else None
 
 
 def check_assets(folder: Path) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wamprobe_jax.bridges.libero import environment
 from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.paths import expanded
 
 # The `libero` extra pins the same versions, which are those of the shipped data.
 REQUIREMENTS = ("hf-libero==0.1.6", "mujoco==3.3.7", "msgpack")
@@ -59,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--assets", help="a folder of LIBERO's assets, in place of the download")
     parser.add_argument("--no-check", action="store_true", help="install, and open no scene")
     options = parser.parse_args(arguments)
-    folder = options.folder.expanduser().absolute()
+    folder = expanded(options.folder).absolute()
     try:
         assets = environment.find_assets(options.assets)
         python = install_packages(folder)

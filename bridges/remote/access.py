@@ -12,6 +12,7 @@ from pathlib import Path
 
 from wamprobe_jax.bridges.remote.protocol import CONTENT_TYPE
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.paths import expanded
 
 TOKEN_VARIABLE = "WAMPROBE_TOKEN"
 _MAKE_TOKEN = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
@@ -37,7 +38,7 @@ def read_token(path: str | Path | None) -> str | None:
         return None
     if path is not None:
         try:
-            with Path(path).expanduser().open("rb") as stream:
+            with expanded(path).open("rb") as stream:
                 content, source = stream.read(_MAX_FILE_BYTES), str(path)
         except OSError as error:
             # Without the path, which may be a token given in the wrong place.

@@ -11,6 +11,7 @@ from wamprobe_jax.bridges.pytorch.exchange import torch
 from wamprobe_jax.bridges.stable_worldmodel.upstream import EXTRA
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.limits import MAX_TEXT_FILE_BYTES
+from wamprobe_jax.core.paths import expanded
 
 _RESAVE = (
     "A pickled model runs code when it is opened. If you trust it, load it yourself and save it "
@@ -84,7 +85,7 @@ class Checkpoint:
             return cls(_read_config(file), file, file.with_name("weights.pt"), hub_name)
         if path is None or hub_name is not None or revision is not None:
             raise InputError("Give either checkpoint_path, or hub_name with an optional revision.")
-        weights = _only_weights(Path(path).expanduser())
+        weights = _only_weights(expanded(path))
         file = weights.with_name("config.json")
         return cls(_read_config(file), file, weights)
 

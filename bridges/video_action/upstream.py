@@ -16,12 +16,13 @@ from typing import Any
 
 from wamprobe_jax.core.errors import InputError, MissingExtraError, require
 from wamprobe_jax.core.hashing import file_digest
+from wamprobe_jax.core.paths import expanded
 
 _LARGEST_DOCUMENT = 2**24
 
 
 def existing(path: str | Path, what: str) -> Path:
-    found = Path(path).expanduser().resolve()
+    found = expanded(path).resolve()
     if not found.exists():
         raise InputError(f"There is no {what} at {found}. See docs/video-action-models.md.")
     return found

@@ -1,6 +1,5 @@
 """A run's settings. Flags, config keys and Python arguments share these names."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +10,7 @@ from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.storage.documents import checked, read_yaml
 
 _CODE_KEYS = ("source", "tracker", "reward", "features", "extractor")
@@ -120,8 +120,7 @@ def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return value
         target = value.rpartition(":")[0] if ".py:" in value else value
         if str(key).endswith("_path") or (key in _CODE_KEYS and _is_beside(folder, target)):
-            # Path's own raises for a user who does not exist.
-            return str(folder / os.path.expanduser(value))  # noqa: PTH111
+            return str(folder / expanded(value))
         return value
 
     return {key: anchor(key, value) for key, value in data.items()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.suite_pairing import differences, is_same_suite, suite_difference
 from wamprobe_jax.storage.run_folder import METADATA
@@ -53,7 +54,7 @@ def _holds_predictions(path: Path) -> bool:
 
 def _paths(text: str) -> list[Path]:
     """A path that exists is never split at its commas, or read as a pattern."""
-    path = Path(text).expanduser()
+    path = expanded(text)
     if os.path.exists(path):  # noqa: PTH110 (a long list of folders is too long a name for Path)
         if path.name == "summary.json":
             return [path.parent]
