@@ -136,10 +136,10 @@ def large_job_fits():
     first, second = (json.loads(cost.stdout) for cost in costs)
     np.testing.assert_allclose(first, second, rtol=1e-6)
     print_table(
-        ("1,000,000 values, 10,000 resamples", "Process", "Peak memory", "Interval"),
+        ("1,000,000 values, 10,000 resamples", "Process", "Peak memory"),
         [
-            (f"chunk_size={chunk}", f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB", interval.strip())
-            for chunk, (seconds, peak, interval) in zip(chunks, costs, strict=True)
+            (f"`chunk_size={chunk}`", f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB")
+            for chunk, (seconds, peak, _) in zip(chunks, costs, strict=True)
         ],
     )
     return all(cost.peak_bytes < MEMORY_LIMIT for cost in costs)
