@@ -128,7 +128,7 @@ def _analysis(
     ]
     design = _design(pieces, (len(a), len(b)))
     if (sizes := (~np.isnan(design)).sum(-1)).min() < 2:
-        i, j = np.unravel_index(sizes.argmin(), sizes.shape)
+        i, j = divmod(int(sizes.argmin()), len(b))
         cell = f"{factors[0]} {a[i]!r} with {factors[1]} {b[j]!r}"
         return {"skipped": f"{cell} has fewer than two judged episodes"}
     result, wins = stats.factorial(design, confidence=confidence), (design == 1).sum(-1)
