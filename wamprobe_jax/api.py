@@ -185,8 +185,9 @@ def compare(
     """Differences b minus a, paired by context, as `wamprobe-jax compare` gives them.
 
     Args:
-        run_a, run_b: A result or a run folder, or several that differ in their training seed: a
-            list, comma-separated folders, a pattern, or a folder of run folders.
+        run_a, run_b: A result, a folder of `run`, `score` or `mpc`, or saved predictions. Or
+            several that differ in their training seed: a list, comma-separated folders, a
+            pattern, or a folder of folders.
         model_a, model_b: The default is the models with one name on both sides, or else each
             run's only model that is not a baseline.
         metrics: Names or patterns. The default is every metric that ranks models.

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 
@@ -127,8 +128,47 @@ def test_the_report_escapes_names_and_other_commands_know_the_folder(played, cli
     assert "success (in-goal)" in page
     code, out, _ = cli("report", folder)
     assert (code, len(out.split())) == (0, 4)
-    code, _, error = cli("compare", folder, folder)
-    assert (code, "closed-loop run" in error) == (2, True)
+
+
+def test_two_planners_compare_on_the_same_episodes(played, cli, tmp_path):
+    first, planner = played[0], PLANNER | {"candidates": 2, "horizon": 2}
+    second = wp.mpc(Plain(), "pointmass", **SMALL | {"planner": planner}, output=tmp_path / "b")
+    starts = (episodes(own.folder)["plain"].states[:, 0] for own in (first, second))
+    np.testing.assert_array_equal(*starts)
+    assert cli("compare", first.folder, second.folder, "--output", tmp_path / "out")[0] == 0
+    document = json.loads((tmp_path / "out/comparison.json").read_text())
+    rows = {row["metric"]: row for row in document["pairs"][0]["comparisons"]}
+    assert (document["kind"], list(rows)) == ("mpc", ["success", "return", "exploitability"])
+    assert "planner.candidates is 16 against 2" in document["notes"][-1]
+    change = column(second, "plain") - column(first, "plain")
+    assert rows["return"]["difference"] == pytest.approx(change.mean(), rel=1e-5)
+    assert rows["return"]["effect_size"] == pytest.approx(change.mean() / change.std(ddof=1), 1e-4)
+    assert rows["return"]["outcome"] == "worse"
+    won = column(second, "plain", "success") - column(first, "plain", "success")
+    exact = stats.binomtest(int((won > 0).sum()), np.count_nonzero(won))
+    assert rows["success"]["p"] == pytest.approx(exact.pvalue)
+    page = (tmp_path / "out/comparison.html").read_text()
+    assert "12 episodes" in page
+    assert "not installed" not in page
+
+
+def test_equal_successes_still_have_an_interval_and_several_seeds_are_crossed(played):
+    result, sides = played[0], {"model_a": "plain", "model_b": "oracle", "metrics": "success"}
+    (row,) = wp.compare(result, result, **sides).comparisons
+    # Bonett and Price add one disagreement each way to the 12 pairs.
+    assert row["ci"] == pytest.approx(stats.norm.ppf([0.025, 0.975]) * np.sqrt(2) / 14)
+    seeds = wp.compare(result, [result, dataclasses.replace(result, folder=None)], **sides)
+    assert (seeds.document["test"], seeds.comparisons[0]["difference"]) == ("crossed bootstrap", 0)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"seed": 1}, "seed is 0 against 1"), ({"steps": 4}, "time limit is 15 against 4")],
+)
+def test_other_episodes_do_not_pair(played, changes, message):
+    with pytest.raises(wp.InputError, match=message):
+        wp.compare(played[0], wp.mpc(Plain(), "pointmass", **SMALL | changes))
 
 
 def test_a_stopped_run_resumes_with_the_same_numbers_at_another_batch_size(played, tmp_path):

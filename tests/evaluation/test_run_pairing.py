@@ -1,6 +1,7 @@
 """What pairs with what: saved predictions, and datasets beside their generated benchmarks."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,12 @@ def test_folders_pair_whatever_their_order_shares_and_precision(tmp_path):
     assert row["difference"] == pytest.approx(2 * ERRORS.mean(), rel=1e-5)
     # Pairing the wrong rows would keep the mean, and change the spread.
     assert row["effect_size"] == pytest.approx(ERRORS.mean() / ERRORS.std(ddof=1), rel=1e-4)
+
+
+def test_an_offline_run_does_not_pair_with_a_closed_loop():
+    samples = Path(__file__).parent.parent / "formats/v1"
+    with pytest.raises(InputError, match="only one of them is a closed-loop run"):
+        wp.compare(samples / "run", samples / "mpc")
 
 
 @pytest.mark.parametrize(
@@ -118,6 +125,7 @@ def test_a_dataset_pairs_with_its_generated_benchmark(dataset, contexts):
     stored, generated = on(dataset, contexts=contexts), on("pointmass", contexts=contexts)
     for row in (ade(stored, generated), ade(generated, stored)):
         assert (row["n"], row["changed_most"]) == (contexts, [])
+    assert "from a dataset" in wp.compare(stored, generated).document["notes"][-1]
 
 
 @pytest.mark.integration

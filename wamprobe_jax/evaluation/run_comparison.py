@@ -18,10 +18,21 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
+from wamprobe_jax.evaluation import episode_comparison
 from wamprobe_jax.evaluation.comparisons import adjust, difference_range, paired_estimates
 from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
-from wamprobe_jax.evaluation.run_pairing import Pair, Run, Runs, Scored, load_side, pair_up, refusal
+from wamprobe_jax.evaluation.run_pairing import (
+    Pair,
+    Run,
+    Runs,
+    Scored,
+    cautions,
+    is_closed_loop,
+    load_side,
+    pair_up,
+    refusal,
+)
 from wamprobe_jax.storage.documents import checked
 
 COMPARISON_VERSION = 1
@@ -80,6 +91,9 @@ def _choose_metrics(
 ) -> tuple[list[Metric], list[str], list[str]]:
     """The metrics to compare, those of side a that side b lacks, and those in a latent space."""
     first, *others = *pair.a, *pair.b
+    if is_closed_loop(first.run):
+        played = [scored.summary["metrics"] for scored in (first, *others)]
+        return *episode_comparison.choose_metrics(played, patterns), []
     chosen, lost, latent = [], [], []
     for name, stored in _per_context(first).items():
         metric = _entry(name, stored)
@@ -194,7 +208,8 @@ def _name(side: Sequence[Scored]) -> str:
 def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
     metrics, lost, latent = _choose_metrics(pair, settings["metrics"])
     tables, seeds = _aligned(pair), len(pair.a)
-    failed, clusters = _failed(tables), episode_clusters(tables[0]["episode"])
+    failed, is_played = _failed(tables), is_closed_loop(pair.a[0].run)
+    clusters = None if is_played else episode_clusters(tables[0]["episode"])
     draws = Resampling(
         settings["seed"],
         settings["bootstrap"],
@@ -211,6 +226,8 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
         if estimate is None:
             lost += [] if np.isnan(x).any(0).all() else [metric.name]
             continue
+        if metric is episode_comparison.SUCCESS and len(tables) == 2:
+            estimate |= episode_comparison.exact_test(x[0], y[0], draws.confidence)
         paired = np.flatnonzero(~np.isnan(x.mean(0) - y.mean(0)))
         if len(np.unique(paired if clusters is None else clusters[paired])) < 2:
             estimate["ci"] = [math.nan, math.nan]
@@ -232,7 +249,7 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
         "identity": described["identity"],
         "tasks": described["tasks"],
         "contexts": len(tables[0]),
-        "resampled_by": "context" if clusters is None else "episode",
+        "resampled_by": "episode" if is_played or clusters is not None else "context",
         "failed": {"a": failed[:seeds].sum(1).tolist(), "b": failed[seeds:].sum(1).tolist()},
         "missing": lost,
         "incomparable": latent,
@@ -271,7 +288,7 @@ def _regressions(
         yield fault("missing", *lost, None, "it is not in every run")
 
 
-def _notes(runs: Sequence[Run], pairs: Sequence[Any], unpaired: Sequence[Scored]) -> list[str]:
+def _left_out(pairs: Sequence[Any], unpaired: Sequence[Scored]) -> list[str]:
     notes = [f"{s.model} on {s.benchmark} is not in every run, and is left out." for s in unpaired]
     for pair in pairs:
         for key, why in (
@@ -280,10 +297,7 @@ def _notes(runs: Sequence[Run], pairs: Sequence[Any], unpaired: Sequence[Scored]
         ):
             if pair[key]:
                 notes.append(f"Left out on {pair['benchmark']}, as {why}: {', '.join(pair[key])}.")
-    for key in ("readouts", "ranking"):
-        if len(found := {str(run.result.summary["settings"][key]): 0 for run in runs}) > 1:
-            notes.append(f"The runs differ in their {key}: {' against '.join(found)}.")
-    return list(dict.fromkeys(notes))
+    return notes
 
 
 def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, Any]:
@@ -298,7 +312,8 @@ def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, A
             raise InputError(f"A margin must be a number that is 0 or more, not {value!r}.")
     metrics = ["*" if name == "all" else name for name in config.metrics]
     metrics = [] if metrics == ["default"] else metrics
-    declared = [name for name in stored[0]["primary"] if all(name in s["primary"] for s in stored)]
+    primary = [own.get("primary", ()) for own in stored]
+    declared = [name for name in primary[0] if all(name in own for own in primary)]
     return config.model_dump(include={*settings, "bootstrap"}) | {
         "metrics": metrics,
         "primary": declared or [name for name in metrics if name != "*"],
@@ -326,21 +341,8 @@ def compare(
     seed: int | None = None,
     confidence: float | None = None,
 ) -> RunComparison:
-    """Differences b minus a, paired by context, as `wamprobe-jax compare` gives them.
-
-    Args:
-        a, b: A result or a run folder, or several that differ in their training seed: a list,
-            comma-separated folders, a pattern, or a folder of run folders.
-        model_a, model_b: The default is the models with one name on both sides, or else each
-            run's only model that is not a baseline.
-        metrics: Names or patterns. The default is every metric that ranks models.
-        margin: How much worse b may be before it is a regression: one number, or a mapping
-            from metric names or patterns.
-
-    Raises:
-        InputError: If the runs do not pair. It names the difference.
-    """
-    runs_a, runs_b = load_side(a, "a"), load_side(b, "b")
+    """What `wamprobe_jax.compare` and the command both call. The former documents it."""
+    runs_a, runs_b = load_side(a, "a", metrics), load_side(b, "b", metrics)
     runs = [*runs_a, *runs_b]
     settings = _settings(
         runs, margin, metrics=metrics, bootstrap=bootstrap, seed=seed, confidence=confidence
@@ -349,7 +351,7 @@ def compare(
     _check_names(matched, settings)
     pairs = [_compare_pair(pair, settings) for pair in matched]
     rows = [row for pair in pairs for row in pair["comparisons"]]
-    notes = _notes(runs, pairs, [*only_a, *only_b])
+    notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *cautions(matched)]))
     if not rows and not any(any(map(any, pair["failed"].values())) for pair in pairs):
         raise InputError(" ".join(["The runs have no metric to compare.", *notes]))
     adjust([row for row in rows if not math.isnan(row["p"])])
@@ -363,6 +365,7 @@ def compare(
     document = {
         "schema_version": COMPARISON_VERSION,
         "version": __version__,
+        "kind": "mpc" if is_closed_loop(runs[0]) else "run",
         "a": described(runs_a),
         "b": described(runs_b),
         "settings": settings,

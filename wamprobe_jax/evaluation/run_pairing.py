@@ -114,8 +114,6 @@ def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None
             result = found if isinstance(found, Result) else _opened(found, metrics)
             path = found.folder if isinstance(found, Result) else found
             label = str(path or f"result {len(runs) + 1} of {side}")
-            if result.summary.get("kind") == "mpc":
-                raise InputError(f"{label} is a closed-loop run.")
             if result.summary["partial"]:
                 raise InputError(f"{label} is a partial run. Run its command again to finish it.")
             if (place := path.resolve() if path else id(result)) in runs:

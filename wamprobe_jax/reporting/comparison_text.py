@@ -30,10 +30,11 @@ def paper_names(document: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[s
     return side_names(document, "a"), side_names(document, "b")
 
 
-def failed_counts(pair: Mapping[str, Any]) -> str:
+def failed_counts(document: Mapping[str, Any], pair: Mapping[str, Any]) -> str:
     a, b = (", ".join(map(str, pair["failed"][side])) for side in "ab")
+    row = "episode" if document["kind"] == "mpc" else "context"
     return (
-        f"{counted(pair['contexts'], 'context')}, weighted equally whatever their task, and "
+        f"{counted(pair['contexts'], row)}, weighted equally whatever their task, and "
         f"resampled by {pair['resampled_by']}. "
         + (f"Success: {names}. " if (names := glossary.criteria(pair["tasks"])) else "")
         + f"Failed: {a} in a, and {b} in b."
@@ -70,7 +71,7 @@ def method(document: Mapping[str, Any]) -> str:
     test = "a sign-flip test"
     if document["test"] != "sign-flip":
         test = "resampling training seeds along with contexts"
-    elif document.get("kind") == "mpc":
+    elif document["kind"] == "mpc":
         test += " (for success, McNemar's exact test, with Bonett and Price's interval)"
     said = (
         f"Differences are b minus a, with {glossary.level(settings)} intervals from "

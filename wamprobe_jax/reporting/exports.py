@@ -275,7 +275,7 @@ def comparison_markdown(comparison: RunComparison) -> str:
     for pair in document["pairs"]:
         blocks += [
             _heading(2, comparison_text.pair_title(pair)),
-            comparison_text.failed_counts(pair),
+            comparison_text.failed_counts(document, pair),
         ]
         rows = {row["metric"]: row for row in pair["comparisons"]}
         blocks += _comparison_tables(pair)
@@ -292,7 +292,7 @@ def comparison_latex(comparison: RunComparison) -> str:
         title = comparison_text.pair_title({**pair, "a": a, "b": b})
         found += (
             table._replace(
-                title=f"{title}. {table.title}. {comparison_text.failed_counts(pair)}",
+                title=f"{title}. {table.title}. {comparison_text.failed_counts(document, pair)}",
                 header=[named.get(cell, cell) for cell in table.header],
             )
             for table in _comparison_tables(pair)

@@ -205,7 +205,7 @@ def print_comparison(comparison: RunComparison, console: Console | None = None) 
             rows = pair["comparisons"]
             console.print()
             console.print(literal(comparison_text.pair_title(pair), "bold"))
-            console.print(literal(comparison_text.failed_counts(pair)))
+            console.print(literal(comparison_text.failed_counts(document, pair)))
             console.print()
             narrow = ("mean a", "mean b") if console.width < 110 else ()
             for title, own in comparison_text.families(pair).items():
