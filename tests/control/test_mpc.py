@@ -149,6 +149,7 @@ def test_two_planners_compare_on_the_same_episodes(played, cli, tmp_path):
     assert rows["success"]["p"] == pytest.approx(exact.pvalue)
     page = (tmp_path / "out/comparison.html").read_text()
     assert "12 episodes" in page
+    assert "Unstable: 0 in a" in page
     assert "not installed" not in page
 
 

@@ -32,12 +32,12 @@ def paper_names(document: Mapping[str, Any], pair: Mapping[str, Any]) -> tuple[s
 
 def failed_counts(document: Mapping[str, Any], pair: Mapping[str, Any]) -> str:
     a, b = (", ".join(map(str, pair["failed"][side])) for side in "ab")
-    row = "episode" if document["kind"] == "mpc" else "context"
+    row, lost = ("episode", "Unstable") if document["kind"] == "mpc" else ("context", "Failed")
     return (
         f"{counted(pair['contexts'], row)}, weighted equally whatever their task, and "
         f"resampled by {pair['resampled_by']}. "
         + (f"Success: {names}. " if (names := glossary.criteria(pair["tasks"])) else "")
-        + f"Failed: {a} in a, and {b} in b."
+        + f"{lost}: {a} in a, and {b} in b."
     )
 
 

@@ -134,7 +134,7 @@ def heading(models: Models, metric: str) -> str:
     """A metric's name, unit and direction, as in `ade (m) ↓`."""
     found = list(entries(models, metric).values())
     unit = shared_unit(found)
-    words = [metric, unit and f"({unit})", ARROWS[direction(metric, found[0])]]
+    words = [metric, f"({unit})" * (unit not in ("", metric)), ARROWS[direction(metric, found[0])]]
     return " ".join(filter(None, words))
 
 
