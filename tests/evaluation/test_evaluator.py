@@ -9,6 +9,9 @@ from scipy import stats as scipy_stats
 
 import wamprobe_jax as wp
 from wamprobe_jax import metrics
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.evaluation.verdicts import verdict
 from wamprobe_jax.storage.schemas import json_schema
 
@@ -73,6 +76,16 @@ def test_comparisons_are_paired_and_adjusted_within_their_family():
     )
     assert row["difference"] == pytest.approx((b - a).mean(), rel=1e-5)
     assert row["effect_size"] == pytest.approx((b - a).mean() / (b - a).std(ddof=1), rel=1e-4)
+
+
+def test_all_splits_leave_out_train_unless_it_is_named():
+    def splits(names):
+        return load_benchmark(resolve(benchmark="blockpush", split=names).benchmark[0]).splits
+
+    assert "train" not in splits("all")
+    assert sorted(splits("train,all")) == sorted(["train", *splits("all")])
+    with pytest.raises(InputError, match="tset"):
+        splits("all,tset")
 
 
 def test_splits_are_reported_apart_and_long_horizons_are_longer():

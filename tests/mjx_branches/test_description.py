@@ -66,6 +66,11 @@ def test_the_bare_name_points_to_an_example():
         mjcf()
 
 
+def test_an_unnamed_scene_takes_its_tasks_name(cart_options):
+    benchmark = {"source": "mjcf", "backend": "c", "options": cart_options()}
+    assert load_benchmark(resolve(benchmark=benchmark).benchmark[0]).info.name == "cart"
+
+
 def test_a_copied_example_runs_from_any_folder(tmp_path):
     for name in ("reach.yaml", "reach.xml"):
         (tmp_path / name).write_bytes((SCENES / name).read_bytes())

@@ -45,7 +45,9 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
         return _stored(Path(source), config, config.name)
     if source in BENCHMARKS or not (":" in source or "/" in source):
         entry = BENCHMARKS[source]
-        factory, name, options = import_object(entry.factory), source, {**entry.options, **options}
+        factory, options = import_object(entry.factory), {**entry.options, **options}
+        # `mjcf` is every user's scene, so it would give two of them one name.
+        name = None if source == "mjcf" else source
     elif ":" in source:
         factory, name = load_user_object(source), None
     else:
@@ -61,15 +63,17 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
         raise InputError(f"{source} must be a World or a Simulator, not {type(made).__name__}.")
     simulators = tuple(WorldSimulator(part) if hasattr(part, "reset") else part for part in parts)
     splits = config.split or ("test",)
+    if "all" in splits:
+        from wamprobe_jax.evaluation.datasets.selection import chosen_splits
+
+        splits = chosen_splits(simulators[0].splits, config, source)
     return generated.GeneratedBenchmark(
         name=config.name or name or simulators[0].task.name,
         simulators=simulators,
         contexts=config.contexts or config.max_contexts or generated.DEFAULT_CONTEXTS,
         branches=config.branches or generated.DEFAULT_BRANCHES,
         horizon=config.horizon or generated.DEFAULT_HORIZON,
-        splits=tuple(s for s in simulators[0].splits if s != "train")
-        if "all" in splits
-        else splits,
+        splits=splits,
         seed=config.seed,
         families=config.families,
     )
