@@ -53,7 +53,8 @@ def exact_paired_p(differences):
 
 def test_paired_groups_are_matched_by_id_and_corrected_together(document):
     found = document(rows(old=A) + rows(new=B, far=A + 20)[::-1], *PAIRED, "--detect", "1")
-    assert list(found) == ["groups", "comparisons"]
+    assert list(found) == ["schema_version", "groups", "comparisons"]
+    assert found["schema_version"] == 1
     assert (found["groups"]["new"]["mean"], found["groups"]["new"]["n"]) == (B.mean(), 8)
     comparison = found["comparisons"][1]
     assert (comparison["a"], comparison["b"]) == ("old", "new")

@@ -17,6 +17,8 @@ from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.storage.user_tables import read_table
 from wamprobe_jax.storage.user_tables_cells import read_values
 
+STATS_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Options:
@@ -31,7 +33,7 @@ class Options:
 
 class TableStatistics(NamedTuple):
     document: dict[str, Any]
-    """`{"groups": ..., "comparisons": ...}`, ready for strict JSON."""
+    """`schema_version`, `groups` and `comparisons`, ready for strict JSON."""
     notes: list[str]
     """Everything that was left out or is in doubt."""
 
@@ -81,7 +83,8 @@ def analyse_table(
     adjusted = stats.benjamini_hochberg([row["p"] for row in comparisons])
     for row, q in zip(comparisons, adjusted, strict=True):
         row["q"] = q
-    return TableStatistics(plain({"groups": summaries, "comparisons": comparisons}), notes)
+    document = {"schema_version": STATS_VERSION, "groups": summaries, "comparisons": comparisons}
+    return TableStatistics(plain(document), notes)
 
 
 def _check_request(by: str | None, pair: str | None, options: Options) -> None:
