@@ -32,7 +32,8 @@ def _hash(rows: Rows, order: np.ndarray, *, is_mask: bool) -> str:
 def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
     """One for the [N] ids and one for each array of the truth's side.
 
-    Neither the order of rows, nor their split into files, nor float64 for float32 changes one.
+    Rows are hashed in the order of their ids, however they are split into files. Float64 and
+    float32 agree while no value is past `_LARGE`.
     """
     order = np.argsort(ids)
     hashes = {"context_ids": Rows("context_ids", [ids[order]]).digest()}
