@@ -65,6 +65,8 @@ def test_a_build_says_what_it_left_out(tmp_path):
     assert "Splits: test. Cameras: none (--frames stores them)." in built.stdout
     with pytest.raises(InputError, match="checked whole"):
         command("validate", tmp_path, "--contexts", 5)
+    with pytest.raises(InputError, match="checked whole"):
+        command("validate", "libero-cf-mini", "--contexts", 4)
 
 
 def test_a_bare_scene_is_told_what_it_lacks(tmp_path):

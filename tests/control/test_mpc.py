@@ -128,6 +128,8 @@ def test_the_report_escapes_names_and_other_commands_know_the_folder(played, cli
     assert "success (in-goal)" in page
     code, out, _ = cli("report", folder)
     assert (code, len(out.split())) == (0, 4)
+    assert "closed-loop run has no card" in cli("report", folder, "--format", "card")[2]
+    assert "to `mpc`" in cli("run", "--config", folder / "resolved_config.yaml")[2]
 
 
 def test_two_planners_compare_on_the_same_episodes(played, cli, tmp_path):
@@ -233,7 +235,7 @@ def test_a_model_that_cannot_plan_is_refused_before_any_work(declared, message, 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--env=libero-cf-mini"], "use --env libero"),
+        (["--env=libero-cf-mini", "--episodes=2"], "use --env libero"),
         (["--env=pointmass", "--references=orcale"], "Did you mean 'oracle'"),
         (["--env=pointmass", "--episodes=0"], "episodes"),
         (["--env=pointmass", "--split=long_horizon"], "--steps"),

@@ -30,7 +30,8 @@ _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
 
 def _environment(config: Any) -> GeneratedBenchmark:
-    benchmark = load_benchmark(config)
+    # Unsized, or stored data would be refused for its size rather than for what it is.
+    benchmark = load_benchmark(config.model_copy(update={"contexts": None, "horizon": None}))
     if not isinstance(benchmark, GeneratedBenchmark):
         hint = " For LIBERO, use --env libero." if "libero" in config.source else ""
         raise InputError(f"{config.source} is stored data, and a robot needs a simulator.{hint}")
@@ -45,7 +46,8 @@ def _environment(config: Any) -> GeneratedBenchmark:
             "long_horizon and ood_action_scale change only the offline branches. In closed loop, "
             "raise --steps, --horizon or the planner's `reach`."
         )
-    return dataclasses.replace(benchmark, splits=splits)
+    sizes = {"contexts": config.contexts, "horizon": config.horizon}
+    return dataclasses.replace(benchmark, splits=splits, **sizes)
 
 
 @contextlib.contextmanager

@@ -193,6 +193,8 @@ def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
     saved: dict[str, Any] = {}
     if file is not None:
         saved = _with_entries(read_yaml(file), file.resolve().parent)
+        if "planner" in saved:
+            raise InputError(f"{file} describes a closed-loop run. Give its settings to `mpc`.")
         checked(RunConfig, saved, file)
     config = checked(RunConfig, overridden(saved, flags), "Options")
 

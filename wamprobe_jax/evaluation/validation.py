@@ -78,10 +78,12 @@ def validate_benchmark(
     config = resolve(None, benchmark=source, contexts=contexts, backend=backend).benchmark[0]
     path, benchmark, findings = Path(config.source), None, Findings()
     if config.source in BENCHMARKS or stored_kind(path) is None:
-        benchmark = load_benchmark(config)
+        # Stored data is checked whole, whatever the count.
+        benchmark = load_benchmark(config.model_copy(update={"contexts": None}))
         if isinstance(benchmark, BranchedBenchmark):
             path, benchmark = benchmark.files.folder, None
     if isinstance(benchmark, GeneratedBenchmark):
+        benchmark = dataclasses.replace(benchmark, contexts=config.contexts or benchmark.contexts)
         if contexts is None and benchmark.contexts > GENERATED_CONTEXTS:
             benchmark = dataclasses.replace(benchmark, contexts=GENERATED_CONTEXTS)
         findings.notes.append(

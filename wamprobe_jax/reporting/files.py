@@ -57,6 +57,8 @@ def write_reports(
     """Write `formats`, or all of them, into a folder. One format may go to a named file."""
     known = _formats(result)
     for name in formats:
+        if name in FORMATS and name not in known:
+            raise InputError(f"A closed-loop run has no {name}. It has {', '.join(known)}.")
         if name not in known:
             raise unknown_name("format", name, known)
     suffixes = {name: Path(file).suffix for name, (file, _) in known.items()}
