@@ -60,7 +60,7 @@ NoCache = Annotated[
     bool, typer.Option("--no-cache", help="Use no prediction cache.", rich_help_panel=_RUNNING)
 ]
 BatchSize = Annotated[int | None, flag(_RUNNING, "The most contexts scored at once.")]
-Timeout = Annotated[float | None, flag(_RUNNING, "Seconds that one model call may take.")]
+Timeout = Annotated[float | None, flag(_RUNNING, "Seconds that a model may take on one batch.")]
 MaxSeconds = Annotated[float | None, flag(_RUNNING, "Then stop with a resumable, partial result.")]
 SavePredictions = Annotated[bool | None, flag(_RUNNING, "Default: unless the run is very large.")]
 SaveBranches = Annotated[bool | None, flag(_RUNNING, "Per-branch rows. Default: likewise.")]
