@@ -51,7 +51,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         loop.fit(noisy, 0.0, VALUES, steps=120, folder=tmp_path, progress=interrupt)
-    resumed = loop.fit(noisy, 0.0, VALUES, steps=120, folder=tmp_path)
+    resumed = loop.fit(noisy, 0.0, VALUES, steps=120, folder=str(tmp_path))
     assert list(resumed.losses) == [100, 120]
     unbroken = loop.fit(noisy, 0.0, VALUES, steps=120)
     assert (resumed.params, resumed.untrained_loss) == (unbroken.params, unbroken.untrained_loss)

@@ -242,7 +242,7 @@ def test_each_family_learns_and_keeps_the_contract(architecture, suite, tmp_path
         f"{architecture}-0",
         architecture,
     ]
-    checkpoint.save(series[150], tmp_path)
+    checkpoint.save(series[150], str(tmp_path))
     model, given = checkpoint.load(tmp_path), arguments(suite)
     function = model.traced(suite.task)
     futures = np.asarray(call(function, *given))

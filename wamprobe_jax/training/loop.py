@@ -87,7 +87,7 @@ def fit(
     update_extra: Callable[[Tree, Tree], Tree] | None = None,
     keep: Collection[int] = (),
     progress: Progress | None = None,
-    folder: Path | None = None,
+    folder: str | Path | None = None,
 ) -> Fitted:
     """Minimise `loss(params, batch, key)`. A step's batch and key follow from its number.
 
@@ -116,6 +116,7 @@ def fit(
     if not all(map(len, jax.tree.leaves(data))):
         raise InputError("There are no examples to train on.")
     optimizer = optimizer or adam(3e-3, steps)
+    folder = None if folder is None else Path(folder)
     devices = jax.local_devices()[: math.gcd(batch_size, jax.local_device_count())]
     mesh = Mesh(np.array(devices), ("batch",))
     whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("batch",)))

@@ -20,8 +20,9 @@ class _Manifest:
     checkpoint_hash: str
 
 
-def save(model: LearnedModel, folder: Path) -> None:
+def save(model: LearnedModel, folder: str | Path) -> None:
     """The manifest is written last, so a folder that has one is whole."""
+    folder = Path(folder)
     if (folder / MANIFEST).exists() or ((folder / WEIGHTS).exists() and not _is_training(folder)):
         raise InputError(f"{folder} already holds a model. Choose another folder.")
     write_tree(folder / WEIGHTS, {"domains": model.weights})
@@ -55,7 +56,7 @@ def describe(folder: Path) -> LearnedModel:
     return LearnedModel(description, [{} for _ in description.domains])
 
 
-def load(folder: Path) -> LearnedModel:
+def load(folder: str | Path) -> LearnedModel:
     """The model that `train` left in a folder, on whatever devices this process has."""
     manifest = _manifest(folder := Path(folder))
     model = LearnedModel(manifest.model, read_tree(folder / WEIGHTS, _REMEDY).get("domains", ()))
