@@ -96,7 +96,38 @@ def test_failures_are_reported_and_a_users_object_is_closed_once_at_the_end():
     options = {"benchmark": "pointmass", "metrics": ["fde", "cda"], "levels": [0.1, 0.2]}
     result = wp.study("noise", model=(model := Patchy()), contexts=200, **options)
     assert (model.closed, result.failure_count) == (1, 2 * 20)
-    assert result.outcome.findings[-1][0] == "noise 0.2 had 20 failed contexts."
+    assert result.outcome.findings[-1][0] == "patchy with noise 0.2 had 20 failed contexts."
+
+
+def test_a_factor_lost_to_a_failing_model_counts_as_failures():
+    class Fussy(wp.Model):
+        capabilities = wp.Capabilities("fussy")
+
+        def predict_future(self, request):
+            if request.horizon == 2:
+                raise ValueError("too short")
+            start = request.observation.states[:, None, None, -1:]
+            future = np.broadcast_to(start, (len(start), 1, 8, request.horizon, 5))
+            return wp.Predictions(request.context_ids, request.branch_ids, future)
+
+    variations = [
+        {"factor": "horizon", "values": [12, 2]},
+        {"factor": "split", "values": ["test", "ood_layout"]},
+    ]
+    options = {"baselines": [], "variations": variations, "metrics": ["fde"], "contexts": 4}
+    result = wp.study("robustness", benchmark="pointmass", model=Fussy(), **options)
+    assert result.failure_count == 4
+    assert "fussy failed everywhere" in result.outcome.findings[0][1]
+    assert [row["factor"] for row in tables(result)["survival"]] == ["split"]
+
+
+@pytest.mark.integration
+def test_two_trainings_of_one_architecture_go_by_their_names():
+    small = {"architecture": "mlp", "at": [1], "contexts": 2}
+    trained = [small | {"name": f"w{n}", "options": {"members": 1, "width": n}} for n in (4, 8)]
+    options = {"baselines": [], "metrics": ["fde"], "levels": [0, 0.1], "contexts": 4}
+    result = wp.study("noise", benchmark="pointmass", trained=trained, **options)
+    assert [row["model"] for row in tables(result)["noise"]] == ["w4", "w8"]
 
 
 @pytest.mark.integration

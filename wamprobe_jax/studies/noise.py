@@ -54,6 +54,7 @@ def _finding(model: str, rows: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
     levels, outcome = sorted(set(settings.levels)), Outcome()
+    labels = [f"noise {level:g}" for level in levels]
     rows: list[dict[str, Any]] = []
     curves: dict[tuple[str, str], list[Curve]] = {}
     # Unlike other studies, this one compares each model only with itself.
@@ -64,14 +65,17 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         if own.capabilities.future == "none" or not own.capabilities.takes_actions:
             raise UnsupportedCapabilityError(f"{own.name} predicts no futures of given actions.")
     for own in chosen:
-        noisy = [own.changed(source=Noisy(own.load(), x), name=f"noise {x:g}") for x in levels]
+        noisy = [
+            own.changed(source=Noisy(own.load(), level), name=f"{own.name} with {label}")
+            for level, label in zip(levels, labels, strict=True)
+        ]
         results = by_model(offline(settings, noisy, progress, metrics=settings.metrics))
         by_level, first = [result["metrics"] for result in results.values()], len(rows)
         for name, entry in by_level[0].items():
             metric, values = entry_for(name), [estimate(found.get(name)) for found in by_level]
             known = [value["mean"] for value in values if value]
             if metric.better and metric.card.section != "uncertainty" and len(known) > 1:
-                cells = dict(zip(results, values, strict=True))
+                cells = dict(zip(labels, values, strict=True))
                 moves = trend(known, metric.better)
                 rows.append({"model": own.name, "metric": name, "trend": moves, **cells})
                 curves.setdefault((name, entry["unit"]), []).append(Curve(own.name, levels, values))

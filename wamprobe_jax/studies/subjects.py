@@ -32,6 +32,7 @@ class Training(BaseModel):
 
     architecture: str
     at: tuple[Whole, ...] = Field(min_length=1)
+    name: str | None = Field(None, min_length=1)
     hide_action: bool = False
     contexts: Whole | None = None
     max_contexts: Whole | None = None
@@ -145,10 +146,11 @@ def _shared(settings: Settings) -> dict[str, Any]:
 
 def _noted(result: Result, progress: Progress, units: str) -> Result:
     for name, own in by_model(result).items():
-        if own["failures"] and not any(entry["n"] for entry in own["metrics"].values()):
-            raise InputError(f"{name} failed everywhere. {own['failures'][0]['message']}")
         progress.trouble[name, f"failed {units}"] += own["failure_count"]
         progress.trouble[name, "scores of NaN or infinity"] += own.get("nan_scores", 0)
+        # After the count, which a study that goes on without this result must still report.
+        if own["failures"] and not any(entry["n"] for entry in own["metrics"].values()):
+            raise InputError(f"{name} failed everywhere. {own['failures'][0]['message']}")
     return result
 
 
