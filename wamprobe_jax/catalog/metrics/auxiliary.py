@@ -16,8 +16,8 @@ _LEARNED = Card(
     "auxiliary",
     question="Do the frames look alike to a feature extractor?",
     formula="The perceptual distance is one less the cosine of two frames' embeddings. The "
-    "Fréchet distance is between Gaussians fitted to the embeddings of every branch's last "
-    "frame. The extractor's identity is part of the unit.",
+    "Fréchet distance, squared, is between Gaussians fitted to the embeddings of every branch's "
+    "last frame. The extractor's identity is part of the unit.",
     fooled_by="The Fréchet distance compares sets, so shuffling the futures among the actions "
     "leaves it unchanged. It is biased upwards in small samples, and so has no interval.",
 )

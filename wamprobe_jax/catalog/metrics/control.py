@@ -6,10 +6,10 @@ _RANKING = Card(
     "Candidate ranking",
     "control",
     question="Does the model order the candidate actions as their true returns do?",
-    formula="Scores are the model's own, else the task's reward on its predicted future, averaged "
-    "over samples. Spearman uses average ranks, Kendall is tau-b, and NDCG has the linear gain "
-    "`r - min r`. A tie is scored as its expectation over random tie-breaks. The metrics are "
-    "undefined when all returns tie.",
+    formula="Scores are the model's own, else a reward on its predicted future, else for frames "
+    "and latents the goal score, averaged over samples. Spearman uses average ranks, Kendall is "
+    "tau-b, and NDCG has the linear gain `r - min r`. NDCG and pairwise accuracy take tied scores "
+    "at their expectation over random tie-breaks. The metrics are undefined when all returns tie.",
     fooled_by="Easy candidates flatter it: telling the expert from its reverse takes little "
     "physics. Chance is 0 for the correlations and 0.5 for pairwise accuracy, but far above 0 for "
     "NDCG, so compare with `random-scorer`.",
@@ -18,7 +18,8 @@ _REGRET = Card(
     "Regret",
     "control",
     question="How much return is lost by taking the model's first choice?",
-    formula="`max r` less the mean `r` of the top-scored branches, and that over `max r - min r`.",
+    formula="`max r` less the mean `r` of the top-scored branches, and that over `max r - min r`. "
+    "When all returns tie, the first is 0 and the second undefined.",
     fooled_by="It sees only the top choice. Where the expert is nearly always best, recognising "
     "its actions is enough.",
 )

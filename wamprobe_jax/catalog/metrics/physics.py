@@ -29,8 +29,8 @@ _KINEMATICS = Card(
     "only steps on which the true effector moves freely: it is within a quarter of its command, "
     "and touches no object that it does not hold. Lag is the delay of 0 to 4 steps that best "
     "correlates motion with commands. Violations count only where the truth has none.",
-    fooled_by="Integrating the actions passes all of these, with no knowledge of objects. "
-    "`copy-last` breaks no limit.",
+    fooled_by="Integrating the actions within the workspace's limits passes all of these, with no "
+    "knowledge of objects. `copy-last` breaks no limit.",
 )
 _CONTACT = Card(
     "Contact",

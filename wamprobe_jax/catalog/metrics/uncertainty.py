@@ -6,7 +6,7 @@ _SAMPLES = Card(
     "Summaries of samples",
     "uncertainty",
     question="How good are the best sample and the mean sample, and how far apart are samples?",
-    formula="Every other metric is a mean over samples. These are the lowest ADE among them, the "
+    formula="`ade` is a mean over samples. These are the lowest ADE among them, the "
     "ADE of their mean, and the mean ADE between two of them.",
     fooled_by="Best-of-S rewards variety and falls as S grows. The mean of samples may be a "
     "future that cannot happen.",
@@ -18,7 +18,8 @@ _CALIBRATION = Card(
     formula="The fair energy score is ADE less half the spread, whose term divides by S(S - 1). "
     "ECE is the mean gap between nominal and observed coverage of the central 10% to 90% "
     "intervals, from the truth's rank among the samples, over the whole suite. The risk-coverage "
-    "curve is the mean error of the contexts with the least spread, as more are admitted.",
+    "curve is the mean `error_of_mean` of the contexts with the least spread, as more are "
+    "admitted.",
     fooled_by="Wide samples that ignore the action can be calibrated. ECE is a distance, so noise "
     "keeps it a little above 0 even for a calibrated model.",
 )
@@ -45,7 +46,7 @@ _ECE = _BEST.variant(
 )
 _CORRELATION = _ECE.variant(
     "calibration_spread_error",
-    "Rank correlation, over contexts, of spread with error.",
+    "Rank correlation, over contexts, of spread with `error_of_mean`.",
     kernel="wamprobe_jax.metrics:spread_correlation",
     inputs="spread=context_spread errors=context_error",
     range=(-1.0, 1.0),
