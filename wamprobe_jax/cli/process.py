@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import WamprobeError
 
 if TYPE_CHECKING:
     from wamprobe_jax.evaluation.result import Result
 
-FAILED_CONTEXTS = 4
 _SECONDS_BETWEEN_LINES = 10
 # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
 _MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
@@ -136,7 +136,7 @@ def finish(result: "Result") -> None:
     if resumed := result.metadata.get("resumed_contexts"):
         print(f"Resumed after {resumed:,} scored contexts.", file=sys.stderr)
     if result.failure_count:
-        raise typer.Exit(FAILED_CONTEXTS)
+        raise typer.Exit(exit_codes.FAILED_CONTEXTS)
 
 
 @contextlib.contextmanager
@@ -145,10 +145,10 @@ def leaving_stuck_calls() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if stop.code == FAILED_CONTEXTS:
+        if stop.code == exit_codes.FAILED_CONTEXTS:
             from wamprobe_jax.evaluation.predictor import MODEL_THREAD
 
             if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
                 sys.stdout.flush()
-                os._exit(FAILED_CONTEXTS)
+                os._exit(exit_codes.FAILED_CONTEXTS)
         raise

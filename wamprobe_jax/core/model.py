@@ -10,13 +10,12 @@ from typing import Any, Literal, NoReturn, Protocol, runtime_checkable
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
-from wamprobe_jax.core.limits import MAX_HORIZON, check_range
+from wamprobe_jax.core.limits import MAX_CAMERA_SIDE, MAX_HORIZON, check_range
 from wamprobe_jax.core.suite import Array, Resolution, Suite
 from wamprobe_jax.core.task import Task
 
 Future = Literal["states", "pixels", "latents", "none"]
 INPUTS = ("state", "proprioception", "pixels", "language")
-_MAX_SIDE = 16_384
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Capabilities:
             if np.shape(self.resolution) != (2,):
                 raise InputError(f"resolution must be (height, width), not {self.resolution!r}.")
             for side in self.resolution:
-                check_range("Each side of a resolution", side, 1, _MAX_SIDE)
+                check_range("Each side of a resolution", side, 1, MAX_CAMERA_SIDE)
         check_range("actions_per_frame", self.actions_per_frame, 1, MAX_HORIZON)
         if self.history is not None:
             check_range("history", self.history, 1, MAX_HORIZON)
