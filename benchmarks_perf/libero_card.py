@@ -10,7 +10,7 @@ from wamprobe_jax.bridges.libero import pilot, shipped_data
 from wamprobe_jax.bridges.libero.processes import Workers
 from wamprobe_jax.bridges.libero.tasks import TASKS
 from wamprobe_jax.core.suite import Suite
-from wamprobe_jax.evaluation.datasets.manifest import read_manifest
+from wamprobe_jax.datasets.manifest import read_manifest
 
 METRICS = ("ads", "cda", "cda_objects", "shuffle_drop", "spearman", "noop_error")
 

@@ -14,8 +14,8 @@ from timing import hardware_line, print_table, time_once
 from wamprobe_jax.bridges.libero.simulator import simulators
 from wamprobe_jax.core.suite import concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.mjx_branches.libero import engines, exported
+from wamprobe_jax.runtime.config import resolve
 
 ENGINES = {
     "c": engines.CEngine,

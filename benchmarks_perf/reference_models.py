@@ -10,7 +10,7 @@ from typing import Any
 
 from timing import hardware_line, print_table
 
-from wamprobe_jax.cli.process import configure_jax
+from wamprobe_jax.cli.jax_settings import configure_jax
 
 FAMILIES = ("mlp", "rssm", "transformer", "d3pm", "maskgit")
 CONFIGS = Path(__file__).parent.parent / "configs" / "training"

@@ -21,7 +21,7 @@ from wamprobe_jax.control.config import MpcConfig, Planner
 from wamprobe_jax.core import lazy
 from wamprobe_jax.core.errors import MissingExtraError
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation.config import BenchmarkConfig, ModelConfig, RunConfig
+from wamprobe_jax.runtime.config import BenchmarkConfig, ModelConfig, RunConfig
 from wamprobe_jax.storage.documents import read_yaml, shipped_configs
 from wamprobe_jax.studies.base import Settings
 from wamprobe_jax.studies.robustness import Variation

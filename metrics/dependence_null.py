@@ -12,7 +12,7 @@ from jax import lax
 
 from wamprobe_jax.metrics.causal import contrast
 from wamprobe_jax.metrics.geometry import Rotations, ratio
-from wamprobe_jax.stats.devices import over_devices, shared_range, working_elements
+from wamprobe_jax.placement import over_devices, shared_range, working_elements
 from wamprobe_jax.stats.draws import below, key_words, random_words, stored, threefry2x32
 
 _TIE = 1e-5

@@ -13,8 +13,8 @@ from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.mjx_branches.c_engine import CEngine
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import Scene, State, uniforms
+from wamprobe_jax.placement import is_traced, scan
 from wamprobe_jax.simulation.outcomes import outcomes
-from wamprobe_jax.simulation.placement import is_traced, scan
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 

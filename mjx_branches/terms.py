@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wamprobe_jax.core import formula
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formula import Vector
+from wamprobe_jax.core.formulas import formula
+from wamprobe_jax.core.formulas.formula import Vector
 from wamprobe_jax.core.limits import MAX_FORMULA_LENGTH, MAX_NESTING
 
 # A name that is neither a component (`.x`), a number's exponent nor a function.

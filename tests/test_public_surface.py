@@ -20,14 +20,14 @@ from wamprobe_jax.catalog.metrics import METRICS
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.cli.main import app
+from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.control.config import MpcConfig, Planner, resolve_mpc
 from wamprobe_jax.core import exit_codes, lazy
 from wamprobe_jax.core.errors import MissingExtraError
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation.config import BenchmarkConfig, ModelConfig, RunConfig
-from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.evaluation.saved import score_predictions
 from wamprobe_jax.rescoring.run import Rescored, rescore
+from wamprobe_jax.runtime.config import BenchmarkConfig, ModelConfig, RunConfig
 from wamprobe_jax.studies.run import StudyResult
 
 ROOT = Path(__file__).parents[1]

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import Selection, resolve, split_objects
 from wamprobe_jax.evaluation.loading import READOUTS
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.saved import score_predictions
+from wamprobe_jax.runtime.config import Selection, resolve, split_objects
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.documents import checked
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 if TYPE_CHECKING:
-    from wamprobe_jax.evaluation.datasets.manifest import Manifest
-    from wamprobe_jax.evaluation.run_comparison import RunComparison
-    from wamprobe_jax.evaluation.run_pairing import Runs
+    from wamprobe_jax.comparing.run_comparison import RunComparison
+    from wamprobe_jax.comparing.run_pairing import Runs
+    from wamprobe_jax.datasets.manifest import Manifest
     from wamprobe_jax.rescoring.run import Paths, Rescored
     from wamprobe_jax.studies.run import StudyResult
 
@@ -124,7 +124,7 @@ def open_dataset(path: str | Path, **options: Any) -> Benchmark:
     `path` is a folder from `write_dataset`, any other LeRobot v3 folder, or a WAMProbe export.
     `options` select from it, as in `suite`.
     """
-    from wamprobe_jax.evaluation import datasets
+    from wamprobe_jax import datasets
 
     return datasets.open_dataset(path, checked(Selection, options, "open_dataset"))
 
@@ -137,7 +137,7 @@ def write_dataset(benchmark: Any, output: str | Path, **options: Any) -> "Manife
         options: `frames` ("none", "images" or "video"), `cameras` (names and resolutions),
             `snapshots`, `overwrite`, and `progress`, which gets the contexts done and their total.
     """
-    from wamprobe_jax.evaluation import datasets
+    from wamprobe_jax import datasets
 
     if not hasattr(benchmark, "chunks"):
         benchmark = load_benchmark(resolve(benchmark=[benchmark]).benchmark[0])
@@ -198,7 +198,7 @@ def compare(
     Raises:
         InputError: If the runs do not pair. It names the difference.
     """
-    from wamprobe_jax.evaluation import run_comparison
+    from wamprobe_jax.comparing import run_comparison
     from wamprobe_jax.reporting.files import write_comparison
 
     comparison = run_comparison.compare(

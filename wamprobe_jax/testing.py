@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from wamprobe_jax.checks.probe import Finding, probe, refuse_other_tasks
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.evaluation.jobs import plan_model
-from wamprobe_jax.evaluation.probe import Finding, probe, refuse_other_tasks
 from wamprobe_jax.evaluation.run import loaded_models
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import resolve
 
 __all__ = ["Finding", "check_model", "probe_model"]
 

@@ -8,7 +8,7 @@ import pytest
 
 import wamprobe_jax as wp
 from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_adapter
-from wamprobe_jax.evaluation.datasets import open_dataset
+from wamprobe_jax.datasets import open_dataset
 
 pytest.importorskip("wamprobe")
 from wamprobe import api, benchmarks, cli, datasets, evaluation, manipulation_evaluation

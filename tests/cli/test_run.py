@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.runtime.config import resolve
 
 SMALL = ["--benchmark", "pointmass", "--contexts", "32", "--metrics", "ade,cda"]
 ROOT = Path(__file__).parents[2]

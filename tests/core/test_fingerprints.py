@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from wamprobe_jax.bridges.remote.hosted import Hosted
-from wamprobe_jax.evaluation.config import ModelConfig
 from wamprobe_jax.evaluation.jobs import _fingerprint
 from wamprobe_jax.evaluation.loading import load_model
+from wamprobe_jax.runtime.config import ModelConfig
 from wamprobe_jax.toysim.pointmass import PointMass
 
 TASK = PointMass().task

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formula import evaluate, field_names, parse
+from wamprobe_jax.core.formulas.formula import evaluate, field_names, parse
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Criterion, Task

@@ -11,8 +11,8 @@ import wamprobe_jax as wp
 from wamprobe_jax import metrics
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
-from wamprobe_jax.evaluation.verdicts import verdict
+from wamprobe_jax.evaluation.summary.verdicts import verdict
+from wamprobe_jax.runtime.config import resolve
 from wamprobe_jax.storage.schemas import json_schema
 
 BAD = ("pointmass-test-3", "pointmass-test-20")

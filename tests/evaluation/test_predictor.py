@@ -1,7 +1,7 @@
 import jax
 
-from wamprobe_jax.evaluation.predictor import _within
-from wamprobe_jax.stats.devices import chosen_device
+from wamprobe_jax.evaluation.predict.predictor import _within
+from wamprobe_jax.placement import chosen_device
 
 
 def test_a_call_with_a_timeout_keeps_the_chosen_device():

@@ -8,10 +8,10 @@ import pytest
 
 import wamprobe_jax as wp
 from wamprobe_jax.core.model import Proposal
+from wamprobe_jax.datasets import write_dataset
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import BenchmarkConfig
-from wamprobe_jax.evaluation.datasets import write_dataset
 from wamprobe_jax.reporting import tables
+from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.storage.schemas import json_schema
 
 GAIN, USUAL, HORIZON = 0.075, 2 / 3, 4

@@ -19,7 +19,7 @@ from wamprobe_jax.bridges.remote import protocol
 from wamprobe_jax.control.config import load_planner
 from wamprobe_jax.core.hashing import digest, file_digest
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.runtime.config import resolve
 from wamprobe_jax.storage.episodes import read_episodes
 from wamprobe_jax.storage.prediction_store import PredictionStore
 

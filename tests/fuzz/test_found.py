@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation.config import resolve
-from wamprobe_jax.evaluation.validation import validate_benchmark
+from wamprobe_jax.checks.validation import validate_benchmark
 from wamprobe_jax.models.learned.trees import read_tree, write_tree
+from wamprobe_jax.runtime.config import resolve
 from wamprobe_jax.storage.archives import read_archive
 from wamprobe_jax.storage.documents import read_yaml
 from wamprobe_jax.storage.user_arrays import open_arrays

@@ -22,20 +22,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from wamprobe_jax.bridges.remote import protocol
+from wamprobe_jax.checks import validation
 from wamprobe_jax.control.config import load_planner
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.core.hashing import digest, file_digest, plain
-from wamprobe_jax.evaluation import validation
+from wamprobe_jax.datasets import open_dataset
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
-from wamprobe_jax.evaluation.datasets import open_dataset
 from wamprobe_jax.evaluation.loading import load_model
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.saved.from_arrays import array_job
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.rescoring.criteria_files import read_criteria, rules_for
 from wamprobe_jax.rescoring.rollouts import read_run
 from wamprobe_jax.rescoring.table_rollouts import TableOptions, read_episode_table
+from wamprobe_jax.runtime.config import resolve
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.documents import checked, read_yaml
 from wamprobe_jax.storage.episodes import read_episodes, stored_parts

@@ -8,8 +8,8 @@ import pytest
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.mjx_branches.benchmarks import SCENES, mjcf
+from wamprobe_jax.runtime.config import resolve
 
 
 def acting(formula="push", actuator="motor", **axes):

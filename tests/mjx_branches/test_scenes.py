@@ -10,9 +10,9 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.core.suite import EXPERT, NO_OP, SPLITS
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
 from wamprobe_jax.mjx_branches.benchmarks import SCENES
 from wamprobe_jax.mjx_branches.models import INTEGRATION
+from wamprobe_jax.runtime.config import resolve
 
 ours = pytest.mark.parametrize("name", ["push", "grasp"])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation.summary import MAX_LISTED_FAILURES
+from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES
 from wamprobe_jax.reporting import abridging
 from wamprobe_jax.reporting.branches import episode_pictures
 from wamprobe_jax.reporting.page import comparison_page, report_page, sheet_page

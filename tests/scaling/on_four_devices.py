@@ -20,8 +20,8 @@ import wamprobe_jax as wp
 from wamprobe_jax import metrics, stats
 from wamprobe_jax.control import episodes
 from wamprobe_jax.evaluation import evaluator, sizing
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.signals import lookup
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.simulation.rollout import WorldSimulator
 
 ARRAY = type(jnp.zeros(1))

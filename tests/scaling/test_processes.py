@@ -10,7 +10,7 @@ import time
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.runtime.result import Result
 
 pytestmark = pytest.mark.integration
 TIMEOUT = 5

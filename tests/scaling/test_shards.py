@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation import cluster, hardware
-from wamprobe_jax.evaluation.config import resolve, split_objects
-from wamprobe_jax.evaluation.hosts import Hosts, together
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.stretches import merged, share_of
+from wamprobe_jax.runtime import cluster, hardware
+from wamprobe_jax.runtime.config import resolve, split_objects
+from wamprobe_jax.runtime.hosts import Hosts, together
+from wamprobe_jax.runtime.result import Result
 
 # Two splits make two chunks, of 16 contexts each.
 SMALL = {"contexts": 32, "split": ["test", "ood_action_scale"], "metrics": "ade,ads,cda"}

@@ -49,9 +49,9 @@ def build(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from wamprobe_jax.datasets import write_dataset
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
-    from wamprobe_jax.evaluation.config import resolve
-    from wamprobe_jax.evaluation.datasets import write_dataset
+    from wamprobe_jax.runtime.config import resolve
 
     if config is not None and config.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"--config takes a file whose name ends in .yaml or .yml, not {config}.")
@@ -104,7 +104,7 @@ def validate(
     backend: _Backend = None,
 ) -> None:
     """List every fault of a benchmark. Exits with 1 if there is one."""
-    from wamprobe_jax.evaluation.validation import validate_benchmark
+    from wamprobe_jax.checks.validation import validate_benchmark
 
     findings = validate_benchmark(benchmark, contexts=contexts, backend=backend)
     for label, lines in (

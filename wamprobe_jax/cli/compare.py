@@ -74,7 +74,7 @@ def compare(
     margins = _margins(margin or [])
     if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
         raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
-    from wamprobe_jax.evaluation import run_comparison
+    from wamprobe_jax.comparing import run_comparison
     from wamprobe_jax.reporting import files, terminal
     from wamprobe_jax.reporting.text import printable
 

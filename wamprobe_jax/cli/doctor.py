@@ -13,8 +13,8 @@ from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 
 if TYPE_CHECKING:
+    from wamprobe_jax.checks.probe import Finding
     from wamprobe_jax.evaluation.plan import Plan
-    from wamprobe_jax.evaluation.probe import Finding
 
 _PROBE = "Checking the model's claims"
 
@@ -72,14 +72,14 @@ def doctor(
     """Say which metrics `run` would score or skip, and why. Only --probe calls the model."""
     own = ("config", "probe", "probe_contexts", "tolerance")
     flags = {name: value for name, value in locals().items() if name not in (*own, "own")}
-    from wamprobe_jax.evaluation import hardware
-    from wamprobe_jax.evaluation import probe as probing
+    from wamprobe_jax.checks import probe as probing
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
-    from wamprobe_jax.evaluation.config import resolve
     from wamprobe_jax.evaluation.jobs import plan_model
     from wamprobe_jax.evaluation.loading import UNBUILT, is_checkpoint, load_readouts
-    from wamprobe_jax.evaluation.provenance import software
     from wamprobe_jax.evaluation.run import loaded_models
+    from wamprobe_jax.runtime import hardware
+    from wamprobe_jax.runtime.config import resolve
+    from wamprobe_jax.runtime.provenance import software
 
     settings, found = resolve(config, **flags), software()
     if probe and not settings.model:

@@ -22,7 +22,8 @@ from wamprobe_jax.cli import (
     study,
     train,
 )
-from wamprobe_jax.cli.process import configure_jax, leaving_stuck_calls
+from wamprobe_jax.cli.jax_settings import configure_jax
+from wamprobe_jax.cli.process import leaving_stuck_calls
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(

@@ -23,9 +23,9 @@ def report(
     ] = False,
 ) -> None:
     """Write a stored run's HTML report, its Markdown, CSV and LaTeX tables, and a model card."""
-    from wamprobe_jax.evaluation.result import Result
     from wamprobe_jax.reporting.files import write_reports
     from wamprobe_jax.reporting.glossary import PARTIAL
+    from wamprobe_jax.runtime.result import Result
 
     result = Result.load(run)
     names = [name.strip().lower() for given in formats or () for name in given.split(",")]

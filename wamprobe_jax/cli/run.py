@@ -3,6 +3,7 @@
 import functools
 
 from wamprobe_jax.cli import options, process
+from wamprobe_jax.cli.jax_settings import cache_home
 
 
 def run(
@@ -41,10 +42,10 @@ def run(
 ) -> None:
     """Evaluate world models on counterfactual branches. Run it again to resume."""
     flags = {name: value for name, value in locals().items() if name not in ("config", "no_cache")}
-    from wamprobe_jax.evaluation.config import resolve
+    from wamprobe_jax.runtime.config import resolve
 
     settings = resolve(config, **flags)
-    folder = None if no_cache else settings.cache or process.cache_home() / "predictions"
+    folder = None if no_cache else settings.cache or cache_home() / "predictions"
     from wamprobe_jax.evaluation.run import run as evaluate
 
     settings = settings.model_copy(update={"cache": folder})

@@ -25,8 +25,8 @@ def serve(
     from wamprobe_jax.bridges.remote import hosted, server
 
     def load() -> hosted.Hosted:
-        from wamprobe_jax.evaluation.config import resolve
         from wamprobe_jax.evaluation.loading import load_model
+        from wamprobe_jax.runtime.config import resolve
 
         loaded = load_model(resolve(model=[model]).model[0])
         return hosted.Hosted(

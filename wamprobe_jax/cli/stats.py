@@ -45,7 +45,7 @@ def stats(
     ] = None,
 ) -> None:
     """Confidence intervals and tests for any table of results."""
-    from wamprobe_jax.evaluation.table_statistics import Options, analyse_table
+    from wamprobe_jax.comparing.table_statistics import Options, analyse_table
     from wamprobe_jax.reporting.statistics_tables import print_statistics
 
     document, notes = analyse_table(

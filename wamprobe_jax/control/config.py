@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.evaluation.config import Names, RunConfig, Whole, resolve
+from wamprobe_jax.runtime.config import Names, RunConfig, Whole, resolve
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 
 REFERENCES = ("random", "behaviour", "action-value", "oracle")

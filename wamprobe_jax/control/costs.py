@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_jax.control.config import MpcConfig
 from wamprobe_jax.control.contest import Contest
-from wamprobe_jax.evaluation.efficiency import peak_memory
+from wamprobe_jax.evaluation.predict.efficiency import peak_memory
 
 
 def efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:

@@ -20,8 +20,7 @@ from wamprobe_jax.control.scorers import Decision, Scorer, true_returns
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.suite import Array, Contexts
 from wamprobe_jax.metrics.exploitability import exploitability
-from wamprobe_jax.simulation.outcomes import outcomes
-from wamprobe_jax.simulation.placement import (
+from wamprobe_jax.placement import (
     fetched,
     is_traced,
     replicated,
@@ -29,6 +28,7 @@ from wamprobe_jax.simulation.placement import (
     sliceable,
     spread,
 )
+from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.simulation.simulator import Starts
 from wamprobe_jax.storage.episodes import Episodes
 

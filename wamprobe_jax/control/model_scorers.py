@@ -15,12 +15,12 @@ from wamprobe_jax.core.model import Model, Observation, Request
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.model_calls import Caller
 from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.signals import Batch, Signals
 from wamprobe_jax.models.stored_futures import EditedTruth
+from wamprobe_jax.placement import sliceable
 from wamprobe_jax.simulation.generated import RenderedFrames
-from wamprobe_jax.simulation.placement import sliceable
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
 

@@ -16,8 +16,8 @@ import numpy as np
 from wamprobe_jax.control.config import Planner
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.suite import Array
+from wamprobe_jax.placement import scan, sliceable
 from wamprobe_jax.simulation.draws import normal
-from wamprobe_jax.simulation.placement import scan, sliceable
 
 
 class Search(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_jax.control.episodes import Played
 from wamprobe_jax.core.hashing import file_digest
-from wamprobe_jax.evaluation.efficiency import peak_memory
+from wamprobe_jax.evaluation.predict.efficiency import peak_memory
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Episodes, part_path, write_episodes
 

@@ -14,16 +14,16 @@ from wamprobe_jax.control.runner import Runner, scorer_names
 from wamprobe_jax.control.summary import summarise
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.evaluation import provenance
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.claims import claimed, is_repeatable
 from wamprobe_jax.evaluation.execution import Progress
-from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.jobs import Job, plan_job, refuse_repeats
 from wamprobe_jax.evaluation.loading import load_readouts
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import loaded_models
 from wamprobe_jax.evaluation.workspace import default_folder
+from wamprobe_jax.runtime import provenance
+from wamprobe_jax.runtime.claims import claimed, is_repeatable
+from wamprobe_jax.runtime.hosts import ALONE, Hosts
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")

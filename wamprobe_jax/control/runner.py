@@ -17,12 +17,11 @@ from wamprobe_jax.control.scorers import Scorer, reference
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Contexts
 from wamprobe_jax.evaluation.execution import Progress
-from wamprobe_jax.evaluation.hosts import Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
+from wamprobe_jax.placement import device_memory, devices, fetched, sliceable, whole_shares
+from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.simulation.generated import context_keys
-from wamprobe_jax.simulation.placement import fetched, sliceable, whole_shares
 from wamprobe_jax.simulation.simulator import Starts
-from wamprobe_jax.stats.devices import device_memory, devices
 
 DEFAULT_STEPS = 30
 # On a CPU a batch that fits the cache is the fastest.

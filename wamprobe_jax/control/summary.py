@@ -12,11 +12,11 @@ from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
 from wamprobe_jax.control.costs import efficiency, pareto_front
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.evaluation.comparisons import adjust
-from wamprobe_jax.evaluation.estimates import Resampling, describe
-from wamprobe_jax.evaluation.result import RESULT_VERSION, Result, stacked
-from wamprobe_jax.evaluation.summary import MAX_LISTED_FAILURES, describe_tasks
+from wamprobe_jax.evaluation.summary.comparisons import adjust
+from wamprobe_jax.evaluation.summary.estimates import Resampling, describe
+from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES, describe_tasks
 from wamprobe_jax.metrics.exploitability import candidate_counts
+from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
 
 KIND = "mpc"
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wamprobe_jax.core import formula
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.formulas import formula
 from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
 
 Role = Literal["effector", "gripper", "joint", "object", "background", "setting", "other"]

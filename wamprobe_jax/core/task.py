@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wamprobe_jax.core import formula
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.formulas import formula
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.layout import Layout
 

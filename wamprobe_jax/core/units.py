@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.formula import Tree
+from wamprobe_jax.core.formulas.formula import Tree
 
 # Decimal, so that 7 cm is the very number that 0.07 is, and has its hash.
 _UNITS = {

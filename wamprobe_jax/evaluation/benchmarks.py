@@ -11,7 +11,7 @@ from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.core.user_code import load_user_object
-from wamprobe_jax.evaluation.config import BenchmarkConfig
+from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.simulation import generated
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.storage.documents import checked
@@ -64,7 +64,7 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
     simulators = tuple(WorldSimulator(part) if hasattr(part, "reset") else part for part in parts)
     splits = config.split or ("test",)
     if "all" in splits:
-        from wamprobe_jax.evaluation.datasets.selection import chosen_splits
+        from wamprobe_jax.datasets.selection import chosen_splits
 
         splits = chosen_splits(simulators[0].splits, config, source)
     return generated.GeneratedBenchmark(
@@ -80,6 +80,6 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
 
 
 def _stored(path: Path, config: BenchmarkConfig, name: str | None) -> Benchmark:
-    from wamprobe_jax.evaluation.datasets import open_dataset
+    from wamprobe_jax.datasets import open_dataset
 
     return open_dataset(path, config, name=name)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
-from wamprobe_jax.evaluation.outputs import Failure
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.scoring import BatchScores
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
-from wamprobe_jax.simulation.placement import fetched
+from wamprobe_jax.placement import fetched
 
 STATUSES = ("pending", "scored", "failed")
 PENDING, SCORED, FAILED = range(3)

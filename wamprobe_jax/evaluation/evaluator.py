@@ -13,11 +13,11 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
-from wamprobe_jax.evaluation import efficiency
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.examples import update_examples
-from wamprobe_jax.evaluation.outputs import Source
-from wamprobe_jax.evaluation.predictor import Predictor
+from wamprobe_jax.evaluation.predict import efficiency
+from wamprobe_jax.evaluation.predict.outputs import Source
+from wamprobe_jax.evaluation.predict.predictor import Predictor
 from wamprobe_jax.evaluation.scoring import BatchScores, score_batch
 from wamprobe_jax.evaluation.signals import Batch
 from wamprobe_jax.evaluation.signals.physics import probe_inputs
@@ -25,13 +25,13 @@ from wamprobe_jax.evaluation.sizing import batch_limit, chunk_limit, rounded, sc
 from wamprobe_jax.evaluation.streaming import Chunk, chunks_for, joined, moved
 from wamprobe_jax.evaluation.stretches import within
 from wamprobe_jax.features.probes import LinearProbe, frame_actions
-from wamprobe_jax.simulation.placement import (
+from wamprobe_jax.placement import (
+    chosen_device,
     fetched,
     in_threads,
     spread,
     whole_shares,
 )
-from wamprobe_jax.stats.devices import chosen_device
 
 _TRAINING_CONTEXTS = 512
 _CHUNKS_PER_TRIM = 8

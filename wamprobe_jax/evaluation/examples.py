@@ -12,7 +12,7 @@ from wamprobe_jax.core.suite import FAMILIES
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores
 from wamprobe_jax.evaluation.signals import Batch, Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
-from wamprobe_jax.simulation.placement import fetched
+from wamprobe_jax.placement import fetched
 
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96

@@ -1,8 +1,7 @@
-"""Runs planned jobs, and gathers what they give into one Result."""
+"""Scores one planned job, on this host or shared among several."""
 
 import functools
 import logging
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,40 +10,25 @@ from typing import Any, NamedTuple
 import jax
 import pyarrow as pa
 
-from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.evaluation import provenance
+from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.comparisons import compare_models
-from wamprobe_jax.evaluation.config import RunConfig
-from wamprobe_jax.evaluation.estimates import Resampling, episode_clusters
 from wamprobe_jax.evaluation.evaluator import Evaluator, Training
-from wamprobe_jax.evaluation.hosts import ALONE, Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
-from wamprobe_jax.evaluation.outputs import Source
-from wamprobe_jax.evaluation.predictor import Deadline, Predictor
-from wamprobe_jax.evaluation.result import (
-    RESULT_VERSION,
-    Result,
-    branch_rows,
-    context_rows,
-    stacked,
-)
+from wamprobe_jax.evaluation.predict.outputs import Source
+from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.shards import Shards
-from wamprobe_jax.evaluation.sizing import check_memory
 from wamprobe_jax.evaluation.stretches import share_of
-from wamprobe_jax.evaluation.suite_statistics import action_nulls
-from wamprobe_jax.evaluation.summary import describe_benchmark, summarise
+from wamprobe_jax.evaluation.summary.comparisons import compare_models
+from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.summary.results import describe_benchmark, summarise
+from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
+from wamprobe_jax.evaluation.tables import branch_rows, context_rows
 from wamprobe_jax.evaluation.workspace import (
-    MAX_SAVED_BRANCHES,
     Workspace,
-    default_folder,
-    is_small,
-    keeps_predictions,
 )
-from wamprobe_jax.simulation.placement import on_device
-from wamprobe_jax.stats.devices import chosen_device, devices
-from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
+from wamprobe_jax.placement import chosen_device, devices, on_device
+from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.runtime.hosts import Hosts
 
 log = logging.getLogger(__name__)
 Progress = Callable[[str, int, int], None]
@@ -64,7 +48,7 @@ class _Scored(NamedTuple):
 
 
 @dataclass
-class _Runner:
+class Runner:
     config: RunConfig
     space: Workspace
     deadline: Deadline
@@ -204,104 +188,3 @@ def _model_record(entrant: Entrant, calls: Sequence[dict[str, Any]]) -> dict[str
             **total,
         }
     return record
-
-
-def _metadata(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> dict[str, Any]:
-    suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
-    models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
-    return {
-        "identity": digest([settings, suites, models]),
-        **provenance.at_start(),
-        "seed": config.seed,
-        "benchmarks": suites,
-    }
-
-
-def _notes(
-    config: RunConfig, jobs: Sequence[Job], space: Workspace, *, branches: bool
-) -> list[str]:
-    notes, size = [], f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,"
-    if not branches and config.save_branches is None:
-        notes.append(f"{size} per-branch rows are written only with --save-branches.")
-    if not space.keeps and config.save_predictions is None and jobs[0].entrants[0].model:
-        notes.append(f"{size} predictions are saved only with --save-predictions.")
-    unknown = dict.fromkeys(e.name for job in jobs for e in job.entrants if e.model and not e.key)
-    notes += [
-        f"{name} cannot be fingerprinted, so it is never cached or resumed." for name in unknown
-    ]
-    return notes
-
-
-def run_jobs(
-    config: RunConfig,
-    jobs: Sequence[Job],
-    *,
-    needs_folder: bool = False,
-    progress: Progress | None = None,
-    hosts: Hosts = ALONE,
-) -> Result:
-    """With no `output`, nothing is written, unless `needs_folder` asks for a default one."""
-    if config.max_seconds and hosts.count > 1:
-        raise InputError(
-            "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
-        )
-    started, deadline = time.monotonic(), Deadline(config.max_seconds)
-    branches = all(map(is_small, jobs)) if config.save_branches is None else config.save_branches
-    for job in jobs:
-        check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
-    readouts = jobs[0].entrants[0].plan.situation.readouts.identities()
-    settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts})
-    metadata = _metadata(config, jobs, settings)
-    folder = config.output or (default_folder(jobs, metadata["identity"]) if needs_folder else None)
-    agreed = digest([metadata["identity"], branches, keeps_predictions(config, jobs)])
-    folder = folder if hosts.leads else hosts.invitation(agreed)
-    space = Workspace(config, jobs, folder, hosts)
-    total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
-    runner = _Runner(config, space, deadline, branches, progress, total, hosts, agreed)
-
-    with space.opened(metadata):
-        hosts.invite(agreed, folder)
-        scored = {
-            job.benchmark.info.name: own
-            for job in jobs
-            if not deadline.passed and (own := runner.score(job))
-        }
-        hosts.leave_to_leader()
-        metadata |= {"hosts": hosts.count, "resumed_contexts": runner.resumed}
-
-        def by_benchmark(part: str) -> dict[str, Any]:
-            return {name: getattr(own, part) for name, own in scored.items()}
-
-        def joined(part: str) -> list[Any]:
-            return [item for items in by_benchmark(part).values() for item in items]
-
-        pending = (model["pending"] for own in scored.values() for model in own.results.values())
-        partial, versioned = (
-            len(scored) < len(jobs) or any(pending),
-            {"schema_version": RESULT_VERSION},
-        )
-        seconds = round(time.monotonic() - started, 3)
-        result = Result(
-            summary={
-                **versioned,
-                "partial": partial,
-                "notes": _notes(config, jobs, space, branches=branches) if folder else [],
-                "settings": settings,
-                "benchmarks": by_benchmark("benchmark"),
-                "results": by_benchmark("results"),
-            },
-            comparisons={**versioned, "comparisons": joined("comparisons")},
-            examples={**versioned, "examples": by_benchmark("examples")},
-            per_context=stacked(joined("per_context")),
-            per_branch=stacked(joined("per_branch")) if branches else None,
-            metadata=plain({**metadata, "models": by_benchmark("models"), "seconds": seconds}),
-            folder=folder,
-        )
-        if not partial:
-            space.write_manifest()
-        if folder is not None:
-            result.save(folder)
-            if not partial:
-                space.drop_shards()
-            log.info("Finished in %.1f s.", seconds)
-    return result

@@ -11,12 +11,12 @@ from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.fingerprints import declared_fingerprint, named_object
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Benchmark
-from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation, scores_proposals
-from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
+from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.simulation.simulator import Simulator
 
 log = logging.getLogger(__name__)

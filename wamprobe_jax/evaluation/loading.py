@@ -17,9 +17,9 @@ from wamprobe_jax.core.model import Capabilities, Model, check_sampling
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.evaluation.benchmarks import call_factory
-from wamprobe_jax.evaluation.config import ModelConfig, RunConfig
 from wamprobe_jax.features.readouts import Readout, Readouts
 from wamprobe_jax.models.jax_step import from_jax
+from wamprobe_jax.runtime.config import ModelConfig, RunConfig
 
 READOUTS = ("tracker", "reward", "features", "extractor")
 UNBUILT = object()

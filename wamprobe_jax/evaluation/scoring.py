@@ -12,9 +12,9 @@ from wamprobe_jax.catalog.metrics import causal, physics, proposals
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.evaluation.needs import scores_proposals
-from wamprobe_jax.evaluation.outputs import Failure
+from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.signals import Batch, Signals, arguments
-from wamprobe_jax.simulation.placement import fetched
+from wamprobe_jax.placement import fetched
 
 # Past this a squared distance overflows float32, and would pass for an undefined value.
 _LARGEST = 1e15

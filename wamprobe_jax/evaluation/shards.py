@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores, TablePiece
-from wamprobe_jax.evaluation.outputs import RETRIED, Failure
+from wamprobe_jax.evaluation.predict.outputs import RETRIED, Failure
 from wamprobe_jax.evaluation.stretches import merged, within
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.evaluation.outputs import Source
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
-from wamprobe_jax.simulation.placement import stays_on_device
-from wamprobe_jax.stats.devices import device_memory, devices
+from wamprobe_jax.placement import device_memory, devices, stays_on_device
 
 BATCH_BYTES = 2**29
 # The rest of a device's memory is for the model, and for what the estimate misses.

@@ -9,8 +9,8 @@ import numpy as np
 
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.stretches import within
+from wamprobe_jax.placement import array_module
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
-from wamprobe_jax.simulation.placement import array_module
 
 _HOST_ARRAYS = ("snapshots", "frame_rows")
 

@@ -12,13 +12,13 @@ from wamprobe_jax import __version__
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation import shards
-from wamprobe_jax.evaluation.claims import claimed, is_repeatable
-from wamprobe_jax.evaluation.cluster import seconds_from
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.config import RunConfig
-from wamprobe_jax.evaluation.hosts import Hosts
 from wamprobe_jax.evaluation.jobs import Entrant, Job
-from wamprobe_jax.evaluation.outputs import RETRIED
+from wamprobe_jax.evaluation.predict.outputs import RETRIED
+from wamprobe_jax.runtime.claims import claimed, is_repeatable
+from wamprobe_jax.runtime.cluster import seconds_from
+from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.atomic import safe_name

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.sheets import Section, Sheet
+from wamprobe_jax.runtime.result import Result
 
 MAX_PAGE_BYTES = 4_900_000
 _FEW_ROWS = 256

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.evaluation.run_comparison import RunComparison
-from wamprobe_jax.evaluation.run_pairing import is_baseline
+from wamprobe_jax.comparing.run_comparison import RunComparison
+from wamprobe_jax.comparing.run_pairing import is_baseline
 from wamprobe_jax.reporting import comparison_text, glossary, tables
 from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.reporting.tables import Table
 from wamprobe_jax.reporting.text import counted, printable
+from wamprobe_jax.runtime.result import Result
 
 CSV_VERSION = 1
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}

@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.evaluation.run_comparison import RunComparison
 from wamprobe_jax.reporting import exports, page
 from wamprobe_jax.reporting.sheets import Sheet
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.atomic import write_text
 
 FORMATS: dict[str, tuple[str, Callable[[Result], str]]] = {

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wamprobe_jax.catalog.metrics import METRICS, entry_for
+from wamprobe_jax.comparing.run_pairing import is_baseline
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import SECTIONS, Card
-from wamprobe_jax.evaluation.run_pairing import is_baseline
 from wamprobe_jax.reporting.text import counted
 
 Models = Mapping[str, Mapping[str, Any]]

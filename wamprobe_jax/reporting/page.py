@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
-from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.evaluation.run_comparison import RunComparison
-from wamprobe_jax.evaluation.run_pairing import is_baseline
+from wamprobe_jax.comparing.run_comparison import RunComparison
+from wamprobe_jax.comparing.run_pairing import is_baseline
 from wamprobe_jax.reporting import comparison_text, drawing, glossary, tables, text
 from wamprobe_jax.reporting.abridging import Abridger, fitted
 from wamprobe_jax.reporting.branches import branch_picture
@@ -20,6 +19,7 @@ from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models
 from wamprobe_jax.reporting.plots import Series, chart
 from wamprobe_jax.reporting.sheets import Sheet
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.atomic import write_text
 
 _LONGEST_TEXT = 4000

@@ -11,13 +11,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from wamprobe_jax.evaluation.result import Result
-from wamprobe_jax.evaluation.run_comparison import RunComparison
+from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.reporting import comparison_text, glossary, tables
 from wamprobe_jax.reporting.findings import findings
 from wamprobe_jax.reporting.glossary import Models, marked
 from wamprobe_jax.reporting.sheets import Sheet
 from wamprobe_jax.reporting.text import counted, interval, measure, printable
+from wamprobe_jax.runtime.result import Result
 
 _NAME_WIDTH, _LONGEST_CELL, _LEAST_HEADLINES = 24, 23, 4
 Columns = Sequence[tuple[str, Sequence[Text]]]

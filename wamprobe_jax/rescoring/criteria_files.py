@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from wamprobe_jax.core import units
-from wamprobe_jax.core.clauses import Rule
-from wamprobe_jax.core.criteria import Use, check_scale, compile_criterion, located, mentioned_words
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.formulas.clauses import Rule
+from wamprobe_jax.core.formulas.criteria import (
+    Use,
+    check_scale,
+    compile_criterion,
+    located,
+    mentioned_words,
+)
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.storage.documents import checked, read_yaml
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formula import Vector
+from wamprobe_jax.core.formulas.formula import Vector
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.result import RESULT_VERSION
+from wamprobe_jax.runtime.result import RESULT_VERSION
 from wamprobe_jax.storage.documents import read_json
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Part, state_columns, stored_parts
 from wamprobe_jax.storage.run_folder import METADATA, RUN_VERSION

@@ -13,9 +13,9 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, digest, plain
 from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Contexts, Resolution, Suite
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.placement import device_by_device, fetched, sliceable
 from wamprobe_jax.simulation.families import branch_actions, family_schedule
 from wamprobe_jax.simulation.outcomes import outcomes
-from wamprobe_jax.simulation.placement import device_by_device, fetched, sliceable
 from wamprobe_jax.simulation.simulator import Simulator
 
 # Raise this with any change to how ids, keys or branches are drawn.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from wamprobe_jax.stats.devices import shared_range, working_elements
+from wamprobe_jax.placement import shared_range, working_elements
 
 # XLA's CPU kernels are slower when a chunk does not divide evenly among their threads.
 ALIGNMENT = 8

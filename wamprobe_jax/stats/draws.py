@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from wamprobe_jax.placement import working_elements
 from wamprobe_jax.stats.blocks import ALIGNMENT
-from wamprobe_jax.stats.devices import working_elements
 from wamprobe_jax.stats.units import Units
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)

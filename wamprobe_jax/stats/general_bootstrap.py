@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs, intervals, ranks
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
-from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Array, Key
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import Units, constant_units

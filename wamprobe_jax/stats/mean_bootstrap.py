@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs, intervals
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import Frame, column_frame
-from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Array, Key
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import Units, sampling_units

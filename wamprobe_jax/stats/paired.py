@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import fold_tiles, weighted_sums
-from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method

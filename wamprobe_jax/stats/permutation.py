@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
-from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE
 from wamprobe_jax.stats.p_values import tail_share

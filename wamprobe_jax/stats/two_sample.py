@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import weighted_sums
 from wamprobe_jax.stats.columns import column_frame
-from wamprobe_jax.stats.devices import over_devices
 from wamprobe_jax.stats.effect_sizes import hedges_g
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Interval, Method, independent_difference

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from wamprobe_jax.core import limits
-from wamprobe_jax.evaluation.config import Whole
+from wamprobe_jax.runtime.config import Whole
 
 Estimate = dict[str, Any]
 """`mean`, and its `ci` as [low, high]."""

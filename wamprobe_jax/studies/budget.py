@@ -11,7 +11,7 @@ from wamprobe_jax import stats
 from wamprobe_jax.control.config import load_planner
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,

@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat
 
 from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
-from wamprobe_jax.evaluation.config import Names
 from wamprobe_jax.models.altered import Noisy
+from wamprobe_jax.runtime.config import Names
 from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate
 from wamprobe_jax.studies.subjects import OfflineSettings, by_model, offline, subjects
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wamprobe_jax.catalog.metrics import entry_for
-from wamprobe_jax.evaluation.config import Names
+from wamprobe_jax.runtime.config import Names
 from wamprobe_jax.studies.agreement import Agreement, agreement
 from wamprobe_jax.studies.base import (
     Curve,

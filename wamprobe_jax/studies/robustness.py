@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict
 
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import Names, Whole, resolve
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.models.altered import Viewing
+from wamprobe_jax.runtime.config import Names, Whole, resolve
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import (
     Curve,
     Figure,

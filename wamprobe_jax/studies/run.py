@@ -11,9 +11,9 @@ from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation import provenance
-from wamprobe_jax.evaluation.claims import claimed
-from wamprobe_jax.evaluation.config import anchored
+from wamprobe_jax.runtime import provenance
+from wamprobe_jax.runtime.claims import claimed
+from wamprobe_jax.runtime.config import anchored
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs

@@ -12,12 +12,12 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import Whole, resolve, split_objects
 from wamprobe_jax.evaluation.jobs import refuse_repeats
 from wamprobe_jax.evaluation.loading import load_model
-from wamprobe_jax.evaluation.result import Result
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
+from wamprobe_jax.runtime.config import Whole, resolve, split_objects
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Progress, Settings
 
 Entries = Annotated[

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.evaluation.config import (
+from wamprobe_jax.runtime.config import (
     BenchmarkConfig,
     Whole,
     anchored,

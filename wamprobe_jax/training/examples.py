@@ -10,12 +10,12 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import BenchmarkConfig
 from wamprobe_jax.models.learned.base import Architecture
 from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
 from wamprobe_jax.models.learned.model import Domain
 from wamprobe_jax.models.learned.scales import action_scales, state_scales, usual_state
 from wamprobe_jax.models.learned.video import Clip, VideoPredictor
+from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.storage.documents import checked
 
 MAX_BYTES = 4 * 10**9

@@ -11,10 +11,10 @@ from wamprobe_jax.bridges.libero.processes import Workers
 from wamprobe_jax.bridges.libero.simulator import LiberoSimulator
 from wamprobe_jax.bridges.libero.tasks import TASKS
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.datasets import write_dataset
+from wamprobe_jax.datasets.manifest import read_manifest
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import resolve
-from wamprobe_jax.evaluation.datasets import write_dataset
-from wamprobe_jax.evaluation.datasets.manifest import read_manifest
+from wamprobe_jax.runtime.config import resolve
 
 pytestmark = pytest.mark.integration
 CONFIG = Path(__file__).parents[3] / "configs/benchmarks/libero_cf_mini.yaml"

@@ -9,8 +9,8 @@ import wamprobe_jax as wp
 from wamprobe_jax.bridges.libero import shipped_data, simulator
 from wamprobe_jax.bridges.libero.tasks import TASKS
 from wamprobe_jax.catalog.models import MODELS
-from wamprobe_jax.evaluation.config import resolve
-from wamprobe_jax.evaluation.datasets.manifest import read_manifest
+from wamprobe_jax.datasets.manifest import read_manifest
+from wamprobe_jax.runtime.config import resolve
 
 pytestmark = pytest.mark.usefixtures("no_libero")
 CONFIGS = Path(__file__).parents[3] / "configs/benchmarks"

@@ -16,7 +16,7 @@ from PIL import Image
 import wamprobe_jax as wp
 from wamprobe_jax.bridges import fastwam, starwam
 from wamprobe_jax.bridges.video_action import upstream
-from wamprobe_jax.evaluation.config import resolve
+from wamprobe_jax.runtime.config import resolve
 
 torch = pytest.importorskip("torch")
 SIDE = 32

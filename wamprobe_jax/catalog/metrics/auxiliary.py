@@ -104,7 +104,7 @@ ENTRIES = [
         "efficiency",
         _COST,
         "First-call and steady latency, branches per second, peak memory and sampling steps.",
-        kernel="wamprobe_jax.evaluation.efficiency:measure",
+        kernel="wamprobe_jax.evaluation.predict.efficiency:measure",
         inputs="",
         needs="live_model",
         better=None,

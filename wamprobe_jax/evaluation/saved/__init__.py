@@ -10,13 +10,14 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.config import Selection, resolve
-from wamprobe_jax.evaluation.execution import Progress, run_jobs
-from wamprobe_jax.evaluation.hosts import ALONE, Hosts
+from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.loading import load_readouts
-from wamprobe_jax.evaluation.result import Result
+from wamprobe_jax.evaluation.run import run_jobs
 from wamprobe_jax.evaluation.saved.from_arrays import array_job
 from wamprobe_jax.evaluation.saved.from_run import run_jobs_of
+from wamprobe_jax.runtime.config import Selection, resolve
+from wamprobe_jax.runtime.hosts import ALONE, Hosts
+from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage import saved_predictions, user_arrays
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Array, Suite
-from wamprobe_jax.evaluation.outputs import Answers, Failure, Outputs, Source, assemble
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.outputs import Answers, Failure, Outputs, Source, assemble
 from wamprobe_jax.evaluation.saved import array_checks
 from wamprobe_jax.evaluation.saved.array_benchmark import (
     known,

@@ -11,7 +11,6 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo
-from wamprobe_jax.evaluation.config import RunConfig
 from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.saved import array_checks
@@ -19,6 +18,7 @@ from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE, ArrayBench
 from wamprobe_jax.evaluation.saved.array_outputs import ArrayOutputs
 from wamprobe_jax.evaluation.saved.truth_hashes import truth_hashes
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.user_arrays import Rows
 
 log = logging.getLogger(__name__)

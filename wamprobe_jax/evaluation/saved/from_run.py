@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from wamprobe_jax.core.suite import Suite
-from wamprobe_jax.evaluation.config import RunConfig
-from wamprobe_jax.evaluation.datasets.manifest import KNOWN_TRACKERS
+from wamprobe_jax.datasets.manifest import KNOWN_TRACKERS
 from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.evaluation.outputs import Answers, Failure, Source, assemble
 from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.outputs import Answers, Failure, Source, assemble
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.archives import DamagedFileError
 from wamprobe_jax.storage.prediction_store import PredictionStore

@@ -12,11 +12,11 @@ from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import NO_OP, Array
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.outputs import Failure
+from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
 from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.metrics import pairs
-from wamprobe_jax.simulation.placement import gathered, is_spread, sliceable, spread
+from wamprobe_jax.placement import gathered, is_spread, sliceable, spread
 
 MAX_PAIRED_BRANCHES = 256
 _TOLERANCES = {"pixels": 1e-4, "latents": 1e-6}

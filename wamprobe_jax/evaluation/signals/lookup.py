@@ -12,9 +12,9 @@ from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.evaluation.outputs import Failure, Outputs
+from wamprobe_jax.evaluation.predict.outputs import Failure, Outputs
 from wamprobe_jax.features.probes import LinearProbe
-from wamprobe_jax.simulation.placement import array_module, sliceable
+from wamprobe_jax.placement import array_module, sliceable
 
 Scope = Literal["truth", "model", "sample"]
 Provider = Callable[["Signals"], Any]

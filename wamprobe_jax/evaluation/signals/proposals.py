@@ -10,8 +10,8 @@ import numpy as np
 from wamprobe_jax.core.suite import EXPERT, Array
 from wamprobe_jax.evaluation.signals.futures import in_feature_space
 from wamprobe_jax.evaluation.signals.lookup import Batch, Signals, signal
+from wamprobe_jax.placement import sliceable
 from wamprobe_jax.simulation import outcomes as judging
-from wamprobe_jax.simulation.placement import sliceable
 
 
 def _scaled(s: Signals, actions: Array) -> Array:

@@ -5,8 +5,8 @@ import numpy as np
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.evaluation.signals.futures import at_last_frame, read
 from wamprobe_jax.evaluation.signals.lookup import Signals, of_both, signal
+from wamprobe_jax.placement import sliceable
 from wamprobe_jax.simulation import outcomes as judging
-from wamprobe_jax.simulation.placement import sliceable
 
 
 def _judged(s: Signals, states: Array) -> judging.Outcomes:

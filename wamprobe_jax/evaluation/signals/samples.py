@@ -7,7 +7,7 @@ from wamprobe_jax.core.suite import Array
 from wamprobe_jax.evaluation.signals.futures import scored
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
 from wamprobe_jax.metrics import geometry
-from wamprobe_jax.simulation.placement import sliceable
+from wamprobe_jax.placement import sliceable
 
 _SMALLEST_VARIANCE = 1e-12
 

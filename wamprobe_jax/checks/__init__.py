@@ -1,0 +1,1 @@
+"""Checks of a model or a benchmark, made before any run."""

@@ -1,0 +1,56 @@
+"""Settings of JAX and of the allocator, for the command's own process."""
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
+
+
+def cache_home() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wamprobe-jax"
+    return Path(os.environ.get("WAMPROBE_CACHE") or usual)
+
+
+def configure_jax() -> None:
+    """Settings for the command's own process. The library changes none, and the user's win."""
+    if "jax" in sys.modules:
+        return
+    # Small runs spend most of their time compiling.
+    with contextlib.suppress(OSError):
+        (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    _favour_compile_time()
+    _reuse_memory()
+    # Importing and tracing make millions of lasting objects, which the collector would search over
+    # and over, and once more at the exit.
+    gc.set_threshold(20_000, 20, 100)
+    atexit.register(gc.freeze)
+    # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _favour_compile_time() -> None:
+    """On a CPU. These change the last bits of results, so every command and size gets the same."""
+    if any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        return
+    flags = ["--xla_backend_optimization_level=1"]
+    # Later releases abort on this flag.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+def _reuse_memory() -> None:
+    """glibc would hand each chunk's arrays back to the system, and fault them in again."""
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in _MALLOC_OPTIONS.items():
+            tune(option, size)

@@ -1,0 +1,1 @@
+"""Comparisons of finished runs, and statistics of users' tables."""

@@ -1,0 +1,233 @@
+"""Finds what two sets of runs have in common, and refuses those that do not pair."""
+
+import glob
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.comparing.suite_pairing import differences, is_same_suite, suite_difference
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.paths import expanded
+from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.run_folder import METADATA
+from wamprobe_jax.storage.saved_predictions import MANIFEST
+
+Runs = Result | str | os.PathLike[str] | Sequence[Result | str | os.PathLike[str]]
+
+
+class Run(NamedTuple):
+    label: str
+    result: Result
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model on one benchmark of one run."""
+
+    run: Run
+    benchmark: str
+    model: str
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.run.result.summary["results"][self.benchmark][self.model]
+
+
+class Pair(NamedTuple):
+    """Each side has one entry for each training seed."""
+
+    a: list[Scored]
+    b: list[Scored]
+
+
+def is_baseline(name: str, model: Mapping[str, Any]) -> bool:
+    """Whether a model of a summary is one of ours, which a user's is set beside."""
+    return bool(model.get("privileged")) or (name in MODELS and MODELS[name].default)
+
+
+def _holds_predictions(path: Path) -> bool:
+    return path.is_file() or (path / MANIFEST).is_file() or any(path.glob("[!.]*.npz"))
+
+
+def _paths(text: str) -> list[Path]:
+    """A path that exists is never split at its commas, or read as a pattern."""
+    path = expanded(text)
+    if os.path.exists(path):  # noqa: PTH110 (a long list of folders is too long a name for Path)
+        if path.name == "summary.json":
+            return [path.parent]
+        if (path / METADATA).exists():
+            return [path]
+        inner = [metadata.parent for metadata in sorted(path.glob(f"*/{METADATA}"))]
+        if not inner and not _holds_predictions(path):
+            folders = sorted(filter(Path.is_dir, path.glob("[!.]*")))
+            inner = [folder for folder in folders if _holds_predictions(folder)]
+        return inner or [path]
+    if "," in text:
+        parts = filter(None, map(str.strip, text.split(",")))
+        return [found for part in parts for found in _paths(part)]
+    matches = sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if not (matches := [match for match in matches if match.is_dir() or match.suffix == ".npz"]):
+        raise InputError(f"{text} does not exist, and matches no run folder or predictions.")
+    return [found for match in matches for found in _paths(str(match))]
+
+
+def _opened(path: Path, metrics: str | Sequence[str] | None) -> Result:
+    """A stored run, or saved predictions scored in memory."""
+    if (path / METADATA).exists():
+        return Result.load(path)
+    if not _holds_predictions(path):
+        raise InputError(
+            f"{path} is not a run folder, and holds no saved predictions: it has no {METADATA}, "
+            f"no {MANIFEST} and no .npz file."
+        )
+    # Comparing stored runs, and reporting them, need none of the evaluator.
+    from wamprobe_jax.evaluation.saved import score_predictions
+
+    try:
+        result = score_predictions(path, metrics=metrics or None, save_branches=False)
+    except InputError as error:
+        raise InputError(
+            f"In {path}: {error} To give scoring options, run `score` first and compare its runs."
+        ) from error
+    # The same files then give the same comparison, byte for byte.
+    result.metadata.pop("started", None)
+    return result
+
+
+def is_closed_loop(run: Run) -> bool:
+    return run.result.summary.get("kind") == "mpc"
+
+
+def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None) -> list[Run]:
+    """Results, paths, comma-separated paths, patterns, and folders of folders.
+
+    Saved predictions are scored on `metrics`, or else as `score` would.
+    """
+    runs: dict[Path | int, Run] = {}
+    for item in [given] if isinstance(given, Result | str | os.PathLike) else given:
+        if not isinstance(item, Result | str | os.PathLike):
+            raise InputError(f"Side {side} takes results or folders, not {type(item).__name__}.")
+        for found in [item] if isinstance(item, Result) else _paths(os.fspath(item)):
+            result = found if isinstance(found, Result) else _opened(found, metrics)
+            path = found.folder if isinstance(found, Result) else found
+            label = str(path or f"result {len(runs) + 1} of {side}")
+            if result.summary["partial"]:
+                raise InputError(f"{label} is a partial run. Run its command again to finish it.")
+            if (place := path.resolve() if path else id(result)) in runs:
+                raise InputError(
+                    f"Side {side} names {label} twice, which would count as two seeds."
+                )
+            runs[place] = Run(label, result)
+    if not runs:
+        raise InputError(f"Side {side} names no run.")
+    return list(runs.values())
+
+
+def refusal(first: Run, other: Run, difference: str) -> InputError:
+    return InputError(f"{first.label} and {other.label} do not pair: {difference}.")
+
+
+def _same_benchmark(first: Run, name: str, other: Run) -> str | None:
+    """What `other` calls the benchmark. A renamed one is known by what it holds."""
+    if is_closed_loop(first) != is_closed_loop(other):
+        raise refusal(first, other, "only one of them is a closed-loop run")
+    wanted, known = first.result.summary["benchmarks"][name], other.result.summary["benchmarks"]
+    own = name
+    if name not in known:
+        own = next((key for key in known if is_same_suite(wanted, known[key])), "")
+    if own and (difference := suite_difference(wanted, known[own])):
+        raise refusal(first, other, f"on {name}, {difference}")
+    return own or None
+
+
+def _own_models(run: Run, benchmark: str) -> list[str]:
+    """The user's models, or else the baselines, or else the reference scorers of `mpc`."""
+    models = run.result.summary["results"][benchmark]
+    named = [name for name, model in models.items() if not model.get("reference")]
+    return [name for name in named if not is_baseline(name, models[name])] or named or list(models)
+
+
+def _chosen(run: Run, benchmark: str, name: str | None, other: str | None, flag: str) -> str:
+    models, own = run.result.summary["results"][benchmark], _own_models(run, benchmark)
+    if name is not None and name not in models:
+        raise InputError(f"In {run.label}: {unknown_name('model', name, models)}")
+    if name is None and len(own) > 1 and other not in models:
+        raise InputError(f"{run.label} has the models {', '.join(own)}. Choose one with {flag}.")
+    return name or (own[0] if len(own) == 1 else str(other))
+
+
+def _model_names(
+    places: Sequence[tuple[Run, str]], count_a: int, model_a: str | None, model_b: str | None
+) -> list[list[str]]:
+    """For each pair of models, its name in every run."""
+    own = [_own_models(*place) for place in places]
+    shared = [name for name in own[0] if all(name in names for names in own)]
+    if shared and model_a is None and model_b is None:
+        return [[name] * len(places) for name in shared]
+    return [
+        [_chosen(*place, model_a, model_b, "--model-a") for place in places[:count_a]]
+        + [_chosen(*place, model_b, model_a, "--model-b") for place in places[count_a:]]
+    ]
+
+
+def _all_own(runs: Sequence[Run]) -> list[Scored]:
+    return [
+        Scored(run, benchmark, model)
+        for run in runs
+        for benchmark in run.result.summary["results"]
+        for model in _own_models(run, benchmark)
+    ]
+
+
+def pair_up(
+    a: Sequence[Run], b: Sequence[Run], model_a: str | None, model_b: str | None
+) -> tuple[list[Pair], list[Scored], list[Scored]]:
+    """The pairs, and what each side holds that found no partner."""
+    pairs, runs = [], [*a, *b]
+    for name in a[0].result.summary["benchmarks"]:
+        places = [(run, own) for run in runs if (own := _same_benchmark(a[0], name, run))]
+        if len(places) == len(runs):
+            for models in _model_names(places, len(a), model_a, model_b):
+                scored = [Scored(*at, model) for at, model in zip(places, models, strict=True)]
+                pairs.append(Pair(scored[: len(a)], scored[len(a) :]))
+    if not pairs:
+        held = (f"{run.label} has {', '.join(run.result.summary['benchmarks'])}" for run in runs)
+        raise InputError(f"The runs do not pair: they share no benchmark ({'; '.join(held)}).")
+
+    def left_out(side: Sequence[Run], paired: Sequence[Scored]) -> list[Scored]:
+        by_choice = model_a is not None or model_b is not None
+        used = {(s.run.label, s.benchmark, by_choice or s.model) for s in paired}
+        return [
+            s
+            for s in _all_own(side)
+            if (s.run.label, s.benchmark, by_choice or s.model) not in used
+        ]
+
+    return (
+        pairs,
+        left_out(a, [scored for pair in pairs for scored in pair.a]),
+        left_out(b, [scored for pair in pairs for scored in pair.b]),
+    )
+
+
+def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
+    """What else than the model differs between runs that pair."""
+    for pair in pairs:
+        first, *others = *pair.a, *pair.b
+        for other in others:
+            summaries = first.run.result.summary, other.run.result.summary
+            keys = ["readouts", "ranking"]
+            keys += ["planner", "samples", "seed"] if is_closed_loop(first.run) else []
+            ours, theirs = ({key: own["settings"][key] for key in keys} for own in summaries)
+            if found := "; ".join(differences(ours, theirs)):
+                yield f"The runs differ in their settings: {found}."
+            x, y = (s.run.result.summary["benchmarks"][s.benchmark] for s in (first, other))
+            if ("dataset" in x["recipe"]) != ("dataset" in y["recipe"]):
+                yield (
+                    f"One run read {first.benchmark} from a dataset, and one generated it. Their "
+                    "branches are the same, but probes are fitted on each one's own training "
+                    "split, and stored frames are resized where a world would render them."
+                )

@@ -1,0 +1,1 @@
+"""Written formulas and success criteria, parsed without running them."""

@@ -1,0 +1,306 @@
+"""Writes a benchmark as a dataset, in steps that a kill cannot spoil.
+
+Each chunk becomes a checksummed part in a hidden folder. The parts are then joined there, and the
+finished files move into place, the manifest last.
+"""
+
+import contextlib
+import inspect
+import itertools
+import shutil
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+
+from wamprobe_jax.bridges.lerobot import names, tables, writer
+from wamprobe_jax.core.errors import InputError, WamprobeError, require, unknown_name
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite
+from wamprobe_jax.datasets import manifest as stored
+from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
+from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
+from wamprobe_jax.storage.atomic import UNFINISHED, write_json
+
+# In the order that they move into place: LeRobot takes `meta` as the sign of a dataset.
+_ENTRIES = ("data", "videos", stored.CONTEXTS, stored.SNAPSHOTS, stored.INTERVENTIONS, "meta")
+
+Progress = Callable[[int, int], None]
+
+
+def write_dataset(
+    benchmark: Benchmark,
+    output: str | Path,
+    *,
+    frames: Frames = "none",
+    cameras: Mapping[str, Resolution] | None = None,
+    snapshots: bool = True,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Manifest:
+    """Write every context of a benchmark to `output`, or finish a build that was stopped.
+
+    `frames` stores the `cameras` (by default all, at their own resolution) as PNG or as lossless
+    MP4. `progress` is called with the contexts done and their total. The same dataset is left as
+    it is. Another is replaced only with `overwrite`, and stays whole until the new one is ready.
+    """
+    folder, info = Path(output), benchmark.info
+    plan = _plan(info, frames, cameras, snapshots)
+    work = folder / UNFINISHED
+    try:
+        if not overwrite and (finished := _already_built(folder, plan)):
+            return finished
+        _refuse_foreign(folder)
+        work.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(work / "lock", timeout=0):
+            stage = _stage(work, plan, overwrite)
+            whole = stage / "whole"
+            if not (whole / MANIFEST).exists():
+                parts = _write_parts(benchmark, plan, stage, progress or (lambda done, total: None))
+                _join(parts, plan, stage)
+            _publish(whole, folder)
+        shutil.rmtree(work)
+    except filelock.Timeout:
+        raise InputError(f"Another build is writing {folder}.") from None
+    except OSError as error:
+        raise WamprobeError(
+            f"Cannot write {folder}: {error.strerror or error}. Run the same build again to resume."
+        ) from error
+    manifest, faults = stored.read_manifest(folder)
+    if faults:
+        raise InputError(f"{faults[0]} Build the dataset again with --overwrite.")
+    return manifest
+
+
+def _plan(
+    info: BenchmarkInfo, frames: Frames, cameras: Mapping[str, Resolution] | None, snapshots: bool
+) -> Plan:
+    if frames not in typing.get_args(Frames):
+        raise unknown_name("frames", frames, typing.get_args(Frames))
+    if len({task.name for task in info.tasks}) < len(info.tasks):
+        raise InputError(f"Two tasks of {info.name} have the same name.")
+    chosen = {} if frames == "none" else info.cameras if cameras is None else cameras
+    if frames != "none" and not chosen:
+        raise InputError(f"{info.name} has no cameras, so it has no frames to store.")
+    for camera in chosen:
+        if camera not in info.cameras:
+            raise unknown_name("camera", camera, info.cameras)
+        if set(camera) & set("/\\:"):
+            raise InputError(f"The camera name {camera!r} cannot be part of a file's name.")
+    if frames == "video":
+        require("av", extra="video")
+    sizes = {camera: (int(height), int(width)) for camera, (height, width) in chosen.items()}
+    return Plan(info, frames, sizes, snapshots and "snapshots" in info.holds)
+
+
+def _already_built(folder: Path, plan: Plan) -> Manifest | None:
+    if not (folder / MANIFEST).exists():
+        return None
+    try:
+        found, faults = stored.read_manifest(folder)
+    except InputError as error:
+        faults = [str(error)]
+    if faults:
+        raise InputError(f"{faults[0]} Add --overwrite to build the dataset again.")
+    has = (found.source_identity, found.name, found.frames, found.cameras)
+    wanted = (plan.info.identity, plan.info.name, plan.frames, plan.cameras)
+    if has != wanted or ("snapshots" in found.holds) != plan.snapshots:
+        raise InputError(
+            f"{folder} holds a different dataset. Choose another folder, or add --overwrite."
+        )
+    return found
+
+
+def _refuse_foreign(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A dataset needs a folder.")
+    is_ours = (folder / MANIFEST).exists() or (folder / UNFINISHED).exists()
+    if not is_ours and any(folder.glob("[!.]*")):
+        raise InputError(
+            f"{folder} holds files and no {MANIFEST}, so even --overwrite leaves it alone. "
+            "Choose a new or empty folder."
+        )
+
+
+def _stage(work: Path, plan: Plan, overwrite: bool) -> Path:
+    """The working folder, named after the plan so that only the same build resumes it."""
+    wanted = [plan.info.identity, plan.info.name, plan.frames, plan.cameras, plan.snapshots]
+    stage = work / digest([stored.SCHEMA_VERSION, wanted])[:16]
+    for other in work.iterdir():
+        if other.is_dir() and other != stage:
+            if not overwrite and any(other.glob("*.json")):
+                raise InputError(
+                    f"{work.parent} holds an unfinished build with other settings. Run that "
+                    "build again to finish it, or add --overwrite to drop it."
+                )
+            shutil.rmtree(other)
+    stage.mkdir(exist_ok=True)
+    return stage
+
+
+def _finished_parts(stage: Path) -> Iterator[dict[str, Any]]:
+    """The parts of an earlier attempt, up to the first that is missing or damaged."""
+    for number in itertools.count():
+        try:
+            part, faults = stored.read_sealed(stage / f"{number}.json")
+        except InputError:
+            return
+        if faults:
+            return
+        if stored.file_faults(stage, {k: StoredFile(**v) for k, v in part["files"].items()}):
+            return
+        yield part
+
+
+def _remaining_chunks(benchmark: Benchmark, done: int, snapshots: bool) -> Iterator[Suite]:
+    chunks: Any = benchmark.chunks
+    if "skip" in inspect.signature(chunks).parameters:
+        return chunks(snapshots=snapshots, skip=done)
+    return itertools.islice(chunks(snapshots=snapshots), done, None)
+
+
+def _write_parts(
+    benchmark: Benchmark, plan: Plan, stage: Path, progress: Progress
+) -> list[dict[str, Any]]:
+    parts, totals = list(_finished_parts(stage)), Totals()
+    for part in parts:
+        totals.add(part)
+
+    def advance(done: int) -> None:
+        progress(done, plan.info.contexts)
+
+    advance(totals.contexts)
+    for suite in _remaining_chunks(benchmark, len(parts), plan.snapshots):
+        with _part_files(stage, totals.chunks) as (append, written):
+            part = write_part(suite, plan, totals, append, stage / "whole", advance)
+        videos = [f"whole/{name}" for name in video_paths(plan, totals.chunks).values()]
+        files = [*written.values(), *(name for name in videos if (stage / name).exists())]
+        part |= {"tables": written, "files": {name: StoredFile.of(stage / name) for name in files}}
+        stored.write_sealed(stage / f"{totals.chunks}.json", part)
+        parts.append(part)
+        totals.add(part)
+    if totals.contexts != plan.info.contexts or not totals.episodes:
+        raise InputError(
+            f"{plan.info.name} declares {plan.info.contexts} contexts, but gave {totals.contexts} "
+            f"with {totals.episodes} usable branches."
+        )
+    return parts
+
+
+@contextlib.contextmanager
+def _part_files(
+    stage: Path, number: int
+) -> Iterator[tuple[Callable[[str, pa.Table], None], dict[str, str]]]:
+    """A function that appends rows to a part's named table, and the tables' files."""
+    streams: dict[str, Any] = {}
+    written: dict[str, str] = {}
+    with contextlib.ExitStack() as stack:
+
+        def append(name: str, rows: pa.Table) -> None:
+            if name not in streams:
+                written[name] = f"{number}-{name}.arrow"
+                sink = stack.enter_context((stage / written[name]).open("wb"))
+                options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+                stream = pa.ipc.new_stream(sink, rows.schema, options=options)
+                streams[name] = stack.enter_context(stream)
+            streams[name].write_table(rows)
+
+        yield append, written
+
+
+def _rows(parts: list[dict[str, Any]], stage: Path, name: str) -> Iterator[pa.Table]:
+    """One table's rows from every part, in a schema that fits every task."""
+    paths = [stage / part["tables"][name] for part in parts if name in part["tables"]]
+
+    def opened() -> Iterator[Any]:
+        for path in paths:
+            with path.open("rb") as source:
+                yield pa.ipc.open_stream(source)
+
+    schema = pa.unify_schemas([stream.schema for stream in opened()], promote_options="permissive")
+    for stream in opened():
+        for batch in stream:
+            both = [schema.empty_table(), pa.Table.from_batches([batch])]
+            yield pa.concat_tables(both, promote_options="permissive")
+
+
+def _column_names(info: BenchmarkInfo) -> dict[str, tuple[str, ...] | None]:
+    """The names of the state's and the action's columns, where every task agrees on them."""
+    states = {
+        tuple(
+            field.name if field.size == 1 else f"{field.name}.{index}"
+            for field in task.layout.fields
+            for index in range(field.size)
+        )
+        for task in info.tasks
+    }
+    actions = {task.layout.action.axes for task in info.tasks}
+    options = {names.STATE: states, names.ACTION: actions}
+    return {key: found.pop() if len(found) == 1 else None for key, found in options.items()}
+
+
+def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
+    whole, info, totals = stage / "whole", plan.info, Totals()
+    moments: dict[str, list[Any]] = {}
+    for part in parts:
+        totals.add(part)
+        for key, pieces in part["moments"].items():
+            moments.setdefault(key, []).extend(pieces)
+    schema = writer.write_episodes(
+        whole, _rows(parts, stage, "frames"), _rows(parts, stage, "episodes")
+    )
+    tables.write_tables(whole / stored.CONTEXTS, _rows(parts, stage, "contexts"))
+    interventions = _rows(parts, stage, "interventions")
+    tables.write_tables(whole / stored.INTERVENTIONS, interventions, ["episode_index"])
+    if plan.snapshots:
+        tables.write_tables(whole / stored.SNAPSHOTS, _rows(parts, stage, "snapshots"))
+
+    cameras = {names.CAMERA_PREFIX + camera: size for camera, size in plan.cameras.items()}
+    features = writer.features(schema, _column_names(info), cameras, plan.fps)
+    counts = {"episodes": totals.episodes, "frames": totals.frames}
+    described = writer.info(features, fps=plan.fps, tasks=len(totals.instructions), **counts)
+    write_json(whole / names.INFO, described)
+    write_json(
+        whole / names.STATS,
+        {key: writer.statistics(found, is_camera=key in cameras) for key, found in moments.items()},
+    )
+    writer.write_tasks(whole, list(totals.instructions))
+
+    paths = sorted(path for path in whole.rglob("[!.]*") if path.is_file())
+    manifest = Manifest(
+        name=info.name,
+        source_identity=info.identity,
+        recipe=plain(dict(info.recipe)),
+        tasks=info.tasks,
+        arrays={part["task"]: part["arrays"] for part in parts},
+        contexts=info.contexts,
+        branches=info.branches,
+        horizon=info.horizon,
+        history=info.history,
+        holds=tuple(name for name in info.holds if name != "snapshots" or plan.snapshots),
+        families=info.families,
+        frames=plan.frames,
+        cameras=dict(plan.cameras),
+        tracker=info.tracker if info.tracker in stored.KNOWN_TRACKERS else None,
+        files={path.relative_to(whole).as_posix(): StoredFile.of(path) for path in paths},
+    )
+    stored.write_sealed(whole / MANIFEST, manifest)
+
+
+def _publish(whole: Path, folder: Path) -> None:
+    """Move the finished files into place. After a kill, this carries on where it stopped."""
+    wanted = {name.partition("/")[0] for name in stored.read_sealed(whole / MANIFEST)[0]["files"]}
+    (folder / MANIFEST).unlink(missing_ok=True)
+    for name in reversed(_ENTRIES):
+        old = folder / name
+        if name not in wanted or (whole / name).exists():
+            if old.is_dir() and not old.is_symlink():
+                shutil.rmtree(old)
+            else:
+                old.unlink(missing_ok=True)
+    for name in (*_ENTRIES, MANIFEST):
+        if (whole / name).exists():
+            (whole / name).replace(folder / name)

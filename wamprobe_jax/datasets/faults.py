@@ -1,0 +1,116 @@
+"""Checks that the tables of a dataset of branches agree with one another. Each yields faults."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from wamprobe_jax.bridges.lerobot import names
+from wamprobe_jax.bridges.lerobot.tables import texts, values
+from wamprobe_jax.datasets import manifest as stored
+from wamprobe_jax.datasets import selection as select
+from wamprobe_jax.datasets.branch_files import BranchFiles, own_table
+from wamprobe_jax.datasets.parts import snapshot_hashes
+
+
+def listed(problem: str, offenders: Iterable[str]) -> Iterator[str]:
+    """One fault that names the first few offenders and counts the rest, or none.
+
+    >>> list(listed("Odd", "abcde")), list(listed("Odd", []))
+    (["Odd: 'a', 'b', 'c' and 2 more."], [])
+    """
+    found = list(dict.fromkeys(map(str, offenders)))
+    if found:
+        more = f" and {len(found) - 3:,} more" if len(found) > 3 else ""
+        yield f"{problem}: {', '.join(map(repr, found[:3]))}{more}."
+
+
+def _repeated(labels: np.ndarray) -> np.ndarray:
+    _, owners, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return counts[owners] > 1
+
+
+def _in_two_splits(
+    problem: str, labels: np.ndarray, splits: np.ndarray, shown: np.ndarray
+) -> Iterator[str]:
+    """A fault for each set of splits that share a label."""
+    homes, sharers = defaultdict(set), defaultdict(list)
+    rows = np.flatnonzero(_repeated(labels) & (labels != ""))
+    for row in rows:
+        homes[labels[row]].add(splits[row])
+    for row in rows:
+        if len(homes[labels[row]]) > 1:
+            sharers[" and ".join(sorted(homes[labels[row]]))].append(shown[row])
+    for pair, offenders in sharers.items():
+        yield from listed(f"{problem} in two splits ({pair})", offenders)
+
+
+def split_faults(ids: np.ndarray, episodes: np.ndarray, splits: np.ndarray) -> Iterator[str]:
+    """Test splits may share an episode, but none may share one with the training split."""
+    yield from _in_two_splits("A context is", ids, splits, ids)
+    yield from listed("A context id is used twice", ids[_repeated(np.strings.add(splits, ids))])
+    sides = np.where(splits == "train", "train", "a test split")
+    yield from _in_two_splits("An episode is", episodes, sides, episodes)
+
+
+def stored_split_faults(folder: Path) -> Iterator[str]:
+    table = own_table(folder / stored.CONTEXTS)
+    yield from split_faults(*(texts(table.column(x)) for x in ("context_id", "episode", "split")))
+
+
+def _batches(files: BranchFiles) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The rows [N], every branch [N, K] and the ids of runs of contexts of one task."""
+    manifest = files.manifest
+    for run in select.runs(files.tasks, select.chunk_size(manifest.branches * manifest.horizon)):
+        rows = np.arange(run.start, run.stop)
+        slots = np.tile(np.arange(manifest.branches), (len(rows), 1))
+        yield rows, slots, texts(files.contexts.take("context_id", rows))
+
+
+def index_faults(files: BranchFiles) -> Iterator[str]:
+    misplaced: list[str] = []
+    for rows, slots, ids in _batches(files):
+        owners = texts(files.branch_column("context_id", rows, slots)).reshape(slots.shape)
+        numbers = values(files.branch_column("branch_id", rows, slots)).reshape(slots.shape)
+        misplaced.extend(ids[((owners != ids[:, None]) | (numbers != slots)).any(1)])
+    yield from listed(f"{stored.INTERVENTIONS} does not follow {stored.CONTEXTS} at", misplaced)
+
+
+def snapshot_faults(files: BranchFiles) -> Iterator[str]:
+    declared = texts(files.snapshot_table.take("sha256", np.arange(len(files.contexts))))
+    wrong: list[str] = []
+    for rows, slots, ids in _batches(files):
+        found = np.array(snapshot_hashes(files.snapshots(rows)))
+        cited = texts(files.branch_column("state_snapshot_hash", rows, slots[:, :1]))
+        differs = (found != declared[rows]) | (found != cited)
+        wrong.extend(ids[differs & ((declared[rows] != "") | (cited != ""))])
+    yield from listed("A snapshot has a wrong hash", wrong)
+    ids, splits = (texts(files.contexts.column(name)) for name in ("context_id", "split"))
+    yield from _in_two_splits("The same snapshot is", declared, splits, ids)
+
+
+def cited_start_faults(files: BranchFiles) -> Iterator[str]:
+    different: list[str] = []
+    for rows, slots, ids in _batches(files):
+        cited = texts(files.branch_column("state_snapshot_hash", rows, slots)).reshape(slots.shape)
+        different.extend(ids[(cited != cited[:, :1]).any(1)])
+    yield from listed("Branches have different starts, by their snapshot hashes", different)
+
+
+def recorded_start_faults(files: BranchFiles) -> Iterator[str]:
+    different: list[str] = []
+    for rows, slots, ids in _batches(files):
+        task = files.manifest.tasks[files.tasks[rows[0]]]
+        if not {"initial", "futures"} <= files.manifest.dtypes(task).keys():
+            continue
+        exists = files.steps[rows] > 0
+        episodes, frames = (
+            values(files.branch_column(name, rows, slots), empty=-1)[exists.ravel()]
+            for name in ("episode_index", "start_frame")
+        )
+        states = files.lerobot.vectors(names.STATE, episodes, frames)[:, : task.layout.size]
+        initial = files.context_array("initial", rows, task.layout.size)
+        owners = np.nonzero(exists)[0]
+        different.extend(ids[owners[(states != initial[owners]).any(1)]])
+    yield from listed("Branches have different starts, by their first states", different)

@@ -1,0 +1,228 @@
+"""A LeRobot dataset without branches, as a benchmark of windows along its episodes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wamprobe_jax.bridges.lerobot import names
+from wamprobe_jax.bridges.lerobot.layout import STATE_ROLES, inferred_layout
+from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
+from wamprobe_jax.bridges.lerobot.tables import reading, texts
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.hashing import context_seeds, digest, file_digest
+from wamprobe_jax.core.suite import OTHER, BenchmarkInfo, Contexts, Resolution, Suite
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.datasets import selection as select
+from wamprobe_jax.runtime.config import Selection
+from wamprobe_jax.simulation.generated import DEFAULT_HORIZON
+
+HISTORY = 4
+
+
+def episode_splits(data: LeRobotFolder) -> np.ndarray:
+    """[episodes] split names. An episode that info.json leaves out is in `test`."""
+    labels, codes = ["test"], np.zeros(len(data.lengths), int)
+    for split, span in (data.info.splits or {}).items():
+        bounds = re.fullmatch(r"(\d{0,18}):(\d{0,18})", span.replace(" ", ""))
+        if bounds is None:
+            raise InputError(f"{data.folder / names.INFO}: {span!r} is not a range such as '0:50'.")
+        own = slice(*(int(bound) if bound else None for bound in bounds.groups()))
+        if codes[own].any():
+            other = labels[codes[own].max()]
+            raise InputError(
+                f"{data.folder}: some episodes are in two splits, {other} and {split}."
+            )
+        codes[own] = len(labels)
+        labels.append(split)
+    return np.array(labels)[codes]
+
+
+def _windows(lengths: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """The episode and start frame of windows that follow one another after a first history.
+
+    An episode too short for that has one window, with less history and then fewer steps.
+
+    >>> [part.tolist() for part in _windows(np.array([16, 1, 4]), 5)]
+    [[0, 0, 2], [3, 8, 0]]
+    """
+    first = np.clip(lengths - 1 - horizon, 0, HISTORY - 1)
+    counts = np.maximum((lengths - 1 - first) // horizon, lengths > 1)
+    episodes = np.repeat(np.arange(len(lengths)), counts)
+    return episodes, first[episodes] + horizon * select.ranks(episodes)
+
+
+def _episode_names(episodes: np.ndarray) -> np.ndarray:
+    return np.strings.add("episode-", episodes.astype(str))
+
+
+def _ids(episodes: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.strings.add(np.strings.add(_episode_names(episodes), "-frame-"), starts.astype(str))
+
+
+def _sample(
+    data: LeRobotFolder, episodes: np.ndarray, starts: np.ndarray, count: int
+) -> np.ndarray:
+    """A fixed draw of windows, shared evenly among instructions, and within each among episodes."""
+    if count == len(episodes):
+        return np.arange(count)
+    spoken = texts(pc.binary_join(data.episodes.column("tasks").cast(pa.list_(pa.string())), "\n"))
+    tasks = np.unique(spoken, return_inverse=True)[1][episodes]
+    draws = context_seeds(_ids(episodes, starts), 0, 1, purpose="windows")[:, 0]
+    order = np.argsort(draws, kind="stable")
+    for groups in (episodes, tasks):
+        order = order[np.argsort(select.ranks(groups[order]), kind="stable")]
+    return np.sort(order[:count])
+
+
+@dataclass(frozen=True)
+class WindowFrames:
+    data: LeRobotFolder
+    keys: dict[str, str]
+    episodes: np.ndarray
+    starts: np.ndarray
+
+    def history(self, rows: np.ndarray, camera: str, size: Resolution) -> np.ndarray:
+        return self._at(rows, camera, size, np.arange(1 - HISTORY, 1))
+
+    def future(
+        self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
+    ) -> np.ndarray:
+        return self._at(rows, camera, size, np.asarray(steps))[:, None]
+
+    def addresses(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The episodes and frames at these offsets from each start, kept within the episode."""
+        episodes = np.repeat(self.episodes[rows], len(offsets))
+        frames = (self.starts[rows, None] + offsets[None]).ravel()
+        return episodes, np.clip(frames, 0, self.data.lengths[episodes] - 1)
+
+    def _at(
+        self, rows: np.ndarray, camera: str, size: Resolution, offsets: np.ndarray
+    ) -> np.ndarray:
+        if camera not in self.keys:
+            raise unknown_name("camera", camera, self.keys)
+        frames = self.data.pixels(self.keys[camera], *self.addresses(rows, offsets), size)
+        return frames.reshape(len(rows), len(offsets), *size, 3)
+
+
+class WindowedBenchmark:
+    """Each context has one branch: what the robot did next. Contexts cluster by episode."""
+
+    def __init__(
+        self, folder: Path, selection: Selection, name: str | None, *, every_split: bool = False
+    ) -> None:
+        name = name or folder.resolve().name
+        data = self.data = LeRobotFolder(folder)
+        self._selection, self._splits = selection, episode_splits(data)
+        held = list(dict.fromkeys(self._splits.tolist()))
+        select.branch_slots(np.array([[OTHER]]), selection, name)
+        # LeRobot labels everything `train` unless told otherwise.
+        is_unsplit = held == ["train"] and selection.split in (None, ("all",))
+        splits = held if is_unsplit or every_split else select.chosen_splits(held, selection, name)
+        lengths = data.lengths * np.isin(self._splits, splits)
+        longest = int(lengths.max()) - 1
+        horizon = selection.horizon or max(1, min(DEFAULT_HORIZON, longest))
+        if horizon > longest:
+            raise InputError(f"The longest episode of {name} has {longest} steps, not {horizon}.")
+        episodes, starts = _windows(lengths, horizon)
+        kept = _sample(data, episodes, starts, select.context_count(len(starts), selection, name))
+        self._episodes, self._starts = episodes[kept], starts[kept]
+
+        features = data.info.features
+        self._state_keys = [key for key in STATE_ROLES if key in features]
+        self._cameras = {
+            key.removeprefix(names.CAMERA_PREFIX).removeprefix("observation."): key
+            for key, feature in features.items()
+            if feature.resolution
+        }
+        if not self._state_keys and not self._cameras:
+            raise InputError(f"{folder} has no {names.STATE} and no camera, so nothing to predict.")
+        self._instructions = data.instructions()
+        holds = ("actions",) * (names.ACTION in features)
+        holds += ("futures", "initial", "history") * bool(self._state_keys)
+        task = Task(name, inferred_layout(data), control_rate=data.info.fps)
+        recipe = {"lerobot": self._content_hash(), "history": HISTORY}
+        self.info = BenchmarkInfo(
+            name=name,
+            identity=digest([recipe, horizon, self._episodes, self._starts]),
+            tasks=(task,),
+            contexts=len(kept),
+            branches=1,
+            horizon=horizon,
+            history=HISTORY,
+            holds=(*holds, "families"),
+            families=("other",),
+            splits=tuple(dict.fromkeys(self._splits[self._episodes].tolist())),
+            cameras={k: features[key].resolution or (0, 0) for k, key in self._cameras.items()},
+            has_training_split="train" in held and "train" not in splits,
+            recipe=recipe,
+        )
+
+    def training(self, contexts: int) -> "WindowedBenchmark":
+        counts = {"contexts": None, "max_contexts": contexts, "horizon": self.info.horizon}
+        selection = self._selection.model_copy(update={"split": ("train",), **counts})
+        return WindowedBenchmark(self.data.folder, selection, self.info.name)
+
+    def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
+        size = select.chunk_size(self.info.horizon + HISTORY)
+        for run in select.runs(np.zeros(self.info.contexts), size):
+            yield self._read(self._episodes[run], self._starts[run])
+
+    def _content_hash(self) -> str:
+        """Of the metadata and of the files that the chosen windows lie in."""
+        folder, hashes = self.data.folder, []
+        metadata = [folder / name for name in (names.INFO, names.TASKS, names.STATS)]
+        paths = [*filter(Path.exists, metadata), *self.data.episodes.paths]
+        for path in paths + self.data.files(np.unique(self._episodes)):
+            with reading(path):
+                hashes.append(file_digest(path))
+        return digest(hashes)
+
+    def _read(self, episodes: np.ndarray, starts: np.ndarray) -> Suite:
+        data, count = self.data, len(episodes)
+        source = WindowFrames(data, self._cameras, episodes, starts)
+        rows, offsets = np.arange(count), np.arange(1 - HISTORY, self.info.horizon + 1)
+        frames = starts[:, None] + offsets[None]
+        exists = (frames >= 0) & (frames < data.lengths[episodes, None])
+
+        def along(keys: Sequence[str], offsets: np.ndarray) -> np.ndarray:
+            where = source.addresses(rows, offsets)
+            joined = np.hstack([data.vectors(key, *where) for key in keys]).astype(np.float32)
+            if (broken := np.flatnonzero(~np.isfinite(joined).all(1))).size:
+                raise InputError(
+                    f"{data.folder}: {' or '.join(keys)} is not finite in episode "
+                    f"{where[0][broken[0]]}, frame {where[1][broken[0]]}."
+                )
+            return joined.reshape(count, len(offsets), -1)
+
+        arrays: dict[str, np.ndarray] = {}
+        if self._state_keys:
+            states = along(self._state_keys, offsets)
+            visible = np.repeat(exists[:, :HISTORY, None], states.shape[2], axis=2)
+            arrays |= {"initial": states[:, HISTORY - 1], "futures": states[:, None, HISTORY:]}
+            arrays |= {"history": np.where(visible, states[:, :HISTORY], 0), "visible": visible}
+        if "actions" in self.info.holds:
+            actions = along([names.ACTION], offsets[:-1])
+            arrays["past_actions"] = actions[:, : HISTORY - 1]
+            arrays["actions"] = actions[:, None, HISTORY - 1 :]
+        tasks = data.vectors("task_index", episodes, starts)[:, 0].tolist()
+        contexts = Contexts(
+            ids=_ids(episodes, starts),
+            episodes=_episode_names(episodes),
+            splits=self._splits[episodes],
+            phases=np.full(count, "unknown"),
+            instructions=np.array([self._instructions.get(task, "") for task in tasks]),
+        )
+        return Suite(
+            self.info.tasks[0],
+            contexts,
+            valid=exists[:, None, HISTORY:],
+            families=np.full((count, 1), OTHER, np.int8),
+            frame_rows=rows if self._cameras else None,
+            frames=source if self._cameras else None,
+            **arrays,
+        )

@@ -1,0 +1,251 @@
+"""Builds a model's requests, hides what it may not see, and checks what it returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.layout import PARTS
+from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
+from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.placement import is_spread, sliceable, spread
+
+
+def _allowed(situation: Situation, states: Array, visible: Array) -> tuple[Array, Array]:
+    """New arrays, so that a model which writes into them cannot change the suite."""
+    inputs = situation.capabilities.inputs
+    if "state" not in inputs and "proprioception" not in inputs:
+        return None, None
+    columns = situation.task.layout.column_mask(*PARTS["robot"]) | ("state" in inputs)
+    visible = visible & columns[None, None]
+    return states.__array_namespace__().where(visible, states, 0), visible
+
+
+def observe(situation: Situation, suite: Suite) -> Observation:
+    """What the model declares that it needs, up to the start."""
+    model, held = situation.capabilities, situation.info.history
+    wanted = np.arange(held - (model.history or held), held)
+    seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
+    states = visible = past = None
+    if suite.history is not None:
+        shown = np.ones(suite.history.shape, bool) if suite.visible is None else suite.visible
+        states, visible = _allowed(situation, suite.history[:, seen], shown[:, seen] & exists)
+    if suite.actions is not None:
+        past = np.zeros((len(suite), len(seen) - 1, suite.actions.shape[3]), np.float32)
+        if suite.past_actions is not None and held > 1:
+            past = suite.past_actions[:, seen[:-1]] * exists[:, :-1]
+    cameras = situation.cameras if "pixels" in model.inputs else {}
+    frames = {name: suite.history_frames(name, size)[:, seen] for name, size in cameras.items()}
+    words = suite.contexts.instructions.copy() if "language" in model.inputs else None
+    return Observation(states, visible, past, frames, words)
+
+
+def _numbers(value: Any, what: str) -> Array:
+    if not isinstance(value, np.ndarray | jax.Array):
+        raise InputError(f"{what} must be a NumPy or JAX array, not {type(value).__name__}.")
+    # A model may reuse its own buffer for the next call.
+    return value.copy() if isinstance(value, np.ndarray) else sliceable(value)
+
+
+def _reordered(array: Array, order: np.ndarray, axis: int) -> Array:
+    """Each context's branches, which are on `axis`, in its own order."""
+    if isinstance(array, np.ndarray):
+        return array[(*np.indices(array.shape[:axis])[..., None], order)]
+    # Indexing by context number would make the devices exchange their contexts.
+    order = order.reshape(*order.shape, *[1] * (array.ndim - order.ndim))
+    return jax.numpy.take_along_axis(array, spread(order) if is_spread(array) else order, axis)
+
+
+def _positions(given: Any, asked: np.ndarray, what: str) -> np.ndarray | None:
+    """Where each asked id is among the given ones. None if the order is already right."""
+    given = np.asarray(given)
+    if np.array_equal(given, asked):
+        return None
+    if given.shape != asked.shape or not np.array_equal(np.sort(given), np.sort(asked)):
+        raise InputError(f"{what} are not those of the request.")
+    return np.argsort(given, kind="stable")[np.argsort(np.argsort(asked, kind="stable"))]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Calls one model on one batch. Outputs come back checked, and in the suite's order."""
+
+    model: Model
+    situation: Situation
+    suite: Suite
+    request: Request
+    order: np.ndarray | None
+    """[N, K]: the suite's branch at each position of the request."""
+
+    @classmethod
+    def of(
+        cls, model: Model, situation: Situation, suite: Suite, seed: int, options: Mapping[str, Any]
+    ) -> "Caller":
+        assert suite.actions is not None
+        ids, (_, branches, horizon) = suite.contexts.ids, suite.valid.shape
+        order, actions, privileged = None, suite.actions, situation.capabilities.privileged
+        if not privileged:
+            order = np.argsort(context_seeds(ids, seed, branches, purpose="order"), axis=1)
+            actions = _reordered(actions, order, 1)
+        request = Request(
+            task=suite.task,
+            context_ids=ids.copy(),
+            branch_ids=np.arange(branches),
+            observation=observe(situation, suite),
+            actions=actions,
+            horizon=horizon,
+            seeds=context_seeds(ids, seed, situation.samples, purpose="model"),
+            options=dict(options),
+            privileged=suite if privileged else None,
+        )
+        caller = cls(model, situation, suite, request, order)
+        return caller if situation.capabilities.takes_actions else caller.without_candidates()
+
+    def without_candidates(self, **changes: Any) -> "Caller":
+        """With one branch of zeros, since the candidates would give the expert's action away."""
+        blank = np.zeros((len(self.suite), 1, *self.request.actions.shape[2:]), np.float32)
+        changes = {"actions": blank, "branch_ids": np.arange(1), **changes}
+        request = dataclasses.replace(self.request, **changes)
+        return dataclasses.replace(self, request=request, order=None)
+
+    def _fresh(self, **changes: Any) -> Request:
+        """The request with its own copy of every array that a model could write into."""
+
+        def own(value: Any) -> Any:
+            return value.copy() if isinstance(value, np.ndarray) else value
+
+        request = dataclasses.replace(self.request, **changes)
+        if request.privileged is not None:
+            return request
+        seen = Observation(**jax.tree.map(own, vars(request.observation)))
+        arrays = {name: own(value) for name, value in vars(request).items()}
+        return Request(**{**arrays, "observation": seen})
+
+    def _name(self, what: str) -> str:
+        return f"The {what} of {self.situation.capabilities.name!r}"
+
+    def _arranged(
+        self, output: Predictions | Scores, what: str, tail: tuple[int | None, ...], axes: str
+    ) -> Array:
+        array, request = _numbers(getattr(output, what), self._name(what)), self.request
+        expected = (*request.seeds.shape, len(request.branch_ids), *tail)
+        sizes = zip(array.shape, expected, strict=False)
+        if array.ndim != len(expected) or any(want not in (None, got) for got, want in sizes):
+            shape = ", ".join("any" if size is None else str(size) for size in expected)
+            raise InputError(
+                f"{self._name(what)} must have the shape [contexts, samples, branches{axes}] = "
+                f"({shape}), not {array.shape}."
+            )
+        rows = _positions(output.context_ids, request.context_ids, self._name("context ids"))
+        places = _positions(output.branch_ids, request.branch_ids, self._name("branch ids"))
+        array = array if rows is None else array[rows]
+        array = array if places is None else array[:, :, places]
+        if self.order is not None:
+            array = _reordered(array, np.argsort(self.order, axis=1)[:, None], 2)
+        keeps_type = array.dtype == np.uint8 and self.situation.future == "pixels"
+        with np.errstate(over="ignore"):
+            return array if keeps_type or array.dtype == np.float32 else array.astype(np.float32)
+
+    def futures(self, **changes: Any) -> dict[str, Array]:
+        """`future` as [N, S, K, F, ...], and `variance` if the model declares one."""
+        request, model = self._fresh(**changes), self.situation.capabilities
+        output = self.model.predict_future(request)
+        if not isinstance(output, Predictions):
+            raise InputError(f"{self._name('output')} must be Predictions, not {type(output)}.")
+        steps = model.frame_steps(request.horizon)
+        given = steps if output.steps is None else tuple(map(int, output.steps))
+        if given not in (steps, (0, *steps)):
+            raise InputError(
+                f"{self._name('frames')} show the steps {given}, but its actions_per_frame of "
+                f"{model.actions_per_frame} means {steps}, with or without step 0."
+            )
+        tail: tuple[int | None, ...] = (None,)
+        axes = ", frames, latent"
+        if model.future == "states":
+            tail, axes = (self.suite.task.layout.size,), ", frames, state"
+        elif model.future == "pixels":
+            tail, axes = (*next(iter(self.situation.cameras.values())), 3), ", frames, h, w, RGB"
+        return {
+            what: self._arranged(output, what, (len(given), *tail), axes)[:, :, :, -len(steps) :]
+            for what in ("future", "variance")[: 1 + model.gives_variance]
+        }
+
+    def scores(self) -> Array:
+        """[N, S, K]"""
+        output = self.model.score_actions(self._fresh())
+        if not isinstance(output, Scores):
+            raise InputError(f"{self._name('scores')} must be Scores, not {type(output)}.")
+        return self._arranged(output, "scores", (), "")
+
+    def proposal(self) -> np.ndarray:
+        """[N, S, 1, H, A]: the model's own actions."""
+        request, name = self.without_candidates()._fresh(), self._name("proposed actions")
+        output = self.model.predict_action(request)
+        if not isinstance(output, Proposal):
+            raise InputError(f"{name} must be a Proposal, not {type(output)}.")
+        actions = np.asarray(_numbers(output.actions, name))
+        expected = (*self.request.seeds.shape, *self.request.actions.shape[2:])
+        if actions.shape != expected:
+            raise InputError(
+                f"{name} must have the shape [contexts, samples, horizon, action] = {expected}, "
+                f"not {actions.shape}."
+            )
+        rows = _positions(output.context_ids, self.request.context_ids, self._name("context ids"))
+        with np.errstate(over="ignore"):
+            return (actions if rows is None else actions[rows]).astype(np.float32)[:, :, None]
+
+    def own_future(self, actions: np.ndarray) -> Array:
+        """[N, S, 1, F, ...] under each sample's own [N, S, 1, H, A] actions and seed."""
+        if not self.situation.capabilities.takes_actions:
+            return self.futures()["future"]
+        samples = (
+            self.without_candidates(actions=actions[:, s], seeds=self.request.seeds[:, s : s + 1])
+            for s in range(actions.shape[1])
+        )
+        return np.concatenate([sample.futures()["future"] for sample in samples], axis=1)
+
+    def _method(self, name: str, because: str) -> Any:
+        if not hasattr(self.model, name):
+            model = self.situation.capabilities.name
+            raise InputError(f"The model {model!r} {because}, but has no method `{name}`.")
+        return getattr(self.model, name)
+
+    def features(self) -> Array:
+        """[N, ...]"""
+        exposed = self._method("features", "exposes features")(self._fresh())
+        features = _numbers(exposed, self._name("features"))
+        if features.shape[:1] != (len(self.suite),):
+            raise InputError(f"{self._name('features')} need one row for each context.")
+        return features
+
+    def true_latents(self) -> Array:
+        """[N, K, F, L]: the model's own encoding of the true frames, one branch to a row."""
+        suite, situation = self.suite, self.situation
+        count, branches, _ = suite.valid.shape
+        states = visible = None
+        if suite.futures is not None:
+            flat = suite.futures[:, :, np.array(situation.steps) - 1]
+            flat = flat.reshape(-1, *flat.shape[2:])
+            states, visible = _allowed(situation, flat, np.ones(flat.shape, bool))
+        frames = {}
+        for name, size in (situation.cameras if self.request.observation.frames else {}).items():
+            shown = suite.future_frames(name, size, situation.steps)
+            frames[name] = shown.reshape(-1, *shown.shape[2:]).copy()
+        words = self.request.observation.instructions
+        words = None if words is None else np.repeat(words, branches)
+        encode = self._method("encode", "predicts latents")
+        output = encode(Observation(states, visible, None, frames, words))
+        latents = _numbers(output, self._name("encoding"))
+        expected = (count * branches, len(situation.steps))
+        if latents.ndim != 3 or latents.shape[:2] != expected:
+            raise InputError(
+                f"{self._name('encoding')} must have the shape [rows, steps, latent] = "
+                f"({expected[0]}, {expected[1]}, any), not {latents.shape}."
+            )
+        return latents.reshape(count, branches, *latents.shape[1:]).astype(np.float32)

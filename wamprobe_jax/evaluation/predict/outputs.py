@@ -1,0 +1,202 @@
+"""All that scoring needs from a model, so that it can be saved and scored without one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.model import Model
+from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.evaluation.predict.replay import replay
+from wamprobe_jax.features.probes import LinearProbe
+from wamprobe_jax.placement import fetched
+from wamprobe_jax.simulation.simulator import Simulator
+
+Outputs = dict[str, Array]
+"""Arrays with one row for each context. `Plan.outputs` names them."""
+RETRIED = ("exception", "out_of_memory", "timeout")
+"""The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
+_DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
+_ERROR_LENGTH = 500
+
+
+class Failure(NamedTuple):
+    kind: str
+    message: str
+
+
+def error_text(error: Exception) -> str:
+    """A model's exception cut short, with the note in which a wrapper says what it was given."""
+    parts = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())[:1]]
+    return " | ".join(str(part)[:_ERROR_LENGTH] for part in parts)
+
+
+class Answers(NamedTuple):
+    """A model's outputs for one batch. Rows that are neither `done` nor failed are still to do."""
+
+    outputs: Outputs
+    done: np.ndarray
+    failures: dict[int, Failure]
+
+
+class Source(Protocol):
+    """Where a model's outputs come from: the model itself, or files."""
+
+    plan: Plan
+
+    def begin(self, chunk: Suite) -> None:
+        """Called with each of the benchmark's chunks before its batches are asked for."""
+        return
+
+    def answers(self, suite: Suite, count: int) -> Answers:
+        """Outputs for the first `count` contexts. The others are padding."""
+        ...
+
+
+def assemble(
+    pieces: Sequence[tuple[np.ndarray, Outputs]], size: int, failures: dict[int, Failure]
+) -> Answers:
+    """One batch from (rows, outputs) pieces. A piece may end in padding."""
+    done = np.zeros(size, bool)
+    for rows, _ in pieces:
+        done[rows] = True
+    if not pieces:
+        return Answers({}, done, failures)
+    rows, first = pieces[0]
+    is_whole = len(next(iter(first.values()))) == size and (rows == np.arange(len(rows))).all()
+    if len(pieces) == 1 and is_whole:
+        return Answers(first, done, failures)
+    for name, array in (item for _, piece in pieces for item in piece.items()):
+        if array.shape[1:] != first[name].shape[1:] or array.dtype != first[name].dtype:
+            raise InputError(f"The model's {name} changed its shape or type between calls.")
+    outputs = {name: _placed([(rows, own[name]) for rows, own in pieces], size) for name in first}
+    return Answers(outputs, done, failures)
+
+
+def _placed(pieces: Sequence[tuple[np.ndarray, Array]], size: int) -> Array:
+    """Each piece at its rows. They stay on their device, if all are on the same."""
+    arrays = [array for _, array in pieces]
+    places = {frozenset(a.devices()) if isinstance(a, jax.Array) else None for a in arrays}
+    if len(places) == 1 and None not in places:
+        sources, start = np.zeros(size, np.int32), 0
+        for rows, array in pieces:
+            sources[rows], start = start + np.arange(len(rows)), start + len(array)
+        return jax.numpy.concatenate(arrays)[sources]
+    whole = np.zeros((size, *arrays[0].shape[1:]), arrays[0].dtype)
+    for (rows, _), array in zip(pieces, fetched(arrays), strict=True):
+        whole[rows] = array[: len(rows)]
+    return whole
+
+
+@dataclass
+class Questioner:
+    """Makes every call that one task's plan needs of a model."""
+
+    model: Model
+    situation: Situation
+    wanted: tuple[str, ...]
+    seed: int
+    sampling: Mapping[str, Any]
+    first_chunk: Suite
+    """Its first contexts lend their actions and features, whatever the batch size."""
+    training: Suite | None
+    simulator: Simulator | None = None
+    _fitted: dict[str, Any] = field(default_factory=dict)
+
+    def caller(self, suite: Suite) -> Caller:
+        return Caller.of(self.model, self.situation, suite, self.seed, self.sampling)
+
+    def _in_batches(self, suite: Suite, method: str) -> np.ndarray:
+        size = min(_PROBE_BATCH, self.situation.capabilities.batch_limit or _PROBE_BATCH)
+        batches = (suite.take(slice(start, start + size)) for start in range(0, len(suite), size))
+        return np.concatenate(fetched([getattr(self.caller(own), method)() for own in batches]))
+
+    def _donors(self, suite: Suite) -> np.ndarray:
+        """For each context, the row of another one in the first chunk."""
+        pool, ids = self.first_chunk.contexts.ids[:_DONORS], suite.contexts.ids
+        draws = context_seeds(ids, self.seed, 1, purpose="donor")[:, 0] % len(pool)
+        return np.where(pool[draws] == ids, (draws + 1) % len(pool), draws)
+
+    def _state_probe(self) -> LinearProbe:
+        if "probe" not in self._fitted:
+            assert self.training is not None
+            training = self.training.take(slice(_PROBE_CONTEXTS))
+            frames = np.array(self.situation.steps) - 1
+            valid = np.asarray(training.valid)[:, :, frames]
+            states = np.asarray(training.futures)[:, :, frames]
+            latents = self._in_batches(training, "true_latents")
+            self._fitted["probe"] = LinearProbe.fit(latents[valid], states[valid])
+        return self._fitted["probe"]
+
+    def _of_own_actions(self, caller: Caller) -> Outputs:
+        """Each is [N, S, 1, ...]: a sample has one branch, its own."""
+        suite, situation, proposal = caller.suite, self.situation, caller.proposal()
+        outputs = {"proposal": proposal}
+        # A context whose action is not finite fails in scoring. Until then, it must do no harm.
+        spec = suite.task.layout.action
+        actions = np.nan_to_num(proposal).clip(*np.array([spec.low, spec.high], np.float32))
+        if "own_future" in self.wanted:
+            outputs["own_future"] = caller.own_future(actions)
+        if "executed" in self.wanted:
+            assert self.simulator is not None
+            assert suite.snapshots is not None
+            states, poses, unstable = replay(self.simulator, suite.snapshots, actions[:, :, 0])
+            outputs |= {"executed": np.nan_to_num(states)[:, :, None], "blew_up": unstable}
+        if "executed_frames" in self.wanted:
+            assert self.simulator is not None
+            shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(situation.steps) - 1])
+            frames = self.simulator.render(shown, *next(iter(situation.cameras.items())))
+            outputs["executed_frames"] = np.asarray(frames)
+        return outputs
+
+    def outputs(self, suite: Suite) -> Outputs:
+        caller, situation, wanted = self.caller(suite), self.situation, self.wanted
+        request = caller.request
+        outputs = caller.futures() if "future" in wanted else {}
+        if "scores" in wanted:
+            outputs["scores"] = caller.scores()
+        if "short" in wanted:
+            horizon = situation.steps[len(situation.steps) // 2 - 1]
+            # The energy distance needs independent samples.
+            seeds = request.seeds if situation.capabilities.seeding == "context" else ~request.seeds
+            short = {"actions": request.actions[:, :, :horizon], "horizon": horizon, "seeds": seeds}
+            outputs["short"] = caller.futures(**short)["future"]
+        if "crossed" in wanted:
+            borrowed = np.asarray(fetched(self.first_chunk.actions))[self._donors(suite)]
+            outputs["crossed"] = caller.futures(actions=borrowed)["future"]
+        if "masked" in wanted:
+            outputs["masked"] = caller.futures(features=caller.features() * 0)["future"]
+        if "shuffled" in wanted:
+            if "features" not in self._fitted:
+                pool = self.first_chunk.take(slice(_DONORS))
+                self._fitted["features"] = self._in_batches(pool, "features")
+            borrowed = self._fitted["features"][self._donors(suite)]
+            outputs["shuffled"] = caller.futures(features=borrowed)["future"]
+        if "proposal" in wanted:
+            outputs |= self._of_own_actions(caller)
+        if "last_frame" in wanted:
+            camera, size = next(iter(situation.cameras.items()))
+            seen = request.observation.frames.get(camera)
+            seen = suite.history_frames(camera, size) if seen is None else seen
+            outputs["last_frame"] = seen[:, -1]
+            if "true_future" in wanted:
+                outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
+        if situation.future == "latents" and "true_future" in wanted:
+            outputs["true_future"] = caller.true_latents()
+            predicted, encoded = outputs["future"].shape[-1], outputs["true_future"].shape[-1]
+            if predicted != encoded:
+                name = situation.capabilities.name
+                raise InputError(
+                    f"{name!r} predicts latents of {predicted}, but encodes {encoded}."
+                )
+        if "decoded" in wanted:
+            outputs["decoded"] = self._state_probe()(outputs["future"])
+            outputs["true_decoded"] = self._state_probe()(outputs["true_future"])
+        return outputs

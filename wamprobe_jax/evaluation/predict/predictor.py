@@ -1,0 +1,219 @@
+"""Gets a live model's outputs: from a store where it can, and with each failure kept to itself."""
+
+import concurrent.futures
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.errors import WamprobeError
+from wamprobe_jax.core.model import Model
+from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.evaluation.plan import Plan
+from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.evaluation.predict.outputs import (
+    Answers,
+    Failure,
+    Outputs,
+    Questioner,
+    assemble,
+    error_text,
+)
+from wamprobe_jax.evaluation.streaming import moved
+from wamprobe_jax.placement import chosen_device, fetched, gathered, on_device, spread
+from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.simulation.simulator import Simulator
+from wamprobe_jax.storage.prediction_store import PredictionStore
+
+log = logging.getLogger(__name__)
+UNCOMPILED_BATCH = 128
+MODEL_THREAD = "wamprobe-model-call"
+_LOGGED_TRACEBACKS = 5
+
+
+class Deadline:
+    """Passes only once some new context has had its answer, so every attempt makes progress."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._end = None if seconds is None else time.monotonic() + seconds
+        self.progressed = False
+
+    @property
+    def passed(self) -> bool:
+        return self._end is not None and self.progressed and time.monotonic() > self._end
+
+
+class _TimedOutError(Exception):
+    pass
+
+
+def _within(seconds: float | None, call: Callable[[], Outputs]) -> Outputs:
+    """Python cannot stop a call, so one that overruns is left behind in a daemon thread."""
+    if seconds is None:
+        return call()
+    outcome: concurrent.futures.Future[Outputs] = concurrent.futures.Future()
+    device = chosen_device()
+
+    def work() -> None:
+        try:
+            outcome.set_result(on_device(device, call))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name=MODEL_THREAD, daemon=True).start()
+    if not concurrent.futures.wait([outcome], seconds).done:
+        raise _TimedOutError
+    return outcome.result()
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    text = f"{type(error).__name__} {error}".lower().replace(" ", "")
+    signs = ("memoryerror", "outofmemory", "resource_exhausted", "can'tallocatememory")
+    return any(sign in text for sign in signs)
+
+
+class Predictor:
+    """The Source of a live model. New outputs go to every store, the run's own first."""
+
+    def __init__(
+        self,
+        model: Model,
+        plan: Plan,
+        config: RunConfig,
+        *,
+        sampling: Mapping[str, Any],
+        stores: Sequence[PredictionStore],
+        training: Callable[[str], Suite],
+        deadline: Deadline,
+        simulators: Mapping[str, Simulator] | None = None,
+    ) -> None:
+        self._simulators = simulators or {}
+        self.plan, self.stores = plan, stores
+        self._model, self._config, self._sampling = model, config, sampling
+        self._training, self._deadline = training, deadline
+        self._capabilities = capabilities = plan.situation.capabilities
+        self._limit = capabilities.batch_limit or (
+            2**31 if capabilities.compiled else UNCOMPILED_BATCH
+        )
+        self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
+        self.questioners: dict[str, Questioner] = {}
+        self.failures: dict[str, Failure] = {}
+        self.reused = self.predicted = self.halvings = 0
+
+    def begin(self, chunk: Suite) -> None:
+        task, wanted = chunk.task.name, self.plan.outputs
+        if task not in self.questioners:
+            self.questioners[task] = Questioner(
+                self._model,
+                self.plan.situations[task],
+                wanted,
+                self._config.seed,
+                self._sampling,
+                chunk,
+                self._training(task) if "decoded" in wanted else None,
+                self._simulators.get(task),
+            )
+
+    def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
+        """`wanted` are the rows that this host scores, if that is not all."""
+        asked = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
+        pieces = self._stored(suite.contexts.ids, asked)
+        missing = np.zeros(count, bool)
+        missing[asked] = True
+        for rows, _ in pieces:
+            missing[rows] = False
+        failures: dict[int, Failure] = {}
+        if self._capabilities.seeding == "batch" and missing.any():
+            # Its draws depend on the batch, so it must get the batches of an unbroken run.
+            calls = np.arange(count) // self._limit
+            missing = np.isin(calls, calls[missing])
+        pending = [np.flatnonzero(missing)] if missing.any() else []
+        while pending and not self._deadline.passed:
+            rows = pending.pop()
+            if len(rows) > self._limit:
+                pending += [rows[self._limit :], rows[: self._limit]]
+                continue
+            outcome = self._attempt(suite, rows, count)
+            if isinstance(outcome, dict):
+                pieces.append((rows, outcome))
+                self._store(suite.contexts.ids[rows], outcome, self.stores)
+                self.predicted += len(rows)
+            elif len(rows) > 1 and outcome.kind != "timeout":
+                if outcome.kind == "out_of_memory":
+                    self._limit, self.halvings = (len(rows) + 1) // 2, self.halvings + 1
+                    log.warning("Out of memory. Retrying with %d contexts a call.", self._limit)
+                pending += np.array_split(rows, 2)[::-1]
+            else:
+                failures.update(dict.fromkeys(rows.tolist(), outcome))
+                self.failures.update(dict.fromkeys(suite.contexts.ids[rows].tolist(), outcome))
+            self._deadline.progressed |= bool(self.predicted or self.failures)
+        return assemble(pieces, len(suite), failures)
+
+    def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
+        """`measure` on one call's worth of the suite, or why that failed."""
+        suite = moved(suite.take(slice(self._limit)), gathered)
+        caller = self.questioners[suite.task.name].caller(suite)
+        try:
+            return _within(self._config.timeout, lambda: measure(caller))
+        except WamprobeError:
+            raise
+        except Exception as error:
+            return {"error": error_text(error)}
+
+    def _stored(self, ids: np.ndarray, asked: np.ndarray) -> list[tuple[np.ndarray, Outputs]]:
+        pieces, missing = [], asked
+        for position, store in enumerate(self.stores):
+            found = [(missing[rows], outputs) for rows, outputs in store.read(ids[missing])]
+            for rows, outputs in found:
+                self._store(ids[rows], outputs, self.stores[:position])
+                missing = np.setdiff1d(missing, rows, assume_unique=True)
+            pieces += found
+        self.reused += len(asked) - len(missing)
+        return pieces
+
+    @staticmethod
+    def _store(ids: np.ndarray, outputs: Outputs, stores: Sequence[PredictionStore]) -> None:
+        written = None
+        for store in stores:
+            real = {name: fetched(array)[: len(ids)] for name, array in outputs.items()}
+            written = store.write(ids, real, twin=written)
+
+    def _ask(self, batch: Suite) -> Outputs:
+        questioner, shape = self.questioners[batch.task.name], (batch.task.name, len(batch))
+        try:
+            outputs = questioner.outputs(moved(batch, spread if self._spreads else gathered))
+        except Exception as error:
+            if not (self._spreads and "incompatible devices" in str(error)):
+                raise
+            name, self._spreads = self._capabilities.name, False
+            log.warning("The arrays of %s are tied to one device, so it runs on that alone.", name)
+            return self._ask(batch)
+        # A device reports errors late. A compiled program that has run once needs no such wait.
+        is_proven = self._capabilities.compiled and shape in self._tried
+        if not is_proven or self._config.timeout or self.stores:
+            jax.block_until_ready(outputs)
+            self._tried.add(shape)
+        return outputs
+
+    def _attempt(self, suite: Suite, rows: np.ndarray, count: int) -> Outputs | Failure:
+        size = min(self._limit, len(suite)) if self._capabilities.compiled else len(rows)
+        is_whole = len(rows) == count and size == len(suite)
+        batch = suite if is_whole else suite.take(np.pad(rows, (0, size - len(rows)), "edge"))
+        seconds = self._config.timeout
+        try:
+            return _within(seconds, lambda: self._ask(batch))
+        except _TimedOutError:
+            return Failure(
+                "timeout", f"No answer in {seconds:g} s for a call of {len(rows)} contexts."
+            )
+        except WamprobeError:
+            raise
+        except Exception as error:
+            if len(rows) == 1 and len(self.failures) < _LOGGED_TRACEBACKS:
+                log.info("The model raised on %s.", batch.contexts.ids[0], exc_info=True)
+            kind = "out_of_memory" if _is_out_of_memory(error) else "exception"
+            return Failure(kind, error_text(error))

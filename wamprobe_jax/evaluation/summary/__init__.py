@@ -1,0 +1,1 @@
+"""From per-context scores to intervals, comparisons and verdicts."""

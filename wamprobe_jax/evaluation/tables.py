@@ -1,0 +1,39 @@
+"""The per-context and per-branch tables of a Result."""
+
+import numpy as np
+import pyarrow as pa
+
+from wamprobe_jax.evaluation.collection import PENDING, STATUSES, ContextTable, ModelScores
+
+
+def _named(table: ContextTable, scores: ModelScores, size: int) -> dict[str, pa.Array]:
+    zeros = np.zeros(size, np.int8)
+    names = {"benchmark": table.info.name, "model": scores.plan.situation.capabilities.name}
+    return {key: pa.DictionaryArray.from_arrays(zeros, [name]) for key, name in names.items()}
+
+
+def _nullable(values: np.ndarray) -> pa.Array:
+    return pa.array(values, from_pandas=True)
+
+
+def context_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
+    contexts, size = table.contexts(), table.size
+    status = pa.DictionaryArray.from_arrays(scores.status[:size], STATUSES)
+    columns = dict(zip(contexts.column_names, contexts.columns, strict=True))
+    values = {name: _nullable(values[:size]) for name, values in scores.values.items()}
+    return pa.table({**_named(table, scores, size), **columns, "status": status, **values})
+
+
+def branch_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
+    size, branches = table.size, table.branches()
+    contexts, places = np.divmod(np.arange(size * table.info.branches), table.info.branches)
+    rows = pa.table(
+        {
+            **_named(table, scores, len(contexts)),
+            "context_id": table.contexts()["context_id"].take(contexts),
+            "branch_id": places.astype(np.int32),
+            **branches,
+            **{name: _nullable(values[:size].ravel()) for name, values in scores.branches.items()},
+        }
+    )
+    return rows.filter((branches["steps"] > 0) & (scores.status[contexts] != PENDING))

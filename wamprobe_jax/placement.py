@@ -1,0 +1,200 @@
+"""The devices that this process computes on, their memory, and where arrays live on them."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Tree = TypeVar("Tree")
+Function = TypeVar("Function", bound=Callable[..., Any])
+AXIS = "wamprobe_devices"
+_BYTES_PER_WORKING_ELEMENT = 1024
+
+
+def chosen_device() -> Any:
+    """What `jax.default_device` names in this thread, or None."""
+    return cast(Any, jax.config).jax_default_device
+
+
+def devices() -> tuple[Any, ...]:
+    """All of this host's devices, or the chosen one."""
+    chosen = chosen_device()
+    if chosen is None:
+        return tuple(jax.local_devices())
+    return (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
+
+
+def mesh() -> Mesh:
+    """The devices along one axis."""
+    return Mesh(np.array(devices()), (AXIS,))
+
+
+def device_memory() -> int | None:
+    """Bytes that JAX may use on the smallest device. None on a CPU, which states no limit."""
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in devices()]
+    return min(limits) or None
+
+
+def working_elements(on_cpu: int) -> int:
+    """How many elements a loop takes at a time. A CPU wants its cache, and a GPU wants filling."""
+    return max(on_cpu, (device_memory() or 0) // _BYTES_PER_WORKING_ELEMENT)
+
+
+def _is_placed_by_caller(arguments: Any) -> bool:
+    # Under a caller's `jit`, even a constant becomes a tracer.
+    leaves = [*jax.tree.leaves(arguments), jax.device_put(np.float32(0))]
+    arrays = (leaf for leaf in leaves if isinstance(leaf, jax.Array))
+    is_placed = any(isinstance(array, jax.core.Tracer) or array.committed for array in arrays)
+    return is_placed or not jax.sharding.get_abstract_mesh().empty
+
+
+def over_devices(program: Function) -> Function:
+    """Run a jitted program with its `shared_range` split among the devices.
+
+    It stays where the caller has put it: inside a trace or a mesh, or on committed arrays.
+    """
+
+    @functools.wraps(program)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(devices()) == 1 or _is_placed_by_caller((args, kwargs)):
+            return program(*args, **kwargs)
+        with jax.set_mesh(mesh()):
+            return program(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def shared_range(work: Callable[[Any, int], Any], count: int) -> Any:
+    """`work(first, size)` gives one row for each number from `first` on. These are all `count`.
+
+    Under `over_devices` each device takes an equal stretch. The last may run on past `count`.
+    """
+    active = jax.sharding.get_abstract_mesh()
+    if AXIS not in active.auto_axes:
+        return work(0, count)
+    size, each = -(-count // active.size), PartitionSpec(AXIS)
+    place = jax.lax.with_sharding_constraint
+    firsts = place(size * jax.lax.iota(np.int32, active.size), each)
+    stretches = place(jax.vmap(lambda first: work(first, size))(firsts), each)
+    whole = place(stretches, PartitionSpec())
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], whole)
+
+
+def _rests_on(device: Any) -> bool:
+    return device.platform != "cpu" or len(jax.local_devices(backend="cpu")) > 1
+
+
+def stays_on_device() -> bool:
+    """True on accelerators, and on a CPU that is split into virtual devices to stand for them."""
+    return _rests_on(devices()[0])
+
+
+def sliceable(tree: Tree) -> Tree:
+    """CPU arrays as NumPy views, and arrays that stay on their device as they are.
+
+    The view is free, and slicing it compiles nothing, whereas every new slice of a JAX array
+    compiles a program. Small runs would spend most of their time on those.
+    """
+
+    def view(leaf: object) -> object:
+        if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
+            return leaf
+        return leaf if _rests_on(next(iter(leaf.devices()))) else np.asarray(leaf)
+
+    return jax.tree.map(view, tree)
+
+
+def array_module() -> Any:
+    """NumPy on a CPU and `jax.numpy` elsewhere, for small steps between compiled programs."""
+    return jax.numpy if stays_on_device() else np
+
+
+def whole_shares(rows: int) -> int:
+    """`rows`, rounded up so that every device gets as many."""
+    return rows + -rows % len(devices())
+
+
+def spread(tree: Tree) -> Tree:
+    """Each array with its first axis split among the devices. If it is uneven, each has all."""
+    if len(devices()) == 1:
+        return tree
+    over = mesh()
+
+    def put(leaf: Any) -> Any:
+        is_even = np.ndim(leaf) > 0 and len(leaf) % over.size == 0
+        axes = PartitionSpec(AXIS) if is_even else PartitionSpec()
+        return jax.device_put(leaf, NamedSharding(over, axes))
+
+    return jax.tree.map(put, tree)
+
+
+def replicated(tree: Tree) -> Tree:
+    """Each array whole on every device."""
+    everywhere = NamedSharding(mesh(), PartitionSpec())
+    return tree if len(devices()) == 1 else jax.device_put(tree, everywhere)
+
+
+def is_spread(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
+
+
+def gathered(tree: Tree) -> Tree:
+    """Spread arrays on the host, for code whose own arrays may be tied to any one device."""
+    return jax.tree.map(lambda leaf: jax.device_get(leaf) if is_spread(leaf) else leaf, tree)
+
+
+def fetched(tree: Tree) -> Tree:
+    """Every array on the host, after one wait."""
+    return jax.device_get(tree) if stays_on_device() else sliceable(tree)
+
+
+def on_device(device: Any, function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Call with a default device, which a new thread does not inherit."""
+    with jax.default_device(device):
+        return function(*arguments)
+
+
+def device_by_device(function: Callable[[Any], Tree], items: Sequence[Any]) -> Iterator[Tree]:
+    """`map`, with the devices taking items in turn and working at the same time."""
+    places = devices()
+    if len(places) == 1 or len(items) == 1:
+        return map(function, items)
+    return in_threads(function, items, places)
+
+
+def in_threads(
+    function: Callable[[Any], Tree], items: Iterable[Any], places: Sequence[Any]
+) -> Iterator[Tree]:
+    """`map`, with a thread for each default device in `places`, which take items in turn."""
+    running: collections.deque[Future[Tree]] = collections.deque()
+    with ThreadPoolExecutor(len(places)) as pool:
+        for number, item in enumerate(items):
+            if len(running) == len(places):
+                yield running.popleft().result()
+            running.append(pool.submit(on_device, places[number % len(places)], function, item))
+        while running:
+            yield running.popleft().result()
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any) -> tuple[Any, Any]:
+    """`jax.lax.scan` inside a trace. Elsewhere it is a loop, whose steps may leave JAX.
+
+    >>> scan(lambda total, x: (total + x, total), 0, np.arange(4))[1].tolist()
+    [0, 0, 1, 3]
+    """
+    if is_traced((carry, inputs)):
+        return jax.lax.scan(step, carry, inputs)
+    outputs = []
+    for row in range(len(jax.tree.leaves(inputs)[0])):
+        carry, output = step(carry, jax.tree.map(lambda x, row=row: x[row], inputs))
+        outputs.append(sliceable(output))
+    return carry, jax.tree.map(lambda *rows: array_module().stack(rows), *outputs)

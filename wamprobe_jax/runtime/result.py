@@ -1,0 +1,76 @@
+"""What a run gives: in memory, and as a folder."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from wamprobe_jax.core.registry import import_object
+from wamprobe_jax.storage import run_folder
+from wamprobe_jax.storage.atomic import write_json
+from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.storage.tables import read_table, write_table
+
+RESULT_VERSION = 1
+
+
+@dataclass(repr=False)
+class Result:
+    """docs/results.md describes every field."""
+
+    summary: dict[str, Any]
+    comparisons: dict[str, Any]
+    examples: dict[str, Any]
+    per_context: pa.Table
+    per_branch: pa.Table | None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = None
+
+    @property
+    def failure_count(self) -> int:
+        by_model = self.summary["results"].values()
+        return sum(model["failure_count"] for models in by_model for model in models.values())
+
+    def __repr__(self) -> str:
+        verdicts = {
+            benchmark: {name: model["verdict"]["sentence"] for name, model in models.items()}
+            for benchmark, models in self.summary["results"].items()
+        }
+        return f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})"
+
+    def _repr_html_(self) -> str:
+        return import_object("wamprobe_jax.reporting.notebook:result_html")(self)
+
+    def save(self, folder: Path) -> None:
+        """Write the result files into a folder that `run_folder.claim` holds."""
+        write_table(folder / "per_context", self.per_context)
+        if self.per_branch is not None:
+            write_table(folder / "per_branch", self.per_branch)
+        write_json(folder / "examples.json", self.examples, indent=None)
+        write_json(folder / "comparisons.json", self.comparisons)
+        write_json(folder / "summary.json", self.summary)
+        status = "partial" if self.summary["partial"] else "complete"
+        run_folder.write_metadata(folder, self.metadata, status)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Result":
+        """A stored run, after checking every result file against its recorded hash."""
+        folder = Path(folder)
+        folder = folder.parent if folder.name == "summary.json" else folder
+        metadata = run_folder.verified_metadata(folder)
+        summary, comparisons, examples = (
+            read_json(folder / f"{name}.json", version=RESULT_VERSION)
+            for name in ("summary", "comparisons", "examples")
+        )
+        has_branches = "per_branch.parquet" in metadata["files"]
+        per_branch = read_table(folder / "per_branch") if has_branches else None
+        per_context = read_table(folder / "per_context")
+        return cls(summary, comparisons, examples, per_context, per_branch, metadata, folder)
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """One table, with nulls where a model has no such column."""
+    return pa.concat_tables(tables, promote_options="permissive")
