@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
@@ -10,10 +12,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from wamprobe_jax.core.errors import InputError
+
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
 AXIS = "wamprobe_devices"
 _BYTES_PER_WORKING_ELEMENT = 1024
+_LEAST_MEMORY = 2**20
 
 
 def chosen_device() -> Any:
@@ -34,8 +39,26 @@ def mesh() -> Mesh:
     return Mesh(np.array(devices()), (AXIS,))
 
 
+def _bytes(text: str) -> int:
+    try:
+        size = float(text)
+    except ValueError:
+        size = math.nan
+    if not _LEAST_MEMORY <= size < math.inf:
+        raise InputError(
+            f"WAMPROBE_DEVICE_MEMORY must be bytes, such as 8e9, and at least {_LEAST_MEMORY:,}, "
+            f"not {text!r}."
+        )
+    return int(size)
+
+
 def device_memory() -> int | None:
-    """Bytes that JAX may use on the smallest device. None on a CPU, which states no limit."""
+    """Bytes that JAX may use on the smallest device. None on a CPU, which states no limit.
+
+    `WAMPROBE_DEVICE_MEMORY` overrides it, and so gives a CPU the sizes of an accelerator.
+    """
+    if given := os.environ.get("WAMPROBE_DEVICE_MEMORY"):
+        return _bytes(given)
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in devices()]
     return min(limits) or None
 
