@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,15 +17,11 @@ from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.shards import Shards
 from wamprobe_jax.evaluation.stretches import share_of
-from wamprobe_jax.evaluation.summary.comparisons import compare_models
-from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
-from wamprobe_jax.evaluation.summary.results import describe_benchmark, summarise
-from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
+from wamprobe_jax.evaluation.summary.benchmark import summarise
 from wamprobe_jax.evaluation.tables import branch_rows, context_rows
 from wamprobe_jax.evaluation.workspace import (
     Workspace,
 )
-from wamprobe_jax.placement import chosen_device, devices, on_device
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
 
@@ -132,23 +127,8 @@ class Runner:
             training.load()
         self.space.finish_job(job, table, scores, list(training.suites.values()))
         calls = zip(*(report["calls"] for report in reports), strict=True)
-        clusters = episode_clusters(table.contexts()["episode"])
-        resampling = Resampling(
-            config.seed, config.bootstrap, config.confidence, config.interval, clusters
-        )
-        # Neither fills the cores by itself, and in a small run both are mostly compilation.
-        with ThreadPoolExecutor(1) as pool:
-            inputs: Any = (scores, table.null_sampled, config.seed, config.permutations)
-            nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
-            if len(devices()) > 1:
-                # Two programs that each span the devices could wait for each other for ever.
-                nulls.result()
-            compared = compare_models(scores, table.size, resampling, config.primary)
-            results = summarise(table, scores, resampling, nulls.result)
         return _Scored(
-            benchmark=describe_benchmark(info, table, clustered=clusters is not None),
-            results=results,
-            comparisons=plain([{"benchmark": info.name, **row} for row in compared]),
+            *summarise(table, scores, config),
             examples=dict(zip(names, (own.examples for own in scores), strict=True)),
             models=dict(zip(names, map(_model_record, job.entrants, calls), strict=True)),
             per_context=[context_rows(table, own) for own in scores],

@@ -103,7 +103,7 @@ def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
     return {name: curve for name, curve in curves.items() if curve}
 
 
-def summarise(
+def model_results(
     table: ContextTable,
     models: Sequence[ModelScores],
     resampling: Resampling,

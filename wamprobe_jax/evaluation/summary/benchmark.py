@@ -1,0 +1,46 @@
+"""The summary of one benchmark, from the per-context scores of its models."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
+from wamprobe_jax.evaluation.summary.comparisons import compare_models
+from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.summary.results import describe_benchmark, model_results
+from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
+from wamprobe_jax.placement import chosen_device, devices, on_device
+from wamprobe_jax.runtime.config import RunConfig
+
+
+class BenchmarkSummary(NamedTuple):
+    """One benchmark's parts of `summary.json` and `comparisons.json`, as plain data."""
+
+    benchmark: dict[str, Any]
+    results: dict[str, Any]
+    comparisons: list[dict[str, Any]]
+
+
+def summarise(
+    table: ContextTable, models: Sequence[ModelScores], config: RunConfig
+) -> BenchmarkSummary:
+    """Give each model its intervals, null and verdict, and compare every two models."""
+    clusters = episode_clusters(table.contexts()["episode"])
+    resampling = Resampling(
+        config.seed, config.bootstrap, config.confidence, config.interval, clusters
+    )
+    # In a small run the null and the intervals are mostly compilation, which can overlap.
+    with ThreadPoolExecutor(1) as pool:
+        inputs = (models, table.null_sampled, config.seed, config.permutations)
+        nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
+        if len(devices()) > 1:
+            # Two programs that each span the devices could wait for each other for ever.
+            nulls.result()
+        compared = compare_models(models, table.size, resampling, config.primary)
+        results = model_results(table, models, resampling, nulls.result)
+    return BenchmarkSummary(
+        describe_benchmark(table.info, table, clustered=clusters is not None),
+        results,
+        plain([{"benchmark": table.info.name, **row} for row in compared]),
+    )
