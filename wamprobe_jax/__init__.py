@@ -65,7 +65,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.task import Kinematics as Kinematics
     from wamprobe_jax.core.task import Task as Task
     from wamprobe_jax.models.jax_step import from_jax as from_jax
-    from wamprobe_jax.reporting.branches import branch_picture as branch_picture
+    from wamprobe_jax.reporting.charts.branches import branch_picture as branch_picture
     from wamprobe_jax.runtime.result import Result as Result
     from wamprobe_jax.simulation.simulator import Advanced as Advanced
     from wamprobe_jax.simulation.simulator import Rollout as Rollout
@@ -111,7 +111,7 @@ else:
             "core.task": ("Contact", "Criterion", "Kinematics", "Task"),
             "runtime.result": ("Result",),
             "models.jax_step": ("from_jax",),
-            "reporting.branches": ("branch_picture",),
+            "reporting.charts.branches": ("branch_picture",),
             "simulation.simulator": ("Advanced", "Rollout", "Simulator", "Starts", "World"),
             "training": ("train",),
         },

@@ -10,7 +10,7 @@ import wamprobe_jax as wp
 from wamprobe_jax.core.model import Proposal
 from wamprobe_jax.datasets import write_dataset
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.reporting import tables
+from wamprobe_jax.reporting.content import tables
 from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.storage.schemas import json_schema
 

@@ -10,10 +10,10 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES
 from wamprobe_jax.reporting import abridging
-from wamprobe_jax.reporting.branches import episode_pictures
-from wamprobe_jax.reporting.page import comparison_page, report_page, sheet_page
-from wamprobe_jax.reporting.sheets import Section, Sheet
-from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.charts.branches import episode_pictures
+from wamprobe_jax.reporting.content.tables import Table
+from wamprobe_jax.reporting.document import Section, Sheet
+from wamprobe_jax.reporting.formats.html import comparison_page, report_page, sheet_page
 
 LIMIT, MILLION = 5_000_000, 1_000_000
 

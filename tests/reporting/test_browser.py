@@ -7,9 +7,9 @@ import pytest
 
 import wamprobe_jax as wp
 from wamprobe_jax.reporting import files
-from wamprobe_jax.reporting.page import sheet_page
-from wamprobe_jax.reporting.plots import Series, chart
-from wamprobe_jax.reporting.sheets import Section, Sheet
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.document import Section, Sheet
+from wamprobe_jax.reporting.formats.html import sheet_page
 
 pytestmark = pytest.mark.integration
 LONG_NAMES = [

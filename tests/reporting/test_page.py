@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 import wamprobe_jax as wp
-from wamprobe_jax.reporting import drawing, files
-from wamprobe_jax.reporting.branches import branch_picture
-from wamprobe_jax.reporting.page import report_page
+from wamprobe_jax.reporting import files
+from wamprobe_jax.reporting.charts import drawing
+from wamprobe_jax.reporting.charts.branches import branch_picture
+from wamprobe_jax.reporting.formats.html import report_page
 
 
 class Page(HTMLParser):

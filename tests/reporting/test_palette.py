@@ -7,7 +7,7 @@ from importlib import resources
 import pytest
 from coloraide import Color
 
-from wamprobe_jax.reporting import palette
+from wamprobe_jax.reporting.charts import palette
 
 SIGHTS = [(None, None), *itertools.product(("protan", "deutan", "tritan"), ("brettel", "machado"))]
 # In CIEDE2000, about 1 can just be seen side by side. Thin lines that lie apart need much more.

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wamprobe_jax.reporting.drawing import Axis
-from wamprobe_jax.reporting.plots import Series, chart
+from wamprobe_jax.reporting.charts.drawing import Axis
+from wamprobe_jax.reporting.charts.plots import Series, chart
 
 SVG = "{http://www.w3.org/2000/svg}"
 

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from wamprobe_jax.reporting.findings import findings
-from wamprobe_jax.reporting.terminal import print_result
+from wamprobe_jax.reporting.content.findings import findings
+from wamprobe_jax.reporting.formats.terminal import print_result
 
 
 def printed(result, width=80, encoding="utf-8"):

@@ -75,7 +75,8 @@ def compare(
     if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
         raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
     from wamprobe_jax.comparing import run_comparison
-    from wamprobe_jax.reporting import files, terminal
+    from wamprobe_jax.reporting import files
+    from wamprobe_jax.reporting.formats import terminal
     from wamprobe_jax.reporting.text import printable
 
     comparison = run_comparison.compare(

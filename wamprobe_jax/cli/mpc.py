@@ -74,9 +74,9 @@ def mpc(
 
     work = functools.partial(run_mpc, config, needs_folder=True)
     result = process.on_every_host(config.run.output, work)
-    from wamprobe_jax.reporting.closed_loop import closed_loop_sheet
+    from wamprobe_jax.reporting.content.closed_loop import closed_loop_sheet
     from wamprobe_jax.reporting.files import write_reports
-    from wamprobe_jax.reporting.terminal import print_sheet
+    from wamprobe_jax.reporting.formats.terminal import print_sheet
 
     assert result.folder is not None
     page = write_reports(result, result.folder, ["html"])[0]

@@ -73,8 +73,8 @@ def on_every_host(output: Path | None, work: Callable[..., "Result"]) -> "Result
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
-    from wamprobe_jax.reporting.page import write_report
-    from wamprobe_jax.reporting.terminal import print_result
+    from wamprobe_jax.reporting.formats.html import write_report
+    from wamprobe_jax.reporting.formats.terminal import print_result
 
     assert result.folder is not None
     write_report(result, result.folder / "report.html")

@@ -77,7 +77,7 @@ def rescore(
 ) -> None:
     """Judge stored episodes under other success criteria, with no new inference."""
     roles = _roles(column or [])
-    from wamprobe_jax.reporting import rescoring_outputs
+    from wamprobe_jax.reporting.content import rescoring as rescoring_outputs
     from wamprobe_jax.reporting.text import printable
     from wamprobe_jax.rescoring import run
 

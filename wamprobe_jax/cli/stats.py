@@ -46,7 +46,7 @@ def stats(
 ) -> None:
     """Confidence intervals and tests for any table of results."""
     from wamprobe_jax.comparing.table_statistics import Options, analyse_table
-    from wamprobe_jax.reporting.statistics_tables import print_statistics
+    from wamprobe_jax.reporting.content.statistics import print_statistics
 
     document, notes = analyse_table(
         table,

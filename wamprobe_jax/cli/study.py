@@ -34,8 +34,8 @@ def study(
 ) -> None:
     """Run an experiment that tests the metrics, on our models or on yours."""
     flags = dict(locals())
-    from wamprobe_jax.reporting.studies import study_sheet, write_study
-    from wamprobe_jax.reporting.terminal import print_sheet
+    from wamprobe_jax.reporting.content.study import study_sheet, write_study
+    from wamprobe_jax.reporting.formats.terminal import print_sheet
     from wamprobe_jax.studies.run import run_study
 
     with process.progress_bar() as progress:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.sheets import Section, Sheet
+from wamprobe_jax.reporting.content import glossary
+from wamprobe_jax.reporting.document import Section, Sheet
 from wamprobe_jax.runtime.result import Result
 
 MAX_PAGE_BYTES = 4_900_000

@@ -8,10 +8,10 @@ from typing import Any
 
 from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.comparing.run_pairing import is_baseline
-from wamprobe_jax.reporting import comparison_text, glossary, tables
-from wamprobe_jax.reporting.findings import findings
-from wamprobe_jax.reporting.sheets import Sheet
-from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.content import comparison_text, glossary, tables
+from wamprobe_jax.reporting.content.findings import findings
+from wamprobe_jax.reporting.content.tables import Table
+from wamprobe_jax.reporting.document import Sheet
 from wamprobe_jax.reporting.text import counted, printable
 from wamprobe_jax.runtime.result import Result
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.reporting import exports, page
-from wamprobe_jax.reporting.sheets import Sheet
+from wamprobe_jax.reporting import exports
+from wamprobe_jax.reporting.document import Sheet
+from wamprobe_jax.reporting.formats import html as page
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.atomic import write_text
 
@@ -29,7 +30,7 @@ def _formats(result: Result) -> dict[str, tuple[str, Callable[[Result], str]]]:
     """A closed-loop run has its own pages, and no model card."""
     if result.summary.get("kind") != "mpc":
         return FORMATS
-    from wamprobe_jax.reporting.closed_loop import closed_loop_sheet
+    from wamprobe_jax.reporting.content.closed_loop import closed_loop_sheet
 
     def of_sheet(write: Callable[[Sheet], str]) -> Callable[[Result], str]:
         return lambda result: write(closed_loop_sheet(result))

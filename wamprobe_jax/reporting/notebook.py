@@ -6,12 +6,12 @@ The results' classes lie in lower layers, and name these functions by their impo
 from collections.abc import Sequence
 
 from wamprobe_jax.comparing.run_comparison import RunComparison
-from wamprobe_jax.reporting import comparison_text, glossary, tables
-from wamprobe_jax.reporting.closed_loop import closed_loop_sheet
-from wamprobe_jax.reporting.page import templates
-from wamprobe_jax.reporting.sheets import Sheet
-from wamprobe_jax.reporting.studies import study_sheet
-from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.content import comparison_text, glossary, tables
+from wamprobe_jax.reporting.content.closed_loop import closed_loop_sheet
+from wamprobe_jax.reporting.content.study import study_sheet
+from wamprobe_jax.reporting.content.tables import Table
+from wamprobe_jax.reporting.document import Sheet
+from wamprobe_jax.reporting.formats.html import templates
 from wamprobe_jax.reporting.text import counted
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.run import StudyResult

@@ -11,14 +11,16 @@ from markupsafe import Markup, escape
 
 from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.comparing.run_pairing import is_baseline
-from wamprobe_jax.reporting import comparison_text, drawing, glossary, tables, text
+from wamprobe_jax.reporting import text
 from wamprobe_jax.reporting.abridging import Abridger, fitted
-from wamprobe_jax.reporting.branches import branch_picture
-from wamprobe_jax.reporting.drawing import Axis
-from wamprobe_jax.reporting.findings import findings
-from wamprobe_jax.reporting.glossary import Models
-from wamprobe_jax.reporting.plots import Series, chart
-from wamprobe_jax.reporting.sheets import Sheet
+from wamprobe_jax.reporting.charts import drawing
+from wamprobe_jax.reporting.charts.branches import branch_picture
+from wamprobe_jax.reporting.charts.drawing import Axis
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content import comparison_text, glossary, tables
+from wamprobe_jax.reporting.content.findings import findings
+from wamprobe_jax.reporting.content.glossary import Models
+from wamprobe_jax.reporting.document import Sheet
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.atomic import write_text
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from wamprobe_jax.reporting import lettering, palette
-from wamprobe_jax.reporting.drawing import (
+from wamprobe_jax.reporting.charts import lettering, palette
+from wamprobe_jax.reporting.charts.drawing import (
     WIDTH,
     Axis,
     Frame,
@@ -20,7 +20,7 @@ from wamprobe_jax.reporting.drawing import (
     picture,
     polyline,
 )
-from wamprobe_jax.reporting.palette import FAINT, STYLES
+from wamprobe_jax.reporting.charts.palette import FAINT, STYLES
 
 _TOP, _HEIGHT, _RIGHT = 18, 200, 8
 _MOST_MARKERS, _STRETCHES = 16, 100

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
-from wamprobe_jax.reporting import lettering
-from wamprobe_jax.reporting.lettering import LINE
-from wamprobe_jax.reporting.palette import FAINT, GRID, INK
+from wamprobe_jax.reporting.charts import lettering
+from wamprobe_jax.reporting.charts.lettering import LINE
+from wamprobe_jax.reporting.charts.palette import FAINT, GRID, INK
 from wamprobe_jax.reporting.text import printable, round_numbers
 
 WIDTH = 356

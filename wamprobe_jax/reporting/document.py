@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.content.tables import Table
 
 
 class Section(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wamprobe_jax.evaluation.summary.verdicts import TAKES_NONE
-from wamprobe_jax.reporting.glossary import Models, own_first
+from wamprobe_jax.reporting.content.glossary import Models, own_first
 from wamprobe_jax.reporting.text import measure, with_unit
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")

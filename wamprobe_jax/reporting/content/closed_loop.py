@@ -7,12 +7,12 @@ from markupsafe import Markup
 
 from wamprobe_jax.control.config import REFERENCES
 from wamprobe_jax.control.summary import gain_name
-from wamprobe_jax.reporting import glossary, tables
-from wamprobe_jax.reporting.branches import episode_key, episode_pictures
-from wamprobe_jax.reporting.glossary import Models, marked
-from wamprobe_jax.reporting.plots import Series, chart
-from wamprobe_jax.reporting.sheets import Section, Sheet
-from wamprobe_jax.reporting.tables import SKIPPED, Table
+from wamprobe_jax.reporting.charts.branches import episode_key, episode_pictures
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content import glossary, tables
+from wamprobe_jax.reporting.content.glossary import Models, marked
+from wamprobe_jax.reporting.content.tables import SKIPPED, Table
+from wamprobe_jax.reporting.document import Section, Sheet
 from wamprobe_jax.reporting.text import change, counted, number, probability
 from wamprobe_jax.runtime.result import Result
 

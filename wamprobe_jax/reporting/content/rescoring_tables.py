@@ -6,9 +6,9 @@ from typing import Any
 from markupsafe import Markup
 
 from wamprobe_jax.core import units
-from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.plots import Series, chart
-from wamprobe_jax.reporting.tables import Table
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content import glossary
+from wamprobe_jax.reporting.content.tables import Table
 from wamprobe_jax.reporting.text import MISSING, axis_title, counted, probability
 from wamprobe_jax.rescoring.episode_table import NEVER_TOGETHER
 from wamprobe_jax.rescoring.factors import TESTED_REVERSALS

@@ -12,10 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from wamprobe_jax.comparing.run_comparison import RunComparison
-from wamprobe_jax.reporting import comparison_text, glossary, tables
-from wamprobe_jax.reporting.findings import findings
-from wamprobe_jax.reporting.glossary import Models, marked
-from wamprobe_jax.reporting.sheets import Sheet
+from wamprobe_jax.reporting.content import comparison_text, glossary, tables
+from wamprobe_jax.reporting.content.findings import findings
+from wamprobe_jax.reporting.content.glossary import Models, marked
+from wamprobe_jax.reporting.document import Sheet
 from wamprobe_jax.reporting.text import counted, interval, measure, printable
 from wamprobe_jax.runtime.result import Result
 

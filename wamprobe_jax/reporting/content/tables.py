@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.glossary import Models, marked
+from wamprobe_jax.reporting.content import glossary
+from wamprobe_jax.reporting.content.glossary import Models, marked
 from wamprobe_jax.reporting.text import change, interval, measure, number, probability, with_unit
 from wamprobe_jax.runtime.result import Result
 

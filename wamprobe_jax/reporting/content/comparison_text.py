@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from wamprobe_jax.reporting import glossary
+from wamprobe_jax.reporting.content import glossary
 from wamprobe_jax.reporting.text import counted
 
 _OUTCOMES = {

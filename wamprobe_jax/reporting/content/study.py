@@ -5,10 +5,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from wamprobe_jax.reporting import exports, glossary, tables
+from wamprobe_jax.reporting import exports
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content import glossary, tables
+from wamprobe_jax.reporting.document import Section, Sheet
 from wamprobe_jax.reporting.files import FORMATS, SHEET_WRITERS
-from wamprobe_jax.reporting.plots import Series, chart
-from wamprobe_jax.reporting.sheets import Section, Sheet
 from wamprobe_jax.reporting.text import interval, number
 from wamprobe_jax.storage.atomic import safe_name, write_text
 from wamprobe_jax.studies.base import Figure, Table

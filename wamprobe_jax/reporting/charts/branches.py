@@ -7,8 +7,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from wamprobe_jax.reporting import lettering, palette
-from wamprobe_jax.reporting.drawing import (
+from wamprobe_jax.reporting.charts import lettering, palette
+from wamprobe_jax.reporting.charts.drawing import (
     START,
     WIDTH,
     Axis,
@@ -21,7 +21,7 @@ from wamprobe_jax.reporting.drawing import (
     picture,
     polyline,
 )
-from wamprobe_jax.reporting.palette import FAINT, INK, SHAPES, STAR
+from wamprobe_jax.reporting.charts.palette import FAINT, INK, SHAPES, STAR
 from wamprobe_jax.reporting.text import axis_title
 
 _TOP, _GAP, _RIGHT = 36, 12, 5

@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.table import Table as TerminalTable
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.reporting import rescoring_tables as said
+from wamprobe_jax.reporting.content import rescoring_tables as said
+from wamprobe_jax.reporting.content.rescoring_tables import Json
+from wamprobe_jax.reporting.content.tables import Table
+from wamprobe_jax.reporting.document import Section, Sheet
 from wamprobe_jax.reporting.exports import csv_text
 from wamprobe_jax.reporting.files import SHEET_WRITERS, write_all
-from wamprobe_jax.reporting.rescoring_tables import Json
-from wamprobe_jax.reporting.sheets import Section, Sheet
-from wamprobe_jax.reporting.tables import Table
-from wamprobe_jax.reporting.terminal import literal, printing
+from wamprobe_jax.reporting.formats.terminal import literal, printing
 from wamprobe_jax.rescoring.run import Rescored
 from wamprobe_jax.storage.tables import write_table
 

@@ -1,0 +1,1 @@
+"""Builds a document from each kind of result."""

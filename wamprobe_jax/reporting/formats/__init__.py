@@ -1,0 +1,1 @@
+"""Renders any document in each output format."""
