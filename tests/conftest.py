@@ -11,8 +11,6 @@ from hypothesis import settings
 COMPILED = Path(__file__).parent.parent / ".pytest_cache" / "compiled"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(COMPILED))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-# Commands in subprocesses then compute the very bits that this process does.
-os.environ.setdefault("XLA_FLAGS", "")
 
 import jax  # noqa: E402
 

@@ -1,15 +1,36 @@
 """Compiled programs that carry their own compiler options, and whose traces outlast the process."""
 
+import contextlib
+import dataclasses
 import functools
+import hashlib
 import inspect
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
+import jaxlib
+from jax.extend.core import get_opaque_trace_state
+
+from wamprobe_jax.placement import devices
 
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
 Kind = TypeVar("Kind", bound=type)
+
+# Later releases have only the newer code generator, and refuse this option.
+_OLDER_EMITTERS = (
+    {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else {}
+)
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
+_QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512, **_OLDER_EMITTERS}
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
 
 
 def storable(kind: Kind) -> Kind:
@@ -19,13 +40,145 @@ def storable(kind: Kind) -> Kind:
 
 
 class Program(Generic[Arguments, Output]):
-    """`jax.jit` for one stage of a run. Its keyword-only arguments are static."""
+    """`jax.jit` for one stage of a run. Its keyword-only arguments are static.
 
-    def __init__(self, function: Callable[Arguments, Output]) -> None:
+    On a CPU it is compiled quickly, since a small run is mostly compilation. Its twin `optimised`
+    is for work that lasts. Inside a caller's trace, either is a plain jitted function.
+
+    Where `WAMPROBE_TRACES` names a folder, traces are kept there for later processes. So whatever
+    decides a trace must be in the arguments, and not be read from the environment.
+    """
+
+    def __init__(self, function: Callable[Arguments, Output], *, optimised: bool = False) -> None:
         parameters = inspect.signature(function).parameters.values()
         static = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
-        self._jitted: Any = jax.jit(function, static_argnames=static)
+        self.function = function
+        self.optimised: Program[Arguments, Output] = (
+            self if optimised else Program(function, optimised=True)
+        )
+        self._cpu_options = _QUICK_TO_RUN if optimised else _QUICK_TO_COMPILE
+        self._inner: Any = jax.jit(function, static_argnames=static)
+        self._jitted: dict[Hashable, Callable[..., Output]] = {}
+        self._compiling: dict[Hashable, threading.Lock] = {}
         functools.update_wrapper(self, function)
 
     def __call__(self, *arrays: Arguments.args, **static: Arguments.kwargs) -> Output:
-        return self._jitted(*arrays, **static)
+        if get_opaque_trace_state() != _NO_TRACE:
+            return self._inner(*arrays, **static)
+        leaves, structure = jax.tree.flatten(arrays)
+        types, platform = tuple(map(jax.typeof, leaves)), _platform(leaves)
+        mesh = jax.sharding.get_abstract_mesh()
+        key = (structure, types, platform, mesh, *sorted(static.items()))
+        if (jitted := self._jitted.get(key)) is None:
+            # Threads that need one program wait for a single compilation.
+            with self._compiling.setdefault(key, threading.Lock()):
+                if (jitted := self._jitted.get(key)) is None:
+                    jitted = self._jit(structure, leaves, static, platform)
+                    output = jitted(*leaves)
+                    self._jitted[key] = jitted
+                    return output
+        return jitted(*leaves)
+
+    def _jit(
+        self, structure: Any, leaves: list[Any], static: dict[str, Any], platform: str
+    ) -> Callable[..., Output]:
+        def flat(*leaves: Any) -> Output:
+            return self.function(*jax.tree.unflatten(structure, leaves), **static)
+
+        flat.__name__ = self.function.__name__
+        options: Any = self._cpu_options if platform == "cpu" else None
+        path = _trace_path(
+            [self.function, str(structure), sorted(static.items()), platform], leaves
+        )
+        if path is None:
+            return jax.jit(flat, compiler_options=options)
+        if (trace := _read(path)) is None:
+            shapes = [
+                jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type)
+                for own in map(jax.typeof, leaves)
+            ]
+            trace = bytes(
+                jax.export.export(jax.jit(flat), platforms=[platform])(*shapes).serialize()
+            )
+            _write(path, trace)
+        # The first process also runs what it stored, so that JAX's compile cache serves the next.
+        exported = jax.export.deserialize(bytearray(trace))
+
+        def stored(*leaves: Any) -> Output:
+            return exported.call(*leaves)
+
+        stored.__name__ = flat.__name__
+        return jax.jit(stored, compiler_options=options)
+
+
+def _platform(leaves: list[Any]) -> str:
+    """Where a call will run, in the words of `jax.export`."""
+    placed = (leaf.devices() for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed)
+    device = next(iter(next(placed, devices())))
+    return jax.export.default_export_platform() if device.platform == "gpu" else device.platform
+
+
+class _ForeignCodeError(Exception):
+    """A static argument whose code we cannot hash, so that its trace could go stale."""
+
+
+def _described(value: Any) -> Any:
+    """A static argument as plain data."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if type(value) in (tuple, list):
+        return [_described(item) for item in value]
+    code = value if inspect.isfunction(value) else type(value)
+    if not code.__module__.startswith("wamprobe_jax.") or "<" in code.__qualname__:
+        raise _ForeignCodeError
+    name = f"{code.__module__}:{code.__qualname__}"
+    if code is value:
+        return name
+    if isinstance(value, tuple):
+        return [name, _described(tuple(value))]
+    if dataclasses.is_dataclass(value):
+        return [name, [_described(getattr(value, f.name)) for f in dataclasses.fields(value)]]
+    raise _ForeignCodeError
+
+
+@functools.cache
+def _source_digest() -> str:
+    """A hash of this package's source, so that any edit retires every stored trace."""
+    source = hashlib.sha256(f"{jax.__version__} {jaxlib.__version__}".encode())
+    folders = os.walk(Path(__file__).parent, followlinks=True)
+    for path in sorted(Path(folder, name) for folder, _, names in folders for name in names):
+        if path.suffix == ".py":
+            source.update(path.read_bytes())
+    return source.hexdigest()
+
+
+def _trace_path(static: list[Any], leaves: list[Any]) -> Path | None:
+    """Where this trace is kept, or None if it is not."""
+    folder = os.environ.get("WAMPROBE_TRACES")
+    if not folder:
+        return None
+    try:
+        described = _described(static)
+    except _ForeignCodeError:
+        return None
+    settings = {k: v for k, v in jax.config.values.items() if "cache" not in k}
+    types = [repr(jax.typeof(leaf)) for leaf in leaves]
+    text = repr([_source_digest(), described, types, settings, jax.sharding.get_abstract_mesh()])
+    return Path(folder, hashlib.sha256(text.encode()).hexdigest())
+
+
+def _read(path: Path) -> bytes | None:
+    """A stored trace. One that is missing or damaged is made again."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, trace = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return trace if hashlib.sha256(trace).digest() == checksum else None
+
+
+def _write(path: Path, trace: bytes) -> None:
+    # A run needs no store. Two writers hold the same bytes, and the checksum covers a cut file.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(hashlib.sha256(trace).digest() + trace)

@@ -4,8 +4,6 @@ import atexit
 import contextlib
 import ctypes
 import gc
-import importlib.metadata
-import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -23,12 +21,12 @@ def configure_jax() -> None:
     """Settings for the command's own process. The library changes none, and the user's win."""
     if "jax" in sys.modules:
         return
-    # Small runs spend most of their time compiling.
+    # Small runs spend most of their time tracing and compiling.
     with contextlib.suppress(OSError):
         (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    _favour_compile_time()
+    os.environ.setdefault("WAMPROBE_TRACES", str(cache_home() / "traces"))
     _reuse_memory()
     # Importing and tracing make millions of lasting objects, which the collector would search over
     # and over, and once more at the exit.
@@ -36,17 +34,6 @@ def configure_jax() -> None:
     atexit.register(gc.freeze)
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-def _favour_compile_time() -> None:
-    """On a CPU. These change the last bits of results, so every command and size gets the same."""
-    if any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
-        return
-    flags = ["--xla_backend_optimization_level=1"]
-    # Later releases abort on this flag.
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 def _reuse_memory() -> None:
