@@ -163,7 +163,7 @@ def test_a_folder_of_other_files_is_never_touched(ragged, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/results.csv").write_text("1")
     before = contents(tmp_path)
-    with pytest.raises(InputError, match="new or empty folder"):
+    with pytest.raises(InputError, match=r"leaves it alone\. Choose an empty folder"):
         write_dataset(ragged(), tmp_path, overwrite=True)
     assert contents(tmp_path) == before
 

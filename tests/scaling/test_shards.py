@@ -152,9 +152,9 @@ def test_a_shard_that_cannot_be_trusted_is_scored_again(
 
 def test_a_host_with_other_settings_is_refused_and_the_leader_hears_why(tmp_path):
     leader, follower, told = Hosts(0, 2, tmp_path), Hosts(1, 2, tmp_path), []
-    leader.invite("one run", tmp_path)
+    leader.require_same("one run")
     with pytest.raises(wp.InputError, match="other settings"), together(follower, 60, print):
-        follower.invitation("another")
+        follower.require_same("another")
     assert "Host 1 stopped: Host 1 has other settings" in why_it_ends(leader, told)
 
 

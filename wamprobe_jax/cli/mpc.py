@@ -40,6 +40,7 @@ def mpc(
         list[str] | None,
         flag(_WHAT, "Of random, behaviour, action-value and oracle. Default: all four."),
     ] = None,
+    matmul_precision: options.MatmulPrecision = None,
     candidates: Annotated[int | None, flag(_PLANNER, "Action chunks in each round.")] = None,
     horizon: Annotated[int | None, flag(_PLANNER, "Steps in each chunk.")] = None,
     execute: Annotated[int | None, flag(_PLANNER, "Steps taken before planning again.")] = None,

@@ -41,6 +41,10 @@ Bootstrap = Annotated[int | None, flag(_SCORING, "Resamples for intervals. Defau
 Confidence = Annotated[float | None, flag(_SCORING, "The level of the intervals. Default: 0.95.")]
 Interval = Annotated[str | None, flag(_SCORING, "Their kind: t (the default), percentile or bca.")]
 Permutations = Annotated[int | None, flag(_SCORING, "For the null of ads. Default: 2000.")]
+MatmulPrecision = Annotated[
+    str | None,
+    flag(_WHAT, "Of the models' float32 products: highest, high or medium. Default: as it is set."),
+]
 Tracker = Annotated[str | None, flag(_FRAMES, "file.py:function that reads states from futures.")]
 Reward = Annotated[str | None, flag(_FRAMES, "file.py:function that rewards futures.")]
 Features = Annotated[

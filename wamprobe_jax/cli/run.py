@@ -10,6 +10,7 @@ def run(
     config: options.Config = None,
     benchmark: options.Benchmarks = None,
     model: options.Models = None,
+    matmul_precision: options.MatmulPrecision = None,
     contexts: options.Contexts = None,
     max_contexts: options.MaxContexts = None,
     branches: options.Branches = None,

@@ -14,7 +14,7 @@ REFERENCES = ("random", "behaviour", "action-value", "oracle")
 MAX_ITERATIONS, MAX_EPISODES, MAX_EPISODE_STEPS = 1000, 10_000_000, 100_000
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
-    *("tracker", "reward", "features", "batch_size", "output", "overwrite"),
+    *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),
 )
 
 

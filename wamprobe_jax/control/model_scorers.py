@@ -20,6 +20,8 @@ from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.signals import Batch, Signals
 from wamprobe_jax.models.stored_futures import EditedTruth
 from wamprobe_jax.placement import sliceable
+from wamprobe_jax.runtime.config import Precision
+from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.simulation.generated import RenderedFrames
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
@@ -73,6 +75,17 @@ def _traced(
     # With a simulator on the host, this much is still one program.
     arrays = decision._replace(state=None, texts=None)
     return _predicted_returns(predict, simulator.task, arrays, actions)
+
+
+@dataclass(frozen=True)
+class _AtPrecision:
+    """Calls a model inside a traced episode, whose physics keep their own precision."""
+
+    precision: Precision | None
+
+    def __call__(self, predict: Partial, *inputs: Array) -> Array:
+        with matmul_precision(self.precision):
+            return predict(*inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +179,8 @@ def _pure(model: Model, situation: Situation, sampling: Any) -> Partial | None:
     if isinstance(model, EditedTruth):
         return Partial(_TracedBaseline(model))
     if hasattr(model, "traced") and declared.inputs == ("state",) and not declared.privileged:
-        return Partial(_traced, model.traced(situation.task, sampling))
+        predict = model.traced(situation.task, sampling)
+        return Partial(_traced, Partial(_AtPrecision(situation.matmul_precision), predict))
     return None
 
 

@@ -1,10 +1,7 @@
 """From a closed-loop config to its Result."""
 
-import contextlib
 import dataclasses
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wamprobe_jax.control.config import MpcConfig
@@ -16,13 +13,12 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress
-from wamprobe_jax.evaluation.jobs import Job, plan_job, refuse_repeats
+from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import load_readouts
 from wamprobe_jax.evaluation.run import loaded_models
-from wamprobe_jax.evaluation.workspace import default_folder
-from wamprobe_jax.runtime import provenance
-from wamprobe_jax.runtime.claims import claimed, is_repeatable
+from wamprobe_jax.evaluation.workspace import attempting_jobs
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
+from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
@@ -50,24 +46,22 @@ def _environment(config: Any) -> GeneratedBenchmark:
     return dataclasses.replace(benchmark, splits=splits, **sizes)
 
 
-@contextlib.contextmanager
-def _claimed(
-    config: MpcConfig,
-    jobs: Sequence[Job],
-    folder: Path | None,
-    metadata: dict[str, Any],
-    hosts: Hosts,
-) -> Iterator[Records]:
-    if folder is None or not hosts.leads:
-        yield Records(folder, metadata["identity"])
-        return
-    settings, overwrite = config.model_dump(exclude={"run"}) | metadata["run"], config.run.overwrite
-    with claimed(folder, metadata, settings, jobs, overwrite=overwrite):
-        records = Records(folder, metadata["identity"])
-        if overwrite or not is_repeatable(jobs) or not records.batch_sizes():
-            records.clear()
-        hosts.invite(metadata["identity"], folder)
-        yield records
+def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, Any]]:
+    """What is to be run, and the settings that its summary shows."""
+    run, own = config.run, config.model_dump(exclude={"run"})
+    shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
+    settings = plain({**own, **shared, "readouts": readouts_of(jobs)})
+    inputs = run.model_dump(include={"model", "benchmark", "matmul_precision"}, exclude_none=True)
+    keys = [[job.benchmark.info.identity, [(e.name, e.key) for e in job.entrants]] for job in jobs]
+    models = {entrant.name: {"fingerprint": entrant.fingerprint} for entrant in jobs[0].entrants}
+    spec = RunSpec(
+        identity=digest(["mpc", settings, run.batch_size, keys]),
+        config=own | shared | inputs,
+        metadata={"seed": run.seed, "run": shared | inputs, "models": models},
+        repeatable=is_repeatable(jobs),
+        matmul_precision=run.matmul_precision,
+    )
+    return spec, settings
 
 
 def run_mpc(
@@ -81,7 +75,7 @@ def run_mpc(
     hosts: Hosts = ALONE,
 ) -> Result:
     """Play the episodes. A model that cannot plan is refused before any of them."""
-    started, run = time.monotonic(), config.run
+    run = config.run
     benchmarks = [_environment(entry) for entry in run.benchmark]
     refuse_repeats("environment", [benchmark.info.name for benchmark in benchmarks])
     with loaded_models(run, models or {}) as loaded:
@@ -91,33 +85,18 @@ def run_mpc(
             for situation in entrant.plan.situations.values():
                 refuse_unable(situation)
         total = sum(config.episodes * len(scorer_names(config, job)) for job in jobs)
-        shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
-        own = config.model_dump(exclude={"run"})
-        settings = plain({**own, **shared, "readouts": readers.identities()})
-        keys = [
-            [job.benchmark.info.identity, [(e.name, e.key) for e in job.entrants]] for job in jobs
-        ]
-        metadata = {
-            "identity": digest(["mpc", settings, run.batch_size, keys]),
-            **provenance.at_start(),
-            "hosts": hosts.count,
-            "seed": run.seed,
-            "run": plain(
-                {**shared, **run.model_dump(include={"model", "benchmark"}, exclude_none=True)}
-            ),
-            "models": {e.name: {"fingerprint": e.fingerprint} for e in jobs[0].entrants},
-        }
-        folder = run.output
-        if folder is None and needs_folder:
-            folder = default_folder(jobs, metadata["identity"])
-        folder = folder if hosts.leads else hosts.invitation(metadata["identity"])
-        with _claimed(config, jobs, folder, metadata, hosts) as records:
+        spec, settings = _spec(config, jobs)
+        hosts.require_same(spec.identity)
+        with attempting_jobs(spec, run, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
+            records = Records(attempt.folder, spec.identity)
+            # The other hosts write nothing before the leader has told them the batches' size.
+            if attempt.folder and hosts.leads:
+                resumes = spec.repeatable and not run.overwrite and records.batch_sizes()
+                if not resumes:
+                    records.clear()
             runner = Runner(config, records, progress, with_exploitability, total, hosts)
             contests = [runner.contest(job) for job in jobs]
             hosts.leave_to_leader()
             result = summarise(config, settings, contests)
-            seconds = round(time.monotonic() - started, 3)
-            result.metadata, result.folder = plain({**metadata, "seconds": seconds}), folder
-            if folder is not None:
-                result.save(folder)
+            attempt.finish(result)
     return result

@@ -5,6 +5,7 @@ finished files move into place, the manifest last.
 """
 
 import contextlib
+import functools
 import inspect
 import itertools
 import shutil
@@ -13,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pyarrow as pa
 
 from wamprobe_jax.bridges.lerobot import names, tables, writer
@@ -23,6 +23,7 @@ from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
 from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
+from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import UNFINISHED, write_json
 
 # In the order that they move into place: LeRobot takes `meta` as the sign of a dataset.
@@ -50,21 +51,22 @@ def write_dataset(
     folder, info = Path(output), benchmark.info
     plan = _plan(info, frames, cameras, snapshots)
     work = folder / UNFINISHED
+    # Named after the plan, so that only the same build resumes it.
+    stage = work / digest([stored.SCHEMA_VERSION, plan.identity])[:16]
+    find_conflict = functools.partial(_conflict, folder, plan, stage)
     try:
-        if not overwrite and (finished := _already_built(folder, plan)):
-            return finished
-        _refuse_foreign(folder)
-        work.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(work / "lock", timeout=0):
-            stage = _stage(work, plan, overwrite)
-            whole = stage / "whole"
-            if not (whole / MANIFEST).exists():
+        if not overwrite and (folder / MANIFEST).exists() and not find_conflict():
+            return stored.read_manifest(folder)[0]
+        # The lock goes with the working folder, so that a finished dataset holds only its files.
+        with claim(folder, "build", find_conflict, overwrite=overwrite, lock=f"{UNFINISHED}/lock"):
+            for other in [path for path in work.iterdir() if path.is_dir() and path != stage]:
+                shutil.rmtree(other)
+            stage.mkdir(exist_ok=True)
+            if not (stage / "whole" / MANIFEST).exists():
                 parts = _write_parts(benchmark, plan, stage, progress or (lambda done, total: None))
                 _join(parts, plan, stage)
-            _publish(whole, folder)
+            _publish(stage / "whole", folder)
         shutil.rmtree(work)
-    except filelock.Timeout:
-        raise InputError(f"Another build is writing {folder}.") from None
     except OSError as error:
         raise WamprobeError(
             f"Cannot write {folder}: {error.strerror or error}. Run the same build again to resume."
@@ -96,49 +98,23 @@ def _plan(
     return Plan(info, frames, sizes, snapshots and "snapshots" in info.holds)
 
 
-def _already_built(folder: Path, plan: Plan) -> Manifest | None:
-    if not (folder / MANIFEST).exists():
-        return None
-    try:
-        found, faults = stored.read_manifest(folder)
-    except InputError as error:
-        faults = [str(error)]
-    if faults:
-        raise InputError(f"{faults[0]} Add --overwrite to build the dataset again.")
-    has = (found.source_identity, found.name, found.frames, found.cameras)
-    wanted = (plan.info.identity, plan.info.name, plan.frames, plan.cameras)
-    if has != wanted or ("snapshots" in found.holds) != plan.snapshots:
-        raise InputError(
-            f"{folder} holds a different dataset. Choose another folder, or add --overwrite."
-        )
-    return found
-
-
-def _refuse_foreign(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. A dataset needs a folder.")
-    is_ours = (folder / MANIFEST).exists() or (folder / UNFINISHED).exists()
-    if not is_ours and any(folder.glob("[!.]*")):
-        raise InputError(
-            f"{folder} holds files and no {MANIFEST}, so even --overwrite leaves it alone. "
-            "Choose a new or empty folder."
-        )
-
-
-def _stage(work: Path, plan: Plan, overwrite: bool) -> Path:
-    """The working folder, named after the plan so that only the same build resumes it."""
-    wanted = [plan.info.identity, plan.info.name, plan.frames, plan.cameras, plan.snapshots]
-    stage = work / digest([stored.SCHEMA_VERSION, wanted])[:16]
-    for other in work.iterdir():
-        if other.is_dir() and other != stage:
-            if not overwrite and any(other.glob("*.json")):
-                raise InputError(
-                    f"{work.parent} holds an unfinished build with other settings. Run that "
-                    "build again to finish it, or add --overwrite to drop it."
-                )
-            shutil.rmtree(other)
-    stage.mkdir(exist_ok=True)
-    return stage
+def _conflict(folder: Path, plan: Plan, stage: Path) -> Conflict | None:
+    """What the folder holds, other than this dataset or a stopped build of it in `stage`."""
+    if (folder / MANIFEST).exists():
+        try:
+            found, faults = stored.read_manifest(folder)
+        except InputError as error:
+            faults = [str(error)]
+        if faults:
+            return Conflict(f"holds a dataset that cannot be read ({faults[0]})")
+        held = [found.source_identity, found.name, found.frames, found.cameras]
+        is_same = [*held, "snapshots" in found.holds] == plan.identity
+        return None if is_same else Conflict("holds a different dataset")
+    if not stage.parent.exists() and any(folder.glob("[!.]*")):
+        return Conflict(f"holds other files and no {MANIFEST}", replaceable=False)
+    if any(part.parent != stage for part in stage.parent.glob("*/*.json")):
+        return Conflict("holds an unfinished build with other settings")
+    return None
 
 
 def _finished_parts(stage: Path) -> Iterator[dict[str, Any]]:

@@ -31,6 +31,11 @@ class Plan:
     snapshots: bool
 
     @property
+    def identity(self) -> list[Any]:
+        """All that decides the dataset's content."""
+        return [self.info.identity, self.info.name, self.frames, self.cameras, self.snapshots]
+
+    @property
     def fps(self) -> float:
         rate = float(self.info.tasks[0].control_rate)
         return int(rate) if rate.is_integer() else rate

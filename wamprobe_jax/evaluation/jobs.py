@@ -46,6 +46,16 @@ class Job:
     entrants: tuple[Entrant, ...]
 
 
+def is_repeatable(jobs: Sequence[Job]) -> bool:
+    """Whether fingerprints vouch that another attempt gives the same results."""
+    return all(entrant.key for job in jobs for entrant in job.entrants)
+
+
+def readouts_of(jobs: Sequence[Job]) -> dict[str, str]:
+    """The identities of the tracker, the reward and the feature maps, which all jobs share."""
+    return jobs[0].entrants[0].plan.situation.readouts.identities()
+
+
 def refuse_repeats(kind: str, names: Sequence[str]) -> None:
     for name in names:
         if names.count(name) > 1:
@@ -75,9 +85,12 @@ def plan_model(
     info, capabilities = benchmark.info, loaded.capabilities
     steps = capabilities.frame_steps(info.horizon)
     samples = config.samples if capabilities.stochastic else 1
-    situation = Situation(info, info.tasks[0], capabilities, steps, samples, readouts)
-    simulated = bool(simulators_of(benchmark))
-    return plan_for(config, dataclasses.replace(situation, simulated=simulated))
+    situation = dataclasses.replace(
+        Situation(info, info.tasks[0], capabilities, steps, samples, readouts),
+        simulated=bool(simulators_of(benchmark)),
+        matmul_precision=config.matmul_precision,
+    )
+    return plan_for(config, situation)
 
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
@@ -103,6 +116,8 @@ def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
         config.seed,
         plan.outputs,
     ]
+    if config.matmul_precision:  # Runs that do not set it keep the keys of earlier releases.
+        inputs.append(config.matmul_precision)
     try:
         key = digest([fingerprint, *inputs])
     except TypeError as error:

@@ -10,6 +10,7 @@ from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import Precision
 
 EXTRA_CALLS = ("short", "crossed", "masked", "shuffled")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
@@ -31,6 +32,7 @@ class Situation:
     saved: tuple[str, ...] | None = None
     simulated: bool = False
     """Its contexts can be restored in a simulator, to run new actions from them."""
+    matmul_precision: Precision | None = None
 
     @property
     def future(self) -> str:

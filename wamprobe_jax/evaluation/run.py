@@ -1,8 +1,6 @@
-"""From a config to its plans, or to its Result."""
+"""A whole run: plan a job for each benchmark, score the jobs, and join them into a Result."""
 
 import contextlib
-import logging
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,38 +10,21 @@ from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.user_code import refuse_ambiguous_imports
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress, Runner
-from wamprobe_jax.evaluation.jobs import Job, plan_job, refuse_repeats
+from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
 from wamprobe_jax.evaluation.predict.predictor import Deadline
 from wamprobe_jax.evaluation.sizing import check_memory
 from wamprobe_jax.evaluation.workspace import (
-    MAX_SAVED_BRANCHES,
     Workspace,
-    default_folder,
-    is_small,
+    attempting_jobs,
+    keeps_branches,
     keeps_predictions,
 )
-from wamprobe_jax.runtime import provenance
 from wamprobe_jax.runtime.config import ModelConfig, RunConfig
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
+from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
 from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
-
-log = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def loaded_models(config: RunConfig, given: Mapping[int, Any]) -> Iterator[list[LoadedModel]]:
-    """The config's models, or the six baselines. `given` holds objects, by their position."""
-    configs = config.model or [ModelConfig(source=entry.name) for entry in MODELS if entry.default]
-    refuse_ambiguous_imports(entry.source for entry in configs)
-    with contextlib.ExitStack() as stack:
-        models = []
-        for position, entry in enumerate(configs):
-            models.append(load_model(entry, given.get(position)))
-            stack.callback(getattr(models[-1].model, "close", lambda: None))
-        refuse_repeats("model", [model.capabilities.name for model in models])
-        yield models
 
 
 def run(
@@ -64,32 +45,6 @@ def run(
         return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)
 
 
-def _metadata(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> dict[str, Any]:
-    suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
-    models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
-    return {
-        "identity": digest([settings, suites, models]),
-        **provenance.at_start(),
-        "seed": config.seed,
-        "benchmarks": suites,
-    }
-
-
-def _notes(
-    config: RunConfig, jobs: Sequence[Job], space: Workspace, *, branches: bool
-) -> list[str]:
-    notes, size = [], f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,"
-    if not branches and config.save_branches is None:
-        notes.append(f"{size} per-branch rows are written only with --save-branches.")
-    if not space.keeps and config.save_predictions is None and jobs[0].entrants[0].model:
-        notes.append(f"{size} predictions are saved only with --save-predictions.")
-    unknown = dict.fromkeys(e.name for job in jobs for e in job.entrants if e.model and not e.key)
-    notes += [
-        f"{name} cannot be fingerprinted, so it is never cached or resumed." for name in unknown
-    ]
-    return notes
-
-
 def run_jobs(
     config: RunConfig,
     jobs: Sequence[Job],
@@ -98,68 +53,89 @@ def run_jobs(
     progress: Progress | None = None,
     hosts: Hosts = ALONE,
 ) -> Result:
-    """With no `output`, nothing is written, unless `needs_folder` asks for a default one."""
+    """Score planned jobs. Without `output` it writes nothing, unless it `needs_folder`."""
     if config.max_seconds and hosts.count > 1:
         raise InputError(
             "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
         )
-    started, deadline = time.monotonic(), Deadline(config.max_seconds)
-    branches = all(map(is_small, jobs)) if config.save_branches is None else config.save_branches
+    deadline, branches = Deadline(config.max_seconds), keeps_branches(config, jobs)
     for job in jobs:
         check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
-    readouts = jobs[0].entrants[0].plan.situation.readouts.identities()
-    settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts})
-    metadata = _metadata(config, jobs, settings)
-    folder = config.output or (default_folder(jobs, metadata["identity"]) if needs_folder else None)
-    agreed = digest([metadata["identity"], branches, keeps_predictions(config, jobs)])
-    folder = folder if hosts.leads else hosts.invitation(agreed)
-    space = Workspace(config, jobs, folder, hosts)
-    total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
-    runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)
+    settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts_of(jobs)})
+    spec = _spec(config, jobs, settings)
+    agreed = digest([spec.identity, branches, keeps_predictions(config, jobs)])
+    hosts.require_same(agreed)
 
-    with space.opened(metadata):
-        hosts.invite(agreed, folder)
+    with attempting_jobs(spec, config, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
+        space = Workspace(config, jobs, attempt.folder, hosts)
+        space.drop_stale_files()
+        total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
+        runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)
         scored = {
-            job.benchmark.info.name: own
+            job.benchmark.info.name: scores
             for job in jobs
-            if not deadline.passed and (own := runner.score(job))
+            if not deadline.passed and (scores := runner.score(job))
         }
         hosts.leave_to_leader()
-        metadata |= {"hosts": hosts.count, "resumed_contexts": runner.resumed}
-
-        def by_benchmark(part: str) -> dict[str, Any]:
-            return {name: getattr(own, part) for name, own in scored.items()}
-
-        def joined(part: str) -> list[Any]:
-            return [item for items in by_benchmark(part).values() for item in items]
-
-        pending = (model["pending"] for own in scored.values() for model in own.results.values())
-        partial, versioned = (
-            len(scored) < len(jobs) or any(pending),
-            {"schema_version": RESULT_VERSION},
-        )
-        seconds = round(time.monotonic() - started, 3)
-        result = Result(
-            summary={
-                **versioned,
-                "partial": partial,
-                "notes": _notes(config, jobs, space, branches=branches) if folder else [],
-                "settings": settings,
-                "benchmarks": by_benchmark("benchmark"),
-                "results": by_benchmark("results"),
-            },
-            comparisons={**versioned, "comparisons": joined("comparisons")},
-            examples={**versioned, "examples": by_benchmark("examples")},
-            per_context=stacked(joined("per_context")),
-            per_branch=stacked(joined("per_branch")) if branches else None,
-            metadata=plain({**metadata, "models": by_benchmark("models"), "seconds": seconds}),
-            folder=folder,
-        )
-        if not partial:
+        result = _joined(scored, len(jobs), settings, space.notes())
+        is_complete = not result.summary["partial"]
+        if is_complete:
             space.write_manifest()
-        if folder is not None:
-            result.save(folder)
-            if not partial:
-                space.drop_shards()
-            log.info("Finished in %.1f s.", seconds)
+        models = {name: scores.models for name, scores in scored.items()}
+        attempt.finish(result, resumed_contexts=runner.resumed, models=models)
+        if is_complete:
+            space.drop_shards()
     return result
+
+
+@contextlib.contextmanager
+def loaded_models(config: RunConfig, given: Mapping[int, Any]) -> Iterator[list[LoadedModel]]:
+    """The config's models, or the six baselines. `given` holds objects, by their position."""
+    configs = config.model or [ModelConfig(source=entry.name) for entry in MODELS if entry.default]
+    refuse_ambiguous_imports(entry.source for entry in configs)
+    with contextlib.ExitStack() as stack:
+        models = []
+        for position, entry in enumerate(configs):
+            if config.matmul_precision and entry.source.startswith(("http://", "https://")):
+                raise InputError(
+                    "matmul_precision cannot reach a served model. Set it in the model's own code."
+                )
+            models.append(load_model(entry, given.get(position)))
+            stack.callback(getattr(models[-1].model, "close", lambda: None))
+        refuse_repeats("model", [model.capabilities.name for model in models])
+        yield models
+
+
+def _spec(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> RunSpec:
+    suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
+    models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
+    return RunSpec(
+        identity=digest([settings, suites, models]),
+        config=config.model_dump(exclude={"output", "overwrite"}, exclude_none=True),
+        metadata={"seed": config.seed, "benchmarks": suites},
+        repeatable=is_repeatable(jobs),
+        matmul_precision=config.matmul_precision,
+    )
+
+
+def _joined(
+    scored: Mapping[str, Any], planned: int, settings: dict[str, Any], notes: list[str]
+) -> Result:
+    """One Result from what `Runner.score` gave for each benchmark, of `planned` in all."""
+    parts, version = scored.values(), {"schema_version": RESULT_VERSION}
+    is_pending = any(model["pending"] for part in parts for model in part.results.values())
+    per_branch = [table for part in parts for table in part.per_branch]
+    return Result(
+        summary={
+            **version,
+            "partial": len(scored) < planned or is_pending,
+            "notes": notes,
+            "settings": settings,
+            "benchmarks": {name: part.benchmark for name, part in scored.items()},
+            "results": {name: part.results for name, part in scored.items()},
+        },
+        comparisons={**version, "comparisons": [row for part in parts for row in part.comparisons]},
+        examples={**version, "examples": {name: part.examples for name, part in scored.items()}},
+        per_context=stacked([table for part in parts for table in part.per_context]),
+        per_branch=stacked(per_branch) if per_branch else None,
+    )

@@ -1,41 +1,61 @@
-"""The files that a run writes while it works: settings, logs, and predictions to resume from."""
+"""The files that a run writes while it works: predictions and shards, to resume from."""
 
 import contextlib
 import dataclasses
-import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from wamprobe_jax import __version__
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation import shards
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
-from wamprobe_jax.runtime.claims import claimed, is_repeatable
 from wamprobe_jax.runtime.cluster import seconds_from
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
+from wamprobe_jax.runtime.lifecycle import Attempt, RunSpec, attempting
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
-from wamprobe_jax.storage.atomic import safe_name
+from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.prediction_store import PredictionStore, SharedCache
 
 MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, predictions and per-branch rows are opt-in."""
 
 
-def is_small(job: Job) -> bool:
-    return job.benchmark.info.contexts * job.benchmark.info.branches <= MAX_SAVED_BRANCHES
+def _are_small(jobs: Sequence[Job]) -> bool:
+    infos = (job.benchmark.info for job in jobs)
+    return all(info.contexts * info.branches <= MAX_SAVED_BRANCHES for info in infos)
+
+
+def keeps_branches(config: RunConfig, jobs: Sequence[Job]) -> bool:
+    """Whether the result has a row for each branch."""
+    return _are_small(jobs) if config.save_branches is None else config.save_branches
 
 
 def keeps_predictions(config: RunConfig, jobs: Sequence[Job]) -> bool:
+    """Whether the models' outputs are saved and cached."""
     is_live = all(entrant.model for job in jobs for entrant in job.entrants)
-    usual = all(map(is_small, jobs)) or config.max_seconds is not None
+    usual = _are_small(jobs) or config.max_seconds is not None
     return is_live and (usual if config.save_predictions is None else config.save_predictions)
+
+
+@contextlib.contextmanager
+def attempting_jobs(
+    spec: RunSpec, config: RunConfig, jobs: Sequence[Job], *, needs_folder: bool, hosts: Hosts
+) -> Iterator[Attempt]:
+    """Start a run in its `output`, or in a default folder if it `needs_folder`."""
+    folder = config.output
+    if folder is None and needs_folder:
+        folder = spec.default_folder(jobs[0].benchmark.info.name if len(jobs) == 1 else "run")
+    with attempting(spec, folder, overwrite=config.overwrite, hosts=hosts) as attempt:
+        if folder is not None and hosts.leads:
+            models = {e.name: e.plan.situation.capabilities for job in jobs for e in job.entrants}
+            write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
+        yield attempt
 
 
 class Workspace:
@@ -48,12 +68,11 @@ class Workspace:
         self._runs: list[saved.SavedRun] = []
         self.keeps = keeps_predictions(config, jobs)
         self._root = folder / "predictions" if folder and self.keeps else None
-        readouts = jobs[0].entrants[0].plan.situation.readouts.identities().values()
         # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
         self.resumes_scores = (
             not (self.keeps or config.max_seconds)
             and is_repeatable(jobs)
-            and not any(identity.endswith("@unhashed") for identity in readouts)
+            and not any(identity.endswith("@unhashed") for identity in readouts_of(jobs).values())
         )
 
     def _model_folder(self, job: Job, entrant: Entrant) -> Path:
@@ -123,27 +142,31 @@ class Workspace:
     def write_manifest(self) -> None:
         if self._root is not None:
             settings = self._config.model_dump(include=saved.SCORING_SETTINGS)
-            readouts = self._jobs[0].entrants[0].plan.situation.readouts.identities()
-            manifest = saved.Manifest(tuple(self._runs), settings, readouts)
+            manifest = saved.Manifest(tuple(self._runs), settings, readouts_of(self._jobs))
             saved.write_manifest(self._root, manifest)
 
-    @contextlib.contextmanager
-    def opened(self, metadata: dict[str, Any]) -> Iterator[None]:
+    def notes(self) -> list[str]:
+        """What the summary says of files that were not written."""
         if self.folder is None:
-            yield
-            return
-        if not self._hosts.leads:
-            with _logging_to(self.folder / "logs" / f"host-{self._hosts.index}.log"):
-                yield
-            return
-        settings = self._config.model_dump(exclude={"output", "overwrite"}, exclude_none=True)
-        overwrite = self._config.overwrite
-        with claimed(self.folder, metadata, settings, self._jobs, overwrite=overwrite):
+            return []
+        config, jobs = self._config, self._jobs
+        live = [entrant for job in jobs for entrant in job.entrants if entrant.model]
+        notes, size = [], f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,"
+        if config.save_branches is None and not keeps_branches(config, jobs):
+            notes.append(f"{size} per-branch rows are written only with --save-branches.")
+        if config.save_predictions is None and live and not self.keeps:
+            notes.append(f"{size} predictions are saved only with --save-predictions.")
+        for name in dict.fromkeys(entrant.name for entrant in live if not entrant.key):
+            notes.append(f"{name} cannot be fingerprinted, so it is never cached or resumed.")
+        return notes
+
+    def drop_stale_files(self) -> None:
+        """Remove what an earlier attempt left and this one must not use. Other hosts wait."""
+        if self.folder is not None and self._hosts.leads:
             self._drop_stale_predictions(self.folder / "predictions")
-            if overwrite:
+            if self._config.overwrite:
                 self.drop_shards()
-            with _logging_to(self.folder / "logs" / "run.log"):
-                yield
+        self._hosts.share(None)
 
     def _drop_stale_predictions(self, root: Path) -> None:
         keep: set[Path] = set()
@@ -161,27 +184,3 @@ class Workspace:
             (root / saved.MANIFEST).unlink(missing_ok=True)
         if self._config.overwrite:
             run_folder.prune(root, keep | {folder.parent for folder in keep})
-
-
-def default_folder(jobs: Sequence[Job], identity: str) -> Path:
-    """Named by what is run, so the same command resumes and another never collides."""
-    name = jobs[0].benchmark.info.name if len(jobs) == 1 else "run"
-    stem = Path("runs", f"{safe_name(name)}-{identity[:8]}")
-    return run_folder.unclaimed(stem, identity, repeatable=is_repeatable(jobs))
-
-
-@contextlib.contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    logger = logging.getLogger("wamprobe_jax")
-    path.parent.mkdir(exist_ok=True)
-    handler, level = logging.FileHandler(path, encoding="utf-8"), logger.level
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-        logger.removeHandler(handler)
-        with contextlib.suppress(OSError):
-            handler.close()

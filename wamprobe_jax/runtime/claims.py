@@ -1,42 +1,78 @@
-"""Taking an output folder for `run`, `mpc` or `study`, and noting in it what is being run."""
+"""Taking an output folder: one writer at a time, and nothing is replaced unless the user asks."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-import yaml
+import filelock
 
-from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.runtime import provenance
-from wamprobe_jax.storage import run_folder
-from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.core.errors import InputError
 
-if TYPE_CHECKING:
-    from wamprobe_jax.evaluation.jobs import Job
+LOCK = ".lock"
 
 
-def is_repeatable(jobs: Sequence["Job"]) -> bool:
-    """Whether there are fingerprints to vouch that another attempt gives the same results."""
-    return bool(jobs) and all(entrant.key for job in jobs for entrant in job.entrants)
+class Conflict(NamedTuple):
+    """What a folder holds that a command would replace, and could not make again."""
+
+    reason: str
+    """Follows the folder's name in a sentence, as in "holds other files"."""
+    replaceable: bool = True
+    """False if even `--overwrite` must leave it alone."""
 
 
 @contextlib.contextmanager
-def claimed(
+def claim(
     folder: Path,
-    metadata: dict[str, Any],
-    settings: dict[str, Any],
-    jobs: Sequence["Job"] = (),
+    writer: str,
+    find_conflict: Callable[[], Conflict | None],
     *,
     overwrite: bool,
-) -> Iterator[None]:
-    """Hold the folder. Without `jobs`, finished results are replaced only with `overwrite`."""
-    with run_folder.claim(folder, metadata, repeatable=is_repeatable(jobs), overwrite=overwrite):
-        resolved = yaml.safe_dump(plain(settings), sort_keys=False)
-        write_text(folder / "resolved_config.yaml", resolved)
-        write_text(folder / "environment.txt", provenance.environment())
-        if jobs:
-            entrants = (entrant for job in jobs for entrant in job.entrants)
-            models = {entrant.name: entrant.plan.situation.capabilities for entrant in entrants}
-            write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
-        yield
+    lock: str = LOCK,
+) -> Iterator[Conflict | None]:
+    """Make the folder and hold it for the block, or refuse at once and leave it untouched.
+
+    Args:
+        writer: What a rival process is called, as in "Another training is writing to".
+        find_conflict: Looks at the folder, which may not exist yet. It gives None if the folder is
+            free, or holds this same work to be resumed.
+        lock: The lock file, within the folder.
+
+    Yields:
+        The conflict that `overwrite` overruled, if any. Removing those files is left to the caller.
+    """
+
+    def check() -> Conflict | None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file, not a folder. Choose another --output.")
+        conflict = find_conflict()
+        if conflict and not conflict.replaceable:
+            raise InputError(
+                f"{folder} {conflict.reason}, so even --overwrite leaves it alone. "
+                "Choose an empty folder."
+            )
+        if conflict and not overwrite:
+            raise InputError(
+                f"{folder} {conflict.reason}. Choose another --output, or add --overwrite."
+            )
+        return conflict
+
+    check()
+    with contextlib.ExitStack() as held:
+        try:
+            (folder / lock).parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(filelock.FileLock(folder / lock, blocking=False))
+        except filelock.Timeout:
+            raise InputError(f"Another {writer} is writing to {folder}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+        # A rival may have finished between the first look and the lock.
+        yield check()
+
+
+def differing_file(texts: Mapping[Path, str]) -> Conflict | None:
+    """The conflict for a command that knows its files in advance: one holds another text."""
+    for path, text in texts.items():
+        if path.exists() and (path.is_dir() or path.read_bytes() != text.encode()):
+            return Conflict(f"holds something else as {path.name}")
+    return None

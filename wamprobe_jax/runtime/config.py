@@ -32,6 +32,8 @@ def _names(value: Any) -> Any:
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Precision = Literal["highest", "high", "medium"]
+"""Float32 throughout, at least TF32, or at least bfloat16. These are PyTorch's names."""
 
 
 def refuse_two_counts(contexts: int | None, max_contexts: int | None) -> None:
@@ -100,6 +102,7 @@ class RunConfig(Selection):
     reward: str | None = None
     features: str | None = None
     extractor: str | None = None
+    matmul_precision: Precision | None = None
     batch_size: Whole | None = Field(None, ge=1)
     timeout: float | None = Field(None, gt=0)
     max_seconds: float | None = Field(None, gt=0)

@@ -72,20 +72,18 @@ class Hosts:
         self.write(name, value)
         return [value]
 
-    def invite(self, identity: str, folder: Path | None) -> None:
-        """The leader says that the run's folder is ready."""
-        if self.leads:
-            self.share([identity, str(folder)])
-
-    def invitation(self, identity: str) -> Path:
-        """A follower waits for the run's folder."""
-        expected, folder = self.share(None)
-        if expected != identity:
+    def require_same(self, identity: str) -> None:
+        """Refuse a host whose settings hash to another `identity` than the leader's."""
+        if self.share(identity) != identity:
             raise InputError(
                 f"Host {self.index} has other settings, models or data than host 0. Give every "
                 "host the same command, files and release. For separate runs, set WAMPROBE_HOSTS=1."
             )
-        return Path(folder)
+
+    def share_folder(self, folder: Path | None) -> Path | None:
+        """The leader's folder, on every host."""
+        name = self.share(folder and str(folder))
+        return None if name is None else Path(name)
 
     def leave_to_leader(self) -> None:
         """On a follower, skip the rest of the `together` block."""

@@ -45,7 +45,7 @@ class Result:
         return import_object("wamprobe_jax.reporting.notebook:result_html")(self)
 
     def save(self, folder: Path) -> None:
-        """Write the result files into a folder that `run_folder.claim` holds."""
+        """Write the result files into a folder that this process has claimed."""
         write_table(folder / "per_context", self.per_context)
         if self.per_branch is not None:
             write_table(folder / "per_branch", self.per_branch)

@@ -1,18 +1,12 @@
-"""A run's folder: claiming it without losing anything, and reading it back whole."""
+"""A run's folder: its result files, and the metadata that vouches for them."""
 
-import contextlib
-import itertools
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.storage.archives import DamagedFileError
-from wamprobe_jax.storage.atomic import UNFINISHED
-from wamprobe_jax.storage.documents import read_json
-from wamprobe_jax.storage.locks import LOCK, locked
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
 RUN_VERSION = 1
@@ -34,61 +28,12 @@ _OTHER_RESULTS = (
     "model_card.md",
 )
 HOSTS_FOLDER = ".hosts"
-"""Where the hosts of one run pass messages. They meet there before the folder is claimed."""
 
 
-def _conflict(folder: Path, identity: str, repeatable: bool) -> str | None:
-    """Why writing here would replace something that this run cannot make again."""
-    if not folder.is_dir():
-        return "is a file" if folder.exists() else None
-    if not (folder / METADATA).exists():
-        ours = (LOCK, HOSTS_FOLDER)
-        others = (p for p in folder.iterdir() if p.name not in ours and p.suffix != UNFINISHED)
-        return "holds other files" if any(others) else None
-    try:
-        earlier = read_json(folder / METADATA, version=RUN_VERSION)
-    except InputError as error:
-        return f"holds a run that cannot be read ({error})"
-    if earlier.get("identity") != identity:
-        return "holds the results of a run with other settings, models or data"
-    if not repeatable and earlier.get("status") == "complete":
-        return (
-            "holds finished results of a model that cannot be fingerprinted, and may have changed"
-        )
-    return None
-
-
-def unclaimed(stem: Path, identity: str, *, repeatable: bool) -> Path:
-    """`stem`, or the first numbered folder after it, that this run can use."""
-    names = (f"{stem.name}-{n}" if n > 1 else stem.name for n in itertools.count(1))
-    folders = map(stem.with_name, names)
-    return next(folder for folder in folders if not _conflict(folder, identity, repeatable))
-
-
-@contextlib.contextmanager
-def claim(
-    folder: Path, metadata: dict[str, Any], *, repeatable: bool, overwrite: bool
-) -> Iterator[None]:
-    """Hold the folder for the run `metadata["identity"]`, which resumes what it left there."""
-
-    def check() -> str | None:
-        conflict = _conflict(folder, metadata["identity"], repeatable)
-        if conflict and not (overwrite and folder.is_dir()):
-            raise InputError(f"{folder} {conflict}. Choose another --output, or add --overwrite.")
-        return conflict
-
-    check()
-    with locked(folder, "run"):
-        replaced = check()
-        if replaced and (folder / METADATA).exists():
-            for name in (*RESULT_FILES, *_OTHER_RESULTS):
-                (folder / name).unlink(missing_ok=True)
-        for leftover in folder.rglob(f".*{UNFINISHED}"):
-            if HOSTS_FOLDER not in leftover.relative_to(folder).parts:
-                leftover.unlink()
-        if replaced or not (folder / METADATA).exists():
-            write_metadata(folder, metadata, "running")
-        yield
+def remove_results(folder: Path) -> None:
+    """Remove a run's result files and its reports."""
+    for name in (*RESULT_FILES, *_OTHER_RESULTS):
+        (folder / name).unlink(missing_ok=True)
 
 
 def prune(root: Path, keep: set[Path]) -> None:

@@ -1,9 +1,7 @@
 """From a study's name to its stored result."""
 
-import contextlib
 import dataclasses
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,8 @@ from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.runtime import provenance
-from wamprobe_jax.runtime.claims import claimed
 from wamprobe_jax.runtime.config import anchored
+from wamprobe_jax.runtime.lifecycle import RunSpec, attempting
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
@@ -87,19 +84,11 @@ def _beside(file: Path, entry: Any) -> Any:
     return anchored(entry, file.resolve().parent) if isinstance(entry, dict) else entry
 
 
-@contextlib.contextmanager
-def _claimed(
-    folder: Path | None, settings: dict[str, Any], metadata: dict[str, Any], overwrite: bool
-) -> Iterator[None]:
-    if folder is None:
-        yield
-        return
-    was_study = (folder / STUDY_FILE).exists()
-    with claimed(folder, metadata, settings, overwrite=overwrite):
-        for pattern in (STUDY_FILE, "tables/*.csv", "figures/*.svg") if was_study else ():
+def _remove_earlier_study(folder: Path) -> None:
+    if (folder / STUDY_FILE).exists():
+        for pattern in ("tables/*.csv", "figures/*.svg", STUDY_FILE):
             for path in folder.glob(pattern):
                 path.unlink()
-        yield
 
 
 def run_study(
@@ -113,19 +102,18 @@ def run_study(
     **flags: Any,
 ) -> StudyResult:
     """`flags` override keys of the config. None means not given. `write` writes the reports."""
-    started, entry = time.monotonic(), STUDIES[name]
+    entry = STUDIES[name]
     study: Study = import_object(entry.factory)
     flags = {key: value for key, value in flags.items() if value is not None}
     settings = _settings(name, study, None if config is None else Path(config), flags)
     shown = plain(settings.model_dump(mode="json", fallback=lambda x: f"<{type(x).__name__}>"))
-    metadata = {
-        "identity": digest([name, shown]),
-        **provenance.at_start(),
-    }
+    spec = RunSpec(digest([name, shown]), config=shown, metadata={})
     folder = None if output is None else Path(output)
     settings.check()
     journal = Progress(progress)
-    with _claimed(folder, shown, metadata, overwrite), journal.at_end:
+    with attempting(spec, folder, overwrite=overwrite) as attempt, journal.at_end:
+        if folder is not None:
+            _remove_earlier_study(folder)
         outcome = study.conduct(settings, journal)
         outcome.findings += [
             (f"{model} had {count:,} {what}.", "Its figures here cover only the rest.")
@@ -133,7 +121,7 @@ def run_study(
             if count
         ]
         failures = sum(n for (_, what), n in journal.trouble.items() if what.startswith("failed"))
-        metadata["seconds"] = round(time.monotonic() - started, 1)
+        metadata = attempt.final_metadata()
         result = StudyResult(name, entry.summary, shown, outcome, metadata, folder, failures)
         if folder is not None:
             write_json(folder / STUDY_FILE, result.document)

@@ -21,7 +21,7 @@ from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.training import loop
 from wamprobe_jax.training.config import resolve_training
 from wamprobe_jax.training.examples import fitted_to, gather, training_split
-from wamprobe_jax.training.folder import RESUME, claimed
+from wamprobe_jax.training.folder import RESUME, training_folder
 
 Progress = Callable[[str, int, int], None]
 """Gets what is being done, how much of it is done, and how much there is."""
@@ -149,7 +149,7 @@ def train(
     folder, last = training.config.output, training.steps
     if folder is None:
         return training.run([last], progress)[last]
-    with claimed(folder, training.recipe(), overwrite=training.config.overwrite):
+    with training_folder(folder, training.recipe(), overwrite=training.config.overwrite):
         if (folder / checkpoint.MANIFEST).exists():
             return checkpoint.load(folder)
         model = training.run([last], progress, folder / RESUME)[last]

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.runtime.precision import matmul_precision
 
 _STEADY_CALLS = 5
 
@@ -35,10 +36,11 @@ def measure(caller: Caller) -> dict[str, Any]:
     if not declared.takes_actions or not (calls or declared.scores_actions):
         calls.insert(0, model.predict_action)
     seconds = []
-    for _ in range(1 + _STEADY_CALLS):
-        start = time.perf_counter()
-        jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])
-        seconds.append(time.perf_counter() - start)
+    with matmul_precision(caller.situation.matmul_precision):
+        for _ in range(1 + _STEADY_CALLS):
+            start = time.perf_counter()
+            jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])
+            seconds.append(time.perf_counter() - start)
     steady, (peak, measured_on) = statistics.median(seconds[1:]), peak_memory()
     contexts, branches = len(request.context_ids), len(request.branch_ids)
     return {

@@ -15,6 +15,7 @@ from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, R
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.placement import is_spread, sliceable, spread
+from wamprobe_jax.runtime.precision import matmul_precision
 
 
 def _allowed(situation: Situation, states: Array, visible: Array) -> tuple[Array, Array]:
@@ -127,6 +128,10 @@ class Caller:
         arrays = {name: own(value) for name, value in vars(request).items()}
         return Request(**{**arrays, "observation": seen})
 
+    def _call(self, method: Any, argument: Request | Observation) -> Any:
+        with matmul_precision(self.situation.matmul_precision):
+            return method(argument)
+
     def _name(self, what: str) -> str:
         return f"The {what} of {self.situation.capabilities.name!r}"
 
@@ -155,7 +160,7 @@ class Caller:
     def futures(self, **changes: Any) -> dict[str, Array]:
         """`future` as [N, S, K, F, ...], and `variance` if the model declares one."""
         request, model = self._fresh(**changes), self.situation.capabilities
-        output = self.model.predict_future(request)
+        output = self._call(self.model.predict_future, request)
         if not isinstance(output, Predictions):
             raise InputError(f"{self._name('output')} must be Predictions, not {type(output)}.")
         steps = model.frame_steps(request.horizon)
@@ -178,7 +183,7 @@ class Caller:
 
     def scores(self) -> Array:
         """[N, S, K]"""
-        output = self.model.score_actions(self._fresh())
+        output = self._call(self.model.score_actions, self._fresh())
         if not isinstance(output, Scores):
             raise InputError(f"{self._name('scores')} must be Scores, not {type(output)}.")
         return self._arranged(output, "scores", (), "")
@@ -186,7 +191,7 @@ class Caller:
     def proposal(self) -> np.ndarray:
         """[N, S, 1, H, A]: the model's own actions."""
         request, name = self.without_candidates()._fresh(), self._name("proposed actions")
-        output = self.model.predict_action(request)
+        output = self._call(self.model.predict_action, request)
         if not isinstance(output, Proposal):
             raise InputError(f"{name} must be a Proposal, not {type(output)}.")
         actions = np.asarray(_numbers(output.actions, name))
@@ -218,7 +223,7 @@ class Caller:
 
     def features(self) -> Array:
         """[N, ...]"""
-        exposed = self._method("features", "exposes features")(self._fresh())
+        exposed = self._call(self._method("features", "exposes features"), self._fresh())
         features = _numbers(exposed, self._name("features"))
         if features.shape[:1] != (len(self.suite),):
             raise InputError(f"{self._name('features')} need one row for each context.")
@@ -240,7 +245,7 @@ class Caller:
         words = self.request.observation.instructions
         words = None if words is None else np.repeat(words, branches)
         encode = self._method("encode", "predicts latents")
-        output = encode(Observation(states, visible, None, frames, words))
+        output = self._call(encode, Observation(states, visible, None, frames, words))
         latents = _numbers(output, self._name("encoding"))
         expected = (count * branches, len(situation.steps))
         if latents.ndim != 3 or latents.shape[:2] != expected:
