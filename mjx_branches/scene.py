@@ -1,4 +1,4 @@
-"""What a description means, apart from physics. Both back ends share it.
+"""What a description means, apart from physics. All back ends share it.
 
 Methods take any leading batch axes, and `xp` is `numpy` or `jax.numpy`.
 """

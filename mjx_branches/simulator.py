@@ -1,4 +1,4 @@
-"""The Simulator of an MJCF scene, on either back end."""
+"""The Simulator of an MJCF scene, on any back end."""
 
 import functools
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.mjx_branches.c_engine import CEngine
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import Scene, State, uniforms
-from wamprobe_jax.placement import is_traced, scan
+from wamprobe_jax.placement import devices, is_traced, scan
 from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 
-BACKENDS = ("c", "mjx")
+BACKENDS = ("c", "mjx", "warp")
 # As many as a default suite has branches, so that MJX needs no further program.
 SEARCHED_ACTIONS = 8
 
@@ -36,8 +36,8 @@ class Engine(Protocol):
 
 
 def default_backend() -> str:
-    """C MuJoCo is the faster on a CPU, and only MJX can use an accelerator."""
-    return "c" if jax.default_backend() == "cpu" else "mjx"
+    """C MuJoCo on a CPU, where it is the fastest, and MJX on an accelerator."""
+    return "c" if devices()[0].platform == "cpu" else "mjx"
 
 
 def _engine(scene: Scene, backend: str) -> Engine:
@@ -45,7 +45,11 @@ def _engine(scene: Scene, backend: str) -> Engine:
         raise unknown_name("back end", backend, BACKENDS)
     if backend == "c":
         return CEngine(scene)
-    # Importing MJX takes seconds.
+    # Importing MJX or Warp takes seconds.
+    if backend == "warp":
+        from wamprobe_jax.mjx_branches.warp_engine import WarpEngine
+
+        return WarpEngine(scene)
     from wamprobe_jax.mjx_branches.world import MjxEngine
 
     return MjxEngine(scene)
@@ -183,11 +187,11 @@ class MujocoSimulator:
             )
 
     def snapshot(self, state: State) -> np.ndarray:
-        """Little-endian float64, which holds either back end's state exactly."""
+        """Little-endian float64, which holds any back end's state exactly."""
         return np.concatenate(jax.device_get(state), axis=1).astype("<f8").view(np.uint8)
 
     def restore(self, snapshots: np.ndarray) -> State:
-        """Either back end's snapshots of this scene. MJX rounds those of C to its precision."""
+        """Any back end's snapshots of this scene, rounded to this one's precision."""
         physics_size = len(self.scene.home)
         width = 8 * (physics_size + self.scene.drawn_size)
         if snapshots.dtype != np.uint8 or snapshots.shape[1:] != (width,):

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import io
+import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,12 +14,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from wamprobe_jax.core.errors import InputError, require
+from wamprobe_jax.core.errors import InputError, WamprobeError, require
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.mjx_branches.models import INTEGRATION
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import VERSION, Scene, State, uniforms
+from wamprobe_jax.placement import device_memory, devices
 from wamprobe_jax.simulation.rollout import Running, rollout
 from wamprobe_jax.simulation.simulator import Rollout
 
@@ -25,31 +28,43 @@ from wamprobe_jax.simulation.simulator import Rollout
 with contextlib.redirect_stdout(io.StringIO()):
     mjx = require("mujoco.mjx", extra="mjx")
 
+log = logging.getLogger(__name__)
+
+BATCH_AXIS = "mjx_batch"
+_CPU_BRANCHES = 128
+# A small suite is padded to a whole batch, so a larger one would mostly simulate padding.
+_MOST_BRANCHES = 32_768
+_WORKING_COPIES = 4
+"""A branch is allowed this many times the bytes of its `mjx.Data`. Meshes can need more."""
 _UNSPLIT_WORK = 200_000
 """Past this many operations in a batch of factorisations, jaxlib 0.10 splits it among the CPU's
 threads and waits. When every thread is waiting for such a batch, the program hangs."""
 
 
-class _DeviceModel:
+class DeviceModel:
     """A scene's MJX model, with the arrays that differ between its variants stacked."""
 
-    def __init__(self, scene: Scene) -> None:
+    name, impl = "MJX", "jax"
+
+    def __init__(self, scene: Scene, **capacities: int) -> None:
+        # MJX's own default is the first device of the first host, which others cannot address.
+        place = {"impl": self.impl, "device": devices()[0]}
         try:
             # MJX would skip these without a word, and give other physics than C MuJoCo.
-            if scene.model.opt.noslip_iterations:
+            if scene.model.opt.noslip_iterations and self.impl == "jax":
                 raise NotImplementedError("the noslip solver (noslip_iterations)")
             if scene.model.nplugin:
                 raise NotImplementedError("engine plugins")
-            models = [mjx.put_model(model, impl="jax") for model in scene.compiled.models]
-            self._blank = mjx.make_data(scene.model, impl="jax")
-        except NotImplementedError as error:
+            models = [mjx.put_model(model, **place) for model in scene.compiled.models]
+            self.blank = mjx.make_data(scene.model, **place, **capacities)
+        except (NotImplementedError, ValueError) as error:
             raise InputError(
-                f"{scene.description.scene_path.name} uses a feature that MJX lacks: "
+                f"{scene.description.scene_path.name} uses a feature that {self.name} lacks: "
                 f"{str(error).rstrip('.')}. Use --backend c, or take it out of the MJCF."
             ) from None
         # What is not an array is shared, and the largest variant's bounding volumes hold the rest.
         largest = models[np.argmax([model.geom_rbound.sum() for model in scene.compiled.models])]
-        if not self._blank._impl.ncon:
+        if self.impl == "jax" and not self.blank._impl.ncon:
             # With no possible contact the cone changes nothing, but an elliptic one crashes MJX.
             largest = largest.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
         self._shared, self._structure = jax.tree.flatten(largest)
@@ -65,8 +80,11 @@ class _DeviceModel:
             leaves[index] = jnp.asarray(stacked)[variant]
         return jax.tree.unflatten(self._structure, leaves)
 
-    def data(self, model: Any, physics: jax.Array) -> Any:
-        return mjx.set_state(model, self._blank, physics, INTEGRATION)
+    def data(self, model: Any, state: State) -> Any:
+        return mjx.set_state(model, self.blank, state.physics, INTEGRATION)
+
+    def step(self, model: Any, data: Any) -> Any:
+        return mjx.step(model, data)
 
 
 @contextlib.contextmanager
@@ -91,11 +109,13 @@ class MjxWorld(_Identified):
 
     version, noise_size, tracker = VERSION, 0, None
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(digest(scene.recipe))
+    def __init__(self, scene: Scene, physics: type[DeviceModel] = DeviceModel) -> None:
+        super().__init__(digest(scene.recipe) + ("" if physics is DeviceModel else physics.impl))
         self.scene, self.task, self.phases = scene, scene.task, scene.phases
         self.history, self.cameras = scene.description.history, scene.description.cameras
-        self._device = _DeviceModel(scene)
+        self._device = physics(scene)
+        self.dtype = self._device.blank.qpos.dtype
+        self.data_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self._device.blank))
 
     def reset(self, key: jax.Array, split: str) -> State:
         return self.scene.reset(uniforms(key, self.scene.draw_count).astype(float), split, jnp)
@@ -108,7 +128,7 @@ class MjxWorld(_Identified):
         sound = scene.is_sound(physics)
 
         def substep(row: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-            after = mjx.step(model, self._device.data(model, row))
+            after = self._device.step(model, self._device.data(model, state._replace(physics=row)))
             row = mjx.get_state(model, after, INTEGRATION).astype(row.dtype)
             return row, (abs(row) <= mujoco.mjMAXVAL).all()
 
@@ -122,7 +142,7 @@ class MjxWorld(_Identified):
     def observe(self, state: State) -> jax.Array:
         with mjx_settings():
             model = self._device.model(state.variant)
-            data = mjx.kinematics(model, self._device.data(model, state.physics))
+            data = mjx.kinematics(model, self._device.data(model, state))
         return self.scene.observe(state, lambda name: getattr(data, name), jnp).astype(jnp.float32)
 
     def visible(self, state: State) -> jax.Array:
@@ -149,13 +169,13 @@ class MjxWorld(_Identified):
 
 @functools.partial(jax.jit, static_argnames="world")
 def _observe(world: MjxWorld, state: State) -> jax.Array:
-    return jax.vmap(world.observe)(state)
+    return jax.vmap(world.observe, axis_name=BATCH_AXIS)(state)
 
 
-def _in_blocks(function: Callable[..., Any], most: int | None, *rows: Any) -> Any:
+def _in_blocks(function: Callable[..., Any], most: int, *rows: Any) -> Any:
     """A batched function, on at most `most` rows at a time."""
     count = len(jax.tree.leaves(rows)[0])
-    if most is None or count <= most:
+    if count <= most:
         return function(*rows)
     blocks = -(-count // most)
     places = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
@@ -165,11 +185,11 @@ def _in_blocks(function: Callable[..., Any], most: int | None, *rows: Any) -> An
 
 @functools.partial(jax.jit, static_argnames=("world", "most"))
 def _advance(
-    world: MjxWorld, most: int | None, state: State, actions: jax.Array, moving: jax.Array
+    world: MjxWorld, most: int, state: State, actions: jax.Array, moving: jax.Array
 ) -> tuple[State, jax.Array]:
-    after = _in_blocks(jax.vmap(world.step), most, state, actions)
+    after = _in_blocks(jax.vmap(world.step, axis_name=BATCH_AXIS), most, state, actions)
     state = state._replace(physics=jnp.where(moving[:, None], after.physics, state.physics))
-    return state, jax.vmap(world.observe)(state)
+    return state, _observe(world, state)
 
 
 def _noiseless_rollout(world: MjxWorld, state: State, actions: Array) -> Rollout:
@@ -185,16 +205,36 @@ def _rollout_in_blocks(world: MjxWorld, most: int, state: State, actions: jax.Ar
     return jax.tree.map(lambda x: x.reshape(*actions.shape[:2], *x.shape[2:]), rolled)
 
 
-class MjxEngine:
-    """Results depend on the batch's shape in their last bits, so the recipe fixes its size."""
+def _rollout(world: MjxWorld, most: int, state: State, actions: Array) -> Rollout:
+    if len(actions) * actions.shape[1] <= most:
+        return _noiseless_rollout(world, state, actions)
+    return _rollout_in_blocks(world, most, state, actions)
 
-    def __init__(self, scene: Scene, branches_per_batch: int | None = None) -> None:
-        self.world, platform = MjxWorld(scene), jax.default_backend()
-        self.dtype: Any = jax.dtypes.canonicalize_dtype(np.float64)
-        self.branches_per_batch = branches_per_batch or (128 if platform == "cpu" else 8192)
-        # MJX factorises a matrix with one row for each degree of freedom.
-        safe = max(1, _UNSPLIT_WORK // max(1, scene.model.nv) ** 3)
-        self.most_at_once = safe if platform == "cpu" else None
+
+def branches_that_fit(memory: int, data_bytes: int) -> int:
+    """How many branches fill a quarter of `memory`. A power of two, so that like cards agree.
+
+    >>> branches_that_fit(16 * 10**9, data_bytes=100_000)
+    8192
+    """
+    count = max(1, memory // 4 // (_WORKING_COPIES * data_bytes))
+    return min(_MOST_BRANCHES, 1 << count.bit_length() - 1)
+
+
+class MjxEngine:
+    """Steps batches on MJX. Their shape moves the last bits, so the recipe fixes their size."""
+
+    def __init__(self, scene: Scene, physics: type[DeviceModel] = DeviceModel) -> None:
+        self.world, platform = MjxWorld(scene, physics), devices()[0].platform
+        self.dtype: Any = self.world.dtype
+        if platform == "cpu":
+            self.branches_per_batch = _CPU_BRANCHES
+            # MJX factorises a matrix with one row for each degree of freedom.
+            self.most_at_once = max(1, _UNSPLIT_WORK // max(1, scene.model.nv) ** 3)
+        else:
+            memory = device_memory()
+            fit = branches_that_fit(memory, self.world.data_bytes) if memory else _MOST_BRANCHES
+            self.branches_per_batch = self.most_at_once = fit
         self.recipe: Mapping[str, Any] = {
             "backend": "mjx",
             "precision": self.dtype.name,
@@ -207,9 +247,25 @@ class MjxEngine:
 
     def advance(self, state: State, actions: Array, moving: Any = True) -> tuple[State, Array]:
         moving = np.broadcast_to(moving, len(actions))
-        return _advance(self.world, self.most_at_once, state, actions, moving)
+        return self._within_memory(_advance, len(actions), state, actions, moving)
 
     def rollout(self, state: State, actions: Array) -> Rollout:
-        if self.most_at_once is None or len(actions) * actions.shape[1] <= self.most_at_once:
-            return _noiseless_rollout(self.world, state, actions)
-        return _rollout_in_blocks(self.world, self.most_at_once, state, actions)
+        return self._within_memory(_rollout, len(actions) * actions.shape[1], state, actions)
+
+    def _within_memory(self, program: Callable[..., Any], branches: int, *arrays: Any) -> Any:
+        """Run `program`, on half as many branches at a time whenever memory runs out."""
+        while True:
+            most = min(branches, self.most_at_once)
+            try:
+                return jax.block_until_ready(program(self.world, most, *arrays))
+            except jax.errors.JaxRuntimeError as error:
+                # The first is XLA's wording, and the second Warp's.
+                if not re.search(r"RESOURCE_EXHAUSTED|Failed to allocate \d+ bytes", str(error)):
+                    raise
+                if most == 1:
+                    raise WamprobeError(
+                        f"The device has no memory for even one branch of {self.world.task.name}. "
+                        "Free some, or use --backend c."
+                    ) from error
+            self.most_at_once = (most + 1) // 2
+            log.warning("Out of memory. Simulating %d branches at a time.", self.most_at_once)

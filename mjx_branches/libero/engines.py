@@ -20,6 +20,7 @@ from wamprobe_jax.mjx_branches.libero.exported import (
     check_actions,
 )
 from wamprobe_jax.mjx_branches.world import mjx, mjx_settings
+from wamprobe_jax.placement import devices
 
 __all__ = ["CEngine", "MjxEngine"]
 
@@ -74,8 +75,8 @@ class MjxEngine:
     def __init__(self, scene: ExportedScene, *, gripper_meshes: bool = False) -> None:
         self.model = simplified(scene.xml, gripper_meshes=gripper_meshes)
         self._site = self.model.site(EFFECTOR_SITE).id
-        self._model = mjx.put_model(self.model, impl="jax")
-        self._blank = mjx.make_data(self.model, impl="jax")
+        self._model = mjx.put_model(self.model, devices()[0], impl="jax")
+        self._blank = mjx.make_data(self.model, devices()[0], impl="jax")
         self._branches = jax.jit(jax.vmap(self._branch, (None, 0)), compiler_options=_options())
 
     def rollout(self, state: State, actions: Array) -> Trajectory:
@@ -123,7 +124,7 @@ class MjxEngine:
 
 def _options() -> dict[str, Any]:
     """JAX 0.10's CPU compiler needs this for the Panda, and later ones no longer know it."""
-    is_affected = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11)
+    is_affected = devices()[0].platform == "cpu" and jax.__version_info__ < (0, 11)
     return {"xla_cpu_use_fusion_emitters": False} if is_affected else {}
 
 

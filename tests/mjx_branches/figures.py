@@ -1,4 +1,7 @@
-"""Prints the tables of docs/mujoco.md: python tests/mjx_branches/figures.py"""
+"""Prints the tables of docs/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]"""
+
+import itertools
+import sys
 
 import numpy as np
 
@@ -62,13 +65,15 @@ def main():
             row(f"`mjx-{name}`", f"`{split}`", *(f"{share.mean():.0%}" for share in shares))
             assert not suite.unstable.any()
 
-    row("Scene", "Branches", "Count", "Median", "90%", "99%", "Worst")
-    for name in simulators:
+    row("Back end", "Scene", "Branches", "Count", "Median", "90%", "99%", "Worst")
+    for backend, name in itertools.product(sys.argv[1:] or ("mjx", "warp"), simulators):
         suite = suites[name, "test"]
-        errors = position_errors(suite, replay(built_in(name, "mjx"), suite))
+        errors = position_errors(suite, replay(built_in(name, backend), suite))
         for kind, values in zip(("free space", "contact"), errors, strict=True):
             quantiles = np.quantile(values, [0.5, 0.9, 0.99, 1])
-            row(f"`mjx-{name}`", kind, len(values), *(f"{q:.1e}" for q in quantiles))
+            row(
+                f"`{backend}`", f"`mjx-{name}`", kind, len(values), *(f"{q:.1e}" for q in quantiles)
+            )
     for name in simulators:
         print(name, *np.unique(suites[name, "test"].contexts.phases, return_counts=True))
 

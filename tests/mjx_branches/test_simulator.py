@@ -1,4 +1,7 @@
-"""What both back ends owe, on a cart whose motion is known by arithmetic."""
+"""What every back end owes, on a cart whose motion is known by arithmetic."""
+
+import importlib.util
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
@@ -11,7 +14,12 @@ from wamprobe_jax.mjx_branches.benchmarks import SCENES, built_in, mjcf
 from wamprobe_jax.mjx_branches.scene import State
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
-both = pytest.mark.parametrize("backend", ["c", pytest.param("mjx", marks=pytest.mark.integration)])
+slow = pytest.mark.integration
+needs_warp = pytest.mark.skipif(not importlib.util.find_spec("warp"), reason="needs warp-lang")
+every_back_end = pytest.mark.parametrize(
+    "backend",
+    ["c", pytest.param("mjx", marks=slow), pytest.param("warp", marks=[slow, needs_warp])],
+)
 
 
 def at_rest(simulator, count=1):
@@ -23,7 +31,7 @@ def held(*pushes, horizon=3):
     return np.repeat(np.float32(pushes)[None, :, None, None], horizon, axis=2)
 
 
-@both
+@every_back_end
 def test_each_variant_follows_newton_and_actions_are_bounded(cart, backend):
     variants = {"values": {"mass": [2, 8]}, "geoms": {"cart": {"mass": "mass"}}}
     # With a limit but no possible contact, an elliptic cone crashes plain MJX.
@@ -41,7 +49,7 @@ def test_each_variant_follows_newton_and_actions_are_bounded(cart, backend):
     assert simulator.recipe["mujoco"] == mujoco.__version__
 
 
-@both
+@every_back_end
 def test_unstable_branches_are_flagged_alone_and_quietly(
     cart, backend, tmp_path, monkeypatch, capfd
 ):
@@ -153,7 +161,7 @@ def test_the_identity_follows_the_content_and_not_the_path(cart, cart_options, t
 
 @pytest.mark.parametrize(("platform", "backend"), [("cpu", "c"), ("gpu", "mjx"), ("tpu", "mjx")])
 def test_the_default_back_end_follows_the_device(monkeypatch, platform, backend):
-    monkeypatch.setattr(simulator_module.jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(simulator_module, "devices", lambda: [SimpleNamespace(platform=platform)])
     assert simulator_module.default_backend() == backend
 
 

@@ -1,6 +1,9 @@
 """MJX beside C MuJoCo. Each test compiles MJX, which takes seconds."""
 
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +11,8 @@ import jax
 import numpy as np
 import pytest
 
-from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.mjx_branches import world as world_module
 from wamprobe_jax.mjx_branches.benchmarks import built_in
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.simulation.rollout import WorldSimulator
@@ -100,3 +104,59 @@ def test_a_large_batch_runs_in_blocks_with_the_same_states(cart, generate):
     )
     moved = simulator.advance(state, suite.actions[:, 2])
     np.testing.assert_allclose(moved.states, suite.futures[:, 2], atol=1e-5)
+
+
+def test_a_batch_that_does_not_fit_is_halved_until_it_does(cart, generate, monkeypatch, caplog):
+    simulator, suite = cart("mjx"), generate(cart(), 5)
+    state, rollout, tried = simulator.restore(suite.snapshots), world_module._rollout, []
+    room, problem = 12, "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes."
+
+    def on_a_small_device(world, most, *arrays):
+        tried.append(most)
+        if most > room:
+            raise jax.errors.JaxRuntimeError(problem)
+        return rollout(world, most, *arrays)
+
+    monkeypatch.setattr(world_module, "_rollout", on_a_small_device)
+    for _ in range(2):
+        states = simulator.rollout(state, suite.actions).states
+        np.testing.assert_allclose(states, suite.futures, atol=1e-5)
+    assert tried == [40, 20, 10, 10]
+    assert "10 branches at a time" in caplog.text
+    room = 0
+    with pytest.raises(WamprobeError, match="no memory for even one branch"):
+        simulator.rollout(state, suite.actions)
+    problem = "INTERNAL: another fault"
+    with pytest.raises(jax.errors.JaxRuntimeError, match="another fault"):
+        simulator.rollout(state, suite.actions)
+
+
+def test_only_an_accelerators_batch_follows_its_memory(cart, monkeypatch):
+    def batch(memory):
+        monkeypatch.setenv("WAMPROBE_DEVICE_MEMORY", str(memory))
+        return cart("mjx").recipe["branches_per_batch"]
+
+    assert batch(2**22) == batch(2**36) == 128
+    real, card = jax.local_devices(), [SimpleNamespace(platform="gpu")]
+    # The model is placed first, and then the engine asks for the platform.
+    answers = iter([real, card] * 3)
+    monkeypatch.setattr(world_module, "devices", lambda: next(answers))
+    assert 4 * batch(2**22) == batch(2**24) < batch(2**36) == 32_768
+
+
+def test_the_model_is_put_on_the_chosen_device():
+    script = """
+import jax, numpy as np
+from wamprobe_jax.mjx_branches import built_in
+
+first, second = jax.devices()
+with jax.default_device(second):
+    simulator = built_in("reach", "mjx")
+    assert {device for array in jax.live_arrays() for device in array.devices()} == {second}
+state = simulator.scene.reset(np.zeros((1, simulator.scene.draw_count), np.float32), "test", np)
+for device in (first, second):
+    with jax.default_device(device):
+        assert simulator.observe(state).devices() == {device}
+"""
+    two = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], env=two, check=True)

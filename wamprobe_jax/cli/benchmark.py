@@ -10,7 +10,9 @@ from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError
 
 app = typer.Typer(help="Write a benchmark as a dataset, or check one.", no_args_is_help=True)
-_Backend = Annotated[str | None, typer.Option(help="For MuJoCo: mjx or c. Default: by device.")]
+_Backend = Annotated[
+    str | None, typer.Option(help="For MuJoCo: c, mjx or warp. Default: by device.")
+]
 
 
 class Frames(enum.Enum):

@@ -50,7 +50,7 @@ def mpc(
         int | None, flag(_EPISODES, "The time limit. Default: 30; LIBERO 200.")
     ] = None,
     split: Annotated[list[str] | None, flag(_EPISODES, "Names, or all. Default: test.")] = None,
-    backend: Annotated[str | None, flag(_EPISODES, "For MuJoCo: mjx or c.")] = None,
+    backend: Annotated[str | None, flag(_EPISODES, "For MuJoCo: c, mjx or warp.")] = None,
     seed: options.Seed = None,
     samples: Annotated[
         int | None, flag(_PLANNER, "Samples of a stochastic model to average. Default: 1.")

@@ -28,7 +28,7 @@ Branches = Annotated[int | None, flag(_SUITE, "Actions from each state. Default:
 Horizon = Annotated[int | None, flag(_SUITE, "Steps in each branch. Default: 12.")]
 Splits = Annotated[list[str] | None, flag(_SUITE, "Split names, or all. Default: test.")]
 Families = Annotated[list[str] | None, flag(_SUITE, "Only branches of these action families.")]
-Backend = Annotated[str | None, flag(_SUITE, "For MuJoCo: mjx or c. Default: by device.")]
+Backend = Annotated[str | None, flag(_SUITE, "For MuJoCo: c, mjx or warp. Default: by device.")]
 Seed = Annotated[int | None, flag(_SCORING, "Seeds the suite, models and resampling. Default: 0.")]
 Metrics = Annotated[
     list[str] | None, flag(_SCORING, "Names with commas, prefixes like contact_*, default or all.")

@@ -11,6 +11,7 @@ from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.comparing.suite_pairing import differences, is_same_suite, suite_difference
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.paths import expanded
+from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.run_folder import METADATA
 from wamprobe_jax.storage.saved_predictions import MANIFEST
@@ -225,7 +226,12 @@ def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
             if found := "; ".join(differences(ours, theirs)):
                 yield f"The runs differ in their settings: {found}."
             x, y = (s.run.result.summary["benchmarks"][s.benchmark] for s in (first, other))
-            if ("dataset" in x["recipe"]) != ("dataset" in y["recipe"]):
+            if not (repeats(x["recipe"]) and repeats(y["recipe"])):
+                yield (
+                    f"The simulator of {first.benchmark} does not repeat exactly, so the runs' "
+                    "true futures may differ too. To rule that out, score both on one dataset."
+                )
+            elif ("dataset" in x["recipe"]) != ("dataset" in y["recipe"]):
                 yield (
                     f"One run read {first.benchmark} from a dataset, and one generated it. Their "
                     "branches are the same, but probes are fitted on each one's own training "

@@ -164,6 +164,11 @@ class BenchmarkInfo:
     recipe: Mapping[str, Any] = field(default_factory=dict)
 
 
+def repeats(recipe: Mapping[str, Any]) -> bool:
+    """Whether a benchmark with this recipe gives the same suite every time. Stored data does."""
+    return all(own.get("repeatable", True) for own in recipe.get("simulators", ()))
+
+
 class Benchmark(Protocol):
     """A stream of suites."""
 

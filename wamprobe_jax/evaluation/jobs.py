@@ -10,7 +10,7 @@ from wamprobe_jax import __version__
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.fingerprints import declared_fingerprint, named_object
 from wamprobe_jax.core.hashing import digest
-from wamprobe_jax.core.suite import Benchmark
+from wamprobe_jax.core.suite import Benchmark, repeats
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation, scores_proposals
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 class Entrant:
     """A live `model`, or a function that opens its `saved` outputs.
 
-    `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted.
+    `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted,
+    or the suite does not repeat.
     """
 
     plan: Plan
@@ -125,7 +126,8 @@ def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
             f"The options, sampling settings and provenance of {loaded.capabilities.name!r} are "
             f"recorded, so they must be numbers, text, lists or mappings. {error}."
         ) from None
-    return Entrant(plan, fingerprint and key, fingerprint, loaded)
+    is_reusable = fingerprint and repeats(situation.info.recipe)
+    return Entrant(plan, key if is_reusable else None, fingerprint, loaded)
 
 
 def plan_job(

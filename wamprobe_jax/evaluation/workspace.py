@@ -156,7 +156,7 @@ class Workspace:
             notes.append(f"{size} per-branch rows are written only with --save-branches.")
         if config.save_predictions is None and live and not self.keeps:
             notes.append(f"{size} predictions are saved only with --save-predictions.")
-        for name in dict.fromkeys(entrant.name for entrant in live if not entrant.key):
+        for name in dict.fromkeys(entrant.name for entrant in live if not entrant.fingerprint):
             notes.append(f"{name} cannot be fingerprinted, so it is never cached or resumed.")
         return notes
 

@@ -55,8 +55,8 @@ class RunSpec:
             return Conflict("holds the results of a run with other settings, models or data")
         if not self.repeatable and earlier.get("status") == "complete":
             return Conflict(
-                "holds finished results of a model that cannot be fingerprinted, and may have "
-                "changed"
+                "holds finished results that may not come out the same again, since a model "
+                "cannot be fingerprinted or the simulator does not repeat"
             )
         return None
 

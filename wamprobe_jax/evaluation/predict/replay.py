@@ -4,7 +4,7 @@ import numpy as np
 
 from wamprobe_jax.simulation.simulator import Rollout, Simulator
 
-_COMPILED_BACKENDS = ("jax", "mjx")
+_COMPILED_BACKENDS = ("jax", "mjx", "warp")
 _COMPILED_BATCH = 32
 
 

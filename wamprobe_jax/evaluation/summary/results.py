@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
-from wamprobe_jax.core.suite import BenchmarkInfo
+from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS
@@ -165,6 +165,8 @@ def describe_tasks(tasks: Sequence[Task]) -> dict[str, Any]:
 def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: bool) -> Any:
     """`benchmarks[BENCHMARK]`"""
     notes = []
+    if not repeats(info.recipe):
+        notes.append("Its simulator does not repeat exactly, so nothing is cached or resumed.")
     if info.branches > MAX_PAIRED_BRANCHES:
         notes.append(f"All-pairs metrics use the first {MAX_PAIRED_BRANCHES} branches.")
     if not table.null_sampled.all():
