@@ -94,7 +94,7 @@ def study(
         output: A folder for the report and its tables. Without one, nothing is written.
         options: Any key of the study's config.
     """
-    from wamprobe_jax.reporting.content.study import write_study
+    from wamprobe_jax.reporting.files import write_study
     from wamprobe_jax.studies.run import run_study
 
     return run_study(
@@ -236,7 +236,7 @@ def rescore(
         options: The command's other flags: `scale`, `factor`, `task` and `by` (one or a list),
             `column` (a mapping from roles), `near`, `confidence`, `decimal` and `encoding`.
     """
-    from wamprobe_jax.reporting.content.rescoring import write_rescoring
+    from wamprobe_jax.reporting.files import write_rescoring
     from wamprobe_jax.rescoring import run as rescoring
 
     rescored = rescoring.rescore(sources, criteria, **options)

@@ -8,8 +8,8 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.reporting import files
 from wamprobe_jax.reporting.charts.plots import Series, chart
-from wamprobe_jax.reporting.document import Section, Sheet
-from wamprobe_jax.reporting.formats.html import sheet_page
+from wamprobe_jax.reporting.document import Document, Figure, Gallery, Section
+from wamprobe_jax.reporting.formats import html
 
 pytestmark = pytest.mark.integration
 LONG_NAMES = [
@@ -114,11 +114,11 @@ def test_charts_of_awkward_numbers_and_titles(page_faults, tmp_path):
     ]
     titles = ["x (m)", "own_action_consistency (pooled-change/1 features)", f"{LONG_NAMES[0]} (m)"]
     figures = [
-        ("", chart([Series(name, ends, ends)], x_title=title, y_title=title, log_x=log_x))
+        Figure("", [chart([Series(name, ends, ends)], x_title=title, y_title=title, log_x=log_x)])
         for ends in ranges
         for name, title in zip(LONG_NAMES, titles, strict=True)
         for log_x in (False, True)
     ]
-    sheet = Sheet("study", "Why?", [], [], [Section("Figures", figures=figures)], "")
-    (tmp_path / "page.html").write_text(sheet_page(sheet), encoding="utf-8")
+    document = Document([Section("Figures", [Gallery(figures)])])
+    (tmp_path / "page.html").write_text(html.render(document), encoding="utf-8")
     assert page_faults(tmp_path / "page.html") == []

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from wamprobe_jax.reporting import exports
+from wamprobe_jax.reporting import files
+from wamprobe_jax.reporting.formats.markdown import escaped
 
 
 def plain_blocks(markdown):
@@ -21,16 +22,16 @@ def plain_blocks(markdown):
 
 @given(st.text("ab1_*`[]()<>&|\\!~:#$;-/", min_size=1))
 def test_any_text_survives_a_markdown_cell(text):
-    assert plain_blocks(f"| x |\n| --- |\n| {exports.markdown_text(text)} |") == ["x", text]
+    assert plain_blocks(f"| x |\n| --- |\n| {escaped(text)} |") == ["x", text]
 
 
 def test_names_stay_text_in_markdown_and_the_card(result, name):
-    assert name in plain_blocks(exports.run_markdown(result))
-    assert f"Model card: {name}" in plain_blocks(exports.model_card(result))
+    assert name in plain_blocks(files.render(result, "markdown"))
+    assert f"Model card: {name}" in plain_blocks(files.render(result, "card"))
 
 
 def test_the_csv_holds_exact_numbers_and_no_formula(result, models, name):
-    rows = list(csv.DictReader(io.StringIO(exports.run_csv(result))))
+    rows = list(csv.DictReader(io.StringIO(files.render(result, "csv"))))
     assert len(rows) == sum(len(model["metrics"]) for model in models.values())
     cells = {(row["model"], row["metric"]): row for row in rows}
     own = cells["'=1+1" if name == "=1+1" else name, "cda"]
@@ -40,7 +41,7 @@ def test_the_csv_holds_exact_numbers_and_no_formula(result, models, name):
 
 
 def test_latex_rows_keep_their_columns(result, name):
-    headline = exports.run_latex(result).split(r"\toprule")[1].split(r"\bottomrule")[0]
+    headline = files.render(result, "latex").split(r"\toprule")[1].split(r"\bottomrule")[0]
     rows = [line for line in headline.splitlines() if line.endswith(r"\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5] * 4
     assert not re.search(r"(?<!\\)[%_]|[<|]|^\[", headline, re.MULTILINE)
@@ -48,20 +49,20 @@ def test_latex_rows_keep_their_columns(result, name):
 
 def test_tables_never_hide_failures_or_a_partial_run(result, models):
     result.summary["partial"] = True
-    for write in (exports.run_markdown, exports.run_latex, exports.model_card):
-        assert f"({models['mine']['failure_count']} failed)" in write(result)
-        assert "Partial result" in write(result)
+    for format_ in ("markdown", "latex", "card"):
+        assert f"({models['mine']['failure_count']} failed)" in files.render(result, format_)
+        assert "Partial result" in files.render(result, format_)
 
 
 def test_only_the_users_model_gets_a_card(result):
-    assert re.findall("^# .*", exports.model_card(result), re.MULTILINE) == ["# Model card: mine"]
+    assert re.findall("^# .*", files.render(result, "card"), re.MULTILINE) == ["# Model card: mine"]
 
 
 @pytest.mark.integration
 def test_latex_compiles(result, name, tmp_path):
     pdflatex = shutil.which("pdflatex") or pytest.skip("No pdflatex is on PATH.")
     start = "\\documentclass{article}\\usepackage{booktabs,graphicx}\\begin{document}\n"
-    source = f"{start}{exports.run_latex(result)}\\end{{document}}"
+    source = f"{start}{files.render(result, 'latex')}\\end{{document}}"
     (tmp_path / "paper.tex").write_text(source, encoding="utf-8")
     command = [pdflatex, "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

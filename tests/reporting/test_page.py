@@ -12,7 +12,6 @@ import wamprobe_jax as wp
 from wamprobe_jax.reporting import files
 from wamprobe_jax.reporting.charts import drawing
 from wamprobe_jax.reporting.charts.branches import branch_picture
-from wamprobe_jax.reporting.formats.html import report_page
 
 
 class Page(HTMLParser):
@@ -40,7 +39,7 @@ def with_strips(result):
 
 
 def test_the_page_says_what_the_run_found(result, models):
-    text = Page(report_page(result)).text
+    text = Page(files.render(result, "html")).text
     cda = models["mine"]["metrics"]["cda"]
     assert 0 < cda["failed"] < 12
     for said in (
@@ -63,27 +62,27 @@ def test_the_page_says_what_the_run_found(result, models):
 
 def test_the_page_needs_nothing_else(result):
     png = with_strips(result)
-    page = Page(report_page(result))
+    page = Page(files.render(result, "html"))
     assert "script" not in page.tags
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert page.links.count(f"data:image/png;base64,{png}") == 2
 
 
 def test_names_stay_text(result, name):
-    page = Page(report_page(result))
+    page = Page(files.render(result, "html"))
     assert "script" not in page.tags
     assert name in page.texts
 
 
 def test_a_partial_run_says_so(result):
     result.summary["partial"] = True
-    assert "Partial result" in Page(report_page(result)).text
+    assert "Partial result" in Page(files.render(result, "html")).text
 
 
 def test_metrics_go_under_their_sections_even_when_not_installed(result, models):
     metrics = models["mine"]["metrics"]
     metrics |= {"from_a_plug_in": metrics["ade"], "psnr": {**metrics["cda"], "unit": "dB"}}
-    text = Page(report_page(result)).text
+    text = Page(files.render(result, "html")).text
     assert "Other metrics 1 metric from_a_plug_in lower is better This metric is not" in text
     assert "(never ranked) 1 metric psnr not ranked" in text
 
@@ -100,7 +99,7 @@ def test_groups_seeds_risk_and_cost_are_shown_when_stored(result, models):
         **{"contexts_per_call": 12, "sampling_steps": None, "device": "cpu"},
         **{"peak_memory_bytes": 2**30, "peak_memory_of": "process"},
     }
-    text = Page(report_page(result)).text
+    text = Page(files.render(result, "html")).text
     for said in ("other higher is better mine 0.321", "cda ↑ by phase", "ade (m) ↓ 3 0.654"):
         assert said in text
     assert "Risk and coverage" in text

@@ -12,7 +12,7 @@ from wamprobe_jax.reporting.charts import palette
 SIGHTS = [(None, None), *itertools.product(("protan", "deutan", "tritan"), ("brettel", "machado"))]
 # In CIEDE2000, about 1 can just be seen side by side. Thin lines that lie apart need much more.
 APART = 10
-STYLE = resources.files("wamprobe_jax.reporting").joinpath("templates/style.css").read_text("utf-8")
+STYLE = resources.files("wamprobe_jax.reporting").joinpath("formats/style.css").read_text("utf-8")
 PAGE = dict(re.findall(r"--(\w+): (#\w+)", STYLE))
 
 

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from wamprobe_jax.reporting.content.findings import findings
-from wamprobe_jax.reporting.formats.terminal import print_result
+from wamprobe_jax.reporting.content.findings import run_findings
+from wamprobe_jax.reporting.display import print_result
 
 
 def printed(result, width=80, encoding="utf-8"):
@@ -68,7 +68,7 @@ def test_each_rule_has_a_row_and_an_undefined_one_shows_its_error(result, models
 
 def test_a_finding_needs_intervals_that_are_apart(result, models):
     def evidence():
-        return " ".join(finding.evidence for finding in findings(result.summary["results"]))
+        return " ".join(finding.evidence for finding in run_findings(result.summary["results"]))
 
     assert "better ade" not in evidence()
     low, high = models["wrong-direction"]["metrics"]["ade"]["ci"]

@@ -76,6 +76,7 @@ def compare(
         raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
     from wamprobe_jax.comparing import run_comparison
     from wamprobe_jax.reporting import files
+    from wamprobe_jax.reporting.content.comparison import terminal_summary
     from wamprobe_jax.reporting.formats import terminal
     from wamprobe_jax.reporting.text import printable
 
@@ -95,9 +96,9 @@ def compare(
         raise InputError("None of these metrics ranks models, so none can regress. Choose others.")
     page = output and files.write_comparison(comparison, output, overwrite=overwrite)
     if as_json:
-        typer.echo(files.comparison_json(comparison), nl=False)
+        typer.echo(files.json_text(comparison.document), nl=False)
     else:
-        terminal.print_comparison(comparison)
+        terminal.show(terminal_summary(comparison.document))
     if page:
         typer.echo(f"Report: {page}, with .json, .md, .csv and .tex beside it", err=as_json)
     if fail_on_regression:

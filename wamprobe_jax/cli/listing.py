@@ -19,26 +19,31 @@ class Kind(enum.StrEnum):
     STUDIES = "studies"
 
 
+def _yes(is_true: bool) -> str:
+    return "yes" if is_true else ""
+
+
 def list_names(
     kind: Annotated[Kind | None, typer.Argument(help="Default: all of them.")] = None,
 ) -> None:
     """List the models, benchmarks, metrics or studies that have names."""
-    from rich.console import Console
-    from rich.table import Column, Table
+    from wamprobe_jax.reporting.document import Document, Table
+    from wamprobe_jax.reporting.formats import terminal
 
-    console = Console(markup=False, highlight=False)
+    tables = []
     for shown in [kind] if kind else Kind:
-        middle = ("Default", "Better") if shown is Kind.METRICS else ("Default",)
-        names = Column(shown.capitalize(), no_wrap=True, style="bold")
-        table = Table(names, *middle, "What it is", box=None, pad_edge=False)
         if shown is Kind.METRICS:
-            for metric in METRICS:
-                default = "yes" if metric.selection == "default" else ""
-                table.add_row(metric.name, default, metric.better, metric.meaning.replace("`", ""))
+            header = ["Metrics", "Default", "Better", "What it is"]
+            rows = [
+                [m.name, _yes(m.selection == "default"), m.better or "", m.meaning.replace("`", "")]
+                for m in METRICS
+            ]
         else:
-            for entry in {Kind.MODELS: MODELS, Kind.BENCHMARKS: BENCHMARKS}.get(shown, STUDIES):
-                table.add_row(entry.name, "yes" if entry.default else "", entry.summary)
-        console.print(table, "")
+            header = [shown.capitalize(), "Default", "What it is"]
+            entries = {Kind.MODELS: MODELS, Kind.BENCHMARKS: BENCHMARKS}.get(shown, STUDIES)
+            rows = [[entry.name, _yes(entry.default), entry.summary] for entry in entries]
+        tables.append(Table("", header, rows, labels=len(header)))
+    terminal.show(Document(tables))
 
 
 def schema(

@@ -75,12 +75,11 @@ def mpc(
 
     work = functools.partial(run_mpc, config, needs_folder=True)
     result = process.on_every_host(config.run.output, work)
-    from wamprobe_jax.reporting.content.closed_loop import closed_loop_sheet
+    from wamprobe_jax.reporting.display import print_result
     from wamprobe_jax.reporting.files import write_reports
-    from wamprobe_jax.reporting.formats.terminal import print_sheet
 
     assert result.folder is not None
-    page = write_reports(result, result.folder, ["html"])[0]
-    print_sheet(closed_loop_sheet(result), page)
+    write_reports(result, result.folder, ["html"])
+    print_result(result)
     if result.failure_count:
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)

@@ -73,11 +73,11 @@ def on_every_host(output: Path | None, work: Callable[..., "Result"]) -> "Result
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
-    from wamprobe_jax.reporting.formats.html import write_report
-    from wamprobe_jax.reporting.formats.terminal import print_result
+    from wamprobe_jax.reporting.display import print_result
+    from wamprobe_jax.reporting.files import write_reports
 
     assert result.folder is not None
-    write_report(result, result.folder / "report.html")
+    write_reports(result, result.folder, ["html"])
     print_result(result)
     records = (
         record for models in result.metadata["models"].values() for record in models.values()

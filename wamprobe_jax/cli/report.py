@@ -23,8 +23,8 @@ def report(
     ] = False,
 ) -> None:
     """Write a stored run's HTML report, its Markdown, CSV and LaTeX tables, and a model card."""
-    from wamprobe_jax.reporting.content.glossary import PARTIAL
     from wamprobe_jax.reporting.files import write_reports
+    from wamprobe_jax.reporting.glossary import PARTIAL
     from wamprobe_jax.runtime.result import Result
 
     result = Result.load(run)

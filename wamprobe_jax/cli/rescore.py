@@ -77,7 +77,9 @@ def rescore(
 ) -> None:
     """Judge stored episodes under other success criteria, with no new inference."""
     roles = _roles(column or [])
-    from wamprobe_jax.reporting.content import rescoring as rescoring_outputs
+    from wamprobe_jax.reporting import files
+    from wamprobe_jax.reporting.content.rescoring import terminal_summary
+    from wamprobe_jax.reporting.formats import terminal
     from wamprobe_jax.reporting.text import printable
     from wamprobe_jax.rescoring import run
 
@@ -94,11 +96,11 @@ def rescore(
         decimal=decimal,
         encoding=encoding,
     )
-    page = output and rescoring_outputs.write_rescoring(rescored, output, overwrite=overwrite)
+    page = output and files.write_rescoring(rescored, output, overwrite=overwrite)
     if as_json:
-        typer.echo(rescoring_outputs.rescoring_json(rescored.document), nl=False)
+        typer.echo(files.json_text(rescored.document), nl=False)
     else:
-        rescoring_outputs.print_rescoring(rescored.document)
+        terminal.show(terminal_summary(rescored.document))
     for kind, key in (("Note", "notes"), ("Warning", "warnings")):
         for said in rescored.document[key]:
             typer.echo(f"{kind}: {printable(said)}", err=True)

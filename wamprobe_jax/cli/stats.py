@@ -46,7 +46,8 @@ def stats(
 ) -> None:
     """Confidence intervals and tests for any table of results."""
     from wamprobe_jax.comparing.table_statistics import Options, analyse_table
-    from wamprobe_jax.reporting.content.statistics import print_statistics
+    from wamprobe_jax.reporting.content.statistics import summary
+    from wamprobe_jax.reporting.formats import terminal
 
     document, notes = analyse_table(
         table,
@@ -63,4 +64,4 @@ def stats(
     if as_json:
         typer.echo(json.dumps(document, indent=2, allow_nan=False))
     else:
-        print_statistics(document, confidence, with_sizes=detect is not None)
+        terminal.show(summary(document, confidence, with_sizes=detect is not None))

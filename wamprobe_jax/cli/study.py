@@ -34,12 +34,13 @@ def study(
 ) -> None:
     """Run an experiment that tests the metrics, on our models or on yours."""
     flags = dict(locals())
-    from wamprobe_jax.reporting.content.study import study_sheet, write_study
-    from wamprobe_jax.reporting.formats.terminal import print_sheet
+    from wamprobe_jax.reporting.content.study import terminal_summary
+    from wamprobe_jax.reporting.files import write_study
+    from wamprobe_jax.reporting.formats import terminal
     from wamprobe_jax.studies.run import run_study
 
     with process.progress_bar() as progress:
         result = run_study(**flags, progress=progress, write=write_study)
-    print_sheet(study_sheet(result), output / "report.html")
+    terminal.show(terminal_summary(result), page=output / "report.html")
     if result.failure_count:
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)

@@ -62,7 +62,7 @@ class RunComparison:
         return "RunComparison({} comparisons, {} regressions)".format(*counts)
 
     def _repr_html_(self) -> str:
-        return import_object("wamprobe_jax.reporting.notebook:comparison_html")(self)
+        return import_object("wamprobe_jax.reporting.display:comparison_html")(self)
 
 
 def _entry(name: str, stored: Mapping[str, Any]) -> Metric:

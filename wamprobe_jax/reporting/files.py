@@ -3,43 +3,59 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wamprobe_jax.comparing.run_comparison import RunComparison
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.reporting import exports
-from wamprobe_jax.reporting.document import Sheet
-from wamprobe_jax.reporting.formats import html as page
+from wamprobe_jax.reporting.content import closed_loop, comparison, run, run_extracts, study
+from wamprobe_jax.reporting.document import Document, Records
+from wamprobe_jax.reporting.formats import csv, html, latex, markdown
+from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.storage.atomic import write_text
+from wamprobe_jax.storage.atomic import safe_name, write_text
+from wamprobe_jax.storage.tables import write_table
 
-FORMATS: dict[str, tuple[str, Callable[[Result], str]]] = {
-    "html": ("report.html", page.report_page),
-    "markdown": ("report.md", exports.run_markdown),
-    "csv": ("metrics.csv", exports.run_csv),
-    "latex": ("tables.tex", exports.run_latex),
-    "card": ("model_card.md", exports.model_card),
+if TYPE_CHECKING:
+    from wamprobe_jax.comparing.run_comparison import RunComparison
+    from wamprobe_jax.rescoring.run import Rescored
+    from wamprobe_jax.studies.run import StudyResult
+
+FILES = {
+    "html": "report.html",
+    "markdown": "report.md",
+    "csv": "metrics.csv",
+    "latex": "tables.tex",
+    "card": "model_card.md",
 }
-SHEET_WRITERS: dict[str, Callable[[Sheet], str]] = {
-    "html": page.sheet_page,
-    "markdown": exports.sheet_markdown,
-    "latex": exports.sheet_latex,
+_EPISODES = "rescored_episodes"
+_RUN: dict[str, Callable[[Result], str]] = {
+    "html": lambda result: html.render_abridged(lambda cut: run.report(result, cut.result(result))),
+    "markdown": lambda result: markdown.render(run.report(result)),
+    "csv": lambda result: csv.render(run_extracts.records(result)),
+    "latex": lambda result: latex.render(run_extracts.paper_tables(result)),
+    "card": lambda result: markdown.render(run_extracts.model_cards(result)),
+}
+_CLOSED_LOOP: dict[str, Callable[[Result], str]] = {
+    "html": lambda result: html.render(closed_loop.report(result)),
+    "markdown": lambda result: markdown.render(closed_loop.report(result)),
+    "latex": lambda result: latex.render(closed_loop.report(result)),
+    "csv": _RUN["csv"],
 }
 
 
-def _formats(result: Result) -> dict[str, tuple[str, Callable[[Result], str]]]:
-    """A closed-loop run has its own pages, and no model card."""
-    if result.summary.get("kind") != "mpc":
-        return FORMATS
-    from wamprobe_jax.reporting.content.closed_loop import closed_loop_sheet
-
-    def of_sheet(write: Callable[[Sheet], str]) -> Callable[[Result], str]:
-        return lambda result: write(closed_loop_sheet(result))
-
-    own = {name: (FORMATS[name][0], of_sheet(write)) for name, write in SHEET_WRITERS.items()}
-    return {**own, "csv": FORMATS["csv"]}
+def _writers(result: Result) -> dict[str, Callable[[Result], str]]:
+    return _CLOSED_LOOP if closed_loop.is_closed_loop(result) else _RUN
 
 
-def write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
+def render(result: Result, format_: str) -> str:
+    """The text of one of a run's `FILES`."""
+    return _writers(result)[format_](result)
+
+
+def json_text(stored: Json) -> str:
+    return json.dumps(stored, indent=1, allow_nan=False) + "\n"
+
+
+def _write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
     """Nothing is written unless everything may be."""
     for path, text in texts.items():
         is_other = path.exists() and (path.is_dir() or path.read_bytes() != text.encode())
@@ -55,41 +71,73 @@ def write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool])
 def write_reports(
     result: Result, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
 ) -> list[Path]:
-    """Write `formats`, or all of them, into a folder. One format may go to a named file."""
-    known = _formats(result)
+    """Write a run's `formats`, or all of them, into a folder. One format may go to a named file."""
+    known = _writers(result)
     for name in formats:
-        if name in FORMATS and name not in known:
+        if name in FILES and name not in known:
             raise InputError(f"A closed-loop run has no {name}. It has {', '.join(known)}.")
         if name not in known:
             raise unknown_name("format", name, known)
-    suffixes = {name: Path(file).suffix for name, (file, _) in known.items()}
-    paths = {name: output / known[name][0] for name in formats or known}
-    if output.suffix.lower() in suffixes.values() and not output.is_dir():
-        fitting = [name for name in known if suffixes[name] == output.suffix.lower()]
+    paths = {name: output / FILES[name] for name in formats or known}
+    fitting = [name for name in known if Path(FILES[name]).suffix == output.suffix.lower()]
+    if fitting and not output.is_dir():
         if len(set(formats)) > 1 or not set(formats) <= set(fitting):
             raise InputError(
                 f"{output} can hold only --format {' or '.join(fitting)}. Give a folder."
             )
         paths = {(formats or fitting)[0]: output}
-    own = {(result.folder / file).resolve() for file, _ in known.values() if result.folder}
-    texts = {path: known[name][1](result) for name, path in paths.items()}
-    return write_all(texts, replaceable=lambda path: overwrite or path.resolve() in own)
+    own = {(result.folder / FILES[name]).resolve() for name in known if result.folder}
+    texts = {path: render(result, name) for name, path in paths.items()}
+    return _write_all(texts, replaceable=lambda path: overwrite or path.resolve() in own)
 
 
-def comparison_json(comparison: RunComparison) -> str:
-    return json.dumps(comparison.document, indent=1, allow_nan=False) + "\n"
-
-
-def write_comparison(comparison: RunComparison, folder: Path, *, overwrite: bool = False) -> Path:
-    """Write comparison.json, .html, .md, .csv and .tex, and give the path of the page."""
-    writers = {
-        "html": page.comparison_page,
-        "json": comparison_json,
-        "md": exports.comparison_markdown,
-        "csv": exports.comparison_csv,
-        "tex": exports.comparison_latex,
+def _texts(
+    stem: Path, stored: Json, report: Document, paper: Document, records: Records
+) -> dict[Path, str]:
+    """A result in every format, with its page first."""
+    return {
+        stem.with_suffix(".html"): html.render(report),
+        stem.with_suffix(".json"): json_text(stored),
+        stem.with_suffix(".md"): markdown.render(report),
+        stem.with_suffix(".csv"): csv.render(records),
+        stem.with_suffix(".tex"): latex.render(paper),
     }
-    texts = {
-        folder / f"comparison.{suffix}": write(comparison) for suffix, write in writers.items()
-    }
-    return write_all(texts, replaceable=lambda _: overwrite)[0]
+
+
+def write_comparison(result: "RunComparison", folder: Path, *, overwrite: bool = False) -> Path:
+    """Write comparison.html, .json, .md, .csv and .tex, and give the path of the page."""
+    stored = result.document
+    report, paper = comparison.report(stored), comparison.paper_tables(stored)
+    texts = _texts(folder / "comparison", stored, report, paper, comparison.records(stored))
+    return _write_all(texts, replaceable=lambda _: overwrite)[0]
+
+
+def write_rescoring(result: "Rescored", folder: Path, *, overwrite: bool = False) -> Path:
+    """Write rescore.html, .json, .md, .csv and .tex, and the table of episodes. Gives the page."""
+    # Imported on use, so that the report of a run does not load the rescoring's modules.
+    from wamprobe_jax.reporting.content import rescoring
+
+    stored, report = result.document, rescoring.report(result.document)
+    texts = _texts(folder / "rescore", stored, report, report, rescoring.records(stored))
+    tables = [folder / f"{_EPISODES}.{end}" for end in ("parquet", "jsonl")]
+    for path in tables:
+        if path.exists() and not overwrite and not (folder / "rescore.json").exists():
+            raise InputError(f"{path} exists. Choose another --output, or add --overwrite.")
+    page = _write_all(texts, replaceable=lambda _: overwrite)[0]
+    # A large table has no JSON Lines, and must not be left beside an earlier one's.
+    tables[1].unlink(missing_ok=True)
+    write_table(folder / _EPISODES, result.episodes())
+    return page
+
+
+def write_study(result: "StudyResult") -> None:
+    """Write the reports, `tables/*.csv` and `figures/*.svg` into the study's folder."""
+    folder, report = result.folder, study.report(result)
+    assert folder is not None
+    write_text(folder / FILES["html"], html.render(report))
+    write_text(folder / FILES["markdown"], markdown.render(report))
+    write_text(folder / FILES["latex"], latex.render(report))
+    for table in result.outcome.tables:
+        write_text(folder / f"tables/{safe_name(table.name)}.csv", csv.render(study.records(table)))
+    for figure in result.outcome.figures:
+        write_text(folder / f"figures/{safe_name(figure.name)}.svg", study.picture(result, figure))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-MISSING = "n/a"
+MISSING, SKIPPED = "n/a", "-"
 # Control characters drive a terminal, and direction overrides reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,16 +52,6 @@ def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
     """
     low, high = (measure(end, entry.get("unit", ""), decimals) for end in entry["ci"])
     return "" if low == high == MISSING else f"[{low}, {high}]"
-
-
-def change(row: Mapping[str, Any]) -> str:
-    """A difference and its interval. However small, it keeps the digits that show its sign.
-
-    >>> change({"difference": -0.0002, "ci": [-0.0003, -0.0001]})
-    '-2.0e-4 [-3.0e-4, -1.0e-4]'
-    """
-    ends = "" if None in row["ci"] else " [{}, {}]".format(*map(number, row["ci"]))
-    return number(row["difference"]) + ends
 
 
 def with_unit(text: str, unit: str) -> str:

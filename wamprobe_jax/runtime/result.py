@@ -42,7 +42,7 @@ class Result:
         return f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})"
 
     def _repr_html_(self) -> str:
-        return import_object("wamprobe_jax.reporting.notebook:result_html")(self)
+        return import_object("wamprobe_jax.reporting.display:result_html")(self)
 
     def save(self, folder: Path) -> None:
         """Write the result files into a folder that this process has claimed."""

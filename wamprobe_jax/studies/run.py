@@ -31,7 +31,7 @@ class StudyResult:
     failure_count: int = 0
 
     def _repr_html_(self) -> str:
-        return import_object("wamprobe_jax.reporting.notebook:study_html")(self)
+        return import_object("wamprobe_jax.reporting.display:study_html")(self)
 
     @property
     def document(self) -> dict[str, Any]:

@@ -1,28 +1,39 @@
-"""The report of a closed-loop run."""
+"""The reports of `mpc`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from markupsafe import Markup
-
-from wamprobe_jax.control.config import REFERENCES
-from wamprobe_jax.control.summary import gain_name
+from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts.branches import episode_key, episode_pictures
 from wamprobe_jax.reporting.charts.plots import Series, chart
-from wamprobe_jax.reporting.content import glossary, tables
-from wamprobe_jax.reporting.content.glossary import Models, marked
-from wamprobe_jax.reporting.content.tables import SKIPPED, Table
-from wamprobe_jax.reporting.document import Section, Sheet
-from wamprobe_jax.reporting.text import change, counted, number, probability
+from wamprobe_jax.reporting.content import tables
+from wamprobe_jax.reporting.document import (
+    Block,
+    Cell,
+    Document,
+    Figure,
+    Gallery,
+    Paragraph,
+    Section,
+    Table,
+    faint,
+    findings,
+)
+from wamprobe_jax.reporting.glossary import Json, Models, marked
+from wamprobe_jax.reporting.text import SKIPPED, counted, number, probability
 from wamprobe_jax.runtime.result import Result
 
 
-def _cell(metrics: Mapping[str, Any], name: str) -> str:
+def is_closed_loop(result: Result) -> bool:
+    return result.summary.get("kind") == "mpc"
+
+
+def _cell(metrics: Json, name: str) -> Cell:
     entry = metrics.get(name)
     return tables.estimate(entry, entry["unit"] if entry else "")
 
 
-def _outcomes(title: str, models: Models, found: Sequence[Mapping[str, Any]]) -> Table:
+def _outcomes(title: str, models: Models, found: Sequence[Json]) -> Table:
     names = ["success", "return", "utility_gain", "exploitability"]
     names = [name for name in names if any(name in metrics for metrics in found)]
     criterion = found[0].get("success", {}).get("criterion")
@@ -42,6 +53,10 @@ def _breakdowns(models: Models) -> Iterator[Table]:
 
 
 def _gains(models: Models) -> Table:
+    # Imported on use, so that the report of an open-loop run does not load the planners.
+    from wamprobe_jax.control.config import REFERENCES
+    from wamprobe_jax.control.summary import gain_name
+
     references = [name for name in REFERENCES if name in models]
     rows = [
         [marked(name, model), *(_cell(model["metrics"], gain_name(r)) for r in references)]
@@ -51,15 +66,16 @@ def _gains(models: Models) -> Table:
     return Table("Return gained over each reference", ["scorer", *references], rows)
 
 
-def _flips(rows: Sequence[Mapping[str, Any]], criterion: str | None) -> Table:
+def _flips(rows: Sequence[Json], criterion: str | None) -> Table:
     cells = [
         [
             r["b"],
             r["a"],
-            change(r),
+            tables.difference(r),
             str(r["won"]),
             str(r["lost"]),
-            *map(probability, (r["p"], r["q"])),
+            probability(r["p"]),
+            probability(r["q"]),
         ]
         for r in rows
         if r["metric"] == "success"
@@ -93,7 +109,7 @@ def _costs(models: Models) -> Table:
     return Table("Cost", header, rows, 3)
 
 
-def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
+def _figures(models: Models) -> Iterator[Figure]:
     points, curves = {}, []
     for style, (name, model) in enumerate(models.items()):
         gain, cost = model["metrics"]["utility_gain"], model["efficiency"]["seconds_per_decision"]
@@ -108,14 +124,12 @@ def _figures(models: Models) -> Iterator[tuple[str, Markup]]:
     )
     line = Series("Pareto front", [p[0] for p in front], [p[1] for p in front])
     titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
-    yield (
-        "Gain over random choice, against cost. The front leaves out scorers marked *.",
-        chart(list(points.values()), **titles, log_x=True, guide=line),
-    )
+    caption = "Gain over random choice, against cost. The front leaves out scorers marked *."
+    yield Figure(caption, [chart(list(points.values()), **titles, log_x=True, guide=line)])
     if curves:
         titles = {"x_title": "candidates", "y_title": "predicted less true (return)"}
         caption = "Exploitability: how far the best-scored candidate falls short of its promise."
-        yield caption, chart(curves, **titles, log_x=True, y_range=(0, 0))
+        yield Figure(caption, [chart(curves, **titles, log_x=True, y_range=(0, 0))])
 
 
 def _cautions(models: Models) -> Iterator[tuple[str, str]]:
@@ -134,7 +148,7 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
             )
 
 
-def _findings(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
+def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
     own = {name: model for name, model in models.items() if not model["reference"]}
     for name, model in (own or dict([next(iter(models.items()))])).items():
         metrics = model["metrics"]
@@ -145,35 +159,53 @@ def _findings(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
     yield from _cautions(models)
 
 
-def _sections(result: Result, name: str, models: Models) -> Iterator[Section]:
-    benchmark = result.summary["benchmarks"][name]
-    overall = [model["metrics"] for model in models.values()]
-    size = f"{counted(benchmark['episodes'], 'episode')} of {counted(benchmark['steps'], 'step')}"
-    weighted = ", averaged over episodes and not tasks" * (len(benchmark["tasks"]) > 1)
-    outcome = _outcomes(f"{name}: {size}{weighted}", models, overall)
-    yield Section(name, tables=[outcome], is_headline=True)
+def _method(result: Result) -> str:
+    return (
+        f"Brackets are {glossary.level(result.summary['settings'])} intervals over episodes: exact "
+        "for success, and bootstrapped otherwise. Scorers marked * read the simulator or its "
+        "expert."
+    )
 
+
+def _findings(result: Result) -> list[Paragraph]:
+    claims = (claim for item in result.summary["results"].items() for claim in _claims(*item))
+    return [*findings(claims), *faint([_method(result)])]
+
+
+def _headline(result: Result, name: str) -> Table:
+    benchmark, models = result.summary["benchmarks"][name], result.summary["results"][name]
+    size = f"{counted(benchmark['episodes'], 'episode')} of {counted(benchmark['steps'], 'step')}"
+    weighted = ", averaged over episodes and not tasks" if len(benchmark["tasks"]) > 1 else ""
+    return _outcomes(f"{name}: {size}{weighted}", models, [m["metrics"] for m in models.values()])
+
+
+def _episodes(examples: Json) -> Section:
+    fields = examples["fields"]
+    rows = [Figure("", episode_pictures(fields, e), id_) for id_, e in examples["episodes"].items()]
+    note = "The first episodes, whatever their outcome. A marker shows where each path ends."
+    blocks = [Gallery([Figure("", [episode_key(fields)])]), Gallery(rows, "rows")]
+    return Section("Episodes side by side", blocks, [note], page_only=True)
+
+
+def _benchmark(result: Result, name: str, models: Models) -> Section:
+    first = next(iter(models.values()))
     compared = [row for row in result.comparisons["comparisons"] if row["benchmark"] == name]
-    flips = _flips(compared, overall[0].get("success", {}).get("criterion"))
+    flips = _flips(compared, first["metrics"].get("success", {}).get("criterion"))
     timing = (
-        "Times are for one episode's share of a batch, on "
-        f"{next(iter(models.values()))['efficiency']['device']}. A compiled episode's time "
-        "includes the steps that it executes."
+        f"Times are for one episode's share of a batch, on {first['efficiency']['device']}. A "
+        "compiled episode's time includes the steps that it executes."
     )
     details = [_gains(models), flips, _costs(models), *_breakdowns(models)]
-    yield Section(f"{name}: gain and cost", [timing], details, list(_figures(models)))
-
-    shown = result.examples["examples"][name]
-    strips = [
-        (id_, episode_pictures(shown["fields"], own)) for id_, own in shown["episodes"].items()
+    blocks: list[Block] = [
+        _headline(result, name),
+        Section("Gain and cost", [Gallery(list(_figures(models))), *details], [timing]),
+        _episodes(result.examples["examples"][name]),
     ]
-    note = "The first episodes, whatever their outcome. A marker shows where each path ends."
-    key = [("", episode_key(shown["fields"]))]
-    yield Section(f"{name}: episodes side by side", [note], figures=key, strips=strips)
+    return Section(name, blocks, kind="benchmark")
 
 
-def closed_loop_sheet(result: Result) -> Sheet:
-    settings, results = result.summary["settings"], result.summary["results"]
+def report(result: Result) -> Document:
+    settings = result.summary["settings"]
     planner = settings["planner"]
     lead = (
         f"The planner is {planner['kind']}: {counted(planner['iterations'], 'round')} of "
@@ -181,20 +213,15 @@ def closed_loop_sheet(result: Result) -> Sheet:
         f"long, of which it executes {planner['execute']}. Every scorer has the same starts, "
         "noise and candidate draws."
     )
-    method = (
-        f"Brackets are {glossary.level(settings)} intervals over episodes: exact for success, and "
-        "bootstrapped otherwise. Scorers marked * read the simulator or its expert."
-    )
-    provenance = {key: value for key, value in result.metadata.items() if key != "run"}
-    facts = [tables.facts("Settings", settings), tables.facts("Software", provenance)]
-    return Sheet(
-        "mpc",
-        "Does the model help to control the robot?",
-        [lead],
-        [finding for item in results.items() for finding in _findings(*item)],
-        [
-            *(section for item in results.items() for section in _sections(result, *item)),
-            Section("Provenance", tables=facts),
-        ],
-        method,
-    )
+    software = {key: value for key, value in result.metadata.items() if key != "run"}
+    facts = [tables.facts("Settings", settings), tables.facts("Software", software)]
+    blocks: list[Block] = [Paragraph(lead), Section("Findings", _findings(result))]
+    blocks += (_benchmark(result, *item) for item in result.summary["results"].items())
+    blocks.append(Section("Provenance", facts))
+    return Document(blocks, "mpc", "Does the model help to control the robot?", _method(result))
+
+
+def summary(result: Result) -> Document:
+    """Each scorer's outcomes and the findings, for a terminal or a notebook."""
+    headlines = (_headline(result, name) for name in result.summary["results"])
+    return Document([*headlines, *_findings(result)])

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wamprobe_jax.evaluation.summary.verdicts import TAKES_NONE
-from wamprobe_jax.reporting.content.glossary import Models, own_first
-from wamprobe_jax.reporting.text import measure, with_unit
+from wamprobe_jax.reporting.document import Paragraph
+from wamprobe_jax.reporting.glossary import Json, Models, own_first
+from wamprobe_jax.reporting.text import counted, measure, with_unit
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")
 _MOST = 3
@@ -17,18 +18,18 @@ class Finding(NamedTuple):
     evidence: str
 
 
-def _whole(model: Mapping[str, Any], name: str) -> Mapping[str, Any] | None:
+def _whole(model: Json, name: str) -> Json | None:
     """An estimate with an interval. Failed contexts are left out of those, so none may fail."""
     entry = model["metrics"].get(name)
     return entry if entry and None not in entry["ci"] and not entry.get("failed") else None
 
 
-def _said(entry: Mapping[str, Any]) -> str:
+def _said(entry: Json) -> str:
     unit = entry["unit"]
     return with_unit(measure(entry["mean"], unit, 3 if unit else 2), unit)
 
 
-def _beats(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+def _beats(first: Json, second: Json) -> bool:
     """Whether the intervals are apart, with the first on the better side."""
     low, high = (first, second) if first["better"] == "lower" else (second, first)
     return first["unit"] == second["unit"] and low["ci"][1] < high["ci"][0]
@@ -99,7 +100,7 @@ def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
     ]
 
 
-def findings(results: Mapping[str, Models]) -> list[Finding]:
+def run_findings(results: Mapping[str, Models]) -> list[Finding]:
     """One example of each way that a usual score misleads here. Users' models come first."""
     found: dict[str, Finding] = {}
     for kind in (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _arm_hides_object):
@@ -107,3 +108,11 @@ def findings(results: Mapping[str, Models]) -> list[Finding]:
             for claim, evidence in kind(own_first(models)):
                 found.setdefault(claim, Finding(claim, f"On {benchmark}, {evidence}"))
     return _takes_no_action(results) + list(found.values())[:_MOST]
+
+
+def failure_warnings(summary: Json) -> Iterator[Paragraph]:
+    for benchmark, models in summary["results"].items():
+        for name, model in models.items():
+            if count := model["failure_count"]:
+                text = f"On {benchmark}, {name} has failures in {counted(count, 'context')}."
+                yield Paragraph(text, "warning")

@@ -1,123 +1,195 @@
-"""A rescoring in the terminal, and as files."""
+"""The reports of `rescore`. Each takes what rescore.json holds."""
 
-import json
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as TerminalTable
+from wamprobe_jax.core import units
+from wamprobe_jax.reporting import glossary
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content.rescoring_tables import (
+    aside,
+    entries,
+    every_table,
+    percent,
+    points,
+    weighting,
+)
+from wamprobe_jax.reporting.document import (
+    Block,
+    Document,
+    Figure,
+    Gallery,
+    Paragraph,
+    Records,
+    Section,
+    faint,
+)
+from wamprobe_jax.reporting.glossary import Json
+from wamprobe_jax.reporting.text import axis_title, counted, probability
+from wamprobe_jax.rescoring.rates import CURVE_SCALES
 
-from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.reporting.content import rescoring_tables as said
-from wamprobe_jax.reporting.content.rescoring_tables import Json
-from wamprobe_jax.reporting.content.tables import Table
-from wamprobe_jax.reporting.document import Section, Sheet
-from wamprobe_jax.reporting.exports import csv_text
-from wamprobe_jax.reporting.files import SHEET_WRITERS, write_all
-from wamprobe_jax.reporting.formats.terminal import literal, printing
-from wamprobe_jax.rescoring.run import Rescored
-from wamprobe_jax.storage.tables import write_table
-
-_EPISODES = "rescored_episodes"
-_SUFFIXES = {"html": "html", "markdown": "md", "latex": "tex"}
+_PLOTTED_UNITS = {"m": "cm", "rad": "deg"}
+_QUESTION = "Did the robot get better, or the success test looser?"
 _CHARTS = (
     "Success against tolerance. A dashed rule marks a criterion's own tolerance, and a band is the "
     "exact interval at each tolerance."
 )
-_LONGEST_WORD, _GAP = 32, 2
 
 
-def _widths(table: Table, room: int) -> list[int]:
-    """Labels wrap between words, and numbers never do. What still cannot fit runs past the edge."""
-    widths, floors = [], []
-    for place, (title, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
-        texts = [title, *cells] if place < table.labels else [*title.split(), *cells]
-        widths.append(max(literal(text).cell_len for text in texts))
-        words = (literal(word).cell_len for text in texts for word in text.split())
-        floors.append(min(_LONGEST_WORD, max(words)) if place < table.labels else widths[-1])
-    for _ in range(sum(widths) + _GAP * (len(widths) - 1) - room):
-        if not (loose := [at for at, floor in enumerate(floors) if widths[at] > floor]):
-            break
-        widths[max(loose, key=widths.__getitem__)] -= 1
-    return widths
+def _ranking_finding(ranking: Json) -> str:
+    where, swaps = aside(ranking["labels"]), ranking["reversals"]
+    if swaps:
+        clear = [own for own in swaps if own.get("clear")]
+        top = (clear or swaps)[0]
+        noise = "Each gap is significant by itself." if clear else "Noise could explain the swap."
+        return (
+            f"The ranking changes{where}: {top['a']} leads {top['b']} under {ranking['from']}, and "
+            f"trails it under {top['criterion']}. {noise} In all: {counted(len(swaps), 'swap')}."
+        )
+    if all(own == ranking["ranks"][ranking["from"]] for own in ranking["ranks"].values()):
+        return f"The ranking of models is the same under every criterion{where}."
+    return f"No two models swap places from {ranking['from']}{where}, but ties form or break."
 
 
-def _print_table(console: Console, table: Table) -> None:
-    widths = _widths(table, console.width)
-    shown = TerminalTable(
-        box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
+def _findings(result: Json, settings: Json) -> Iterator[str]:
+    changes = [own for own in entries(result) if own[2].get("flips", {}).get("difference")]
+    if changes:
+        model, criterion, entry = max(changes, key=lambda own: abs(own[2]["flips"]["difference"]))
+        first = entry["flips"]["from"]
+        before = result["models"][model]["criteria"][first]["mean"]
+        yield (
+            f"The criterion alone takes {model} from {percent(before)} under {first} to "
+            f"{percent(entry['mean'])} under {criterion}{weighting(result)}."
+        )
+    elif len(result["criteria"]) > 1:
+        yield "No criterion changes a rate, on the episodes that it shares with the first."
+    yield from (_ranking_finding(own) for own in result["rankings"] if len(own["ranks"]) > 1)
+    for own in result["factorial"]:
+        both = " and ".join(own["factors"]) + aside(own["within"])
+        if "skipped" in own:
+            yield f"No analysis of {both}: {own['skipped']}."
+        elif (p := own["p"]["interaction"]) is None:
+            yield f"The interaction of {both} has too few episodes for one test over all levels."
+        else:
+            said = (
+                "is beyond noise" if p < 1 - settings["confidence"] else "cannot be told from noise"
+            )
+            size = f"{points(own['effects'][-1])} points, " * (sum(map(len, own["levels"])) == 4)
+            yield f"The interaction of {both} {said}: {size}p = {probability(p)}."
+    if (check := result["reproduced"]) and not check["differing"]:
+        yield (
+            "Under the run's own criterion, every stored success and failure is reproduced "
+            f"({counted(check['episodes'], 'episode')})."
+        )
+
+
+def _method(settings: Json) -> str:
+    return (
+        f"Rates have exact {glossary.level(settings)} intervals (Clopper-Pearson), except those "
+        "that weight tasks. A flip's p is McNemar's exact test, and q its Benjamini-Hochberg "
+        "adjustment. Near misses are the failures that would pass with every tolerance "
+        f"{settings['near']:g} times as loose. A clause has failed if it would fail as a "
+        "criterion by itself."
     )
-    for place, (title, width) in enumerate(zip(table.header, widths, strict=True)):
-        side: Any = "left" if place < table.labels else "right"
-        shown.add_column(literal(title), justify=side, width=width, overflow="fold")
-    for row in table.rows:
-        shown.add_row(*map(literal, row))
-    console.print(literal(table.title, "bold"))
-    usual, console.width = console.width, sum(widths) + _GAP * len(widths)
-    console.print(shown)
-    console.width = usual
-    console.print()
 
 
-def print_rescoring(document: Json, console: Console | None = None) -> None:
-    with printing(console) as console:
-        for name, result in document["results"].items():
-            console.rule(literal(name, "bold"), align="left")
-            for table in said.every_table(result):
-                _print_table(console, table)
-            for finding in said.findings(result, document["settings"]):
-                console.print(literal(finding, "bold cyan"))
-            console.print()
-        console.print(literal(said.method(document["settings"]), "dim"))
+def _scale_free(entry: Json) -> Any:
+    """What two criteria share if one is the other at another tolerance."""
+    if (tolerance := entry["tolerance"]) is None:
+        return id(entry)
+    bound = repr(tolerance["value"])
+    return tuple(
+        (t["condition"].replace(f"< {bound}", "<"), t["when"], t["steps"])
+        for t in entry["tasks"].values()
+    )
 
 
-def rescoring_json(document: Json) -> str:
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+def _percents(shares: list[float | None]) -> list[float | None]:
+    return [None if share is None else 100 * share for share in shares]
 
 
-def rescoring_sheet(document: Json) -> Sheet:
-    settings, sections = document["settings"], []
-    findings = [("Warning.", warning) for warning in document["warnings"]]
-    for name, result in document["results"].items():
-        findings += [(f"{name}:", finding) for finding in said.findings(result, settings)]
-        charts = list(said.charts(result))
-        tables = list(said.every_table(result))
-        sections.append(Section(name, [_CHARTS] * bool(charts), tables, charts))
+def _charts(result: Json) -> Iterator[Figure]:
+    """Success against tolerance. Criteria that differ only in that tolerance share a chart."""
+    families: dict[Any, list[str]] = {}
+    for name, entry in result["criteria"].items():
+        if any("curve" in own["criteria"][name] for own in result["models"].values()):
+            key = _scale_free(entry)
+            if key in families:
+                first = result["criteria"][families[key][0]]["tolerance"]["value"]
+                is_on_curve = (
+                    CURVE_SCALES[0] <= entry["tolerance"]["value"] / first <= CURVE_SCALES[-1]
+                )
+                key = key if is_on_curve else name
+            families.setdefault(key, []).append(name)
+    for name, *others in families.values():
+        tolerance = result["criteria"][name]["tolerance"]
+        size, title, marks = 1.0, "tolerances (multiples of the criterion's)", {"": 1.0}
+        if tolerance:
+            unit = _PLOTTED_UNITS.get(tolerance["unit"], tolerance["unit"])
+            factor = (
+                float(units.convert(f"1 {tolerance['unit']}", unit))
+                if unit != tolerance["unit"]
+                else 1
+            )
+            size, title = factor * tolerance["value"], axis_title("tolerance", unit)
+            values = (factor * result["criteria"][n]["tolerance"]["value"] for n in (name, *others))
+            marks = {f"{value:.3g}": value for value in values}
+        series = [
+            Series(
+                model,
+                [size * scale for scale in curve["scale"]],
+                _percents(curve["mean"]),
+                _percents(curve["low"]),
+                _percents(curve["high"]),
+                style=place,
+            )
+            for place, (model, own) in enumerate(result["models"].items())
+            if (curve := own["criteria"][name].get("curve"))
+        ]
+        picture = chart(
+            series,
+            x_title=title,
+            y_title="success (%)",
+            log_x=True,
+            y_range=(0, 100),
+            x_marks=marks,
+        )
+        yield Figure(", ".join([name, *others]) + weighting(result), [picture])
+
+
+def report(stored: Json) -> Document:
+    settings, sections = stored["settings"], []
+    first = [Paragraph(warning, "warning", "Warning.") for warning in stored["warnings"]]
+    for name, result in stored["results"].items():
+        first += (Paragraph(text, "finding", f"{name}:") for text in _findings(result, settings))
+        charts = list(_charts(result))
+        curves = Section("Curves", [Gallery(charts)], [_CHARTS] if charts else [], page_only=True)
+        sections.append(Section(name, [curves, *every_table(result)], kind="benchmark"))
     lead = f"The same stored episodes under each criterion, from {', '.join(settings['sources'])}."
-    question = "Did the robot get better, or the success test looser?"
-    lines = [lead, *(f"Note: {note}" for note in document["notes"])]
-    return Sheet("rescoring", question, lines, findings, sections, said.method(settings))
+    blocks: list[Block] = [Paragraph(lead), *(Paragraph(f"Note: {n}") for n in stored["notes"])]
+    blocks += [Section("Findings", [*first, *faint([_method(settings)])]), *sections]
+    return Document(blocks, "rescoring", _QUESTION, _method(settings))
 
 
-def rescoring_csv(document: Json) -> str:
-    """Every rate at full precision: over all tasks in both weightings, and for each task."""
+def terminal_summary(stored: Json) -> Document:
+    settings, sections = stored["settings"], []
+    for name, result in stored["results"].items():
+        found = (Paragraph("", "finding", text) for text in _findings(result, settings))
+        sections.append(Section(name, [*every_table(result), *found]))
+    return Document([*sections, *faint([_method(settings)])])
+
+
+def records(stored: Json) -> Records:
+    """Every rate: over all tasks in both weightings, and for each task."""
     rows = []
-    for benchmark, result in document["results"].items():
-        for model, criterion, entry in said.entries(result):
+    for benchmark, result in stored["results"].items():
+        for model, criterion, entry in entries(result):
             names = {"benchmark": benchmark, "model": model, "criterion": criterion}
             if len(result["tasks"]) > 1:
-                rows += [{**names, **own} for own in (entry, entry.get("tasks_equally")) if own]
-            for task, own in entry["by_task"].items():
+                rows += [{**names, **rate} for rate in (entry, entry.get("tasks_equally")) if rate]
+            for task, rate in entry["by_task"].items():
                 defined = result["criteria"][criterion]
                 hash_ = None if defined["is_recorded"] else defined["tasks"][task]["hash"]
-                rows.append({**names, **own, "task": task, "hash": hash_})
+                rows.append({**names, **rate, "task": task, "hash": hash_})
     header = "benchmark model task weighted_by criterion hash mean ci_low ci_high successes n"
-    return csv_text(f"{header} cut_short lacks_field unstable".split(), rows)
-
-
-def write_rescoring(rescored: Rescored, folder: Path, *, overwrite: bool = False) -> Path:
-    """Write rescore.html, .md, .tex, .json and .csv, and the table of episodes. Gives the page."""
-    document, sheet = rescored.document, rescoring_sheet(rescored.document)
-    ends = {end: SHEET_WRITERS[name](sheet) for name, end in _SUFFIXES.items()}
-    ends |= {"json": rescoring_json(document), "csv": rescoring_csv(document)}
-    texts = {folder / f"rescore.{end}": text for end, text in ends.items()}
-    tables = [folder / f"{_EPISODES}.{end}" for end in ("parquet", "jsonl")]
-    for path in tables:
-        if path.exists() and not overwrite and not (folder / "rescore.json").exists():
-            raise InputError(f"{path} exists. Choose another --output, or add --overwrite.")
-    page = write_all(texts, replaceable=lambda _: overwrite)[0]
-    # A large table has no JSON Lines, and must not be left beside an earlier one's.
-    tables[1].unlink(missing_ok=True)
-    write_table(folder / _EPISODES, rescored.episodes())
-    return page
+    return Records(f"{header} cut_short lacks_field unstable".split(), rows)

@@ -1,40 +1,54 @@
-"""A result's tables as plain text cells, which each format then escapes in its own way."""
+"""The tables of a run, and those that other kinds of result share with it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from wamprobe_jax.reporting.content import glossary
-from wamprobe_jax.reporting.content.glossary import Models, marked
-from wamprobe_jax.reporting.text import change, interval, measure, number, probability, with_unit
+from wamprobe_jax.catalog.metrics import METRICS
+from wamprobe_jax.reporting import glossary
+from wamprobe_jax.reporting.charts.drawing import difference_mark
+from wamprobe_jax.reporting.document import Cell, Estimate, Section, Table
+from wamprobe_jax.reporting.glossary import Json, Models, marked
+from wamprobe_jax.reporting.text import SKIPPED, interval, measure, number, probability
 from wamprobe_jax.runtime.result import Result
 
-SKIPPED = "-"
 LISTED_FAILURES = 5
 
 
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
-    """How many of the first columns hold words. The others hold numbers."""
+def estimate(entry: Json | None, unit: str, *, brief: bool = False) -> Cell:
+    """The mean and its interval. A unit that is not the heading's `unit` is named.
 
-
-def estimate(entry: Mapping[str, Any] | None, unit: str) -> str:
-    """The mean and its interval. A unit that is not the heading's is named."""
+    `brief` gives a share or a correlation two decimals, and not three.
+    """
     if entry is None:
         return SKIPPED
-    said = f"{measure(entry['mean'], entry['unit'])} {interval(entry)}".strip()
-    said = with_unit(said, "" if entry["unit"] == unit else entry["unit"])
-    if "worst_case_mean" in entry:
-        said += f", worst {measure(entry['worst_case_mean'], entry['unit'])}"
-    return f"{said} ({entry['failed']:,} failed)" if entry.get("failed") else said
+    own_unit, decimals = entry["unit"], 2 if brief and not entry["unit"] else 3
+    return Estimate(
+        measure(entry["mean"], own_unit, decimals),
+        interval(entry, decimals),
+        "" if own_unit == unit else own_unit,
+        measure(entry["worst_case_mean"], own_unit, decimals) if "worst_case_mean" in entry else "",
+        entry.get("failed", 0),
+    )
 
 
-def _row(models: Models, metric: str, found: Sequence[Mapping[str, Any]]) -> list[str]:
+def difference(row: Json) -> Estimate:
+    """A difference and its interval. However small, it keeps the digits that show its sign.
+
+    >>> print(difference({"difference": -0.0002, "ci": [-0.0003, -0.0001]}))
+    -2.0e-4 [-3.0e-4, -1.0e-4]
+    """
+    ends = "" if None in row["ci"] else "[{}, {}]".format(*map(number, row["ci"]))
+    return Estimate(number(row["difference"]), ends)
+
+
+def _cells(
+    models: Models, metric: str, found: Sequence[Json] = (), *, brief: bool = False
+) -> list[Cell]:
+    """A metric's estimate for each model: overall, or in its entry of `found`."""
     unit = glossary.shared_unit(glossary.entries(models, metric).values())
-    return [estimate(metrics.get(metric), unit) for metrics in found]
+    found = found or [model["metrics"] for model in models.values()]
+    return [estimate(metrics.get(metric), unit, brief=brief) for metrics in found]
 
 
 def _names(models: Models) -> list[str]:
@@ -49,9 +63,9 @@ def verdicts(models: Models) -> Table:
     return Table("Verdicts", ["model", "verdict", "test"], rows, 3)
 
 
-def by_model(title: str, models: Models, metrics: Sequence[str]) -> Table:
+def by_model(title: str, models: Models, metrics: Sequence[str], *, brief: bool = False) -> Table:
     """One row for each model, as in a paper."""
-    columns = [_row(models, name, [m["metrics"] for m in models.values()]) for name in metrics]
+    columns = [_cells(models, name, brief=brief) for name in metrics]
     header = ["model", *(glossary.heading(models, name) for name in metrics)]
     return Table(title, header, list(zip(_names(models), *columns, strict=True)))
 
@@ -67,12 +81,30 @@ def sections(models: Models) -> dict[str, list[str]]:
 
 
 def by_metric(title: str, models: Models, metrics: Sequence[str]) -> Table:
-    found = [model["metrics"] for model in models.values()]
-    rows = [[glossary.heading(models, name), *_row(models, name, found)] for name in metrics]
+    rows = [[glossary.heading(models, name), *_cells(models, name)] for name in metrics]
     return Table(title, ["metric", *_names(models)], rows)
 
 
-def breakdowns(benchmark: Mapping[str, Any], models: Models, kind: str) -> list[Table]:
+def task_scores(benchmark: Json, models: Models, metric: str, *, brief: bool = False) -> Table:
+    """`glossary.task_metric` on each task. A row that shows another metric names it."""
+    scores = glossary.task_scores(benchmark, models)
+    scored = {
+        n: m
+        for n, m in models.items()
+        if any(n in glossary.entries(on, shown) for shown, on in scores.values())
+    }
+    rows = [
+        [
+            task if shown == metric else f"{task}: {glossary.heading(models, shown)}",
+            *_cells({name: on_task[name] for name in scored}, shown, brief=brief),
+        ]
+        for task, (shown, on_task) in scores.items()
+    ]
+    title, meaning = f"{glossary.heading(models, metric)} by task", glossary.term(metric).meaning
+    return Table(title, ["task", *_names(scored)], rows, note=meaning.replace("`", ""))
+
+
+def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
     """The leading metrics for each task, split or phase. One group alone says nothing new."""
     groups = [model.get(f"by_{kind}", {}) for model in models.values()]
     labels = list(dict.fromkeys(label for group in groups for label in group))
@@ -84,7 +116,7 @@ def breakdowns(benchmark: Mapping[str, Any], models: Models, kind: str) -> list[
         Table(
             f"{glossary.heading(models, name)} by {kind}",
             [kind, *_names(models)],
-            [[key, *_row(models, name, [g.get(key, {}) for g in groups])] for key in labels],
+            [[key, *_cells(models, name, [g.get(key, {}) for g in groups])] for key in labels],
         )
         for name in dict.fromkeys(filter(None, [first, *glossary.headlines(names)]))
     ]
@@ -104,7 +136,11 @@ def action_null(models: Models) -> Table:
         if (null := model.get("action_null"))
     ]
     header = ["model", "ads", "effect (null SDs)", "p", "contexts", "permutations"]
-    return Table("The null of ads", header, rows)
+    note = (
+        "Actions are permuted within each context, and the mean `ads` is tested, one-sided. A "
+        "small p says that the future depends on the action, not that it is right."
+    )
+    return Table("The null of ads", header, rows, note=note)
 
 
 def seed_variation(models: Models) -> Table:
@@ -120,31 +156,34 @@ def seed_variation(models: Models) -> Table:
         if "seeds" in (entry := model["metrics"][metric])
     ]
     spreads = ["SD of the seeds' means", "SD within a context", "SD between contexts"]
-    return Table(
-        "Variation between sampling seeds", ["model", "metric", "seeds", *spreads], rows, 2
+    header = ["model", "metric", "seeds", *spreads]
+    note = (
+        "These are a stochastic model's samples, not training seeds. Intervals resample contexts."
     )
+    return Table("Variation between sampling seeds", header, rows, 2, note)
 
 
-def _cost(model: Mapping[str, Any]) -> Mapping[str, Any] | None:
+def _cost(model: Json) -> Json | None:
     """None for a model that was not timed, or that raised while it was."""
     cost = model.get("efficiency")
     return cost if cost and "error" not in cost else None
 
 
-def latency_by_steps(models: Models) -> Table:
+def latency_by_steps(models: Models, metrics: int = 3) -> Table:
     """Steady latency beside the leading metrics, where the run's models differ in their steps."""
     costs = {name: _cost(model) or {} for name, model in models.items()}
     steps = {n: c["sampling_steps"] for n, c in costs.items() if c.get("sampling_steps")}
     timed = {name: models[name] for name in steps if len(set(map(str, steps.values()))) > 1}
     shown = glossary.headlines(glossary.metric_names(timed))
-    scores = by_model("", timed, [name for name in shown if name != "own_action_gain"][:3])
+    scores = by_model("", timed, [name for name in shown if name != "own_action_gain"][:metrics])
     rows = []
     for name, (label, *cells) in zip(timed, scores.rows, strict=True):
         cost = costs[name]
         seconds = cost["steady_seconds"] / (cost["contexts_per_call"] * cost["samples"])
         rows.append([label, str(steps[name]), number(1000 * seconds, 2), *cells])
     header = ["model", "steps", "ms per sample", *scores.header[1:]]
-    return Table("Latency against sampling steps", header, rows)
+    note = "The steady time of a call, divided by its contexts and samples."
+    return Table("Latency against sampling steps", header, rows, note=note)
 
 
 def efficiency(models: Models) -> Table:
@@ -166,7 +205,8 @@ def efficiency(models: Models) -> Table:
     ]
     header = ["model", "device", "first call (ms)", "steady call (ms)", "branches per s"]
     header += ["contexts per call", "sampling steps", "peak memory (MiB)"]
-    return Table(glossary.SECTION_TITLES["efficiency"], header, rows, 2)
+    note = METRICS["efficiency"].card.fooled_by
+    return Table(glossary.SECTION_TITLES["efficiency"], header, rows, 2, note)
 
 
 def skips(models: Models) -> Table:
@@ -191,52 +231,50 @@ def failures(models: Models) -> Table:
         for kind in dict.fromkeys(failure["kind"] for failure in model["failures"]):
             alike = [failure for failure in model["failures"] if failure["kind"] == kind]
             own += [[name, kind, f["context_id"], f["message"]] for f in alike[:LISTED_FAILURES]]
-        more = model["failure_count"] - len(own)
-        rows += own + [[name, "", f"and {more:,} more", ""]] * (more > 0)
+        if (more := model["failure_count"] - len(own)) > 0:
+            own.append([name, "", f"and {more:,} more", ""])
+        rows += own
     return Table("Failures", ["model", "kind", "context", "message"], rows, 4)
 
 
-def comparisons(title: str, rows: Sequence[Mapping[str, Any]], *, named: bool = True) -> Table:
+def comparisons(title: str, rows: Sequence[Json], *, named: bool = True) -> Table:
     """Rows that carry `unit` and `better`. Those between runs also have means and an outcome."""
-    between_runs = bool(rows) and "outcome" in rows[0]
-    header = [*(["a", "b"] if named else []), "metric", *(["mean a", "mean b"] * between_runs)]
-    header += ["b - a", "effect", "q", "n", *(["b is"] * between_runs)]
-    cells = [
-        [
-            *([row["a"], row["b"]] if named else []),
-            glossary.heading({"": {"metrics": {row["metric"]: row}}}, row["metric"]),
-            *(measure(row[key], row["unit"]) for key in ("mean_a", "mean_b") if between_runs),
-            change(row),
-            measure(row["effect_size"], "", 2),
-            probability(row["q"]),
-            f"{row['n']:,}",
-            *([row["outcome"]] if between_runs else []),
-        ]
-        for row in rows
-    ]
-    return Table(title, header, cells, 3 if named else 1)
+
+    def cells(row: Json) -> dict[str, Cell]:
+        found: dict[str, Cell] = {side: row[side] for side in "ab" if named}
+        found["metric"] = glossary.heading({"": {"metrics": {row["metric"]: row}}}, row["metric"])
+        if "outcome" in row:
+            found |= {f"mean {side}": measure(row[f"mean_{side}"], row["unit"]) for side in "ab"}
+        found |= {"b - a": difference(row), "effect": measure(row["effect_size"], "", 2)}
+        found |= {"q": probability(row["q"]), "n": f"{row['n']:,}"}
+        return found | {"b is": row["outcome"]} if "outcome" in row else found
+
+    return Table(
+        title,
+        list(cells(rows[0])) if rows else [],
+        [list(cells(row).values()) for row in rows],
+        3 if named else 1,
+        marks=[difference_mark(row) for row in rows],
+        optional=[("mean a", "mean b")],
+    )
 
 
-def own_comparisons(result: Result, benchmark: str) -> list[dict[str, Any]]:
+def run_comparisons(result: Result, benchmark: str, *, exploratory: bool) -> list[Json]:
     """A run's comparisons on one benchmark, each with its metric's unit and direction."""
     models = result.summary["results"][benchmark]
     return [
         row | {key: models[row["a"]]["metrics"][row["metric"]][key] for key in ("unit", "better")}
         for row in result.comparisons["comparisons"]
-        if row["benchmark"] == benchmark
+        if row["benchmark"] == benchmark and row["exploratory"] == exploratory
     ]
 
 
-def changed_most(row: Mapping[str, Any]) -> Table:
-    cells = [
-        [own["context_id"], *(number(own[key]) for key in ("a", "b", "difference"))]
-        for own in row["changed_most"]
-    ]
-    return Table(f"Largest changes in {row['metric']}", ["context", "a", "b", "b - a"], cells)
+def primary_comparisons(result: Result, benchmark: str) -> Table:
+    return comparisons("Primary comparisons", run_comparisons(result, benchmark, exploratory=False))
 
 
-def tasks(benchmark: Mapping[str, Any]) -> Table:
-    def criterion(success: Mapping[str, Any] | None) -> list[str]:
+def tasks(benchmark: Json) -> Table:
+    def criterion(success: Json | None) -> list[str]:
         if not success:
             return ["none", ""]
         held = f", for {success['steps']} steps" if success["steps"] > 1 else ""
@@ -249,7 +287,7 @@ def tasks(benchmark: Mapping[str, Any]) -> Table:
     return Table("Tasks", ["task", "success criterion", "condition", "reward"], rows, 4)
 
 
-def facts(title: str, values: Mapping[str, Any]) -> Table:
+def facts(title: str, values: Json) -> Table:
     """The values that were recorded, by name."""
 
     def said(value: Any) -> str:
@@ -265,13 +303,13 @@ def facts(title: str, values: Mapping[str, Any]) -> Table:
     return Table(title, ["name", "value"], rows, 2)
 
 
-def provenance(result: Result) -> Iterator[Table]:
+def provenance(result: Result) -> Section:
     nested = ("schema_version", "status", "models", "files", "benchmarks", "seed")
-    yield facts("Run", {key: value for key, value in result.metadata.items() if key not in nested})
-    yield facts("Settings", result.summary["settings"])
+    run = facts("Run", {key: value for key, value in result.metadata.items() if key not in nested})
+    return Section("Provenance", [run, facts("Settings", result.summary["settings"])])
 
 
-def suite_facts(benchmark: Mapping[str, Any]) -> Table:
+def suite_facts(benchmark: Json) -> Table:
     keys = ("identity", "splits", "resampled_by", "weighted_by", "recipe")
     return facts("Suite", {key: benchmark.get(key) for key in keys})
 

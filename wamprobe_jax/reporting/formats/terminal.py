@@ -1,222 +1,157 @@
-"""Results as a terminal shows them. Users' text goes in as Text, so it is never read as markup."""
+"""A document in a terminal. All text goes to Rich as Text, so it is never read as markup."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+import rich.table
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from wamprobe_jax.comparing.run_comparison import RunComparison
-from wamprobe_jax.reporting.content import comparison_text, glossary, tables
-from wamprobe_jax.reporting.content.findings import findings
-from wamprobe_jax.reporting.content.glossary import Models, marked
-from wamprobe_jax.reporting.document import Sheet
-from wamprobe_jax.reporting.text import counted, interval, measure, printable
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.reporting.document import (
+    Block,
+    Cell,
+    Document,
+    Estimate,
+    Paragraph,
+    Table,
+    faint,
+    without_pictures,
+)
+from wamprobe_jax.reporting.text import printable
 
-_NAME_WIDTH, _LONGEST_CELL, _LEAST_HEADLINES = 24, 23, 4
-Columns = Sequence[tuple[str, Sequence[Text]]]
+_STYLES = {"plain": "", "faint": "dim", "finding": "", "warning": "yellow"}
+# Widths in characters.
+_LONG_ESTIMATE, _LONG_HEADING, _LONG_LABEL, _SHORT_LABEL = 23, 14, 24, 8
 
 
-def literal(text: object, style: str = "") -> Text:
+@dataclasses.dataclass
+class _Column:
+    title: str
+    cells: list[Text]
+    is_label: bool
+    longest_word: int
+    width: int
+
+
+def _text(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-@contextlib.contextmanager
-def printing(console: Console | None) -> Iterator[Console]:
-    """What the terminal cannot encode is spelt out, so a finished run cannot end in an error."""
-    console = console or Console(highlight=False)
-    with console.capture() as captured:
-        yield console
-    text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
-    console.file.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
-    console.file.flush()
+def _cell(cell: Cell, *, stacked: bool) -> Text:
+    if not isinstance(cell, Estimate) or (not stacked and len(str(cell)) <= _LONG_ESTIMATE):
+        return _text(cell)
+    lines = (
+        _text(cell.value),
+        _text(cell.interval.replace(" ", ""), "dim"),
+        _text(cell.unit, "dim"),
+        _text(cell.worst and f"worst {cell.worst}", "yellow"),
+        _text(f"{cell.failed:,} failed" if cell.failed else "", "yellow"),
+    )
+    return Text("\n").join(filter(None, lines))
 
 
-def _indented(console: Console, text: str) -> None:
-    console.print(Padding(literal(text, "dim"), (0, 0, 0, 2), expand=False))
+def _columns(table: Table) -> Iterator[_Column]:
+    """Labels and long headings may wrap. Numbers never do."""
+    for place, title in enumerate(table.header):
+        cells = [_cell(row[place], stacked=table.stacked) for row in table.rows]
+        is_label, heading = place < table.labels, _text(title).cell_len
+        texts = [title, *(cell.plain for cell in cells)] if is_label else [title]
+        word = max((_text(word).cell_len for text in texts for word in text.split()), default=0)
+        if not is_label:
+            heading = max(min(word, _LONG_LABEL), min(heading, _LONG_HEADING))
+        lines = (cell_len(line) for cell in cells for line in cell.plain.split("\n"))
+        yield _Column(title, cells, is_label, word, max(heading, *lines))
 
 
-def _print_columns(
-    console: Console, first: str, rows: Sequence[str], columns: Columns, least: int | None = None
-) -> None:
-    """As few tables as fit, with no number cut. Columns past `least` never start a new table."""
-    room = console.width - min(_NAME_WIDTH, max(literal(row).cell_len for row in [first, *rows]))
-    pages: list[list[tuple[str, Sequence[Text]]]] = [[]]
-    used = 0
-    for place, (title, cells) in enumerate(columns):
-        lines = [line for cell in (literal(title), *cells) for line in cell.split()]
-        width = 1 + max(line.cell_len for line in lines)
-        if pages[-1] and used + width > room:
-            if least is not None and place >= least:
-                break
-            pages.append([])
-            used = 0
-        pages[-1].append((title, cells))
-        used += width
-    for page in pages:
-        roomy = len(pages) == 1 and used + len(page) <= room
-        table = Table(
-            box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, roomy), pad_edge=False
-        )
-        table.add_column(literal(first), max_width=_NAME_WIDTH, overflow="fold")
-        for title, _ in page:
-            table.add_column(literal(title), justify="right", overflow="fold")
-        for place, row in enumerate(rows):
-            table.add_row(literal(row), *(cells[place] for _, cells in page))
-        console.print(table)
+def _least_width(columns: Sequence[_Column]) -> int:
+    """With long labels wrapped, and one space between columns."""
+    widths = [min(c.width, _LONG_LABEL) if c.is_label else c.width for c in columns]
+    return sum(widths) + len(widths) - 1
+
+
+def _parts(table: Table, room: int) -> list[list[_Column]]:
+    """Splits the numbers among as few tables as fit, each of which repeats the labels."""
+    columns = list(_columns(table))
+    for group in reversed(table.optional):
+        if _least_width(columns) > room:
+            columns = [column for column in columns if column.title not in group]
+    labels, numbers = columns[: table.labels], columns[table.labels :]
+    parts = [labels + numbers[:1]]
+    for column in numbers[1:]:
+        if _least_width([*parts[-1], column]) > room:
+            parts.append([dataclasses.replace(label) for label in labels])
+        parts[-1].append(column)
+    return parts
+
+
+def _grid(columns: Sequence[_Column], room: int) -> rich.table.Table:
+    """Narrows the labels to fit, between words if it can. What cannot fit runs past the edge."""
+    gaps = len(columns) - 1
+    gap = 2 if _least_width(columns) + gaps <= room else 1
+    for _ in range(sum(column.width for column in columns) + gap * gaps - room):
+        if loose := [c for c in columns if c.is_label and c.width > _SHORT_LABEL]:
+            max(
+                loose, key=lambda column: (column.width > column.longest_word, column.width)
+            ).width -= 1
+    width = sum(column.width for column in columns) + gap * gaps
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 0, 0, gap - 1),
+        width=width,
+    )
+    for column in columns:
+        side: JustifyMethod = "left" if column.is_label else "right"
+        grid.add_column(_text(column.title), justify=side, width=column.width, overflow="fold")
+    for row in zip(*(column.cells for column in columns), strict=True):
+        grid.add_row(*row)
+    return grid
+
+
+def _print_paragraph(console: Console, block: Paragraph) -> None:
+    lead = _text(
+        block.lead and f"{block.lead} ", "bold cyan" if block.tone == "finding" else "bold"
+    )
+    console.print(Text.assemble(lead, _text(block.text, _STYLES[block.tone])))
+    for line in block.details:
+        console.print(Padding(_text(line, "dim"), (0, 0, 0, 2), expand=False))
+    if block.tone == "finding":
         console.print()
 
 
-def _cell(entry: Mapping[str, Any] | None, unit: str) -> Text:
-    """The mean over its interval. A unit that is not the heading's is named."""
-    if entry is None:
-        return Text(tables.SKIPPED, "dim")
-    decimals = 3 if entry["unit"] else 2
-    cell = literal(measure(entry["mean"], entry["unit"], decimals))
-    if ends := interval(entry, decimals).replace(" ", ""):
-        cell.append(f"\n{ends}", "dim")
-    if entry["unit"] != unit:
-        cell.append(f"\n{printable(entry['unit'])}", "dim")
-    if "worst_case_mean" in entry:
-        cell.append(f"\nworst {measure(entry['worst_case_mean'], '', decimals)}", "yellow")
-    return cell
-
-
-def _headline_table(console: Console, models: Models) -> None:
-    names, columns = glossary.metric_names(models), []
-    shown = glossary.headlines(names)
-    for name in shown:
-        unit = glossary.shared_unit(glossary.entries(models, name).values())
-        cells = [_cell(model["metrics"].get(name), unit) for model in models.values()]
-        columns.append((glossary.heading(models, name), cells))
-    if columns:
-        least = _LEAST_HEADLINES if len(names) > len(shown) else None
-        _print_columns(console, "model", [marked(*item) for item in models.items()], columns, least)
-
-
-def _task_table(console: Console, benchmark: Mapping[str, Any], models: Models) -> None:
-    if (metric := glossary.task_metric(benchmark, models)) is None:
-        return
-    scores = glossary.task_scores(benchmark, models)
-    tasks = [
-        task if shown == metric else f"{task}: {glossary.heading(models, shown)}"
-        for task, (shown, _) in scores.items()
-    ]
-    rows = [glossary.entries(own, shown) for shown, own in scores.values()]
-    columns = [
-        (marked(name, model), [_cell(r.get(name), glossary.shared_unit(r.values())) for r in rows])
-        for name, model in models.items()
-        if any(name in row for row in rows)
-    ]
-    console.print(literal(f"{glossary.heading(models, metric)} by task", "bold"))
-    _indented(console, glossary.term(metric).meaning.replace("`", ""))
-    _print_columns(console, "task", tasks, columns)
-
-
-def _verdicts_and_failures(console: Console, models: Models) -> None:
-    for name, model in models.items():
-        console.print(
-            Text.assemble(literal(name, "bold"), literal(f" {model['verdict']['sentence']}:"))
-        )
-        _indented(console, f"{model['verdict']['test']}.")
-    for name, model in models.items():
-        if model["failure_count"]:
-            kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in model["failures"]))
-            said = f"{name} has failures in {counted(model['failure_count'], 'context')} ({kinds})."
+def _print_blocks(console: Console, blocks: Iterable[Block]) -> None:
+    for block in without_pictures(blocks):
+        if isinstance(block, Paragraph):
+            _print_paragraph(console, block)
+            continue
+        if block.title:
+            console.print(_text(block.title, "bold"))
+        if isinstance(block, Table):
+            _print_blocks(console, faint([block.note]))
+            for columns in _parts(block, console.width):
+                console.print(_grid(columns, console.width), "", crop=False)
+        else:
+            _print_blocks(console, faint(block.notes))
             console.print()
-            console.print(literal(said, "yellow"))
-            for first in model["failures"][:1]:
-                _indented(console, f"The first, {first['context_id']}: {first['message']}")
-
-
-def print_result(result: Result, console: Console | None = None) -> None:
-    """Each benchmark's headline metrics, verdicts and failures, then findings, notes and report."""
-    summary = result.summary
-    with printing(console) as console:
-        for name, models in summary["results"].items():
-            benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
-            size = f": {glossary.size(benchmark)}, {level} intervals\n"
-            console.print(Text.assemble(literal(name, "bold"), size))
-            _headline_table(console, models)
-            _task_table(console, benchmark, models)
-            if basis := glossary.basis(benchmark):
-                console.print(literal(basis, "dim"))
-            if (latency := tables.latency_by_steps(models)).rows:
-                console.print(literal(latency.title, "bold"))
-                _print_table(console, latency, leave_out=latency.header[3:])
-            _verdicts_and_failures(console, models)
-            for note in benchmark["notes"]:
-                console.print(literal(f"Note: {note}"))
+            _print_blocks(console, block.blocks)
             console.print()
-        for claim, evidence in findings(summary["results"]):
-            console.print(Text.assemble(literal(claim, "bold cyan"), " ", literal(evidence), "\n"))
-        for note in glossary.cautions(summary):
-            console.print(literal(note, "dim"))
-        for note in summary["notes"]:
-            console.print(literal(f"Note: {note}"))
-        if summary["partial"]:
-            console.print(literal(glossary.PARTIAL, "bold yellow"))
-        if result.folder is not None and (report := result.folder / "report.html").exists():
-            console.print(literal(f"Report: {report}"), soft_wrap=True)
 
 
-def _compact(cell: str) -> Text:
-    """A long interval goes under its estimate."""
-    cell = printable(cell).replace(", ", ",")
-    return Text(cell.replace(" [", "\n[") if len(cell) > _LONGEST_CELL else cell)
-
-
-def _print_table(console: Console, table: tables.Table, leave_out: Sequence[str] = ()) -> None:
-    first, *others = zip(*table.rows, strict=True)
-    columns = [
-        (title, [_compact(cell) for cell in cells])
-        for title, cells in zip(table.header[1:], others, strict=True)
-        if title not in leave_out
-    ]
-    _print_columns(console, table.header[0], first, columns)
-
-
-def print_sheet(sheet: Sheet, page: Path, console: Console | None = None) -> None:
-    with printing(console) as console:
-        for section in (section for section in sheet.sections if section.is_headline):
-            for table in (table for table in section.tables if table.rows):
-                console.print(literal(table.title, "bold"))
-                _print_table(console, table)
-                console.print()
-        for claim, evidence in sheet.findings:
-            console.print(Text.assemble(literal(claim, "bold cyan"), " ", literal(evidence)))
-        console.print(literal(sheet.method, "dim"))
-        console.print(literal(f"Report: {page}"), soft_wrap=True)
-
-
-def print_comparison(comparison: RunComparison, console: Console | None = None) -> None:
-    """Each pair's differences and the contexts that changed most, then the notes."""
-    document = comparison.document
-    with printing(console) as console:
-        for side in "ab":
-            console.print(literal(f"{side}: {comparison_text.side_names(document, side)}"))
-        for pair in document["pairs"]:
-            rows = pair["comparisons"]
-            console.print()
-            console.print(literal(comparison_text.pair_title(pair), "bold"))
-            console.print(literal(comparison_text.failed_counts(document, pair)))
-            console.print()
-            narrow = ("mean a", "mean b") if console.width < 110 else ()
-            for title, own in comparison_text.families(pair).items():
-                table = tables.comparisons(title, own, named=False)
-                header = [f"{title.lower()} metric", *table.header[1:]]
-                _print_table(console, table._replace(header=header), narrow)
-            changed = {row["metric"]: row for row in rows if row["changed_most"] and row["better"]}
-            for name in glossary.headlines(changed)[:2]:
-                table = tables.changed_most(changed[name])
-                console.print(literal(table.title))
-                _print_table(console, table)
-        console.print(literal(comparison_text.method(document), "dim"))
-        for note in document["notes"]:
-            console.print(literal(f"Note: {note}"))
+def show(document: Document, console: Console | None = None, *, page: Path | None = None) -> None:
+    """Print a document, and then the path of its full `page`."""
+    console = console or Console(highlight=False)
+    with console.capture() as captured:
+        _print_blocks(console, document.blocks)
+        if page:
+            console.print(_text(f"Report: {page}"), soft_wrap=True)
+    lines = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    text = re.sub("\n{3,}", "\n\n", lines).rstrip() + "\n"
+    # What the terminal cannot encode is spelt out, so a finished run cannot end in an error.
+    console.file.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+    console.file.flush()

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wamprobe_jax.catalog.metrics import METRICS, entry_for
-from wamprobe_jax.comparing.run_pairing import is_baseline
+from wamprobe_jax.comparing.run_pairing import is_baseline as is_baseline
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import SECTIONS, Card
 from wamprobe_jax.reporting.text import counted
 
-Models = Mapping[str, Mapping[str, Any]]
+Json = Mapping[str, Any]
+"""An object of a stored result."""
+Models = Mapping[str, Json]
 """`summary["results"][BENCHMARK]`"""
 
+GROUPS = ("task", "split", "phase")
 SECTION_TITLES = {str(key): title for key, title in SECTIONS.items()} | {"other": "Other metrics"}
 PRIVILEGED = "* Privileged: a baseline that reads the true futures, which no real model can."
 WORST_CASE = (
@@ -22,6 +25,7 @@ WORST_CASE = (
 PARTIAL = "Partial result: the run stopped early. Run the same command again to finish it."
 DIRECTIONS = {"higher": "higher is better", "lower": "lower is better", None: "not ranked"}
 ARROWS = {"higher": "↑", "lower": "↓", None: ""}
+ARROW_KEY = "↑ marks a metric for which higher is better, and ↓ one for which lower is."
 # Of each group, the first that a run has.
 _HEADLINES = (
     ("ade", "feature_ade"),
@@ -87,12 +91,12 @@ def headlines(names: Iterable[str]) -> list[str]:
     return usual or names[:_FEW]
 
 
-def direction(name: str, entry: Mapping[str, Any]) -> str | None:
+def direction(name: str, entry: Json) -> str | None:
     """Which way is better, or None for a metric that ranks nothing."""
     return None if term(name).section == "auxiliary" else entry.get("better")
 
 
-def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
+def task_metric(benchmark: Json, models: Models) -> str | None:
     """The metric to show for each task. A scenario probe's score is `outcome_accuracy`."""
     names = metric_names(models)
     if len(benchmark["tasks"]) < 2 or not names:
@@ -100,11 +104,11 @@ def task_metric(benchmark: Mapping[str, Any], models: Models) -> str | None:
     return next((name for name in _BY_TASK if name in names), names[0])
 
 
-def task_scores(benchmark: Mapping[str, Any], models: Models) -> dict[str, tuple[str, Models]]:
+def task_scores(benchmark: Json, models: Models) -> dict[str, tuple[str, Models]]:
     """Each task's metric and models. Where `task_metric` is undefined, another stands in."""
     usual, found = task_metric(benchmark, models), dict[str, tuple[str, Models]]()
     for task in benchmark["tasks"] if usual else ():
-        own = {name: {"metrics": m["by_task"].get(task, {})} for name, m in models.items()}
+        own = {name: {**m, "metrics": m["by_task"].get(task, {})} for name, m in models.items()}
         choices = (usual, "outcome_agreement", "ade")
         defined = (m for m in choices if m and any(e["n"] for e in entries(own, m).values()))
         found[task] = next(defined, str(usual)), own
@@ -115,16 +119,16 @@ def own_first(models: Models) -> Models:
     return dict(sorted(models.items(), key=lambda item: is_baseline(*item)))
 
 
-def marked(name: str, model: Mapping[str, Any]) -> str:
+def marked(name: str, model: Json) -> str:
     return f"{name}*" if model["privileged"] else name
 
 
-def entries(models: Models, metric: str) -> dict[str, Mapping[str, Any]]:
+def entries(models: Models, metric: str) -> dict[str, Json]:
     """The estimate of each model that has this metric."""
     return {name: m["metrics"][metric] for name, m in models.items() if metric in m["metrics"]}
 
 
-def shared_unit(found: Iterable[Mapping[str, Any]]) -> str:
+def shared_unit(found: Iterable[Json]) -> str:
     """The entries' unit, or nothing where they differ, and each must then name its own."""
     units = {entry["unit"] for entry in found}
     return units.pop() if len(units) == 1 else ""
@@ -134,23 +138,23 @@ def heading(models: Models, metric: str) -> str:
     """A metric's name, unit and direction, as in `ade (m) ↓`."""
     found = list(entries(models, metric).values())
     unit = shared_unit(found)
-    words = [metric, f"({unit})" * (unit not in ("", metric)), ARROWS[direction(metric, found[0])]]
-    return " ".join(filter(None, words))
+    name = metric if unit in ("", metric) else f"{metric} ({unit})"
+    return f"{name} {ARROWS[direction(metric, found[0])]}".rstrip()
 
 
-def size(benchmark: Mapping[str, Any]) -> str:
+def size(benchmark: Json) -> str:
     steps = counted(benchmark["horizon"], "step")
     branches = "1 branch" if benchmark["branches"] == 1 else f"{benchmark['branches']:,} branches"
     return f"{counted(benchmark['contexts'], 'context')}, {branches} of {steps}"
 
 
-def criteria(tasks: Mapping[str, Any]) -> str:
+def criteria(tasks: Json) -> str:
     return ", ".join(
         dict.fromkeys(t["success"]["name"] for t in tasks.values() if t.get("success"))
     )
 
 
-def basis(benchmark: Mapping[str, Any]) -> str:
+def basis(benchmark: Json) -> str:
     """What counts as success, and how an average over tasks is weighted.
 
     >>> basis({"tasks": {"a": {"success": {"name": "near"}}, "b": {"success": None}}})
@@ -158,14 +162,15 @@ def basis(benchmark: Mapping[str, Any]) -> str:
     """
     tasks, names = benchmark["tasks"], criteria(benchmark["tasks"])
     weighted = f"Averages over the {len(tasks)} tasks weight contexts, not tasks."
-    return " ".join([f"Success: {names}."] * bool(names) + [weighted] * (len(tasks) > 1))
+    sentences = names and f"Success: {names}.", weighted if len(tasks) > 1 else ""
+    return " ".join(filter(None, sentences))
 
 
-def level(settings: Mapping[str, Any]) -> str:
+def level(settings: Json) -> str:
     return f"{settings['confidence'] * 100:g}%"
 
 
-def cautions(summary: Mapping[str, Any]) -> list[str]:
+def cautions(summary: Json) -> list[str]:
     """The footnotes that this run's numbers need."""
     everyone = [model for models in summary["results"].values() for model in models.values()]
     needed = {

@@ -1,0 +1,202 @@
+"""The full report of `run` and `score`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from wamprobe_jax.reporting import glossary
+from wamprobe_jax.reporting.charts import panels
+from wamprobe_jax.reporting.charts.branches import branch_picture
+from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.content import tables
+from wamprobe_jax.reporting.content.findings import failure_warnings, run_findings
+from wamprobe_jax.reporting.document import (
+    Block,
+    Document,
+    Figure,
+    Gallery,
+    Paragraph,
+    Section,
+    Table,
+    faint,
+    findings,
+    folded,
+)
+from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline, marked
+from wamprobe_jax.reporting.text import axis_title, counted, number, with_unit
+from wamprobe_jax.runtime.result import Result
+
+_QUESTION = "From the same state, do different actions give the right different futures?"
+_FEW_COMPARISONS = 12
+
+
+def _verdicts(results: Mapping[str, Models]) -> Table:
+    rows = [
+        [name, *row] for name, models in results.items() for row in tables.verdicts(models).rows
+    ]
+    header = ["benchmark", "model", "verdict", "test"]
+    return Table("Verdicts", header, rows, 4, drawn=panels.verdict_matrix(results))
+
+
+def _with_panels(title: str, models: Models, metrics: Sequence[str]) -> Table:
+    drawn = panels.grid(panels.panels(models, name) for name in metrics)
+    return tables.by_metric(title, models, metrics)._replace(drawn=drawn)
+
+
+def _headlines(benchmark: Json, models: Models, level: str) -> Iterator[Block]:
+    """The leading metrics, and the score on each task."""
+    table = _with_panels("", models, glossary.headlines(glossary.metric_names(models)))
+    has_failures = any(model["failure_count"] for model in models.values())
+    yield table._replace(drawn=panels.key(level, has_failures=has_failures) + (table.drawn or ""))
+    if metric := glossary.task_metric(benchmark, models):
+        drawn = panels.grid(
+            panels.panels(on_task, shown, task if shown == metric else f"{task}: {shown}")
+            for task, (shown, on_task) in glossary.task_scores(benchmark, models).items()
+        )
+        table = tables.task_scores(benchmark, models, metric)._replace(
+            title="", note="", drawn=drawn
+        )
+        note = (
+            f"{glossary.term(metric).meaning} Where a task leaves it undefined, another is shown."
+        )
+        yield Section(f"{metric} on each task", [table], [note])
+
+
+def _example(kind: str, example: Json, name: str, model: Json) -> Figure:
+    value = with_unit(number(example["value"]), model["metrics"][example["metric"]]["unit"])
+    strips = map(panels.film_strip, example["branches"], example.get("strips", ()))
+    pictures = filter(None, [*strips, branch_picture(example, name)])
+    caption = f"{example['context_id']}, {example['metric']} {value}"
+    return Figure(caption, list(pictures), f"{kind.capitalize()}:")
+
+
+def _branches(models: Models, examples: Json, whole: Models) -> Iterator[Section]:
+    """The user's models start open, or else the most telling baseline."""
+    names = [name for name in models if examples.get(name)]
+    order = {"wrong_way": 0, "follows": 2}
+    telling = sorted(names, key=lambda name: order.get(models[name]["verdict"]["code"], 1))
+    opened = [name for name in names if not is_baseline(name, models[name])] or telling[:1]
+    folds = [
+        Section(
+            marked(name, models[name]),
+            [Gallery([_example(*item, name, whole[name]) for item in examples[name].items()])],
+            fold="open" if name in opened else "closed",
+            aside=panels.verdict(models[name]),
+        )
+        for name in names
+    ]
+    note = (
+        "The typical context has the median error of the first batch, and the worst has the "
+        "largest of all. A stochastic model shows its first sample."
+    )
+    if "own_action_consistency" in glossary.metric_names(models):
+        note += " For a model's own action, the truth is that action run in the simulator."
+    if folds:
+        yield Section("Predicted and true branches", folds, [note], page_only=True)
+
+
+def _curves(models: Models) -> Iterator[Figure]:
+    """One chart for each kind of curve and unit. A model has the same look in all of them."""
+    groups: dict[tuple[str, str, str], list[Series]] = {}
+    for style, (name, model) in enumerate(models.items()):
+        if curve := model["curves"].get("error"):
+            key = "Error over the horizon", "step", axis_title(curve["metric"], curve["unit"])
+            series = Series(marked(name, model), curve["steps"], curve["mean"], style=style)
+            groups.setdefault(key, []).append(series)
+        if curve := model["curves"].get("risk_coverage"):
+            kept = "contexts kept, least spread first (share)"
+            key = "Risk and coverage", kept, axis_title("error", curve["unit"])
+            series = Series(marked(name, model), curve["coverage"], curve["risk"], style=style)
+            groups.setdefault(key, []).append(series)
+    for (title, x_title, y_title), lines in sorted(groups.items()):
+        yield Figure("", [chart(lines, x_title=x_title, y_title=y_title, y_range=(0, 0))], title)
+
+
+def _every_metric(benchmark: Json, models: Models) -> Iterator[Section]:
+    for title, metrics in tables.sections(models).items():
+        table = _with_panels(title, models, metrics)
+        yield folded(table, aside=counted(len(metrics), "metric"))
+    yield folded(tables.efficiency(models))
+    for kind in GROUPS:
+        yield Section(f"By {kind}", tables.breakdowns(benchmark, models, kind), fold="closed")
+
+
+def _tests(result: Result, name: str, models: Models) -> Iterator[Section]:
+    if len(result.summary["results"]) > 1:
+        yield folded(tables.verdicts(models))._replace(page_only=True)
+    yield folded(tables.action_null(models))
+    yield folded(tables.seed_variation(models))
+    primary = tables.primary_comparisons(result, name)
+    is_short = len(primary.rows) <= _FEW_COMPARISONS
+    yield folded(primary, "open" if is_short else "closed", "declared before the run")
+    by_pair: dict[str, list[Json]] = {}
+    for row in tables.run_comparisons(result, name, exploratory=True):
+        by_pair.setdefault(f"{row['b']} (b) against {row['a']} (a)", []).append(row)
+    folds = [folded(tables.comparisons(*item, named=False)) for item in by_pair.items()]
+    pairs = f"{counted(len(folds), 'pair')} of models"
+    yield Section("Exploratory comparisons", folds, fold="closed", aside=pairs, page_only=True)
+
+
+def _benchmark(result: Result, name: str, whole: Models) -> Section:
+    benchmark, models = result.summary["benchmarks"][name], result.summary["results"][name]
+    facts = [tables.tasks(benchmark), tables.suite_facts(benchmark)]
+    facts += (tables.model_facts(result, name, model) for model in models)
+    record = [folded(tables.failures(models), "open"), folded(tables.skips(models))]
+    record.append(Section("Tasks, suite and models", facts, fold="closed"))
+    blocks = [
+        *_headlines(benchmark, models, glossary.level(result.summary["settings"])),
+        tables.latency_by_steps(models),
+        *_branches(models, result.examples["examples"].get(name, {}), whole),
+        Section("Curves", [Gallery(list(_curves(models)))], page_only=True),
+        Section("Every metric", list(_every_metric(benchmark, models))),
+        Section("Tests", list(_tests(result, name, models))),
+        Section("What was and was not measured", record),
+    ]
+    size = f"{glossary.size(benchmark)}. Split: {', '.join(benchmark['splits'])}."
+    note = " ".join([size, glossary.basis(benchmark), *benchmark["notes"]]).strip()
+    return Section(name, blocks, [note], kind="benchmark")
+
+
+def _methods(summary: Json) -> Iterator[Block]:
+    settings = summary["settings"]
+    yield Paragraph(
+        "Each context is scored first, then contexts are averaged. Intervals are "
+        f"{glossary.level(settings)} bootstrap intervals from "
+        f"{counted(settings['bootstrap'], 'resample')} of contexts, or of whole episodes where "
+        'contexts share one. "No spread" marks a degenerate interval: every context gave the same '
+        "value. A value is undefined where the data cannot pose the question, as when all true "
+        "returns tie."
+    )
+    yield Paragraph(
+        "Comparisons are b minus a on the same contexts, with a failed context at the metric's "
+        f"worst value where it has one. {glossary.ARROW_KEY} The effect size is Cohen's d_z. q is "
+        "the Benjamini-Hochberg adjustment of a sign-flip test, over a benchmark's primary "
+        "comparisons, and apart over its exploratory ones."
+    )
+    names = (
+        name for models in summary["results"].values() for name in glossary.metric_names(models)
+    )
+    cards = (glossary.term(name).card for name in glossary.in_order(names))
+    for card in dict.fromkeys(filter(None, cards)):
+        text = [Paragraph(card.formula), Paragraph(card.fooled_by, lead="How it can be fooled.")]
+        yield Section(card.title, text, fold="closed", aside=card.question, page_only=True)
+
+
+def report(whole: Result, abridged: Result | None = None) -> Document:
+    """Everything in a run, or in its `abridged` copy. The findings are always the whole run's."""
+    result, stored = abridged or whole, whole.summary["results"]
+    summary, results = result.summary, result.summary["results"]
+    models = {name for on_benchmark in stored.values() for name in on_benchmark}
+    lead = (
+        f"{counted(len(models), 'model')} on {counted(len(stored), 'benchmark')}. The branches of "
+        "a context share its start, and differ only in the action. There is no overall score."
+    )
+    first: list[Block] = [*findings(run_findings(stored)), *failure_warnings(summary)]
+    first += [_verdicts(results), *faint([*glossary.cautions(summary), *summary["notes"]])]
+    blocks = [
+        *faint([lead]),
+        *([Paragraph(glossary.PARTIAL, "warning")] if summary["partial"] else []),
+        Section("Findings", first),
+        *(_benchmark(result, name, stored[name]) for name in results),
+        Section("How to read this", list(_methods(summary))),
+        tables.provenance(result),
+    ]
+    return Document(blocks, f"report: {', '.join(results)}", _QUESTION)

@@ -1,0 +1,150 @@
+"""Shorter views of a run: for a terminal, a notebook, a paper, a model card and a spreadsheet."""
+
+from collections.abc import Iterator
+
+from wamprobe_jax.reporting import glossary
+from wamprobe_jax.reporting.content import tables
+from wamprobe_jax.reporting.content.findings import failure_warnings, run_findings
+from wamprobe_jax.reporting.document import (
+    Block,
+    Document,
+    Paragraph,
+    Records,
+    Section,
+    Table,
+    faint,
+    findings,
+)
+from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline
+from wamprobe_jax.reporting.text import counted
+from wamprobe_jax.runtime.result import Result
+
+_LEAST_HEADLINES = 4
+_SCOPE = (
+    "These figures hold for the suites, splits and horizons above. They are open-loop, and say "
+    "nothing of other robots, tasks or longer horizons. There is no overall score."
+)
+
+
+def _how_to_read(summary: Json) -> list[str]:
+    notes = [f"Means with {glossary.level(summary['settings'])} intervals."]
+    notes += glossary.cautions(summary)
+    return [glossary.PARTIAL, *notes] if summary["partial"] else notes
+
+
+def _benchmark_summary(benchmark: Json, models: Models) -> Iterator[Block]:
+    names = glossary.metric_names(models)
+    if shown := glossary.headlines(names):
+        table = tables.by_model("", models, shown, brief=True)
+        optional = table.header[1 + _LEAST_HEADLINES :] if len(names) > len(shown) else ()
+        yield table._replace(optional=[[title] for title in optional], stacked=True)
+    if metric := glossary.task_metric(benchmark, models):
+        yield tables.task_scores(benchmark, models, metric, brief=True)._replace(stacked=True)
+    yield from faint([glossary.basis(benchmark)])
+    yield tables.latency_by_steps(models, metrics=0)
+    for name, model in models.items():
+        verdict = model["verdict"]
+        yield Paragraph(f"{verdict['sentence']}:", lead=name, details=[f"{verdict['test']}."])
+    for name, model in models.items():
+        if model["failure_count"]:
+            kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in model["failures"]))
+            text = f"{name} has failures in {counted(model['failure_count'], 'context')} ({kinds})."
+            first = [f"The first, {f['context_id']}: {f['message']}" for f in model["failures"][:1]]
+            yield Paragraph(text, "warning", details=first)
+    yield from (Paragraph(f"Note: {note}") for note in benchmark["notes"])
+
+
+def terminal_summary(result: Result) -> Document:
+    """Each benchmark's headline metrics, verdicts and failures, and then findings and notes."""
+    summary, blocks = result.summary, list[Block]()
+    for name, models in summary["results"].items():
+        benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
+        title = f"{name}: {glossary.size(benchmark)}, {level} intervals"
+        blocks.append(Section(title, list(_benchmark_summary(benchmark, models))))
+    blocks += [*findings(run_findings(summary["results"])), *faint(glossary.cautions(summary))]
+    blocks += (Paragraph(f"Note: {note}") for note in summary["notes"])
+    if summary["partial"]:
+        blocks.append(Paragraph(glossary.PARTIAL, "warning"))
+    return Document(blocks)
+
+
+def notebook_summary(result: Result) -> Document:
+    """Each model's verdict and headline metrics, on each benchmark."""
+    summary, blocks = result.summary, list[Block]()
+    for name, stored in summary["results"].items():
+        models, size = glossary.own_first(stored), glossary.size(summary["benchmarks"][name])
+        scores = tables.by_model("", models, glossary.headlines(glossary.metric_names(models)))
+        rows = [
+            [label, model["verdict"]["sentence"], *cells]
+            for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
+        ]
+        blocks.append(Table(f"{name}: {size}", ["model", "verdict", *scores.header[1:]], rows, 2))
+    return Document([*blocks, *faint(_how_to_read(summary)), *failure_warnings(summary)])
+
+
+def paper_tables(result: Result) -> Document:
+    """For each benchmark: the headline metrics, each section, the score by task, and tests."""
+    sections = []
+    for name, models in result.summary["results"].items():
+        benchmark = result.summary["benchmarks"][name]
+        metrics = glossary.headlines(glossary.metric_names(models))
+        found = [tables.by_model(glossary.size(benchmark), models, metrics)] if metrics else []
+        found += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
+        found += tables.breakdowns(benchmark, models, "task")[:1]
+        found.append(tables.primary_comparisons(result, name))
+        titled = [table._replace(title=f"{name}: {table.title}") for table in found]
+        sections.append(Section(name, titled, [glossary.basis(benchmark)]))
+    return Document(sections, method=" ".join(_how_to_read(result.summary)))
+
+
+def _card_section(result: Result, benchmark: str, name: str) -> Section:
+    models, described = (result.summary[key][benchmark] for key in ("results", "benchmarks"))
+    model, alone = models[name], {name: models[name]}
+    beside = {key: models[key] for key in (name, "oracle", "copy-last") if key in models}
+    verdict = (
+        f"On {glossary.size(described)}, {name} {model['verdict']['sentence']}: "
+        f"{model['verdict']['test']}. It has failures in "
+        f"{counted(model['failure_count'], 'context')}. {glossary.basis(described)}"
+    )
+    found = [tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items()]
+    found += (table for kind in GROUPS for table in tables.breakdowns(described, alone, kind))
+    found += [tables.efficiency(alone), tables.failures(alone)]
+    found.append(tables.skips(alone)._replace(title="Not measured"))
+    found += [tables.tasks(described), tables.suite_facts(described)]
+    found.append(tables.model_facts(result, benchmark, name)._replace(title="Model"))
+    return Section(benchmark, found, [verdict.strip()])
+
+
+def model_cards(result: Result) -> Document:
+    """One card for each of the user's models, or for each baseline in a run of only those."""
+    cards: dict[str, list[Section]] = {}
+    for benchmark, models in result.summary["results"].items():
+        for name in [name for name in models if not is_baseline(name, models[name])] or models:
+            cards.setdefault(name, []).append(_card_section(result, benchmark, name))
+    scope = Section("Scope", [], [_SCOPE, *_how_to_read(result.summary)])
+    ending = [scope, tables.provenance(result)]
+    return Document([Section(f"Model card: {name}", card + ending) for name, card in cards.items()])
+
+
+def _estimates(summary: Json) -> Iterator[Json]:
+    for benchmark, models in summary["results"].items():
+        tasks = summary["benchmarks"][benchmark]["tasks"]
+        for name, model in models.items():
+            groups = {("overall", ""): model["metrics"]}
+            for kind in GROUPS:
+                if len(by_label := model.get(f"by_{kind}", {})) > 1:
+                    groups |= {(kind, label): metrics for label, metrics in by_label.items()}
+            names = {"benchmark": benchmark, "model": name, "privileged": model["privileged"]}
+            names["partial"] = summary["partial"]
+            for (kind, label), metrics in groups.items():
+                judged = {label: tasks[label]} if kind == "task" else tasks
+                names["success_criterion"] = glossary.criteria(judged)
+                for metric, entry in metrics.items():
+                    yield {**entry, **names, "by": kind, "group": label, "metric": metric}
+
+
+def records(result: Result) -> Records:
+    """Every estimate of an open-loop or closed-loop run: overall, and for each group."""
+    names = "benchmark model privileged by group metric unit better mean ci_low ci_high"
+    counts = "median sd n undefined failed worst_case_mean degenerate partial success_criterion"
+    return Records(f"{names} {counts}".split(), _estimates(result.summary))

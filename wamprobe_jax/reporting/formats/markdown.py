@@ -1,0 +1,54 @@
+"""A document as Markdown, without its pictures."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from wamprobe_jax.reporting.document import Block, Document, Paragraph, Table, without_pictures
+from wamprobe_jax.reporting.text import printable
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# Brackets, colons, dots and underscores are escaped only where they would mean something.
+_SPECIAL = re.compile(
+    r"[&<>\\`*|~$#@{]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|\[(?=\^)|:(?=//)|(?<=www)\."
+)
+
+
+def escaped(text: object) -> str:
+    r"""
+    >>> print(escaped("a|b <i> [x](y) cda_objects [0.1, 0.2]"))
+    a\|b &lt;i&gt; [x\](y) cda_objects [0.1, 0.2]
+    """
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), printable(text))
+
+
+def _prose(text: str) -> str:
+    """Only a plain name in backticks stays code."""
+    pieces = re.split(r"(`[\w-]+`)", text)
+    return "".join(piece if place % 2 else escaped(piece) for place, piece in enumerate(pieces))
+
+
+def _heading(level: int, title: str) -> str:
+    return title and f"{'#' * level} {escaped(title)}"
+
+
+def _table(table: Table) -> str:
+    rule = ["---" if place < table.labels else "---:" for place in range(len(table.header))]
+    header, *rows = (map(escaped, row) for row in (table.header, *table.rows))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
+def _blocks(blocks: Iterable[Block], level: int) -> Iterator[str]:
+    for block in without_pictures(blocks):
+        if isinstance(block, Paragraph):
+            yield (block.lead and f"**{_prose(block.lead)}** ") + _prose(block.text)
+            yield "\n".join(f"- {_prose(line)}" for line in block.details)
+        elif isinstance(block, Table):
+            yield from (_heading(level, block.title), _prose(block.note), _table(block))
+        else:
+            yield from (_heading(level, block.title), *map(_prose, block.notes))
+            yield from _blocks(block.blocks, level + 1)
+
+
+def render(document: Document) -> str:
+    parts = _heading(1, document.title), *_blocks(document.blocks, 2 if document.title else 1)
+    return "\n\n".join(filter(None, parts)) + "\n"

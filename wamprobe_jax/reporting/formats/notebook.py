@@ -1,0 +1,53 @@
+"""A document's tables and then its paragraphs, as plain HTML that takes the notebook's style."""
+
+from collections.abc import Iterator, Sequence
+
+from markupsafe import Markup
+
+from wamprobe_jax.reporting.document import (
+    Block,
+    Cell,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    has_content,
+)
+from wamprobe_jax.reporting.formats.html import paragraph
+from wamprobe_jax.reporting.markup import element
+from wamprobe_jax.reporting.text import counted
+
+MOST_ROWS, MOST_BLOCKS = 60, 20
+
+
+def _flattened(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in filter(has_content, blocks):
+        yield from _flattened(block.blocks) if isinstance(block, Section) else [block]
+
+
+def _rest(items: Sequence[object], most: int, noun: str) -> Iterator[Markup]:
+    if len(items) > most:
+        yield element("p", f"And {counted(len(items) - most, f'more {noun}')}.")
+
+
+def _table(table: Table) -> Markup:
+    sides = ["left" if place < table.labels else "right" for place in range(len(table.header))]
+
+    def row(tag: str, cells: Sequence[Cell]) -> Markup:
+        pairs = zip(cells, sides, strict=True)
+        return element("tr", *(element(tag, c, style=f"text-align: {side}") for c, side in pairs))
+
+    rows = [row("td", cells) for cells in table.rows[:MOST_ROWS]]
+    grid = element("table", element("thead", row("th", table.header)), element("tbody", *rows))
+    title = element("p", element("b", table.title))
+    return element("div", title, grid, *_rest(table.rows, MOST_ROWS, "row"))
+
+
+def render(document: Document) -> str:
+    blocks = list(_flattened(document.blocks))
+    tables = [block for block in blocks if isinstance(block, Table)]
+    notes = [block for block in blocks if isinstance(block, Paragraph)]
+    parts = [*map(_table, tables[:MOST_BLOCKS]), *_rest(tables, MOST_BLOCKS, "table")]
+    parts += [*map(paragraph, notes[:MOST_BLOCKS]), *_rest(notes, MOST_BLOCKS, "note")]
+    # The classes stop MathJax from reading a name with dollar signs as a formula.
+    return str(element("div", *parts, class_="tex2jax_ignore mathjax_ignore"))
