@@ -25,10 +25,11 @@ jobs:
         id: install
         run: |
           python -m venv .venv
-          .venv/bin/pip install --quiet --editable ".[test,cuda,torch]"
+          .venv/bin/pip install --quiet --editable ".[test,cuda,torch,warp]"
           .venv/bin/python -c "import jax; assert jax.default_backend() == 'gpu'"
           .venv/bin/python -c "import torch; assert torch.cuda.is_available()"
       - run: .ci/test
+      - run: .ci/test -m integration -k "cuda or warp"
       - name: Accelerator checks and benchmarks
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: .venv/bin/python benchmarks_perf/accelerator.py --output accelerator.json
