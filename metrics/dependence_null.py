@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 
 from wamprobe_jax.metrics.causal import contrast
-from wamprobe_jax.metrics.geometry import Rotations, ratio
-from wamprobe_jax.placement import over_devices, shared_range, working_elements
+from wamprobe_jax.metrics.geometry import Rotations
+from wamprobe_jax.placement import over_devices, shared_range
+from wamprobe_jax.stats.blocks import Budget, budgeted
 from wamprobe_jax.stats.draws import below, key_words, random_words, stored, threefry2x32
 
 _TIE = 1e-5
@@ -57,7 +58,7 @@ def action_dependence_null(
         raise ValueError(f"permutations must be at least 1, not {permutations}.")
     given = (np.asarray(x) if isinstance(x, list) else x for x in (predicted, actions, where))
     patterns = _patterns(*given, tolerance, rotations)
-    return pattern_test(key, *patterns, permutations=permutations)
+    return _compiled_test(key, *patterns, permutations=permutations)
 
 
 @functools.partial(jax.jit, static_argnames="rotations")
@@ -71,44 +72,58 @@ def _patterns(
     return pairs.action_pattern, pairs.future_pattern
 
 
-@over_devices
-@functools.partial(jax.jit, static_argnames="permutations")
-def pattern_test(
-    key: jax.Array, actions: jax.Array, futures: jax.Array, *, permutations: int
-) -> DependenceTest:
+def pattern_test(key: Any, actions: Any, futures: Any, *, permutations: int) -> DependenceTest:
     """The test from the [N, K, K] patterns of `Contrast`.
 
-    `futures` may be [M, N, K, K] for M models, which then share the work of permuting.
+    `futures` may be [M, N, K, K] for M models, which then share the work of permuting. For NumPy
+    arrays only the permuting is compiled, since the rest takes longer to compile than to run.
     """
+    xp: Any = np if isinstance(actions, np.ndarray) else jnp
     count, size, _ = actions.shape
     first, second = np.triu_indices(size, 1)
     # With the present branches first, a permutation of them leaves the last ones in place.
-    absent = jnp.isnan(jnp.diagonal(actions, axis1=1, axis2=2))
-    absent, order = lax.sort_key_val(absent, lax.broadcasted_iota(jnp.int32, (count, size), 1))
-    rows = np.arange(count, dtype=np.int32)[:, None, None]
-    actions = actions[rows, order[:, :, None], order[:, None]]
-    futures = futures[..., rows[..., 0], order[:, first], order[:, second]]
-    defined = ~jnp.isnan(futures).any(-1)
-    weights = 2 * ratio(
-        defined.astype(futures.dtype), defined.sum(-1, futures.dtype, keepdims=True)
-    )
-    futures = jnp.where(defined[..., None], futures, 0) * weights[..., None]
-    draw = _from_tables if 2 <= size <= _MOST_TABULATED else _by_ranking
-    stretch = functools.partial(draw, key, actions, futures, ~absent)
-    null = jnp.moveaxis(shared_range(stretch, permutations), 0, -1)
-    observed = jnp.tensordot(futures, actions[:, first, second], 2, precision="highest")
-    observed = jnp.where(defined.any(-1), observed, jnp.nan)
+    absent = xp.isnan(xp.diagonal(actions, axis1=1, axis2=2))
+    order, rows = xp.argsort(absent, axis=1, stable=True), np.arange(count, dtype=np.int32)[:, None]
+    actions = actions[rows[..., None], order[:, :, None], order[:, None]]
+    futures = futures[..., rows, order[:, first], order[:, second]]
+    defined = ~xp.isnan(futures).any(-1)
+    weights = 2 / xp.maximum(defined.sum(-1, futures.dtype), 1)
+    futures = xp.where(defined[..., None], futures, 0) * weights[..., None, None]
+    null = xp.asarray(_null(key, actions, futures, ~absent[rows, order], permutations=permutations))
+    observed = (futures * actions[:, first, second]).sum(-1).sum(-1)
+    observed = xp.where(defined.any(-1), observed, np.nan)
     spread = null.std(-1)
+    effect = (observed - null.mean(-1)) / xp.maximum(spread, _TIE)
     reached = (null >= observed[..., None] - _TIE).sum(-1, null.dtype)
     return DependenceTest(
         statistic=observed,
         null=null,
-        effect=ratio(observed - null.mean(-1), jnp.where(spread < _TIE, 0, spread), otherwise=0.0),
-        p_value=jnp.where(defined.any(-1), (reached + 1) / (permutations + 1), jnp.nan),
+        effect=xp.where(spread < _TIE, 0, effect),
+        p_value=xp.where(defined.any(-1), (reached + 1) / (permutations + 1), np.nan),
     )
 
 
+_compiled_test = over_devices(jax.jit(pattern_test, static_argnames="permutations"))
+
+
+@budgeted
+def _null(
+    key: jax.Array,
+    actions: jax.Array,
+    futures: jax.Array,
+    present: jax.Array,
+    *,
+    permutations: int,
+    budget: Budget,
+) -> jax.Array:
+    """[..., permutations] statistics of [..., N, P] futures, one for each pair of branches."""
+    draw = _from_tables if 2 <= present.shape[1] <= _MOST_TABULATED else _by_ranking
+    stretch = functools.partial(draw, budget, key, actions, futures, present)
+    return jnp.moveaxis(shared_range(stretch, permutations), 0, -1)
+
+
 def _by_ranking(
+    budget: Budget,
     key: jax.Array,
     actions: jax.Array,
     futures: jax.Array,
@@ -119,7 +134,11 @@ def _by_ranking(
     """[length, ...] statistics, each from the ranks of fresh random numbers in every context."""
     count, size = present.shape
     first, second = np.triu_indices(size, 1)
-    contexts, futures = lax.iota(jnp.int32, count), futures.swapaxes(-1, -2)
+    by_pair = futures.reshape(math.prod(futures.shape[:-2]), count, len(first)).T
+    by_pair, contexts = (
+        by_pair.reshape(len(first) * count, by_pair.shape[2]),
+        lax.iota(jnp.int32, count),
+    )
     actions, present = actions.ravel(), present.T
 
     def permuted(numbers: jax.Array) -> jax.Array:
@@ -131,9 +150,11 @@ def _by_ranking(
         ranks = stored((draws[:, None] < draws[:, :, None]).sum(2, jnp.int32))
         cells = stored((contexts[None, None] * size + ranks[:, first]) * size + ranks[:, second])
         moved = actions.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.einsum("cpn,...pn->c...", stored(moved), futures, precision="highest")
+        return jnp.matmul(
+            stored(moved.reshape(len(numbers), len(by_pair))), by_pair, precision="highest"
+        )
 
-    fits = working_elements(_PAIRS_PER_BLOCK) // (count * max(1, len(first)))
+    fits = max(budget.elements, _PAIRS_PER_BLOCK) // (count * max(1, len(first)))
     block = min(length, max(1, fits))
     numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
     return lax.map(permuted, numbers.reshape(-1, block)).reshape(-1, *futures.shape[:-2])[:length]
@@ -152,6 +173,7 @@ def _matches(size: int) -> np.ndarray:
 
 
 def _from_tables(
+    budget: Budget,
     key: jax.Array,
     actions: jax.Array,
     futures: jax.Array,
@@ -163,7 +185,7 @@ def _from_tables(
     count, size = present.shape
     matches = jnp.asarray(_matches(size), futures.dtype)
     factorials = jnp.array([math.factorial(m) for m in range(size + 1)], jnp.uint32)
-    fits = working_elements(_PICKS_PER_BLOCK) // max(length, matches.shape[2])
+    fits = max(budget.elements, _PICKS_PER_BLOCK) // max(length, matches.shape[2])
     block = -(-count // -(-count // max(1, fits)))
 
     def in_blocks(array: jax.Array) -> jax.Array:

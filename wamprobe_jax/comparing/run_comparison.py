@@ -2,7 +2,6 @@
 
 import dataclasses
 import fnmatch
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +29,8 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range, paired_estimates
+from wamprobe_jax.evaluation.summary.columns import held
+from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range, paired_fields
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.documents import checked
@@ -146,8 +146,8 @@ def _estimates(
 ) -> list[dict[str, Any] | None]:
     ranges = [difference_range(metric) for metric in metrics]
     if len(a[0]) == len(b[0]) == 1:
-        columns = [functools.partial(np.subtract, y[0], x[0]) for x, y in zip(a, b, strict=True)]
-        return paired_estimates(columns, ranges, draws)
+        pairs = [(held(x[0]), held(y[0])) for x, y in zip(a, b, strict=True)]
+        return list(map(paired_fields, draws.estimates([], pairs), ranges))
     test = stats.crossed_test(
         draws.seed,
         np.stack(a, -1),

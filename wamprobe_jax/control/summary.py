@@ -1,6 +1,5 @@
 """From played episodes to `summary.json`, the comparisons and the table of episodes."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
 from wamprobe_jax.control.costs import efficiency, pareto_front
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.summary.columns import held
 from wamprobe_jax.evaluation.summary.comparisons import adjust
-from wamprobe_jax.evaluation.summary.estimates import Resampling, describe
+from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES, describe_tasks
 from wamprobe_jax.metrics.exploitability import candidate_counts
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
@@ -40,21 +40,16 @@ def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
     return values | ({"exploitability": gaps[:, -1]} if gaps.size else {})
 
 
-def _intervals(columns: Sequence[np.ndarray], resampling: Resampling) -> list[dict[str, Any]]:
-    given = [functools.partial(np.asarray, column) for column in columns]
-    return resampling.intervals(given, [(None, None)] * len(columns))
-
-
 def _entries(
     contest: Contest, values: dict[str, dict[str, np.ndarray]], rows: Any, resampling: Resampling
 ) -> dict[str, dict[str, Any]]:
     cells = [(name, metric) for name, own in values.items() for metric in own]
-    intervals = _intervals([values[name][metric][rows] for name, metric in cells], resampling)
+    estimates = resampling.estimates([held(values[name][metric][rows]) for name, metric in cells])
     tasks = [task for task in contest.info.tasks if task.name in contest.labels["task"][rows]]
     entries: dict[str, dict[str, Any]] = {name: {} for name in values}
-    for (name, metric), interval in zip(cells, intervals, strict=True):
+    for (name, metric), estimate in zip(cells, estimates, strict=True):
         own = values[name][metric][rows]
-        entry = {"mean": None, **interval, **describe(own)}
+        entry = estimate.fields()
         entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
         entry["unit"], entry["better"] = (
             "return",
@@ -89,10 +84,11 @@ def _verdict(gain: dict[str, Any]) -> dict[str, str]:
 def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
     if not gaps.size:
         return {}
+    estimates = resampling.estimates([held(column) for column in gaps.T])
     curve = {
         "candidates": candidate_counts(config.planner.candidates),
-        "mean": [describe(column)["mean"] for column in gaps.T],
-        "ci": [interval["ci"] for interval in _intervals(list(gaps.T), resampling)],
+        "mean": [estimate.description.mean for estimate in estimates],
+        "ci": [estimate.interval() for estimate in estimates],
     }
     return {"exploitability": curve}
 
@@ -156,8 +152,9 @@ def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list
     """Each model (b) against each reference (a). Its return against `random` is primary."""
     references = [name for name, own in results.items() if own["reference"]]
     pairs = [(a, b) for b in results if b not in references for a in references]
-    gains = [contest.joined(b, "returns") - contest.joined(a, "returns") for a, b in pairs]
-    p_values = resampling.p_values([functools.partial(np.asarray, gain) for gain in gains])
+    returns = {name: held(contest.joined(name, "returns")) for name in results}
+    gains = resampling.estimates([], [(returns[a], returns[b]) for a, b in pairs])
+    p_values = [gain.p_value for gain in gains]
     rows = []
     for (a, b), p in zip(pairs, p_values, strict=True):
         named, gain = (

@@ -1,23 +1,84 @@
-"""Resampling as a blocked matrix product, in memory that does not grow with the resamples."""
+"""Resampling as a blocked matrix product, with blocks that are sized by the memory budget."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from wamprobe_jax.placement import shared_range, working_elements
+from wamprobe_jax.placement import over_devices, shared_range, working_elements
+from wamprobe_jax.programs import Program
+
+Output = TypeVar("Output")
 
 # XLA's CPU kernels are slower when a chunk does not divide evenly among their threads.
 ALIGNMENT = 8
-_TILE_ROWS = 8192
+_TILE_ROWS, _UNTILED_ROWS = 2048, 8192
+# Past this a tile's float32 sums would lose too many digits.
+_MOST_TILE_ROWS = 2**20
 # Enough resamples for the product to outweigh rebuilding a tile's features.
-_CHUNK_RESAMPLES = 256
-_CHUNK_BYTES = 2**28
+_CHUNK_RESAMPLES = 512
+_CHUNK_WEIGHTS = 2**29
+# Cells are addressed in int32.
+_MOST_CELLS = 2**30
 _CACHED_WEIGHTS = 2**19
 _UNCHUNKED_WEIGHTS = 2**22
+_HELD_REPLICATES = 2**21
+
+
+class Budget(NamedTuple):
+    """What a program's sizes follow from. It is a static argument, so a change traces anew."""
+
+    elements: int
+    """`working_elements` of a device that states its memory. 0 on a CPU, which tiles for cache."""
+    devices: int = 1
+    """How many devices share the resamples."""
+
+    @classmethod
+    def current(cls) -> "Budget":
+        return cls(working_elements(0), max(1, jax.sharding.get_abstract_mesh().size))
+
+    def cells(self, on_cpu: int) -> int:
+        """How many cells the largest array may have: one for each 64 bytes of device memory."""
+        return min(16 * self.elements, _MOST_CELLS) or on_cpu
+
+    def tile_rows(self, width: int) -> int:
+        """How many rows of this width to take at once."""
+        fitting = 4 * self.elements // width
+        return min(max(fitting, 128), _MOST_TILE_ROWS) if self.elements else _TILE_ROWS
+
+
+def budgeted(function: Callable[..., Output]) -> Callable[..., Output]:
+    """A `Program` over all devices, whose static argument `budget` is filled in at each call."""
+    # These programs compile no quicker with the options for small runs.
+    program = Program(function, optimised=True)
+
+    @functools.wraps(function)
+    def call(*arrays: Any, **static: Any) -> Output:
+        return program(*arrays, **static, budget=Budget.current())
+
+    return over_devices(call)
+
+
+def columns_at_once(resamples: int) -> int:
+    """How many columns to resample together, since quantiles need all of a column's replicates."""
+    return max(ALIGNMENT, working_elements(_HELD_REPLICATES) // resamples)
+
+
+def in_column_blocks(compute: Callable[..., Output], resamples: int, *arrays: Any) -> Output:
+    """`compute(*arrays)`, for `columns_at_once` entries of their last axis at a time."""
+    columns, width = np.shape(arrays[0])[-1], columns_at_once(resamples)
+
+    def block(start: int) -> Output:
+        own = jax.tree.map(lambda x: x[..., start : start + width] if x.ndim else x, arrays)
+        return jax.block_until_ready(compute(*own))
+
+    if columns <= width:
+        return compute(*arrays)
+    return jax.tree.map(lambda *parts: jnp.hstack(parts), *map(block, range(0, columns, width)))
 
 
 def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int) -> Any:
@@ -47,13 +108,15 @@ def gathered_chunk_size(elements: int) -> int:
     return max(1, working_elements(_CACHED_WEIGHTS) // elements)
 
 
-def fold_tiles(step: Callable[[Any, Callable, jax.Array], Any], initial: Any, rows: int) -> Any:
+def fold_tiles(
+    step: Callable[[Any, Callable, jax.Array], Any], initial: Any, rows: int, tile_rows: int
+) -> Any:
     """Fold `step(total, cut, fresh)` over tiles of rows.
 
     `cut(array, axis=0)` takes the tile from an array. The last tile overlaps the one before, which
     saves a padded copy of the input, so `fresh[T]` marks the rows that have not been seen.
     """
-    tiles = -(-rows // _TILE_ROWS)
+    tiles = 1 if rows <= _UNTILED_ROWS else -(-rows // tile_rows)
     size = -(-rows // tiles)
     if tiles == 1:
         return step(initial, lambda array, axis=0: array, jnp.ones(rows, bool))
@@ -74,22 +137,25 @@ def weighted_sums(
     features: Callable[..., jax.Array],
     arrays: tuple[jax.Array, ...],
     count: int,
+    budget: Budget,
     chunk_size: int | None = None,
 ) -> jax.Array:
     """`weights(range(count)) @ features(*arrays)`, which is `[count, G] @ [G, F]`.
 
     Neither factor is ever whole in memory. `features` must treat each row alone.
     """
-    rows = len(arrays[0])
-    default = max(1, min(_CHUNK_RESAMPLES, _CHUNK_BYTES // rows))
-    if rows <= _TILE_ROWS:  # one tile: build its features once, and keep the weights in cache
+    rows, dtype = len(arrays[0]), arrays[0].dtype
+    width = jax.eval_shape(features, *arrays).shape[1]
+    fitting = max(ALIGNMENT, budget.cells(_CHUNK_WEIGHTS) // max(rows, width))
+    if not budget.elements and rows > _UNTILED_ROWS:
+        fitting = min(fitting, _CHUNK_RESAMPLES)
+    elif not budget.elements:  # keep the weights in cache
         # A short job is mostly compilation, which is quicker without a loop.
-        default = count if rows * count <= _UNCHUNKED_WEIGHTS else gathered_chunk_size(rows)
+        fitting = count if rows * count <= _UNCHUNKED_WEIGHTS else _CACHED_WEIGHTS // rows
+    chunk_size = min(count, chunk_size or fitting)
+    tile_rows = budget.tile_rows(max(chunk_size, width))
+    if rows <= max(tile_rows, _UNTILED_ROWS):  # one tile, whose features are built once
         arrays, features = (features(*arrays),), lambda table: table
-        width = arrays[0].shape[1]
-    else:
-        width = jax.eval_shape(features, *arrays).shape[1]
-    dtype = arrays[0].dtype
 
     def chunk_sums(numbers: jax.Array) -> jax.Array:
         chunk = weights(numbers)
@@ -98,6 +164,6 @@ def weighted_sums(
             left = jnp.where(fresh[None], cut(chunk, 1), 0).astype(dtype)
             return total + jnp.matmul(left, features(*map(cut, arrays)), precision="highest")
 
-        return fold_tiles(add_tile, jnp.zeros((len(numbers), width), dtype), rows)
+        return fold_tiles(add_tile, jnp.zeros((len(numbers), width), dtype), rows, tile_rows)
 
-    return map_chunks(chunk_sums, count, chunk_size or default)
+    return map_chunks(chunk_sums, count, chunk_size)

@@ -1,33 +1,33 @@
 """Centring and scaling of columns, which keeps float32 sums of squares accurate."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from wamprobe_jax.stats.blocks import fold_tiles
+from wamprobe_jax.stats.blocks import Budget, fold_tiles
 
 
 class Frame(NamedTuple):
-    """Per column: a value near the mean, and the range. Both ignore NaN."""
+    """Per column: a value near the mean, and the range or another measure of spread."""
 
-    centre: jax.Array
-    span: jax.Array
+    centre: Any
+    span: Any
 
     @property
     def scale(self) -> jax.Array:
         return jnp.where(self.span > 0, self.span, 1)
 
     def standardise(self, values: jax.Array) -> jax.Array:
-        """`[N, M]` values within -1 and 1, with 0 for those that are missing."""
+        """`[N, M]` values in spans from the centre, with 0 for those that are missing."""
         return jnp.where(jnp.isnan(values), 0, (values - self.centre[None]) / self.scale[None])
 
 
-def column_frame(values: jax.Array) -> Frame:
-    """The frame of `[N, M]` values. A constant column's centre is exactly its value."""
+def column_frame(values: jax.Array, budget: Budget | None = None) -> Frame:
+    """The frame of `[N, M]` values, ignoring NaN. A constant column's centre is its exact value."""
 
     nothing = tuple(np.array([0, 0, np.inf, -np.inf], values.dtype))
 
@@ -44,5 +44,6 @@ def column_frame(values: jax.Array) -> Frame:
         return merge(found, lax.reduce(terms, nothing, merge, (0,)))
 
     start = tuple(jnp.full(values.shape[1], value) for value in nothing)
-    count, total, least, most = fold_tiles(step, start, len(values))
+    tile_rows = (budget or Budget.current()).tile_rows(values.shape[1])
+    count, total, least, most = fold_tiles(step, start, len(values), tile_rows)
     return Frame(jnp.clip(origin + total / count, least, most), most - least)

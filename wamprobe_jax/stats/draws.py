@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from wamprobe_jax.placement import working_elements
-from wamprobe_jax.stats.blocks import ALIGNMENT
+from wamprobe_jax.stats.blocks import ALIGNMENT, Budget
 from wamprobe_jax.stats.units import Units
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -145,7 +144,9 @@ def _topped_up_counts(key: jax.Array, numbers: jax.Array, size: int) -> jax.Arra
     return _counted(counts, extra, is_needed)
 
 
-def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
+def bootstrap_counts(
+    key: jax.Array, numbers: jax.Array, units: Units, budget: Budget | None = None
+) -> jax.Array:
     """`[C, G]` multinomial counts, one byte each.
 
     A count overflows at 256, which has a chance below 1/256!.
@@ -157,7 +158,7 @@ def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Ar
         nothing = jnp.zeros((len(batch), units.count), jnp.uint8)
         return _counted(nothing, bootstrap_indices(key, batch, units))
 
-    if len(numbers) * units.count <= working_elements(_MAX_INDICES):
+    if len(numbers) * units.count <= (budget or Budget.current()).cells(_MAX_INDICES):
         return count(numbers)
     batches = numbers.reshape(-1, math.gcd(len(numbers), ALIGNMENT))
     return lax.map(count, batches).reshape(len(numbers), units.count)
@@ -165,13 +166,10 @@ def bootstrap_counts(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Ar
 
 def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> jax.Array:
     """`[C, length]` of +1 and -1: random, or with `exact` the binary digits of each number."""
-
-    def sampled(number: jax.Array) -> jax.Array:
-        words = random_words(key, number[None], -(-length // 32))[0]
-        return jnp.where(number == 0, np.uint32(0), words)
-
-    # One word gives 32 signs. The loop stops XLA from fusing the cipher into each of them.
-    words = numbers.astype(jnp.uint32)[:, None] if exact else lax.map(sampled, numbers)
+    words = numbers.astype(jnp.uint32)[:, None]
+    if not exact:  # one word gives 32 signs
+        drawn = random_words(key, numbers, -(-length // 32))
+        words = stored(jnp.where(words == 0, np.uint32(0), drawn))
     bits = (words[:, :, None] >> lax.iota(jnp.uint32, 32)[None, None]) & np.uint32(1)
     return (1 - 2 * bits.astype(jnp.int8)).reshape(len(numbers), -1)[:, :length]
 

@@ -1,14 +1,14 @@
 """Paired comparisons, tested by flipping the signs of the differences."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
-from wamprobe_jax.stats.blocks import fold_tiles, weighted_sums
+from wamprobe_jax.stats.blocks import Budget, budgeted, fold_tiles, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method
@@ -86,13 +86,18 @@ def sign_flip_test(
     """
     differences = inputs.as_array(differences, "differences")
     inputs.check_choice(alternative, Alternative, "alternative")
-    return _sign_flip_test(
+    test = functools.partial(
+        sign_flip_p_values,
         inputs.as_key(key),
-        differences,
         sampling_units(len(differences), clusters),
         resamples=inputs.check_count(resamples),
         alternative=alternative,
         chunk_size=inputs.check_chunk_size(chunk_size),
+    )
+    return (
+        in_column_blocks(test, resamples, differences)
+        if differences.ndim > 1
+        else test(differences)
     )
 
 
@@ -102,24 +107,26 @@ def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:
     return (2**units if exact else resamples + 1), exact
 
 
-@over_devices
-@jax.jit(static_argnames=("resamples", "alternative", "chunk_size"))
-def _sign_flip_test(
+@budgeted
+def sign_flip_p_values(
     key: jax.Array,
-    differences: jax.Array,
     units: Units,
+    differences: jax.Array,
     *,
     resamples: int,
-    alternative: Alternative,
-    chunk_size: int | None,
+    alternative: Alternative = "two-sided",
+    chunk_size: int | None = None,
+    budget: Budget,
 ) -> jax.Array:
+    """The program behind `sign_flip_test`, which checks no argument."""
     shape, differences = differences.shape[1:], inputs.as_columns(differences)
 
     def widen(found: jax.Array, cut: Callable, _: jax.Array) -> jax.Array:
         return jnp.maximum(found, jnp.fmax(jnp.abs(cut(differences)), -1).max(axis=0))
 
     # -1 marks a column with no values.
-    largest = fold_tiles(widen, jnp.full_like(differences[0], -1), len(differences))
+    tile_rows = budget.tile_rows(differences.shape[1])
+    largest = fold_tiles(widen, jnp.full_like(differences[0], -1), len(differences), tile_rows)
 
     def zero_missing(values: jax.Array) -> jax.Array:
         return jnp.where(jnp.isnan(values), 0, values)
@@ -132,6 +139,7 @@ def _sign_flip_test(
         zero_missing,
         (differences,),
         count,
+        budget,
         chunk_size,
     )
     if alternative == "two-sided":  # the null is symmetric, so both tails estimate one number

@@ -1,5 +1,6 @@
 """Comparing two methods that were each trained with several seeds, on the same contexts."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
-from wamprobe_jax.stats.blocks import weighted_sums
+from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import column_frame
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
@@ -61,24 +62,24 @@ def crossed_test(
             f"shapes {a.shape} and {b.shape}."
         )
     inputs.check_choice(alternative, Alternative, "alternative")
-    return _crossed_test(
+    test = functools.partial(
+        _crossed_test,
         inputs.as_key(key),
-        a,
-        b,
         sampling_units(a.shape[1], clusters),
         resamples=inputs.check_count(resamples),
         alternative=alternative,
         confidence=inputs.check_probability(confidence),
     )
+    return in_column_blocks(test, resamples, a, b) if a.ndim > 2 else test(a, b)
 
 
 @over_devices
 @jax.jit(static_argnames=("resamples", "alternative", "confidence"))
 def _crossed_test(
     key: jax.Array,
+    units: Units,
     a: jax.Array,
     b: jax.Array,
-    units: Units,
     *,
     resamples: int,
     alternative: Alternative,
@@ -116,6 +117,7 @@ def _crossed_test(
         lambda *tiles: jnp.hstack(tiles),
         (sums, sizes),
         resamples,
+        Budget.current(),
     )
     by_context = jnp.divide(*jnp.split(totals, 2, axis=1))
     shared = (first.interaction + second.interaction) / (jnp.sum(sums**2, 0) / rows**2)

@@ -1,5 +1,6 @@
 """Comparing the means of two independent samples."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
-from wamprobe_jax.stats.blocks import weighted_sums
+from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import column_frame
 from wamprobe_jax.stats.effect_sizes import hedges_g
 from wamprobe_jax.stats.inputs import Alternative, Key
@@ -82,19 +83,20 @@ def welch_permutation_test(
     resamples = inputs.check_count(resamples)
     units = constant_units(len(a), clusters_a), constant_units(len(b), clusters_b)
     splits = all_splits(units[0].count, units[1].count, resamples)
-    return _test(inputs.as_key(key), a, b, units, splits, resamples, alternative)
+    test = functools.partial(_test, inputs.as_key(key), units, splits, resamples, alternative)
+    return in_column_blocks(test, resamples, a, b) if a.ndim > 1 else test(a, b)
 
 
 @over_devices
 @jax.jit(static_argnames=("resamples", "alternative"))
 def _test(
     key: jax.Array,
-    a: jax.Array,
-    b: jax.Array,
     units: tuple[Units, Units],
     splits: jax.Array | None,
     resamples: int,
     alternative: Alternative,
+    a: jax.Array,
+    b: jax.Array,
 ) -> jax.Array:
     samples = inputs.as_columns(a), inputs.as_columns(b)
     frame = column_frame(jnp.concatenate(samples))
@@ -114,7 +116,7 @@ def _test(
 
     count = resamples + 1 if splits is None else len(splits)
     chunk_size = max(1, min(256, _CHUNK_CELLS // len(sums)))
-    first = weighted_sums(in_first, features, (sums, sizes), count, chunk_size)
+    first = weighted_sums(in_first, features, (sums, sizes), count, Budget.current(), chunk_size)
     both = features(sums, sizes).sum(0, keepdims=True)
     mean_a, variance_a, units_a = _moments(first)
     mean_b, variance_b, units_b = _moments(both - first)

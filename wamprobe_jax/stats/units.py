@@ -26,6 +26,15 @@ class Units:
     """`[G]` each unit's stratum, if strata were given."""
     strata: int = dataclasses.field(default=1, metadata={"static": True})
 
+    def padded(self, rows: int) -> "Units":
+        """As many units as `rows`, with the same draws, for unstratified rows with NaN appended."""
+        position = np.arange(rows, dtype=np.int32)
+        used = position < self.count
+        of_row = None if self.of_row is None else np.pad(self.of_row, (0, rows - len(self.of_row)))
+        return Units(
+            rows, of_row, np.where(used, 0, position), np.where(used, np.int32(self.count), 1)
+        )
+
     def totals(self, values: jax.Array) -> jax.Array:
         """Sum `[N, ...]` rows into `[G, ...]` units."""
         if self.of_row is None:

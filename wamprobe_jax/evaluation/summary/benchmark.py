@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.summary.comparisons import compare_models
+from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrasts_of, ranked_pairs
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
-from wamprobe_jax.evaluation.summary.results import describe_benchmark, model_results
+from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
 from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
 from wamprobe_jax.placement import chosen_device, devices, on_device
 from wamprobe_jax.runtime.config import RunConfig
@@ -30,15 +32,18 @@ def summarise(
     resampling = Resampling(
         config.seed, config.bootstrap, config.confidence, config.interval, clusters
     )
+    columns = mean_columns(models, np.arange(table.size))
+    contrasts = contrasts_of(models, config.primary)
     # In a small run the null and the intervals are mostly compilation, which can overlap.
     with ThreadPoolExecutor(1) as pool:
-        inputs = (models, table.null_sampled, config.seed, config.permutations)
+        inputs: Any = (models, table.null_sampled, config.seed, config.permutations)
         nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
         if len(devices()) > 1:
             # Two programs that each span the devices could wait for each other for ever.
             nulls.result()
-        compared = compare_models(models, table.size, resampling, config.primary)
-        results = model_results(table, models, resampling, nulls.result)
+        estimates = resampling.estimates(columns, ranked_pairs(contrasts, table.size))
+    results = model_results(table, models, estimates[: len(columns)], nulls.result(), resampling)
+    compared = comparison_rows(contrasts, estimates[len(columns) :], config.primary)
     return BenchmarkSummary(
         describe_benchmark(table.info, table, clustered=clusters is not None),
         results,

@@ -3,14 +3,23 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wamprobe_jax import stats
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.evaluation.collection import ModelScores
-from wamprobe_jax.evaluation.summary.estimates import Column, Range, Resampling
+from wamprobe_jax.evaluation.summary.columns import Column, Pair
+from wamprobe_jax.evaluation.summary.estimates import Estimate, Range
+
+
+class Contrast(NamedTuple):
+    """b less a, in one metric."""
+
+    a: ModelScores
+    b: ModelScores
+    metric: Metric
 
 
 def difference_range(metric: Metric) -> Range:
@@ -28,61 +37,59 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
                 row["q"] = q
 
 
-def paired_estimates(
-    differences: Sequence[Column], ranges: Sequence[Range], resampling: Resampling
-) -> list[dict[str, Any] | None]:
-    """Each column's mean, interval, Cohen's d_z and p-value, or None where it is all NaN."""
-    intervals, estimates = resampling.intervals(differences, ranges), list[dict[str, Any] | None]()
-    for column, interval, p in zip(
-        differences, intervals, resampling.p_values(differences), strict=True
-    ):
-        values = column().astype(np.float64)
-        values = values[~np.isnan(values)]
-        if not len(values):
-            estimates.append(None)
-            continue
-        spread = values.std(ddof=1) if len(values) > 1 else 0
-        estimates.append(
-            {
-                "difference": values.mean(),
-                "ci": interval["ci"],
-                "effect_size": values.mean() / spread if spread else None,
-                "n": len(values),
-                "p": p,
-            }
-        )
-    return estimates
+def paired_fields(estimate: Estimate, limits: Range) -> dict[str, Any] | None:
+    """A difference's mean, interval, Cohen's d_z and p-value, or None if it has no value."""
+    found = estimate.description
+    if not found.n:
+        return None
+    return {
+        "difference": found.mean,
+        "ci": estimate.interval(limits),
+        "effect_size": found.mean / found.sd if found.varies else None,
+        "n": found.n,
+        "p": estimate.p_value,
+    }
 
 
-def _difference(a: ModelScores, b: ModelScores, metric: Metric, size: int) -> np.ndarray:
-    return (b.ranked(metric.name, metric.worst) - a.ranked(metric.name, metric.worst))[:size]
-
-
-def compare_models(
-    models: Sequence[ModelScores], size: int, resampling: Resampling, primary: Sequence[str]
-) -> list[dict[str, Any]]:
-    """b less a, for each pair of models and each metric that ranks them in the same unit."""
-    pairs = [
-        (a, b, metric)
+def contrasts_of(models: Sequence[ModelScores], primary: Sequence[str]) -> list[Contrast]:
+    """Each pair of models in each metric that ranks them in the same unit."""
+    return [
+        Contrast(a, b, metric)
         for a, b in itertools.combinations(models, 2)
         for metric in a.plan.metrics
         if metric.name in b.values
         and (metric.name in primary or (metric.better and metric.card.section != "auxiliary"))
         and a.plan.unit(metric) == b.plan.unit(metric)
     ]
-    columns = [functools.partial(_difference, *pair, size) for pair in pairs]
-    ranges = [difference_range(metric) for *_, metric in pairs]
-    estimates = paired_estimates(columns, ranges, resampling)
-    comparisons = [
+
+
+def ranked_pairs(contrasts: Sequence[Contrast], size: int) -> list[Pair]:
+    """The two columns of each contrast, with failed contexts at the metric's worst."""
+
+    @functools.cache
+    def column(scores: ModelScores, name: str, worst: float | None) -> Column:
+        return lambda: scores.ranked(name, worst)[:size]
+
+    return [
+        (column(a, metric.name, metric.worst), column(b, metric.name, metric.worst))
+        for a, b, metric in contrasts
+    ]
+
+
+def comparison_rows(
+    contrasts: Sequence[Contrast], estimates: Sequence[Estimate], primary: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The rows of `comparisons.json`."""
+    rows = [
         {
             "a": a.plan.situation.capabilities.name,
             "b": b.plan.situation.capabilities.name,
             "metric": metric.name,
-            **estimate,
+            **fields,
             "exploratory": metric.name not in primary,
         }
-        for (a, b, metric), estimate in zip(pairs, estimates, strict=True)
-        if estimate
+        for (a, b, metric), estimate in zip(contrasts, estimates, strict=True)
+        if (fields := paired_fields(estimate, difference_range(metric)))
     ]
-    adjust(comparisons)
-    return comparisons
+    adjust(rows)
+    return rows

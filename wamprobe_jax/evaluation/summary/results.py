@@ -1,7 +1,7 @@
 """From one benchmark's per-context scores to its part of `summary.json`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,18 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
+from wamprobe_jax.evaluation.collection import (
+    FAILED,
+    PENDING,
+    SCORED,
+    STATUSES,
+    ContextTable,
+    ModelScores,
+)
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
-from wamprobe_jax.evaluation.summary.estimates import Column, Resampling, describe
+from wamprobe_jax.evaluation.summary.columns import Column
+from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimate
 from wamprobe_jax.evaluation.summary.verdicts import own_action_verdict, verdict
 
@@ -27,45 +35,54 @@ def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return values if len(rows) == len(values) else values[rows]
 
 
-def _counted(entry: dict[str, Any], scores: ModelScores, metric: Metric, rows: np.ndarray) -> None:
-    status = _at(scores.status, rows)
-    entry["failed"] = failed = np.count_nonzero(status == FAILED)
+def _counted(
+    entry: dict[str, Any], scores: ModelScores, metric: Metric, statuses: np.ndarray
+) -> None:
+    entry["failed"] = failed = statuses[FAILED]
     if metric.aggregation == "mean":
-        entry["undefined"] = np.count_nonzero(status == SCORED) - entry["n"]
+        entry["undefined"] = statuses[SCORED] - entry["n"]
         if failed and metric.worst is not None:
             total = (entry["mean"] or 0) * entry["n"] + failed * metric.worst
             entry["worst_case_mean"] = total / (entry["n"] + failed)
     entry |= {"unit": scores.plan.unit(metric), "better": metric.better, "version": metric.version}
 
 
-def _entries(
-    models: Sequence[ModelScores], group: np.ndarray, resampling: Resampling, *, by_phase: bool
-) -> Entries:
-    """Each model's metrics over the contexts that `group` marks."""
-    rows = np.flatnonzero(group)
-    chosen = [[m for m in model.plan.metrics if m.by_phase or not by_phase] for model in models]
-    means = [
-        (model, metric)
-        for model, metrics in zip(models, chosen, strict=True)
-        for metric in metrics
+def _metrics(model: ModelScores, *, by_phase: bool) -> list[Metric]:
+    return [metric for metric in model.plan.metrics if metric.by_phase or not by_phase]
+
+
+def mean_columns(
+    models: Sequence[ModelScores], rows: np.ndarray, *, by_phase: bool = False
+) -> list[Column]:
+    """Each model's metrics that are means, at the given contexts."""
+    return [
+        functools.partial(_at, model.values[metric.name], rows)
+        for model in models
+        for metric in _metrics(model, by_phase=by_phase)
         if metric.aggregation == "mean"
     ]
-    columns: list[Column] = [
-        functools.partial(_at, model.values[metric.name], rows) for model, metric in means
-    ]
-    intervals = resampling.of(rows).intervals(columns, [metric.range for _, metric in means])
-    estimates = zip(columns, intervals, strict=True)
+
+
+def _entries(
+    models: Sequence[ModelScores],
+    group: np.ndarray,
+    estimates: Sequence[Estimate],
+    resampling: Resampling,
+    *,
+    by_phase: bool = False,
+) -> Entries:
+    """Each model's metrics over the contexts that `group` marks, given their `mean_columns`."""
+    rows, means = np.flatnonzero(group), iter(estimates)
     entries: Entries = [{} for _ in models]
-    for model, metrics, found in zip(models, chosen, entries, strict=True):
-        for metric in metrics:
+    for model, found in zip(models, entries, strict=True):
+        statuses = np.bincount(model.status[rows], minlength=len(STATUSES))
+        for metric in _metrics(model, by_phase=by_phase):
             if metric.aggregation == "mean":
-                column, interval = next(estimates)
-                described = describe(column())
-                found[metric.name] = {"mean": described["mean"], **interval, **described}
+                found[metric.name] = next(means).fields(metric.range)
             elif metric.aggregation != "timing":
                 found[metric.name] = suite_estimate(model, metric, group, resampling)
             if metric.name in found:
-                _counted(found[metric.name], model, metric, rows)
+                _counted(found[metric.name], model, metric, statuses)
     return plain(entries)
 
 
@@ -106,13 +123,14 @@ def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
 def model_results(
     table: ContextTable,
     models: Sequence[ModelScores],
+    estimates: Sequence[Estimate],
+    nulls: Sequence[dict[str, Any] | None],
     resampling: Resampling,
-    nulls: Callable[[], Sequence[dict[str, Any] | None]],
 ) -> dict[str, Any]:
-    """`results[BENCHMARK]`. `nulls` waits for each model's test of action dependence."""
+    """`results[BENCHMARK]`, from the estimates of `mean_columns` and the nulls of `ads`."""
     contexts = table.contexts()
     everything = np.ones(table.size, bool)
-    overall = _entries(models, everything, resampling, by_phase=False)
+    overall = _entries(models, everything, estimates, resampling)
     for scores, entries in zip(models, overall, strict=True):
         _seed_spread(scores, entries)
 
@@ -120,12 +138,17 @@ def model_results(
         labels, by_phase = pc.unique(contexts[column]).to_pylist(), column == "phase"
         if len(labels) == 1 and not by_phase:
             return {labels[0]: overall}
-        groups = {label: pc.equal(contexts[column], label).to_numpy() for label in labels}
-        return {k: _entries(models, g, resampling, by_phase=by_phase) for k, g in groups.items()}
+        found = {}
+        for label in labels:
+            group = pc.equal(contexts[column], label).to_numpy()
+            rows = np.flatnonzero(group)
+            own = resampling.of(rows).estimates(mean_columns(models, rows, by_phase=by_phase))
+            found[label] = _entries(models, group, own, resampling, by_phase=by_phase)
+        return found
 
     breakdowns = {f"by_{column}": breakdown(column) for column in ("task", "split", "phase")}
     results = {}
-    for index, (scores, null) in enumerate(zip(models, nulls(), strict=True)):
+    for index, (scores, null) in enumerate(zip(models, nulls, strict=True)):
         situation = scores.plan.situation
         takes, metrics = situation.capabilities.takes_actions, overall[index]
         results[situation.capabilities.name] = {
