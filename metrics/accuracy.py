@@ -11,6 +11,7 @@ from wamprobe_jax.metrics.geometry import (
     Rotations,
     difference,
     features_first,
+    leading,
     norm,
     ratio,
     sums,
@@ -23,7 +24,25 @@ class Displacement(NamedTuple):
     fde: jax.Array
 
 
-@kernel(predicted="H D", truth="H D", where="H")
+def displacement_of(
+    predicted: jax.Array, truth: jax.Array, where: jax.Array, rotations: Rotations
+) -> Displacement:
+    """The errors of [H, D, ...] trajectories, whose batch axes come last."""
+    a, b = (features_first(x, where, axis=1) for x in (predicted, truth))
+    errors = norm(difference(a, b, rotations))
+    errors = jnp.where(jnp.isfinite(errors), errors, jnp.nan)
+    steps = leading(np.arange(len(errors), dtype=np.int32), where)
+    is_last = steps == jnp.where(where, steps, -1).max(0, keepdims=True)
+    last = jnp.where(is_last | jnp.isnan(errors), errors, 0)
+    total = sums((0,), errors=errors, last=last, steps=where, ends=is_last)
+    return Displacement(
+        steps=jnp.where(where, errors, jnp.nan),
+        ade=ratio(total["errors"], total["steps"]),
+        fde=ratio(total["last"], total["ends"]),
+    )
+
+
+@kernel(predicted="H D", truth="H D", where="H", batch_last=True)
 def displacement(
     predicted: jax.Array,
     truth: jax.Array,
@@ -33,18 +52,7 @@ def displacement(
 ) -> Displacement:
     """`step_errors`, `ade` and `fde` in one pass."""
     assert where is not None
-    a, b = features_first(predicted, where), features_first(truth, where)
-    errors = norm(difference(a, b, rotations))
-    errors = jnp.where(jnp.isfinite(errors), errors, jnp.nan)
-    steps = np.arange(len(errors), dtype=np.int32)
-    is_last = steps == jnp.where(where, steps, -1).max()
-    last = jnp.where(is_last | jnp.isnan(errors), errors, 0)
-    total = sums((0,), errors=errors, last=last, steps=where, ends=is_last)
-    return Displacement(
-        steps=jnp.where(where, errors, jnp.nan),
-        ade=ratio(total["errors"], total["steps"]),
-        fde=ratio(total["last"], total["ends"]),
-    )
+    return displacement_of(predicted, truth, where, rotations)
 
 
 @kernel(predicted="H D", truth="H D", where="H")
@@ -95,7 +103,7 @@ def fde(
     return displacement(predicted, truth, where=where, rotations=rotations).fde
 
 
-@kernel(future="H D", initial="D", where="H")
+@kernel(future="H D", initial="D", where="H", batch_last=True)
 def drift(
     future: jax.Array,
     initial: jax.Array,
@@ -108,7 +116,9 @@ def drift(
     >>> float(drift([[1.0], [3.0]], [1.0]))
     1.0
     """
-    return ade(future, jnp.broadcast_to(initial, future.shape), where=where, rotations=rotations)
+    assert where is not None
+    start = jnp.broadcast_to(initial[None], future.shape)
+    return displacement_of(future, start, where, rotations).ade
 
 
 @kernel(predicted="H E P", truth="H E P", predicted_alive="?H E", true_alive="?H E", where="H")

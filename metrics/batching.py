@@ -12,15 +12,19 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _STATIC = ("rotations", "cutoff", "levels", "max_lag", "grid")
+_LONGEST_SHORT_AXIS = 16
 
 
-def kernel(**axes: str) -> Callable[[Function], Function]:
+def kernel(*, batch_last: bool = False, **axes: str) -> Callable[[Function], Function]:
     """Declare each array argument's last axes, such as `predicted="K H D"`.
 
     Axes before those are batch axes, and broadcast. Arrays become at least float32, except
     `where` and arguments whose axes start with "?", which are boolean. A missing `where` is all
     true. A short one may mask the first axes, as for branches, or the last, as for steps, and is
     refused if it fits both.
+
+    A `batch_last` function also accepts batch axes after the declared ones. It then gets them
+    there, so that vector instructions run along the batch and not along a short axis.
     """
 
     def decorate(function: Function) -> Function:
@@ -33,6 +37,12 @@ def kernel(**axes: str) -> Callable[[Function], Function]:
             batch, arrays = _prepare(function.__name__, axes, arrays)
             if not batch:
                 return function(**arrays, **arguments)
+            if batch_last and _is_narrow(axes, arrays):
+                front = range(len(batch))
+                back = [-1 - axis for axis in front]
+                moved = {name: jnp.moveaxis(array, front, back) for name, array in arrays.items()}
+                results = function(**moved, **arguments)
+                return jax.tree.map(lambda result: jnp.moveaxis(result, back, front), results)
             flat = {
                 name: array.reshape(math.prod(batch), *array.shape[len(batch) :])
                 for name, array in arrays.items()
@@ -56,6 +66,12 @@ def kernel(**axes: str) -> Callable[[Function], Function]:
         return cast(Function, public)
 
     return decorate
+
+
+def _is_narrow(axes: dict[str, str], arrays: dict[str, jax.Array]) -> bool:
+    """Whether the feature axis D is too short to fill a vector register by itself."""
+    widths = [array.shape[-1] for name, array in arrays.items() if axes[name].endswith("D")]
+    return max(widths, default=0) <= _LONGEST_SHORT_AXIS
 
 
 def _prepare(

@@ -7,7 +7,7 @@ distance is within `tolerance` count as equal. A non-finite prediction gives NaN
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.metrics.accuracy import ade
+from wamprobe_jax.metrics.accuracy import ade, displacement_of
 from wamprobe_jax.metrics.batching import kernel
 from wamprobe_jax.metrics.geometry import Rotations, masked_mean
 from wamprobe_jax.metrics.pairs import Contrast, pair_sums, summarise_pairs
@@ -30,14 +30,22 @@ def contrast(
     0.5
     """
     assert where is not None
+    if len(predicted) == 1:
+        # One branch has no pair, just as if its only partner were missing.
+        predicted, truth, actions = jax.tree.map(
+            lambda x: jnp.concatenate([x, x]), (predicted, truth, actions)
+        )
+        masked = jnp.concatenate([where, jnp.zeros_like(where)])
+        both = contrast(predicted, truth, actions, where=masked, rotations=rotations)
+        return jax.tree.map(lambda x: x[:1, :1] if x.ndim else x, both)
     said, true = (pair_sums(x, truth, where=where, rotations=rotations) for x in (predicted, truth))
-    moves = jnp.zeros_like(true)
+    moves = jax.tree.map(jnp.zeros_like, true)
     if actions is not None:
         steps, frames = actions.shape[1], predicted.shape[1]
         if steps % frames:
             raise ValueError(f"{steps} actions cannot be shared evenly among {frames} frames.")
         moves = pair_sums(actions, actions, where=jnp.repeat(where, steps // frames, axis=1))
-    return summarise_pairs(said, true, moves, tolerance=tolerance)
+    return summarise_pairs(said, true, moves, where.any(1), tolerance=tolerance)
 
 
 @kernel(predicted="K F D", actions="K H A", where="K F")
@@ -123,7 +131,7 @@ def added_error(
     return errors[1] - errors[0]
 
 
-@kernel(predicted="K H D", truth="K H D", no_op="?K", where="K H")
+@kernel(predicted="K H D", truth="K H D", no_op="?K", where="K H", batch_last=True)
 def mask_drop(
     predicted: jax.Array,
     truth: jax.Array,
@@ -139,7 +147,14 @@ def mask_drop(
     2.0
     """
     assert where is not None
-    index = jnp.argmax(no_op & where.any(1))
-    shared = where & (where[index] & no_op[index])[None]
-    added = added_error(predicted, predicted[index], truth, where=shared, rotations=rotations)
-    return masked_mean(added, shared.any(1))
+    present = no_op & where.any(1)
+    is_first = (present & (jnp.cumsum(present, axis=0) == 1))[:, None]
+    # Selecting by a sum keeps the batch axes in vector registers, which a gather would not.
+    shared = where & (is_first & where).any(0, keepdims=True)
+    still = jnp.where((is_first & where)[:, :, None], predicted, 0).sum(0, keepdims=True)
+    true, counted = jnp.moveaxis(truth, 0, 2), shared.swapaxes(0, 1)
+    own, masked = (
+        displacement_of(jnp.moveaxis(said, 0, 2), true, counted, rotations).ade
+        for said in (predicted, jnp.broadcast_to(still, predicted.shape))
+    )
+    return masked_mean(masked - own, shared.any(1), axis=0)

@@ -34,7 +34,7 @@ def _compare(
     """For each branch: how many are above and below it, and the balance of agreeing orders."""
 
     def against_all(branch: tuple[jax.Array, ...]) -> dict[str, jax.Array]:
-        score, value, present = branch
+        score, value, present = (own[None] for own in branch)
         gaps = (scores - score, score - scores, returns - value, value - returns)
         s_above, s_below, r_above, r_below = (
             (where & present & (gap > tolerances[index // 2])).astype(scores.dtype)
@@ -51,7 +51,7 @@ def _compare(
     return jax.lax.map(against_all, branches)
 
 
-@kernel(scores="K", returns="K", where="K")
+@kernel(scores="K", returns="K", where="K", batch_last=True)
 def ranking(
     scores: jax.Array,
     returns: jax.Array,
@@ -72,17 +72,18 @@ def ranking(
     scores, returns = jnp.where(where, scores, 0), jnp.where(where, returns, 0)
     for_scores = tolerance if score_tolerance is None else score_tolerance
     count = _compare(scores, returns, where, (for_scores, tolerance))
-    best = returns.max(where=where, initial=-jnp.inf)
-    worst = returns.min(where=where, initial=jnp.inf)
+    best = returns.max(0, where=where, initial=-jnp.inf)
+    worst = returns.min(0, where=where, initial=jnp.inf)
 
     positions = np.arange(len(scores))
     discounts = (positions < (cutoff or len(scores))) / np.log2(positions + 2)
     cumulative = jnp.asarray(np.append(0, np.cumsum(discounts)), scores.dtype)
 
     def gain(above: jax.Array, below: jax.Array) -> jax.Array:
-        start, stop = above.astype(jnp.int32), where.sum(dtype=jnp.int32) - below.astype(jnp.int32)
+        start = above.astype(jnp.int32)
+        stop = where.sum(0, jnp.int32, keepdims=True) - below.astype(jnp.int32)
         discount = (cumulative[stop] - cumulative[start]) / jnp.maximum(stop - start, 1)
-        return jnp.where(where, returns - worst, 0) * discount
+        return jnp.where(where, returns - worst[None], 0) * discount
 
     # Twice the average rank, less its mean.
     said, true = count["s_below"] - count["s_above"], count["r_below"] - count["r_above"]
@@ -98,7 +99,7 @@ def ranking(
         gain=gain(count["s_above"], count["s_below"]),
         ideal=gain(count["r_above"], count["r_below"]),
         chosen=chosen,
-        lost=jnp.where(chosen & (count["r_above"] > 0), best - returns, 0),
+        lost=jnp.where(chosen & (count["r_above"] > 0), best[None] - returns, 0),
         broken=~(jnp.isfinite(scores) & jnp.isfinite(returns)),
     )
     unequal, regret = total["unequal_returns"], ratio(total["lost"], total["chosen"])

@@ -21,9 +21,14 @@ _SHORT = 16
 _SEQUENTIAL = 4096
 
 
-def features_first(trajectory: jax.Array, where: jax.Array) -> jax.Array:
-    """[..., D] as [D, ...], with masked entries zeroed so that a NaN there reaches no gradient."""
-    return jnp.moveaxis(jnp.where(where[..., None], trajectory, 0), -1, 0)
+def features_first(trajectory: jax.Array, where: jax.Array, axis: int = -1) -> jax.Array:
+    """The feature `axis` first, with masked entries zeroed so that a NaN reaches no gradient."""
+    return jnp.where(where[None], jnp.moveaxis(trajectory, axis, 0), 0)
+
+
+def leading(constant: np.ndarray, like: jax.Array) -> np.ndarray:
+    """A constant for the first axes of `like`, shaped to broadcast over the batch axes."""
+    return constant.reshape(constant.shape + (1,) * (like.ndim - constant.ndim))
 
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """The all-pairs metrics, in two steps.
 
 `pair_sums` passes over the futures once, and what it finds of the truth serves every model.
-`summarise_pairs` sees only [K, K] arrays, so one compiled program serves every layout.
+`summarise_pairs` sees only a few numbers for each pair of branches.
 """
 
 from typing import NamedTuple
@@ -45,65 +45,120 @@ class Contrast(NamedTuple):
     """The same for predicted futures, or NaN. Off the diagonal, their dot product is `ads`."""
 
 
-def _between(a: jax.Array, b: jax.Array, rotations: Rotations = ()) -> jax.Array:
-    """[D, K, K, H] differences `a[:, i] - b[:, j]`."""
-    return difference(a[:, :, None], b[:, None], rotations)
+class PairSums(NamedTuple):
+    """Sums over the steps that two branches share, for each of the P pairs `i < j`."""
+
+    squared: jax.Array
+    """The squared difference of the two predictions."""
+    product: jax.Array
+    """That difference times the true one."""
+    added: jax.Array
+    """The error that swapping the two predictions adds."""
+    steps: jax.Array
 
 
-@kernel(predicted="K H D", truth="K H D", where="K H")
+def _of_pairs(array: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
+    """The first and the second branch of every pair, along the branches' axis."""
+    first, second = (
+        array.at[(*[slice(None)] * axis, branches)].get(mode="promise_in_bounds")
+        for branches in np.triu_indices(array.shape[axis], 1)
+    )
+    return first, second
+
+
+def _as_matrix(pairs: jax.Array, diagonal: jax.Array) -> jax.Array:
+    """The symmetric [K, K] matrix of [P] values and a [K] diagonal."""
+    size = len(diagonal)
+    places = np.zeros((size, size), np.int32)
+    places[np.triu_indices(size, 1)] = np.arange(len(pairs))
+    places = places + places.T + np.diag(len(pairs) + np.arange(size, dtype=np.int32))
+    return jnp.concatenate([pairs, diagonal]).at[places].get(mode="promise_in_bounds")
+
+
+@kernel(predicted="K H D", truth="K H D", where="K H", batch_last=True)
 def pair_sums(
     predicted: jax.Array,
     truth: jax.Array,
     *,
     where: jax.Array | None = None,
     rotations: Rotations = (),
-) -> jax.Array:
-    """[4, K, K] sums over the steps that two branches share.
-
-    They are the squared predicted difference, its product with the true one, the error that
-    swapping the two adds, and the count of steps. Give one array twice to describe it alone.
-    """
+) -> PairSums:
+    """Compare every two of K futures. Give one array twice to describe it alone."""
     assert where is not None
-    p, y = features_first(predicted, where), features_first(truth, where)
+    p, y = (features_first(x, where, axis=2) for x in (predicted, truth))
+    # The barriers keep XLA from working these out again for each pair.
     p, y = jax.lax.optimization_barrier((p, y))
-    said, shared = _between(p, p, rotations), where[:, None] & where[None]
-    # The barrier keeps XLA from working this out again for each pair.
-    own = jax.lax.optimization_barrier(norm(difference(p, y, rotations)))
+    errors = jax.lax.optimization_barrier(norm(difference(p, y, rotations)))
+    (p_i, p_j), (y_i, y_j), (error_i, error_j) = (
+        _of_pairs(p, 1),
+        _of_pairs(y, 1),
+        _of_pairs(errors, 0),
+    )
+    said, shared = difference(p_i, p_j, rotations), jnp.logical_and(*_of_pairs(where, 0))
+    swapped_i, swapped_j = (norm(difference(*x, rotations)) for x in ((p_j, y_i), (p_i, y_j)))
     terms = {
         "squared": dot(said, said),
-        "product": dot(said, _between(y, y, rotations)),
+        "product": dot(said, difference(y_i, y_j, rotations)),
         # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
-        "added": norm(_between(p, y, rotations)) - own[None],
+        "added": (swapped_i - error_i) + (swapped_j - error_j),
     }
-    total = sums((2,), steps=shared, **{k: jnp.where(shared, t, 0) for k, t in terms.items()})
-    return jnp.stack([total[name] for name in (*terms, "steps")])
+    masked = {name: jnp.where(shared, term, 0) for name, term in terms.items()}
+    return PairSums(**sums((1,), steps=shared, **masked))
 
 
-@kernel(predicted="four K K", truth="four K K", actions="four K K")
 def summarise_pairs(
-    predicted: jax.Array, truth: jax.Array, actions: jax.Array, *, tolerance: float = 0.0
+    predicted: PairSums,
+    truth: PairSums,
+    actions: PairSums,
+    branches: jax.Array,
+    *,
+    tolerance: float = 0.0,
 ) -> Contrast:
     """The metrics, from the `pair_sums` of the prediction, of the truth and of the actions.
 
-    Distances are root mean squares over steps, so that the length of a branch is no signal.
+    [K] `branches` marks those that are present. Distances are root mean squares over steps, so
+    that the length of a branch is no signal.
     """
-    steps = truth[3]
     said2, product, added, true2, spread = (
-        total / jnp.maximum(steps, 1)
-        for total in (predicted[0], predicted[1], predicted[2], truth[0], truth[2])
+        total / jnp.maximum(truth.steps, 1)
+        for total in (*predicted[:3], truth.squared, truth.added)
     )
-    moves = safe_sqrt(actions[0] / jnp.maximum(actions[3], 1))
-    diagonal = np.eye(len(steps), dtype=bool)
-    pairs = (steps > 0) & ~diagonal
+    moves2 = actions.squared / jnp.maximum(actions.steps, 1)
+    return _contrast(
+        said2, product, added, true2, spread, moves2, truth.steps > 0, branches, tolerance=tolerance
+    )
+
+
+@kernel(
+    **dict.fromkeys(("said2", "product", "added", "true2", "spread", "moves2"), "P"),
+    pairs="?P",
+    branches="?K",
+    batch_last=True,
+)
+def _contrast(
+    said2: jax.Array,
+    product: jax.Array,
+    added: jax.Array,
+    true2: jax.Array,
+    spread: jax.Array,
+    moves2: jax.Array,
+    pairs: jax.Array,
+    branches: jax.Array,
+    *,
+    tolerance: float,
+) -> Contrast:
+    """From means over each pair's steps. A name that ends in 2 is a squared distance."""
+    moves = safe_sqrt(moves2)
     said, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (said2, true2))
     differs = pairs & (true != 0)
-    cosine = jnp.clip(ratio(product, said * true, otherwise=0.0), -1, 1)
-    # The roots would round a perfect prediction's cosine to just under 1.
-    cosine = jnp.where(differs, jnp.where((said2 == true2) & (product == true2), 1, cosine), 0)
+    cosine = jnp.where(differs, ratio(product, said * true, otherwise=0.0), 0)
+    # Rounding would leave a perfect prediction's cosine on either side of 1.
+    is_parallel = jnp.abs(cosine) > 1 - 4 * jnp.finfo(cosine.dtype).eps
+    cosine = jnp.where(is_parallel, jnp.sign(cosine), cosine)
     positive = jnp.where(differs, (jnp.sign(cosine) + 1) / 2, 0)
     distances = {"moves": moves, "said": said, "true": true}
     first = sums(
-        (0, 1),
+        (0,),
         pairs=pairs,
         differs=differs,
         cosine=cosine,
@@ -114,10 +169,10 @@ def summarise_pairs(
         **distances,
     )
     mean = {name: ratio(first[name], first["pairs"], otherwise=0.0) for name in distances}
-    centred = {name: jnp.where(pairs, distances[name] - mean[name], 0) for name in distances}
-    small = centred["moves"] <= 1e-5 * mean["moves"]
+    centred = {name: jnp.where(pairs, distances[name] - mean[name][None], 0) for name in distances}
+    small = centred["moves"] <= 1e-5 * mean["moves"][None]
     second = sums(
-        (0, 1),
+        (0,),
         ads=centred["moves"] * centred["said"],
         ads_truth=centred["true"] * centred["said"],
         small=differs & small,
@@ -134,6 +189,13 @@ def summarise_pairs(
     def correlation(name: str, other: str) -> jax.Array:
         return defined(jnp.clip(second[name] * scale[other] * scale["said"], -1, 1), scale[other])
 
+    def pattern(name: str) -> jax.Array:
+        # The matrix holds each pair twice.
+        return centred[name] * (scale[name] * 0.5**0.5)[None]
+
+    absent = jnp.where(branches, 0, jnp.nan).astype(said.dtype)
+    has_pattern = (scale["moves"] > 0) & (first["broken"] == 0)
+    future_pattern = _as_matrix(pattern("said"), jnp.zeros_like(absent))
     # For equal futures the sum is 0 but for rounding, which a test would find significant.
     drop = jnp.where(first["said"] == 0, 0, ratio(first["added"], first["spread"]))
     return Contrast(
@@ -148,8 +210,6 @@ def summarise_pairs(
         cda_positive_small=defined(ratio(second["positive_small"], second["small"])),
         cda_positive_large=defined(ratio(first["positive"] - second["positive_small"], large)),
         shuffle_drop=defined(drop),
-        action_pattern=jnp.where(
-            diagonal & (steps == 0), jnp.nan, centred["moves"] * scale["moves"]
-        ),
-        future_pattern=defined(centred["said"] * scale["said"], scale["moves"]),
+        action_pattern=_as_matrix(pattern("moves"), absent),
+        future_pattern=jnp.where(has_pattern[None, None], future_pattern, jnp.nan),
     )

@@ -109,11 +109,13 @@ def shared_range(work: Callable[[Any, int], Any], count: int) -> Any:
 
 
 def _rests_on(device: Any) -> bool:
-    return device.platform != "cpu" or len(jax.local_devices(backend="cpu")) > 1
+    if device.platform != "cpu" or os.environ.get("WAMPROBE_DEVICE_MEMORY"):
+        return True
+    return len(jax.local_devices(backend="cpu")) > 1
 
 
 def stays_on_device() -> bool:
-    """True on accelerators, and on a CPU that is split into virtual devices to stand for them."""
+    """True on accelerators, and on a CPU that stands for one: with virtual devices or a budget."""
     return _rests_on(devices()[0])
 
 

@@ -36,7 +36,8 @@ with jax.core.eval_context():
 def storable(kind: Kind) -> Kind:
     """Let a named tuple be the result of a program whose trace is stored."""
     name = f"{kind.__module__}.{kind.__qualname__}"
-    return jax.export.register_namedtuple_serialization(kind, serialized_name=name)
+    jax.export.register_namedtuple_serialization(kind, serialized_name=name)
+    return kind
 
 
 class Program(Generic[Arguments, Output]):
@@ -78,6 +79,11 @@ class Program(Generic[Arguments, Output]):
                     self._jitted[key] = jitted
                     return output
         return jitted(*leaves)
+
+    def where_arrays_are(self, *arrays: Arguments.args, **static: Arguments.kwargs) -> Output:
+        """For a function that NumPy can run too, which it does if all arrays are its own."""
+        is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays))
+        return (self if is_jax else self.function)(*arrays, **static)
 
     def _jit(
         self, structure: Any, leaves: list[Any], static: dict[str, Any], platform: str

@@ -19,10 +19,9 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax import metrics, stats
 from wamprobe_jax.control import episodes
-from wamprobe_jax.evaluation import evaluator, sizing
-from wamprobe_jax.evaluation.signals import lookup
+from wamprobe_jax.evaluation import evaluator, scorer, sizing
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.simulation.rollout import WorldSimulator
+from wamprobe_jax.simulation import generated
 
 ARRAY = type(jnp.zeros(1))
 FOLDER = Path(os.environ.get("ONE_DEVICE_RESULTS", ""))
@@ -118,21 +117,18 @@ def rows_by_device(array, axis=0):
 
 
 def test_a_run_is_spread_and_never_read_implicitly(guarded, monkeypatch, same_results):
-    physics = record(monkeypatch, WorldSimulator, "rollout", lambda r: r.states)
+    physics = record(monkeypatch, generated, "simulate_world", lambda made: made.arrays["futures"])
     models = record(monkeypatch, type(mine()), "predict_future", lambda p: p.future)
-    kernels = record(monkeypatch, lookup.Signals, "call", lambda r: jax.tree.leaves(r)[0])
+    scores = record(monkeypatch, scorer, "score", lambda scores: scores.faults)
     same_results(evaluate(), Result.load(FOLDER / "run"))
-    assert {(*states.devices(), len(states)) for states in physics} == {
-        (device, 1024) for device in jax.devices()
-    }
     assert len(guarded) == 1
-    for arrays in (models, kernels):
+    for arrays in (physics, models, scores):
         assert {tuple(rows_by_device(array)) for array in arrays} == {(875,) * 4}
 
 
 def test_one_accelerator_waits_once_a_model_and_sizes_chunks_by_memory(guarded, monkeypatch):
-    monkeypatch.setattr(evaluator, "update_examples", lambda *_: None)
-    sizes = record(monkeypatch, evaluator, "score_batch", lambda scores: len(scores.errors))
+    monkeypatch.setattr(scorer, "update_examples", lambda *_: None)
+    sizes = record(monkeypatch, scorer, "score", lambda scores: len(scores.faults))
     # A context of noisy-linear counts 4 * (8 * 3 * 4 * 3 * D + 256) bytes, which for any D from 3
     # to 6 is 4 to 8 KiB. An eighth of this memory then holds 1,024 and not 2,048.
     monkeypatch.setattr(sizing, "device_memory", lambda: 2**26)
@@ -140,13 +136,16 @@ def test_one_accelerator_waits_once_a_model_and_sizes_chunks_by_memory(guarded, 
         found = evaluate(metrics="ade,fde,spearman").per_context
     np.testing.assert_allclose(found["ade"], Result.load(FOLDER / "run").per_context["ade"], 1e-4)
     assert sizes == [1024] * 8
-    # The starts' phases, each model's scores, and the true returns. Only first calls are awaited.
-    assert guarded == [{"reads": 4, "waits": 2}, *[{"reads": 4}] * 3]
+    # Each chunk's two scores, its true returns and its phases. Only first calls are awaited.
+    assert sum(map(collections.Counter, guarded), collections.Counter()) == {
+        "reads": 4 * 4,
+        "waits": 2,
+    }
 
 
 @pytest.mark.parametrize("read", [np.asarray, lambda x: float(x.sum()), lambda x: x.tolist()])
 def test_the_guard_fails_on_a_planted_transfer(guarded, monkeypatch, read):
-    record(monkeypatch, WorldSimulator, "rollout", lambda rolled: read(rolled.states))
+    record(monkeypatch, generated, "simulate_world", lambda made: read(made.arrays["futures"]))
     with pytest.raises(pytest.fail.Exception, match="implicit"):
         wp.evaluate(mine(), "pointmass", **{**RUN, "contexts": 8})
 

@@ -10,7 +10,8 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax import metrics, stats
 from wamprobe_jax.control import episodes
-from wamprobe_jax.evaluation.signals import lookup
+from wamprobe_jax.placement import is_traced
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.toysim.blockpush import BlockPush
 
@@ -79,21 +80,20 @@ def check_call(function, arguments):
 
 
 @pytest.mark.integration
-def test_every_kernel_that_a_run_calls(monkeypatch):
-    calls, find = {}, lookup.import_object
+def test_every_stage_of_a_run(monkeypatch):
+    calls, call = {}, Program.__call__
 
-    def recording(path):
-        def kernel(**given):
-            calls[path] = given
-            return find(path)(**given)
+    def recording(program, *arrays, **static):
+        if not is_traced(arrays):
+            calls[program.function] = arrays, static
+        return call(program, *arrays, **static)
 
-        return kernel
-
-    monkeypatch.setattr(lookup, "import_object", recording)
-    wp.evaluate("noisy-linear", "blockpush", contexts=8, metrics="all", bootstrap=99)
-    assert len(calls) > 15
-    for path, given in calls.items():
-        check_call(lambda own, path=path: find(path)(**own), given)
+    with monkeypatch.context() as patch:
+        patch.setattr(Program, "__call__", recording)
+        wp.evaluate("noisy-linear", "blockpush", contexts=8, metrics="all", bootstrap=99)
+    assert {stage.__name__ for stage in calls} >= {"simulate_world", "describe", "_edited", "score"}
+    for stage, (arrays, static) in calls.items():
+        check_call(lambda own, stage=stage, static=static: stage(*own, **static), arrays)
 
 
 @pytest.mark.integration

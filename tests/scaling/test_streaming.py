@@ -1,46 +1,60 @@
-import dataclasses
 import threading
 
 import numpy as np
+import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation import evaluator, sizing
-from wamprobe_jax.evaluation.streaming import Chunk, joined
+from wamprobe_jax.evaluation import scorer, sizing
+
+QUICK = {"bootstrap": 50, "permutations": 50}
 
 
-class NumberedFrames:
-    def __init__(self, first):
-        self.first = first
+class Noting(wp.Model):
+    """A host model that stands still, and keeps its requests."""
 
-    def history(self, rows, camera, size):
-        return self.first + rows
+    def __init__(self, **declared):
+        self.capabilities, self.requests = wp.Capabilities("noting", **declared), []
 
-    def future(self, rows, camera, size, steps):
-        return -(self.first + rows)
-
-
-def chunk(number, first, size):
-    ids = np.arange(first, first + size).astype(str)
-    suite = wp.Suite(
-        wp.suite("pointmass", contexts=1).task,
-        wp.Contexts(ids, ids, ids, ids, ids),
-        valid=np.ones((size, 2, 3), bool),
-    )
-    frames = {"frames": NumberedFrames(first), "frame_rows": np.arange(size)}
-    return Chunk(number, first, dataclasses.replace(suite, **frames))
+    def predict_future(self, request):
+        self.requests.append(request)
+        start = np.asarray(request.observation.states)[:, None, None, -1:]
+        shape = (*request.seeds.shape, *request.actions.shape[1:3], start.shape[-1])
+        return wp.Predictions(
+            request.context_ids, request.branch_ids, np.broadcast_to(start, shape)
+        )
 
 
-def test_chunks_joined_for_an_accelerator_keep_the_frames_of_each_context():
-    [whole] = joined([chunk(0, 0, 3), chunk(1, 3, 3), chunk(2, 6, 2)], lambda task: 100)
-    rows = np.array([7, 0, 4, 4, 2])
-    batch = whole.suite.take(rows)
-    np.testing.assert_array_equal(batch.contexts.ids, rows.astype(str))
-    np.testing.assert_array_equal(batch.history_frames("top", (8, 8)), rows)
-    np.testing.assert_array_equal(batch.future_frames("top", (8, 8), [1]), -rows)
+@pytest.mark.parametrize(
+    ("declared", "options", "calls"),
+    [
+        ({}, {}, [1000]),
+        ({"batch_limit": 600}, {}, [600, 400]),
+        ({}, {"timeout": 60}, [128] * 7 + [104]),
+        ({"seeding": "batch"}, {}, [128] * 7 + [104]),
+    ],
+)
+def test_a_host_model_gets_a_whole_batch_unless_it_needs_short_calls(declared, options, calls):
+    model = Noting(**declared)
+    wp.evaluate(model, "pointmass", contexts=1000, metrics="ade", **QUICK, **options)
+    assert [len(request.context_ids) for request in model.requests] == calls
+    assert model.requests[-1].context_ids[-1] == "pointmass-test-999"
+
+
+def test_a_memory_budget_sizes_chunks_and_changes_no_score(monkeypatch, same_results):
+    def evaluate(model):
+        options = {"contexts": 5000, "branches": 4, "horizon": 3, "metrics": "ade,cda"}
+        return wp.evaluate([model, "noisy-linear"], "pointmass", **options, **QUICK)
+
+    usual, on_device = evaluate(Noting()), Noting()
+    # A context of noisy-linear counts 4 * (8 * 3 * 4 * 3 * D + 256) bytes, which for any D from 3
+    # to 6 is 4 to 8 KiB. An eighth of this memory then holds 4,096 and not 8,192.
+    monkeypatch.setenv("WAMPROBE_DEVICE_MEMORY", str(2**28))
+    same_results(evaluate(on_device), usual)
+    assert [len(request.context_ids) for request in on_device.requests] == [4096, 904]
 
 
 def test_scoring_on_threads_changes_nothing_and_models_stay_on_the_callers(monkeypatch):
-    threads, score_batch = {"model": set(), "scoring": set()}, evaluator.score_batch
+    threads, score = {"model": set(), "scoring": set()}, scorer.score
 
     class Failing(wp.Model):
         capabilities = wp.Capabilities("failing", history=1)
@@ -54,16 +68,17 @@ def test_scoring_on_threads_changes_nothing_and_models_stay_on_the_callers(monke
 
     def noted(*arguments, **options):
         threads["scoring"].add(threading.current_thread())
-        return score_batch(*arguments, **options)
+        return score(*arguments, **options)
 
     def evaluate():
         options = {"contexts": 5000, "metrics": "ade,ads", "bootstrap": 50, "permutations": 50}
         return wp.evaluate([Failing(), "copy-last"], "pointmass", batch_size=1024, **options)
 
-    alone = evaluate()
-    monkeypatch.setattr(sizing, "LONG_RUN", 1)
-    monkeypatch.setattr(sizing.os, "sched_getaffinity", lambda _: range(3), raising=False)
-    monkeypatch.setattr(evaluator, "score_batch", noted)
+    monkeypatch.setattr(scorer, "score", noted)
+    with monkeypatch.context() as patch:
+        patch.setattr(sizing, "_SMALL_CONTEXT_BYTES", 0)
+        alone = evaluate()
+    assert threads["scoring"] == {threading.current_thread()}
     threaded = evaluate()
     assert len(threads["scoring"]) > 1
     assert threads["model"] == {threading.current_thread()}

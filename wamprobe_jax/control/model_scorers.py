@@ -17,12 +17,15 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.predict.model_calls import Caller
-from wamprobe_jax.evaluation.signals import Batch, Signals
+from wamprobe_jax.evaluation.readings import readings
+from wamprobe_jax.evaluation.scoring import candidate_scores
+from wamprobe_jax.evaluation.signals import Scoring
 from wamprobe_jax.models.stored_futures import EditedTruth
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.runtime.config import Precision
 from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.simulation.generated import RenderedFrames
+from wamprobe_jax.simulation.pytrees import unlabelled
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
 
@@ -148,9 +151,10 @@ class _Called:
                 f"The model {self.loaded.capabilities.name!r} raised {type(error).__name__}: "
                 f"{error}. With an output folder and a fingerprint, the same run resumes."
             ) from error
-        no_probe: Any = None
-        batch = Batch(self.situation, suite, outputs, {}, no_probe, {})
-        return Signals(batch)["scores"][:, -actions.shape[1] :]
+        scoring = Scoring.of(self.situation)
+        outputs |= readings(self.situation, scoring, suite, outputs)
+        scores = candidate_scores(unlabelled(suite), outputs, scoring=scoring)
+        return sliceable(scores)[:, -actions.shape[1] :]
 
 
 def refuse_unable(situation: Situation) -> None:

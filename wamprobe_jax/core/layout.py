@@ -1,5 +1,6 @@
 """What each number of a state and of an action means."""
 
+import dataclasses
 import itertools
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,6 +9,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.formulas import formula
+from wamprobe_jax.core.hashing import UNLESS_EMPTY
 from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
 
 Role = Literal["effector", "gripper", "joint", "object", "background", "setting", "other"]
@@ -64,6 +66,8 @@ class ActionSpec:
     and the present value, such as "gripper", for an absolute command. Empty means zeros.
     In-distribution suites use the share `usual_range` of the motion bounds, which leaves the
     rest for the out-of-distribution action split.
+
+    A discrete action has `choices`: for each axis, how many whole numbers from 0 it can take.
     """
 
     name: str
@@ -76,6 +80,7 @@ class ActionSpec:
     frame: str = "world"
     unit: str = "normalised"
     usual_range: float = 1.0
+    choices: tuple[int, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
 
     def __post_init__(self) -> None:
         sizes = {len(self.axes), len(self.low), len(self.high), len(self.no_op or self.axes)}
@@ -85,6 +90,12 @@ class ActionSpec:
             raise InputError(f"The action {self.name!r} has a low bound at or above its high one.")
         if any(not 0 <= axis < self.size for axis in self.gripper_axes):
             raise InputError(f"The action {self.name!r} has no axis {self.gripper_axes}.")
+        bounds = [(0, count - 1) for count in self.choices]
+        if bounds and bounds != list(zip(self.low, self.high, strict=True)):
+            raise InputError(
+                f"The discrete action {self.name!r} needs a count of choices for each axis, with "
+                "bounds from 0 to one less than that count."
+            )
 
     @property
     def size(self) -> int:

@@ -172,6 +172,10 @@ class Predictions:
     """The step that each frame shows, if not `frame_steps`. Step 0, the start, is not scored."""
     variance: Array | None = None
     """Shaped like `future`."""
+    rewards: Array | None = None
+    """[N, S, K, F]: the reward for the steps that lead to each frame."""
+    terminated: Array | None = None
+    """[N, S, K, F]: the probability that the episode ends in those steps."""
 
 
 @dataclass(frozen=True)

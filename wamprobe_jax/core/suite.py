@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.rows import gather
 from wamprobe_jax.core.task import Task
 
@@ -47,6 +48,13 @@ class Contexts:
     phases: np.ndarray
     instructions: np.ndarray
 
+    def take(self, rows: slice | np.ndarray) -> "Contexts":
+        return Contexts(**{name: text[rows] for name, text in vars(self).items()})
+
+    def seeds(self, seed: int, count: int, *, purpose: str) -> np.ndarray:
+        """[N, count] uint32 seeds that follow from each id, the run's seed and the purpose."""
+        return context_seeds(self.ids, seed, count, purpose=purpose)
+
 
 class FrameSource(Protocol):
     """Renders or decodes uint8 RGB frames on demand, for the given rows of one chunk."""
@@ -67,7 +75,7 @@ class Suite:
     """Contexts of one task, each with branches that share its start and its noise.
 
     What the data does not hold is None. Entries that `valid` masks are finite and meaningless,
-    and a branch's valid steps come first.
+    and a branch's valid steps come first. It is a JAX pytree of its numeric arrays.
     """
 
     task: Task
@@ -75,7 +83,7 @@ class Suite:
     valid: Array
     """[N, K, H]: false past the end of a short branch, and throughout a missing one."""
     actions: Array | None = None
-    """[N, K, H, A]"""
+    """[N, K, H, A], as int32 where the action is discrete."""
     futures: Array | None = None
     """[N, K, H, D]: the true state after each action."""
     initial: Array | None = None
@@ -99,9 +107,13 @@ class Suite:
     frame_rows: np.ndarray | None = None
     """[N]: each context's row in `frames`."""
     frames: FrameSource | None = None
+    rewards: Array | None = None
+    """[N, K, H]: the simulator's own reward for each step, and 0 where it is not `valid`."""
+    terminated: Array | None = None
+    """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
 
     def __len__(self) -> int:
-        return len(self.contexts.ids)
+        return len(self.valid)
 
     def arrays(self) -> dict[str, Array]:
         """The numeric arrays that are present, by name."""
@@ -110,9 +122,8 @@ class Suite:
 
     def take(self, rows: slice | np.ndarray) -> "Suite":
         """The suite of these contexts. Rows may repeat."""
-        contexts = Contexts(**{name: text[rows] for name, text in vars(self.contexts).items()})
         arrays = {name: array[rows] for name, array in self.arrays().items()}
-        return dataclasses.replace(self, contexts=contexts, **arrays)
+        return dataclasses.replace(self, contexts=self.contexts.take(rows), **arrays)
 
     def marks(self, family: int) -> Array:
         """[N, K]: the branches of this family that are present."""
@@ -192,7 +203,7 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
     }
     texts = {
         name: np.concatenate([getattr(suite.contexts, name) for suite in suites])
-        for name in vars(suites[0].contexts)
+        for name in (own.name for own in dataclasses.fields(Contexts))
     }
     joined = dataclasses.replace(suites[0], contexts=Contexts(**texts), **arrays)
     if joined.frames is None:
@@ -203,8 +214,6 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
 
 
 class _JoinedFrames:
-    """It keeps and reads none of the suites' numbers, which a caller may have left out."""
-
     def __init__(self, suites: Sequence[Suite]) -> None:
         self._pieces: list[tuple[Any, Any]] = [(s.frames, s.frame_rows) for s in suites]
         self._starts = np.cumsum([0, *map(len, suites)])

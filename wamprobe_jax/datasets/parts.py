@@ -83,6 +83,8 @@ def write_part(
     """Give a chunk's rows to `append(table name, rows)`, write its videos, and describe it."""
     arrays = {name: np.asarray(array) for name, array in suite.arrays().items()}
     valid = arrays["valid"]
+    if suite.rewards is not None:
+        raise InputError(f"{plan.info.name} has its own rewards, which a dataset cannot hold.")
     if valid.shape[1:] != (plan.info.branches, plan.info.horizon):
         raise InputError(f"A chunk of {plan.info.name} is not padded to its branches and horizon.")
     if (valid[..., 1:] > valid[..., :-1]).any():

@@ -3,15 +3,19 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
-from wamprobe_jax.evaluation.scoring import BatchScores
+from wamprobe_jax.evaluation.scoring import BatchScores, means_of
+from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.placement import fetched
+from wamprobe_jax.simulation.contexts import NumberedContexts
 
 STATUSES = ("pending", "scored", "failed")
 PENDING, SCORED, FAILED = range(3)
@@ -39,6 +43,25 @@ def _by_branch(pieces: list[TablePiece]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([own.branches[name] for own in pieces]) for name in names}
 
 
+def _text_columns(chunk: Suite, rows: slice) -> pa.Table:
+    own: Any = chunk.contexts.take(rows)
+    if isinstance(own, NumberedContexts):
+        # Arrow writes numbers as text several times as fast as NumPy.
+        def named(numbers: np.ndarray) -> pa.Array:
+            return pc.binary_join_element_wise(own.prefix, pa.array(numbers).cast(pa.string()), "")
+
+        ids = named(own.numbers)
+        is_alone = np.array_equal(own.numbers, own.episode_numbers)
+        episodes = ids if is_alone else named(own.episode_numbers)
+        splits = pa.repeat(own.split, len(ids))
+        phases = pa.array(own.phase_names).take(own.phase_numbers)
+    else:
+        texts = (own.ids, own.episodes, own.splits, own.phases)
+        ids, episodes, splits, phases = (pa.array(text, pa.string()) for text in texts)
+    columns = [ids, pa.repeat(chunk.task.name, len(ids)), splits, phases, episodes]
+    return pa.table(columns, ["context_id", "task", "split", "phase", "episode"])
+
+
 class ContextTable:
     """What describes each context and branch, whatever the model."""
 
@@ -55,20 +78,22 @@ class ContextTable:
             info.contexts, int(np.clip(_SAMPLED_PAIRS // pairs, 8, SAMPLED_CONTEXTS))
         )
 
-    def add(self, first: int, chunk: Suite) -> None:
-        """Record the contexts from position `first` on. They may come in any order."""
-        contexts = chunk.contexts
-        columns = {
-            "context_id": contexts.ids,
-            "task": np.full(len(chunk), chunk.task.name),
-            "split": contexts.splits,
-            "phase": contexts.phases,
-            "episode": contexts.episodes,
-        }
+    def picked(self, first: int, size: int) -> np.ndarray | None:
+        """The sampled rows of a batch, padded to one length for all batches. None for all rows."""
+        length = 2 * (size * SAMPLED_CONTEXTS // self.info.contexts + 2)
+        if length >= size:
+            return None
+        own = slice(first, first + size)
+        rows = np.flatnonzero(self.sampled[own] | self.null_sampled[own]).astype(np.int32)
+        return np.concatenate([rows, np.full(length - len(rows), size - 1, np.int32)])
+
+    def add(self, first: int, chunk: Suite, rows: slice) -> None:
+        """Record these rows as the contexts from position `first` on, which come in any order."""
         wanted: Any = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
-        unstable, arrays = fetched((chunk.unstable, wanted if self.with_branches else ()))
-        unstable = np.zeros((0, 0)) if unstable is None else unstable
-        for row in np.flatnonzero(unstable.any(1)).tolist():
+        found = fetched((chunk.unstable, wanted if self.with_branches else ()))
+        unstable, arrays = jax.tree.map(lambda array: array[rows].copy(), found)
+        is_stable = unstable is None or not unstable.any()
+        for row in [] if is_stable else np.flatnonzero(unstable.any(1)).tolist():
             branches = np.flatnonzero(unstable[row]).tolist()
             message = f"The simulation went unstable in branches {branches}, which are left out."
             self.unstable[first + row] = Failure("unstable_branch", message)
@@ -76,8 +101,7 @@ class ContextTable:
         if arrays:
             given = zip(_BRANCH_COLUMNS, (arrays[0].sum(2, np.int32), *arrays[1:]), strict=True)
             by_branch = {name: array for name, array in given if array is not None}
-        texts = pa.table({name: pa.array(text, pa.string()) for name, text in columns.items()})
-        self.put(first, TablePiece(texts, by_branch))
+        self.put(first, TablePiece(_text_columns(chunk, rows), by_branch))
 
     def put(self, first: int, piece: TablePiece) -> None:
         self._pieces[first] = piece
@@ -103,11 +127,26 @@ class ContextTable:
         return columns
 
 
+def _totals(names: list[str], scores: BatchScores) -> Totals:
+    """A batch's sums, in float64 so that a long run's do not drift."""
+    totals: Totals = {}
+    if scores.seeds is not None:
+        apart, variances = (sums.astype(np.float64) for sums in scores.seeds)
+        means = scores.values[: len(apart)]
+        sums = means.sum(1, np.float64, where=~np.isnan(means))
+        totals["seed_sums"] = dict(zip(names, sums[:, None] + apart, strict=False))
+        totals["seed_variance"] = dict(zip(names, variances, strict=False))
+    if scores.errors is not None:
+        sums, counts = scores.errors
+        totals["errors"] = {"sums": sums.astype(np.float64), "counts": counts.astype(np.int64)}
+    return totals
+
+
 class ModelScores:
     """One model's scores. Values are NaN unless the context's status is SCORED."""
 
     def __init__(self, plan: Plan, table: ContextTable) -> None:
-        self.plan, self._table = plan, table
+        self.plan, self.table = plan, table
         size = table.info.contexts
         self.status = np.full(size, PENDING, np.int8)
         self.values = {
@@ -126,35 +165,43 @@ class ModelScores:
         self.efficiency: dict[str, Any] | None = None
         self.examples: dict[str, dict[str, Any]] = {}
 
-    def add(
-        self, first: int, kept: np.ndarray, failures: dict[int, Failure], scores: BatchScores
-    ) -> None:
-        """Record the batch whose row 0 is context `first`. `kept` are the rows that were scored."""
+    def fail(self, first: int, failures: dict[int, Failure]) -> None:
+        """List these rows of the batch whose row 0 is context `first`."""
         for row, failure in failures.items():
             self.status[first + row], self.failures[first + row] = FAILED, failure
-        rows = first + kept
-        self.status[rows] = SCORED
-        totals: Totals = defaultdict(dict)
-        for name, values in scores.values.items():
-            by_seed = values[kept].astype(np.float64)
-            self.values[name][rows] = by_seed.mean(1)
-            if by_seed.shape[1] > 1:
-                by_seed = by_seed[~np.isnan(by_seed).any(1)]
-                totals["seed_sums"][name] = by_seed.sum(0)
-                totals["seed_variance"][name] = by_seed.var(1, ddof=1).sum()
+
+    def add(
+        self,
+        first: int,
+        wanted: range,
+        kept: np.ndarray,
+        picked: np.ndarray | None,
+        scoring: Scoring,
+        scores: BatchScores,
+    ) -> None:
+        """Record the `wanted` rows of that batch. [N] `kept` marks those that were scored."""
+        own = slice(wanted.start, wanted.stop)
+        places = slice(first + own.start, first + own.stop)
+        names = [metric.name for metric in means_of(scoring)]
+        self.status[places][kept[own]] = SCORED
+        for name, values in zip(names, scores.values, strict=True):
+            self.values[name][places] = values[own]
         for name, values in scores.branches.items():
-            self.branches[name][rows] = values[kept]
-        if scores.errors is not None:
-            totals["errors"]["sums"] = np.nansum(scores.errors[kept], axis=0, dtype=np.float64)
-            totals["errors"]["counts"] = (~np.isnan(scores.errors[kept])).sum(0)
-        if len(rows):
-            self.totals.append((int(rows[0]), totals))
-        chosen = kept[self._table.sampled[rows]]
+            self.branches[name][places] = np.where(kept[own, None], values[own], np.nan)
+        if kept.any():
+            self.totals.append((places.start, _totals(names, scores)))
+
+        rows = np.arange(len(kept)) if picked is None else picked
+        rows, at = np.unique(rows, return_index=True)
+        contexts, at = first + rows[kept[rows]], at[kept[rows]]
+        chosen = self.table.sampled[contexts]
         for name, inputs in scores.rows.items():
-            self.rows[name].append((first + chosen, {k: v[chosen] for k, v in inputs.items()}))
+            # A program gives its dicts back sorted, and the kernel takes these by position.
+            order = arguments(next(m.inputs for m in scoring.metrics if m.name == name))
+            self.rows[name].append((contexts[chosen], {k: inputs[k][at[chosen]] for k in order}))
         if scores.patterns is not None:
-            chosen = kept[self._table.null_sampled[rows]]
-            self.patterns.append((first + chosen, *(p[chosen] for p in scores.patterns)))
+            chosen = self.table.null_sampled[contexts]
+            self.patterns.append((contexts[chosen], *(p[at[chosen]] for p in scores.patterns)))
 
     def total(self, stretch: range | None = None) -> Totals:
         """The sums over all contexts, or over a stretch."""

@@ -9,10 +9,11 @@ from PIL import Image
 
 from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
 from wamprobe_jax.core.suite import FAMILIES
-from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores
-from wamprobe_jax.evaluation.signals import Batch, Signals
+from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores, means_of
+from wamprobe_jax.evaluation.signals import Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
 from wamprobe_jax.placement import fetched
+from wamprobe_jax.simulation.pytrees import take, take_contexts
 
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
@@ -33,15 +34,14 @@ def _png(frames: np.ndarray) -> str:
     return base64.b64encode(stream.getvalue()).decode()
 
 
-def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
+def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
     """The first two columns of each scored field, with the start first where there is one."""
-    signals, suite, layout = Signals(batch), batch.suite, batch.suite.task.layout
-    lengths = fetched(signals["valid"][row]).sum(1)
-    start = None if suite.initial is None else fetched(suite.initial[row])
+    suite, layout, lengths = signals.suite, signals.layout, signals["valid"][0].sum(1)
+    start = None if suite.initial is None else suite.initial[0]
     shown = [_spread_out(lengths[branch], _STEPS) for branch in branches]
 
     def paths(signal: str, name: str) -> list[Any]:
-        states, columns = fetched(signals.host(signal)[row]), layout.columns(name)
+        states, columns = signals[signal][0], layout.columns(name)
         whole = [states[branch, frames] for branch, frames in zip(branches, shown, strict=True)]
         whole = whole if start is None else [np.vstack([start, path]) for path in whole]
         return [path[:, columns][:, :_COLUMNS].astype(float).round(5).tolist() for path in whole]
@@ -49,7 +49,7 @@ def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
     def at_start(name: str) -> list[float] | None:
         return None if start is None else start[layout.columns(name)].tolist()
 
-    steps, first = np.array(batch.situation.steps), [] if start is None else [0]
+    steps, first = np.array(signals.scoring.steps), [] if start is None else [0]
     return {
         "steps": [first + steps[frames].tolist() for frames in shown],
         "fields": [
@@ -67,55 +67,57 @@ def _paths(batch: Batch, row: int, branches: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _strips(batch: Batch, row: int, branches: np.ndarray) -> list[dict[str, Any]]:
-    lengths = fetched(Signals(batch)["valid"][row]).sum(1)
+def _strips(signals: Signals, branches: np.ndarray) -> list[dict[str, Any]]:
+    lengths = signals["valid"][0].sum(1)
     strips = []
     for branch in branches[:_STRIP_BRANCHES]:
         frames = _spread_out(lengths[branch], _STRIP_FRAMES)
         strips.append(
             {
-                "steps": np.array(batch.situation.steps)[frames].tolist(),
-                "truth": _png(fetched(batch.outputs["true_future"][row, branch])[frames]),
-                "predicted": _png(fetched(batch.outputs["future"][row, 0, branch])[frames]),
+                "steps": np.array(signals.scoring.steps)[frames].tolist(),
+                "truth": _png(signals.output("true_future")[0, branch, frames]),
+                "predicted": _png(signals.output("future")[0, branch, frames]),
             }
         )
     return strips
 
 
-def _example(batch: Batch, row: int, metric: str, value: float) -> dict[str, Any]:
-    is_own = metric == CONSISTENCY.name
-    batch = Signals(batch)["execution"] if is_own else batch
-    suite = batch.suite
-    branches = np.flatnonzero(fetched(Signals(batch)["branches"][row]))[:_BRANCHES]
-    families = None if suite.families is None else fetched(suite.families[row])
+def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, Any]:
+    rows, is_own = np.array([row]), metric == CONSISTENCY.name
+    suite, outputs = fetched((take_contexts(batch.suite, rows), take(batch.outputs, rows)))
+    signals = Signals(batch.scoring, suite, outputs)
+    signals = signals["execution"] if is_own else signals
+    branches = np.flatnonzero(signals["branches"][0])[:_BRANCHES]
+    families = signals.suite.families
     example = {
-        "context_id": str(suite.contexts.ids[row]),
+        "context_id": str(suite.contexts.ids[0]),
         "task": suite.task.name,
-        "phase": str(suite.contexts.phases[row]),
+        "phase": str(suite.contexts.phases[0]),
         "metric": metric,
         "value": value,
         "branches": [
-            f"branch {b}" if families is None else FAMILIES[families[b]] for b in branches
+            f"branch {b}" if families is None else FAMILIES[families[0, b]] for b in branches
         ],
     }
     if is_own:
         example["branches"] = ["its own action"]
-    if batch.situation.states_from:
-        example |= _paths(batch, row, branches)
-    if batch.situation.future == "pixels":
-        example["strips"] = _strips(batch, row, branches)
+    if batch.scoring.states_from:
+        example |= _paths(signals, branches)
+    if batch.scoring.future == "pixels":
+        example["strips"] = _strips(signals, branches)
     return example
 
 
 def update_examples(
-    examples: dict[str, dict[str, Any]], batch: Batch, scores: BatchScores, kept: np.ndarray
+    examples: dict[str, dict[str, Any]], batch: Signals, scores: BatchScores
 ) -> None:
     """Typical is the median error of the first batch. Worst is the largest of all."""
-    metric = next((name for name in ERROR_METRICS if name in scores.values), None)
-    if metric is None or not (batch.situation.states_from or batch.situation.future == "pixels"):
+    values = dict(zip((own.name for own in means_of(batch.scoring)), scores.values, strict=True))
+    metric = next((name for name in ERROR_METRICS if name in values), None)
+    if metric is None or not (batch.scoring.states_from or batch.scoring.future == "pixels"):
         return
-    errors = scores.values[metric].mean(1)
-    kept = kept[~np.isnan(errors[kept])]
+    errors = values[metric]
+    kept = np.flatnonzero(~np.isnan(errors))
     if not len(kept):
         return
     if "typical" not in examples:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.evaluator import Evaluator, Training
+from wamprobe_jax.evaluation.evaluator import Evaluator
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
 from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
@@ -19,9 +19,8 @@ from wamprobe_jax.evaluation.shards import Shards
 from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.summary.benchmark import summarise
 from wamprobe_jax.evaluation.tables import branch_rows, context_rows
-from wamprobe_jax.evaluation.workspace import (
-    Workspace,
-)
+from wamprobe_jax.evaluation.training import Training
+from wamprobe_jax.evaluation.workspace import Workspace
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
 
@@ -87,8 +86,6 @@ class Runner:
         for stretch in evaluator.run(share):
             if shards:
                 shards.scored(stretch)
-            if self.deadline.passed:
-                break
         if shards and hosts.count > 1:
             shards.save()
         reports = hosts.gather(
@@ -117,7 +114,8 @@ class Runner:
             table,
             scores,
             config.batch_size,
-            on_chunk=functools.partial(self.space.save_chunk, job),
+            self.deadline,
+            functools.partial(self.space.save_chunk, job) if self.space.saves_truth else None,
             on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
         )
         reports = self._evaluate(evaluator, self.space.shards(job, self.identity, table, scores))

@@ -1,20 +1,21 @@
 """How many contexts to score at once, and on how many threads."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.plan import Plan
-from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.placement import device_memory, devices, stays_on_device
 
 BATCH_BYTES = 2**29
 # The rest of a device's memory is for the model, and for what the estimate misses.
 _MEMORY_SHARE = 8
-_MOST_ON_A_DEVICE, _MOST_ON_A_CPU, LONG_RUN = 2**16, 2**11, 2**15
-_MOST_THREADS, _SMALL_CONTEXT_BYTES = 4, 2**17
+_MOST_ON_A_DEVICE, LONG_RUN = 2**16, 2**15
+_THREADS, _AHEAD_ON_A_DEVICE, _SMALL_CONTEXT_BYTES = 4, 2, 2**17
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
@@ -46,41 +47,44 @@ def batch_limit(situation: Situation, asked: int | None) -> int:
     return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
 
 
-def _are_many_and_small(situations: Sequence[Situation]) -> bool:
-    """On a CPU, only such contexts gain from longer chunks and from threads, which cost memory."""
-    largest = max(map(bytes_per_context, situations))
-    return situations[0].info.contexts >= LONG_RUN and largest <= _SMALL_CONTEXT_BYTES
+def chunk_limit(situations: Sequence[Situation], asked: int | None, contexts: int) -> int:
+    """How many of `contexts` to simulate at once, or 0 to leave that to the simulator.
 
-
-def chunk_limit(sources: Sequence[Source], asked: int | None, task: str) -> int:
-    """Contexts to join into one chunk. An accelerator wants more than a batch of physics."""
-    situations = [source.plan.situations[task] for source in sources]
-    if any(s.capabilities.seeding == "batch" for s in situations):
-        return 0
-    limit = min(batch_limit(situation, asked) for situation in situations)
-    if stays_on_device():
-        return limit
-    # Short runs keep one shape, and share its programs.
-    return min(limit, _MOST_ON_A_CPU) if _are_many_and_small(situations) else 0
-
-
-def scoring_threads(plans: Sequence[Plan]) -> int:
-    """Chunks to score at once. XLA runs most of a CPU's small kernels on one core.
-
-    Users' readouts need not be safe in threads, so runs that may call one keep to a single thread.
+    An accelerator wants a whole batch, where a CPU wants what fits its cache.
     """
-    situations = [situation for plan in plans for situation in plan.situations.values()]
-    is_plain = all(s.future == "states" and s.scores_from != "reward" for s in situations)
-    if stays_on_device() or not is_plain or not _are_many_and_small(situations):
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in situations):
+        return 0
+    enough = _power_of_two(-(-contexts // len(devices()))) * len(devices())
+    return min(enough, *(batch_limit(situation, asked) for situation in situations))
+
+
+def is_long_run(situation: Situation) -> bool:
+    """Whether it repays a CPU's time to optimise its programs."""
+    return situation.info.contexts >= LONG_RUN
+
+
+@contextlib.contextmanager
+def overlap(plans: Sequence[Plan]) -> Iterator[tuple[Executor | None, int]]:
+    """The threads to score on, if any, and how many batches may wait to be collected.
+
+    An accelerator queues its own work. A CPU runs most of a program on one core, so it is given
+    several at once, unless contexts are so large that holding them would cost too much memory.
+    """
+    largest = max(bytes_per_context(s) for plan in plans for s in plan.situations.values())
+    if stays_on_device() or largest > _SMALL_CONTEXT_BYTES:
+        yield None, _AHEAD_ON_A_DEVICE if stays_on_device() else 0
+        return
+    with ThreadPoolExecutor(_THREADS, "wamprobe-score") as pool:
+        yield pool, 2 * _THREADS
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
 
 
 def rounded(size: int) -> int:
     """A size just under a power of two becomes it, and so shares the simulator's programs."""
-    power = 1 << (size - 1).bit_length()
-    return power if size > 0.9 * power else size
+    return _power_of_two(size) if size > 0.9 * _power_of_two(size) else size
 
 
 def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:

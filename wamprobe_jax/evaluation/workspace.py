@@ -91,11 +91,15 @@ class Workspace:
             stores.append(SharedCache(self._config.cache / key, key, repair=True))
         return stores
 
+    @property
+    def saves_truth(self) -> bool:
+        return self._root is not None
+
     def save_chunk(self, job: Job, number: int, chunk: Suite) -> None:
-        if self._root is not None:
-            # Executions are saved with the predictions, so scoring restores nothing.
-            truth = dataclasses.replace(chunk, snapshots=None)
-            saved.write_chunk(self._root, job.benchmark.info, "truth", number, truth)
+        assert self._root is not None
+        # Executions are saved with the predictions, so scoring restores nothing.
+        truth = dataclasses.replace(chunk, snapshots=None)
+        saved.write_chunk(self._root, job.benchmark.info, "truth", number, truth)
 
     def shards(
         self, job: Job, identity: str, table: ContextTable, models: Sequence[ModelScores]

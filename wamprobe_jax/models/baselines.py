@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.core.hashing import context_seeds, digest
+from wamprobe_jax.core.hashing import digest, numbered_seeds
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.model import Capabilities, Model, Provenance, Request, Scores
 from wamprobe_jax.core.task import Task
@@ -88,17 +88,19 @@ def wrong_direction() -> Model:
 class RandomScorer(Model):
     """Scores that know nothing: chance for every ranking metric."""
 
+    reads_ids = False
     capabilities = Capabilities(
         "random-scorer",
         future="none",
         inputs=(),
         scores_actions=True,
         stochastic=True,
+        compiled=True,
         provenance=Provenance(checkpoint_hash=digest("random-scorer")),
     )
 
     def score_actions(self, request: Request) -> Scores:
-        seeds = request.seeds.ravel().astype(str)
-        words = context_seeds(seeds, 0, len(request.branch_ids), purpose="scores")
+        branches = len(request.branch_ids)
+        words = numbered_seeds("", request.seeds.ravel(), 0, branches, purpose="scores")
         scores = (words / 2**32).astype(np.float32).reshape(*request.seeds.shape, -1)
         return Scores(request.context_ids, request.branch_ids, scores)

@@ -34,6 +34,8 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
 
 
 class JaxStepModel(Model):
+    reads_ids = False
+
     def __init__(
         self, step: Callable[..., Any], params: Any, carry: Any, capabilities: Capabilities
     ) -> None:

@@ -3,7 +3,6 @@
 So they run on any dataset, with no simulator. They declare that privilege.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,9 +13,10 @@ import numpy as np
 from wamprobe_jax import __version__
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
-from wamprobe_jax.core.suite import NO_OP, Suite
-from wamprobe_jax.core.task import Task
+from wamprobe_jax.core.suite import NO_OP, Array, Suite
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation import draws
+from wamprobe_jax.simulation.pytrees import unlabelled
 
 
 class Truth(NamedTuple):
@@ -53,29 +53,29 @@ class Truth(NamedTuple):
 Edit = Callable[..., jax.Array]
 
 
-@functools.partial(jax.jit, static_argnames=("edit", "task", "horizon", "options"))
+@Program
 def _edited(
+    suite: Suite,
+    seeds: Array,
+    *,
     edit: Edit,
-    task: Task,
     horizon: int,
     options: tuple[tuple[str, Any], ...],
-    arrays: dict[str, Any],
-    seeds: jax.Array,
 ) -> jax.Array:
-    def context(one: dict[str, Any], own_seeds: jax.Array) -> jax.Array:
-        last = jnp.maximum(one["valid"].sum(1, keepdims=True) - 1, 0)
+    def context(one: Suite, no_op: jax.Array, expert: jax.Array, seeds: jax.Array) -> jax.Array:
+        last = jnp.maximum(one.valid.sum(1, keepdims=True) - 1, 0)
         steps = jnp.minimum(np.arange(horizon)[None], last)
-        futures = jax.vmap(lambda branch, kept: branch[kept])(one["futures"], steps)
-        no_op, expert = futures[one["no_op"]], futures[one["expert"]]
-        actions = None if one["actions"] is None else one["actions"][:, :horizon]
+        futures = jax.vmap(lambda branch, kept: branch[kept])(one.futures, steps)
+        actions: Any = None if one.actions is None else one.actions[:, :horizon]
+        known: Any = (futures, one.initial, actions, futures[no_op], futures[expert])
 
         def sample(seed: jax.Array) -> jax.Array:
-            truth = Truth(futures, one["initial"], actions, no_op, expert, seed, own_seeds[0])  # type: ignore[arg-type]
-            return jnp.broadcast_to(edit(task, truth, **dict(options)), futures.shape)
+            truth = Truth(*known, seed, seeds[0])
+            return jnp.broadcast_to(edit(suite.task, truth, **dict(options)), futures.shape)
 
-        return jax.vmap(sample)(own_seeds)
+        return jax.vmap(sample)(seeds)
 
-    return jax.vmap(context)(arrays, seeds)
+    return jax.vmap(context)(suite, suite.marks(NO_OP).argmax(1), suite.reference_branch(), seeds)
 
 
 def privileged(name: str, options: dict[str, Any], **declared: Any) -> Capabilities:
@@ -92,6 +92,8 @@ def revealed(request: Request) -> Suite:
 class EditedTruth(Model):
     """Predicts `edit(task, truth, **options)`, an array that broadcasts to [K, H, D]."""
 
+    reads_ids = False
+
     def __init__(
         self, name: str, edit: Edit, options: dict[str, Any] | None = None, **declared: Any
     ) -> None:
@@ -99,16 +101,6 @@ class EditedTruth(Model):
         self.capabilities = privileged(name, options or {}, **declared)
 
     def predict_future(self, request: Request) -> Predictions:
-        suite = revealed(request)
-        arrays = {
-            "futures": suite.futures,
-            "valid": suite.valid,
-            "initial": suite.initial,
-            "actions": suite.actions,
-            "no_op": suite.marks(NO_OP).argmax(1),
-            "expert": suite.reference_branch(),
-        }
-        future = _edited(
-            self._edit, suite.task, request.horizon, self._options, arrays, request.seeds
-        )
+        static: Any = {"edit": self._edit, "horizon": request.horizon, "options": self._options}
+        future = _edited(unlabelled(revealed(request)), request.seeds, **static)
         return Predictions(request.context_ids, request.branch_ids, future)

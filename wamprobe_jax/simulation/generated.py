@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.hashing import context_seeds, digest, plain
-from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Contexts, Resolution, Suite
+from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Resolution, Suite
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.placement import device_by_device, fetched, sliceable
-from wamprobe_jax.simulation.families import branch_actions, family_schedule
-from wamprobe_jax.simulation.outcomes import outcomes
+from wamprobe_jax.placement import device_by_device, sliceable, spread, whole_shares
+from wamprobe_jax.simulation.branching import Branching, simulate, simulate_world
+from wamprobe_jax.simulation.contexts import NumberedContexts, as_text, context_names, world_keys
+from wamprobe_jax.simulation.families import family_schedule
+from wamprobe_jax.simulation.pytrees import take, take_contexts
+from wamprobe_jax.simulation.rollout import WorldSimulator, scenes_of
 from wamprobe_jax.simulation.simulator import Simulator
 
 # Raise this with any change to how ids, keys or branches are drawn.
@@ -33,16 +36,11 @@ _HOLDS = (
 )
 
 
-def _names(task: Task, split: str, numbers: np.ndarray) -> np.ndarray:
-    return np.strings.add(f"{task.name}-{split}-", numbers.astype(f"U{len(str(numbers.max()))}"))
-
-
 def context_keys(
     task: Task, split: str, indices: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The [N] ids of these contexts, and [N, 4] words: two for the start, two for the branches."""
-    ids = _names(task, split, indices)
-    return ids, context_seeds(ids, seed, 4, purpose="world")
+    """The [N] ids of these contexts, and their `world_keys`."""
+    return context_names(task, split, indices), world_keys(task, split, indices, seed)
 
 
 @dataclass(frozen=True)
@@ -54,12 +52,12 @@ class RenderedFrames:
     future_poses: Array
 
     def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
-        return sliceable(self.simulator.render(self.history_poses[rows], camera, size))
+        return sliceable(self.simulator.render(take(self.history_poses, rows), camera, size))
 
     def future(
         self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
     ) -> Array:
-        poses = self.future_poses[rows][:, :, np.asarray(steps) - 1]
+        poses = take(self.future_poses, rows)[:, :, np.asarray(steps) - 1]
         return sliceable(self.simulator.render(poses, camera, size))
 
 
@@ -99,6 +97,8 @@ class GeneratedBenchmark:
         limits.check_range("seed", self.seed, 0, limits.MAX_SEED)
         steps = self.branches * self.horizon
         limits.check_range("branches times horizon", steps, 2, limits.MAX_STEPS_PER_CONTEXT)
+        for task in (own.task for own in self.simulators if own.task.layout.action.choices):
+            raise InputError(f"{task.name} has discrete actions, which no branch family can draw.")
         for split in self.splits:
             if any(split not in simulator.splits for simulator in self.simulators):
                 raise unknown_name("split", split, self.simulators[0].splits)
@@ -147,11 +147,16 @@ class GeneratedBenchmark:
         share, extra = divmod(self.contexts, len(pairs))
         return [(*pair, share + (position < extra)) for position, pair in enumerate(pairs)]
 
-    def batches(self) -> list[PhysicsBatch]:
-        """One for each chunk. Their size is the simulator's own, whatever the devices."""
+    def batches(self, most: Callable[[str], int] | None = None) -> list[PhysicsBatch]:
+        """One for each chunk, of the simulator's own size.
+
+        Where the size cannot change a result, `most` may ask for more contexts of a task.
+        """
         batches = []
         for simulator, split, count in self.groups():
             size = simulator.batch_size(self.branches, self.info.horizon)
+            if most and is_one_program(simulator):
+                size = max(size, min(most(simulator.task.name), whole_shares(count)))
             batches += [
                 PhysicsBatch(simulator, split, range(first, first + size), min(size, count - first))
                 for first in range(0, count, size)
@@ -160,18 +165,22 @@ class GeneratedBenchmark:
 
     def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
         """The first `skip` chunks are not simulated, so that a stopped build can resume."""
-        return self.generate(self.batches()[skip:], snapshots=snapshots)
+        batches = self.batches()[skip:]
+        for batch, suite in zip(batches, self.generate(batches, snapshots=snapshots), strict=True):
+            if batch.size < len(suite):
+                suite = take_contexts(suite, np.arange(batch.size))
+            yield dataclasses.replace(sliceable(suite), contexts=as_text(suite.contexts))
 
     def generate(self, batches: Sequence[PhysicsBatch], *, snapshots: bool) -> Iterator[Suite]:
-        """Devices take whole batches in turn, since splitting one would change its last bits."""
+        """Each batch's suite, with NumberedContexts. Past its `size`, it repeats its last context.
 
-        def chunk(batch: PhysicsBatch) -> Suite:
-            indices = np.arange(batch.indices.start, batch.indices.stop)
-            suite = self._generate(batch.simulator, batch.split, indices, snapshots)
-            return suite if batch.size == len(indices) else suite.take(slice(batch.size))
-
-        is_pure = all(getattr(simulator, "traceable", False) for simulator in self.simulators)
-        return device_by_device(chunk, batches) if is_pure else (chunk(own) for own in batches)
+        MJX gives devices whole batches in turn, since splitting one would change its last bits.
+        """
+        one = functools.partial(self._generate, snapshots=snapshots)
+        in_turn = all(
+            getattr(own, "traceable", False) and not is_one_program(own) for own in self.simulators
+        )
+        return device_by_device(one, batches) if in_turn else map(one, batches)
 
     def _steps(self, split: str) -> int:
         return 2 * self.horizon if split == "long_horizon" else self.horizon
@@ -179,58 +188,45 @@ class GeneratedBenchmark:
     def _schedule(self, simulator: Simulator) -> tuple[str, ...]:
         return family_schedule(simulator.task.layout.action, self.branches, self.families)
 
-    def _generate(
-        self, simulator: Simulator, split: str, indices: np.ndarray, snapshots: bool
-    ) -> Suite:
-        task, horizon, count = simulator.task, self.info.horizon, len(indices)
-        ids, keys = context_keys(task, split, indices, self.seed)
-        starts = sliceable(simulator.starts(keys[:, :2], split, indices, horizon))
-        initial, spec = starts.history[:, -1], task.layout.action
-        families = np.array([FAMILIES.index(name) for name in self._schedule(simulator)], np.int8)
-        reach = np.float32(1 / spec.usual_range if split == "ood_action_scale" else 1)
-        no_op = task.layout.no_op(initial, initial.__array_namespace__())
-        actions = branch_actions(spec, keys[:, 2:], families, starts.expert_actions, no_op, reach)
-        actions = sliceable(actions)
-        futures, poses, unstable = sliceable(simulator.rollout(starts.state, actions))
-        xp = futures.__array_namespace__()
-        if xp is not np or unstable.any():
-            futures = xp.where(unstable[:, :, None, None], initial[:, None, None], futures)
-        valid = ~unstable[:, :, None] & (np.arange(horizon) < self._steps(split))[None, None]
-        steps = tuple(range(1, horizon + 1))
-        returns, successes = sliceable(outcomes(task, futures, initial, valid, steps))
-
-        # Tasks with a shorter history repeat their oldest step, marked hidden.
-        past = np.arange(simulator.history - self.info.history, simulator.history)
-        seen = np.maximum(past, 0)
-        visible = starts.visible[:, seen] & (past >= 0)[None, :, None]
-        lead_in = xp.concatenate([no_op[:, None], starts.past_actions], axis=1)
-        episodes, phases = map(np.asarray, fetched((starts.episodes, starts.phases)))
-        instructions = starts.instructions
-        return Suite(
-            task=task,
-            contexts=Contexts(
-                ids=ids,
-                episodes=_names(task, split, episodes),
-                splits=np.full(count, split),
-                phases=np.array(simulator.phases)[phases],
-                instructions=(
-                    np.broadcast_to(task.instruction, count)
-                    if instructions is None
-                    else instructions
-                ),
-            ),
-            valid=valid,
-            actions=actions,
-            futures=futures,
-            initial=initial,
-            history=xp.where(visible, starts.history[:, seen], 0),
-            visible=visible,
-            past_actions=lead_in[:, seen[1:]],
-            families=np.tile(families, (count, 1)),
-            returns=returns,
-            successes=successes,
-            unstable=unstable,
-            snapshots=simulator.snapshot(starts.state) if snapshots else None,
-            frame_rows=np.arange(count),
-            frames=RenderedFrames(simulator, starts.poses[:, seen], poses),
+    def _generate(self, batch: PhysicsBatch, *, snapshots: bool) -> Suite:
+        simulator, split, task = batch.simulator, batch.split, batch.simulator.task
+        usual_range = task.layout.action.usual_range
+        branching = Branching(
+            families=np.array([FAMILIES.index(own) for own in self._schedule(simulator)], np.int8),
+            reach=np.float32(1 / usual_range if split == "ood_action_scale" else 1),
+            steps=np.int32(self._steps(split)),
         )
+        sizes: Any = {"horizon": self.info.horizon, "history": self.info.history}
+        numbers = np.arange(batch.indices.start, batch.indices.stop)
+        padded = np.minimum(np.arange(len(numbers)), batch.size - 1)
+        if is_one_program(simulator):
+            assert isinstance(simulator, WorldSimulator)
+            numbers = numbers[padded]
+            keys = world_keys(task, split, numbers, self.seed)
+            # Only a batch that was joined for several devices is shared among them.
+            if len(keys) > simulator.batch_size(self.branches, self.info.horizon):
+                keys = spread(keys)
+            world: Any = {"world": simulator.world, "scenes": scenes_of(split)}
+            made = simulate_world(keys, branching, **world, **sizes)._replace(episodes=numbers)
+        else:
+            keys = world_keys(task, split, numbers, self.seed)
+            made = simulate(simulator, keys, branching, split, numbers, **sizes)
+        contexts: Any = NumberedContexts(
+            task, split, simulator.phases, numbers, made.episodes, made.phases, made.instructions
+        )
+        poses = made.arrays["futures"] if made.future_poses is None else made.future_poses
+        suite = Suite(
+            task,
+            contexts,
+            **made.arrays,
+            snapshots=simulator.snapshot(made.state) if snapshots else None,
+            frame_rows=np.arange(len(numbers)),
+            frames=RenderedFrames(simulator, made.history_poses, poses),
+        )
+        is_padded = is_one_program(simulator) or batch.size == len(numbers)
+        return suite if is_padded else take_contexts(suite, padded)
+
+
+def is_one_program(simulator: Simulator) -> bool:
+    """Whether it goes from keys to a suite in one compiled program, for a batch of any size."""
+    return type(simulator) is WorldSimulator

@@ -1,7 +1,7 @@
 """Returns and successes of futures, true or predicted, from the task alone."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +18,12 @@ class Outcomes(NamedTuple):
     successes: jax.Array | None
 
 
-def with_true_settings(
-    layout: Layout, states: jax.Array, initial: jax.Array | None, xp: Any = jnp
-) -> jax.Array:
+def with_true_settings(layout: Layout, states: jax.Array, initial: jax.Array | None) -> jax.Array:
     """[N, K, F, D] states with the goal, sizes and other settings of the [N, D] true start."""
     if initial is None:
         return states
     is_setting = layout.column_mask("setting")[None, None, None]
-    return xp.where(is_setting, initial[:, None, None], states)
+    return jnp.where(is_setting, initial[:, None, None], states)
 
 
 @functools.partial(jax.jit, static_argnames=("task", "steps"))

@@ -152,6 +152,11 @@ def _render(world: World, poses: jax.Array, camera: str, size: Resolution) -> ja
     return frames.reshape(*poses.shape[:-1], *frames.shape[1:])
 
 
+def scenes_of(split: str) -> str:
+    """The split that `reset` is given. Two change its draws, and the rest share a program."""
+    return split if split in ("ood_object", "ood_layout") else "test"
+
+
 class WorldSimulator:
     """The Simulator of a traceable World."""
 
@@ -187,9 +192,7 @@ class WorldSimulator:
         return min(1024, max(1, STEPS_PER_BATCH // (branches * horizon)))
 
     def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
-        # Only these splits change what `reset` draws, so the others share one compiled program.
-        scenes = split if split in ("ood_object", "ood_layout") else "test"
-        starts = _starts(self.world, keys, scenes, horizon)._replace(episodes=indices)
+        starts = _starts(self.world, keys, scenes_of(split), horizon)._replace(episodes=indices)
         return starts._replace(poses=starts.history) if starts.poses is None else starts
 
     def rollout(self, state: Running, actions: Array) -> Rollout:

@@ -99,6 +99,18 @@ class Rollout(NamedTuple):
     """[N, K]"""
 
 
+class EpisodeRollout(NamedTuple):
+    """A Rollout from a simulator that has its own rewards, and whose episodes end."""
+
+    states: Array
+    poses: Array
+    unstable: Array
+    rewards: Array
+    """[N, K, H]"""
+    terminated: Array
+    """[N, K, H]: true at the step that ends the episode. Later steps may hold anything."""
+
+
 class Advanced(NamedTuple):
     """N states after H actions, with what each step showed. NaN once a simulation is unstable."""
 

@@ -103,7 +103,8 @@ def _chunk(root: Path, info: BenchmarkInfo, kind: str, number: int) -> tuple[Pat
 
 def write_chunk(root: Path, info: BenchmarkInfo, kind: str, number: int, suite: Suite) -> None:
     """`kind` is "truth" or "training"."""
-    arrays = {**suite.arrays(), **vars(suite.contexts), "task": np.array(suite.task.name)}
+    texts = {name: getattr(suite.contexts, name) for name in _TEXTS}
+    arrays = {**suite.arrays(), **texts, "task": np.array(suite.task.name)}
     arrays.pop("frame_rows", None)
     path, key = _chunk(root, info, kind, number)
     write_archive(path, arrays, key=key)

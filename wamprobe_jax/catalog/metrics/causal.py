@@ -60,7 +60,8 @@ ADS = Metric(
     _DEPENDENCE,
     "Correlation of action distances with predicted-future distances.",
     kernel="wamprobe_jax.metrics.pairs:summarise_pairs",
-    inputs="predicted=pair_sums truth=true_pair_sums actions=action_pair_sums tolerance",
+    inputs="predicted=pair_sums truth=true_pair_sums actions=action_pair_sums "
+    "branches=paired_branches tolerance",
     output="ads",
     needs="future actions three_branches",
     range=(-1.0, 1.0),

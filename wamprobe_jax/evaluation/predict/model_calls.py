@@ -9,42 +9,66 @@ import jax
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import context_seeds
-from wamprobe_jax.core.layout import PARTS
+from wamprobe_jax.core.layout import PARTS, Layout
 from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.placement import is_spread, sliceable, spread
+from wamprobe_jax.placement import sliceable
+from wamprobe_jax.programs import Program
 from wamprobe_jax.runtime.precision import matmul_precision
+from wamprobe_jax.simulation.contexts import as_text
+from wamprobe_jax.simulation.pytrees import unlabelled
 
 
-def _allowed(situation: Situation, states: Array, visible: Array) -> tuple[Array, Array]:
+def _allowed(
+    layout: Layout, inputs: tuple[str, ...], states: Array, visible: Array
+) -> tuple[Array, Array]:
     """New arrays, so that a model which writes into them cannot change the suite."""
-    inputs = situation.capabilities.inputs
     if "state" not in inputs and "proprioception" not in inputs:
         return None, None
-    columns = situation.task.layout.column_mask(*PARTS["robot"]) | ("state" in inputs)
+    columns = layout.column_mask(*PARTS["robot"]) | ("state" in inputs)
     visible = visible & columns[None, None]
     return states.__array_namespace__().where(visible, states, 0), visible
 
 
-def observe(situation: Situation, suite: Suite) -> Observation:
-    """What the model declares that it needs, up to the start."""
-    model, held = situation.capabilities, situation.info.history
-    wanted = np.arange(held - (model.history or held), held)
+def _seen_steps(held: int, history: int | None) -> np.ndarray:
+    """The steps of the suite's history that a model wants. Negative ones are padding."""
+    return np.arange(held - (history or held), held)
+
+
+@Program
+def _shown(
+    suite: Suite, draws: Array, *, inputs: tuple[str, ...], held: int, history: int | None
+) -> tuple[Array, ...]:
+    """The arrays of a request: states, visible, past actions, and actions with their order."""
+    assert suite.actions is not None
+    xp, wanted = suite.actions.__array_namespace__(), _seen_steps(held, history)
     seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
-    states = visible = past = None
+    states = visible = None
     if suite.history is not None:
         shown = np.ones(suite.history.shape, bool) if suite.visible is None else suite.visible
-        states, visible = _allowed(situation, suite.history[:, seen], shown[:, seen] & exists)
-    if suite.actions is not None:
-        past = np.zeros((len(suite), len(seen) - 1, suite.actions.shape[3]), np.float32)
-        if suite.past_actions is not None and held > 1:
-            past = suite.past_actions[:, seen[:-1]] * exists[:, :-1]
+        past_states = (suite.history[:, seen], shown[:, seen] & exists)
+        states, visible = _allowed(suite.task.layout, inputs, *past_states)
+    past = xp.zeros((len(suite), len(seen) - 1, suite.actions.shape[3]), suite.actions.dtype)
+    if suite.past_actions is not None and held > 1:
+        past = suite.past_actions[:, seen[:-1]] * exists[:, :-1]
+    if draws is None:
+        return states, visible, past, None, None
+    order = xp.argsort(draws, axis=1, stable=True)
+    return states, visible, past, _reordered(suite.actions, order, 1), order
+
+
+def _observed(situation: Situation, suite: Suite, draws: Array) -> tuple[Observation, Array, Array]:
+    """What the model declares that it needs, and the actions in the order of [N, K] `draws`."""
+    model, held = situation.capabilities, situation.info.history
+    states, visible, past, actions, order = _shown.where_arrays_are(
+        unlabelled(suite), draws, inputs=tuple(model.inputs), held=held, history=model.history
+    )
+    seen = np.maximum(_seen_steps(held, model.history), 0)
     cameras = situation.cameras if "pixels" in model.inputs else {}
     frames = {name: suite.history_frames(name, size)[:, seen] for name, size in cameras.items()}
     words = suite.contexts.instructions.copy() if "language" in model.inputs else None
-    return Observation(states, visible, past, frames, words)
+    return Observation(states, visible, past, frames, words), actions, order
 
 
 def _numbers(value: Any, what: str) -> Array:
@@ -54,13 +78,19 @@ def _numbers(value: Any, what: str) -> Array:
     return value.copy() if isinstance(value, np.ndarray) else sliceable(value)
 
 
-def _reordered(array: Array, order: np.ndarray, axis: int) -> Array:
+def _reordered(array: Array, order: Array, axis: int) -> Array:
     """Each context's branches, which are on `axis`, in its own order."""
     if isinstance(array, np.ndarray):
         return array[(*np.indices(array.shape[:axis])[..., None], order)]
     # Indexing by context number would make the devices exchange their contexts.
     order = order.reshape(*order.shape, *[1] * (array.ndim - order.ndim))
-    return jax.numpy.take_along_axis(array, spread(order) if is_spread(array) else order, axis)
+    return jax.numpy.take_along_axis(array, order, axis)
+
+
+@Program
+def _restored(array: Array, order: Array) -> Array:
+    """[N, S, K, ...] in the suite's order of branches again."""
+    return _reordered(array, order.__array_namespace__().argsort(order, axis=1)[:, None], 2)
 
 
 def _positions(given: Any, asked: np.ndarray, what: str) -> np.ndarray | None:
@@ -81,36 +111,44 @@ class Caller:
     situation: Situation
     suite: Suite
     request: Request
-    order: np.ndarray | None
+    order: Array | None
     """[N, K]: the suite's branch at each position of the request."""
 
     @classmethod
     def of(
         cls, model: Model, situation: Situation, suite: Suite, seed: int, options: Mapping[str, Any]
     ) -> "Caller":
-        assert suite.actions is not None
-        ids, (_, branches, horizon) = suite.contexts.ids, suite.valid.shape
-        order, actions, privileged = None, suite.actions, situation.capabilities.privileged
-        if not privileged:
-            order = np.argsort(context_seeds(ids, seed, branches, purpose="order"), axis=1)
-            actions = _reordered(actions, order, 1)
+        declared, contexts = situation.capabilities, suite.contexts
+        _, branches, horizon = suite.valid.shape
+        # Making text takes longer than a compiled model does, so ours are given row numbers.
+        reads_ids = getattr(model, "reads_ids", True)
+        observation, actions, order, revealed = Observation(), suite.actions, None, None
+        if not declared.privileged:
+            draws = contexts.seeds(seed, branches, purpose="order")
+            observation, actions, order = _observed(situation, suite, draws)
+        elif reads_ids:
+            observation = _observed(situation, suite, None)[0]
+            revealed = dataclasses.replace(suite, contexts=as_text(contexts))
+        else:
+            revealed = suite
         request = Request(
             task=suite.task,
-            context_ids=ids.copy(),
+            context_ids=contexts.ids.copy() if reads_ids else np.arange(len(suite)),
             branch_ids=np.arange(branches),
-            observation=observe(situation, suite),
+            observation=observation,
             actions=actions,
             horizon=horizon,
-            seeds=context_seeds(ids, seed, situation.samples, purpose="model"),
+            seeds=contexts.seeds(seed, situation.samples, purpose="model"),
             options=dict(options),
-            privileged=suite if privileged else None,
+            privileged=revealed,
         )
         caller = cls(model, situation, suite, request, order)
         return caller if situation.capabilities.takes_actions else caller.without_candidates()
 
     def without_candidates(self, **changes: Any) -> "Caller":
         """With one branch of zeros, since the candidates would give the expert's action away."""
-        blank = np.zeros((len(self.suite), 1, *self.request.actions.shape[2:]), np.float32)
+        actions = self.request.actions
+        blank = np.zeros((len(self.suite), 1, *actions.shape[2:]), actions.dtype)
         changes = {"actions": blank, "branch_ids": np.arange(1), **changes}
         request = dataclasses.replace(self.request, **changes)
         return dataclasses.replace(self, request=request, order=None)
@@ -152,13 +190,13 @@ class Caller:
         array = array if rows is None else array[rows]
         array = array if places is None else array[:, :, places]
         if self.order is not None:
-            array = _reordered(array, np.argsort(self.order, axis=1)[:, None], 2)
+            array = _restored.where_arrays_are(array, self.order)
         keeps_type = array.dtype == np.uint8 and self.situation.future == "pixels"
         with np.errstate(over="ignore"):
             return array if keeps_type or array.dtype == np.float32 else array.astype(np.float32)
 
     def futures(self, **changes: Any) -> dict[str, Array]:
-        """`future` as [N, S, K, F, ...], and `variance` if the model declares one."""
+        """`future` as [N, S, K, F, ...], with any `variance`, `rewards` and `terminated`."""
         request, model = self._fresh(**changes), self.situation.capabilities
         output = self._call(self.model.predict_future, request)
         if not isinstance(output, Predictions):
@@ -176,10 +214,14 @@ class Caller:
             tail, axes = (self.suite.task.layout.size,), ", frames, state"
         elif model.future == "pixels":
             tail, axes = (*next(iter(self.situation.cameras.values())), 3), ", frames, h, w, RGB"
-        return {
-            what: self._arranged(output, what, (len(given), *tail), axes)[:, :, :, -len(steps) :]
+        arrays = {
+            what: self._arranged(output, what, (len(given), *tail), axes)
             for what in ("future", "variance")[: 1 + model.gives_variance]
         }
+        for what in ("rewards", "terminated"):
+            if getattr(output, what) is not None:
+                arrays[what] = self._arranged(output, what, (len(given),), ", frames")
+        return arrays if given == steps else {k: v[:, :, :, 1:] for k, v in arrays.items()}
 
     def scores(self) -> Array:
         """[N, S, K]"""
@@ -233,11 +275,11 @@ class Caller:
         """[N, K, F, L]: the model's own encoding of the true frames, one branch to a row."""
         suite, situation = self.suite, self.situation
         count, branches, _ = suite.valid.shape
-        states = visible = None
+        states, visible, inputs = None, None, situation.capabilities.inputs
         if suite.futures is not None:
             flat = suite.futures[:, :, np.array(situation.steps) - 1]
             flat = flat.reshape(-1, *flat.shape[2:])
-            states, visible = _allowed(situation, flat, np.ones(flat.shape, bool))
+            states, visible = _allowed(suite.task.layout, inputs, flat, np.ones(flat.shape, bool))
         frames = {}
         for name, size in (situation.cameras if self.request.observation.frames else {}).items():
             shown = suite.future_frames(name, size, situation.steps)

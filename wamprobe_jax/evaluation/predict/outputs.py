@@ -1,5 +1,6 @@
 """All that scoring needs from a model, so that it can be saved and scored without one."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +9,6 @@ import jax
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
@@ -23,8 +23,14 @@ Outputs = dict[str, Array]
 """Arrays with one row for each context. `Plan.outputs` names them."""
 RETRIED = ("exception", "out_of_memory", "timeout")
 """The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
-_DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
+DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
 _ERROR_LENGTH = 500
+_TRUTH = ("futures", "initial", "families", "returns", "successes", "rewards", "terminated")
+
+
+def has_samples(name: str) -> bool:
+    """Whether this output, or a reading of it such as `tracker/future`, is [N, S, ...]."""
+    return name.rpartition("/")[2] not in ("true_future", "true_decoded", "last_frame")
 
 
 class Failure(NamedTuple):
@@ -51,8 +57,8 @@ class Source(Protocol):
 
     plan: Plan
 
-    def begin(self, chunk: Suite) -> None:
-        """Called with each of the benchmark's chunks before its batches are asked for."""
+    def begin(self, chunk: Suite, count: int) -> None:
+        """Called with each chunk, of `count` contexts, before its batches are asked for."""
         return
 
     def answers(self, suite: Suite, count: int) -> Answers:
@@ -73,6 +79,8 @@ def assemble(
     is_whole = len(next(iter(first.values()))) == size and (rows == np.arange(len(rows))).all()
     if len(pieces) == 1 and is_whole:
         return Answers(first, done, failures)
+    if any(piece.keys() != first.keys() for _, piece in pieces):
+        raise InputError("The model must give rewards and ends in every call, or in none.")
     for name, array in (item for _, piece in pieces for item in piece.items()):
         if array.shape[1:] != first[name].shape[1:] or array.dtype != first[name].dtype:
             raise InputError(f"The model's {name} changed its shape or type between calls.")
@@ -104,8 +112,8 @@ class Questioner:
     wanted: tuple[str, ...]
     seed: int
     sampling: Mapping[str, Any]
-    first_chunk: Suite
-    """Its first contexts lend their actions and features, whatever the batch size."""
+    donors: Suite | None
+    """The task's first contexts, which lend their actions and features whatever the batch size."""
     training: Suite | None
     simulator: Simulator | None = None
     _fitted: dict[str, Any] = field(default_factory=dict)
@@ -113,15 +121,25 @@ class Questioner:
     def caller(self, suite: Suite) -> Caller:
         return Caller.of(self.model, self.situation, suite, self.seed, self.sampling)
 
+    def needed(self, suite: Suite) -> Suite:
+        """The suite without the arrays that no call of this model reads."""
+        if self.situation.capabilities.privileged:
+            return suite
+        unread: dict[str, Any] = dict.fromkeys(_TRUTH)
+        if self.situation.future == "latents":
+            del unread["futures"]
+        return dataclasses.replace(suite, **unread)
+
     def _in_batches(self, suite: Suite, method: str) -> np.ndarray:
         size = min(_PROBE_BATCH, self.situation.capabilities.batch_limit or _PROBE_BATCH)
         batches = (suite.take(slice(start, start + size)) for start in range(0, len(suite), size))
         return np.concatenate(fetched([getattr(self.caller(own), method)() for own in batches]))
 
     def _donors(self, suite: Suite) -> np.ndarray:
-        """For each context, the row of another one in the first chunk."""
-        pool, ids = self.first_chunk.contexts.ids[:_DONORS], suite.contexts.ids
-        draws = context_seeds(ids, self.seed, 1, purpose="donor")[:, 0] % len(pool)
+        """For each context, the row of another one among the donors."""
+        assert self.donors is not None
+        pool, ids = self.donors.contexts.ids, suite.contexts.ids
+        draws = suite.contexts.seeds(self.seed, 1, purpose="donor")[:, 0] % len(pool)
         return np.where(pool[draws] == ids, (draws + 1) % len(pool), draws)
 
     def _state_probe(self) -> LinearProbe:
@@ -169,14 +187,15 @@ class Questioner:
             short = {"actions": request.actions[:, :, :horizon], "horizon": horizon, "seeds": seeds}
             outputs["short"] = caller.futures(**short)["future"]
         if "crossed" in wanted:
-            borrowed = np.asarray(fetched(self.first_chunk.actions))[self._donors(suite)]
+            assert self.donors is not None
+            borrowed = np.asarray(self.donors.actions)[self._donors(suite)]
             outputs["crossed"] = caller.futures(actions=borrowed)["future"]
         if "masked" in wanted:
             outputs["masked"] = caller.futures(features=caller.features() * 0)["future"]
         if "shuffled" in wanted:
             if "features" not in self._fitted:
-                pool = self.first_chunk.take(slice(_DONORS))
-                self._fitted["features"] = self._in_batches(pool, "features")
+                assert self.donors is not None
+                self._fitted["features"] = self._in_batches(self.donors, "features")
             borrowed = self._fitted["features"][self._donors(suite)]
             outputs["shuffled"] = caller.futures(features=borrowed)["future"]
         if "proposal" in wanted:

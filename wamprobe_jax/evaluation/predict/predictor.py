@@ -16,6 +16,7 @@ from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.outputs import (
+    DONORS,
     Answers,
     Failure,
     Outputs,
@@ -23,14 +24,14 @@ from wamprobe_jax.evaluation.predict.outputs import (
     assemble,
     error_text,
 )
-from wamprobe_jax.evaluation.streaming import moved
 from wamprobe_jax.placement import chosen_device, fetched, gathered, on_device, spread
 from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.simulation.pytrees import take_contexts
 from wamprobe_jax.simulation.simulator import Simulator
 from wamprobe_jax.storage.prediction_store import PredictionStore
 
 log = logging.getLogger(__name__)
-UNCOMPILED_BATCH = 128
+SHORT_CALL = 128
 MODEL_THREAD = "wamprobe-model-call"
 _LOGGED_TRACEBACKS = 5
 
@@ -96,24 +97,28 @@ class Predictor:
         self._model, self._config, self._sampling = model, config, sampling
         self._training, self._deadline = training, deadline
         self._capabilities = capabilities = plan.situation.capabilities
-        self._limit = capabilities.batch_limit or (
-            2**31 if capabilities.compiled else UNCOMPILED_BATCH
-        )
+        # Time limits are checked between calls, and one seed for a batch needs the same batches
+        # on any machine. Otherwise a call takes the evaluator's batch, which is sized by memory.
+        is_short = config.timeout or config.max_seconds or capabilities.seeding == "batch"
+        usual = SHORT_CALL if is_short and not capabilities.compiled else 2**31
+        self._limit = capabilities.batch_limit or usual
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.questioners: dict[str, Questioner] = {}
         self.failures: dict[str, Failure] = {}
         self.reused = self.predicted = self.halvings = 0
 
-    def begin(self, chunk: Suite) -> None:
-        task, wanted = chunk.task.name, self.plan.outputs
+    def begin(self, chunk: Suite, count: int) -> None:
+        task = chunk.task.name
         if task not in self.questioners:
+            wanted, rows = self.plan.outputs, np.arange(min(count, DONORS))
+            borrows = "crossed" in wanted or "shuffled" in wanted
             self.questioners[task] = Questioner(
                 self._model,
                 self.plan.situations[task],
                 wanted,
                 self._config.seed,
                 self._sampling,
-                chunk,
+                fetched(take_contexts(chunk, rows)) if borrows else None,
                 self._training(task) if "decoded" in wanted else None,
                 self._simulators.get(task),
             )
@@ -121,7 +126,7 @@ class Predictor:
     def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
         """`wanted` are the rows that this host scores, if that is not all."""
         asked = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
-        pieces = self._stored(suite.contexts.ids, asked)
+        pieces = self._stored(suite.contexts.ids, asked) if self.stores else []
         missing = np.zeros(count, bool)
         missing[asked] = True
         for rows, _ in pieces:
@@ -140,7 +145,8 @@ class Predictor:
             outcome = self._attempt(suite, rows, count)
             if isinstance(outcome, dict):
                 pieces.append((rows, outcome))
-                self._store(suite.contexts.ids[rows], outcome, self.stores)
+                if self.stores:
+                    self._store(suite.contexts.ids[rows], outcome, self.stores)
                 self.predicted += len(rows)
             elif len(rows) > 1 and outcome.kind != "timeout":
                 if outcome.kind == "out_of_memory":
@@ -155,7 +161,7 @@ class Predictor:
 
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
         """`measure` on one call's worth of the suite, or why that failed."""
-        suite = moved(suite.take(slice(self._limit)), gathered)
+        suite = gathered(take_contexts(suite, np.arange(min(len(suite), self._limit))))
         caller = self.questioners[suite.task.name].caller(suite)
         try:
             return _within(self._config.timeout, lambda: measure(caller))
@@ -185,7 +191,7 @@ class Predictor:
     def _ask(self, batch: Suite) -> Outputs:
         questioner, shape = self.questioners[batch.task.name], (batch.task.name, len(batch))
         try:
-            outputs = questioner.outputs(moved(batch, spread if self._spreads else gathered))
+            outputs = questioner.outputs(spread(batch) if self._spreads else gathered(batch))
         except Exception as error:
             if not (self._spreads and "incompatible devices" in str(error)):
                 raise
@@ -202,7 +208,9 @@ class Predictor:
     def _attempt(self, suite: Suite, rows: np.ndarray, count: int) -> Outputs | Failure:
         size = min(self._limit, len(suite)) if self._capabilities.compiled else len(rows)
         is_whole = len(rows) == count and size == len(suite)
-        batch = suite if is_whole else suite.take(np.pad(rows, (0, size - len(rows)), "edge"))
+        batch = self.questioners[suite.task.name].needed(suite)
+        if not is_whole:
+            batch = take_contexts(batch, np.pad(rows, (0, size - len(rows)), "edge"))
         seconds = self._config.timeout
         try:
             return _within(seconds, lambda: self._ask(batch))

@@ -19,6 +19,6 @@ def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> 
         size = min(_COMPILED_BATCH, simulator.batch_size(*actions.shape[1:3]))
     batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
     pieces = [
-        simulator.rollout(simulator.restore(snapshots[rows]), actions[rows]) for rows in batches
+        simulator.rollout(simulator.restore(snapshots[rows]), actions[rows])[:3] for rows in batches
     ]
     return Rollout(*(np.concatenate(arrays)[:count] for arrays in zip(*pieces, strict=True)))

@@ -1,9 +1,18 @@
 """Signals: the named arrays that registry entries pass to their kernels.
 
-Each is worked out when first asked for, and kept for as long as it holds.
+Each is a pure function of a suite and a model's outputs, traced when a program first asks for it.
 """
 
 from wamprobe_jax.evaluation.signals import futures, physics, proposals, ranking, samples
-from wamprobe_jax.evaluation.signals.lookup import Batch, Signals, arguments
+from wamprobe_jax.evaluation.signals.lookup import Scoring, Signals, arguments
 
-__all__ = ["Batch", "Signals", "arguments", "futures", "physics", "proposals", "ranking", "samples"]
+__all__ = [
+    "Scoring",
+    "Signals",
+    "arguments",
+    "futures",
+    "physics",
+    "proposals",
+    "ranking",
+    "samples",
+]

@@ -1,6 +1,5 @@
 """Predicted and true futures, as states, features and frames."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,14 +8,9 @@ import numpy as np
 
 from wamprobe_jax import metrics
 from wamprobe_jax.core.layout import Field, Layout
-from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import NO_OP, Array
-from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
-from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.metrics import pairs
-from wamprobe_jax.placement import gathered, is_spread, sliceable, spread
 
 MAX_PAIRED_BRANCHES = 256
 _TOLERANCES = {"pixels": 1e-4, "latents": 1e-6}
@@ -26,18 +20,13 @@ def _turns(field: Field) -> bool:
     return field.kind in ("angle", "quaternion")
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _weighted(states: jax.Array, spans: tuple[tuple[int, int, float], ...]) -> jax.Array:
-    return jnp.concatenate([states[..., a:b] * weight for a, b, weight in spans], axis=-1)
-
-
 def scored(layout: Layout, states: Array, part: str | None = None) -> Array:
     """The columns that count, scaled. Rotations keep their size: the kernels scale their angles."""
-    spans = []
-    for field in layout.scored(part):
-        columns = layout.columns(field.name)
-        spans.append((columns.start, columns.stop, 1.0 if _turns(field) else field.weight))
-    return _weighted(states, tuple(spans))
+    columns = [
+        states[..., layout.columns(field.name)] * (1.0 if _turns(field) else field.weight)
+        for field in layout.scored(part)
+    ]
+    return jnp.concatenate(columns, axis=-1)
 
 
 def unit_range(frames: Array) -> Array:
@@ -45,52 +34,19 @@ def unit_range(frames: Array) -> Array:
     return frames / np.float32(255) if frames.dtype == np.uint8 else frames.clip(0, 1)
 
 
-def _like(given: Array, answer: Array) -> Array:
-    """A readout's answer, spread over the devices again if what it was given had been."""
-    return spread(answer) if is_spread(given) else sliceable(answer)
-
-
-def read(s: Signals, readout: Readout, futures: Array, tail: tuple[int, ...]) -> Array:
-    """A tracker or a reward on [N, K, F, ...] futures. A non-finite answer fails its context."""
-    futures = unit_range(futures) if s.situation.future == "pixels" else futures
-    inputs = gathered((futures, s.suite.initial))
-    values = _like(futures, readout(*inputs, shape=(*futures.shape[:3], *tail)))
-    finite = s.xp.isfinite(values).reshape(*futures.shape[:3], -1).all(3)
-    s.fail((s["valid"] & ~finite).any((1, 2)), Failure("readout", f"{readout.identity} gave NaN."))
-    return values.astype(np.float32)
-
-
-@functools.cache
-def _own_tracker(path: str, task: Task) -> Readout:
-    return Readout(import_object(path)(task), path)
-
-
-def _tracked(s: Signals, futures: Array) -> Array:
-    situation = s.situation
-    tracker = situation.readouts.tracker or _own_tracker(situation.info.tracker, situation.task)
-    return read(s, tracker, futures, (s.layout.size,))
-
-
-def _embedded(extractor: Readout | None, frames: Array) -> Array:
-    assert extractor is not None
-    flat = gathered(unit_range(frames)).reshape(-1, *frames.shape[-3:])
-    values = sliceable(extractor(flat, shape=(len(flat), None)))
-    return _like(frames, values.reshape(*frames.shape[:-3], -1))
-
-
-def in_feature_space(s: Signals, futures: Array) -> Array:
-    """[N, K, F, ...] futures, as the model gives them, in the space of its causal metrics."""
-    if s.situation.future == "states":
-        return scored(s.layout, futures)
-    if s.situation.future == "latents":
-        return futures
-    if s.situation.readouts.features:
-        return _embedded(s.situation.readouts.features, futures)
-    return metrics.pooled_change(unit_range(futures), s["last_frame"], data_range=1.0)
+def in_feature_space(s: Signals, name: str) -> Array:
+    """[N, K, F, E]: an output that holds futures, in the space of the model's causal metrics."""
+    if s.scoring.future == "states":
+        return scored(s.layout, s.output(name))
+    if s.scoring.future == "latents":
+        return s.output(name)
+    if f"features/{name}" in s.outputs:
+        return s.output(f"features/{name}")
+    return metrics.pooled_change(unit_range(s.output(name)), s["last_frame"], data_range=1.0)
 
 
 def _in_states(s: Signals) -> bool:
-    return s.situation.future == "states" or s.part is not None
+    return s.scoring.future == "states" or s.part is not None
 
 
 @signal("truth")
@@ -118,9 +74,8 @@ def no_op_valid(s: Signals) -> Array:
 @signal("sample")
 def whole_states(s: Signals) -> Array:
     """[N, K, F, D] in the layout, unscaled."""
-    if s.situation.states_from == "tracker":
-        return _tracked(s, s.output("future"))
-    return s.output("decoded" if s.situation.states_from == "probe" else "future")
+    names = {"model": "future", "tracker": "tracker/future", "probe": "decoded"}
+    return s.output(names[str(s.scoring.states_from)])
 
 
 @signal("truth")
@@ -131,9 +86,7 @@ def true_whole_states(s: Signals) -> Array:
 @signal("model")
 def read_whole_states(s: Signals) -> Array:
     """What the tracker or the probe reads from the true frames."""
-    if s.situation.states_from == "tracker":
-        return _tracked(s, s.batch.outputs["true_future"])
-    return s.batch.outputs["true_decoded"]
+    return s.output("tracker/true_future" if s.scoring.states_from == "tracker" else "true_decoded")
 
 
 @signal("sample", by_part=True)
@@ -179,14 +132,12 @@ def state_tolerance(s: Signals) -> float:
 @signal("sample", by_part=True)
 def predicted(s: Signals) -> Array:
     """[N, K, F, E] in the model's own space. A part of the state is always in states."""
-    return s["predicted_states"] if _in_states(s) else in_feature_space(s, s.output("future"))
+    return s["predicted_states"] if _in_states(s) else in_feature_space(s, "future")
 
 
 @signal("model", by_part=True)
 def truth(s: Signals) -> Array:
-    if _in_states(s):
-        return s["true_states"]
-    return in_feature_space(s, s.batch.outputs["true_future"])
+    return s["true_states"] if _in_states(s) else in_feature_space(s, "true_future")
 
 
 @signal("model", by_part=True)
@@ -196,26 +147,28 @@ def rotations(s: Signals) -> Any:
 
 @signal("model", by_part=True)
 def tolerance(s: Signals) -> float:
-    return s["state_tolerance"] if _in_states(s) else _TOLERANCES[s.situation.future]
+    return s["state_tolerance"] if _in_states(s) else _TOLERANCES[s.scoring.future]
 
 
 for _name in ("short", "crossed", "masked", "shuffled"):
-    signal("sample", name=_name)(lambda s, name=_name: in_feature_space(s, s.output(name)))  # type: ignore[misc]
+    signal("sample", name=_name)(lambda s, name=_name: in_feature_space(s, name))  # type: ignore[misc]
 
 
 @signal("sample")
 def prefix(s: Signals) -> Array:
-    return s.host("predicted")[:, :, : len(s.situation.steps) // 2]
+    return s["predicted"][:, :, : len(s.scoring.steps) // 2]
 
 
 @signal("truth")
 def prefix_valid(s: Signals) -> Array:
-    return s["valid"][:, :, : len(s.situation.steps) // 2]
+    return s["valid"][:, :, : len(s.scoring.steps) // 2]
 
 
 def _paired(array: Array) -> Array:
-    is_small = array.shape[1] <= MAX_PAIRED_BRANCHES
-    return array if is_small else sliceable(array)[:, :MAX_PAIRED_BRANCHES]
+    return array[:, :MAX_PAIRED_BRANCHES]
+
+
+signal("truth", name="paired_branches")(lambda s: _paired(s["branches"]))
 
 
 def _pair_sums(s: Signals, said: str, true: str, turning: str) -> Array:
@@ -242,16 +195,18 @@ def true_pair_sums(s: Signals) -> Array:
 
 @signal("truth")
 def actions(s: Signals) -> Array:
-    """[N, K, H, A], with each axis over half its usual range."""
+    """[N, K, H, A], with each axis over half its usual range, or a column for each choice."""
+    assert s.suite.actions is not None
+    if choices := s.layout.action.choices:
+        axes = [jax.nn.one_hot(s.suite.actions[..., n], size) for n, size in enumerate(choices)]
+        return jnp.concatenate(axes, axis=3)
     return s.suite.actions / s.layout.action.usual_size[None, None, None]
 
 
 @signal("truth")
 def action_pair_sums(s: Signals) -> Array:
     where = _paired(s.suite.valid & s["branches"][:, :, None])
-    if s.suite.actions is None:
-        return np.zeros((len(where), 4, where.shape[1], where.shape[1]), np.float32)
-    moves = _paired(s["actions"])
+    moves = jnp.zeros((*where.shape, 1)) if s.suite.actions is None else _paired(s["actions"])
     return pairs.pair_sums(moves, moves, where=where)
 
 
@@ -262,38 +217,35 @@ def frames(s: Signals) -> Array:
 
 @signal("model")
 def true_frames(s: Signals) -> Array:
-    return unit_range(s.batch.outputs["true_future"])
+    return unit_range(s.output("true_future"))
 
 
 @signal("model")
 def last_frame(s: Signals) -> Array:
     """[N, 1, 1, height, width, 3]. Black where the data has none, which no distance can tell."""
-    outputs = s.batch.outputs
-    if "last_frame" not in outputs:
-        return np.zeros((1, 1, 1, *outputs["true_future"].shape[3:]), np.float32)
-    return unit_range(outputs["last_frame"])[:, None, None]
+    if "last_frame" not in s.outputs:
+        return np.zeros((1, 1, 1, *s.output("true_future").shape[3:]), np.float32)
+    return unit_range(s.output("last_frame"))[:, None, None]
 
 
 signal("truth", name="data_range")(lambda s: 1.0)
 signal("truth", name="psnr_cap")(lambda s: 100.0)
+signal("sample", name="embeddings")(lambda s: s.output("extractor/future"))
+signal("model", name="true_embeddings")(lambda s: s.output("extractor/true_future"))
+signal("sample", name="dinov2_embeddings")(lambda s: s.output("dinov2/future"))
+signal("model", name="true_dinov2_embeddings")(lambda s: s.output("dinov2/true_future"))
 
 
-def _embedding_signals(name: str, readout: str) -> None:
-    def embed(s: Signals, frames: Array) -> Array:
-        return _embedded(getattr(s.situation.readouts, readout), frames)
-
-    signal("sample", name=name)(lambda s: embed(s, s.output("future")))
-    signal("model", name=f"true_{name}")(lambda s: embed(s, s.batch.outputs["true_future"]))
-
-
-_embedding_signals("embeddings", "extractor")
-_embedding_signals("dinov2_embeddings", "dinov2")
+def at_reference(s: Signals, array: Array) -> Array:
+    """[N, 1, ...] from [N, K, ...]: each context's reference branch."""
+    branch = s.suite.reference_branch().reshape(-1, *[1] * (array.ndim - 1))
+    return jnp.take_along_axis(array, branch, axis=1)
 
 
 def at_last_frame(s: Signals, array: Array) -> Array:
     """[N, K, E] from [N, K, F, E], at each branch's last valid frame."""
-    last = s.xp.maximum(s["valid"].sum(2) - 1, 0)
-    return s.xp.take_along_axis(sliceable(array), last[:, :, None, None], axis=2)[:, :, 0]
+    last = jnp.maximum(s["valid"].sum(2) - 1, 0)
+    return jnp.take_along_axis(array, last[:, :, None, None], axis=2)[:, :, 0]
 
 
 @signal("model")

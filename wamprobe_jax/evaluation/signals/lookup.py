@@ -5,16 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.evaluation.predict.outputs import Failure, Outputs
+from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.features.probes import LinearProbe
-from wamprobe_jax.placement import array_module, sliceable
+from wamprobe_jax.placement import is_traced
 
 Scope = Literal["truth", "model", "sample"]
 Provider = Callable[["Signals"], Any]
@@ -56,88 +59,98 @@ def arguments(inputs: str) -> dict[str, str]:
     return {word.partition("=")[0]: word.rpartition("=")[2] for word in inputs.split()}
 
 
-@dataclass
-class Batch:
-    """One model's outputs on one batch of contexts."""
+class Scoring(NamedTuple):
+    """What decides how a model is scored. Models that are alike in this share a program."""
 
-    situation: Situation
-    suite: Suite
-    outputs: Outputs
-    failures: dict[int, Failure]
-    inverse_probe: Callable[[], LinearProbe]
-    truth: dict[Any, Any]
-    """Shared by the models that score this batch at the same steps."""
-    own: dict[Any, Any] = field(default_factory=dict)
-    flagged: list[tuple[Array, Failure]] = field(default_factory=list)
-    """[N] masks that join `failures` when the scores are read, so that nothing waits for them."""
+    steps: tuple[int, ...]
+    future: str = "states"
+    samples: int = 1
+    states_from: str | None = None
+    scores_from: str | None = None
+    metrics: tuple[Metric, ...] = ()
+    with_branches: bool = False
+
+    @classmethod
+    def of(
+        cls, s: Situation, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
+    ) -> "Scoring":
+        scored = tuple(metric for metric in metrics if metric.aggregation != "timing")
+        sources = (s.states_from, s.scores_from)
+        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches)
+
+    def part_of(self, metric: Metric, layout: Layout) -> str | None:
+        """The first name for the metric's part of the state, so that equal parts share work."""
+        if metric.part is None:
+            return None
+        whole = [None] if self.future == "states" else []
+        names = [*whole, *(own.part for own in self.metrics if own.part)]
+        return next(name for name in names if layout.scored(name) == layout.scored(metric.part))
 
 
 @dataclass(frozen=True)
 class Signals:
-    """A batch, seen for one part of the state and one sample."""
+    """One model's outputs on a batch of contexts, seen for one part of the state and one sample."""
 
-    batch: Batch
+    scoring: Scoring
+    suite: Suite
+    outputs: Outputs
+    known: dict[tuple[str, str | None, bool], Any] = field(default_factory=dict)
+    """By signal, part, and whether it is of the `sample`."""
+    inverse_probe: LinearProbe | None = None
     part: str | None = None
-    sample: int = 0
+    sample: Outputs | None = None
+    """One sample of the outputs. None stands for the first."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in _SIGNALS:
             raise unknown_name("signal", name, _SIGNALS)
         provide, scope, by_part = _SIGNALS[name]
-        view = Signals(
-            self.batch, self.part if by_part else None, self.sample * (scope == "sample")
-        )
-        memory = self.batch.truth if scope == "truth" else self.batch.own
-        key = (name, view.part, view.sample)
-        if key not in memory:
-            memory[key] = provide(view)
-        return memory[key]
+        part, sample = self.part if by_part else None, self.sample if scope == "sample" else None
+        key = (name, part, sample is not None)
+        if key not in self.known:
+            self.known[key] = provide(dataclasses.replace(self, part=part, sample=sample))
+        return self.known[key]
 
-    def call(self, kernel: str, inputs: str) -> Any:
-        """A kernel's result on the signals that `inputs` names. Like entries share one call."""
-        names = arguments(inputs)
-        values = {argument: self[name] for argument, name in names.items()}
-        is_truth = all(_SIGNALS[name].scope == "truth" for name in names.values())
-        memory = self.batch.truth if is_truth else self.batch.own
-        key = (kernel, inputs, self.part, 0 if is_truth else self.sample)
-        if key not in memory:
-            memory[key] = import_object(kernel)(**values)
-        return memory[key]
+    def of_part(self, part: str | None) -> "Signals":
+        return dataclasses.replace(self, part=part)
 
-    def host(self, name: str) -> Any:
-        """The signal, in the form that `xp` works on."""
-        return sliceable(self[name])
+    def result(self, metric: Metric) -> Any:
+        """The metric's kernel on the signals that it names. Like entries share one call."""
+        view = self.of_part(self.scoring.part_of(metric, self.layout))
+        key = (f"{metric.kernel} {metric.inputs}", view.part, self.sample is not None)
+        if key not in self.known:
+            values = {argument: view[name] for argument, name in arguments(metric.inputs).items()}
+            self.known[key] = import_object(metric.kernel)(**values)
+        return self.known[key]
 
-    def each_sample(self, name: str) -> Array:
-        """The signal with a sample axis after the context axis."""
-        views = (dataclasses.replace(self, sample=s) for s in range(self.situation.samples))
-        return self.xp.stack([view.host(name) for view in views], axis=1)
+    def each_sample(self, work: Callable[["Signals"], Any]) -> Any:
+        """The [N, ...] arrays that `work` gives for one sample, as [N, S, ...]."""
+        if self.scoring.samples == 1:
+            return jax.tree.map(lambda array: array[:, None], work(self))
+
+        def of_sample(sample: Outputs) -> Any:
+            # A copy, since what is worked out under `vmap` may not outlive it.
+            known = {key: value for key, value in self.known.items() if not key[2]}
+            return work(dataclasses.replace(self, known=known, sample=sample))
+
+        sampled = {name: array for name, array in self.outputs.items() if has_samples(name)}
+        if is_traced(sampled):
+            return jax.vmap(of_sample, in_axes=1, out_axes=1)(sampled)
+        # A plugin's kernel need not be JAX.
+        samples = ({k: v[:, n] for k, v in sampled.items()} for n in range(self.scoring.samples))
+        return jax.tree.map(lambda *each: jnp.stack(each, 1), *map(of_sample, samples))
 
     def output(self, name: str) -> Array:
-        """This sample of a model output."""
-        return self.batch.outputs[name][:, self.sample]
+        """This sample of a model output, or of a reading such as `tracker/future`."""
+        if not has_samples(name):
+            return self.outputs[name]
+        return self.outputs[name][:, 0] if self.sample is None else self.sample[name]
 
     def at_frames(self, array: Array) -> Array:
         """[N, K, H, ...] at the steps that the model predicts."""
-        steps = self.situation.steps
+        steps = self.scoring.steps
         return array if len(steps) == array.shape[2] else array[:, :, np.array(steps) - 1]
-
-    def fail(self, rows: Array, failure: Failure) -> None:
-        """List the contexts that [N] `rows` marks as failed."""
-        self.batch.flagged.append((rows, failure))
-
-    @property
-    def suite(self) -> Suite:
-        return self.batch.suite
-
-    @property
-    def situation(self) -> Situation:
-        return self.batch.situation
 
     @property
     def layout(self) -> Layout:
-        return self.batch.suite.task.layout
-
-    @property
-    def xp(self) -> Any:
-        return array_module()
+        return self.suite.task.layout

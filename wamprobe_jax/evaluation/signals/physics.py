@@ -3,6 +3,7 @@
 Signals about objects are [N, K, C, F, ...] for the task's C contacts.
 """
 
+import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.layout import Field, Layout
@@ -22,19 +23,19 @@ def _kinematics(s: Signals) -> Kinematics:
 
 
 def _moves(s: Signals, prefix: str, field: str) -> Array:
-    return s.xp.diff(s[f"{prefix}path"][..., s.layout.columns(field)], axis=2)
+    return jnp.diff(s[f"{prefix}path"][..., s.layout.columns(field)], axis=2)
 
 
 def _each_contact(s: Signals, prefix: str, formula: str) -> Array:
     """[N, K, C, F + 1] values of one of each contact's formulas, from the start on."""
     texts = [getattr(contact, formula) or "0" for contact in s.suite.task.contacts]
-    return s.xp.stack([s.layout.evaluate(text, s[f"{prefix}path"], s.xp) for text in texts], 2)
+    return jnp.stack([s.layout.evaluate(text, s[f"{prefix}path"], jnp) for text in texts], 2)
 
 
 @of_both
 def path(s: Signals, prefix: str) -> Array:
     """[N, K, F + 1, D] states with the start first."""
-    states = with_true_settings(s.layout, s.host(f"{prefix}whole_states"), s.suite.initial, s.xp)
+    states = with_true_settings(s.layout, s[f"{prefix}whole_states"], s.suite.initial)
     return probes.with_start(states, s.suite.initial)
 
 
@@ -45,7 +46,7 @@ def effector_moves(s: Signals, prefix: str) -> Array:
 
 @of_both
 def accelerations(s: Signals, prefix: str) -> Array:
-    return s.xp.diff(s[f"{prefix}effector_moves"], axis=2)
+    return jnp.diff(s[f"{prefix}effector_moves"], axis=2)
 
 
 signal("truth", name="valid_accelerations")(lambda s: s["valid"][:, :, 1:])
@@ -65,7 +66,7 @@ def commands(s: Signals) -> Array:
 
 @signal("truth")
 def free_steps(s: Signals) -> Array:
-    length, asked = s.xp.linalg.norm, s["commands"]
+    length, asked = jnp.linalg.norm, s["commands"]
     missed = length(s["true_effector_moves"] - asked, axis=3)
     free = s["valid"] & (missed <= _FREE_MOTION * length(asked, axis=3) + s["state_tolerance"])
     if s.suite.task.contacts:
@@ -79,8 +80,8 @@ def _limited_fields(s: Signals) -> list[Field]:
 
 @of_both
 def limited(s: Signals, prefix: str) -> Array:
-    states = s.host(f"{prefix}whole_states")
-    return s.xp.concatenate([states[..., s.layout.columns(f.name)] for f in _limited_fields(s)], 3)
+    states = s[f"{prefix}whole_states"]
+    return jnp.concatenate([states[..., s.layout.columns(f.name)] for f in _limited_fields(s)], 3)
 
 
 @signal("truth")
@@ -99,7 +100,7 @@ signal("truth", name="high_limits")(lambda s: s["limits"][1])
 
 @signal("truth")
 def object_valid(s: Signals) -> Array:
-    return s.xp.repeat(s["valid"][:, :, None], len(s.suite.task.contacts), axis=2)
+    return jnp.repeat(s["valid"][:, :, None], len(s.suite.task.contacts), axis=2)
 
 
 @signal("truth")
@@ -145,12 +146,12 @@ def grasped(s: Signals, prefix: str) -> Array:
 
 @of_both
 def object_moves(s: Signals, prefix: str) -> Array:
-    return s.xp.stack([_moves(s, prefix, c.object) for c in s.suite.task.contacts], 2)
+    return jnp.stack([_moves(s, prefix, c.object) for c in s.suite.task.contacts], 2)
 
 
 @of_both
 def relative_moves(s: Signals, prefix: str) -> Array:
-    arms = s.xp.stack([_moves(s, prefix, c.effector) for c in s.suite.task.contacts], 2)
+    arms = jnp.stack([_moves(s, prefix, c.effector) for c in s.suite.task.contacts], 2)
     return s[f"{prefix}object_moves"] - arms
 
 
@@ -158,8 +159,8 @@ def relative_moves(s: Signals, prefix: str) -> Array:
 def teleport_limit(s: Signals) -> Array:
     """[N, 1, 1]: twice the longest true step of an object or of the robot."""
     objects = s["true_object_moves"]
-    moves = s.xp.linalg.norm(s.xp.stack([objects, objects - s["true_relative_moves"]]), axis=5)
-    longest = s.xp.where(s["object_valid"][None], moves, 0).max((0, 2, 3, 4))
+    moves = jnp.linalg.norm(jnp.stack([objects, objects - s["true_relative_moves"]]), axis=5)
+    longest = jnp.where(s["object_valid"][None], moves, 0).max((0, 2, 3, 4))
     return 2 * longest[:, None, None] + s["state_tolerance"]
 
 
@@ -171,8 +172,8 @@ def _entities(s: Signals) -> list[Field]:
 @of_both
 def positions(s: Signals, prefix: str) -> Array:
     """[N, K, F, entities, P]"""
-    states = s.host(f"{prefix}whole_states")
-    return s.xp.stack([f.weight * states[..., s.layout.columns(f.name)] for f in _entities(s)], 3)
+    states = s[f"{prefix}whole_states"]
+    return jnp.stack([f.weight * states[..., s.layout.columns(f.name)] for f in _entities(s)], 3)
 
 
 @of_both
@@ -180,8 +181,8 @@ def alive(s: Signals, prefix: str) -> Array:
     flags = {field.name for field in s.layout.fields if field.kind == "alive"}
     names = [f"{field.name}_alive" for field in _entities(s)]
     texts = [f"{name} > 0.5" if name in flags else "1 > 0" for name in names]
-    states = s.host(f"{prefix}whole_states")
-    return s.xp.stack([s.layout.evaluate(text, states, s.xp) for text in texts], 3)
+    states = s[f"{prefix}whole_states"]
+    return jnp.stack([s.layout.evaluate(text, states, jnp) for text in texts], 3)
 
 
 def probe_inputs(layout: Layout, states: Array, initial: Array) -> Array:
@@ -192,17 +193,18 @@ def probe_inputs(layout: Layout, states: Array, initial: Array) -> Array:
 
 @of_both
 def recovered_actions(s: Signals, prefix: str) -> Array:
-    states = s.host(f"{prefix}whole_states")
-    return s.batch.inverse_probe()(probe_inputs(s.layout, states, s.suite.initial))
+    assert s.inverse_probe is not None
+    return s.inverse_probe(probe_inputs(s.layout, s[f"{prefix}whole_states"], s.suite.initial))
 
 
 @signal("truth")
 def frame_actions(s: Signals) -> Array:
-    return probes.frame_actions(s["actions"], s.situation.steps)
+    return probes.frame_actions(s["actions"], s.scoring.steps)
 
 
 @signal("truth")
 def families(s: Signals) -> Array:
     """[N, K]. Each branch of no known family is a family of its own."""
+    assert s.suite.families is not None
     own = OTHER + np.arange(s.suite.valid.shape[1])[None]
-    return s.xp.where(s.suite.families == OTHER, own, s.suite.families).astype(np.float32)
+    return jnp.where(s.suite.families == OTHER, own, s.suite.families).astype(np.float32)

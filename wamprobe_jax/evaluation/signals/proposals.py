@@ -5,13 +5,16 @@ Each has a branch axis of 1.
 
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax import metrics
 from wamprobe_jax.core.suite import EXPERT, Array
-from wamprobe_jax.evaluation.signals.futures import in_feature_space
-from wamprobe_jax.evaluation.signals.lookup import Batch, Signals, signal
-from wamprobe_jax.placement import sliceable
+from wamprobe_jax.evaluation.signals.futures import at_reference
+from wamprobe_jax.evaluation.signals.lookup import Signals, signal
 from wamprobe_jax.simulation import outcomes as judging
+
+_AS_EXECUTION = {"own_future": "future", "executed_frames": "true_future"}
 
 
 def _scaled(s: Signals, actions: Array) -> Array:
@@ -23,10 +26,6 @@ def _motion(s: Signals, actions: Array) -> Array:
     return actions[..., np.array(s.layout.action.motion_axes or s.layout.action.gripper_axes)]
 
 
-def _of_reference(s: Signals, array: Array) -> Array:
-    return array[np.arange(len(s.suite)), s.suite.reference_branch()][:, None]
-
-
 @signal("truth")
 def proposed_steps(s: Signals) -> Array:
     """[N, 1, H]: the steps of the context's longest branch."""
@@ -36,8 +35,8 @@ def proposed_steps(s: Signals) -> Array:
 @signal("truth")
 def demonstrated_steps(s: Signals) -> Array:
     """[N, 1, H]. Where the expert's branch is missing, no other stands in for it."""
-    is_shown = s.suite.marks(EXPERT).any(1) | (s.situation.info.branches == 1)
-    return _of_reference(s, s.suite.valid) & is_shown[:, None, None]
+    is_shown = s.suite.marks(EXPERT).any(1) | (s.suite.valid.shape[1] == 1)
+    return at_reference(s, s.suite.valid) & is_shown[:, None, None]
 
 
 @signal("sample")
@@ -47,7 +46,7 @@ def proposed_actions(s: Signals) -> Array:
 
 @signal("truth")
 def demonstrated_actions(s: Signals) -> Array:
-    return _scaled(s, _of_reference(s, s.suite.actions))
+    return _scaled(s, at_reference(s, s.suite.actions))
 
 
 signal("sample", name="proposed_motion")(lambda s: _motion(s, s["proposed_actions"]))
@@ -63,13 +62,12 @@ def last_motion(s: Signals) -> Array:
     last = _motion(s, _scaled(s, past[:, None, -1:]))[:, 0]
     if suite.visible is None or not suite.visible.size:
         return last
-    return s.xp.where(suite.visible[:, -2].any(1)[:, None, None], last, np.nan)
+    return jnp.where(suite.visible[:, -2].any(1)[:, None, None], last, np.nan)
 
 
 @signal("sample")
-def execution(s: Signals) -> Batch:
+def execution(s: Signals) -> Signals:
     """This sample as a batch of its own, in which the execution is the one true branch."""
-    outputs = s.batch.outputs
     suite = dataclasses.replace(
         s.suite,
         valid=s["proposed_steps"],
@@ -79,28 +77,34 @@ def execution(s: Signals) -> Batch:
         returns=None,
         successes=None,
         unstable=None,
+        rewards=None,
+        terminated=None,
     )
-    own = {}
-    if "own_future" in outputs:
-        own["future"] = s.output("own_future")[:, None]
-    if "executed_frames" in outputs:
-        own |= {"true_future": s.output("executed_frames"), "last_frame": outputs["last_frame"]}
-    return dataclasses.replace(s.batch, suite=suite, outputs=own, truth={}, own={})
+    outputs = {"last_frame": s.output("last_frame")} if "last_frame" in s.outputs else {}
+    for name in s.outputs:
+        readout, slash, source = name.rpartition("/")
+        if source in _AS_EXECUTION:
+            array = s.output(name)[:, None] if source == "own_future" else s.output(name)
+            outputs[readout + slash + _AS_EXECUTION[source]] = array
+    return Signals(s.scoring._replace(samples=1), suite, outputs)
 
 
 for _name in ("predicted", "truth", "valid", "frames", "true_frames"):
     signal("sample", name=f"own_{_name}", by_part=True)(
-        lambda s, name=_name: Signals(s["execution"], s.part)[name]  # type: ignore[misc]
+        lambda s, name=_name: s["execution"].of_part(s.part)[name]  # type: ignore[misc]
     )
 
 
 @signal("model")
 def still(s: Signals) -> Array:
     """[N, 1, F, E]: the start at every frame, in the model's own space."""
-    start = s.batch.outputs["last_frame"] if s.situation.future == "pixels" else s.suite.initial
-    assert start is not None
-    once = sliceable(in_feature_space(s, start[:, None, None]))
-    return s.xp.repeat(once, len(s.situation.steps), axis=2)
+    if s.scoring.future != "pixels":
+        once = s["initial_states"][:, None]
+    elif "features/last_frame" in s.outputs:
+        once = s.output("features/last_frame")[:, None, None]
+    else:
+        once = metrics.pooled_change(s["last_frame"], s["last_frame"], data_range=1.0)
+    return jnp.repeat(once, len(s.scoring.steps), axis=2)
 
 
 @signal("truth")
@@ -113,8 +117,7 @@ def executed_outcomes(s: Signals) -> judging.Outcomes:
     """Judged on every step, whichever frames the model predicts."""
     suite, valid = s.suite, s["proposed_steps"]
     steps = tuple(range(1, valid.shape[2] + 1))
-    judged = judging.outcomes(suite.task, s.output("executed"), suite.initial, valid, steps)
-    return sliceable(judged)
+    return judging.outcomes(suite.task, s.output("executed"), suite.initial, valid, steps)
 
 
 signal("sample", name="executed_returns")(lambda s: s["executed_outcomes"].returns)
@@ -124,6 +127,6 @@ signal("sample", name="executed_successes")(lambda s: s["executed_outcomes"].suc
 @signal("sample")
 def executed_regrets(s: Signals) -> Array:
     """Returns within the task's tolerance are equal, so rounding beats no expert."""
-    regrets = _of_reference(s, s.suite.returns) - s["executed_returns"]
+    regrets = at_reference(s, s.suite.returns) - s["executed_returns"]
     regrets = regrets * (abs(regrets) > s.suite.task.tolerance)
-    return s.xp.where(s["demonstrated_steps"][:, :, 0], regrets, np.nan)
+    return jnp.where(s["demonstrated_steps"][:, :, 0], regrets, np.nan)

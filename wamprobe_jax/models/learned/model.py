@@ -139,6 +139,8 @@ def _hash(description: Description, weights: Sequence[Weights]) -> str:
 class LearnedModel(Model):
     """One network for each of its description's domains."""
 
+    reads_ids = False
+
     def __init__(self, description: Description, weights: Sequence[Weights]) -> None:
         self.description, self.weights = description, jax.device_get(list(weights))
         self.architecture = architecture = build(description.architecture, description.options)

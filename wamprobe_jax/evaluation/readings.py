@@ -1,0 +1,86 @@
+"""Runs the readouts: the trackers, rewards and feature maps that read a model's futures.
+
+They may be any Python, so they run before `score`, which gets their readings as further outputs,
+named as in `tracker/future`.
+"""
+
+import functools
+
+import numpy as np
+
+from wamprobe_jax.core.registry import import_object
+from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
+from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
+from wamprobe_jax.evaluation.signals import Scoring, arguments
+from wamprobe_jax.evaluation.signals.futures import unit_range
+from wamprobe_jax.features.readouts import Readout
+from wamprobe_jax.placement import array_module, gathered, sliceable
+
+_FRAMES = ("future", "true_future", "own_future", "executed_frames", *EXTRA_CALLS)
+_READ_FOR = {
+    "read_true_states": "tracker/true_future",
+    "read_whole_states": "tracker/true_future",
+    "still": "features/last_frame",
+    "embeddings": "extractor/future",
+    "last_embeddings": "extractor/future",
+    "true_embeddings": "extractor/true_future",
+    "true_last_embeddings": "extractor/true_future",
+    "dinov2_embeddings": "dinov2/future",
+    "true_dinov2_embeddings": "dinov2/true_future",
+}
+"""The readings that are made only for a metric that names one of these signals."""
+
+
+@functools.cache
+def _own_tracker(path: str, task: Task) -> Readout:
+    return Readout(import_object(path)(task), path)
+
+
+def readout_of(situation: Situation, kind: str) -> Readout | None:
+    """The readout of this kind that applies to the model's futures, if any."""
+    given = getattr(situation.readouts, kind)
+    if kind == "tracker" and situation.states_from == "tracker":
+        return given or _own_tracker(situation.info.tracker, situation.task)
+    if kind == "reward":
+        return given if situation.scores_from == "reward" else None
+    return given if kind != "tracker" and situation.future == "pixels" else None
+
+
+@functools.lru_cache
+def _wanted(scoring: Scoring) -> list[str]:
+    named = {name for metric in scoring.metrics for name in arguments(metric.inputs).values()}
+    wanted = {"tracker/future", "tracker/own_future", "reward/future"}
+    wanted |= {f"features/{name}" for name in _FRAMES}
+    wanted |= {_READ_FOR[name] for name in named & _READ_FOR.keys()}
+    if "true_scores" in named:
+        wanted.add(f"{'tracker' if scoring.scores_from == 'states' else 'reward'}/true_future")
+    return sorted(wanted)
+
+
+def _read(situation: Situation, kind: str, suite: Suite, futures: Array) -> Array:
+    readout = readout_of(situation, kind)
+    assert readout is not None
+    futures = gathered(unit_range(futures) if situation.future == "pixels" else futures)
+    if kind in ("tracker", "reward"):
+        shape = (*futures.shape[:3], *[suite.task.layout.size] * (kind == "tracker"))
+        return sliceable(readout(futures, gathered(suite.initial), shape=shape)).astype(np.float32)
+    flat = futures.reshape(-1, *futures.shape[-3:])
+    return sliceable(readout(flat, shape=(len(flat), None))).reshape(*futures.shape[:-3], -1)
+
+
+def readings(situation: Situation, scoring: Scoring, suite: Suite, outputs: Outputs) -> Outputs:
+    """What the readouts make of these outputs. Each is given one sample at a time."""
+    found: Outputs = {}
+    for name in _wanted(scoring):
+        kind, source = name.split("/")
+        if source not in outputs or readout_of(situation, kind) is None:
+            continue
+        read, array = functools.partial(_read, situation, kind, suite), outputs[source]
+        if has_samples(source):
+            samples = [read(array[:, sample]) for sample in range(array.shape[1])]
+            found[name] = array_module().stack(samples, 1)
+        else:
+            found[name] = read(array)
+    return found

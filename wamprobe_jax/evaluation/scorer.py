@@ -1,0 +1,93 @@
+"""Takes one model's outputs for a batch through `describe` and `score`, and collects the result."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.evaluation.collection import ModelScores
+from wamprobe_jax.evaluation.examples import update_examples
+from wamprobe_jax.evaluation.faults import failure_of
+from wamprobe_jax.evaluation.predict.outputs import Answers
+from wamprobe_jax.evaluation.readings import readings
+from wamprobe_jax.evaluation.scoring import BatchScores, describe, score, shared_signals
+from wamprobe_jax.evaluation.signals import Scoring, Signals
+from wamprobe_jax.evaluation.sizing import is_long_run
+from wamprobe_jax.evaluation.training import Training
+from wamprobe_jax.placement import chosen_device, fetched, on_device, spread
+from wamprobe_jax.programs import Program
+from wamprobe_jax.simulation.pytrees import unlabelled
+
+
+@dataclass
+class Batch:
+    """Contexts that are predicted and scored together, by every model that takes this size."""
+
+    suite: Suite
+    first: int
+    """The position of row 0 in the benchmark."""
+    real: int
+    """How many rows are no padding."""
+    wanted: range
+    """The rows that this host scores."""
+    described: dict[object, list[Any]] = field(default_factory=dict)
+
+
+class Scorer:
+    """Scores one model on one task."""
+
+    def __init__(self, collected: ModelScores, task: str, training: Training) -> None:
+        plan, self._collected = collected.plan, collected
+        self._situation = situation = plan.situations[task]
+        with_branches, metrics = collected.table.with_branches, plan.by_task[task]
+        self._scoring = Scoring.of(situation, metrics, with_branches=with_branches)
+        self._shared = shared_signals(self._scoring, situation.task.layout)
+        self._probe = training.inverse_probe
+        self._needs_probe = any("training" in metric.needs.split() for metric in metrics)
+        # A plugin's kernel may be any Python.
+        self._is_ours = all(metric.kernel.startswith("wamprobe_jax.") for metric in metrics)
+
+    def _tuned(self, stage: Program[..., Any]) -> Program[..., Any]:
+        return stage.optimised if is_long_run(self._situation) else stage
+
+    def _truth(self, batch: Batch) -> list[Any]:
+        steps, shared = key = self._scoring.steps, self._shared
+        if shared and key not in batch.described:
+            suite = unlabelled(batch.suite)
+            batch.described[key] = self._tuned(describe)(suite, steps=steps, shared=shared)
+        return batch.described.get(key, [])
+
+    def start(self, batch: Batch, answers: Answers, pool: Executor | None) -> Callable[[], None]:
+        """Set the scoring going, on the `pool` or the devices. The result collects its scores."""
+        (outputs, done, failures), suite, scoring = answers, batch.suite, self._scoring
+        failures = {row: failure for row, failure in failures.items() if row in batch.wanted}
+        if not outputs:
+            return functools.partial(self._collected.fail, batch.first, failures)
+        outputs = spread(outputs | readings(self._situation, scoring, suite, outputs))
+        asked, wanted = np.zeros(len(suite), bool), slice(batch.wanted.start, batch.wanted.stop)
+        asked[wanted] = done[wanted]
+        probe = self._probe(suite.task.name, scoring.steps) if self._needs_probe else None
+        picked = self._collected.table.picked(batch.first, len(suite))
+        inputs = (unlabelled(suite), self._truth(batch), outputs, probe, asked, picked)
+        stage = self._tuned(score) if self._is_ours else score.function
+        run = functools.partial(stage, *inputs, scoring=scoring)
+        wait: Callable[[], BatchScores]
+        if pool and self._is_ours:
+            wait = pool.submit(on_device, chosen_device(), lambda: fetched(run())).result
+        else:
+            wait = functools.partial(fetched, run())
+
+        def collect() -> None:
+            scores = wait()
+            for row in np.flatnonzero(asked & (scores.faults != 0)).tolist():
+                failures[row] = failure_of(scores.faults[row], self._situation)
+            self._collected.fail(batch.first, failures)
+            kept = asked & (scores.faults == 0)
+            self._collected.add(batch.first, batch.wanted, kept, picked, scoring, scores)
+            update_examples(self._collected.examples, Signals(scoring, suite, outputs), scores)
+
+        return collect

@@ -1,0 +1,46 @@
+"""A benchmark's training contexts, on which the probes are fitted."""
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
+from wamprobe_jax.evaluation.signals.physics import probe_inputs
+from wamprobe_jax.features.probes import LinearProbe, frame_actions
+from wamprobe_jax.placement import fetched
+
+_TRAINING_CONTEXTS = 512
+
+
+class Training:
+    """A benchmark's training contexts, read when a probe first needs them."""
+
+    def __init__(self, benchmark: Benchmark) -> None:
+        self._benchmark = benchmark
+        self.suites: dict[str, Suite] = {}
+        self._probes: dict[tuple[str, tuple[int, ...]], LinearProbe] = {}
+
+    def load(self) -> None:
+        if self.suites:
+            return
+        training = self._benchmark.training(_TRAINING_CONTEXTS * len(self._benchmark.info.tasks))
+        chunks = [fetched(chunk) for chunk in training.chunks()]
+        for name in dict.fromkeys(chunk.task.name for chunk in chunks):
+            self.suites[name] = concatenate([c for c in chunks if c.task.name == name])
+
+    def suite(self, task: str) -> Suite:
+        self.load()
+        if task not in self.suites:
+            name = self._benchmark.info.name
+            raise InputError(f"The training split of {name} has no contexts of {task}.")
+        return self.suites[task]
+
+    def inverse_probe(self, task: str, steps: tuple[int, ...]) -> LinearProbe:
+        if (task, steps) not in self._probes:
+            suite = self.suite(task)
+            shown = tuple(step for step in steps if step <= suite.valid.shape[2])
+            layout, frames = suite.task.layout, np.array(shown) - 1
+            inputs = probe_inputs(layout, np.asarray(suite.futures)[:, :, frames], suite.initial)
+            actions = frame_actions(suite.actions / layout.action.usual_size, shown)
+            valid = suite.valid[:, :, frames]
+            self._probes[task, steps] = LinearProbe.fit(inputs[valid], actions[valid])
+        return self._probes[task, steps]
