@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax import private_jax
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.limits import MAX_NESTING
 
@@ -222,9 +223,7 @@ def share_gpu() -> None:
     """
     if any(os.environ.get(name) for name in _MEMORY_SETTINGS):
         return
-    # No public function tells whether JAX has started without starting it.
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    if bridge is None or not bridge.backends_are_initialized():
+    if not private_jax.has_started():
         os.environ[PREALLOCATE] = "false"
     elif _jax().default_backend() == "gpu":
         warnings.warn(

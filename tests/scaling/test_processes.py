@@ -20,7 +20,8 @@ import wamprobe_jax as wp
 
 class Slow(wp.Model):
     "Logs the contexts that it is asked about, and hangs on the one that HANG names."
-    capabilities = wp.Capabilities("slow", provenance=wp.Provenance(checkpoint_hash="1"))
+    provenance = wp.Provenance(checkpoint_hash=os.environ.get("CHECKPOINT", "1"))
+    capabilities = wp.Capabilities("slow", provenance=provenance)
 
     def predict_future(self, request):
         names = [name.split("/")[0] for name in request.context_ids]
@@ -107,13 +108,14 @@ def kill_one(folder, processes, victim):
     survivor = processes[1 - victim]
     error = survivor.communicate(timeout=TIMEOUT + 30)[1]
     assert survivor.returncode == 2
-    assert f"Error: Host {victim} was lost: it gave no sign for {TIMEOUT} s. Run the" in error
+    assert f"Error: Host {victim} was lost" in error
 
 
 def finish(processes):
     outputs = [process.communicate(timeout=300) for process in processes]
     assert [process.returncode for process in processes] == [0] * len(processes), outputs
     assert "slow" in outputs[0][0]
+    assert "Gloo" not in outputs[0][0]
     assert not any(printed for printed, _ in outputs[1:])
 
 
@@ -146,3 +148,38 @@ def test_planning_loses_its_leader_and_resumes_on_one_host(launch, tmp_path, sam
     for process, numbers in zip(processes, (range(3), range(3, 6)), strict=True):
         assert seen(tmp_path, process.pid) == {f"pointmass-test-{n}" for n in numbers}
     same_results(Result.load(tmp_path / "out"), alone)
+
+
+def errors_of(processes):
+    errors = [process.communicate(timeout=300)[1] for process in processes]
+    assert [process.returncode for process in processes] == [2, 2], errors
+    return [error.splitlines()[-1] for error in errors]
+
+
+def test_a_follower_repeats_the_leaders_error(launch, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "notes.txt").touch()
+    leader, follower = errors_of(launch(RUN, by_hand))
+    assert "out holds other files" in leader
+    assert follower == leader.replace("Error:", "Error: Host 0 stopped:")
+
+
+def test_a_host_with_another_model_is_refused_and_the_leader_hears_why(launch):
+    def settings(host, port):
+        return by_hand(host, port) | {"CHECKPOINT": str(host)}
+
+    leader, follower = errors_of(launch(RUN, settings))
+    assert follower.startswith("Error: Host 1 has other settings, models or data than host 0.")
+    assert leader == follower.replace("Error:", "Error: Host 1 stopped:")
+
+
+def test_hosts_with_different_devices_agree_and_only_one_writes_the_compile_cache(launch, tmp_path):
+    def settings(host, port):
+        own = {
+            "JAX_COMPILATION_CACHE_DIR": f"compiled-{host}",
+            "JAX_NUM_CPU_DEVICES": f"{host + 1}",
+        }
+        return by_hand(host, port) | own
+
+    finish(launch([*RUN, "--contexts=4"], settings))
+    assert [any(tmp_path.glob(f"compiled-{host}/*-cache")) for host in (0, 1)] == [True, False]

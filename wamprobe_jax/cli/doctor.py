@@ -81,13 +81,14 @@ def doctor(
     from wamprobe_jax.runtime.config import resolve
     from wamprobe_jax.runtime.provenance import software
 
-    settings, found = resolve(config, **flags), software()
+    settings = resolve(config, **flags)
     if probe and not settings.model:
         raise InputError("--probe needs a --model to check.")
     if not probe and (probe_contexts, tolerance) != (None, None):
         raise InputError("--probe-contexts and --tolerance are for --probe.")
+    devices, found = hardware.describe(), software()
     print(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']}")
-    print(*hardware.describe(), sep="\n")
+    print(*devices, sep="\n")
     if warning := hardware.unused_accelerator():
         print(f"Warning: {warning}", file=sys.stderr)
     refused = broken = False

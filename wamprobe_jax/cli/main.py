@@ -22,6 +22,7 @@ from wamprobe_jax.cli import (
     study,
     train,
 )
+from wamprobe_jax.cli.compile_cache import drop_unreadable_entries
 from wamprobe_jax.cli.jax_settings import configure_jax
 from wamprobe_jax.cli.process import leaving_stuck_calls
 from wamprobe_jax.core.errors import WamprobeError
@@ -89,6 +90,7 @@ def invoke(arguments: list[str]) -> None:
 def main() -> None:
     """The command, as a process of its own."""
     configure_jax()
+    drop_unreadable_entries()
     # Loading a checkpoint gives the root logger a handler, which would print the run's log too.
     logging.getLogger("wamprobe_jax").propagate = False
     with leaving_stuck_calls():

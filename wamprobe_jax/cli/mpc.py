@@ -74,7 +74,7 @@ def mpc(
     from wamprobe_jax.control.run import run_mpc
 
     work = functools.partial(run_mpc, config, needs_folder=True)
-    result = process.on_every_host(config.run.output, work)
+    result = process.on_every_host(work)
     from wamprobe_jax.reporting.display import print_result
     from wamprobe_jax.reporting.files import write_reports
 

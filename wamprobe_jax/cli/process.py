@@ -6,13 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from wamprobe_jax.core import exit_codes
-from wamprobe_jax.core.errors import WamprobeError
 
 if TYPE_CHECKING:
     from wamprobe_jax.runtime.result import Result
@@ -48,22 +46,18 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield update
 
 
-def _end_at_once(reason: str) -> None:
-    """Every file is written atomically, so there is nothing to put in order first."""
-    print(f"Error: {reason}", file=sys.stderr, flush=True)
-    os._exit(WamprobeError.exit_code)
-
-
-def on_every_host(output: Path | None, work: Callable[..., "Result"]) -> "Result":
+def on_every_host(work: Callable[..., "Result"]) -> "Result":
     """`work(hosts=, progress=)` here and on the other hosts, if any. Only the leader returns."""
-    from wamprobe_jax.runtime import cluster
-    from wamprobe_jax.runtime.hosts import together
+    from wamprobe_jax.runtime import launch
+    from wamprobe_jax.runtime.hosts import ALONE
 
-    timeout = cluster.seconds_from("WAMPROBE_HOST_TIMEOUT", cluster.HOST_TIMEOUT, least=1)
-    hosts = cluster.meet(output)
+    timeout = launch.seconds_from("WAMPROBE_HOST_TIMEOUT", launch.HOST_TIMEOUT, least=1)
     with contextlib.ExitStack() as stack:
-        if hosts.count > 1:
-            stack.enter_context(together(hosts, timeout, _end_at_once))
+        hosts = ALONE
+        if (arguments := launch.prepare(os.environ)) is not None:
+            from wamprobe_jax.runtime.cluster import together
+
+            hosts = stack.enter_context(together(arguments, timeout))
         progress = stack.enter_context(progress_bar()) if hosts.leads else None
         result = work(hosts=hosts, progress=progress)
     if not hosts.leads:

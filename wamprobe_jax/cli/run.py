@@ -51,4 +51,4 @@ def run(
 
     settings = settings.model_copy(update={"cache": folder})
     work = functools.partial(evaluate, settings, needs_folder=True)
-    process.finish(process.on_every_host(settings.output, work))
+    process.finish(process.on_every_host(work))

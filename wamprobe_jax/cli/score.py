@@ -57,4 +57,4 @@ def score(
     from wamprobe_jax.evaluation.saved import score_predictions
 
     work = functools.partial(score_predictions, needs_folder=True, **flags)
-    process.finish(process.on_every_host(output, work))
+    process.finish(process.on_every_host(work))

@@ -13,9 +13,9 @@ from wamprobe_jax.evaluation import shards
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
-from wamprobe_jax.runtime.cluster import seconds_from
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
+from wamprobe_jax.runtime.launch import seconds_from
 from wamprobe_jax.runtime.lifecycle import Attempt, RunSpec, attempting
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved

@@ -1,107 +1,155 @@
-"""Finds the other processes of a Slurm job, a TPU pod or a launch by hand, with `jax.distributed`.
+"""Runs a block on the processes of a cluster, through `jax.distributed` and `multihost_utils`."""
 
-They only meet there, and then disconnect. No array ever crosses hosts, and while they are connected
-XLA aborts every process as soon as the first one dies, before it could say what to do.
-"""
-
-import importlib.util
+import contextlib
+import ctypes
+import itertools
+import json
 import math
 import os
-import uuid
-from collections.abc import Mapping
-from pathlib import Path
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
 
-from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.runtime.hosts import ALONE, Hosts
-from wamprobe_jax.storage.run_folder import HOSTS_FOLDER
+from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.private_jax import Coordinator
+from wamprobe_jax.runtime.hosts import ALONE, Hosts, ShareDone
 
-HOST_TIMEOUT, MEETING_SECONDS = 120, 300
-_ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "WAMPROBE_HOSTS", "WAMPROBE_HOST"
-_SLURM = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
-_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+MEETING_SECONDS, _WATCH_SECONDS = 300, 0.5
+_OUTCOME, _FINISHED = "wamprobe/outcome", "finished"
+_RESUME = "Run the command again to resume, with any number of hosts."
+_LEADER_LOST = f"Host 0 was lost, unless XLA gives another reason above. {_RESUME}"
 
 
-def seconds_from(name: str, default: float, *, least: float = 0) -> float:
-    """An environment variable that holds a time."""
+def _end_at_once(reason: str) -> None:
+    """End from any thread, since the main one may be deep in a model's call. Writes are atomic."""
+    print(f"Error: {reason}", file=sys.stderr, flush=True)
+    os._exit(WamprobeError.exit_code)
+
+
+# XLA aborts every follower the moment that host 0 dies, and no setting prevents it. A handler from
+# Python's `signal` would run too late to give our exit code.
+_ON_ABORT = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _end_at_once(_LEADER_LOST))
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Gloo, JAX's transport between CPUs, announces each connection where the results go."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
     try:
-        seconds = float(os.environ.get(name) or default)
-    except ValueError:
-        seconds = math.nan
-    if not least <= seconds < math.inf:
-        raise InputError(f"{name} must be seconds, at least {least:g}, not {os.environ[name]!r}.")
-    return seconds
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
-def _by_hand(environment: Mapping[str, str]) -> dict[str, Any]:
-    address, count, index = (environment.get(name, "") for name in (_ADDRESS, _COUNT, _INDEX))
-    host, _, port = address.rpartition(":")
-    if not (host and all(map(str.isdecimal, (port, count, index))) and int(index) < int(count)):
-        raise InputError(
-            f"Several hosts need {_ADDRESS} (host 0's name:port), {_COUNT} (how many) and "
-            f"{_INDEX} (this one, from 0). They are {address!r}, {count!r} and {index!r}."
-        )
-    return {
-        "coordinator_address": address,
-        "num_processes": int(count),
-        "process_id": int(index),
-        "cluster_detection_method": "deactivate",
-        # JAX would listen on every interface, even for processes of one machine.
-        "coordinator_bind_address": address if host in _LOOPBACK else None,
-    }
+class _Cluster:
+    """Hosts that have met. They talk through one CPU device each, whatever they compute on."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._rounds = timeout, itertools.count()
+        self._coordinator, self._has_failed = Coordinator(), False
+        index, count = jax.process_index("cpu"), jax.process_count("cpu")
+        self._devices = [jax.local_devices(host, "cpu")[0] for host in range(count)]
+        self.hosts = Hosts(index, count, self._exchange, timeout)
+
+    def _rows(self, row: np.ndarray) -> np.ndarray:
+        """[hosts, size] from each host's [size]."""
+        mesh, split = Mesh(np.array(self._devices), ("hosts",)), PartitionSpec("hosts")
+        rows = multihost_utils.host_local_array_to_global_array(row[None], mesh, split)
+        return multihost_utils.process_allgather(rows, tiled=True)
+
+    def _exchange(self, value: Any) -> list[Any]:
+        text = json.dumps(value).encode()
+        try:
+            # A collective gives up on a slow host, which is not a lost one.
+            self._coordinator.wait_for_all(f"wamprobe/{next(self._rounds)}")
+            longest = int(self._rows(np.array([len(text)], np.int32)).max())
+            # Each new size is compiled, so there are few.
+            rows = self._rows(np.frombuffer(text.ljust(2 ** longest.bit_length()), np.uint8))
+        except (RuntimeError, ValueError) as error:
+            # If a host is gone, the watcher names it meanwhile and ends this process.
+            time.sleep(self._timeout + 3)
+            raise WamprobeError(f"The hosts cannot reach one another: {error}") from error
+        return [json.loads(row.tobytes()) for row in rows]
+
+    def _missing_hosts(self) -> set[int]:
+        """Wait for the watcher of every live host, and give the hosts that are gone."""
+        try:
+            with multihost_utils.live_devices(self._devices) as live:
+                missing = set(self._devices) - set(live)
+        except multihost_utils.ProcessFailureError as failure:
+            missing = failure.failed_devices
+        return {device.process_index for device in missing}
+
+    def _watch(self) -> None:
+        """Wait for the run's outcome, disconnect, and end the process if another host failed."""
+        try:
+            while (outcome := self._coordinator.read(_OUTCOME)) is None:
+                if lost := self._missing_hosts():
+                    reason = f"Host {min(lost)} was lost: it gave no sign for {self._timeout:g} s."
+                    self._coordinator.post(_OUTCOME, f"{reason} {_RESUME}")
+                else:
+                    time.sleep(_WATCH_SECONDS)
+            # The coordinator is part of host 0, which therefore leaves last.
+            while self.hosts.leads and len(self._missing_hosts()) < self.hosts.count - 1:
+                pass
+            jax.distributed.shutdown()
+        except RuntimeError:
+            outcome = _LEADER_LOST
+        if outcome != _FINISHED and not self._has_failed:
+            _end_at_once(outcome)
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """A scheduler may end a job at its first exit, so the block lasts until host 0 is done."""
+        if not self.hosts.leads and os.name == "posix":
+            ctypes.CDLL(None).signal(signal.SIGABRT, _ON_ABORT)
+        watcher = threading.Thread(target=self._watch, name="wamprobe-watcher", daemon=True)
+        watcher.start()
+        try:
+            with _stdout_to_stderr(), contextlib.suppress(ShareDone):
+                yield
+            if self.hosts.leads:
+                self._coordinator.post(_OUTCOME, _FINISHED)
+        except BaseException as error:
+            self._has_failed, cause = True, str(error) or type(error).__name__
+            self._coordinator.post(_OUTCOME, f"Host {self.hosts.index} stopped: {cause}")
+            raise
+        finally:
+            watcher.join()
 
 
-def _has_tpu() -> bool:
-    """JAX found libtpu, and chips on the PCI bus. That takes no network."""
-    if importlib.util.find_spec("libtpu") is None:
-        return False
-    from jax._src import cloud_tpu_init
+@contextlib.contextmanager
+def together(arguments: dict[str, Any], timeout: float) -> Iterator[Hosts]:
+    """Meet the other hosts and run the block on each. If one fails or is lost, all exit with 2.
 
-    return cloud_tpu_init.running_in_cloud_tpu_vm
-
-
-def launch(environment: Mapping[str, str]) -> dict[str, Any] | None:
-    """The arguments of `jax.distributed.initialize`, or None for a process that works alone.
-
-    Only on a machine with TPUs does JAX get to search, since that asks the cloud's metadata server.
-
-    >>> launch({"WAMPROBE_HOSTS": "1", "SLURM_NTASKS": "8"}) is None
-    True
+    `arguments` go to `jax.distributed.initialize`, so JAX must not have computed anything yet.
     """
-    if environment.get(_COUNT) == "1":
-        return None
-    if environment.get(_COUNT) or environment.get(_INDEX):
-        return _by_hand(environment)
-    if all(name in environment for name in _SLURM):
-        # A shell inside an allocation is a step of one task, whatever the job's size.
-        tasks = environment.get("SLURM_STEP_NUM_TASKS", environment["SLURM_NTASKS"])
-        return None if tasks == "1" else {"cluster_detection_method": "slurm"}
-    return {} if _has_tpu() else None
-
-
-def meet(output: Path | None) -> Hosts:
-    """Wait for the other hosts, if there are any. Call it before JAX computes anything."""
-    arguments = launch(os.environ)
-    if arguments is None:
-        return ALONE
-    # JAX has no public way to read these without starting a backend that spans the hosts.
-    from jax._src.distributed import global_state as state
-
     # It would swallow the SIGTERM with which a scheduler ends a job.
     jax.config.update("jax_enable_preemption_service", False)
+    # Otherwise XLA aborts every host as soon as one is lost, before they can say which.
+    jax.config.update("jax_enable_recoverability", True)
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms:
+        jax.config.update("jax_platforms", f"{platforms},cpu")
     try:
-        jax.distributed.initialize(**arguments, initialization_timeout=MEETING_SECONDS)
+        jax.distributed.initialize(
+            **arguments,
+            initialization_timeout=MEETING_SECONDS,
+            heartbeat_timeout_seconds=math.ceil(timeout),
+        )
+        cluster = _Cluster(timeout)
     except (ValueError, RuntimeError) as error:
-        if not arguments and isinstance(error, ValueError):  # TPUs that are part of no pod
-            return ALONE
-        raise InputError(f"The hosts could not meet: {error}") from error
-    index, count = state.process_id, state.num_processes
-    assert state.client is not None
-    if index == 0:
-        state.client.key_value_set("wamprobe/launch", uuid.uuid4().hex)
-    name = state.client.blocking_key_value_get("wamprobe/launch", 1000 * MEETING_SECONDS)
-    jax.distributed.shutdown()
-    state.process_id, state.num_processes = 0, 1
-    return Hosts(index, count, (output or Path("runs")) / HOSTS_FOLDER / name)
+        if arguments or not isinstance(error, ValueError):
+            raise InputError(f"The hosts could not meet: {error}") from error
+        cluster = None  # TPUs that are part of no pod
+    with cluster.watched() if cluster else contextlib.nullcontext():
+        yield cluster.hosts if cluster else ALONE

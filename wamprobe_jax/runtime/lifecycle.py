@@ -24,6 +24,8 @@ from wamprobe_jax.storage.atomic import UNFINISHED, safe_name, write_text
 from wamprobe_jax.storage.documents import read_json
 
 log = logging.getLogger(__name__)
+# An earlier release passed its hosts' messages through `.hosts`, which a kill left behind.
+_OURS = (LOCK, ".hosts")
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,7 @@ class RunSpec:
     def conflict_in(self, folder: Path) -> Conflict | None:
         """What this run would replace there."""
         if not (folder / run_folder.METADATA).exists():
-            others = (
-                p
-                for p in folder.glob("*")
-                if p.name not in (LOCK, ".hosts") and p.suffix != UNFINISHED
-            )
+            others = (p for p in folder.glob("*") if p.name not in _OURS and p.suffix != UNFINISHED)
             return Conflict("holds other files") if any(others) else None
         try:
             earlier = read_json(folder / run_folder.METADATA, version=run_folder.RUN_VERSION)
@@ -115,8 +113,7 @@ def _prepared(folder: Path, attempt: Attempt, overwrite: bool) -> Iterator[None]
         if replaced and held_a_run:
             run_folder.remove_results(folder)
         for leftover in folder.rglob(f".*{UNFINISHED}"):
-            if ".hosts" not in leftover.parts:
-                leftover.unlink()
+            leftover.unlink()
         if replaced or not held_a_run:
             run_folder.write_metadata(folder, attempt.metadata, "running")
         resolved = yaml.safe_dump(plain(spec.config), sort_keys=False)

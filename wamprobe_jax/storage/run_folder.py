@@ -27,7 +27,6 @@ _OTHER_RESULTS = (
     "tables.tex",
     "model_card.md",
 )
-HOSTS_FOLDER = ".hosts"
 
 
 def remove_results(folder: Path) -> None:

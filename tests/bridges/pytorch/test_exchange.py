@@ -190,7 +190,7 @@ class TestSharingTheGpu:
     def test_before_jax_starts_its_plugin_is_told_not_to_preallocate(self, monkeypatch):
         from jaxlib.xla_client import generate_pjrt_gpu_plugin_options as plugin_options
 
-        monkeypatch.setattr("jax._src.xla_bridge.backends_are_initialized", lambda: False)
+        monkeypatch.setattr("wamprobe_jax.private_jax.has_started", lambda: False)
         assert "preallocate" not in plugin_options()
         exchange.share_gpu()
         assert plugin_options()["preallocate"] is False
