@@ -25,7 +25,6 @@ from unittest import mock
 import h100
 import jax
 import numpy as np
-from jax._src import pjit
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from timing import hardware_line, print_table, verdict
 
@@ -53,12 +52,12 @@ class Call(NamedTuple):
 def intercepted(handle: Callable[[Call, Callable[[], Outputs]], Outputs]) -> Iterator[None]:
     """Every call of a compiled program goes to `handle`, with a function that runs it.
 
-    Watching `Program` alone would miss the launches between stages. JAX has no public hook for
-    those, so its names here are from the release that `.ci/h100-env` pins.
+    Watching `Program` alone would miss the launches between stages.
     """
+    from wamprobe_jax import private_jax
     from wamprobe_jax.programs import Program
 
-    call_stage, execute = Program.__call__, pjit._pjit_call_impl_python
+    call_stage = Program.__call__
     in_stage = contextvars.ContextVar("in_stage", default=False)
 
     def stage(*arguments: Any, **static: Any) -> Any:
@@ -68,15 +67,10 @@ def intercepted(handle: Callable[[Call, Callable[[], Outputs]], Outputs]) -> Ite
         finally:
             in_stage.reset(before)
 
-    def hook(*arrays: Any, **parameters: Any) -> tuple[Any, ...]:
-        call = Call(parameters["name"], parameters["jaxpr"], in_stage.get())
-        # With no executable in the answer, JAX's C++ dispatch cannot go round this next time.
-        return handle(call, lambda: execute(*arrays, **parameters)[0]), None, None, []
+    def hook(name: str, jaxpr: Any, run: Callable[[], Outputs]) -> Outputs:
+        return handle(Call(name, jaxpr, in_stage.get()), run)
 
-    with (
-        mock.patch.object(Program, "__call__", stage),
-        mock.patch.object(pjit, "_pjit_call_impl_python", hook),
-    ):
+    with mock.patch.object(Program, "__call__", stage), private_jax.intercepting_calls(hook):
         yield
 
 

@@ -5,6 +5,7 @@ Check this module first after an upgrade of JAX. Importing it does not import JA
 
 import contextlib
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _FOREVER_MILLISECONDS = 10**12
@@ -21,6 +22,27 @@ def has_tpu() -> bool:
     from jax._src import cloud_tpu_init
 
     return cloud_tpu_init.running_in_cloud_tpu_vm
+
+
+@contextlib.contextmanager
+def intercepting_calls(handle: Callable[[str, Any, Callable[[], Any]], Any]) -> Iterator[None]:
+    """Send every call of a jitted function to `handle(name, jaxpr, run)`, to count launches.
+
+    JAX has no public hook for this. The names are from the release that `.ci/h100-env` pins.
+    """
+    from unittest import mock
+
+    from jax._src import pjit
+
+    execute = pjit._pjit_call_impl_python
+
+    def hook(*arrays: Any, **call: Any) -> tuple[Any, ...]:
+        outputs = handle(call["name"], call["jaxpr"], lambda: execute(*arrays, **call)[0])
+        # With no executable in the answer, JAX's C++ dispatch cannot go round this next time.
+        return outputs, None, None, []
+
+    with mock.patch.object(pjit, "_pjit_call_impl_python", hook):
+        yield
 
 
 class Coordinator:
