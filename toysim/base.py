@@ -26,6 +26,16 @@ GUST = 0.25 * GAIN
 
 EFFECTOR = Field("effector", 2, "effector", low=(0.0, 0.0), high=(1.0, 1.0))
 PLANAR = ActionSpec("planar-delta", ("x", "y"), (-1.0, -1.0), (1.0, 1.0), usual_range=USUAL_RANGE)
+GRIPPER = Field("gripper", 1, "gripper", "scalar", "closure", 0.1, (0.0,), (1.0,))
+PLANAR_WITH_GRIPPER = ActionSpec(
+    "planar-delta-gripper",
+    ("x", "y", "gripper"),
+    low=(-1.0, -1.0, 0.0),
+    high=(1.0, 1.0, 1.0),
+    gripper_axes=(2,),
+    no_op=("0", "0", "gripper"),
+    usual_range=USUAL_RANGE,
+)
 # A diagonal step at full speed is 0.106 m, and reversing it changes the speed by twice that.
 KINEMATICS = Kinematics("effector", (0, 1), GAIN, max_speed=0.11, max_acceleration=0.22)
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.core.layout import ActionSpec, Field, Layout
+from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.task import Contact, Criterion, Task
 from wamprobe_jax.toysim.base import (
     EFFECTOR,
+    GRIPPER,
     KINEMATICS,
+    PLANAR_WITH_GRIPPER,
     TOUCH_MARGIN,
-    USUAL_RANGE,
     Draws,
     ToyWorld,
     steer,
@@ -63,21 +64,13 @@ class GripperCatch(ToyWorld):
         layout=Layout(
             (
                 dataclasses.replace(EFFECTOR, low=(0.0, 0.2)),
-                Field("gripper", 1, "gripper", "scalar", "closure", 0.1, (0.0,), (1.0,)),
+                GRIPPER,
                 Field("ball", 2, "object"),
                 Field("ball_velocity", 2, "object", "velocity", "m/step", scale=0.0),
                 Field("goal", 2, "setting"),
                 Field("ball_radius", 1, "setting", "scalar"),
             ),
-            ActionSpec(
-                "planar-delta-gripper",
-                ("x", "y", "gripper"),
-                low=(-1.0, -1.0, 0.0),
-                high=(1.0, 1.0, 1.0),
-                gripper_axes=(2,),
-                no_op=("0", "0", "gripper"),
-                usual_range=USUAL_RANGE,
-            ),
+            PLANAR_WITH_GRIPPER,
         ),
         reward=(
             f"-distance(ball, goal) - max({GAP}, 0)"

@@ -7,11 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.core.layout import ActionSpec, Field, Layout
+from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.suite import Resolution
 from wamprobe_jax.core.task import Criterion, Task
 from wamprobe_jax.toysim import renderer
-from wamprobe_jax.toysim.base import EFFECTOR, KINEMATICS, USUAL_RANGE, Draws, ToyWorld, steer
+from wamprobe_jax.toysim.base import (
+    EFFECTOR,
+    GRIPPER,
+    KINEMATICS,
+    PLANAR_WITH_GRIPPER,
+    Draws,
+    ToyWorld,
+    steer,
+)
 from wamprobe_jax.toysim.plane import Scalar, Vector, heading, select
 from wamprobe_jax.toysim.renderer import EFFECTOR_RADIUS
 
@@ -96,7 +104,7 @@ class PickAndPlace(ToyWorld):
         layout=Layout(
             (
                 EFFECTOR,
-                Field("gripper", 1, "gripper", "scalar", "closure", 0.1, (0.0,), (1.0,)),
+                GRIPPER,
                 _flag("holding"),
                 Field("sighting", 2, scale=0.0),
                 Field("flow", 2, "other", "velocity", "m/step", scale=0.0),
@@ -111,15 +119,7 @@ class PickAndPlace(ToyWorld):
                 Field("puck_radius", 1, "setting", "scalar"),
                 _flag("lifted"),
             ),
-            ActionSpec(
-                "planar-delta-gripper",
-                ("x", "y", "gripper"),
-                low=(-1.0, -1.0, 0.0),
-                high=(1.0, 1.0, 1.0),
-                gripper_axes=(2,),
-                no_op=("0", "0", "gripper"),
-                usual_range=USUAL_RANGE,
-            ),
+            PLANAR_WITH_GRIPPER,
         ),
         reward="-distance(puck, goal) - distance(effector, puck) - toppled",
         success=Criterion(
@@ -216,8 +216,7 @@ class PickAndPlace(ToyWorld):
     def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
         frame = super().render(pose, camera, size)
         fields = renderer.named_fields(self.task.layout, pose)
-        y, x, pixel = renderer.axes(size)
-        grid = renderer.Grid(Vector(jnp.asarray(x[None]), jnp.asarray(y[:, None])), pixel)
+        grid = renderer.frame_grid(size)
         cover = renderer.disc_cover(grid, Vector(*fields["vase"]), fields["vase_radius"][0])
         colour, share = jnp.array([[renderer.SCREEN_COLOUR]]), jnp.nan_to_num(cover)[..., None]
         return jnp.round(frame * (1 - share) + colour * share).astype(jnp.uint8)

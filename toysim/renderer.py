@@ -45,6 +45,12 @@ def axes(size: Resolution) -> tuple[np.ndarray, np.ndarray, float]:
     return VIEW_HIGH - down, VIEW_LOW + across, span / min(size)
 
 
+def frame_grid(size: Resolution) -> Grid:
+    """The pixels of a whole frame."""
+    y, x, pixel = axes(size)
+    return Grid(Vector(jnp.asarray(x[None]), jnp.asarray(y[:, None])), pixel)
+
+
 def object_name(layout: Layout) -> str | None:
     """The field of the round object, whose radius is the field `<name>_radius`."""
     return next((f.name for f in layout.fields if (f.role, f.kind) == ("object", "position")), None)
@@ -91,8 +97,7 @@ def render(layout: Layout, state: jax.Array, size: Resolution) -> jax.Array:
     """
     if min(size) < 1:
         raise InputError(f"A frame needs at least one row and one column, not {size}.")
-    y, x, pixel = axes(size)
-    grid = Grid(Vector(jnp.asarray(x[None]), jnp.asarray(y[:, None])), pixel)
+    grid = frame_grid(size)
     far_away = 1e3
     state = jnp.where(jnp.isfinite(state), state, -far_away).astype(jnp.float32)
     fields = named_fields(layout, jnp.clip(state, -far_away, far_away))
