@@ -6,9 +6,10 @@ from typing import Any
 import yaml
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.mjx_branches.description import describe
+from wamprobe_jax.mjx_branches.description import Description
 from wamprobe_jax.mjx_branches.scene import Scene
 from wamprobe_jax.mjx_branches.simulator import MujocoSimulator
+from wamprobe_jax.storage.documents import checked
 
 SCENES = Path(__file__).parent / "scenes"
 
@@ -20,7 +21,7 @@ def mjcf(backend: str | None = None, **options: Any) -> MujocoSimulator:
             "mjcf needs a benchmark file with `source: mjcf` and `options:` that describe the "
             f"scene. Start from a copy of {SCENES / 'reach.yaml'}, and pass it to --benchmark."
         )
-    return MujocoSimulator(Scene(describe(options)), backend)
+    return MujocoSimulator(Scene(checked(Description, options, "options")), backend)
 
 
 def built_in(scene: str, backend: str | None = None, **changes: Any) -> MujocoSimulator:

@@ -1,14 +1,13 @@
 """The `options` of a benchmark file that describe an MJCF scene. docs/mujoco.md has each key."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.layout import Kind, Role
 
 MAX_VARIANTS = 256
@@ -43,14 +42,6 @@ Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown_name("key", key, cls.model_fields)
-        return data
 
 
 class FieldSource(Section):
@@ -196,21 +187,3 @@ class Description(Section):
             if names.count(name) > 1:
                 raise ValueError(f"{name!r} names two of: field, action axis, term, drawn value")
         return self
-
-
-def describe(options: Mapping[str, Any]) -> Description:
-    """Check a benchmark file's options, naming each wrong key.
-
-    >>> describe({"scene_pth": "arm.xml"})  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    wamprobe_jax.core.errors.InputError: options: Unknown key 'scene_pth'. Did you mean 'scene_p...
-    """
-    try:
-        return Description.model_validate(dict(options))
-    except pydantic.ValidationError as error:
-        problems = (
-            ".".join(["options", *map(str, problem["loc"])])
-            + f": {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
-            for problem in error.errors()[:5]
-        )
-        raise InputError(" ".join(problems)) from None

@@ -23,7 +23,7 @@ DOUBLING = {"t0": "cart", **{f"t{n + 1}": f"t{n} + t{n}" for n in range(30)}}
     ("change", "message"),
     [
         ({"rewrd": "1"}, "Unknown key 'rewrd'. Did you mean 'reward'"),
-        ({"start": {"step": [0, 1]}}, "options.start: Unknown key 'step'. Did you mean 'steps'"),
+        ({"start": {"step": [0, 1]}}, "start.step: Unknown key 'step'. Did you mean 'steps'"),
         ({"start": {"uniform": {"x": [1, 0]}}}, r"start.uniform.x: a range is \[low, high\]"),
         ({"start": {"ood_layout": {"x": [0, 1]}}}, "Unknown draw in ood_layout 'x'"),
         ({"start": {"joints": {"rails": 0}}}, "Unknown MJCF joint 'rails'. Did you mean 'rail'"),
@@ -32,7 +32,7 @@ DOUBLING = {"t0": "cart", **{f"t{n + 1}": f"t{n} + t{n}" for n in range(30)}}
         ({"start": {"mocap": {"cart": 0}}}, 'mocap="true"'),
         ({"start": {"keyframe": "home"}}, "The scene has no named keyframe"),
         ({"fields": {"cart": {"body": "kart"}}}, "Unknown MJCF body 'kart'. Did you mean 'cart'"),
-        ({"fields": {"cart": {}}}, "options.fields.cart: give exactly one of body"),
+        ({"fields": {"cart": {}}}, "options: fields.cart: give exactly one of body"),
         ({"fields": {"cart": {"orientation": "cart"}}}, "Give it a scale"),
         ({"fields": {"cart": {"activations": "motor"}}}, "no activation"),
         ({"fields": {"cart": {"values": "mass"}}}, "Unknown drawn value 'mass'"),
@@ -53,7 +53,7 @@ DOUBLING = {"t0": "cart", **{f"t{n + 1}": f"t{n} + t{n}" for n in range(30)}}
         ({"cameras": {"side": [8, 8]}}, "Unknown MJCF camera 'side'"),
         ({"scene_path": "absent.xml"}, "no MJCF file at absent.xml"),
         ({"bodies": "<body"}, "MuJoCo cannot load .*cart.xml"),
-        ({"backend": "warp"}, "Unknown back end 'warp'.*c, mjx"),
+        ({"backend": "bullet"}, "Unknown back end 'bullet'.*c, mjx, warp"),
     ],
 )
 def test_a_mistake_is_named(cart, change, message):
