@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.bridges.weights import usual_device
 from wamprobe_jax.core.errors import WamprobeError, require
 
 MODEL = "facebook/dinov2-small"
@@ -23,7 +24,7 @@ class Dinov2:
             model = transformers.Dinov2Model.from_pretrained(MODEL, use_safetensors=True)
         except OSError as error:
             raise WamprobeError(f"Cannot download {MODEL} from Hugging Face: {error}") from error
-        self._model = model.eval().to("cuda" if self._torch.cuda.is_available() else "cpu")
+        self._model = model.eval().to(usual_device())
 
     @functools.cached_property
     def identity(self) -> str:

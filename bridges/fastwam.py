@@ -15,6 +15,7 @@ from wamprobe_jax.bridges.video_action.conventions import (
     extremes,
 )
 from wamprobe_jax.bridges.video_action.model import Recipe, VideoActionModel
+from wamprobe_jax.bridges.weights import load_whole, read_tensors
 from wamprobe_jax.core.errors import InputError, require
 
 MODEL_CONFIG, DATA_CONFIG = "configs/model/fastwam.yaml", "configs/data/libero_2cam.yaml"
@@ -140,7 +141,7 @@ class FastWAM(VideoActionModel):
             "action_dit_pretrained_path": None,
         }
         path, (device, dtype) = self.files["checkpoint"], self.placement
-        content = upstream.read_tensors(path)
+        content = read_tensors(path)
         for part in ("mot", "proprio_encoder"):
             if not isinstance(content.get(part), Mapping):
                 raise InputError(f"{path} lacks the weights of {part}. Use a whole checkpoint.")
@@ -151,7 +152,7 @@ class FastWAM(VideoActionModel):
         with upstream.loading(**local):
             network = runtime.create_fastwam(**settings, model_dtype=dtype, device=device)
         for part in ("mot", "proprio_encoder"):
-            upstream.load_whole(getattr(network, part), content[part], path)
+            load_whole(getattr(network, part), content[part], path)
         return network
 
     def embed(self, prompt: str) -> tuple[Any, Any]:

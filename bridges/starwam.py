@@ -15,6 +15,7 @@ from wamprobe_jax.bridges.video_action.conventions import (
     extremes,
 )
 from wamprobe_jax.bridges.video_action.model import PROMPT, Recipe, VideoActionModel
+from wamprobe_jax.bridges.weights import load_whole, read_tensors
 from wamprobe_jax.core.errors import InputError
 
 MOT_RECIPE = "examples/libero/configs/recipes/starwam_libero_mot_wan22_5b.yaml"
@@ -135,10 +136,10 @@ class StarWAM(VideoActionModel):
         # That file only starts training: the checkpoint replaces all of it.
         config.framework.action_expert_init_from = None
         path = self.files["checkpoint"]
-        tensors = _weights(upstream.read_tensors(path))
+        tensors = _weights(read_tensors(path))
         with upstream.loading():
             network = starwam.build_framework(config, device=device, dtype=dtype).to(device)
-        upstream.load_whole(network, tensors, path)
+        load_whole(network, tensors, path)
         return network
 
     def embed(self, prompt: str) -> tuple[Any, Any]:

@@ -11,11 +11,13 @@ import pyarrow.parquet as pq
 import pydantic
 
 from wamprobe_jax.bridges.lerobot import names, pictures
-from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, reading, values
+from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, values
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_CAMERA_SIDE, MAX_TEXT_FILE_BYTES
+from wamprobe_jax.core.rows import locate
 from wamprobe_jax.core.suite import Resolution
-from wamprobe_jax.storage.documents import parse_json
+from wamprobe_jax.storage.documents import checked, parse_json
+from wamprobe_jax.storage.tables import reading
 
 MAX_INFO_BYTES = 10 * MAX_TEXT_FILE_BYTES
 _TEMPLATE = r"^([^{}]|\{(video_key|(chunk|file)_index(:0?\dd)?)\})*$"
@@ -70,12 +72,7 @@ def read_info(folder: Path) -> Info:
             f"{folder} is a LeRobot {version} dataset, and wamprobe-jax reads "
             f"{names.VERSION}.{remedy}"
         )
-    try:
-        return Info.model_validate(data)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{path}: {place}: {problem['msg']}.") from None
+    return checked(Info, data, path, extra="ignore")
 
 
 def _episode_kind(column: str) -> Kind:
@@ -151,8 +148,7 @@ class LeRobotFolder:
         """The episodes and frames of the whole dataset, `size` at a time."""
         for first in range(0, len(self.data), size):
             rows = np.arange(first, min(first + size, len(self.data)))
-            episodes = np.searchsorted(self._first_rows, rows, side="right") - 1
-            yield episodes, rows - self._first_rows[episodes]
+            yield locate(self._first_rows, rows)
 
     def instructions(self) -> dict[int, str]:
         """The text of each `task_index`."""

@@ -1,6 +1,5 @@
 """Parquet tables that are larger than memory, and their columns as NumPy arrays."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.rows import locate
+from wamprobe_jax.storage.tables import reading
 
 ROW_GROUP_BYTES = 8_000_000
 Kind = Literal[
@@ -24,17 +25,6 @@ Kind = Literal[
     "lists of bytes",
     "images",
 ]
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in any failure to read it."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise InputError(f"{path} is missing. Copy or build the dataset again.") from None
-    except (OSError, UnicodeError, KeyError, pa.ArrowException) as error:
-        raise InputError(f"{path} is cut or damaged: {' '.join(str(error).split())}") from None
 
 
 def _kinds(stored: pa.DataType) -> set[str]:
@@ -101,7 +91,7 @@ class Rows:
 
     def files(self, rows: np.ndarray) -> list[Path]:
         """The files that hold these rows."""
-        return sorted({self._groups[owner][0] for owner in np.unique(self._owners(rows))})
+        return sorted({self._groups[owner][0] for owner in np.unique(self._locate(rows)[0])})
 
     def column(self, name: str) -> pa.Array:
         pieces = [self._group(name, owner) for owner in range(len(self._groups))]
@@ -110,23 +100,23 @@ class Rows:
 
     def take(self, name: str, rows: np.ndarray) -> pa.Array:
         """A column at these rows, which may repeat and come in any order."""
-        owners = self._owners(rows)
+        owners, within = self._locate(rows)
         if not len(rows):
             return self._group(name, 0)[:0]
         order = np.argsort(owners, kind="stable")
         groups, firsts = np.unique(owners[order], return_index=True)
         pieces = [
-            self._group(name, owner).take(own - self._starts[owner])
-            for owner, own in zip(groups, np.split(rows[order], firsts[1:]), strict=True)
+            self._group(name, owner).take(own)
+            for owner, own in zip(groups, np.split(within[order], firsts[1:]), strict=True)
         ]
         with reading(self.paths[0]):
             joined = pa.concat_arrays(pieces)
         return joined if (np.diff(owners) >= 0).all() else joined.take(np.argsort(order))
 
-    def _owners(self, rows: np.ndarray) -> np.ndarray:
+    def _locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not len(self) or (len(rows) and not 0 <= rows.min() <= rows.max() < len(self)):
             raise InputError(f"{self.paths[-1]} has fewer rows than the dataset's index lists.")
-        return np.searchsorted(self._starts, rows, side="right") - 1
+        return locate(self._starts, rows)
 
     def _group(self, name: str, owner: int) -> pa.Array:
         if self._held.get(name, (None,))[0] != owner:

@@ -8,8 +8,9 @@ from wamprobe_jax.bridges.pytorch.exchange import hand_over, share_gpu, torch
 from wamprobe_jax.bridges.pytorch.runtime import Runtime
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
 from wamprobe_jax.bridges.stable_worldmodel.upstream import VERSION
+from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
 from wamprobe_jax.core.action_space import ActionSpace, declared
-from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, file_digest
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Provenance
 from wamprobe_jax.core.task import Task
@@ -40,7 +41,7 @@ def imagenet_frames(runtime: Runtime, frames: Any) -> Any:
 
 def _device(name: str | None) -> Any:
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or usual_device())
     except RuntimeError:
         raise InputError(f"The device must be like cpu, cuda or cuda:1, not {name!r}.") from None
     if device.type == "cuda":
@@ -69,16 +70,9 @@ class CheckpointModel(Model):
 
     def _running(self) -> tuple[Any, Runtime]:
         if self._loaded is None:
-            try:
-                with torch.random.fork_rng([]):
-                    module = self._build()
-            except WamprobeError:
-                raise
-            except Exception as error:
-                raise InputError(
-                    f"Cannot build the model that {self.checkpoint.config_file} describes. "
-                    f"{type(error).__name__}: {error}"
-                ) from error
+            building = f"Building the model that {self.checkpoint.config_file} describes"
+            with stopping_the_run(building), torch.random.fork_rng([]):
+                module = self._build()
             self.checkpoint.load_into(module)
             self._loaded = module.to(self._device).eval(), Runtime(module)
         return self._loaded

@@ -1,7 +1,6 @@
 """Finds a `config.json` and its weights, in a folder or on the hub, and reads them as data."""
 
 import json
-import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from wamprobe_jax.bridges.pytorch.exchange import torch
 from wamprobe_jax.bridges.stable_worldmodel.upstream import EXTRA
+from wamprobe_jax.bridges.weights import load_whole, read_tensors
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.limits import MAX_TEXT_FILE_BYTES
 from wamprobe_jax.core.paths import expanded
@@ -109,28 +109,9 @@ class Checkpoint:
 
     def load_into(self, module: Any) -> None:
         """Every weight must be there, in its shape, and nothing else."""
-        file = self.weights()
-        try:
-            saved = torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            raise InputError(f"{file} is damaged, or holds more than weights. {_RESAVE}") from None
-        except Exception as error:
-            raise InputError(f"{file} is damaged: {str(error).partition('.')[0]}.") from error
-        if not isinstance(saved, dict) or not all(map(torch.is_tensor, saved.values())):
+        saved = read_tensors(file := self.weights())
+        if not all(map(torch.is_tensor, saved.values())):
             raise InputError(f"{file} must hold a model's state_dict, and nothing around it.")
-        wanted = module.state_dict()
-        names = {_current_name(key): key for key in wanted}
-        saved = {names.get(_current_name(str(key)), key): value for key, value in saved.items()}
-        faults = [
-            *(f"it lacks {key}" for key in wanted if key not in saved),
-            *(f"the model has no {key}" for key in saved if key not in wanted),
-            *(
-                f"{key} is {tuple(saved[key].shape)}, not {tuple(own.shape)}"
-                for key, own in wanted.items()
-                if key in saved and saved[key].shape != own.shape
-            ),
-        ]
-        if faults:
-            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
-            raise InputError(f"{file} does not fit its config.json: {'; '.join(faults[:3])}{more}.")
-        module.load_state_dict(saved)
+        names = {_current_name(key): key for key in module.state_dict()}
+        renamed = {names.get(_current_name(str(key)), key): value for key, value in saved.items()}
+        load_whole(module, renamed, file)

@@ -12,8 +12,9 @@ import numpy as np
 from wamprobe_jax.bridges.libero.tasks import ACTION
 from wamprobe_jax.bridges.video_action import conventions, upstream
 from wamprobe_jax.bridges.video_action.conventions import Scaling
+from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
 from wamprobe_jax.core.action_space import RECORD, ActionSpace
-from wamprobe_jax.core.errors import InputError, WamprobeError, require, unknown_name
+from wamprobe_jax.core.errors import InputError, require, unknown_name
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.model import (
     Capabilities,
@@ -164,7 +165,7 @@ class VideoActionModel(Model):
     def placement(self) -> tuple[str, Any]:
         """The device and torch's dtype: by default bfloat16 on a GPU, or float32 on the CPU."""
         torch = require("torch", extra="torch")
-        device = self._device or ("cuda" if torch.cuda.is_available() else "cpu")
+        device = self._device or usual_device()
         return device, getattr(torch, self._dtype or ("float32" if device == "cpu" else "bfloat16"))
 
     def _identity(self) -> str:
@@ -189,15 +190,8 @@ class VideoActionModel(Model):
 
         if self.placement[0].startswith("cuda"):
             share_gpu()
-        try:
+        with stopping_the_run(f"Loading {self.name}"):
             return self.load().eval().requires_grad_(False)
-        except WamprobeError:
-            raise
-        except Exception as error:
-            # Any other error would fail one context, and the next would load it all again.
-            raise InputError(
-                f"Loading {self.name} raised {type(error).__name__}: {error}"
-            ) from error
 
     def inputs(self, request: Request) -> list[Inputs]:
         """For each context, then each of its seeds."""

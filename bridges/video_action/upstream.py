@@ -6,15 +6,15 @@ import hashlib
 import importlib
 import json
 import os
-import pickle
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from wamprobe_jax.core.errors import InputError, MissingExtraError, require
+from wamprobe_jax.bridges.weights import read_tensors
+from wamprobe_jax.core.errors import InputError, MissingExtraError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.core.paths import expanded
 
@@ -101,46 +101,6 @@ def loading(**variables: str) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
-
-
-def read_tensors(path: Path) -> Mapping[str, Any]:
-    """A `torch.save` file of tensors and plain data."""
-    torch = require("torch", extra="torch")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError) as error:
-        raise InputError(
-            f"{path} is damaged, or holds more than tensors and plain data, which could run code. "
-            "If you trust it, load it yourself and save its tensors alone."
-        ) from error
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}, not named tensors.")
-    return content
-
-
-def load_whole(module: Any, tensors: Mapping[str, Any], path: Path) -> None:
-    """Load every weight, or refuse. Upstream would leave those that are missing random.
-
-    A tensor that the module holds under several names needs only one of them.
-    """
-    own = module.state_dict(keep_vars=True)
-    given = {id(own[name]) for name in tensors if name in own}
-    faults = {
-        "lacks": [name for name, tensor in own.items() if id(tensor) not in given],
-        "has no place for": [name for name in tensors if name not in own],
-        "has the wrong shape for": [
-            name
-            for name, tensor in tensors.items()
-            if name in own and getattr(tensor, "shape", None) != own[name].shape
-        ],
-    }
-    for fault, names in faults.items():
-        if names:
-            raise InputError(
-                f"{path} {fault} {len(names)} of the weights, such as {names[0]}. Use the "
-                "configuration that it was trained with."
-            )
-    module.load_state_dict(tensors, strict=False)
 
 
 def cached_text(folder: Path, prompt: str, length: int, width: int) -> tuple[Any, Any]:

@@ -110,7 +110,7 @@ def test_ids_as_bytes_are_utf8_and_faults_name_the_file():
 
 def test_a_tables_cells_that_python_cannot_hold():
     pq.write_table(pa.table({"x": pa.array([2**52], pa.timestamp("ms"))}), "t.parquet")
-    with pytest.raises(wp.InputError, match=r"t\.parquet is damaged"):
+    with pytest.raises(wp.InputError, match=r"t\.parquet is cut or damaged"):
         read_table(Path("t.parquet"), ["x"])
 
 
@@ -137,7 +137,7 @@ def rewrite(path, name, cell):
 )
 def test_episodes_whose_columns_do_not_fit_their_task(name, cell):
     rewrite(min(copied("mpc").glob("episodes/*/*/*")), name, cell)
-    with pytest.raises(wp.InputError, match=r"part-00000\.parquet is missing or damaged"):
+    with pytest.raises(wp.InputError, match=r"part-00000\.parquet is cut or damaged"):
         wp.rescore("mpc")
 
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.runtime.config import Names, RunConfig, Whole, resolve
+from wamprobe_jax.runtime.config import Names, RunConfig, Section, Whole, resolve
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 
 REFERENCES = ("random", "behaviour", "action-value", "oracle")
@@ -18,10 +18,8 @@ _RUN_KEYS = (
 )
 
 
-class Planner(BaseModel):
+class Planner(Section):
     """docs/closed-loop.md describes each key. Sizes of actions are in usual ranges."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     schema_version: Literal[1] = 1
     kind: Literal["shooting", "cem", "mppi"]
@@ -67,9 +65,7 @@ def load_planner(source: Any, **changes: Any) -> Planner:
     return checked(Planner, {**source, **changes}, "The planner")
 
 
-class MpcConfig(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class MpcConfig(Section):
     episodes: Whole = Field(200, ge=1, le=MAX_EPISODES)
     steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     references: Names = REFERENCES

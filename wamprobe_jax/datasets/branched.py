@@ -81,8 +81,7 @@ class BranchedBenchmark:
         return digest(recipe | {"contexts": len(self.rows), "splits": splits})
 
     def training(self, contexts: int) -> "BranchedBenchmark":
-        changes = {"split": ("train",), "contexts": None, "max_contexts": contexts}
-        chosen = select_branches(self.files, self.selection.model_copy(update=changes), self.name)
+        chosen = select_branches(self.files, self.selection.for_training(contexts), self.name)
         # Probes are fitted on futures as long as those that they will judge.
         steps = np.minimum(chosen.steps, self.horizon)
         return dataclasses.replace(chosen, steps=steps, horizon=self.horizon)

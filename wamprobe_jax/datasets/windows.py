@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from wamprobe_jax.bridges.lerobot import names
 from wamprobe_jax.bridges.lerobot.layout import STATE_ROLES, inferred_layout
 from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
-from wamprobe_jax.bridges.lerobot.tables import reading, texts
+from wamprobe_jax.bridges.lerobot.tables import texts
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, digest, file_digest
 from wamprobe_jax.core.suite import OTHER, BenchmarkInfo, Contexts, Resolution, Suite
@@ -20,6 +20,7 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.datasets import selection as select
 from wamprobe_jax.runtime.config import Selection
 from wamprobe_jax.simulation.generated import DEFAULT_HORIZON
+from wamprobe_jax.storage.tables import reading
 
 HISTORY = 4
 
@@ -163,8 +164,7 @@ class WindowedBenchmark:
         )
 
     def training(self, contexts: int) -> "WindowedBenchmark":
-        counts = {"contexts": None, "max_contexts": contexts, "horizon": self.info.horizon}
-        selection = self._selection.model_copy(update={"split": ("train",), **counts})
+        selection = self._selection.for_training(contexts, horizon=self.info.horizon)
         return WindowedBenchmark(self.data.folder, selection, self.info.name)
 
     def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:

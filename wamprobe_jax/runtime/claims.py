@@ -1,7 +1,7 @@
 """Taking an output folder: one writer at a time, and nothing is replaced unless the user asks."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,11 +68,3 @@ def claim(
             raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
         # A rival may have finished between the first look and the lock.
         yield check()
-
-
-def differing_file(texts: Mapping[Path, str]) -> Conflict | None:
-    """The conflict for a command that knows its files in advance: one holds another text."""
-    for path, text in texts.items():
-        if path.exists() and (path.is_dir() or path.read_bytes() != text.encode()):
-            return Conflict(f"holds something else as {path.name}")
-    return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -36,15 +36,20 @@ Precision = Literal["highest", "high", "medium"]
 """Float32 throughout, at least TF32, or at least bfloat16. These are PyTorch's names."""
 
 
+class Section(BaseModel):
+    """Settings that cannot change, and that refuse an unknown key."""
+
+    # Built at first use: a command pays only for the settings that it reads.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
 def refuse_two_counts(contexts: int | None, max_contexts: int | None) -> None:
     if contexts is not None and max_contexts is not None:
         raise ValueError("give contexts (exact) or max_contexts (a cap), not both")
 
 
-class Selection(BaseModel):
+class Selection(Section):
     """Which contexts, branches and steps to use. None leaves the benchmark's own default."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     schema_version: Literal[1] = 1
     contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
@@ -61,6 +66,12 @@ class Selection(BaseModel):
         refuse_two_counts(self.contexts, self.max_contexts)
         return self
 
+    def for_training(self, contexts: int, *, exact: bool = False, **changes: Any) -> Self:
+        """The same from the training split, with at most or exactly this many contexts."""
+        counts = {"contexts": contexts if exact else None}
+        counts["max_contexts"] = None if exact else contexts
+        return self.model_copy(update={"split": ("train",), **counts, **changes})
+
 
 class BenchmarkConfig(Selection):
     """`source` is a built-in name, a dataset, or `file.py:World`. `options` go to a world."""
@@ -70,13 +81,13 @@ class BenchmarkConfig(Selection):
     options: dict[str, Any] = {}
 
 
-class ModelConfig(BaseModel):
+class ModelConfig(Section):
     """`source` is a built-in name or `file.py:object`.
 
     `options` go to the function that builds the model, and `sampling` to every request.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     schema_version: Literal[1] = 1
     source: str

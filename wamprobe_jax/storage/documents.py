@@ -186,10 +186,10 @@ def _field_names(kind: Any, seen: set[Any]) -> Iterator[str]:
 _adapter: Any = functools.lru_cache(256)(pydantic.TypeAdapter)
 
 
-def checked(kind: type[Checked], data: Any, source: object) -> Checked:
+def checked(kind: type[Checked], data: Any, source: object, *, extra: str = "forbid") -> Checked:
     """`data` as a `kind`, or an error that names the source, each wrong field and the cause."""
     try:
-        return _adapter(kind).validate_python(data, extra="forbid")
+        return _adapter(kind).validate_python(data, extra=extra)
     except pydantic.ValidationError as error:
         # What else is wrong with a file of a newer release is beside the point.
         for problem in error.errors():

@@ -23,10 +23,10 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.storage.archives import DamagedFileError
 from wamprobe_jax.storage.atomic import replacing
 from wamprobe_jax.storage.documents import checked
 from wamprobe_jax.storage.saved_predictions import folder_name
+from wamprobe_jax.storage.tables import reading
 
 EPISODES_VERSION = 1
 EPISODES_FOLDER = "episodes"
@@ -140,13 +140,8 @@ def write_episodes(
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            yield file
-    except InputError:
-        raise
-    except (OSError, KeyError, ValueError, RecursionError, pa.ArrowException) as error:
-        raise DamagedFileError(f"{path} is missing or damaged: {error}") from None
+    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        yield file
 
 
 def _array(column: pa.ChunkedArray) -> Any:

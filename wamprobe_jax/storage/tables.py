@@ -1,18 +1,22 @@
 """Writes result tables as Parquet, and small ones as JSON Lines too."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.storage.archives import DamagedFileError
 from wamprobe_jax.storage.atomic import replacing, write_text
 
 TABLE_VERSION = 1
 MAX_JSONL_ROWS = 200_000
+_TABLE_ERRORS = (OSError, KeyError, ValueError, OverflowError, RecursionError, pa.ArrowException)
 
 
 def _json_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -49,12 +53,24 @@ def write_table(stem: Path, table: pa.Table) -> None:
         write_text(stem.with_suffix(".jsonl"), _json_lines(table))
 
 
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in any failure to read it as a table."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise DamagedFileError(f"{path} is missing. Copy or make it again.") from None
+    except _TABLE_ERRORS as error:
+        cause = " ".join(str(error).split())
+        raise DamagedFileError(f"{path} is cut or damaged: {cause}") from None
+
+
 def read_table(stem: Path) -> pa.Table:
     path = stem.with_suffix(".parquet")
-    try:
+    with reading(path):
         table = pq.read_table(path, page_checksum_verification=True)
-    except (OSError, pa.ArrowException) as error:
-        raise DamagedFileError(f"{path} is missing or damaged: {error}") from None
     version = (table.schema.metadata or {}).get(b"schema_version")
     check_version(path, version and version.decode(errors="replace"), TABLE_VERSION)
     return table

@@ -124,10 +124,11 @@ def _check_rows(path: Path, rows: int) -> None:
 
 
 def _read_parquet(path: Path, choose: Chooser) -> UserTable:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
+    from wamprobe_jax.storage.tables import reading
+
+    with reading(path):
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             header = file.schema_arrow.names
             stored = {name: header[_require_column(path, name, header)] for name in choose(header)}
@@ -135,10 +136,6 @@ def _read_parquet(path: Path, choose: Chooser) -> UserTable:
             table = file.read(columns=sorted(set(stored.values())))
         table.validate(full=True)
         columns = {name: table[column].to_pylist() for name, column in stored.items()}
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
-        raise InputError(f"{path} is damaged or incomplete Parquet: {error}") from error
     return UserTable(path, columns, range(1, table.num_rows + 1), "row")
 
 

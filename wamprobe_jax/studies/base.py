@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from wamprobe_jax.core import limits
-from wamprobe_jax.runtime.config import Whole
+from wamprobe_jax.runtime.config import Section, Whole
 
 Estimate = dict[str, Any]
 """`mean`, and its `ci` as [low, high]."""
@@ -29,10 +29,8 @@ class Progress:
             self.show(what, done, total)
 
 
-class Settings(BaseModel):
+class Settings(Section):
     """The keys of every study. The hypothesis is saved before anything is measured."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     schema_version: Literal[1] = 1
     hypothesis: str = Field(min_length=1)

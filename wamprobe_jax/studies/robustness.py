@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.models.altered import Viewing
-from wamprobe_jax.runtime.config import Names, Whole, resolve
+from wamprobe_jax.runtime.config import Names, Section, Whole, resolve
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import (
     Curve,
@@ -32,10 +30,8 @@ from wamprobe_jax.studies.subjects import (
 DEFAULT_FEATURES = "pooled-change"
 
 
-class Variation(BaseModel):
+class Variation(Section):
     """The first of `values` is the reference. Other keys replace the study's, for this factor."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     factor: Literal["split", "horizon", "features", "camera"]
     values: tuple[int | str, ...] = ()

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES, load_planner, resolve_mpc
 from wamprobe_jax.control.run import run_mpc
@@ -16,7 +16,7 @@ from wamprobe_jax.evaluation.jobs import refuse_repeats
 from wamprobe_jax.evaluation.loading import load_model
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
-from wamprobe_jax.runtime.config import Whole, resolve, split_objects
+from wamprobe_jax.runtime.config import Section, Whole, resolve, split_objects
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Progress, Settings
 
@@ -25,10 +25,8 @@ Entries = Annotated[
 ]
 
 
-class Training(BaseModel):
+class Training(Section):
     """One training on the study's benchmark, which gives a model `at` each of these steps."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     architecture: str
     at: tuple[Whole, ...] = Field(min_length=1)
@@ -36,8 +34,8 @@ class Training(BaseModel):
     hide_action: bool = False
     contexts: Whole | None = None
     max_contexts: Whole | None = None
-    options: dict[str, Any] = {}
-    sampling: dict[str, Any] = {}
+    options: Mapping[str, Any] = {}
+    sampling: Mapping[str, Any] = {}
 
 
 class ModelSettings(Settings):

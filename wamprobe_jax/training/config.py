@@ -1,14 +1,16 @@
 """A training's settings. Flags, config keys and Python arguments share these names."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.runtime.config import (
     BenchmarkConfig,
+    Section,
     Whole,
     anchored,
     overridden,
@@ -19,15 +21,13 @@ from wamprobe_jax.storage.documents import checked, read_yaml
 from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
 
 
-class TrainConfig(BaseModel):
+class TrainConfig(Section):
     """docs/training.md describes each key. None leaves the architecture's own default."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     schema_version: Literal[1] = 1
     benchmark: Any = None
     architecture: str = "mlp"
-    options: dict[str, Any] = {}
+    options: Mapping[str, Any] = {}
     hide_action: bool = False
     steps: Whole | None = Field(None, ge=1, le=MAX_STEPS)
     contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)

@@ -37,10 +37,8 @@ def training_split(config: BenchmarkConfig, contexts: int, *, exact: bool) -> Be
     """This many contexts, or at most this many. Whatever split the config names, only `train`."""
     if config.source == "libero-cf-mini":
         raise InputError(_BUILD_LIBERO)
-    changes: dict[str, Any] = {"split": ("train",), "contexts": None, "max_contexts": None}
-    changes["contexts" if exact else "max_contexts"] = contexts
     try:
-        return load_benchmark(config.model_copy(update=changes))
+        return load_benchmark(config.for_training(contexts, exact=exact))
     except InputError as error:
         if not str(error).startswith("Unknown split"):
             raise

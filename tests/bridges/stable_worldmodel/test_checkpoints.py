@@ -109,7 +109,7 @@ def test_weights_must_fit_exactly_and_decide_the_fingerprint(folder):
         (weights | {"spare": torch.ones(1)}, "has no spare"),
         (weights | {"scale.value": torch.ones(2)}, r"is \(2,\), not \(1,\)"),
         ({"state_dict": weights}, "nothing around it"),
-        (torch.nn.Linear(1, 1), "holds more than weights"),
+        (torch.nn.Linear(1, 1), "holds more than tensors"),
     ]:
         torch.save(saved, file)
         with pytest.raises(wp.InputError, match=message):

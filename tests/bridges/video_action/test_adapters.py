@@ -16,6 +16,7 @@ from PIL import Image
 import wamprobe_jax as wp
 from wamprobe_jax.bridges import fastwam, starwam
 from wamprobe_jax.bridges.video_action import upstream
+from wamprobe_jax.bridges.weights import load_whole, read_tensors
 from wamprobe_jax.runtime.config import resolve
 
 torch = pytest.importorskip("torch")
@@ -239,13 +240,13 @@ def test_weights_load_whole_or_not_at_all():
     module = torch.nn.ModuleDict({"a": layer, "alias": layer})
     whole = {"a.weight": torch.ones(2, 1), "alias.bias": torch.ones(2)}
     for tensors, message in (
-        ({"a.weight": whole["a.weight"]}, "lacks 2 of the weights, such as a.bias"),
-        (whole | {"b": torch.ones(1)}, "has no place for 1"),
-        (whole | {"a.bias": torch.ones(3)}, "has the wrong shape for 1"),
+        ({"a.weight": whole["a.weight"]}, "lacks a.bias; it lacks alias.bias"),
+        (whole | {"b": torch.ones(1)}, "has no b"),
+        (whole | {"a.bias": torch.ones(3)}, r"a.bias is \(3,\), not \(2,\)"),
     ):
         with pytest.raises(wp.InputError, match=message):
-            upstream.load_whole(module, tensors, path)
-    upstream.load_whole(
+            load_whole(module, tensors, path)
+    load_whole(
         module,
         starwam._weights({"module": {"_orig_mod.model." + k: v for k, v in whole.items()}}),
         path,
@@ -257,7 +258,7 @@ def test_no_file_is_unpickled_even_where_upstream_asks_for_that(tmp_path):
     path = tmp_path / "objects.pt"
     torch.save({"settings": types.SimpleNamespace()}, path)
     with pytest.raises(wp.InputError, match="more than tensors"):
-        upstream.read_tensors(path)
+        read_tensors(path)
     with upstream.loading(), pytest.raises(Exception, match="Weights only load failed"):
         torch.load(path, weights_only=False)
     assert "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ

@@ -291,7 +291,7 @@ def test_a_checkpoint_with_a_weight_missing_is_refused(tiny, libero_request, tmp
     content[part] = {k: v for k, v in content[part].items() if "blocks.1.ffn.0.bias" not in k}
     torch.save(content, tmp_path / "cut.pt")
     model = adapter(**options | {"checkpoint_path": tmp_path / "cut.pt"})
-    with pytest.raises(wp.InputError, match=r"lacks \d of the weights, such as .*ffn\.0\.bias"):
+    with pytest.raises(wp.InputError, match=r"it lacks \S*ffn\.0\.bias"):
         model.predict_action(libero_request(SIDE))
 
 

@@ -1,0 +1,64 @@
+"""Other projects' PyTorch checkpoints, read as data and loaded whole. It imports torch late."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.core.errors import InputError, WamprobeError, require
+
+
+def usual_device() -> str:
+    return "cuda" if require("torch", extra="torch").cuda.is_available() else "cpu"
+
+
+@contextlib.contextmanager
+def stopping_the_run(what: str) -> Iterator[None]:
+    """Make any failure ours. Another would fail one context, and the next would load all again."""
+    try:
+        yield
+    except WamprobeError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what} raised {type(error).__name__}: {error}") from error
+
+
+def read_tensors(path: Path) -> Mapping[str, Any]:
+    """A `torch.save` file of tensors and plain data."""
+    torch = require("torch", extra="torch")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # The unpickler raises many kinds on a damaged file.
+        raise InputError(
+            f"{path} is damaged, or holds more than tensors and plain data, which could run code. "
+            "If you trust it, load it yourself and save its tensors alone."
+        ) from error
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path} holds a {type(content).__name__}, not named tensors.")
+    return content
+
+
+def load_whole(module: Any, tensors: Mapping[str, Any], path: Path) -> None:
+    """Load every weight, or refuse. Upstream would leave those that are missing random.
+
+    A tensor that the module holds under several names needs only one of them.
+    """
+    own = module.state_dict(keep_vars=True)
+    shapes = {name: tuple(getattr(tensor, "shape", ())) for name, tensor in tensors.items()}
+    given = {id(own[name]) for name in tensors if name in own}
+    faults = [
+        *(f"it lacks {name}" for name, tensor in own.items() if id(tensor) not in given),
+        *(f"the model has no {name}" for name in tensors if name not in own),
+        *(
+            f"{name} is {shapes[name]}, not {tuple(tensor.shape)}"
+            for name, tensor in own.items()
+            if shapes.get(name, tensor.shape) != tensor.shape
+        ),
+    ]
+    if faults:
+        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+        raise InputError(
+            f"{path} does not fit the model: {'; '.join(faults[:3])}{more}. Use the configuration "
+            "that it was trained with."
+        )
+    module.load_state_dict(tensors, strict=False)
