@@ -13,6 +13,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import importlib
 import os
 import statistics
 import sys
@@ -82,6 +83,8 @@ def on_reaching_the_summary(notify: Callable[[], None]) -> Iterator[None]:
         notify()
         return summarise(*arguments, **options)
 
+    # The package loads its modules on first use.
+    importlib.import_module("wamprobe_jax.api")
     with contextlib.ExitStack() as patches:
         for name, module in list(sys.modules.items()):
             if name.startswith("wamprobe_jax.") and callable(own := vars(module).get("summarise")):
