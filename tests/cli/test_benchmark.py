@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from wamprobe_jax.cli import process
 from wamprobe_jax.cli.benchmark import app
 from wamprobe_jax.core.errors import InputError
 
@@ -15,7 +16,8 @@ def manifest(folder):
     return json.loads((folder / "wamprobe_manifest.json").read_text())
 
 
-def test_build_then_validate_then_damage(tmp_path):
+def test_build_then_validate_then_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_SECONDS_BETWEEN_LINES", -1)
     built = command("build", "--benchmark", "pointmass", "--contexts", 9, "--output", tmp_path)
     assert built.stdout.startswith(f"{tmp_path}: 9 contexts, 8 branches, 12 steps")
     assert "9 of 9 contexts" in built.stderr

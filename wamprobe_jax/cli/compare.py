@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from wamprobe_jax.cli.options import flag
+from wamprobe_jax.cli.options import AsJson, flag, given
+from wamprobe_jax.cli.process import say
 from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError
 
@@ -16,10 +17,10 @@ _SIDE = (
 _WHAT, _TESTS, _GATE, _OUTPUT = "What to compare", "Statistics", "A gate for CI", "Output"
 
 
-def _margins(given: list[str]) -> dict[str, float]:
+def _margins(items: list[str]) -> dict[str, float]:
     """A bare number is for every metric that has no margin of its own."""
     margins = {"*": 0.0}
-    for item in given:
+    for item in items:
         name, _, value = item.rpartition("=")
         try:
             margins[name.strip() or "*"] = float(value)
@@ -38,20 +39,12 @@ def compare(
     metrics: Annotated[
         list[str] | None, flag(_WHAT, "Names with commas, or patterns. Default: every ranked one.")
     ] = None,
-    paired: Annotated[
-        bool,
-        typer.Option("--paired", help="It always is.", rich_help_panel=_TESTS, show_default=False),
-    ] = True,
+    paired: Annotated[bool, flag(_TESTS, "It always is.", "--paired")] = True,
     bootstrap: Annotated[int | None, flag(_TESTS, "Resamples. Default: 2000.")] = None,
     seed: Annotated[int | None, flag(_TESTS, "Seeds the resamples. Default: RUN_A's.")] = None,
     confidence: Annotated[float | None, flag(_TESTS, "Of the intervals. Default: RUN_A's.")] = None,
     fail_on_regression: Annotated[
-        bool,
-        typer.Option(
-            "--fail-on-regression",
-            help="Exit with 1 if b is worse, or fails more often.",
-            rich_help_panel=_GATE,
-        ),
+        bool, flag(_GATE, "Exit with 1 if b is worse, or fails more often.", "--fail-on-regression")
     ] = False,
     margin: Annotated[
         list[str] | None,
@@ -61,49 +54,34 @@ def compare(
         Path | None, flag(_OUTPUT, "A folder for the JSON, HTML, Markdown, CSV and LaTeX.")
     ] = None,
     overwrite: Annotated[
-        bool,
-        typer.Option(
-            "--overwrite", help="Replace another comparison there.", rich_help_panel=_OUTPUT
-        ),
+        bool, flag(_OUTPUT, "Replace another comparison there.", "--overwrite")
     ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Paired differences between two runs or sets of predictions: RUN_B minus RUN_A."""
-    margins = _margins(margin or [])
+    flags = given(locals(), "paired", "fail_on_regression", "output", "overwrite", "as_json")
+    flags["margin"] = _margins(margin or [])
     if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
         raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
     from wamprobe_jax.comparing import run_comparison
     from wamprobe_jax.reporting import files
     from wamprobe_jax.reporting.content.comparison import terminal_summary
     from wamprobe_jax.reporting.formats import terminal
-    from wamprobe_jax.reporting.text import printable
 
-    comparison = run_comparison.compare(
-        run_a,
-        run_b,
-        model_a=model_a,
-        model_b=model_b,
-        metrics=metrics,
-        margin=margins,
-        bootstrap=bootstrap,
-        seed=seed,
-        confidence=confidence,
-    )
+    comparison = run_comparison.compare(flags.pop("run_a"), flags.pop("run_b"), **flags)
     ranked = [row for row in comparison.comparisons if row["better"]]
     if fail_on_regression and not ranked and not comparison.regressions:
         raise InputError("None of these metrics ranks models, so none can regress. Choose others.")
     page = output and files.write_comparison(comparison, output, overwrite=overwrite)
     if as_json:
-        typer.echo(files.json_text(comparison.document), nl=False)
+        print(files.json_text(comparison.document), end="")
     else:
         terminal.show(terminal_summary(comparison.document))
     if page:
-        typer.echo(f"Report: {page}, with .json, .md, .csv and .tex beside it", err=as_json)
+        say(f"Report: {page}, with .json, .md, .csv and .tex beside it", err=as_json)
     if fail_on_regression:
         for fault in comparison.regressions:
-            typer.echo(f"Regression: {printable(fault['message'])}", err=as_json)
+            say(f"Regression: {fault['message']}", err=as_json)
         if comparison.regressions:
             raise typer.Exit(exit_codes.FAULT)
-        typer.echo("No regression was shown.", err=as_json)
+        say("No regression was shown.", err=as_json)

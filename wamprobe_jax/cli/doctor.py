@@ -1,14 +1,15 @@
 """`wamprobe-jax doctor`"""
 
 import itertools
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wamprobe_jax.cli import options
+from wamprobe_jax.cli.options import flag
+from wamprobe_jax.cli.process import say
 from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 
@@ -17,61 +18,42 @@ if TYPE_CHECKING:
     from wamprobe_jax.evaluation.plan import Plan
 
 _PROBE = "Checking the model's claims"
+_SHARED = ("config", "benchmark", "model", "metrics", "seed", "samples")
 
 
 def _print_plan(plan: "Plan") -> None:
-    print(f"  will run: {', '.join(metric.name for metric in plan.metrics) or 'nothing'}")
+    say(f"  will run: {', '.join(metric.name for metric in plan.metrics) or 'nothing'}")
     by_reason = defaultdict(list)
     for name, reason in plan.skipped.items():
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
-        print(f"  skipped, as {reason}: {', '.join(names)}")
+        say(f"  skipped, as {reason}: {', '.join(names)}")
 
 
 def _print_findings(findings: Iterable["Finding"]) -> bool:
     """Each as it comes, since a large model takes its time. True if a claim is broken."""
     broken = False
     for task, own in itertools.groupby(findings, lambda finding: finding.task):
-        print(f"  probed on {task}:")
+        say(f"  probed on {task}:")
         for finding in own:
-            print(f"    {finding}", flush=True)
+            say(f"    {finding}")
             broken |= finding.status == "broken"
     return broken
 
 
+@options.shared(*_SHARED, *options.SUITE, *options.READOUTS)
 def doctor(
-    config: options.Config = None,
-    benchmark: options.Benchmarks = None,
-    model: options.Models = None,
-    contexts: options.Contexts = None,
-    max_contexts: options.MaxContexts = None,
-    branches: options.Branches = None,
-    horizon: options.Horizon = None,
-    split: options.Splits = None,
-    families: options.Families = None,
-    backend: options.Backend = None,
-    metrics: options.Metrics = None,
-    tracker: options.Tracker = None,
-    reward: options.Reward = None,
-    features: options.Features = None,
-    extractor: options.Extractor = None,
-    ranking: options.Ranking = None,
-    seed: options.Seed = None,
-    samples: options.Samples = None,
-    probe: Annotated[
-        bool, typer.Option("--probe", help="Call the model, and check it.", rich_help_panel=_PROBE)
-    ] = False,
+    *,
+    probe: Annotated[bool, flag(_PROBE, "Call the model, and check it.", "--probe")] = False,
     probe_contexts: Annotated[
-        int | None, typer.Option(help="How many to ask about. Default: 4.", rich_help_panel=_PROBE)
+        int | None, flag(_PROBE, "How many to ask about. Default: 4.")
     ] = None,
     tolerance: Annotated[
-        float | None,
-        typer.Option(help="Relative, for equal answers. Default: 1e-4.", rich_help_panel=_PROBE),
+        float | None, flag(_PROBE, "Relative, for equal answers. Default: 1e-4.")
     ] = None,
+    **flags: Any,
 ) -> None:
     """Say which metrics `run` would score or skip, and why. Only --probe calls the model."""
-    own = ("config", "probe", "probe_contexts", "tolerance")
-    flags = {name: value for name, value in locals().items() if name not in (*own, "own")}
     from wamprobe_jax.checks import probe as probing
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
     from wamprobe_jax.evaluation.jobs import plan_model
@@ -81,30 +63,30 @@ def doctor(
     from wamprobe_jax.runtime.config import resolve
     from wamprobe_jax.runtime.provenance import software
 
-    settings = resolve(config, **flags)
+    settings = resolve(flags.pop("config"), **flags)
     if probe and not settings.model:
         raise InputError("--probe needs a --model to check.")
     if not probe and (probe_contexts, tolerance) != (None, None):
         raise InputError("--probe-contexts and --tolerance are for --probe.")
     devices, found = hardware.describe(), software()
-    print(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']}")
-    print(*devices, sep="\n")
+    say(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']}")
+    say("\n".join(devices))
     if warning := hardware.unused_accelerator():
-        print(f"Warning: {warning}", file=sys.stderr)
+        say(f"Warning: {warning}", err=True)
     refused = broken = False
     benchmarks = [(entry, load_benchmark(entry)) for entry in settings.benchmark]
     unbuilt = dict.fromkeys(range(len(settings.model)), UNBUILT)
     with loaded_models(settings, {} if probe else unbuilt) as models:
         readouts = load_readouts(settings, {})
         for (entry, source), loaded in itertools.product(benchmarks, models):
-            print(f"\n{loaded.capabilities.name} on {source.info.name}")
+            say(f"\n{loaded.capabilities.name} on {source.info.name}")
             try:
                 plan = plan_model(settings, source, loaded, readouts)
                 # A checkpoint answers from its description, but other models may run to answer.
                 if probe or is_checkpoint(loaded.config.source):
                     probing.refuse_other_tasks(loaded, plan)
             except UnsupportedCapabilityError as error:
-                print(f"  {error}")
+                say(f"  {error}")
                 refused = bool(settings.model)
                 continue
             _print_plan(plan)

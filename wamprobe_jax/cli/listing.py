@@ -1,22 +1,11 @@
 """`wamprobe-jax list` and `wamprobe-jax schema`"""
 
-import enum
 import json
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import typer
 
-from wamprobe_jax.catalog.benchmarks import BENCHMARKS
-from wamprobe_jax.catalog.metrics import METRICS
-from wamprobe_jax.catalog.models import MODELS
-from wamprobe_jax.catalog.studies import STUDIES
-
-
-class Kind(enum.StrEnum):
-    MODELS = "models"
-    BENCHMARKS = "benchmarks"
-    METRICS = "metrics"
-    STUDIES = "studies"
+Kind = Literal["models", "benchmarks", "metrics", "studies"]
 
 
 def _yes(is_true: bool) -> str:
@@ -27,12 +16,16 @@ def list_names(
     kind: Annotated[Kind | None, typer.Argument(help="Default: all of them.")] = None,
 ) -> None:
     """List the models, benchmarks, metrics or studies that have names."""
+    from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+    from wamprobe_jax.catalog.metrics import METRICS
+    from wamprobe_jax.catalog.models import MODELS
+    from wamprobe_jax.catalog.studies import STUDIES
     from wamprobe_jax.reporting.document import Document, Table
     from wamprobe_jax.reporting.formats import terminal
 
     tables = []
-    for shown in [kind] if kind else Kind:
-        if shown is Kind.METRICS:
+    for shown in [kind] if kind else get_args(Kind):
+        if shown == "metrics":
             header = ["Metrics", "Default", "Better", "What it is"]
             rows = [
                 [m.name, _yes(m.selection == "default"), m.better or "", m.meaning.replace("`", "")]
@@ -40,7 +33,7 @@ def list_names(
             ]
         else:
             header = [shown.capitalize(), "Default", "What it is"]
-            entries = {Kind.MODELS: MODELS, Kind.BENCHMARKS: BENCHMARKS}.get(shown, STUDIES)
+            entries = {"models": MODELS, "benchmarks": BENCHMARKS}.get(shown, STUDIES)
             rows = [[entry.name, _yes(entry.default), entry.summary] for entry in entries]
         tables.append(Table("", header, rows, labels=len(header)))
     terminal.show(Document(tables))

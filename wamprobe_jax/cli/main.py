@@ -24,7 +24,7 @@ from wamprobe_jax.cli import (
 )
 from wamprobe_jax.cli.compile_cache import drop_unreadable_entries
 from wamprobe_jax.cli.jax_settings import configure_jax
-from wamprobe_jax.cli.process import leaving_stuck_calls
+from wamprobe_jax.cli.process import leaving_stuck_calls, say
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ app.command()(stats.stats)
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"wamprobe-jax {__version__}")
+        say(f"wamprobe-jax {__version__}")
         raise typer.Exit
 
 
@@ -69,7 +69,7 @@ def _options(
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+        say(f"Warning: {record.getMessage()}", err=True)
 
 
 def invoke(arguments: list[str]) -> None:
@@ -81,7 +81,7 @@ def invoke(arguments: list[str]) -> None:
     except (WamprobeError, OSError) as error:
         if "--traceback" in arguments:
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}", err=True)
         sys.exit(getattr(error, "exit_code", WamprobeError.exit_code))
     finally:
         logger.removeHandler(warnings)

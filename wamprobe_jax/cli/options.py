@@ -1,70 +1,104 @@
 """Flags that several commands share. Each has the name of its config key."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
+Command: TypeAlias = Callable[..., None]
+WHAT, RUNNING = "What to run", "Output, time and memory"
 
-def flag(panel: str, text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel=panel, show_default=False, **settings)
+
+def flag(panel: str | None, text: str, *spellings: str, **settings: Any) -> Any:
+    """An option in a panel of `--help`. A switch that is spelt out gets no `--no-` twin."""
+    return typer.Option(
+        *spellings, help=text, rich_help_panel=panel, show_default=False, **settings
+    )
 
 
-_WHAT, _SUITE, _SCORING = "What to run", "Contexts and branches", "Scoring"
-_FRAMES, _RUNNING = "Pixel and latent models", "Output, time and memory"
+def _panel(title: str, **flags: tuple[Any, ...]) -> dict[str, Any]:
+    """The annotation of each flag, from its type and the arguments of `flag`."""
+    return {n: Annotated[kind | None, flag(title, *rest)] for n, (kind, *rest) in flags.items()}
 
-Config = Annotated[Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")]
-Benchmarks = Annotated[
-    list[str] | None,
-    flag(_WHAT, "A name, a YAML file or a dataset. Repeatable. Default: the four toys."),
-]
-Models = Annotated[
-    list[str] | None,
-    flag(_WHAT, "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."),
-]
-Contexts = Annotated[int | None, flag(_SUITE, "Exactly this many. Default: 1000, or a dataset's.")]
-MaxContexts = Annotated[int | None, flag(_SUITE, "At most this many.")]
-Branches = Annotated[int | None, flag(_SUITE, "Actions from each state. Default: 8.")]
-Horizon = Annotated[int | None, flag(_SUITE, "Steps in each branch. Default: 12.")]
-Splits = Annotated[list[str] | None, flag(_SUITE, "Split names, or all. Default: test.")]
-Families = Annotated[list[str] | None, flag(_SUITE, "Only branches of these action families.")]
-Backend = Annotated[str | None, flag(_SUITE, "For MuJoCo: c, mjx or warp. Default: by device.")]
-Seed = Annotated[int | None, flag(_SCORING, "Seeds the suite, models and resampling. Default: 0.")]
-Metrics = Annotated[
-    list[str] | None, flag(_SCORING, "Names with commas, prefixes like contact_*, default or all.")
-]
-Primary = Annotated[
-    list[str] | None, flag(_SCORING, "Metrics whose comparisons are not exploratory.")
-]
-Samples = Annotated[int | None, flag(_SCORING, "Samples of a stochastic model. Default: 3.")]
-Bootstrap = Annotated[int | None, flag(_SCORING, "Resamples for intervals. Default: 2000.")]
-Confidence = Annotated[float | None, flag(_SCORING, "The level of the intervals. Default: 0.95.")]
-Interval = Annotated[str | None, flag(_SCORING, "Their kind: t (the default), percentile or bca.")]
-Permutations = Annotated[int | None, flag(_SCORING, "For the null of ads. Default: 2000.")]
-MatmulPrecision = Annotated[
-    str | None,
-    flag(_WHAT, "Of the models' float32 products: highest, high or medium. Default: as it is set."),
-]
-Tracker = Annotated[str | None, flag(_FRAMES, "file.py:function that reads states from futures.")]
-Reward = Annotated[str | None, flag(_FRAMES, "file.py:function that rewards futures.")]
-Features = Annotated[
-    str | None, flag(_FRAMES, "dinov2 or file.py:function: the causal metrics' feature map.")
-]
-Extractor = Annotated[
-    str | None, flag(_FRAMES, "dinov2 or file.py:function, for perceptual and Fréchet distances.")
-]
-Ranking = Annotated[str | None, flag(_FRAMES, "Rank by goal, by states, or auto (the default).")]
-Output = Annotated[Path | None, flag(_RUNNING, "The run folder. Default: one under runs/.")]
-Overwrite = Annotated[
-    bool | None,
-    typer.Option("--overwrite", help="Replace other results there.", rich_help_panel=_RUNNING),
-]
-Cache = Annotated[Path | None, flag(_RUNNING, "The prediction cache. Default: the user's cache.")]
-NoCache = Annotated[
-    bool, typer.Option("--no-cache", help="Use no prediction cache.", rich_help_panel=_RUNNING)
-]
-BatchSize = Annotated[int | None, flag(_RUNNING, "The most contexts scored at once.")]
-Timeout = Annotated[float | None, flag(_RUNNING, "Seconds that a model may take on one batch.")]
-MaxSeconds = Annotated[float | None, flag(_RUNNING, "Then stop with a resumable, partial result.")]
-SavePredictions = Annotated[bool | None, flag(_RUNNING, "Default: unless the run is very large.")]
-SaveBranches = Annotated[bool | None, flag(_RUNNING, "Per-branch rows. Default: likewise.")]
+
+SUBJECTS = _panel(
+    WHAT,
+    config=(Path, "A YAML file of these settings. Flags override it."),
+    benchmark=(list[str], "A name, a YAML file or a dataset. Repeatable. Default: the four toys."),
+    model=(list[str], "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."),
+    matmul_precision=(
+        str,
+        "Of the models' float32 products: highest, high or medium. Default: as it is set.",
+    ),
+)
+SUITE = _panel(
+    "Contexts and branches",
+    contexts=(int, "Exactly this many. Default: 1000, or a dataset's."),
+    max_contexts=(int, "At most this many."),
+    branches=(int, "Actions from each state. Default: 8."),
+    horizon=(int, "Steps in each branch. Default: 12."),
+    split=(list[str], "Split names, or all. Default: test."),
+    families=(list[str], "Only branches of these action families."),
+    backend=(str, "For MuJoCo: c, mjx or warp. Default: by device."),
+)
+SCORING = _panel(
+    "Scoring",
+    metrics=(list[str], "Names with commas, prefixes like contact_*, default or all."),
+    primary=(list[str], "Metrics whose comparisons are not exploratory."),
+    seed=(int, "Seeds the suite, models and resampling. Default: 0."),
+    samples=(int, "Samples of a stochastic model. Default: 3."),
+    bootstrap=(int, "Resamples for intervals. Default: 2000."),
+    confidence=(float, "The level of the intervals. Default: 0.95."),
+    interval=(str, "Their kind: t (the default), percentile or bca."),
+    permutations=(int, "For the null of ads. Default: 2000."),
+)
+READOUTS = _panel(
+    "Pixel and latent models",
+    tracker=(str, "file.py:function that reads states from futures."),
+    reward=(str, "file.py:function that rewards futures."),
+    features=(str, "dinov2 or file.py:function: the causal metrics' feature map."),
+    extractor=(str, "dinov2 or file.py:function, for perceptual and Fréchet distances."),
+    ranking=(str, "Rank by goal, by states, or auto (the default)."),
+)
+OUTPUT = _panel(
+    RUNNING,
+    output=(Path, "The run folder. Default: one under runs/."),
+    overwrite=(bool, "Replace other results there.", "--overwrite"),
+    batch_size=(int, "The most contexts scored at once."),
+    timeout=(float, "Seconds that a model may take on one batch."),
+    max_seconds=(float, "Then stop with a resumable, partial result."),
+    save_predictions=(bool, "Default: unless the run is very large."),
+    save_branches=(bool, "Per-branch rows. Default: likewise."),
+    cache=(Path, "The prediction cache. Default: the user's cache."),
+)
+SHARED = SUBJECTS | SUITE | SCORING | READOUTS | OUTPUT
+AsJson = Annotated[bool, flag("Output", "Print JSON instead of tables.", "--json")]
+
+
+def shared(*names: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Give a command these shared flags, which reach its `**` parameter, as None if not given.
+
+    `--help` lists them after the command's own, but before its keyword-only ones.
+    """
+
+    def add(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        added = [
+            inspect.Parameter(name, kind, default=None, annotation=annotation)
+            for name, annotation in SHARED.items()
+            if name in names and name not in without
+        ]
+        ordered = sorted([*added, *own], key=lambda parameter: parameter.kind)
+        command.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+def given(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A command's flags by name, from the `locals()` of its first line, with its `**shared`."""
+    flags = {**arguments, **arguments.get("shared", {})}
+    return {name: value for name, value in flags.items() if name not in ("shared", *left_out)}

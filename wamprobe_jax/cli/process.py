@@ -1,4 +1,4 @@
-"""What the commands that compute have in common: progress, hosts, and the ending."""
+"""What the commands have in common: messages, progress, hosts, and the ending."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from wamprobe_jax.core import exit_codes
+from wamprobe_jax.reporting.text import printable
 
 if TYPE_CHECKING:
     from wamprobe_jax.runtime.result import Result
@@ -18,32 +19,42 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 10
 
 
+def say(text: object, *, err: bool = False) -> None:
+    """Print a message. Control characters in it are spelt out, apart from line breaks."""
+    lines = map(printable, str(text).split("\n"))
+    print(*lines, sep="\n", file=sys.stderr if err else sys.stdout, flush=True)
+
+
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on stderr. Where that is no terminal, a line now and then."""
+    reported = time.monotonic()
+
+    def log(name: str, done: int, total: int) -> None:
+        nonlocal reported
+        if (now := time.monotonic()) - reported > _SECONDS_BETWEEN_LINES:
+            reported = now
+            say(f"{done / total:.0%} done ({name})", err=True)
+
+    if not sys.stderr.isatty():
+        yield log
+        return
     from rich import progress
     from rich.console import Console
 
-    console, reported = Console(stderr=True), time.monotonic()
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
     )
-    hidden = not console.is_terminal
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Loading", total=None)
 
-        def update(name: str, done: int, total: int) -> None:
-            nonlocal reported
-            bar.update(task, description=name, completed=done, total=total)
-            now = time.monotonic()
-            if hidden and now - reported > _SECONDS_BETWEEN_LINES:
-                reported = now
-                print(f"{done / total:.0%} done ({name})", file=sys.stderr)
+        def draw(name: str, done: int, total: int) -> None:
+            bar.update(task, description=printable(name), completed=done, total=total)
 
-        yield update
+        yield draw
 
 
 def on_every_host(work: Callable[..., "Result"]) -> "Result":
@@ -67,19 +78,19 @@ def on_every_host(work: Callable[..., "Result"]) -> "Result":
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
+    from wamprobe_jax.reporting.content.closed_loop import is_closed_loop
     from wamprobe_jax.reporting.display import print_result
     from wamprobe_jax.reporting.files import write_reports
 
     assert result.folder is not None
     write_reports(result, result.folder, ["html"])
     print_result(result)
-    records = (
-        record for models in result.metadata["models"].values() for record in models.values()
-    )
-    if reused := sum(record.get("reused", 0) for record in records):
-        print(f"Reused {reused:,} stored predictions.", file=sys.stderr)
+    # Only an open-loop run predicts, and has a record for each benchmark and model.
+    by_benchmark = {} if is_closed_loop(result) else result.metadata["models"]
+    if reused := sum(m.get("reused", 0) for own in by_benchmark.values() for m in own.values()):
+        say(f"Reused {reused:,} stored predictions.", err=True)
     if resumed := result.metadata.get("resumed_contexts"):
-        print(f"Resumed after {resumed:,} scored contexts.", file=sys.stderr)
+        say(f"Resumed after {resumed:,} scored contexts.", err=True)
     if result.failure_count:
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)
 

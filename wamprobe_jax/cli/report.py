@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from wamprobe_jax.cli.process import say
+
 
 def report(
     run: Annotated[Path, typer.Argument(help="A run folder.", show_default=False)],
@@ -30,6 +32,6 @@ def report(
     result = Result.load(run)
     names = [name.strip().lower() for given in formats or () for name in given.split(",")]
     for path in write_reports(result, output or result.folder or run, names, overwrite=overwrite):
-        typer.echo(path)
+        say(path)
     if result.summary["partial"]:
-        typer.echo(PARTIAL, err=True)
+        say(PARTIAL, err=True)

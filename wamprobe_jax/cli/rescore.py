@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
-from wamprobe_jax.cli.options import flag
+from wamprobe_jax.cli.options import AsJson, flag, given
+from wamprobe_jax.cli.process import say
 from wamprobe_jax.core.errors import InputError
 
 _JUDGING, _OUTPUT, _TABLES = "Criteria and analysis", "Output", "For a table of episodes"
 
 
-def _roles(given: list[str]) -> dict[str, str]:
-    pairs = [item.partition("=") for item in given]
+def _roles(items: list[str]) -> dict[str, str]:
+    pairs = [item.partition("=") for item in items]
     for role, _, column in pairs:
         if not column.strip():
             raise InputError(f"--column takes ROLE=NAME, such as episode=seed, not {role!r}.")
@@ -48,14 +49,9 @@ def rescore(
         flag(_OUTPUT, "A folder for the report with its plots, and each episode's outcome."),
     ] = None,
     overwrite: Annotated[
-        bool,
-        typer.Option(
-            "--overwrite", help="Replace another rescoring there.", rich_help_panel=_OUTPUT
-        ),
+        bool, flag(_OUTPUT, "Replace another rescoring there.", "--overwrite")
     ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON instead of tables.", rich_help_panel=_OUTPUT)
-    ] = False,
+    as_json: AsJson = False,
     column: Annotated[
         list[str] | None,
         flag(
@@ -76,35 +72,22 @@ def rescore(
     ] = None,
 ) -> None:
     """Judge stored episodes under other success criteria, with no new inference."""
-    roles = _roles(column or [])
+    flags = given(locals(), "output", "overwrite", "as_json") | {"column": _roles(column or [])}
     from wamprobe_jax.reporting import files
     from wamprobe_jax.reporting.content.rescoring import terminal_summary
     from wamprobe_jax.reporting.formats import terminal
-    from wamprobe_jax.reporting.text import printable
     from wamprobe_jax.rescoring import run
 
-    rescored = run.rescore(
-        sources,
-        criteria or (),
-        scale=scale or (),
-        factor=factor or (),
-        task=task or (),
-        near=near,
-        confidence=confidence,
-        column=roles,
-        by=by or (),
-        decimal=decimal,
-        encoding=encoding,
-    )
+    rescored = run.rescore(**{name: value for name, value in flags.items() if value is not None})
     page = output and files.write_rescoring(rescored, output, overwrite=overwrite)
     if as_json:
-        typer.echo(files.json_text(rescored.document), nl=False)
+        print(files.json_text(rescored.document), end="")
     else:
         terminal.show(terminal_summary(rescored.document))
     for kind, key in (("Note", "notes"), ("Warning", "warnings")):
         for said in rescored.document[key]:
-            typer.echo(f"{kind}: {printable(said)}", err=True)
+            say(f"{kind}: {said}", err=True)
     if page:
-        typer.echo(f"Report: {page}", err=as_json)
+        say(f"Report: {page}", err=as_json)
     elif not as_json:
-        typer.echo("Add --output DIR for the plots, and each episode's outcome.", err=True)
+        say("Add --output DIR for the plots, and each episode's outcome.", err=True)

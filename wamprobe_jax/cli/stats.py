@@ -1,17 +1,12 @@
 """The `stats` command."""
 
-import enum
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-
-class IntervalMethod(enum.Enum):
-    T = "t"
-    PERCENTILE = "percentile"
-    BCA = "bca"
+from wamprobe_jax.cli.process import say
 
 
 def _column(help: str) -> Any:
@@ -28,9 +23,9 @@ def stats(
     confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
     bootstrap: Annotated[int, typer.Option(min=1, max=1_000_000, help="Resamples to draw.")] = 2000,
     interval: Annotated[
-        IntervalMethod,
+        Literal["t", "percentile", "bca"],
         typer.Option("--interval", "--method", help="The kind of bootstrap interval."),
-    ] = IntervalMethod.T,
+    ] = "t",
     seed: Annotated[int, typer.Option(help="Seeds the resamples.")] = 0,
     wilcoxon: Annotated[bool, typer.Option("--wilcoxon", help="Test pairs by rank.")] = False,
     detect: Annotated[
@@ -55,13 +50,13 @@ def stats(
         by=by,
         pair=pair,
         cluster=cluster,
-        options=Options(confidence, bootstrap, interval.value, seed, wilcoxon, detect),
+        options=Options(confidence, bootstrap, interval, seed, wilcoxon, detect),
         decimal=decimal,
         encoding=encoding,
     )
     for note in notes:
-        typer.echo(note, err=True)
+        say(note, err=True)
     if as_json:
-        typer.echo(json.dumps(document, indent=2, allow_nan=False))
+        print(json.dumps(document, indent=2, allow_nan=False))
     else:
         terminal.show(summary(document, confidence, with_sizes=detect is not None))

@@ -1,7 +1,7 @@
 """`wamprobe-jax study`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,11 +12,10 @@ from wamprobe_jax.core import exit_codes
 _PANEL = "The study's settings"
 
 
+@options.shared("seed", "bootstrap", "confidence", "overwrite")
 def study(
-    name: Annotated[
-        str, typer.Argument(help="See `wamprobe-jax list studies`.", show_default=False)
-    ],
-    output: Annotated[Path, typer.Option(help="The folder for its report.", show_default=False)],
+    name: Annotated[str, typer.Argument(help="See `wamprobe-jax list studies`.")],
+    output: Annotated[Path, typer.Option(help="The folder for its report.")],
     config: Annotated[
         Path | None, flag(_PANEL, "A YAML file with your hypothesis and the keys to change.")
     ] = None,
@@ -27,13 +26,10 @@ def study(
     hypothesis: Annotated[str | None, flag(_PANEL, "What you expect to find.")] = None,
     contexts: Annotated[int | None, flag(_PANEL, "Contexts for the offline metrics.")] = None,
     episodes: Annotated[int | None, flag(_PANEL, "Episodes in closed loop.")] = None,
-    seed: options.Seed = None,
-    bootstrap: options.Bootstrap = None,
-    confidence: options.Confidence = None,
-    overwrite: options.Overwrite = None,
+    **shared: Any,
 ) -> None:
     """Run an experiment that tests the metrics, on our models or on yours."""
-    flags = dict(locals())
+    flags = options.given(locals())
     from wamprobe_jax.reporting.content.study import terminal_summary
     from wamprobe_jax.reporting.files import write_study
     from wamprobe_jax.reporting.formats import terminal

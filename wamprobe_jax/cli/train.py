@@ -4,11 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.cli import process
-from wamprobe_jax.cli.options import flag
+from wamprobe_jax.cli.options import flag, given
 from wamprobe_jax.core.errors import InputError
 
 _WHAT, _HOW, _OUTPUT = "What to train", "Optimisation", "Output"
@@ -38,11 +35,7 @@ def train(
     ] = None,
     hide_action: Annotated[
         bool | None,
-        typer.Option(
-            "--hide-action",
-            help="Train a negative control that never sees the action.",
-            rich_help_panel=_WHAT,
-        ),
+        flag(_WHAT, "Train a negative control that never sees the action.", "--hide-action"),
     ] = None,
     steps: Annotated[int | None, flag(_HOW, "Gradient steps. Default: the architecture's.")] = None,
     contexts: Annotated[int | None, flag(_WHAT, "Exactly this many training contexts.")] = None,
@@ -59,16 +52,13 @@ def train(
         Path | None, flag(_OUTPUT, "The checkpoint folder, which `run --model` takes.")
     ] = None,
     overwrite: Annotated[
-        bool | None,
-        typer.Option(
-            "--overwrite", help="Delete the training there and start anew.", rich_help_panel=_OUTPUT
-        ),
+        bool | None, flag(_OUTPUT, "Delete the training there and start anew.", "--overwrite")
     ] = None,
 ) -> None:
     """Train a reference world model on a benchmark's training split. Run it again to resume."""
-    flags = {key: value for key, value in locals().items() if key != "config"}
-    flags["options"] = _options(options or [])
+    flags = given(locals(), "config") | {"options": _options(options or [])}
     from wamprobe_jax import training
+    from wamprobe_jax.catalog.benchmarks import BENCHMARKS
     from wamprobe_jax.training.config import resolve_training
 
     settings, source = resolve_training(config, **flags)
@@ -76,10 +66,10 @@ def train(
         raise InputError("Name the checkpoint's folder with --output, or `output` in the config.")
     with process.progress_bar() as progress:
         model = training.train(config=config, **flags, progress=progress)
-    print(f"{model.capabilities.name}: {model.capabilities.description}")
+    process.say(f"{model.capabilities.name}: {model.capabilities.description}")
     # A dataset or a file may select the training split, which `run` must not be pointed at.
     held_out = (
         settings.benchmark if settings.benchmark == source.source in BENCHMARKS else "BENCHMARK"
     )
     words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(settings.output)]
-    print(f"Evaluate it with: {shlex.join(words)}")
+    process.say(f"Evaluate it with: {shlex.join(words)}")
