@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -63,3 +65,18 @@ def test_bad_input_is_named(run, tmp_path, capsys):
     causes = ["mean 'latex'", "only --format latex", "Cannot write", "not a run", "has changed"]
     for cause, line in zip(causes, capsys.readouterr().err.splitlines(), strict=True):
         assert cause in line
+
+
+def test_an_error_cannot_drive_the_terminal(tmp_path, capsys):
+    assert report(tmp_path / "a\x1b[2Jb") == 2
+    assert r"a\x1b[2Jb" in capsys.readouterr().err
+
+
+def test_reports_and_tables_need_no_jax(run):
+    script = (
+        "import sys, wamprobe_jax as wp; from wamprobe_jax.reporting import display, files;"
+        "result = wp.Result.load(sys.argv[1]); files.write_reports(result, result.folder);"
+        "display.print_result(result); print({'jax', 'scipy'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, run], text=True)
+    assert printed.splitlines()[-1] == "set()"

@@ -5,7 +5,7 @@ import pytest
 
 import wamprobe_jax as wp
 
-AWKWARD_NAMES = ("<script>", "=1+1", "a|b", "[red]x", "50%_\\x", "[x](y) *z* &lt; {{ 7 }}")
+AWKWARD_NAMES = ("<script>", "=1+1", "a|b", "[red]x", "50%_\\x", "[x](y) *z* `c` &lt; {{ 7 }}")
 
 
 def fails_on_the_right(state, action):

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from wamprobe_jax.reporting import files
-from wamprobe_jax.reporting.formats.markdown import escaped
+from wamprobe_jax.reporting.document import Document, Paragraph, Table
+from wamprobe_jax.reporting.formats import latex
+from wamprobe_jax.reporting.formats.markdown import escaped, render
 
 
 def plain_blocks(markdown):
@@ -23,6 +25,16 @@ def plain_blocks(markdown):
 @given(st.text("ab1_*`[]()<>&|\\!~:#$;-/", min_size=1))
 def test_any_text_survives_a_markdown_cell(text):
     assert plain_blocks(f"| x |\n| --- |\n| {escaped(text)} |") == ["x", text]
+
+
+@pytest.mark.parametrize("text", ["1. a", "2) a", "- a", "+ a", "---", "a `b` c", "0.5 [0.1, 0.9]"])
+def test_a_paragraph_that_starts_with_a_name_is_no_list_and_has_no_code(text):
+    written = render(Document([Paragraph(text)]))
+    assert MarkdownIt("commonmark").render(written) == f"<p>{text}</p>\n"
+
+
+def test_a_caption_keeps_a_names_backticks():
+    assert r"\caption{a{`}b.}" in latex.render(Document([Table("a`b", ["x"], [["1"]])]))
 
 
 def test_names_stay_text_in_markdown_and_the_card(result, name):

@@ -8,9 +8,10 @@ from wamprobe_jax.studies.run import StudyResult
 def shown(thing):
     """Its rows, and all its text. Nothing in it may reach the rest of the notebook."""
     root = ElementTree.fromstring(thing._repr_html_())
-    plain = {"div", "p", "b", "code", "table", "thead", "tbody", "tr", "th", "td"}
+    plain = {"div", "p", "b", "small", "code", "table", "thead", "tbody", "tr", "th", "td"}
     assert {element.tag for element in root.iter()} <= plain
-    return [[cell.text for cell in row] for row in root.iter("tr")], "".join(root.itertext())
+    rows = [["".join(cell.itertext()) for cell in row] for row in root.iter("tr")]
+    return rows, "".join(root.itertext())
 
 
 def test_a_run_shows_each_models_verdict_and_scores(result, models, name):

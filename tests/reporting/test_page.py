@@ -72,6 +72,7 @@ def test_names_stay_text(result, name):
     page = Page(files.render(result, "html"))
     assert "script" not in page.tags
     assert name in page.texts
+    assert f"On pointmass, {name} has failures" in page.text
 
 
 def test_a_partial_run_says_so(result):

@@ -68,7 +68,7 @@ def test_each_rule_has_a_row_and_an_undefined_one_shows_its_error(result, models
 
 def test_a_finding_needs_intervals_that_are_apart(result, models):
     def evidence():
-        return " ".join(finding.evidence for finding in run_findings(result.summary["results"]))
+        return " ".join(finding.text for finding in run_findings(result.summary["results"]))
 
     assert "better ade" not in evidence()
     low, high = models["wrong-direction"]["metrics"]["ade"]["ci"]

@@ -72,7 +72,8 @@ def rescore(
     ] = None,
 ) -> None:
     """Judge stored episodes under other success criteria, with no new inference."""
-    flags = given(locals(), "output", "overwrite", "as_json") | {"column": _roles(column or [])}
+    flags = given(locals(), "output", "overwrite", "as_json")
+    flags["column"] = _roles(column or [])
     from wamprobe_jax.reporting import files
     from wamprobe_jax.reporting.content.rescoring import terminal_summary
     from wamprobe_jax.reporting.formats import terminal

@@ -1,7 +1,7 @@
 """What a report says, apart from any format.
 
-Text is unescaped, and each format escapes it. In paragraphs, notes and captions, backticks mark
-code. Pictures are finished markup, which only a page shows.
+Text is unescaped, and each format escapes it. Paragraphs, notes and captions may be `text.Prose`.
+Pictures are finished markup, which only a page shows.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,6 +31,7 @@ class Estimate(NamedTuple):
 
 
 Cell: TypeAlias = str | Estimate
+Row: TypeAlias = Mapping[str, Cell]
 
 
 class Paragraph(NamedTuple):
@@ -57,6 +58,13 @@ class Table(NamedTuple):
     """Groups of columns that a narrow terminal leaves out, the last group first."""
     stacked: bool = False
     """A terminal sets every interval under its value, and not only the long ones."""
+
+    @classmethod
+    def of(cls, title: str, rows: Sequence[Row], labels: int = 1, note: str = "") -> "Table":
+        """From rows that each map the columns' titles to their cells."""
+        return cls(
+            title, list(rows[0]) if rows else [], [[*row.values()] for row in rows], labels, note
+        )
 
 
 class Figure(NamedTuple):
@@ -93,6 +101,8 @@ class Document(NamedTuple):
     title: str = ""
     method: str = ""
     """How to read the numbers. It goes into the caption of each table that is set alone."""
+    subject: str = ""
+    """Tells the page from others of its kind, in a browser's tab."""
 
 
 class Records(NamedTuple):

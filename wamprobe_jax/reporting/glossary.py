@@ -1,14 +1,14 @@
 """What the registry says of the metrics in a result, which another installation may have made."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.comparing.run_pairing import is_baseline as is_baseline
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import SECTIONS, Card
-from wamprobe_jax.reporting.text import counted
+from wamprobe_jax.reporting.text import Prose, counted
 
 Json = Mapping[str, Any]
 """An object of a stored result."""
@@ -45,7 +45,6 @@ _BY_TASK = ("outcome_accuracy", "cda", "executed_regret")
 
 
 class Term(NamedTuple):
-    name: str
     meaning: str
     section: str
     card: Card | None
@@ -57,8 +56,8 @@ def term(name: str) -> Term:
     try:
         metric = entry_for(name)
     except InputError:
-        return Term(name, "This metric is not installed here.", "other", None, (None, None))
-    return Term(name, metric.meaning, metric.card.section, metric.card, metric.range)
+        return Term("This metric is not installed here.", "other", None, (None, None))
+    return Term(Prose(metric.meaning), metric.card.section, metric.card, metric.range)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -134,12 +133,11 @@ def shared_unit(found: Iterable[Json]) -> str:
     return units.pop() if len(units) == 1 else ""
 
 
-def heading(models: Models, metric: str) -> str:
-    """A metric's name, unit and direction, as in `ade (m) ↓`."""
-    found = list(entries(models, metric).values())
+def heading(metric: str, found: Collection[Json]) -> str:
+    """A metric's name, with the unit and direction of its estimates, as in `ade (m) ↓`."""
     unit = shared_unit(found)
     name = metric if unit in ("", metric) else f"{metric} ({unit})"
-    return f"{name} {ARROWS[direction(metric, found[0])]}".rstrip()
+    return f"{name} {ARROWS[direction(metric, next(iter(found)))]}".rstrip()
 
 
 def size(benchmark: Json) -> str:

@@ -1,17 +1,18 @@
 """Builds HTML in which all text is escaped."""
 
+import functools
 import re
 
 from markupsafe import Markup, escape
 
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.reporting.text import Prose, printable
 
 _LONGEST_TEXT = 4000
 
 
+@functools.lru_cache(4096, typed=True)
 def _escaped(content: object) -> str:
-    if isinstance(content, Markup):
-        return content
+    """Cached, since a page repeats the same names and numbers thousands of times."""
     text = str(content)
     return escape(printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"))
 
@@ -22,14 +23,17 @@ def element(tag: str, *children: object, **attributes: object) -> Markup:
     >>> print(element("p", "a < b", element("b", 1), class_="faint", title=None))
     <p class="faint">a &lt; b<b>1</b></p>
     """
-    named = "".join(
-        f' {name.rstrip("_")}="{_escaped(value)}"'
-        for name, value in attributes.items()
-        if value is not None
-    )
-    return Markup(f"<{tag}{named}>{''.join(map(_escaped, children))}</{tag}>")
+    named = ""
+    for name, value in attributes.items():
+        if value is not None:
+            named += f' {name.rstrip("_")}="{_escaped(value)}"'
+    inside = "".join([own if isinstance(own, Markup) else _escaped(own) for own in children])
+    return Markup(f"<{tag}{named}>{inside}</{tag}>")
 
 
 def prose(text: str) -> Markup:
-    """Escaped text, with what stands in backticks as code."""
-    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(_escaped(text))))
+    """Escaped text. What stands in backticks in `Prose` is code."""
+    safe = str(_escaped(text))
+    return Markup(
+        re.sub("`([^`]*)`", r"<code>\1</code>", safe) if isinstance(text, Prose) else safe
+    )

@@ -9,13 +9,23 @@ MISSING, SKIPPED = "n/a", "-"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Prose(str):
+    """Our own text, in which backticks mark code. In any other text they are only backticks."""
+
+
+def without_backticks(text: str) -> str:
+    """For a format that does not set code apart."""
+    return text.replace("`", "") if isinstance(text, Prose) else text
+
+
 def printable(text: object) -> str:
     r"""One line, with control characters spelt out.
 
     >>> print(printable("a\x1b[31m\nb"))
     a\x1b[31m\nb
     """
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    line = str(text)
+    return line if line.isprintable() else _UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], line)
 
 
 def number(value: float | None, decimals: int = 3) -> str:

@@ -1,6 +1,5 @@
 """Paths side by side: a context's true and predicted branches, or an episode under each scorer."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from wamprobe_jax.reporting.charts.drawing import (
     legend,
     picture,
     polyline,
+    sample_line,
 )
 from wamprobe_jax.reporting.charts.palette import FAINT, INK, SHAPES, STAR
 from wamprobe_jax.reporting.text import axis_title
@@ -53,11 +53,8 @@ def _end(field: Json, outline: str, colour: str, x: float, y: float) -> str:
 
 
 def _field_key(fields: Sequence[Json], place: int, outline: str, colour: str) -> Key:
-    def draw(x: float, y: float) -> str:
-        line = polyline([(x - 14, y), (x + 9, y)], _stroke(fields, place, colour))
-        return line + _end(fields[place], outline, colour, x + 9, y)
-
-    return draw, fields[place]["name"]
+    field, line = fields[place], sample_line(_stroke(fields, place, colour), 9)
+    return line + _end(field, outline, colour, 9, 0), field["name"]
 
 
 def _is_shared(paths: Sequence[Any]) -> bool:
@@ -69,10 +66,8 @@ def _paths(frame: Frame, fields: Sequence[Json], source: str, *, from_start: boo
     ends, starts = [], []
     for place, field in enumerate(fields):
         paths = field[source]
-        looks = [(path, SHAPES[n % len(SHAPES)], palette.colour(n)) for n, path in enumerate(paths)]
-        for path, outline, colour in (
-            [(paths[0], STAR, FAINT)] if _is_shared(paths) else looks[::-1]
-        ):
+        looks = [(path, *palette.look(n)) for n, path in enumerate(paths)][::-1]
+        for path, outline, colour in [(paths[0], STAR, FAINT)] if _is_shared(paths) else looks:
             places = frame.places(path)
             yield polyline(places, _stroke(fields, place, colour))
             ends += [_end(field, outline, colour, *at) for at in places[-1:]]
@@ -110,19 +105,17 @@ def _titles(field: Json, *, is_plane: bool) -> tuple[str, str]:
 
 
 def _branch_keys(example: Json, fields: Sequence[Json], *, has_goal: bool) -> list[list[Key]]:
-    def sample(outline: str, colour: str, x: float, y: float) -> str:
-        line = polyline([(x - 14, y), (x + 9, y)], palette.stroke(colour, 1.8))
-        return line + palette.shape(outline, colour, x + 9, y, hollow=False)
+    def action(outline: str, colour: str, name: str) -> Key:
+        line = sample_line(palette.stroke(colour, 1.8), 9)
+        return line + palette.shape(outline, colour, 9, 0, hollow=False), name
 
-    actions: list[Key] = [
-        (functools.partial(sample, SHAPES[n % len(SHAPES)], palette.colour(n)), name)
-        for n, name in enumerate(example["branches"])
-    ]
+    actions = [action(*palette.look(n), name) for n, name in enumerate(example["branches"])]
     if any(_is_shared(field[source]) for field in fields for source in ("truth", "predicted")):
-        actions.append((functools.partial(sample, STAR, FAINT), "every action"))
+        actions.append(action(STAR, FAINT, "every action"))
     marks = [_field_key(fields, place, SHAPES[0], INK) for place in range(len(fields))]
-    marks += [(lambda x, y: _start(x + 9, y), "start")] * (example["steps"][0][0] == 0)
-    return [actions, marks + [(lambda x, y: _goal(x + 9, y), "goal")] * has_goal]
+    if example["steps"][0][0] == 0:
+        marks.append((_start(9, 0), "start"))
+    return [actions, [*marks, (_goal(9, 0), "goal")] if has_goal else marks]
 
 
 def branch_picture(example: Json, model: str) -> Markup | None:
@@ -169,12 +162,12 @@ def _sparse(path: Sequence[Any]) -> list[Any]:
 def episode_key(fields: Sequence[Json]) -> Markup:
     """The legend of `episode_pictures`."""
     keys: list[Key] = [
-        (lambda x, y: _goal(x + 9, y), field["name"])
+        (_goal(9, 0), field["name"])
         if field["role"] == "setting"
-        else _field_key(fields, place, SHAPES[place % len(SHAPES)], palette.colour(place))
+        else _field_key(fields, place, *palette.look(place))
         for place, field in enumerate(fields)
     ]
-    parts, bottom = legend([[*keys, (lambda x, y: _start(x + 9, y), "start")]], 0)
+    parts, bottom = legend([[*keys, (_start(9, 0), "start")]], 0)
     return picture(WIDTH, bottom, "Legend", parts)
 
 
@@ -202,12 +195,12 @@ def episode_pictures(fields: Sequence[Json], scorers: Mapping[str, Json]) -> lis
         yield heading(2, 13, name, _EPISODE_WIDTH - 4)
         yield label(2, 27, lettering.shortened(said, _EPISODE_WIDTH - 2), f'{START} fill="{INK}"')
         for place, (field, path) in enumerate(zip(fields, paths[name], strict=False)):
-            places, colour = frame.places(path), palette.colour(place)
+            places, (outline, colour) = frame.places(path), palette.look(place)
             if field["role"] == "setting":
                 yield from (_goal(*at) for at in places[:1])
             elif places:
                 yield polyline(places, _stroke(fields, place, colour))
-                yield _end(field, SHAPES[place % len(SHAPES)], colour, *places[-1])
+                yield _end(field, outline, colour, *places[-1])
                 yield _start(*places[0])
 
     height = frame.bottom(x_title) + 2

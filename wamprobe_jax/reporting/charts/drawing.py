@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
@@ -17,8 +17,8 @@ WIDTH = 356
 START = 'text-anchor="start"'
 _FONT = f'font-family="system-ui, sans-serif" font-size="{lettering.SIZE}"'
 _NARROWEST_MARK, _OVERHANG = 96, 4
-Key = tuple[Callable[[float, float], str], str]
-"""A legend's entry: what draws its sample around a place, and its text."""
+Key = tuple[str, str]
+"""A legend's entry: its sample, drawn around the origin from x = -14 to 14, and its text."""
 
 
 def is_number(value: Any) -> bool:
@@ -49,7 +49,8 @@ class Axis(NamedTuple):
         return (value - self.low) / (self.high - self.low)
 
     def percent(self, value: float) -> str:
-        return f"{100 * min(1, max(0, self.share(value))):.4g}%"
+        share = self.share(value)
+        return "0%" if share <= 0 else "100%" if share >= 1 else f"{100 * share:.4g}%"
 
     def ticks(self, most: int = 5) -> dict[float, str]:
         """The places and names of round values, about `most` steps apart from end to end.
@@ -109,23 +110,26 @@ def _rule(x: str, top: int, bottom: int, kind: str) -> str:
     return f'<line class="{kind}" x1="{x}" x2="{x}" y1="{top}" y2="{bottom}"/>'
 
 
-def _span(axis: Axis, low: float, high: float, kind: str) -> str:
-    return (
-        f'<line class="{kind}" x1="{axis.percent(low)}" x2="{axis.percent(high)}" y1="10" y2="10"/>'
-    )
+def _span(low: str, high: str, kind: str) -> str:
+    return f'<line class="{kind}" x1="{low}" x2="{high}" y1="10" y2="10"/>'
+
+
+def quartiles(entry: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The ends of the middle half of the contexts, each None where it is not stored."""
+    stored = entry.get("quantiles", {})
+    return stored.get("25"), stored.get("75")
 
 
 def interval_mark(axis: Axis, centre: float | None, entry: Mapping[str, Any]) -> Markup:
     """An estimate and its `ci`, over the middle half of the contexts. The page's CSS styles it."""
-    parts = [_span(axis, axis.low, axis.high, "track")]
+    parts = [_span("0%", "100%", "track")]
     if axis.low <= 0 <= axis.high:
         parts.append(_rule(axis.percent(0), 0, 20, "zero"))
-    quartiles: list[Any] = [entry.get("quantiles", {}).get(level) for level in ("25", "75")]
-    if all(map(is_number, quartiles)):
-        parts.append(_span(axis, quartiles[0], quartiles[1], "band"))
+    if all(map(is_number, band := quartiles(entry))):
+        parts.append(_span(axis.percent(band[0]), axis.percent(band[1]), "band"))
     if all(map(is_number, entry["ci"])):
-        parts.append(_span(axis, entry["ci"][0], entry["ci"][1], "ci"))
-        parts += [_rule(axis.percent(end), 4, 16, "ci") for end in entry["ci"]]
+        low, high = map(axis.percent, entry["ci"])
+        parts += [_span(low, high, "ci"), _rule(low, 4, 16, "ci"), _rule(high, 4, 16, "ci")]
     if centre is not None:
         parts.append(f'<circle cx="{axis.percent(centre)}" cy="10" r="3.2"/>')
     if (worst := entry.get("worst_case_mean")) is not None:
@@ -164,14 +168,18 @@ class Frame(NamedTuple):
     x: Axis
     y: Axis
 
-    def at(self, x: float, y: float) -> tuple[float, float]:
-        return (
-            round(self.left + self.width * self.x.share(x), 1),
-            round(self.top + self.height * (1 - self.y.share(y)), 1),
-        )
-
     def places(self, points: Iterable[Any]) -> list[tuple[float, float]]:
-        return [self.at(x, y) for x, y in points if is_number(x) and is_number(y)]
+        """Where each point lies in the picture. One with no number is left out."""
+        left, top, width, height, (x_low, x_high, *_), (y_low, y_high, *_) = self
+        across, up = width / (x_high - x_low), height / (y_high - y_low)
+        return [
+            (round(left + across * (x - x_low), 1), round(top + up * (y_high - y), 1))
+            for x, y in points
+            if x is not None and y is not None and math.isfinite(x + y)
+        ]
+
+    def at(self, x: float, y: float) -> tuple[float, float]:
+        return self.places([(x, y)])[0]
 
     def bottom(self, x_title: str) -> float:
         """Where the text under the plot ends."""
@@ -208,24 +216,25 @@ def polyline(places: Iterable[tuple[float, float]], style: str) -> str:
     return f'<polyline points="{points}" fill="none" stroke-linejoin="round" {style}/>'
 
 
+def sample_line(style: str, end: float = 14) -> str:
+    """The line in a `Key`."""
+    return polyline([(-14, 0), (end, 0)], style)
+
+
 def legend(rows: Iterable[Sequence[Key]], top: float) -> tuple[list[str], float]:
     """Its parts, and where it ends. Each row's entries flow like words, and a long name wraps."""
-    parts, y = [], top - 3
+    parts, y, ink = [], top - 3, f'fill="{INK}"'
     for row in rows:
         x: float = WIDTH
-        for draw, text in row:
+        for sample, text in row:
             lines = lettering.wrapped(text, WIDTH - 44)
             width = 36 + max(map(lettering.width, lines))
             if x + width > WIDTH or len(lines) > 1:
                 x, y = 4, y + LINE + 2
-            parts.append(draw(round(x + 14, 1), y - 4))
-            parts += _lines(lines, x + 33, y)
+            parts.append(f'<g transform="translate({x + 14:.1f} {y - 4:g})">{sample}</g>')
+            parts += (label(x + 33, y + LINE * n, own, ink) for n, own in enumerate(lines))
             x, y = (x + width + 8 if len(lines) == 1 else WIDTH), y + LINE * (len(lines) - 1)
     return parts, y + 7
-
-
-def _lines(lines: Sequence[str], x: float, y: float) -> Iterator[str]:
-    return (label(x, y + LINE * n, line, f'fill="{INK}"') for n, line in enumerate(lines))
 
 
 def picture(width: float, height: float, title: str, parts: Iterable[str]) -> Markup:

@@ -1,5 +1,6 @@
 """How much room a picture's text takes. SVG cannot wrap text, and the reader's font is unknown."""
 
+import functools
 import unicodedata
 from collections.abc import Iterator
 
@@ -21,7 +22,8 @@ def _letter(letter: str) -> float:
     return _WIDTHS.get(letter) or (14 if unicodedata.east_asian_width(letter) in "WF" else 9.3)
 
 
-def width(text: object) -> float:
+@functools.lru_cache(1024)
+def width(text: str) -> float:
     """
     >>> width("0.5")
     17.7
@@ -31,6 +33,8 @@ def width(text: object) -> float:
 
 def _fitting(text: str, room: float) -> int:
     """How many letters fit, and at least one."""
+    if len(text) < room and width(text) <= room:
+        return len(text)
     for count, letter in enumerate(text):
         if (room := room - _letter(letter)) < 0:
             return max(1, count)

@@ -28,8 +28,13 @@ def colour(style: int) -> str:
     return COLOURS[style % len(COLOURS)]
 
 
+def look(style: int) -> tuple[str, str]:
+    """A marker's outline and its colour."""
+    return SHAPES[style % len(SHAPES)], colour(style)
+
+
 def marker(style: int, x: float, y: float) -> str:
-    return shape(SHAPES[style % len(SHAPES)], colour(style), x, y, hollow=style >= len(SHAPES))
+    return shape(*look(style), x, y, hollow=style >= len(SHAPES))
 
 
 def stroke(colour: str, width: float, dash: int = 0) -> str:

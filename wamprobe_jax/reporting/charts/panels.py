@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from markupsafe import Markup
 
 from wamprobe_jax.reporting import glossary, text
-from wamprobe_jax.reporting.charts.drawing import Axis, interval_mark, tick_labels
+from wamprobe_jax.reporting.charts.drawing import Axis, interval_mark, quartiles, tick_labels
 from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, marked
 from wamprobe_jax.reporting.markup import element, prose
 
@@ -16,8 +16,7 @@ def _axis(term: glossary.Term, entries: Sequence[Json]) -> Axis:
     """A bounded share or correlation is drawn on its whole range."""
     values = [0, *(term.range if None not in term.range and not entries[0]["unit"] else ())]
     for entry in entries:
-        quartiles = (entry.get("quantiles", {}).get(level) for level in ("25", "75"))
-        values += [entry["mean"], entry.get("worst_case_mean"), *entry["ci"], *quartiles]
+        values += [entry["mean"], entry.get("worst_case_mean"), *entry["ci"], *quartiles(entry)]
     return Axis.around(values)
 
 

@@ -1,6 +1,5 @@
 """A chart of named series, as inline SVG that carries its own legend."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,14 @@ from wamprobe_jax.reporting.charts.drawing import (
     WIDTH,
     Axis,
     Frame,
+    Key,
     is_number,
     label,
     left_margin,
     legend,
     picture,
     polyline,
+    sample_line,
 )
 from wamprobe_jax.reporting.charts.palette import FAINT, STYLES
 
@@ -107,9 +108,10 @@ def _rules(frame: Frame, marks: Mapping[str, float | None]) -> Iterator[str]:
             free = centre + half + 4
 
 
-def _sample(x: float, y: float, *, series: Series, style: int) -> str:
-    line = polyline([(x - 14, y), (x + 14, y)], _stroke(style)) * series.line
-    return line + palette.marker(style, x if series.line else x + 8, y)
+def _key(series: Series, style: int) -> Key:
+    if series.line:
+        return sample_line(_stroke(style)) + palette.marker(style, 0, 0), series.name
+    return palette.marker(style, 8, 0), series.name
 
 
 def _styles(series: Sequence[Series]) -> list[int]:
@@ -145,21 +147,19 @@ def chart(
     x = Axis.around([*(row[0] for row in every), *marks.values()], 0.04, whole=counts, log=log_x)
     y = Axis.around([*(y_range or ()), *(value for row in every for value in row[1:])], 0.04)
     x_title += ", log scale" * log_x
-    left, entries = (
-        left_margin(y, y_title, _HEIGHT),
-        [*zip(series, rows, _styles(series), strict=True)],
-    )
+    left = left_margin(y, y_title, _HEIGHT)
+    entries = list(zip(series, rows, _styles(series), strict=True))
     parts, bottom = [], 0.0
     for first in range(0, max(1, len(entries)), STYLES):
         frame = Frame(left, bottom + _TOP, WIDTH - left - _RIGHT, _HEIGHT, x, y)
         parts += [frame.axes(x_title, y_title), *_rules(frame, marks)]
-        keys: list[Any] = []
+        keys: list[Key] = []
         if guide and len(places := frame.places(row[:2] for row in _rows(guide, log_x))) > 1:
             parts.append(polyline(places, _GUIDE))
-            keys.append((lambda x, y: polyline([(x - 14, y), (x + 14, y)], _GUIDE), guide.name))
+            keys.append((sample_line(_GUIDE), guide.name))
         for own, points, style in entries[first : first + STYLES]:
             parts += _drawn(frame, own, points, style)
-            keys.append((functools.partial(_sample, series=own, style=style), own.name))
+            keys.append(_key(own, style))
         drawn_keys, bottom = legend([keys], frame.bottom(x_title) + 4)
         parts += drawn_keys
     return picture(WIDTH, bottom, f"{y_title} against {x_title}", parts)

@@ -42,7 +42,7 @@ def _outcomes(title: str, models: Models, found: Sequence[Json]) -> Table:
         [marked(*model), *(_cell(metrics, name) for name in names)]
         for model, metrics in zip(models.items(), found, strict=True)
     ]
-    return Table(title, ["scorer", *header], rows)
+    return Table(title, ["scorer", *header], rows, stacked=True)
 
 
 def _breakdowns(models: Models) -> Iterator[Table]:
@@ -68,45 +68,40 @@ def _gains(models: Models) -> Table:
 
 def _flips(rows: Sequence[Json], criterion: str | None) -> Table:
     cells = [
-        [
-            r["b"],
-            r["a"],
-            tables.difference(r),
-            str(r["won"]),
-            str(r["lost"]),
-            probability(r["p"]),
-            probability(r["q"]),
-        ]
-        for r in rows
-        if r["metric"] == "success"
+        {
+            "scorer": row["b"],
+            "against": row["a"],
+            "change in success": tables.difference(row),
+            "won": str(row["won"]),
+            "lost": str(row["lost"]),
+            "McNemar's p": probability(row["p"]),
+            "q": probability(row["q"]),
+        }
+        for row in rows
+        if row["metric"] == "success"
     ]
-    header = ["scorer", "against", "change in success", "won", "lost", "McNemar's p", "q"]
-    return Table(f"Episodes won and lost ({criterion})", header, cells, 2)
+    return Table.of(f"Episodes won and lost ({criterion})", cells, 2)
 
 
 def _milliseconds(seconds: float | None) -> str:
     return SKIPPED if seconds is None else number(1000 * seconds)
 
 
-def _costs(models: Models) -> Table:
-    header = ["scorer", "scores from", "runs", "first call (s)", "ms a decision", "ms a success"]
-    rows = [
-        [
-            marked(name, model),
-            model["scores_from"],
-            "compiled" if cost["compiled"] else "in turn",
-            number(cost["first_call_seconds"]),
-            *map(_milliseconds, (cost["seconds_per_decision"], cost["seconds_per_success"])),
-            number(cost["candidate_steps_per_second"]),
-            str(cost["sampling_steps"] or SKIPPED),
-            number((cost["peak_memory_bytes"] or 0) / 1e9) + f" ({cost['peak_memory_of']})",
-            "yes" if cost["pareto"] else "no",
-        ]
-        for name, model in models.items()
-        for cost in [model["efficiency"]]
-    ]
-    header += ["candidate steps/s", "sampling steps", "peak GB so far", "Pareto front"]
-    return Table("Cost", header, rows, 3)
+def _cost(name: str, model: Json) -> dict[str, Cell]:
+    cost = model["efficiency"]
+    peak = number((cost["peak_memory_bytes"] or 0) / 1e9)
+    return {
+        "scorer": marked(name, model),
+        "scores from": model["scores_from"],
+        "runs": "compiled" if cost["compiled"] else "in turn",
+        "first call (s)": number(cost["first_call_seconds"]),
+        "ms a decision": _milliseconds(cost["seconds_per_decision"]),
+        "ms a success": _milliseconds(cost["seconds_per_success"]),
+        "candidate steps/s": number(cost["candidate_steps_per_second"]),
+        "sampling steps": str(cost["sampling_steps"] or SKIPPED),
+        "peak GB so far": f"{peak} ({cost['peak_memory_of']})",
+        "Pareto front": "yes" if cost["pareto"] else "no",
+    }
 
 
 def _figures(models: Models) -> Iterator[Figure]:
@@ -195,7 +190,8 @@ def _benchmark(result: Result, name: str, models: Models) -> Section:
         f"Times are for one episode's share of a batch, on {first['efficiency']['device']}. A "
         "compiled episode's time includes the steps that it executes."
     )
-    details = [_gains(models), flips, _costs(models), *_breakdowns(models)]
+    costs = Table.of("Cost", [_cost(*item) for item in models.items()], 3)
+    details = [_gains(models), flips, costs, *_breakdowns(models)]
     blocks: list[Block] = [
         _headline(result, name),
         Section("Gain and cost", [Gallery(list(_figures(models))), *details], [timing]),

@@ -112,7 +112,10 @@ def _pair(stored: Json, pair: Json) -> Section:
         changes.append(_changed_most(row)._replace(note=meaning))
     first, others = changes[:1], changes[1:]
     rest = Section(f"On {counted(len(others), 'other metric')}", others, fold="closed")
-    blocks = [*_differences(pair), Section("The contexts that changed most", [*first, rest])]
+    blocks: list[Block] = [
+        *_differences(pair),
+        Section("The contexts that changed most", [*first, rest]),
+    ]
     return Section(
         _title(pair), [*blocks, *faint([f"Suite identity: {pair['identity']}"])], kind="pair"
     )
@@ -123,7 +126,7 @@ def report(stored: Json) -> Document:
     first: list[Block] = [*(_finding(stored, pair) for pair in stored["pairs"]), *_faults(stored)]
     first += faint([f"{_method(stored)} {glossary.ARROW_KEY}", *stored["notes"]])
     facts = [tables.facts(f"Side {side}", run) for side in "ab" for run in stored[side]]
-    blocks = [
+    blocks: list[Block] = [
         *_sides(stored),
         Section("Findings", [*first, Section("Regressions", worse, fold="closed")]),
         *(_pair(stored, pair) for pair in stored["pairs"]),

@@ -2,20 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from wamprobe_jax.evaluation.summary.verdicts import TAKES_NONE
-from wamprobe_jax.reporting.document import Paragraph
+from wamprobe_jax.reporting.document import Paragraph, findings
 from wamprobe_jax.reporting.glossary import Json, Models, own_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")
 _MOST = 3
-
-
-class Finding(NamedTuple):
-    claim: str
-    evidence: str
+_ACCURATE = "Looking accurate is not enough."
+Finding = tuple[str, str]
+"""A claim and its evidence."""
 
 
 def _whole(model: Json, name: str) -> Json | None:
@@ -42,8 +39,8 @@ def _accurate_but_blind(models: Models) -> Iterator[Finding]:
     for name, metric, rival in itertools.product(blind, ("ade", "psnr", "ssim"), sound):
         own, other = _whole(models[name], metric), _whole(models[rival], metric)
         if own and other and _beats(own, other):
-            yield Finding(
-                "Looking accurate is not enough.",
+            yield (
+                _ACCURATE,
                 f"{name} has a better {metric} than {rival} ({_said(own)} against "
                 f"{_said(other)}), yet {models[name]['verdict']['sentence']}.",
             )
@@ -53,8 +50,8 @@ def _still_but_wrong(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         error = _whole(model, "noop_error")
         if model["verdict"]["code"] == "wrong_way" and error and error["ci"][1] == 0:
-            yield Finding(
-                "Looking accurate is not enough.",
+            yield (
+                _ACCURATE,
                 f"{name} has no error when the robot holds still, yet "
                 f"{model['verdict']['sentence']} when it acts.",
             )
@@ -67,7 +64,7 @@ def _dependent_but_wrong(models: Models) -> Iterator[Finding]:
         ads, cda = _whole(model, "ads"), _whole(model, "cda")
         wrong = model["verdict"]["code"] in ("wrong_way", "unrelated")
         if wrong and ads and cda and ads["ci"][0] > 0:
-            yield Finding(
+            yield (
                 "Depending on the action is not enough.",
                 f"{name} has an ads of {_said(ads)}{beside}, yet "
                 f"{model['verdict']['sentence']}: its cda is {_said(cda)}.",
@@ -78,7 +75,7 @@ def _arm_hides_object(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
         if model["verdict"]["code"] == "arm_only" and cda and objects:
-            yield Finding(
+            yield (
                 "The robot's own motion hides the object's.",
                 f"{name} has a cda of {_said(cda)}, but {_said(objects)} on the objects alone.",
             )
@@ -90,29 +87,31 @@ def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
     if not names:
         return []
     who, they = ("This model ignores", "It") if len(names) == 1 else ("These models ignore", "Each")
-    return [
-        Finding(
-            f"{who} any action given: {', '.join(names)}.",
-            f"{they} chooses its own, so it cannot say what a different action would do, and the "
-            "counterfactual and ranking metrics are skipped. What is scored is its own action, "
-            "and any future that it predicts for that.",
-        )
-    ]
+    evidence = (
+        f"{they} chooses its own, so it cannot say what a different action would do, and the "
+        "counterfactual and ranking metrics are skipped. What is scored is its own action, "
+        "and any future that it predicts for that."
+    )
+    return [(f"{who} any action given: {', '.join(names)}.", evidence)]
 
 
-def run_findings(results: Mapping[str, Models]) -> list[Finding]:
+def run_findings(results: Mapping[str, Models]) -> list[Paragraph]:
     """One example of each way that a usual score misleads here. Users' models come first."""
-    found: dict[str, Finding] = {}
+    found: dict[str, str] = {}
     for kind in (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _arm_hides_object):
         for benchmark, models in results.items():
             for claim, evidence in kind(own_first(models)):
-                found.setdefault(claim, Finding(claim, f"On {benchmark}, {evidence}"))
-    return _takes_no_action(results) + list(found.values())[:_MOST]
+                found.setdefault(claim, f"On {benchmark}, {evidence}")
+    return findings(_takes_no_action(results) + list(found.items())[:_MOST])
 
 
-def failure_warnings(summary: Json) -> Iterator[Paragraph]:
-    for benchmark, models in summary["results"].items():
+def failure_warnings(results: Mapping[str, Models]) -> Iterator[Paragraph]:
+    """For each model that has failures: how many, of which kinds, and the first."""
+    for benchmark, models in results.items():
         for name, model in models.items():
             if count := model["failure_count"]:
-                text = f"On {benchmark}, {name} has failures in {counted(count, 'context')}."
-                yield Paragraph(text, "warning")
+                listed = model["failures"]
+                kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in listed))
+                text = f"On {benchmark}, {name} has failures in {counted(count, 'context')}"
+                first = [f"The first, {f['context_id']}: {f['message']}" for f in listed[:1]]
+                yield Paragraph(f"{text} ({kinds}).", "warning", details=first)

@@ -126,26 +126,18 @@ def _charts(result: Json) -> Iterator[Figure]:
         size, title, marks = 1.0, "tolerances (multiples of the criterion's)", {"": 1.0}
         if tolerance:
             unit = _PLOTTED_UNITS.get(tolerance["unit"], tolerance["unit"])
-            factor = (
-                float(units.convert(f"1 {tolerance['unit']}", unit))
-                if unit != tolerance["unit"]
-                else 1
-            )
+            factor = 1.0
+            if unit != tolerance["unit"]:
+                factor = float(units.convert(f"1 {tolerance['unit']}", unit))
             size, title = factor * tolerance["value"], axis_title("tolerance", unit)
             values = (factor * result["criteria"][n]["tolerance"]["value"] for n in (name, *others))
             marks = {f"{value:.3g}": value for value in values}
-        series = [
-            Series(
-                model,
-                [size * scale for scale in curve["scale"]],
-                _percents(curve["mean"]),
-                _percents(curve["low"]),
-                _percents(curve["high"]),
-                style=place,
-            )
-            for place, (model, own) in enumerate(result["models"].items())
-            if (curve := own["criteria"][name].get("curve"))
-        ]
+        series = []
+        for place, (model, own) in enumerate(result["models"].items()):
+            if curve := own["criteria"][name].get("curve"):
+                y, low, high = (_percents(curve[key]) for key in ("mean", "low", "high"))
+                x = [size * scale for scale in curve["scale"]]
+                series.append(Series(model, x, y, low, high, style=place))
         picture = chart(
             series,
             x_title=title,

@@ -9,6 +9,7 @@ from wamprobe_jax.rescoring.episode_table import NEVER_TOGETHER
 from wamprobe_jax.rescoring.factors import TESTED_REVERSALS
 
 _LONGEST_CLAUSE, _LONGEST_CONDITION = 90, 300
+_UNJUDGED = {"cut short": "cut_short", "lack a field": "lacks_field", "unstable": "unstable"}
 _WHEN = {"end": "at the end", "any": "at any step", "held": "for {steps} steps in a row"}
 
 
@@ -46,8 +47,9 @@ def entries(result: Json) -> Iterator[tuple[str, str, Json]]:
 def _without_empty(table: Table) -> Table:
     """Leaves out the columns that have nothing to say."""
     kept = [at for at in range(len(table.header)) if any(row[at] for row in table.rows)]
-    header, *rows = ([row[at] for at in kept] for row in (table.header, *table.rows))
-    return Table(table.title, header, rows, sum(at < table.labels for at in kept))
+    rows = [[row[at] for at in kept] for row in table.rows]
+    labels = sum(at < table.labels for at in kept)
+    return Table(table.title, [table.header[at] for at in kept], rows, labels)
 
 
 def weighting(result: Json) -> str:
@@ -63,47 +65,39 @@ def aside(labels: Json) -> str:
     return f" ({_conditions(labels).removeprefix(', ')})" if labels else ""
 
 
+def _rates_row(entry: Json, success: str) -> dict[str, Cell]:
+    near = entry.get("near") or {"share": None}
+    misses = "" if near["share"] is None else f"{near['count']:,} ({percent(near['share'])})"
+    return {
+        success: _rate(entry),
+        "episodes": f"{entry['successes']:,} of {entry['n']:,}",
+        "weighting tasks": _rate(entry["tasks_equally"]) if "tasks_equally" in entry else "",
+        "near misses": misses,
+        **{title: f"{entry[key]:,}" if entry[key] else "" for title, key in _UNJUDGED.items()},
+        "if those failed": percent(entry["worst_case_mean"]) if "worst_case_mean" in entry else "",
+    }
+
+
 def rates(result: Json) -> Table:
-    rows = [
-        [
-            model,
-            criterion,
-            _rate(entry),
-            f"{entry['successes']:,} of {entry['n']:,}",
-            _rate(entry["tasks_equally"]) if "tasks_equally" in entry else "",
-            f"{near['count']:,} ({percent(near['share'])})"
-            if (near := entry.get("near")) and near["share"] is not None
-            else "",
-            *(
-                f"{entry[key]:,}" * bool(entry[key])
-                for key in ("cut_short", "lacks_field", "unstable")
-            ),
-            percent(entry["worst_case_mean"]) if "worst_case_mean" in entry else "",
-        ]
-        for model, criterion, entry in entries(result)
-    ]
     success = "success, weighting episodes" if len(result["tasks"]) > 1 else "success"
-    header = ["model", "criterion", success, "episodes", "weighting tasks", "near misses"]
-    header += ["cut short", "lack a field", "unstable", "if those failed"]
-    return _without_empty(Table("Success under each criterion", header, rows, 2))
+    rows = [{"model": m, "criterion": c, **_rates_row(e, success)} for m, c, e in entries(result)]
+    return _without_empty(Table.of("Success under each criterion", rows, 2))
 
 
 def flips(result: Json) -> Table:
     rows = [
-        [
-            model,
-            criterion,
-            f"{own['gained']:,}",
-            f"{own['lost']:,}",
-            points(own),
-            probability(own["p"]),
-            probability(own["q"]),
-        ]
+        {
+            "model": model,
+            "criterion": criterion,
+            **{key: f"{own[key]:,}" for key in ("gained", "lost")},
+            "points": points(own),
+            **{key: probability(own[key]) for key in ("p", "q")},
+        }
         for model, criterion, entry in entries(result)
         if (own := entry.get("flips"))
     ]
     title = f"Episodes that flip from {next(iter(result['criteria']))}{weighting(result)}"
-    return Table(title, ["model", "criterion", "gained", "lost", "points", "p", "q"], rows, 2)
+    return Table.of(title, rows, 2)
 
 
 def by_task(result: Json) -> Table:
@@ -203,10 +197,10 @@ def criteria(result: Json) -> Table:
     )
 
 
-def every_table(result: Json) -> Iterator[Table]:
+def every_table(result: Json) -> list[Table]:
     found = [rates(result), flips(result), by_task(result), failed_clauses(result)]
     for ranking in result["rankings"]:
         found += [ranks(result, ranking), reversals(ranking)]
     for analysis in result["factorial"]:
         found += factorial(result, analysis)
-    return (table for table in (*found, criteria(result)) if table.rows)
+    return [*found, criteria(result)]

@@ -17,11 +17,10 @@ from wamprobe_jax.reporting.document import (
     Section,
     Table,
     faint,
-    findings,
     folded,
 )
 from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline, marked
-from wamprobe_jax.reporting.text import axis_title, counted, number, with_unit
+from wamprobe_jax.reporting.text import Prose, axis_title, counted, number, with_unit
 from wamprobe_jax.runtime.result import Result
 
 _QUESTION = "From the same state, do different actions give the right different futures?"
@@ -51,16 +50,13 @@ def _headlines(benchmark: Json, models: Models, level: str) -> Iterator[Block]:
             panels.panels(on_task, shown, task if shown == metric else f"{task}: {shown}")
             for task, (shown, on_task) in glossary.task_scores(benchmark, models).items()
         )
-        table = tables.task_scores(benchmark, models, metric)._replace(
-            title="", note="", drawn=drawn
-        )
-        note = (
-            f"{glossary.term(metric).meaning} Where a task leaves it undefined, another is shown."
-        )
+        table = tables.task_scores(benchmark, models, metric)
+        note = Prose(f"{table.note} Where a task leaves it undefined, another is shown.")
+        table = table._replace(title="", note="", drawn=drawn)
         yield Section(f"{metric} on each task", [table], [note])
 
 
-def _example(kind: str, example: Json, name: str, model: Json) -> Figure:
+def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
     value = with_unit(number(example["value"]), model["metrics"][example["metric"]]["unit"])
     strips = map(panels.film_strip, example["branches"], example.get("strips", ()))
     pictures = filter(None, [*strips, branch_picture(example, name)])
@@ -77,7 +73,7 @@ def _branches(models: Models, examples: Json, whole: Models) -> Iterator[Section
     folds = [
         Section(
             marked(name, models[name]),
-            [Gallery([_example(*item, name, whole[name]) for item in examples[name].items()])],
+            [Gallery([_example(name, whole[name], *item) for item in examples[name].items()])],
             fold="open" if name in opened else "closed",
             aside=panels.verdict(models[name]),
         )
@@ -176,7 +172,8 @@ def _methods(summary: Json) -> Iterator[Block]:
     )
     cards = (glossary.term(name).card for name in glossary.in_order(names))
     for card in dict.fromkeys(filter(None, cards)):
-        text = [Paragraph(card.formula), Paragraph(card.fooled_by, lead="How it can be fooled.")]
+        text = [Paragraph(Prose(card.formula))]
+        text.append(Paragraph(Prose(card.fooled_by), lead="How it can be fooled."))
         yield Section(card.title, text, fold="closed", aside=card.question, page_only=True)
 
 
@@ -189,9 +186,9 @@ def report(whole: Result, abridged: Result | None = None) -> Document:
         f"{counted(len(models), 'model')} on {counted(len(stored), 'benchmark')}. The branches of "
         "a context share its start, and differ only in the action. There is no overall score."
     )
-    first: list[Block] = [*findings(run_findings(stored)), *failure_warnings(summary)]
+    first: list[Block] = [*run_findings(stored), *failure_warnings(results)]
     first += [_verdicts(results), *faint([*glossary.cautions(summary), *summary["notes"]])]
-    blocks = [
+    blocks: list[Block] = [
         *faint([lead]),
         *([Paragraph(glossary.PARTIAL, "warning")] if summary["partial"] else []),
         Section("Findings", first),
@@ -199,4 +196,4 @@ def report(whole: Result, abridged: Result | None = None) -> Document:
         Section("How to read this", list(_methods(summary))),
         tables.provenance(result),
     ]
-    return Document(blocks, f"report: {', '.join(results)}", _QUESTION)
+    return Document(blocks, "report", _QUESTION, subject=", ".join(results))

@@ -13,7 +13,6 @@ from wamprobe_jax.reporting.document import (
     Section,
     Table,
     faint,
-    findings,
 )
 from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline
 from wamprobe_jax.reporting.text import counted
@@ -32,7 +31,7 @@ def _how_to_read(summary: Json) -> list[str]:
     return [glossary.PARTIAL, *notes] if summary["partial"] else notes
 
 
-def _benchmark_summary(benchmark: Json, models: Models) -> Iterator[Block]:
+def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> Iterator[Block]:
     names = glossary.metric_names(models)
     if shown := glossary.headlines(names):
         table = tables.by_model("", models, shown, brief=True)
@@ -45,12 +44,7 @@ def _benchmark_summary(benchmark: Json, models: Models) -> Iterator[Block]:
     for name, model in models.items():
         verdict = model["verdict"]
         yield Paragraph(f"{verdict['sentence']}:", lead=name, details=[f"{verdict['test']}."])
-    for name, model in models.items():
-        if model["failure_count"]:
-            kinds = ", ".join(dict.fromkeys(failure["kind"] for failure in model["failures"]))
-            text = f"{name} has failures in {counted(model['failure_count'], 'context')} ({kinds})."
-            first = [f"The first, {f['context_id']}: {f['message']}" for f in model["failures"][:1]]
-            yield Paragraph(text, "warning", details=first)
+    yield from failure_warnings({benchmark_name: models})
     yield from (Paragraph(f"Note: {note}") for note in benchmark["notes"])
 
 
@@ -60,8 +54,8 @@ def terminal_summary(result: Result) -> Document:
     for name, models in summary["results"].items():
         benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
         title = f"{name}: {glossary.size(benchmark)}, {level} intervals"
-        blocks.append(Section(title, list(_benchmark_summary(benchmark, models))))
-    blocks += [*findings(run_findings(summary["results"])), *faint(glossary.cautions(summary))]
+        blocks.append(Section(title, list(_benchmark_summary(name, benchmark, models))))
+    blocks += [*run_findings(summary["results"]), *faint(glossary.cautions(summary))]
     blocks += (Paragraph(f"Note: {note}") for note in summary["notes"])
     if summary["partial"]:
         blocks.append(Paragraph(glossary.PARTIAL, "warning"))
@@ -79,7 +73,8 @@ def notebook_summary(result: Result) -> Document:
             for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
         ]
         blocks.append(Table(f"{name}: {size}", ["model", "verdict", *scores.header[1:]], rows, 2))
-    return Document([*blocks, *faint(_how_to_read(summary)), *failure_warnings(summary)])
+    blocks += [*faint(_how_to_read(summary)), *failure_warnings(summary["results"])]
+    return Document(blocks)
 
 
 def paper_tables(result: Result) -> Document:

@@ -17,31 +17,21 @@ def _estimate(centre: float | None, ends: Sequence[float]) -> tuple[str, str]:
     return f"{centre:.{digits}g}", f"[{ends[0]:.{digits}g}, {ends[1]:.{digits}g}]"
 
 
-def _cell(value: object) -> str:
-    return SKIPPED if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+def _cells(row: Json, keys: Sequence[str]) -> list[str]:
+    found = (row.get(key) for key in keys)
+    return [SKIPPED if v is None else f"{v:.3g}" if isinstance(v, float) else str(v) for v in found]
 
 
 def summary(stored: Json, confidence: float, *, with_sizes: bool) -> Document:
     """The groups, and then their comparisons. `with_sizes` adds the rows that each would need."""
     level = f"{100 * confidence:g}% interval"
     groups = [
-        [
-            name,
-            *_estimate(row["mean"], row["ci"]),
-            str(row["n"]),
-            str(row["missing"]),
-            row["interval"],
-        ]
+        [name, *_estimate(row["mean"], row["ci"]), *_cells(row, ["n", "missing", "interval"])]
         for name, row in stored["groups"].items()
     ]
     keys = ["p", "q", "effect_size", "n", "test", *(["n_needed"] if with_sizes else [])]
     pairs = [
-        [
-            row["a"],
-            row["b"],
-            *_estimate(row["difference"], row["ci"]),
-            *(_cell(row.get(k)) for k in keys),
-        ]
+        [row["a"], row["b"], *_estimate(row["difference"], row["ci"]), *_cells(row, keys)]
         for row in stored["comparisons"]
     ]
     header = ["a", "b", "b - a", level, *(key.replace("_", " ") for key in keys)]

@@ -24,7 +24,7 @@ from wamprobe_jax.reporting.document import (
     faint,
     findings,
 )
-from wamprobe_jax.reporting.text import SKIPPED, interval, number
+from wamprobe_jax.reporting.text import SKIPPED, Prose, interval, number
 
 if TYPE_CHECKING:
     from wamprobe_jax.studies import base
@@ -78,18 +78,19 @@ def _method(result: StudyResult) -> str:
 
 
 def _findings(result: StudyResult) -> list[Paragraph]:
-    return [*findings(result.outcome.findings), *faint([_method(result)])]
+    claims = ((Prose(claim), Prose(evidence)) for claim, evidence in result.outcome.findings)
+    return [*findings(claims), *faint([_method(result)])]
 
 
 def report(result: StudyResult) -> Document:
     outcome, settings = result.outcome, dict(result.settings)
     hypothesis = " ".join(settings.pop("hypothesis").split())
-    figures = [Figure(figure.caption, [picture(result, figure)]) for figure in outcome.figures]
+    figures = [Figure(Prose(own.caption), [picture(result, own)]) for own in outcome.figures]
     facts = [tables.facts("Settings", settings), tables.facts("Software", result.metadata)]
     blocks: list[Block] = [
         Paragraph(f"The hypothesis, as stated before the run: {hypothesis}"),
         Section("Findings", _findings(result)),
-        Section("Results", _tables(result, headline=True), outcome.notes),
+        Section("Results", _tables(result, headline=True), list(map(Prose, outcome.notes))),
         Section("Figures", [Gallery(figures)], page_only=True),
         Section("Every number", _tables(result, headline=False)),
         Section("Provenance", facts),

@@ -9,7 +9,7 @@ from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts.drawing import difference_mark
 from wamprobe_jax.reporting.document import Cell, Estimate, Section, Table
 from wamprobe_jax.reporting.glossary import Json, Models, marked
-from wamprobe_jax.reporting.text import SKIPPED, interval, measure, number, probability
+from wamprobe_jax.reporting.text import SKIPPED, Prose, interval, measure, number, probability
 from wamprobe_jax.runtime.result import Result
 
 LISTED_FAILURES = 5
@@ -51,6 +51,10 @@ def _cells(
     return [estimate(metrics.get(metric), unit, brief=brief) for metrics in found]
 
 
+def _heading(models: Models, metric: str) -> str:
+    return glossary.heading(metric, glossary.entries(models, metric).values())
+
+
 def _names(models: Models) -> list[str]:
     return [marked(*item) for item in models.items()]
 
@@ -66,7 +70,7 @@ def verdicts(models: Models) -> Table:
 def by_model(title: str, models: Models, metrics: Sequence[str], *, brief: bool = False) -> Table:
     """One row for each model, as in a paper."""
     columns = [_cells(models, name, brief=brief) for name in metrics]
-    header = ["model", *(glossary.heading(models, name) for name in metrics)]
+    header = ["model", *(_heading(models, name) for name in metrics)]
     return Table(title, header, list(zip(_names(models), *columns, strict=True)))
 
 
@@ -81,7 +85,7 @@ def sections(models: Models) -> dict[str, list[str]]:
 
 
 def by_metric(title: str, models: Models, metrics: Sequence[str]) -> Table:
-    rows = [[glossary.heading(models, name), *_cells(models, name)] for name in metrics]
+    rows = [[_heading(models, name), *_cells(models, name)] for name in metrics]
     return Table(title, ["metric", *_names(models)], rows)
 
 
@@ -95,13 +99,13 @@ def task_scores(benchmark: Json, models: Models, metric: str, *, brief: bool = F
     }
     rows = [
         [
-            task if shown == metric else f"{task}: {glossary.heading(models, shown)}",
+            task if shown == metric else f"{task}: {_heading(models, shown)}",
             *_cells({name: on_task[name] for name in scored}, shown, brief=brief),
         ]
         for task, (shown, on_task) in scores.items()
     ]
-    title, meaning = f"{glossary.heading(models, metric)} by task", glossary.term(metric).meaning
-    return Table(title, ["task", *_names(scored)], rows, note=meaning.replace("`", ""))
+    title, meaning = f"{_heading(models, metric)} by task", glossary.term(metric).meaning
+    return Table(title, ["task", *_names(scored)], rows, note=meaning)
 
 
 def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
@@ -114,7 +118,7 @@ def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
     first = glossary.task_metric(benchmark, models) if kind == "task" else None
     return [
         Table(
-            f"{glossary.heading(models, name)} by {kind}",
+            f"{_heading(models, name)} by {kind}",
             [kind, *_names(models)],
             [[key, *_cells(models, name, [g.get(key, {}) for g in groups])] for key in labels],
         )
@@ -124,30 +128,29 @@ def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
 
 def action_null(models: Models) -> Table:
     rows = [
-        [
-            marked(name, model),
-            measure(null["statistic"], ""),
-            measure(null["effect"], "", 1),
-            probability(null["p_value"]),
-            f"{null['n']:,}",
-            f"{null['permutations']:,}",
-        ]
+        {
+            "model": marked(name, model),
+            "ads": measure(null["statistic"], ""),
+            "effect (null SDs)": measure(null["effect"], "", 1),
+            "p": probability(null["p_value"]),
+            "contexts": f"{null['n']:,}",
+            "permutations": f"{null['permutations']:,}",
+        }
         for name, model in models.items()
         if (null := model.get("action_null"))
     ]
-    header = ["model", "ads", "effect (null SDs)", "p", "contexts", "permutations"]
-    note = (
+    note = Prose(
         "Actions are permuted within each context, and the mean `ads` is tested, one-sided. A "
         "small p says that the future depends on the action, not that it is right."
     )
-    return Table("The null of ads", header, rows, note=note)
+    return Table.of("The null of ads", rows, note=note)
 
 
 def seed_variation(models: Models) -> Table:
     rows = [
         [
             marked(name, model),
-            glossary.heading({name: model}, metric),
+            glossary.heading(metric, [entry]),
             str(len(entry["seeds"]["means"])),
             *map(number, (entry["seeds"]["sd"], entry["seeds"]["sd_within_context"], entry["sd"])),
         ]
@@ -188,25 +191,23 @@ def latency_by_steps(models: Models, metrics: int = 3) -> Table:
 
 def efficiency(models: Models) -> Table:
     rows = [
-        [
-            marked(name, model),
-            cost["device"],
-            number(1000 * cost["first_call_seconds"], 1),
-            number(1000 * cost["steady_seconds"], 2),
-            number(cost["branches_per_second"], 1),
-            f"{cost['contexts_per_call']:,}",
-            str(cost["sampling_steps"] or SKIPPED),
-            f"{peak / 2**20:,.0f} ({cost['peak_memory_of']})"
+        {
+            "model": marked(name, model),
+            "device": cost["device"],
+            "first call (ms)": number(1000 * cost["first_call_seconds"], 1),
+            "steady call (ms)": number(1000 * cost["steady_seconds"], 2),
+            "branches per s": number(cost["branches_per_second"], 1),
+            "contexts per call": f"{cost['contexts_per_call']:,}",
+            "sampling steps": str(cost["sampling_steps"] or SKIPPED),
+            "peak memory (MiB)": f"{peak / 2**20:,.0f} ({cost['peak_memory_of']})"
             if (peak := cost["peak_memory_bytes"])
             else SKIPPED,
-        ]
+        }
         for name, model in models.items()
         if (cost := _cost(model))
     ]
-    header = ["model", "device", "first call (ms)", "steady call (ms)", "branches per s"]
-    header += ["contexts per call", "sampling steps", "peak memory (MiB)"]
-    note = METRICS["efficiency"].card.fooled_by
-    return Table(glossary.SECTION_TITLES["efficiency"], header, rows, 2, note)
+    note = Prose(METRICS["efficiency"].card.fooled_by)
+    return Table.of(glossary.SECTION_TITLES["efficiency"], rows, 2, note)
 
 
 def skips(models: Models) -> Table:
@@ -242,21 +243,16 @@ def comparisons(title: str, rows: Sequence[Json], *, named: bool = True) -> Tabl
 
     def cells(row: Json) -> dict[str, Cell]:
         found: dict[str, Cell] = {side: row[side] for side in "ab" if named}
-        found["metric"] = glossary.heading({"": {"metrics": {row["metric"]: row}}}, row["metric"])
+        found["metric"] = glossary.heading(row["metric"], [row])
         if "outcome" in row:
             found |= {f"mean {side}": measure(row[f"mean_{side}"], row["unit"]) for side in "ab"}
         found |= {"b - a": difference(row), "effect": measure(row["effect_size"], "", 2)}
         found |= {"q": probability(row["q"]), "n": f"{row['n']:,}"}
         return found | {"b is": row["outcome"]} if "outcome" in row else found
 
-    return Table(
-        title,
-        list(cells(rows[0])) if rows else [],
-        [list(cells(row).values()) for row in rows],
-        3 if named else 1,
-        marks=[difference_mark(row) for row in rows],
-        optional=[("mean a", "mean b")],
-    )
+    found, marks = list(map(cells, rows)), list(map(difference_mark, rows))
+    table = Table.of(title, found, 3 if named else 1)
+    return table._replace(marks=marks, optional=[("mean a", "mean b")])
 
 
 def run_comparisons(result: Result, benchmark: str, *, exploratory: bool) -> list[Json]:

@@ -23,13 +23,13 @@ from wamprobe_jax.reporting.markup import element, prose
 from wamprobe_jax.reporting.text import counted
 
 STYLE = Path(__file__).with_name("style.css")
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _START = Markup("""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <link rel="icon" href="data:,">
 {title}
 <style>{style}</style>
@@ -42,7 +42,7 @@ _END = "</main>\n</body>\n</html>\n"
 
 def paragraph(block: Paragraph) -> Markup:
     lead = [element("b", prose(block.lead)), " "] if block.lead else []
-    details = (element("small", prose(line)) for line in block.details)
+    details = (element("small", " ", prose(line)) for line in block.details)
     return element("p", *lead, prose(block.text), *details, class_=block.tone)
 
 
@@ -106,7 +106,8 @@ def _page(document: Document, abridger: Abridger) -> Iterator[str]:
     sections = {f"{b.kind}-{place}": b for place, b in enumerate(blocks) if isinstance(b, Section)}
     links = (element("a", section.title, href=f"#{id_}") for id_, section in sections.items())
     style = Markup(STYLE.read_text(encoding="utf-8"))
-    yield _START.format(policy=Markup(_POLICY), title=element("title", name), style=style)
+    tab = element("title", name, document.subject and f": {document.subject}")
+    yield _START.format(title=tab, style=style)
     titles = element("p", name, class_="brand"), element("h1", document.title)
     yield element("header", *titles, *_blocks(lead, most_rows), element("nav", *links))
     yield from map(paragraph, abridger.warnings())

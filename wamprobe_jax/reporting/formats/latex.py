@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from wamprobe_jax.reporting.document import Block, Document, Section, Table, without_pictures
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.reporting.text import printable, without_backticks
 
 _SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -44,7 +44,7 @@ def _table(table: Table, notes: Sequence[str]) -> str:
     cells = ([*map(_escaped, row[:labels]), *map(_numbers, row[labels:])] for row in table.rows)
     header, *rows = (" & ".join(row) + r" \\" for row in (map(_escaped, table.header), *cells))
     title = table.title if table.title.endswith((".", "?")) else f"{table.title}."
-    caption = " ".join(filter(None, [title, table.note, *notes])).replace("`", "")
+    caption = " ".join(map(without_backticks, filter(None, [title, table.note, *notes])))
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small",

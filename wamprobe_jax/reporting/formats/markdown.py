@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from wamprobe_jax.reporting.document import Block, Document, Paragraph, Table, without_pictures
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.reporting.text import Prose, printable
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # Brackets, colons, dots and underscores are escaped only where they would mean something.
@@ -22,7 +22,9 @@ def escaped(text: object) -> str:
 
 
 def _prose(text: str) -> str:
-    """Only a plain name in backticks stays code."""
+    """Only a plain name in backticks stays code, and no start of a line makes a list."""
+    if not isinstance(text, Prose):
+        return re.sub(r"^(\d+(?=[.)])|(?=[-+]))", r"\1\\", escaped(text).lstrip())
     pieces = re.split(r"(`[\w-]+`)", text)
     return "".join(piece if place % 2 else escaped(piece) for place, piece in enumerate(pieces))
 

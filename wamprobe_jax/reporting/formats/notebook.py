@@ -8,6 +8,7 @@ from wamprobe_jax.reporting.document import (
     Block,
     Cell,
     Document,
+    Estimate,
     Paragraph,
     Section,
     Table,
@@ -30,12 +31,20 @@ def _rest(items: Sequence[object], most: int, noun: str) -> Iterator[Markup]:
         yield element("p", f"And {counted(len(items) - most, f'more {noun}')}.")
 
 
+def _cell(tag: str, cell: Cell, side: str) -> Markup:
+    """An interval goes under its value, and is never broken."""
+    parts: list[object] = [cell]
+    if isinstance(cell, Estimate) and cell.interval:
+        ends = element("div", cell.interval, style="white-space: nowrap; font-size: 85%")
+        parts = [cell.value, " ", ends, str(cell._replace(value="", interval="")).lstrip(", ")]
+    return element(tag, *parts, style=f"text-align: {side}")
+
+
 def _table(table: Table) -> Markup:
     sides = ["left" if place < table.labels else "right" for place in range(len(table.header))]
 
     def row(tag: str, cells: Sequence[Cell]) -> Markup:
-        pairs = zip(cells, sides, strict=True)
-        return element("tr", *(element(tag, c, style=f"text-align: {side}") for c, side in pairs))
+        return element("tr", *(_cell(tag, *pair) for pair in zip(cells, sides, strict=True)))
 
     rows = [row("td", cells) for cells in table.rows[:MOST_ROWS]]
     grid = element("table", element("thead", row("th", table.header)), element("tbody", *rows))

@@ -22,7 +22,7 @@ from wamprobe_jax.reporting.document import (
     faint,
     without_pictures,
 )
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.reporting.text import printable, without_backticks
 
 _STYLES = {"plain": "", "faint": "dim", "finding": "", "warning": "yellow"}
 # Widths in characters.
@@ -133,7 +133,7 @@ def _print_blocks(console: Console, blocks: Iterable[Block]) -> None:
         if block.title:
             console.print(_text(block.title, "bold"))
         if isinstance(block, Table):
-            _print_blocks(console, faint([block.note]))
+            _print_blocks(console, faint([without_backticks(block.note)]))
             for columns in _parts(block, console.width):
                 console.print(_grid(columns, console.width), "", crop=False)
         else:
