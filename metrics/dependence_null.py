@@ -134,11 +134,8 @@ def _by_ranking(
     """[length, ...] statistics, each from the ranks of fresh random numbers in every context."""
     count, size = present.shape
     first, second = np.triu_indices(size, 1)
-    by_pair = futures.reshape(math.prod(futures.shape[:-2]), count, len(first)).T
-    by_pair, contexts = (
-        by_pair.reshape(len(first) * count, by_pair.shape[2]),
-        lax.iota(jnp.int32, count),
-    )
+    contexts, models = lax.iota(jnp.int32, count), math.prod(futures.shape[:-2])
+    by_pair = futures.reshape(models, count, len(first)).T.reshape(len(first) * count, models)
     actions, present = actions.ravel(), present.T
 
     def permuted(numbers: jax.Array) -> jax.Array:
@@ -150,9 +147,8 @@ def _by_ranking(
         ranks = stored((draws[:, None] < draws[:, :, None]).sum(2, jnp.int32))
         cells = stored((contexts[None, None] * size + ranks[:, first]) * size + ranks[:, second])
         moved = actions.at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.matmul(
-            stored(moved.reshape(len(numbers), len(by_pair))), by_pair, precision="highest"
-        )
+        moved = stored(moved.reshape(len(numbers), len(by_pair)))
+        return jnp.matmul(moved, by_pair, precision="highest")
 
     fits = max(budget.elements, _PAIRS_PER_BLOCK) // (count * max(1, len(first)))
     block = min(length, max(1, fits))
@@ -199,7 +195,7 @@ def _from_tables(
         numbers = (start + lax.iota(jnp.int32, length)).astype(jnp.uint32)
         row, column = jnp.broadcast_arrays(contexts[:, None], numbers[None])
         words = threefry2x32(key_words(key), row, column)[0]
-        cells = below(words, choices[:, None]).astype(jnp.int32)
+        cells = below(words, choices[:, None], math.factorial(size)).astype(jnp.int32)
         cells += lax.iota(jnp.int32, block)[:, None] * table.shape[1]
         table = table.reshape(-1, table.shape[2])
         picked = table.at[stored(cells)].get(mode="promise_in_bounds", wrap_negative_indices=False)

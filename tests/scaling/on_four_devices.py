@@ -200,6 +200,21 @@ def test_each_device_draws_a_quarter_of_the_resamples(name):
     assert len(re.findall(r" all-(?:gather|reduce|to-all)\(", text)) == 1
 
 
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        lambda: stats.bootstrap(0, X, strata=np.arange(40) % 2, resamples=99).low,
+        lambda: stats.bootstrap(0, np.resize(X, 2**16), resamples=99).low,
+        lambda: stats.welch_permutation_test(0, X[:20], X[20:], resamples=99),
+    ],
+    ids=["strata", "many rows", "two samples"],
+)
+def test_every_way_of_drawing_is_shared_among_devices(statistic):
+    with jax.default_device(jax.devices()[0]):
+        alone = statistic()
+    np.testing.assert_allclose(statistic(), alone, atol=1e-5)
+
+
 def test_statistics_stay_where_a_caller_puts_them():
     test, third = STATISTICS["sign flips"], jax.devices()[3]
     placed, expected = jax.device_put(X, third), test(X)

@@ -34,7 +34,7 @@ def test_threefry_matches_the_published_vectors(rounds, vector):
     np.testing.assert_array_equal(output, words[4:])
 
 
-@pytest.mark.parametrize("limit", [2**16 - 1, 1_000_003])
+@pytest.mark.parametrize("limit", [2**16 - 1, 2**16, 1_000_003, 2**31 - 1])
 def test_words_are_scaled_exactly(limit):
     words = np.append(np.random.default_rng(0).integers(2**32, size=10_000), [0, 2**32 - 1])
     scaled = jax.jit(draws.below, static_argnums=1)(words.astype(np.uint32), limit)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from wamprobe_jax.stats.blocks import ALIGNMENT, Budget
+from wamprobe_jax.stats.inputs import Array
 from wamprobe_jax.stats.units import Units
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -69,16 +70,19 @@ def random_words(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
     return threefry2x32(key, lax.broadcasted_iota(jnp.uint32, shape, 1), resample)[0]
 
 
-def below(words: jax.Array, limit: int | jax.Array) -> jax.Array:
+def below(words: jax.Array, limit: int | Array, most: int | None = None) -> jax.Array:
     """`floor(words * limit / 2^32)`: integers below `limit`, equally likely to within 2^-32.
 
-    An array of limits must be below 2^16.
+    An array of limits needs `most`, a bound on them, since small ones take fewer products.
+    `lax.mulhi` gives the same numbers, but XLA cannot split that operation among devices.
     """
-    if isinstance(limit, int) and limit >= 2**16:
-        return lax.mulhi(words, np.uint32(limit))
-    # The same number from 32-bit products, which vectorise better.
-    half, factor = np.uint32(16), jnp.asarray(limit, jnp.uint32)
-    return ((words >> half) * factor + (((words & np.uint32(0xFFFF)) * factor) >> half)) >> half
+    half, low_bits, factor = np.uint32(16), np.uint32(0xFFFF), jnp.asarray(limit, jnp.uint32)
+    upper, lower = words >> half, words & low_bits
+    if int(most or limit) < 2**16:
+        return (upper * factor + ((lower * factor) >> half)) >> half
+    small, large = factor & low_bits, factor >> half
+    middle = upper * small + ((lower * small) >> half)
+    return upper * large + (middle >> half) + (((middle & low_bits) + lower * large) >> half)
 
 
 def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.Array:
@@ -87,8 +91,8 @@ def bootstrap_indices(key: jax.Array, numbers: jax.Array, units: Units) -> jax.A
     if units.stratum_size is None or units.stratum_start is None:
         drawn = below(words, units.count).astype(jnp.int32)
     else:
-        sizes = jnp.broadcast_to(units.stratum_size.astype(jnp.uint32), words.shape)
-        drawn = lax.mulhi(words, sizes).astype(jnp.int32) + units.stratum_start[None]
+        sizes = units.stratum_size[None]
+        drawn = below(words, sizes, units.count).astype(jnp.int32) + units.stratum_start[None]
     return jnp.where(numbers[:, None] == 0, lax.broadcasted_iota(jnp.int32, words.shape, 1), drawn)
 
 
@@ -179,7 +183,7 @@ def subsets(key: jax.Array, numbers: jax.Array, length: int, size: int) -> jax.A
 
     def take(needed: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         words, remaining = row
-        taken = lax.mulhi(words, jnp.broadcast_to(remaining, words.shape)) < needed
+        taken = below(words, remaining, length) < needed
         return needed - taken.astype(jnp.uint32), taken
 
     # Words of zero take every row until enough are taken, which is the observed split.
