@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,30 +13,32 @@ import pyarrow.parquet as pq
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_version
 from wamprobe_jax.storage.archives import DamagedFileError
-from wamprobe_jax.storage.atomic import replacing, write_text
+from wamprobe_jax.storage.atomic import replacing
 
 TABLE_VERSION = 1
 MAX_JSONL_ROWS = 200_000
 _TABLE_ERRORS = (OSError, KeyError, ValueError, OverflowError, RecursionError, pa.ArrowException)
+_LINES_AT_ONCE = 8192
 
 
-def _json_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
-        column = column.cast(pa.string())
-        distinct = pc.unique(column).drop_null()
-        quoted = pa.array(map(json.dumps, distinct.to_pylist()), pa.string())
-        return pc.fill_null(quoted.take(pc.index_in(column, distinct)), "null")
+def _json_texts(column: pa.Array) -> pa.Array:
+    if column.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(column.type):
+        column = pc.dictionary_encode(column.cast(pa.string()))
+        quoted = pa.array(map(json.dumps, column.dictionary.to_pylist()), pa.string())
+        return quoted.take(column.indices)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_finite(column), column, None)
-    return pc.fill_null(column.cast(pa.string()), "null")
+    return column.cast(pa.string())
 
 
-def _json_lines(table: pa.Table) -> str:
-    """Built column by column, which is many times faster than `json.dumps` on each row."""
+def _json_lines(batch: pa.RecordBatch) -> pa.Buffer:
+    """The rows as JSON Lines. Joining columns is many times faster than `json.dumps` on rows."""
     pieces = []
-    for position, name in enumerate(table.column_names):
-        pieces += [f"{', ' if position else '{'}{json.dumps(name)}: ", _json_texts(table[name])]
-    return "".join(pc.binary_join_element_wise(*pieces, "}\n", "").to_pylist())
+    for position, name in enumerate(batch.column_names):
+        pieces += [f"{', ' if position else '{'}{json.dumps(name)}: ", _json_texts(batch[name])]
+    nulls = {"null_handling": "replace", "null_replacement": "null"}
+    lines = pc.binary_join_element_wise(*pieces, "}\n", "", **nulls)
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
 def write_table(stem: Path, table: pa.Table) -> None:
@@ -50,7 +53,13 @@ def write_table(stem: Path, table: pa.Table) -> None:
             write_page_checksum=True,
         )
     if len(table) <= MAX_JSONL_ROWS:
-        write_text(stem.with_suffix(".jsonl"), _json_lines(table))
+        batches = filter(len, table.to_batches(_LINES_AT_ONCE))
+        with (
+            replacing(stem.with_suffix(".jsonl")) as temporary,
+            temporary.open("wb") as stream,
+            ThreadPoolExecutor(pa.cpu_count()) as pool,
+        ):
+            stream.writelines(pool.map(_json_lines, batches))
 
 
 @contextlib.contextmanager
