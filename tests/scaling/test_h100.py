@@ -73,3 +73,16 @@ def test_every_program_of_a_run_compiles_for_an_h100():
     assert chunk > 12
     assert summary > 0
     assert whole == chunk + summary
+
+
+def test_a_million_values_are_bootstrapped_in_few_launches_and_a_quarter_of_the_card():
+    script = """
+import os, bench_h100, h100
+os.environ["WAMPROBE_DEVICE_MEMORY"] = str(h100.JAX_MEMORY)
+cost = bench_h100.bootstrap_cost(1_000_000, 10_000)
+print(cost.launches, cost.memory_bytes / h100.MEMORY, cost.open_loops)
+"""
+    launches, share, open_loops = map(float, printed_by("-c", script).split())
+    assert 0 < launches <= 2000
+    assert share <= 0.25
+    assert open_loops == 0

@@ -29,8 +29,7 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation.summary.columns import held
-from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range, paired_fields
+from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.documents import checked
@@ -146,8 +145,8 @@ def _estimates(
 ) -> list[dict[str, Any] | None]:
     ranges = [difference_range(metric) for metric in metrics]
     if len(a[0]) == len(b[0]) == 1:
-        pairs = [(held(x[0]), held(y[0])) for x, y in zip(a, b, strict=True)]
-        return list(map(paired_fields, draws.estimates([], pairs), ranges))
+        pairs = {place: (a[place][0], b[place][0]) for place in range(len(metrics))}
+        return [own.paired_fields(ranges[place]) for place, own in draws.estimates(pairs).items()]
     test = stats.crossed_test(
         draws.seed,
         np.stack(a, -1),

@@ -11,7 +11,6 @@ from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
 from wamprobe_jax.control.costs import efficiency, pareto_front
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.evaluation.summary.columns import held
 from wamprobe_jax.evaluation.summary.comparisons import adjust
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES, describe_tasks
@@ -43,11 +42,10 @@ def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
 def _entries(
     contest: Contest, values: dict[str, dict[str, np.ndarray]], rows: Any, resampling: Resampling
 ) -> dict[str, dict[str, Any]]:
-    cells = [(name, metric) for name, own in values.items() for metric in own]
-    estimates = resampling.estimates([held(values[name][metric][rows]) for name, metric in cells])
+    columns = {(name, metric): own[metric] for name, own in values.items() for metric in own}
     tasks = [task for task in contest.info.tasks if task.name in contest.labels["task"][rows]]
     entries: dict[str, dict[str, Any]] = {name: {} for name in values}
-    for (name, metric), estimate in zip(cells, estimates, strict=True):
+    for (name, metric), estimate in resampling.estimates(columns, rows).items():
         own = values[name][metric][rows]
         entry = estimate.fields()
         entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
@@ -84,7 +82,7 @@ def _verdict(gain: dict[str, Any]) -> dict[str, str]:
 def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
     if not gaps.size:
         return {}
-    estimates = resampling.estimates([held(column) for column in gaps.T])
+    estimates = resampling.estimates(dict(enumerate(gaps.T))).values()
     curve = {
         "candidates": candidate_counts(config.planner.candidates),
         "mean": [estimate.description.mean for estimate in estimates],
@@ -152,19 +150,13 @@ def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list
     """Each model (b) against each reference (a). Its return against `random` is primary."""
     references = [name for name, own in results.items() if own["reference"]]
     pairs = [(a, b) for b in results if b not in references for a in references]
-    returns = {name: held(contest.joined(name, "returns")) for name in results}
-    gains = resampling.estimates([], [(returns[a], returns[b]) for a, b in pairs])
-    p_values = [gain.p_value for gain in gains]
+    returns = {name: contest.joined(name, "returns") for name in results}
+    gains = resampling.estimates({(a, b): (returns[a], returns[b]) for a, b in pairs})
     rows = []
-    for (a, b), p in zip(pairs, p_values, strict=True):
-        named, gain = (
-            {"benchmark": contest.info.name, "a": a, "b": b},
-            results[b]["metrics"][gain_name(a)],
-        )
-        if gain["n"]:
-            effect = gain["mean"] / gain["sd"] if gain["sd"] else None
-            found = {"difference": gain["mean"], "ci": gain["ci"], "effect_size": effect}
-            rows.append({**named, "metric": "return", **found, "n": gain["n"], "p": p})
+    for (a, b), gain in gains.items():
+        named = {"benchmark": contest.info.name, "a": a, "b": b}
+        if found := gain.paired_fields():
+            rows.append({**named, "metric": "return", **found})
         test = stats.mcnemar(
             *(contest.joined(name, "successes") for name in (a, b)),
             confidence=resampling.confidence,

@@ -1,12 +1,12 @@
 """Resampling as a blocked matrix product, with blocks that are sized by the memory budget."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from wamprobe_jax.placement import over_devices, shared_range, working_elements
@@ -34,12 +34,10 @@ class Budget(NamedTuple):
 
     elements: int
     """`working_elements` of a device that states its memory. 0 on a CPU, which tiles for cache."""
-    devices: int = 1
-    """How many devices share the resamples."""
 
     @classmethod
     def current(cls) -> "Budget":
-        return cls(working_elements(0), max(1, jax.sharding.get_abstract_mesh().size))
+        return cls(working_elements(0))
 
     def cells(self, on_cpu: int) -> int:
         """How many cells the largest array may have: one for each 64 bytes of device memory."""
@@ -65,19 +63,21 @@ def budgeted(function: Callable[..., Output]) -> Callable[..., Output]:
 
 def columns_at_once(resamples: int) -> int:
     """How many columns to resample together, since quantiles need all of a column's replicates."""
-    return max(ALIGNMENT, working_elements(_HELD_REPLICATES) // resamples)
+    return max(1, working_elements(_HELD_REPLICATES) // resamples)
 
 
-def in_column_blocks(compute: Callable[..., Output], resamples: int, *arrays: Any) -> Output:
-    """`compute(*arrays)`, for `columns_at_once` entries of their last axis at a time."""
-    columns, width = np.shape(arrays[0])[-1], columns_at_once(resamples)
+def in_column_blocks(
+    compute: Callable[..., Output], resamples: int, *arrays: Any, axis: int = 1
+) -> Output:
+    """`compute(*arrays)`, for `columns_at_once` columns at a time, if the first has that axis."""
+    columns, width = math.prod(arrays[0].shape[axis:]), columns_at_once(resamples)
+    if columns <= width:
+        return compute(*arrays)
 
     def block(start: int) -> Output:
         own = jax.tree.map(lambda x: x[..., start : start + width] if x.ndim else x, arrays)
         return jax.block_until_ready(compute(*own))
 
-    if columns <= width:
-        return compute(*arrays)
     return jax.tree.map(lambda *parts: jnp.hstack(parts), *map(block, range(0, columns, width)))
 
 
@@ -103,9 +103,9 @@ def _map_stretch(
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
-def gathered_chunk_size(elements: int) -> int:
+def gathered_chunk_size(elements: int, budget: Budget | None = None) -> int:
     """How many copies of data with this many elements to hold at once."""
-    return max(1, working_elements(_CACHED_WEIGHTS) // elements)
+    return max(1, max((budget or Budget.current()).elements, _CACHED_WEIGHTS) // elements)
 
 
 def fold_tiles(

@@ -1,7 +1,7 @@
 """Centring and scaling of columns, which keeps float32 sums of squares accurate."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,22 @@ from wamprobe_jax.stats.blocks import Budget, fold_tiles
 
 
 class Frame(NamedTuple):
-    """Per column: a value near the mean, and the range or another measure of spread."""
+    """Per column: a value near the mean, and the range. Both ignore NaN."""
 
-    centre: Any
-    span: Any
+    centre: jax.Array
+    span: jax.Array
 
     @property
     def scale(self) -> jax.Array:
         return jnp.where(self.span > 0, self.span, 1)
 
     def standardise(self, values: jax.Array) -> jax.Array:
-        """`[N, M]` values in spans from the centre, with 0 for those that are missing."""
+        """`[N, M]` values within -1 and 1, with 0 for those that are missing."""
         return jnp.where(jnp.isnan(values), 0, (values - self.centre[None]) / self.scale[None])
 
 
 def column_frame(values: jax.Array, budget: Budget | None = None) -> Frame:
-    """The frame of `[N, M]` values, ignoring NaN. A constant column's centre is its exact value."""
+    """The frame of `[N, M]` values. A constant column's centre is exactly its value."""
 
     nothing = tuple(np.array([0, 0, np.inf, -np.inf], values.dtype))
 

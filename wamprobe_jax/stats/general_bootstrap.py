@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from wamprobe_jax.placement import over_devices
@@ -72,12 +71,12 @@ def bootstrap_statistic(
     inputs.check_choice(method, Method, "method")
     units = constant_units(len(arrays[0]), clusters, strata)
     weighted = weighted or statistic in (ranks.median, ranks.interquartile_mean)
-    if not weighted and units.of_row is not None and np.ptp(np.bincount(units.of_row)):
+    if not weighted and not units.are_equal:
         raise ValueError(
             "Clusters of unequal sizes give resamples of unequal lengths, which JAX cannot batch. "
             "Let the statistic take `weights`, each row's number of copies, and pass weighted=True."
         )
-    return _bootstrap_statistic(
+    return statistic_interval(
         inputs.as_key(key),
         arrays,
         units,
@@ -95,7 +94,7 @@ def bootstrap_statistic(
 @jax.jit(
     static_argnames=("statistic", "weighted", "resamples", "confidence", "method", "chunk_size")
 )
-def _bootstrap_statistic(
+def statistic_interval(
     key: jax.Array,
     samples: tuple[jax.Array, ...],
     units: Units,
@@ -108,6 +107,7 @@ def _bootstrap_statistic(
     method: Method,
     chunk_size: int | None,
 ) -> StatisticResult:
+    """The program behind `bootstrap_statistic`, which checks no argument."""
     of_units = _on_units(statistic, tuple(map(inputs.as_float, samples)), units, weighted)
     shape = jax.eval_shape(of_units, jnp.arange(units.count)).shape
     evaluate = jax.vmap(lambda chosen: of_units(chosen).ravel())

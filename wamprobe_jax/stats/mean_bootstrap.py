@@ -29,48 +29,22 @@ class BootstrapResult(NamedTuple):
     """Values that are not NaN."""
 
 
-@storable
-class Margins(NamedTuple):
-    """Per column, the ends of an interval less its mean, which keeps their last digits."""
-
-    below: jax.Array
-    above: jax.Array
-    degenerate: jax.Array
-
-
-class Layout(NamedTuple):
-    """What is known of M columns beforehand, so that they cost less. D differences may follow."""
+class Gaps(NamedTuple):
+    """Complete columns share one count of present values, so that they cost less."""
 
     counted: Array
     """`[P]` the columns whose present values are counted."""
     slot: Array
-    """`[M + D]` which of those counts each column uses. Those with the same gaps share one."""
-    pairs: Array | None = None
-    """`[2, D]` columns a and b with the same gaps. The means of `b - a` follow from theirs."""
+    """`[M]` which of those counts each column uses."""
 
-
-class Sample(NamedTuple):
-    """`[N, M]` values, with all that resampling needs to know of them."""
-
-    values: jax.Array
-    frame: Frame
-    layout: Layout
-    units: Units
-
-    @property
-    def scale(self) -> jax.Array:
-        """`[M + D]` the unit of each standardised column. A difference takes the larger one."""
-        scale, pairs = self.frame.scale, self.layout.pairs
-        return scale if pairs is None else jnp.hstack([scale, scale[pairs].max(0)])
-
-    def with_differences(self, table: jax.Array) -> jax.Array:
-        """`[R, M + D]` from `[R, M]` standardised values, or from sums of them."""
-        if self.layout.pairs is None:
-            return table
-        scales = self.frame.scale[self.layout.pairs]
-        shares = scales / scales.max(0, keepdims=True)
-        a, b = (_columns(table, self.layout.pairs[side]) * shares[side, None] for side in (0, 1))
-        return jnp.hstack([table, b - a])
+    @classmethod
+    def of(cls, incomplete: np.ndarray) -> "Gaps":
+        """From `[M]` marks of the columns that may hold NaN."""
+        representative = np.where(incomplete, np.arange(len(incomplete)), np.argmin(incomplete))
+        counted, slot = np.unique(representative, return_inverse=True)
+        # A power of two, so that slightly different gaps reuse the compiled program.
+        padded = min(len(incomplete), 1 << (len(counted) - 1).bit_length())
+        return cls(np.resize(counted, padded).astype(np.int32), slot.astype(np.int32))
 
 
 class _Replicates(NamedTuple):
@@ -118,7 +92,7 @@ def bootstrap(
     values = inputs.as_array(values, "values")
     inputs.check_choice(method, Method, "method")
     compute = functools.partial(
-        _bootstrap,
+        mean_intervals,
         inputs.as_key(key),
         sampling_units(len(values), clusters, strata),
         resamples=inputs.check_count(resamples),
@@ -126,78 +100,39 @@ def bootstrap(
         method=method,
         chunk_size=inputs.check_chunk_size(chunk_size),
     )
-
-    def block(own: Array, limits: tuple[Array, Array] | None) -> BootstrapResult:
-        return compute(own, _find_gaps(own), limits)
-
     given = values, intervals.as_bounds(bounds, values.shape[1:])
-    return in_column_blocks(block, resamples, *given) if values.ndim > 1 else block(*given)
+    return in_column_blocks(lambda x, limits: compute(x, _find_gaps(x), limits), resamples, *given)
 
 
-def _find_gaps(values: Array) -> Layout:
-    columns = np.arange(values.size // len(values), dtype=np.int32)
+def _find_gaps(values: Array) -> Gaps:
     if not isinstance(values, np.ndarray):  # looking would make the host wait for the device
-        return Layout(columns, columns)
+        return Gaps.of(np.ones(values.size // len(values), bool))
     with np.errstate(invalid="ignore"):
-        incomplete = np.isnan(values.reshape(len(values), -1).max(axis=0))
-    representative = np.where(incomplete, columns, np.argmin(incomplete))
-    counted, slot = np.unique(representative, return_inverse=True)
-    # A power of two, so that slightly different gaps reuse the compiled program.
-    padded = min(len(columns), 1 << (len(counted) - 1).bit_length())
-    return Layout(np.resize(counted, padded).astype(np.int32), slot.astype(np.int32))
+        return Gaps.of(np.isnan(values.reshape(len(values), -1).max(axis=0)))
 
 
 @budgeted
-def _bootstrap(
+def mean_intervals(
     key: jax.Array,
     units: Units,
     values: jax.Array,
-    layout: Layout,
-    bounds: tuple[Array, Array] | None,
+    gaps: Gaps,
+    bounds: tuple[Array, Array] | None = None,
+    pairs: Array | None = None,
     *,
     resamples: int,
     confidence: float,
     method: Method,
-    chunk_size: int | None,
+    chunk_size: int | None = None,
     budget: Budget,
 ) -> BootstrapResult:
+    """The program behind `bootstrap`, which checks no argument.
+
+    `pairs[2, D]` says that each of the last D columns is b - a, for earlier columns a and b with
+    its gaps. Its resampled means then follow from theirs, which halves its cost.
+    """
     shape, values = values.shape[1:], inputs.as_columns(values)
     frame = column_frame(values, budget)
-    sample = Sample(values, frame, layout, units)
-    margins, offset, rows = _margins(key, sample, resamples, confidence, method, budget, chunk_size)
-    mean = jnp.where(jnp.isfinite(frame.centre), frame.centre + offset, frame.centre)
-    constant = frame.span == 0
-    low, high = (jnp.where(constant, mean, frame.centre + (offset + own)) for own in margins[:2])
-    low, high = intervals.cut_to_bounds((low, high), mean, bounds)
-    fields = (mean, low, high, constant | margins.degenerate, rows.astype(jnp.int32))
-    return BootstrapResult(*(field.reshape(shape) for field in fields))
-
-
-@budgeted
-def mean_margins(
-    key: jax.Array,
-    sample: Sample,
-    *,
-    resamples: int,
-    confidence: float,
-    method: Method,
-    budget: Budget,
-) -> Margins:
-    """The intervals of `bootstrap` for M varying columns, then for their D differences."""
-    return _margins(key, sample, resamples, confidence, method, budget)[0]
-
-
-def _margins(
-    key: jax.Array,
-    sample: Sample,
-    resamples: int,
-    confidence: float,
-    method: Method,
-    budget: Budget,
-    chunk_size: int | None = None,
-) -> tuple[Margins, jax.Array, jax.Array]:
-    """The margins, how far each mean lies from its frame's centre, and the numbers of values."""
-    layout, units = sample.layout, sample.units
     resample = functools.partial(
         weighted_sums,
         lambda numbers: draws.bootstrap_counts(key, numbers, units, budget),
@@ -206,68 +141,81 @@ def _margins(
         chunk_size=chunk_size,
     )
     if units.of_row is None:
-        replicates = _resample_rows(resample, sample, method)
+        replicates = _resample_rows(resample, values, frame, gaps, pairs, method)
     else:
-        sums, sizes = _unit_totals(sample, method)
-        replicates = _resample_units(resample, sums, sizes, layout, units, method)
+        sums, sizes = _unit_totals(values, frame, gaps, units, method)
+        replicates = _resample_units(resample, sums, sizes, gaps, units, method)
 
     centre, rows, occupied = replicates.mean[0], replicates.rows[0], replicates.units[0]
     if method == "percentile":
         ends = intervals.percentile_ends(replicates.mean[1:], confidence)
     elif method == "t":
-        strata = 1 if units.stratum is None else _occupied_strata(sizes, layout, units)
+        strata = 1 if units.stratum is None else _occupied_strata(sizes, gaps, units)
         ends = intervals.studentised_ends(
             replicates.mean, replicates.variance, occupied, occupied - strata, confidence
         )
     else:
         if units.of_row is None:
-            sums, sizes = _unit_totals(sample, method)
-        influence = _jackknife(sums, _columns(sizes, layout.slot), centre)
+            sums, sizes = _unit_totals(values, frame, gaps, units, method)
+        influence = _jackknife(sums, _columns(sizes, gaps.slot), centre)
         ends = intervals.bca_ends(replicates.mean[1:], centre, influence, confidence)
 
-    scale = sample.scale
-    below, above = (jnp.where(occupied > 1, scale * (end - centre), jnp.nan) for end in ends)
-    return Margins(below, above, (occupied > 1) & (ends[0] == ends[1])), scale * centre, rows
+    mean = jnp.where(jnp.isfinite(frame.centre), frame.centre + frame.scale * centre, frame.centre)
+    constant = frame.span == 0
+    low, high = (
+        jnp.where(
+            constant, mean, jnp.where(occupied > 1, frame.centre + frame.scale * end, jnp.nan)
+        )
+        for end in ends
+    )
+    degenerate = constant | ((occupied > 1) & (ends[0] == ends[1]))
+    low, high = intervals.cut_to_bounds((low, high), mean, bounds)
+    fields = (mean, low, high, degenerate, rows.astype(jnp.int32))
+    return BootstrapResult(*(field.reshape(shape) for field in fields))
 
 
 def _columns(table: jax.Array, indices: Array) -> jax.Array:
     return table.at[:, indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _present(values: jax.Array, layout: Layout) -> jax.Array:
-    return (~jnp.isnan(_columns(values, layout.counted))).astype(values.dtype)
+def _present(values: jax.Array, gaps: Gaps) -> jax.Array:
+    return (~jnp.isnan(_columns(values, gaps.counted))).astype(values.dtype)
 
 
-def _resample_rows(resample: Any, sample: Sample, method: Method) -> _Replicates:
-    width, layout = sample.values.shape[1], sample.layout
+def _resample_rows(
+    resample: Any, values: jax.Array, frame: Frame, gaps: Gaps, pairs: Array | None, method: Method
+) -> _Replicates:
+    summed = values.shape[1] - (0 if pairs is None else pairs.shape[1])
 
     def features(tile: jax.Array) -> jax.Array:
-        scaled = sample.frame.standardise(tile)
-        # A difference has squares of its own, since those of its two columns would cancel.
-        squares = [sample.with_differences(scaled) ** 2] if method == "t" else []
-        return jnp.hstack([scaled, *squares, _present(tile, layout)])
+        scaled = frame.standardise(tile)
+        squares = [scaled**2] if method == "t" else []
+        return jnp.hstack([scaled[:, :summed], *squares, _present(tile, gaps)])
 
-    totals = resample(features, (sample.values,))
-    sums, squares, counts = jnp.split(totals, [width, totals.shape[1] - len(layout.counted)], 1)
-    rows = _columns(counts, layout.slot)
-    mean = sample.with_differences(sums) / rows
+    totals = resample(features, (values,))
+    sums, squares, counts = jnp.split(totals, [summed, totals.shape[1] - len(gaps.counted)], 1)
+    rows = _columns(counts, gaps.slot)
+    mean = sums / rows[:, :summed]
+    if pairs is not None:
+        a, b = (_columns((mean - mean[:1]) * frame.scale[None, :summed], side) for side in pairs)
+        mean = jnp.hstack([mean, (b - a) / frame.scale[None, summed:]])
     if method != "t":
         return _Replicates(mean, mean, rows, rows)
     spread = jnp.maximum(squares / rows - mean**2, 0)
     return _Replicates(mean, spread / jnp.maximum(rows - 1, 1), rows, rows)
 
 
-def _unit_totals(sample: Sample, method: Method) -> tuple[jax.Array, jax.Array]:
-    """Each unit's sum `[G, M + D]` and number of values `[G, P]`."""
-    values, frame, layout, units = sample
-    sums = sample.with_differences(units.totals(frame.standardise(values)))
-    sizes = units.totals(_present(values, layout))
+def _unit_totals(
+    values: jax.Array, frame: Frame, gaps: Gaps, units: Units, method: Method
+) -> tuple[jax.Array, jax.Array]:
+    """Each unit's sum `[G, M]` and number of values `[G, P]`."""
+    sums, sizes = units.totals(frame.standardise(values)), units.totals(_present(values, gaps))
     if units.stratum is None or units.stratum_size is None:
         return sums, sizes
     # Differences between strata cancel in every resample, so they must leave the standard error.
-    weights = _columns(sizes, layout.slot)
+    weights = _columns(sizes, gaps.slot)
     fitted = weights * (sums.sum(0) / weights.sum(0))[None]
-    peers = units.stratum_size.astype(sums.dtype)[:, None]
+    peers = units.stratum_size.astype(values.dtype)[:, None]
     stratum_totals = jax.ops.segment_sum(sums - fitted, units.stratum, units.strata)
     residuals = sums - fitted - stratum_totals[units.stratum] / peers
     if method == "t":  # resampling n units understates their variance by (n - 1) / n
@@ -276,22 +224,22 @@ def _unit_totals(sample: Sample, method: Method) -> tuple[jax.Array, jax.Array]:
 
 
 def _resample_units(
-    resample: Any, sums: jax.Array, sizes: jax.Array, layout: Layout, units: Units, method: Method
+    resample: Any, sums: jax.Array, sizes: jax.Array, gaps: Gaps, units: Units, method: Method
 ) -> _Replicates:
     def features(total: jax.Array, size: jax.Array) -> list[jax.Array]:
         first = [total, size, jnp.minimum(size, 1)]
         if method != "t":
             return first
-        return [*first, total**2, total * _columns(size, layout.slot), size**2]
+        return [*first, total**2, total * _columns(size, gaps.slot), size**2]
 
     totals = resample(lambda *tiles: jnp.concatenate(features(*tiles), axis=1), (sums, sizes))
     widths = [part.shape[1] for part in jax.eval_shape(features, sums, sizes)]
     parts = jnp.split(totals, np.cumsum(widths[:-1]), axis=1)
-    rows, occupied = _columns(parts[1], layout.slot), _columns(parts[2], layout.slot)
+    rows, occupied = _columns(parts[1], gaps.slot), _columns(parts[2], gaps.slot)
     mean = parts[0] / rows
     if method != "t":
         return _Replicates(mean, mean, rows, occupied)
-    variance = ratio_variance(mean, rows, parts[3], parts[4], _columns(parts[5], layout.slot))
+    variance = ratio_variance(mean, rows, parts[3], parts[4], _columns(parts[5], gaps.slot))
     if units.stratum is None:
         variance *= occupied / jnp.maximum(occupied - 1, 1)
     return _Replicates(mean, variance, rows, occupied)
@@ -311,9 +259,9 @@ def ratio_variance(
     return jnp.maximum(squares - 2 * mean * products + mean**2 * size_squares, 0) / rows**2
 
 
-def _occupied_strata(sizes: jax.Array, layout: Layout, units: Units) -> jax.Array:
+def _occupied_strata(sizes: jax.Array, gaps: Gaps, units: Units) -> jax.Array:
     totals = jax.ops.segment_sum(sizes, jnp.asarray(units.stratum), units.strata)
-    return jnp.minimum(totals, 1).sum(0)[layout.slot]
+    return jnp.minimum(totals, 1).sum(0)[gaps.slot]
 
 
 def _jackknife(sums: jax.Array, sizes: jax.Array, mean: jax.Array) -> jax.Array:

@@ -94,11 +94,7 @@ def sign_flip_test(
         alternative=alternative,
         chunk_size=inputs.check_chunk_size(chunk_size),
     )
-    return (
-        in_column_blocks(test, resamples, differences)
-        if differences.ndim > 1
-        else test(differences)
-    )
+    return in_column_blocks(test, resamples, differences)
 
 
 def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:

@@ -70,7 +70,7 @@ def crossed_test(
         alternative=alternative,
         confidence=inputs.check_probability(confidence),
     )
-    return in_column_blocks(test, resamples, a, b) if a.ndim > 2 else test(a, b)
+    return in_column_blocks(test, resamples, a, b, axis=2)
 
 
 @over_devices

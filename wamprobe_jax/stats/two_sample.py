@@ -84,7 +84,7 @@ def welch_permutation_test(
     units = constant_units(len(a), clusters_a), constant_units(len(b), clusters_b)
     splits = all_splits(units[0].count, units[1].count, resamples)
     test = functools.partial(_test, inputs.as_key(key), units, splits, resamples, alternative)
-    return in_column_blocks(test, resamples, a, b) if a.ndim > 1 else test(a, b)
+    return in_column_blocks(test, resamples, a, b)
 
 
 @over_devices

@@ -26,6 +26,11 @@ class Units:
     """`[G]` each unit's stratum, if strata were given."""
     strata: int = dataclasses.field(default=1, metadata={"static": True})
 
+    @property
+    def are_equal(self) -> bool:
+        """Whether all have as many rows."""
+        return self.of_row is None or not np.ptp(np.bincount(self.of_row))
+
     def padded(self, rows: int) -> "Units":
         """As many units as `rows`, with the same draws, for unstratified rows with NaN appended."""
         position = np.arange(rows, dtype=np.int32)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrasts_of, ranked_pairs
+from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrast_columns
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
 from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
 from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
@@ -32,8 +30,9 @@ def summarise(
     resampling = Resampling(
         config.seed, config.bootstrap, config.confidence, config.interval, clusters
     )
-    columns = mean_columns(models, np.arange(table.size))
-    contrasts = contrasts_of(models, config.primary)
+    named = {model.plan.situation.capabilities.name: model for model in models}
+    contrasts = contrast_columns(named, config.primary)
+    columns: dict[Any, Any] = {**mean_columns(named), **contrasts}
     # In a small run the null and the intervals are mostly compilation, which can overlap.
     with ThreadPoolExecutor(1) as pool:
         inputs: Any = (models, table.null_sampled, config.seed, config.permutations)
@@ -41,11 +40,10 @@ def summarise(
         if len(devices()) > 1:
             # Two programs that each span the devices could wait for each other for ever.
             nulls.result()
-        estimates = resampling.estimates(columns, ranked_pairs(contrasts, table.size))
-    results = model_results(table, models, estimates[: len(columns)], nulls.result(), resampling)
-    compared = comparison_rows(contrasts, estimates[len(columns) :], config.primary)
+        estimates = resampling.estimates(columns, slice(table.size))
+    compared = comparison_rows({own: estimates[own] for own in contrasts}, config.primary)
     return BenchmarkSummary(
         describe_benchmark(table.info, table, clustered=clusters is not None),
-        results,
+        model_results(table, named, estimates, nulls.result(), resampling),
         plain([{"benchmark": table.info.name, **row} for row in compared]),
     )

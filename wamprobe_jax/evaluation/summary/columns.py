@@ -1,36 +1,33 @@
 """Columns of per-context values, and what one pass over each tells on the host."""
 
-import functools
 import hashlib
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-Column = Callable[[], np.ndarray]
-"""Gives [N] values when asked, so that subsets and differences need not all be in memory."""
-Pair = tuple[Column, Column]
-"""a and b, of the difference b - a."""
-Term = tuple[int, ...]
-"""The position of one column, or those of a difference's a and b."""
+Column = np.ndarray | tuple[np.ndarray, np.ndarray]
+"""[N] values, or a and b for the difference b - a, which is then never kept in memory."""
+Term = tuple[bytes, ...]
+"""A column as the digests of its one or two arrays."""
 QUANTILES = (5, 25, 75, 95)
 _MOST_THREADS = 8
+# A difference that varies this many times less than its columns would lose digits to theirs.
+_MOST_CANCELLATION = 32
 
 
 class Description(NamedTuple):
     """Of a column's values that are not NaN. A statistic that they do not define is NaN."""
 
     n: int
-    mean: float
-    sd: float
-    gaps: bytes
-    """A digest of which rows are missing."""
-    levels: tuple[float, ...]
-    """The median and the `QUANTILES`, if they were asked for."""
+    mean: float = math.nan
+    sd: float = math.nan
+    levels: Sequence[float] = (math.nan,) * (1 + len(QUANTILES))
+    """The median and the `QUANTILES`. A difference has none."""
 
     @property
     def varies(self) -> bool:
@@ -40,85 +37,74 @@ class Description(NamedTuple):
     def is_constant(self) -> bool:
         return math.isfinite(self.mean) and not self.varies
 
-    def fields(self) -> dict[str, Any]:
-        """As a metric's entry in `summary.json` holds them."""
-        median, *quantiles = self.levels
-        return {
-            "mean": self.mean if self.n else None,
-            "n": self.n,
-            "median": median,
-            "sd": self.sd if self.n > 1 else None,
-            "quantiles": dict(zip(map(str, QUANTILES), quantiles, strict=True)),
-        }
-
-
-def _levels(values: np.ndarray) -> tuple[float, ...]:
-    positions = np.array([50, *QUANTILES]) / 100 * (len(values) - 1)
-    nearest = np.unique([np.floor(positions), np.ceil(positions)]).astype(int)
-    return tuple(np.interp(positions, nearest, np.sort(values)[nearest]).tolist())
-
-
-def describe(values: np.ndarray, *, with_levels: bool = True) -> Description:
-    """The statistics of [N] values, in float64."""
-    missing, gaps = np.isnan(values), b""
-    if missing.any():
-        values, gaps = values[~missing], hashlib.sha256(np.packbits(missing).data).digest()
-    if not (count := len(values)):
-        return Description(0, math.nan, math.nan, gaps, (math.nan,) * (1 + len(QUANTILES)))
-    # Measured from one of the values, a constant column has exactly its mean and no spread.
-    origin = float(values[0]) if math.isfinite(values[0]) else 0.0
-    with np.errstate(invalid="ignore"):
-        deviations = np.subtract(values, origin, dtype=np.float64)
-        offset = float(deviations.mean())
-        deviations -= offset
-    squares = float(np.square(deviations, out=deviations).sum())
-    sd = math.sqrt(squares / (count - 1)) if count > 1 else math.nan
-    return Description(count, origin + offset, sd, gaps, _levels(values) if with_levels else ())
-
-
-def _first_equals(columns: Sequence[Column]) -> list[int]:
-    """For each column, the position of the first with the same values. Baselines have many."""
-    alike: dict[bytes, list[int]] = {}
-
-    def first_equal(position: int) -> int:
-        values = columns[position]()
-        bits = values.view(f"u{values.itemsize}")  # NaN equals itself here
-        candidates = alike.setdefault(bits.sum(dtype=bits.dtype).tobytes(), [])
-        for other in candidates:
-            if np.array_equal(bits, columns[other]().view(bits.dtype)):
-                return other
-        candidates.append(position)
-        return position
-
-    return [first_equal(position) for position in range(len(columns))]
-
-
-def held(values: np.ndarray) -> Column:
-    """A column that is in memory already."""
-    return functools.partial(np.asarray, values)
-
 
 class DistinctColumns:
-    """Columns and the differences of pairs, where those with equal values are one term."""
+    """Some rows of many columns. Equal columns, of which the baselines have many, are one term."""
 
-    def __init__(self, columns: Sequence[Column], pairs: Sequence[Pair]) -> None:
-        self._columns = list(dict.fromkeys([*columns, *(side for pair in pairs for side in pair)]))
-        self.rows = len(self._columns[0]())
-        place = dict(zip(self._columns, _first_equals(self._columns), strict=True))
-        self.terms: list[Term] = [(place[column],) for column in columns]
-        self.terms += [(place[a], place[b]) for a, b in pairs]
-        distinct = list(dict.fromkeys(self.terms))
+    def __init__(self, columns: Sequence[Column], rows: np.ndarray | slice) -> None:
+        sides = [column if isinstance(column, tuple) else (column,) for column in columns]
+        arrays = {id(array): array for own in sides for array in own}
+        self._rows, self.size = rows, len(sides[0][0][rows])
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            found = pool.map(lambda t: describe(self._read(t), with_levels=len(t) == 1), distinct)
-            self.described = dict(zip(distinct, found, strict=True))
+            digests = dict(zip(arrays, pool.map(self._digest, arrays.values()), strict=True))
+            self.terms = [tuple(digests[id(array)] for array in own) for own in sides]
+            self._sides = dict(zip(self.terms, sides, strict=True))
+            described = pool.map(self._describe, self._sides)
+            self.described = dict(zip(self._sides, described, strict=True))
+
+    def _digest(self, array: np.ndarray) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(array[self._rows]).data).digest()
 
     def _read(self, term: Term) -> np.ndarray:
-        sides = [self._columns[position]() for position in term]
-        return sides[0] if len(term) == 1 else sides[1] - sides[0]
+        sides = [array[self._rows] for array in self._sides[term]]
+        return sides[0] if len(sides) == 1 else sides[1] - sides[0]
+
+    @np.errstate(invalid="ignore")
+    def _describe(self, term: Term) -> Description:
+        values = self._read(term)
+        if (missing := np.isnan(values)).any():
+            values = values[~missing]
+        if not (count := len(values)):
+            return Description(0)
+        # Measured from one of the values, a constant column has exactly its mean and no spread.
+        origin = float(values[0]) if math.isfinite(values[0]) else 0.0
+        deviations = np.subtract(values, origin, dtype=np.float64)
+        deviations -= (offset := float(deviations.mean()))
+        squares = float(np.square(deviations, out=deviations).sum())
+        sd = math.sqrt(squares / (count - 1)) if count > 1 else math.nan
+        if len(term) == 2:
+            return Description(count, origin + offset, sd)
+        positions = np.array([50, *QUANTILES]) / 100 * (count - 1)
+        nearest = np.unique([np.floor(positions), np.ceil(positions)]).astype(int)
+        levels = np.interp(positions, nearest, np.sort(values)[nearest])
+        return Description(count, origin + offset, sd, levels.tolist())
+
+    def _matching_sides(self, term: Term) -> list[Term]:
+        """Those of a difference's two sides that are columns too, vary, and have its gaps."""
+        sides = [(side,) for side in term if len(term) == 2 and (side,) in self.described]
+        n = self.described[term].n
+        return [own for own in sides if self.described[own].varies and self.described[own].n == n]
+
+    def shifted_side(self, term: Term) -> Term | None:
+        """The column that a difference only shifts or mirrors, as its other side is constant."""
+        if any(self.described.get((side,), Description(0)).is_constant for side in term):
+            return next(iter(self._matching_sides(term)), None)
+        return None
+
+    def with_pairs_last(self, terms: Sequence[Term]) -> tuple[list[Term], np.ndarray | None]:
+        """The terms in the order that `mean_intervals` needs for its `pairs`, and those."""
+
+        def follows_from_sides(term: Term) -> bool:
+            sides, widest = self._matching_sides(term), _MOST_CANCELLATION * self.described[term].sd
+            return len(sides) == 2 and all(self.described[own].sd < widest for own in sides)
+
+        ordered = sorted(terms, key=follows_from_sides)
+        pairs = [[ordered.index((side,)) for side in t] for t in ordered if follows_from_sides(t)]
+        return ordered, np.array(pairs, np.int32).T if pairs else None
 
     def block(self, terms: Sequence[Term], rows: int, width: int) -> jax.Array:
         """[rows, width] on the device, with NaN past the terms and past their ends."""
         block = np.full((width, rows), np.nan, np.float32)
         for row, term in zip(block, terms, strict=False):
-            row[: self.rows] = self._read(term)
+            row[: self.size] = self._read(term)
         return jax.device_put(block.T)

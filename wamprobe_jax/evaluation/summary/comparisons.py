@@ -1,8 +1,7 @@
 """Paired comparisons between the models of one run."""
 
-import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +9,17 @@ import numpy as np
 from wamprobe_jax import stats
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.evaluation.collection import ModelScores
-from wamprobe_jax.evaluation.summary.columns import Column, Pair
+from wamprobe_jax.evaluation.summary.columns import Column
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Range
 
 
 class Contrast(NamedTuple):
-    """b less a, in one metric."""
+    """The model b less the model a, in one metric."""
 
-    a: ModelScores
-    b: ModelScores
-    metric: Metric
+    a: str
+    b: str
+    metric: str
+    limits: Range
 
 
 def difference_range(metric: Metric) -> Range:
@@ -37,59 +37,33 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
                 row["q"] = q
 
 
-def paired_fields(estimate: Estimate, limits: Range) -> dict[str, Any] | None:
-    """A difference's mean, interval, Cohen's d_z and p-value, or None if it has no value."""
-    found = estimate.description
-    if not found.n:
-        return None
+def contrast_columns(
+    models: Mapping[str, ModelScores], primary: Sequence[str]
+) -> dict[Contrast, Column]:
+    """Each pair of models in each metric that ranks them in the same unit."""
+    ranked = {
+        (name, metric.name): model.ranked(metric.name, metric.worst)
+        for name, model in models.items()
+        for metric in model.plan.metrics
+        if metric.name in model.values
+        and (metric.name in primary or (metric.better and metric.card.section != "auxiliary"))
+    }
     return {
-        "difference": found.mean,
-        "ci": estimate.interval(limits),
-        "effect_size": found.mean / found.sd if found.varies else None,
-        "n": found.n,
-        "p": estimate.p_value,
+        Contrast(a, b, m.name, difference_range(m)): (ranked[a, m.name], ranked[b, m.name])
+        for a, b in itertools.combinations(models, 2)
+        for m in models[a].plan.metrics
+        if (b, m.name) in ranked and models[a].plan.unit(m) == models[b].plan.unit(m)
     }
 
 
-def contrasts_of(models: Sequence[ModelScores], primary: Sequence[str]) -> list[Contrast]:
-    """Each pair of models in each metric that ranks them in the same unit."""
-    return [
-        Contrast(a, b, metric)
-        for a, b in itertools.combinations(models, 2)
-        for metric in a.plan.metrics
-        if metric.name in b.values
-        and (metric.name in primary or (metric.better and metric.card.section != "auxiliary"))
-        and a.plan.unit(metric) == b.plan.unit(metric)
-    ]
-
-
-def ranked_pairs(contrasts: Sequence[Contrast], size: int) -> list[Pair]:
-    """The two columns of each contrast, with failed contexts at the metric's worst."""
-
-    @functools.cache
-    def column(scores: ModelScores, name: str, worst: float | None) -> Column:
-        return lambda: scores.ranked(name, worst)[:size]
-
-    return [
-        (column(a, metric.name, metric.worst), column(b, metric.name, metric.worst))
-        for a, b, metric in contrasts
-    ]
-
-
 def comparison_rows(
-    contrasts: Sequence[Contrast], estimates: Sequence[Estimate], primary: Sequence[str]
+    estimates: Mapping[Contrast, Estimate], primary: Sequence[str]
 ) -> list[dict[str, Any]]:
     """The rows of `comparisons.json`."""
     rows = [
-        {
-            "a": a.plan.situation.capabilities.name,
-            "b": b.plan.situation.capabilities.name,
-            "metric": metric.name,
-            **fields,
-            "exploratory": metric.name not in primary,
-        }
-        for (a, b, metric), estimate in zip(contrasts, estimates, strict=True)
-        if (fields := paired_fields(estimate, difference_range(metric)))
+        {"a": a, "b": b, "metric": metric, **fields, "exploratory": metric not in primary}
+        for (a, b, metric, limits), estimate in estimates.items()
+        if (fields := estimate.paired_fields(limits))
     ]
     adjust(rows)
     return rows

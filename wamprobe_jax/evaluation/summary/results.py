@@ -1,7 +1,6 @@
 """From one benchmark's per-context scores to its part of `summary.json`."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,77 +11,60 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.collection import (
-    FAILED,
-    PENDING,
-    SCORED,
-    STATUSES,
-    ContextTable,
-    ModelScores,
-)
+from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
-from wamprobe_jax.evaluation.summary.columns import Column
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
-from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimate
+from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
 from wamprobe_jax.evaluation.summary.verdicts import own_action_verdict, verdict
 
 MAX_LISTED_FAILURES = 1000
-Entries = list[dict[str, dict[str, Any]]]
+Models = Mapping[str, ModelScores]
+Entries = dict[str, dict[str, dict[str, Any]]]
+"""By model, then by metric."""
 
 
-def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return values if len(rows) == len(values) else values[rows]
-
-
-def _counted(
-    entry: dict[str, Any], scores: ModelScores, metric: Metric, statuses: np.ndarray
-) -> None:
-    entry["failed"] = failed = statuses[FAILED]
-    if metric.aggregation == "mean":
-        entry["undefined"] = statuses[SCORED] - entry["n"]
-        if failed and metric.worst is not None:
-            total = (entry["mean"] or 0) * entry["n"] + failed * metric.worst
-            entry["worst_case_mean"] = total / (entry["n"] + failed)
-    entry |= {"unit": scores.plan.unit(metric), "better": metric.better, "version": metric.version}
-
-
-def _metrics(model: ModelScores, *, by_phase: bool) -> list[Metric]:
+def _metrics(model: ModelScores, by_phase: bool) -> list[Metric]:
     return [metric for metric in model.plan.metrics if metric.by_phase or not by_phase]
 
 
-def mean_columns(
-    models: Sequence[ModelScores], rows: np.ndarray, *, by_phase: bool = False
-) -> list[Column]:
-    """Each model's metrics that are means, at the given contexts."""
-    return [
-        functools.partial(_at, model.values[metric.name], rows)
-        for model in models
-        for metric in _metrics(model, by_phase=by_phase)
+def mean_columns(models: Models, *, by_phase: bool = False) -> dict[tuple[str, str], np.ndarray]:
+    """The per-context values of each model and metric."""
+    return {
+        (name, metric.name): model.values[metric.name]
+        for name, model in models.items()
+        for metric in _metrics(model, by_phase)
         if metric.aggregation == "mean"
-    ]
+    }
 
 
 def _entries(
-    models: Sequence[ModelScores],
+    models: Models,
     group: np.ndarray,
-    estimates: Sequence[Estimate],
+    estimates: Mapping[Any, Estimate],
     resampling: Resampling,
     *,
     by_phase: bool = False,
 ) -> Entries:
-    """Each model's metrics over the contexts that `group` marks, given their `mean_columns`."""
-    rows, means = np.flatnonzero(group), iter(estimates)
-    entries: Entries = [{} for _ in models]
-    for model, found in zip(models, entries, strict=True):
-        statuses = np.bincount(model.status[rows], minlength=len(STATUSES))
-        for metric in _metrics(model, by_phase=by_phase):
+    """The metrics over the contexts that `group` marks, given estimates of `mean_columns`."""
+    entries: Entries = {name: {} for name in models}
+    for name, model in models.items():
+        status = model.status[: len(group)]
+        failed, scored = (np.count_nonzero(group & (status == own)) for own in (FAILED, SCORED))
+        metrics = [own for own in _metrics(model, by_phase) if own.aggregation != "timing"]
+        of_suite = [own for own in metrics if own.aggregation != "mean"]
+        whole = suite_estimates(model, of_suite, group, resampling)
+        for metric in metrics:
             if metric.aggregation == "mean":
-                found[metric.name] = next(means).fields(metric.range)
-            elif metric.aggregation != "timing":
-                found[metric.name] = suite_estimate(model, metric, group, resampling)
-            if metric.name in found:
-                _counted(found[metric.name], model, metric, statuses)
+                entry = estimates[name, metric.name].fields(metric.range)
+                entry |= {"failed": failed, "undefined": scored - entry["n"]}
+                if failed and metric.worst is not None:
+                    total = (entry["mean"] or 0) * entry["n"] + failed * metric.worst
+                    entry["worst_case_mean"] = total / (entry["n"] + failed)
+            else:
+                entry = whole[metric.name] | {"failed": failed}
+            entry |= {"unit": model.plan.unit(metric), "better": metric.better}
+            entries[name][metric.name] = entry | {"version": metric.version}
     return plain(entries)
 
 
@@ -122,8 +104,8 @@ def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
 
 def model_results(
     table: ContextTable,
-    models: Sequence[ModelScores],
-    estimates: Sequence[Estimate],
+    models: Models,
+    estimates: Mapping[Any, Estimate],
     nulls: Sequence[dict[str, Any] | None],
     resampling: Resampling,
 ) -> dict[str, Any]:
@@ -131,27 +113,24 @@ def model_results(
     contexts = table.contexts()
     everything = np.ones(table.size, bool)
     overall = _entries(models, everything, estimates, resampling)
-    for scores, entries in zip(models, overall, strict=True):
-        _seed_spread(scores, entries)
 
-    def breakdown(column: str) -> dict[str, Entries]:
-        labels, by_phase = pc.unique(contexts[column]).to_pylist(), column == "phase"
-        if len(labels) == 1 and not by_phase:
-            return {labels[0]: overall}
-        found = {}
-        for label in labels:
-            group = pc.equal(contexts[column], label).to_numpy()
-            rows = np.flatnonzero(group)
-            own = resampling.of(rows).estimates(mean_columns(models, rows, by_phase=by_phase))
-            found[label] = _entries(models, group, own, resampling, by_phase=by_phase)
-        return found
+    def within(column: str, label: str) -> Entries:
+        group, by_phase = pc.equal(contexts[column], label).to_numpy(), column == "phase"
+        if group.all() and not by_phase:
+            return overall
+        own = resampling.estimates(mean_columns(models, by_phase=by_phase), np.flatnonzero(group))
+        return _entries(models, group, own, resampling, by_phase=by_phase)
 
-    breakdowns = {f"by_{column}": breakdown(column) for column in ("task", "split", "phase")}
+    breakdowns = {
+        column: {label: within(column, label) for label in pc.unique(contexts[column]).to_pylist()}
+        for column in ("task", "split", "phase")
+    }
     results = {}
-    for index, (scores, null) in enumerate(zip(models, nulls, strict=True)):
+    for (name, scores), null in zip(models.items(), nulls, strict=True):
         situation = scores.plan.situation
-        takes, metrics = situation.capabilities.takes_actions, overall[index]
-        results[situation.capabilities.name] = {
+        takes, metrics = situation.capabilities.takes_actions, overall[name]
+        _seed_spread(scores, metrics)
+        results[name] = {
             "verdict": (verdict(metrics, null) if takes else own_action_verdict(metrics))._asdict(),
             "future": situation.future,
             "privileged": situation.capabilities.privileged,
@@ -160,8 +139,8 @@ def model_results(
             "scores_from": situation.scores_from,
             "metrics": metrics,
             **{
-                name: {label: entries[index] for label, entries in groups.items() if entries[index]}
-                for name, groups in breakdowns.items()
+                f"by_{column}": {label: own[name] for label, own in groups.items() if own[name]}
+                for column, groups in breakdowns.items()
             },
             "action_null": null,
             "curves": _curves(scores, everything),

@@ -1,17 +1,24 @@
 """Statistics of a whole suite, which are no mean of per-context values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from wamprobe_jax import metrics, stats
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation.collection import ModelScores
 from wamprobe_jax.evaluation.summary.estimates import Resampling
+from wamprobe_jax.metrics import risk_coverage
 from wamprobe_jax.metrics.dependence_null import pattern_test
+from wamprobe_jax.programs import Program
+from wamprobe_jax.stats.blocks import Budget, budgeted, gathered_chunk_size
+from wamprobe_jax.stats.general_bootstrap import statistic_interval
+from wamprobe_jax.stats.inputs import as_key
+from wamprobe_jax.stats.units import Units, sampling_units
 
+_risk_coverage = Program(risk_coverage)
 _CURVE_POINTS = 50
 
 
@@ -34,31 +41,55 @@ def _rows(scores: ModelScores, metric: Metric, group: np.ndarray) -> tuple[np.nd
     return contexts[kept], [array[kept] for array in inputs]
 
 
-def suite_estimate(
-    scores: ModelScores, metric: Metric, group: np.ndarray, resampling: Resampling
-) -> dict[str, Any]:
-    """`mean` holds the statistic. Its interval is a percentile bootstrap of whole contexts."""
-    contexts, inputs = _rows(scores, metric, group)
-    entry: dict[str, Any] = {"mean": None, "ci": [None, None], "n": len(np.unique(contexts))}
-    if len(contexts) < 2:
-        return entry
-    kernel = import_object(metric.kernel)
-    entry["mean"] = float(kernel(*inputs))
-    clusters = resampling.of(contexts).clusters
-    # Resamples of unequal episodes differ in size, which these kernels cannot take.
-    is_even = clusters is None or np.ptp(np.unique(clusters, return_counts=True)[1]) == 0
-    if metric.aggregation == "rows" and is_even:
-        result = stats.bootstrap_statistic(
-            resampling.seed,
-            kernel,
-            *inputs,
+@budgeted
+def _suite_intervals(
+    key: jax.Array,
+    samples: Sequence[tuple[list[jax.Array], Units | None]],
+    *,
+    kernels: tuple[Callable[..., jax.Array], ...],
+    resamples: int,
+    confidence: float,
+    budget: Budget,
+) -> list[tuple[Any, ...]]:
+    """Each kernel's value on its sample, and the ends of an interval if the sample has units."""
+    fixed: Any = {"resamples": resamples, "confidence": confidence, "method": "percentile"}
+
+    def interval(kernel: Callable[..., jax.Array], inputs: Any, units: Units) -> Any:
+        size = gathered_chunk_size(sum(array.size for array in inputs), budget)
+        options = {"statistic": kernel, "weighted": False, "chunk_size": size}
+        return statistic_interval(key, inputs, units, None, **fixed, **options)[:3]
+
+    return [
+        interval(kernel, inputs, units) if units else (kernel(*inputs), np.nan, np.nan)
+        for kernel, (inputs, units) in zip(kernels, samples, strict=True)
+    ]
+
+
+def suite_estimates(
+    scores: ModelScores, metrics: Sequence[Metric], group: np.ndarray, resampling: Resampling
+) -> dict[str, dict[str, Any]]:
+    """An entry for each metric, whose `mean` is the statistic, with a percentile interval."""
+    entries, samples, kernels = dict[str, dict[str, Any]](), {}, []
+    for metric in metrics:
+        contexts, inputs = _rows(scores, metric, group)
+        entries[metric.name] = {"mean": None, "ci": [None, None], "n": len(np.unique(contexts))}
+        if len(contexts) > 1:
+            units = sampling_units(len(contexts), resampling.clusters_at(contexts))
+            # Resamples of unequal episodes differ in size, which these kernels cannot take.
+            has_interval = metric.aggregation == "rows" and units.are_equal
+            samples[metric.name] = inputs, units if has_interval else None
+            kernels.append(import_object(metric.kernel))
+    if samples:
+        found = _suite_intervals(
+            as_key(resampling.seed),
+            list(samples.values()),
+            kernels=tuple(kernels),
             resamples=resampling.resamples,
             confidence=resampling.confidence,
-            method="percentile",
-            clusters=clusters,
         )
-        entry["ci"] = [float(result.low), float(result.high)]
-    return entry
+        for name, (value, *ends) in zip(samples, jax.device_get(found), strict=True):
+            entries[name] |= {"mean": value, "ci": ends}
+    return entries
 
 
 def risk_curve(scores: ModelScores, group: np.ndarray) -> dict[str, Any] | None:
@@ -67,7 +98,7 @@ def risk_curve(scores: ModelScores, group: np.ndarray) -> dict[str, Any] | None:
     if metric is None or len(contexts) < 2:
         return None
     counts = np.unique(np.linspace(1, len(contexts), _CURVE_POINTS).round().astype(int))
-    risks = np.asarray(metrics.risk_coverage(*inputs))[counts - 1]
+    risks = np.asarray(_risk_coverage(*inputs))[counts - 1]
     return {"coverage": counts / len(contexts), "risk": risks, "unit": scores.plan.unit(metric)}
 
 
