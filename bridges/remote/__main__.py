@@ -6,12 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.bridges.remote import (
-    DEFAULT_HOST,
-    DEFAULT_MEGABYTES,
-    DEFAULT_PORT,
-    access,
-)
+from wamprobe_jax.bridges.remote import DEFAULT_HOST, DEFAULT_MEGABYTES, DEFAULT_PORT, access
 from wamprobe_jax.bridges.remote.hosted import Hosted
 from wamprobe_jax.bridges.remote.server import serve
 from wamprobe_jax.core import exit_codes

@@ -11,12 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.bridges.remote import (
-    DEFAULT_MEGABYTES,
-    DEFAULT_PORT,
-    access,
-    protocol,
-)
+from wamprobe_jax.bridges.remote import DEFAULT_MEGABYTES, DEFAULT_PORT, access, protocol
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import Model, Predictions, Proposal, Request, Scores

@@ -27,18 +27,24 @@ print(gathered)
 
 
 @pytest.fixture
-def start():
-    """Starts the hosts. The last works for `seconds`, and the others wait for its message."""
+def common():
+    """The variables that all hosts have."""
     # gRPC would send even loopback traffic to a proxy.
     common = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()}
     with socket.create_server(("127.0.0.1", 0)) as probe:
         common["JAX_COORDINATOR_ADDRESS"] = f"127.0.0.1:{probe.getsockname()[1]}"
+    return common | {"WAMPROBE_HOSTS": "3", "JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture
+def start(common):
+    """Starts the hosts. The last works for `seconds`, and the others wait for its message."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
     def started(seconds):
         processes = []
         for host in "012":
-            own = common | {"WAMPROBE_HOSTS": "3", "WAMPROBE_HOST": host, "JAX_PLATFORMS": "cpu"}
+            own = common | {"WAMPROBE_HOST": host}
             process = subprocess.Popen([sys.executable, "-c", HOST, str(seconds)], env=own, **pipes)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
@@ -65,3 +71,10 @@ def test_busy_and_waiting_hosts_name_the_lost_one(start, victim, fate):
     for process in survivors:
         error = process.communicate(timeout=120)[1]
         assert (process.returncode, f"Error: Host {victim} was lost" in error) == (2, True), error
+
+
+def test_a_host_whose_peers_never_start_exits_with_2(common):
+    script = HOST.replace("\nwith", "cluster.MEETING_SECONDS = 2\nwith")
+    own = common | {"WAMPROBE_HOST": "0"}
+    done = subprocess.run([sys.executable, "-c", script], env=own, capture_output=True, timeout=120)
+    assert (done.returncode, b"Error: The hosts could not meet" in done.stderr) == (2, True)

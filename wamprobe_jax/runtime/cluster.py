@@ -34,9 +34,19 @@ def _end_at_once(reason: str) -> None:
     os._exit(WamprobeError.exit_code)
 
 
-# XLA aborts every follower the moment that host 0 dies, and no setting prevents it. A handler from
-# Python's `signal` would run too late to give our exit code.
-_ON_ABORT = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _end_at_once(_LEADER_LOST))
+@contextlib.contextmanager
+def _ending_an_abort(reason: str) -> Iterator[None]:
+    """Give our exit code where XLA aborts: when host 0 is lost, and when a host never comes.
+
+    No setting prevents that, and a handler from Python's `signal` would run too late.
+    """
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _end_at_once(reason))
+    before = signal.getsignal(signal.SIGABRT) or signal.SIG_DFL
+    ctypes.CDLL(None if os.name == "posix" else "ucrtbase").signal(signal.SIGABRT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGABRT, before)
 
 
 @contextlib.contextmanager
@@ -111,8 +121,6 @@ class _Cluster:
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         """A scheduler may end a job at its first exit, so the block lasts until host 0 is done."""
-        if not self.hosts.leads and os.name == "posix":
-            ctypes.CDLL(None).signal(signal.SIGABRT, _ON_ABORT)
         watcher = threading.Thread(target=self._watch, name="wamprobe-watcher", daemon=True)
         watcher.start()
         try:
@@ -141,15 +149,20 @@ def together(arguments: dict[str, Any], timeout: float) -> Iterator[Hosts]:
     if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms:
         jax.config.update("jax_platforms", f"{platforms},cpu")
     try:
-        jax.distributed.initialize(
-            **arguments,
-            initialization_timeout=MEETING_SECONDS,
-            heartbeat_timeout_seconds=math.ceil(timeout),
-        )
+        with _ending_an_abort(f"The hosts could not meet. Start all within {MEETING_SECONDS} s."):
+            jax.distributed.initialize(
+                **arguments,
+                initialization_timeout=MEETING_SECONDS,
+                heartbeat_timeout_seconds=math.ceil(timeout),
+            )
         cluster = _Cluster(timeout)
     except (ValueError, RuntimeError) as error:
         if arguments or not isinstance(error, ValueError):
             raise InputError(f"The hosts could not meet: {error}") from error
         cluster = None  # TPUs that are part of no pod
-    with cluster.watched() if cluster else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if cluster is not None:
+            if not cluster.hosts.leads:
+                stack.enter_context(_ending_an_abort(_LEADER_LOST))
+            stack.enter_context(cluster.watched())
         yield cluster.hosts if cluster else ALONE
