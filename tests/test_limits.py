@@ -29,10 +29,10 @@ STATED = {
     "A reference model": "models.learned.base.MAX_WIDTH MAX_DEPTH",
     "`rescore`": "rescoring.criteria_files.MAX_CRITERIA rescoring.run.MAX_MODELS "
     "rescoring.table_fields.MAX_COMPONENTS",
-    "`stats`": "evaluation.table_groups.MAX_GROUPS",
+    "`stats`": "comparing.table_groups.MAX_GROUPS",
     "The statistics": "stats.inputs.MAX_ROWS MAX_RESAMPLES stats.correlations.MAX_KENDALL_ROWS",
     "A YAML": "core.limits.MAX_TEXT_FILE_BYTES MAX_NESTING MAX_YAML_VALUES",
-    "A formula": "core.formula.MAX_LENGTH MAX_NESTING MAX_JOINS",
+    "A formula": "core.formulas.formula.MAX_LENGTH MAX_NESTING MAX_JOINS",
     "A scene's": "core.limits.MAX_FORMULA_LENGTH",
     "A scene": "mjx_branches.description.MAX_VARIANTS mjx_branches.scene.MAX_SUBSTEPS "
     "mjx_branches.description.MAX_IMAGE_SIDE",

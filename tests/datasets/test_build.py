@@ -88,9 +88,12 @@ def test_generated_chunks_that_are_finished_are_not_simulated_again(tmp_path, mo
     with pytest.raises(Stopped):
         write_dataset(source, tmp_path, progress=stop_at(6))
     generate, splits = GeneratedBenchmark._generate, []
-    monkeypatch.setattr(
-        GeneratedBenchmark, "_generate", lambda *a: splits.append(a[2]) or generate(*a)
-    )
+
+    def noting(self, batch, **options):
+        splits.append(batch.split)
+        return generate(self, batch, **options)
+
+    monkeypatch.setattr(GeneratedBenchmark, "_generate", noting)
     assert write_dataset(source, tmp_path).contexts == 6
     assert splits == ["test"]
 
