@@ -59,7 +59,7 @@ def bootstrap_statistic(
             number of copies of each, instead of gathering rows. Clusters of unequal sizes need
             this. `median` and `interquartile_mean` are always called this way.
 
-    >>> result = bootstrap_statistic(0, ranks.median, np.arange(101.0), method="percentile")
+    >>> result = bootstrap_statistic(0, ranks.median, jnp.arange(101.0), method="percentile")
     >>> float(result.estimate), bool(35 < result.low < 45 and 55 < result.high < 65)
     (50.0, True)
     """
