@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from wamprobe_jax.metrics.accuracy import ade, displacement_of
 from wamprobe_jax.metrics.batching import kernel
-from wamprobe_jax.metrics.geometry import Rotations, masked_mean
+from wamprobe_jax.metrics.geometry import Rotations, masked_mean, sums
 from wamprobe_jax.metrics.pairs import Contrast, pair_sums, summarise_pairs
 
 
@@ -151,7 +151,7 @@ def mask_drop(
     is_first = (present & (jnp.cumsum(present, axis=0) == 1))[:, None]
     # Selecting by a sum keeps the batch axes in vector registers, which a gather would not.
     shared = where & (is_first & where).any(0, keepdims=True)
-    still = jnp.where((is_first & where)[:, :, None], predicted, 0).sum(0, keepdims=True)
+    still = sums((0,), only=jnp.where((is_first & where)[:, :, None], predicted, 0))["only"][None]
     true, counted = jnp.moveaxis(truth, 0, 2), shared.swapaxes(0, 1)
     own, masked = (
         displacement_of(jnp.moveaxis(said, 0, 2), true, counted, rotations).ade

@@ -1,6 +1,7 @@
 """Compiled programs that carry their own compiler options, and whose traces outlast the process."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -25,6 +26,7 @@ Kind = TypeVar("Kind", bound=type)
 _OLDER_EMITTERS = (
     {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else {}
 )
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, **_OLDER_EMITTERS}
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
 _QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512, **_OLDER_EMITTERS}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -43,8 +45,8 @@ def storable(kind: Kind) -> Kind:
 class Program(Generic[Arguments, Output]):
     """`jax.jit` for one stage of a run. Its keyword-only arguments are static.
 
-    On a CPU it is compiled quickly, since a small run is mostly compilation. Its twin `optimised`
-    is for work that lasts. Inside a caller's trace, either is a plain jitted function.
+    On a CPU it is compiled quickly, since a small run is mostly compilation, unless it is
+    `optimised`. Inside a caller's trace, it is a plain jitted function.
 
     Where `WAMPROBE_TRACES` names a folder, traces are kept there for later processes. So whatever
     decides a trace must be in the arguments, and not be read from the environment.
@@ -54,9 +56,6 @@ class Program(Generic[Arguments, Output]):
         parameters = inspect.signature(function).parameters.values()
         static = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
         self.function = function
-        self.optimised: Program[Arguments, Output] = (
-            self if optimised else Program(function, optimised=True)
-        )
         self._cpu_options = _QUICK_TO_RUN if optimised else _QUICK_TO_COMPILE
         self._inner: Any = jax.jit(function, static_argnames=static)
         self._jitted: dict[Hashable, Callable[..., Output]] = {}
@@ -79,6 +78,13 @@ class Program(Generic[Arguments, Output]):
                     self._jitted[key] = jitted
                     return output
         return jitted(*leaves)
+
+    @functools.cached_property
+    def hasty(self) -> "Program[Arguments, Output]":
+        """Its twin for brief work, which a CPU compiles and runs without optimising at all."""
+        twin = copy.copy(self)
+        twin._cpu_options, twin._jitted, twin._compiling = _UNOPTIMISED, {}, {}
+        return twin
 
     def where_arrays_are(self, *arrays: Arguments.args, **static: Arguments.kwargs) -> Output:
         """For a function that NumPy can run too, which it does if all arrays are its own."""

@@ -119,7 +119,7 @@ def rows_by_device(array, axis=0):
 def test_a_run_is_spread_and_never_read_implicitly(guarded, monkeypatch, same_results):
     physics = record(monkeypatch, generated, "simulate_world", lambda made: made.arrays["futures"])
     models = record(monkeypatch, type(mine()), "predict_future", lambda p: p.future)
-    scores = record(monkeypatch, scorer, "score", lambda scores: scores.faults)
+    scores = record(monkeypatch, scorer.score, "hasty", lambda scores: scores.faults)
     same_results(evaluate(), Result.load(FOLDER / "run"))
     assert len(guarded) == 1
     for arrays in (physics, models, scores):
@@ -128,7 +128,7 @@ def test_a_run_is_spread_and_never_read_implicitly(guarded, monkeypatch, same_re
 
 def test_one_accelerator_waits_once_a_model_and_sizes_chunks_by_memory(guarded, monkeypatch):
     monkeypatch.setattr(scorer, "update_examples", lambda *_: None)
-    sizes = record(monkeypatch, scorer, "score", lambda scores: len(scores.faults))
+    sizes = record(monkeypatch, scorer.score, "hasty", lambda scores: len(scores.faults))
     # A context of noisy-linear counts 4 * (8 * 3 * 4 * 3 * D + 256) bytes, which for any D from 3
     # to 6 is 4 to 8 KiB. An eighth of this memory then holds 1,024 and not 2,048.
     monkeypatch.setattr(sizing, "device_memory", lambda: 2**26)

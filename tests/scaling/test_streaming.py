@@ -1,10 +1,12 @@
+import contextlib
 import threading
 
 import numpy as np
 import pytest
 
 import wamprobe_jax as wp
-from wamprobe_jax.evaluation import scorer, sizing
+from wamprobe_jax.evaluation import scoring, sizing
+from wamprobe_jax.programs import Program
 
 QUICK = {"bootstrap": 50, "permutations": 50}
 
@@ -53,8 +55,18 @@ def test_a_memory_budget_sizes_chunks_and_changes_no_score(monkeypatch, same_res
     assert [len(request.context_ids) for request in on_device.requests] == [4096, 904]
 
 
+def test_a_long_run_in_tiles_scores_as_a_brief_one(monkeypatch, same_results):
+    def evaluate():
+        options = {"contexts": 70, "metrics": "default,calibration_*", **QUICK}
+        return wp.evaluate("noisy-linear", "blockpush", **options)
+
+    brief = evaluate()
+    monkeypatch.setattr(sizing, "_BRIEF_BYTES", 0)
+    same_results(evaluate(), brief)
+
+
 def test_scoring_on_threads_changes_nothing_and_models_stay_on_the_callers(monkeypatch):
-    threads, score = {"model": set(), "scoring": set()}, scorer.score
+    threads, call = {"model": set(), "scoring": set()}, Program.__call__
 
     class Failing(wp.Model):
         capabilities = wp.Capabilities("failing", history=1)
@@ -66,17 +78,18 @@ def test_scoring_on_threads_changes_nothing_and_models_stay_on_the_callers(monke
             future[start[:, 0, 0, 0] < 0.3] = np.nan
             return wp.Predictions(request.context_ids, request.branch_ids, future[:, None])
 
-    def noted(*arguments, **options):
-        threads["scoring"].add(threading.current_thread())
-        return score(*arguments, **options)
+    def noted(program, *arrays, **static):
+        if program.function is scoring.score.function:
+            threads["scoring"].add(threading.current_thread())
+        return call(program, *arrays, **static)
 
     def evaluate():
         options = {"contexts": 5000, "metrics": "ade,ads", "bootstrap": 50, "permutations": 50}
         return wp.evaluate([Failing(), "copy-last"], "pointmass", batch_size=1024, **options)
 
-    monkeypatch.setattr(scorer, "score", noted)
+    monkeypatch.setattr(Program, "__call__", noted)
     with monkeypatch.context() as patch:
-        patch.setattr(sizing, "_SMALL_CONTEXT_BYTES", 0)
+        patch.setattr(sizing, "overlap", lambda plans: contextlib.nullcontext((None, 0)))
         alone = evaluate()
     assert threads["scoring"] == {threading.current_thread()}
     threaded = evaluate()

@@ -16,7 +16,7 @@ from wamprobe_jax.evaluation.predict.outputs import Answers
 from wamprobe_jax.evaluation.readings import readings
 from wamprobe_jax.evaluation.scoring import BatchScores, describe, score, shared_signals
 from wamprobe_jax.evaluation.signals import Scoring, Signals
-from wamprobe_jax.evaluation.sizing import is_long_run
+from wamprobe_jax.evaluation.sizing import is_brief, tile_size
 from wamprobe_jax.evaluation.training import Training
 from wamprobe_jax.placement import chosen_device, fetched, on_device, spread
 from wamprobe_jax.programs import Program
@@ -50,15 +50,19 @@ class Scorer:
         self._needs_probe = any("training" in metric.needs.split() for metric in metrics)
         # A plugin's kernel may be any Python.
         self._is_ours = all(metric.kernel.startswith("wamprobe_jax.") for metric in metrics)
+        self._describe = self._stage(describe, steps=situation.steps, shared=self._shared)
+        self._score = self._stage(score, scoring=self._scoring)
+        if not self._is_ours:
+            self._score = functools.partial(score.function, scoring=self._scoring)
 
-    def _tuned(self, stage: Program[..., Any]) -> Program[..., Any]:
-        return stage.optimised if is_long_run(self._situation) else stage
+    def _stage(self, stage: Program[..., Any], **static: Any) -> Callable[..., Any]:
+        tuned = stage.hasty if is_brief(self._situation) else stage
+        return functools.partial(tuned, **static, tile=tile_size(self._situation))
 
     def _truth(self, batch: Batch) -> list[Any]:
-        steps, shared = key = self._scoring.steps, self._shared
-        if shared and key not in batch.described:
-            suite = unlabelled(batch.suite)
-            batch.described[key] = self._tuned(describe)(suite, steps=steps, shared=shared)
+        key = self._scoring.steps, self._shared
+        if self._shared and key not in batch.described:
+            batch.described[key] = self._describe(unlabelled(batch.suite))
         return batch.described.get(key, [])
 
     def start(self, batch: Batch, answers: Answers, pool: Executor | None) -> Callable[[], None]:
@@ -73,8 +77,7 @@ class Scorer:
         probe = self._probe(suite.task.name, scoring.steps) if self._needs_probe else None
         picked = self._collected.table.picked(batch.first, len(suite))
         inputs = (unlabelled(suite), self._truth(batch), outputs, probe, asked, picked)
-        stage = self._tuned(score) if self._is_ours else score.function
-        run = functools.partial(stage, *inputs, scoring=scoring)
+        run = functools.partial(self._score, *inputs)
         wait: Callable[[], BatchScores]
         if pool and self._is_ours:
             wait = pool.submit(on_device, chosen_device(), lambda: fetched(run())).result

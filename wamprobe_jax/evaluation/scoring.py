@@ -1,6 +1,7 @@
 """The `describe` and `score` stages: from a suite and a model's outputs to one value a context."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -40,11 +41,32 @@ def shared_signals(scoring: Scoring, layout: Layout) -> Shared:
     return tuple(found)
 
 
+def _in_tiles(work: Callable[..., Any], arrays: tuple[Any, ...], tile: int | None) -> Any:
+    """`work` on [N, ...] arrays, `tile` contexts at a time, so that they stay in a CPU's cache."""
+    size = len(jax.tree.leaves(arrays)[0])
+    if tile is None or size <= tile:
+        return work(*arrays)
+    count = -(-size // tile)
+
+    def tiled(array: Array) -> Array:
+        padding = [(0, count * tile - size), *[(0, 0)] * (array.ndim - 1)]
+        return jnp.pad(array, padding).reshape(count, tile, *array.shape[1:])
+
+    found = jax.lax.map(lambda own: work(*own), jax.tree.map(tiled, arrays))
+    return jax.tree.map(lambda x: x.reshape(count * tile, *x.shape[2:])[:size], found)
+
+
 @Program
-def describe(suite: Suite, *, steps: tuple[int, ...], shared: Shared) -> list[Any]:
+def describe(
+    suite: Suite, *, steps: tuple[int, ...], shared: Shared, tile: int | None = None
+) -> list[Any]:
     """What all models that predict these steps share."""
-    signals = Signals(Scoring(steps), suite, {})
-    return [signals.of_part(part)[name] for name, part in shared]
+
+    def of_tile(suite: Suite) -> list[Any]:
+        signals = Signals(Scoring(steps), suite, {})
+        return [signals.of_part(part)[name] for name, part in shared]
+
+    return _in_tiles(of_tile, (suite,), tile)
 
 
 @storable
@@ -96,19 +118,18 @@ def _measured(s: Signals, metrics: list[Metric]) -> dict[str, dict[str, Array]]:
                 found["branches"][metric.name] = values
             values = jnp.nanmean(values, 1)
         found["values"][metric.name] = values
-        if metric.name in ERROR_METRICS:
-            found["others"].setdefault("errors", result.steps)
+        if metric.name in ERROR_METRICS and "errors" not in found["others"]:
+            found["others"]["errors"] = jnp.nanmean(result.steps, 1)
         if metric.name == causal.ADS.name:
             found["others"] |= {"actions": result.action_pattern, "futures": result.future_pattern}
     return found
 
 
-def _sample_mean(values: Array, axis: int = 1) -> Array:
+def _sample_mean(values: Array) -> Array:
     """Samples that agree keep their value exactly, or rounding would look like a difference."""
-    first = jax.lax.index_in_dim(values, 0, axis)
-    if values.shape[axis] == 1:
-        return first.squeeze(axis)
-    return jnp.where((values == first).all(axis), first.squeeze(axis), values.mean(axis))
+    if values.shape[1] == 1:
+        return values[:, 0]
+    return jnp.where((values == values[:, :1]).all(1), values[:, 0], values.mean(1))
 
 
 def _seed_sums(by_seed: Array, means: Array) -> tuple[Array, Array]:
@@ -124,6 +145,23 @@ def _suite_rows(s: Signals, metric: Metric) -> dict[str, Array]:
     return rows
 
 
+def _by_context(
+    scoring: Scoring, probe: LinearProbe | None, suite: Suite, truth: list[Any], outputs: Outputs
+) -> dict[str, Any]:
+    """All of `score` in which no context depends on another. Every array is [N, ...]."""
+    shared = shared_signals(scoring, suite.task.layout)
+    known = {(*key, False): value for key, value in zip(shared, truth, strict=True)}
+    s, means = Signals(scoring, suite, outputs, known, probe), means_of(scoring)
+    each = s.each_sample(lambda one: _measured(one, [m for m in means if m.per_sample]))
+    once = _measured(s, [m for m in means if not m.per_sample])
+    found = {kind: jax.tree.map(_sample_mean, each[kind]) | once[kind] for kind in once}
+    if scoring.with_branches and scoring.scores_from:
+        found["branches"]["score"] = s["scores"]
+    rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if m.aggregation != "mean"}
+    by_seed = [each["values"][m.name] for m in means if m.per_sample and scoring.samples > 1]
+    return found | {"faults": faults(s), "rows": rows, "by_seed": by_seed}
+
+
 @Program
 def score(
     suite: Suite,
@@ -134,40 +172,29 @@ def score(
     picked: Array | None,
     *,
     scoring: Scoring,
+    tile: int | None = None,
 ) -> BatchScores:
     """Score the contexts that [N] `asked` marks. `truth` is what `describe` gave.
 
     `picked` holds the rows that statistics of the whole suite use, or None for all.
     """
-    shared = shared_signals(scoring, suite.task.layout)
-    known = {(*key, False): value for key, value in zip(shared, truth, strict=True)}
-    s, means = Signals(scoring, suite, outputs, known, probe), means_of(scoring)
-    fault = faults(s)
-    kept = asked & (fault == 0)
-
-    each = s.each_sample(lambda one: _measured(one, [m for m in means if m.per_sample]))
-    once = _measured(s, [m for m in means if not m.per_sample])
-    columns = jax.tree.map(_sample_mean, each["values"]) | once["values"]
-    values = jnp.stack([columns[m.name] for m in means]) if means else jnp.zeros((0, len(kept)))
+    found = _in_tiles(functools.partial(_by_context, scoring, probe), (suite, truth, outputs), tile)
+    kept, others = asked & (found["faults"] == 0), found["others"]
+    columns = [found["values"][metric.name] for metric in means_of(scoring)]
+    values = jnp.stack(columns) if columns else jnp.zeros((0, len(kept)))
     values = jnp.where(kept[None], values, np.nan)
     seeds = errors = patterns = None
-    if scoring.samples > 1 and each["values"]:
-        by_seed = jnp.stack([each["values"][m.name] for m in means if m.per_sample])
-        seeds = _seed_sums(by_seed, values[: len(by_seed)])
-
-    branches = jax.tree.map(_sample_mean, each["branches"]) | once["branches"]
-    if scoring.with_branches and scoring.scores_from:
-        branches["score"] = s["scores"]
-    others = jax.tree.map(_sample_mean, each["others"])
+    if by_seed := found["by_seed"]:
+        seeds = _seed_sums(jnp.stack(by_seed), values[: len(by_seed)])
     if "errors" in others:
-        by_frame = jnp.where(kept[:, None], jnp.nanmean(others["errors"], 1), np.nan)
+        by_frame = jnp.where(kept[:, None], others["errors"], np.nan)
         errors = jnp.nansum(by_frame, 0), (~jnp.isnan(by_frame)).sum(0)
     if "actions" in others:
         patterns = others["actions"], others["futures"]
-    rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if m.aggregation != "mean"}
+    sampled = found["rows"], patterns
     if picked is not None:
-        rows, patterns = jax.tree.map(lambda array: array[picked], (rows, patterns))
-    return BatchScores(values, fault, branches, seeds, errors, rows, patterns)
+        sampled = jax.tree.map(lambda array: array[picked], sampled)
+    return BatchScores(values, found["faults"], found["branches"], seeds, errors, *sampled)
 
 
 @Program

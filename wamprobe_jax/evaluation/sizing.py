@@ -14,8 +14,8 @@ from wamprobe_jax.placement import device_memory, devices, stays_on_device
 BATCH_BYTES = 2**29
 # The rest of a device's memory is for the model, and for what the estimate misses.
 _MEMORY_SHARE = 8
-_MOST_ON_A_DEVICE, LONG_RUN = 2**16, 2**15
-_THREADS, _AHEAD_ON_A_DEVICE, _SMALL_CONTEXT_BYTES = 4, 2, 2**17
+_MOST_ON_A_DEVICE, _AHEAD_ON_A_DEVICE = 2**16, 2
+_THREADS, _TILE, _SMALL_CONTEXT_BYTES, _BRIEF_BYTES = 4, 32, 2**17, 2**27
 _LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
@@ -58,9 +58,20 @@ def chunk_limit(situations: Sequence[Situation], asked: int | None, contexts: in
     return min(enough, *(batch_limit(situation, asked) for situation in situations))
 
 
-def is_long_run(situation: Situation) -> bool:
-    """Whether it repays a CPU's time to optimise its programs."""
-    return situation.info.contexts >= LONG_RUN
+def _is_small(situation: Situation) -> bool:
+    return bytes_per_context(situation) <= _SMALL_CONTEXT_BYTES
+
+
+def is_brief(situation: Situation) -> bool:
+    """Whether a CPU would take longer to optimise its scoring than to do it unoptimised."""
+    work = situation.info.contexts * bytes_per_context(situation)
+    return _is_small(situation) and work <= _BRIEF_BYTES
+
+
+def tile_size(situation: Situation) -> int | None:
+    """The contexts that a CPU scores at a time, which then stay in its cache. None for all."""
+    is_tiled = _is_small(situation) and not (stays_on_device() or is_brief(situation))
+    return _TILE if is_tiled else None
 
 
 @contextlib.contextmanager
@@ -70,8 +81,8 @@ def overlap(plans: Sequence[Plan]) -> Iterator[tuple[Executor | None, int]]:
     An accelerator queues its own work. A CPU runs most of a program on one core, so it is given
     several at once, unless contexts are so large that holding them would cost too much memory.
     """
-    largest = max(bytes_per_context(s) for plan in plans for s in plan.situations.values())
-    if stays_on_device() or largest > _SMALL_CONTEXT_BYTES:
+    situations = (situation for plan in plans for situation in plan.situations.values())
+    if stays_on_device() or not all(map(_is_small, situations)):
         yield None, _AHEAD_ON_A_DEVICE if stays_on_device() else 0
         return
     with ThreadPoolExecutor(_THREADS, "wamprobe-score") as pool:

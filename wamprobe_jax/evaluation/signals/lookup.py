@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import unknown_name
@@ -17,7 +16,7 @@ from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.features.probes import LinearProbe
-from wamprobe_jax.placement import is_traced
+from wamprobe_jax.placement import scan
 
 Scope = Literal["truth", "model", "sample"]
 Provider = Callable[["Signals"], Any]
@@ -129,16 +128,14 @@ class Signals:
             return jax.tree.map(lambda array: array[:, None], work(self))
 
         def of_sample(sample: Outputs) -> Any:
-            # A copy, since what is worked out under `vmap` may not outlive it.
+            # A copy, since what is worked out inside the loop may not outlive it.
             known = {key: value for key, value in self.known.items() if not key[2]}
             return work(dataclasses.replace(self, known=known, sample=sample))
 
-        sampled = {name: array for name, array in self.outputs.items() if has_samples(name)}
-        if is_traced(sampled):
-            return jax.vmap(of_sample, in_axes=1, out_axes=1)(sampled)
-        # A plugin's kernel need not be JAX.
-        samples = ({k: v[:, n] for k, v in sampled.items()} for n in range(self.scoring.samples))
-        return jax.tree.map(lambda *each: jnp.stack(each, 1), *map(of_sample, samples))
+        # One after another, the kernels have the shapes that they have for a single sample.
+        sampled = {k: v.swapaxes(0, 1) for k, v in self.outputs.items() if has_samples(k)}
+        found = scan(lambda _, sample: (None, of_sample(sample)), None, sampled)[1]
+        return jax.tree.map(lambda array: array.swapaxes(0, 1), found)
 
     def output(self, name: str) -> Array:
         """This sample of a model output, or of a reading such as `tracker/future`."""
