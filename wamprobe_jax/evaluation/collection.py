@@ -186,8 +186,9 @@ class ModelScores:
         self.status[places][kept[own]] = SCORED
         for name, values in zip(names, scores.values, strict=True):
             self.values[name][places] = values[own]
-        for name, values in scores.branches.items():
-            self.branches[name][places] = np.where(kept[own, None], values[own], np.nan)
+        for name in (*self.values, "score"):
+            if (values := scores.branches.get(name)) is not None:
+                self.branches[name][places] = np.where(kept[own, None], values[own], np.nan)
         if kept.any():
             self.totals.append((places.start, _totals(names, scores)))
 

@@ -4,8 +4,8 @@ import collections
 import ctypes
 import functools
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ from wamprobe_jax.evaluation.training import Training
 from wamprobe_jax.placement import sliceable, spread, whole_shares
 from wamprobe_jax.simulation.pytrees import take_contexts
 
-_CHUNKS_PER_TRIM = 8
+_CHUNKS_PER_TRIM, _QUICK_CHUNK_SECONDS = 8, 1
 Pending = Callable[[], range | None]
 """Waits for some work and records it. It gives the stretch of contexts that this completes."""
 
@@ -51,31 +51,36 @@ class Evaluator:
 
     def run(self, share: Sequence[range]) -> Iterator[range]:
         """Score these contexts, and yield each stretch of them that every model has finished."""
-        queue: collections.deque[Pending] = collections.deque()
-        with sizing.overlap([source.plan for source in self.sources]) as (pool, ahead):
-            # The host collects one batch's scores while later batches run.
-            for pending in self._started(share, pool):
-                queue.append(pending)
-                del pending  # Or it would hold one model's outputs while the next model runs.
-                if len(queue) > ahead and (stretch := queue.popleft()()):
+        plans, queue = [source.plan for source in self.sources], collections.deque[Pending]()
+        are_compiled = all(plan.situation.capabilities.compiled for plan in plans)
+
+        def finished(left: int) -> Iterator[range]:
+            while len(queue) > left:
+                if stretch := queue.popleft()():
                     yield stretch
-            yield from filter(None, (pending() for pending in queue))
+
+        with sizing.overlap(plans) as (pool, ahead):
+            for chunk, stretch in self._stretches(share):
+                began = time.monotonic()
+                for number, batch in self._batches(chunk, stretch):
+                    scorer = self.scorers[number][chunk.suite.task.name]
+                    queue.append(scorer.start(batch, self._answers(number, batch), pool))
+                    self.on_progress(len(batch.wanted))
+                    yield from finished(ahead)
+                queue.append(functools.partial(self._record, chunk, stretch))
+                # Finished work must reach the shards before a long call, in which a run may die.
+                is_quick = are_compiled and time.monotonic() - began < _QUICK_CHUNK_SECONDS
+                yield from finished(ahead if is_quick else 0)
+                if self.deadline.passed:
+                    break
+            yield from finished(0)
         _release_free_memory()
 
-    def _started(self, share: Sequence[range], pool: Executor | None) -> Iterator[Pending]:
-        scorer = functools.cache(lambda n, task: Scorer(self.collected[n], task, self.training))
-        for chunk, stretch in self._stretches(share):
-            batches = functools.cache(functools.partial(_batch, chunk, stretch))
-            task, offset = chunk.suite.task.name, stretch.start - chunk.contexts.start
-            for number, source in enumerate(self.sources):
-                size, padded = self._sizes(source, task)
-                for start in range(offset - offset % size, offset + len(stretch), size):
-                    batch = batches(start, size, padded)
-                    yield scorer(number, task).start(batch, self._answers(number, batch), pool)
-                    self.on_progress(len(batch.wanted))
-            yield functools.partial(self._record, chunk, stretch)
-            if self.deadline.passed:
-                return
+    @functools.cached_property
+    def scorers(self) -> list[dict[str, Scorer]]:
+        """For each model, by task."""
+        tasks = [task.name for task in self.benchmark.info.tasks]
+        return [{task: Scorer(own, task, self.training) for task in tasks} for own in self.collected]
 
     def _stretches(self, share: Sequence[range]) -> Iterator[tuple[Chunk, range]]:
         def most(task: str) -> int:
@@ -96,11 +101,17 @@ class Evaluator:
             for stretch in within(share, contexts.start, contexts.stop):
                 yield chunk, stretch
 
-    def _sizes(self, source: Source, task: str) -> tuple[int, int]:
-        """A batch's contexts and its rows. All are padded alike, so nothing compiles again."""
-        situation = source.plan.situations[task]
-        size = min(self._longest, sizing.batch_limit(situation, self.batch_size))
-        return size, whole_shares(size) if situation.capabilities.seeding == "context" else size
+    def _batches(self, chunk: Chunk, stretch: range) -> Iterator[tuple[int, Batch]]:
+        """Each model's number with each of its batches. Models that take one size share them."""
+        batch = functools.cache(functools.partial(_batch, chunk, stretch))
+        offset = stretch.start - chunk.contexts.start
+        for number, source in enumerate(self.sources):
+            situation = source.plan.situations[chunk.suite.task.name]
+            size = min(self._longest, sizing.batch_limit(situation, self.batch_size))
+            # The last batch is padded to the size of the others, so nothing compiles again.
+            padded = whole_shares(size) if situation.capabilities.seeding == "context" else size
+            for start in range(offset - offset % size, offset + len(stretch), size):
+                yield number, batch(start, size, padded)
 
     def _answers(self, number: int, batch: Batch) -> Answers:
         source = self.sources[number]

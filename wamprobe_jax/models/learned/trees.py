@@ -24,8 +24,12 @@ def write_tree(folder: Path, tree: Any) -> None:
 def read_tree(folder: Path, remedy: str) -> Any:
     """Nested dicts and lists of NumPy arrays."""
     orbax = require("orbax.checkpoint", extra="train")
+    # Otherwise Orbax would wait for every other host to read the same folder with it.
+    own = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
     try:
-        with orbax.PyTreeCheckpointer() as checkpointer:
+        with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             return checkpointer.restore(folder.resolve())
     # Orbax and TensorStore raise many kinds, down to plain Exception.
     except Exception as error:
