@@ -129,6 +129,11 @@ def summarise_pairs(
     )
 
 
+def _snapped(values: jax.Array, to: jax.Array) -> jax.Array:
+    is_near = jnp.abs(values - to) <= 4 * jnp.finfo(to.dtype).eps * to
+    return values + jax.lax.stop_gradient(jnp.where(is_near, to - values, 0))
+
+
 @kernel(
     **dict.fromkeys(("said2", "product", "added", "true2", "spread", "moves2"), "P"),
     pairs="?P",
@@ -148,6 +153,8 @@ def _contrast(
     tolerance: float,
 ) -> Contrast:
     """From means over each pair's steps. A name that ends in 2 is a squared distance."""
+    # The truth's sums come from another program, which may round the same sum another way.
+    said2, added = _snapped(said2, true2), _snapped(added, spread)
     moves = safe_sqrt(moves2)
     said, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (said2, true2))
     differs = pairs & (true != 0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
+from wamprobe_jax.core.criteria.compiler import compile_criterion, located
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.formulas.criteria import compile_criterion, located
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Contact, Kinematics, Task
 from wamprobe_jax.mjx_branches.description import Description, FieldSource

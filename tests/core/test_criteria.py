@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from wamprobe_jax.core.criteria import clauses
+from wamprobe_jax.core.criteria.compiler import compile_criterion
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formulas import clauses
-from wamprobe_jax.core.formulas.criteria import compile_criterion
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Contact, Criterion, Task
 

@@ -7,9 +7,9 @@ from scipy import stats as scipy_stats
 
 from wamprobe_jax import rescore
 from wamprobe_jax.bridges.libero.tasks import TASKS
+from wamprobe_jax.core.criteria import clauses
+from wamprobe_jax.core.criteria.compiler import compile_criterion
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formulas import clauses
-from wamprobe_jax.core.formulas.criteria import compile_criterion
 from wamprobe_jax.core.task import Criterion
 from wamprobe_jax.rescoring import judging
 from wamprobe_jax.simulation.outcomes import outcomes

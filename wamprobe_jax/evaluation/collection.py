@@ -68,6 +68,7 @@ class ContextTable:
     def __init__(self, info: BenchmarkInfo, *, with_branches: bool) -> None:
         self.info, self.with_branches = info, with_branches
         self._pieces: dict[int, TablePiece] = {}
+        self._whole: pa.Table | None = None
         self.unstable: dict[int, Failure] = {}
         self.size = 0
         # Statistics of a whole suite, and the null, use a fixed sample of a large one.
@@ -104,7 +105,7 @@ class ContextTable:
         self.put(first, TablePiece(_text_columns(chunk, rows), by_branch))
 
     def put(self, first: int, piece: TablePiece) -> None:
-        self._pieces[first] = piece
+        self._pieces[first], self._whole = piece, None
         self.size += len(piece.contexts)
 
     def _ordered(self, stretch: range | None = None) -> list[TablePiece]:
@@ -117,7 +118,10 @@ class ContextTable:
         return TablePiece(pa.concat_tables(own.contexts for own in pieces), _by_branch(pieces))
 
     def contexts(self) -> pa.Table:
-        return pa.concat_tables(own.contexts for own in self._ordered()).combine_chunks()
+        """One table, which every model's rows then share."""
+        if self._whole is None:
+            self._whole = pa.concat_tables(own.contexts for own in self._ordered()).combine_chunks()
+        return self._whole
 
     def branches(self) -> dict[str, Any]:
         """Columns with one row for every context and branch. `steps` is 0 for a missing branch."""

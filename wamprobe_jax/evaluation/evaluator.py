@@ -80,7 +80,9 @@ class Evaluator:
     def scorers(self) -> list[dict[str, Scorer]]:
         """For each model, by task."""
         tasks = [task.name for task in self.benchmark.info.tasks]
-        return [{task: Scorer(own, task, self.training) for task in tasks} for own in self.collected]
+        return [
+            {task: Scorer(own, task, self.training) for task in tasks} for own in self.collected
+        ]
 
     def _stretches(self, share: Sequence[range]) -> Iterator[tuple[Chunk, range]]:
         def most(task: str) -> int:

@@ -64,8 +64,8 @@ def _is_small(situation: Situation) -> bool:
 
 def is_brief(situation: Situation) -> bool:
     """Whether a CPU would take longer to optimise its scoring than to do it unoptimised."""
-    work = situation.info.contexts * bytes_per_context(situation)
-    return _is_small(situation) and work <= _BRIEF_BYTES
+    info = situation.info
+    return info.contexts / len(info.tasks) * bytes_per_context(situation) <= _BRIEF_BYTES
 
 
 def tile_size(situation: Situation) -> int | None:
@@ -82,7 +82,7 @@ def overlap(plans: Sequence[Plan]) -> Iterator[tuple[Executor | None, int]]:
     several at once, unless contexts are so large that holding them would cost too much memory.
     """
     situations = (situation for plan in plans for situation in plan.situations.values())
-    if stays_on_device() or not all(map(_is_small, situations)):
+    if stays_on_device() or not all(_is_small(s) or is_brief(s) for s in situations):
         yield None, _AHEAD_ON_A_DEVICE if stays_on_device() else 0
         return
     with ThreadPoolExecutor(_THREADS, "wamprobe-score") as pool:

@@ -70,7 +70,7 @@ def _edited(
         known: Any = (futures, one.initial, actions, futures[no_op], futures[expert])
 
         def sample(seed: jax.Array) -> jax.Array:
-            truth = Truth(*known, seed, seeds[0])
+            truth = Truth._make((*known, seed, seeds[0]))
             return jnp.broadcast_to(edit(suite.task, truth, **dict(options)), futures.shape)
 
         return jax.vmap(sample)(seeds)

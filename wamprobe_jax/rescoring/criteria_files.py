@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from wamprobe_jax.core import units
-from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.formulas.clauses import Rule
-from wamprobe_jax.core.formulas.criteria import (
+from wamprobe_jax.core.criteria.clauses import Rule
+from wamprobe_jax.core.criteria.compiler import (
     Use,
     check_scale,
     compile_criterion,
     located,
     mentioned_words,
 )
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.formulas import units
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.storage.documents import checked, read_yaml
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.core.criteria.clauses import Group, Rule, Shape, Tolerance, shape
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.formulas import formula
-from wamprobe_jax.core.formulas.clauses import Group, Rule, Shape, Tolerance, shape
 from wamprobe_jax.core.formulas.formula import Tree, Vector
 from wamprobe_jax.core.task import Criterion
 from wamprobe_jax.rescoring.rollouts import Batch, Rollouts

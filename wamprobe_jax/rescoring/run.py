@@ -10,11 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from wamprobe_jax import stats
-from wamprobe_jax.core import units
+from wamprobe_jax.core.criteria.clauses import Rule
+from wamprobe_jax.core.criteria.compiler import MAX_SCALE
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.formulas import formula
-from wamprobe_jax.core.formulas.clauses import Rule
-from wamprobe_jax.core.formulas.criteria import MAX_SCALE
+from wamprobe_jax.core.formulas import formula, units
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.rescoring import cautions

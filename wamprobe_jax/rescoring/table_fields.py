@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.core import units
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.formulas import units
 from wamprobe_jax.rescoring.criteria_files import FieldSpec
 from wamprobe_jax.storage.user_tables import UserTable
 from wamprobe_jax.storage.user_tables_cells import read_values

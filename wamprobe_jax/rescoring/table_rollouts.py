@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from wamprobe_jax.core import units
+from wamprobe_jax.core.criteria.compiler import located
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.formulas.criteria import located
+from wamprobe_jax.core.formulas import units
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Criterion, Task
 from wamprobe_jax.rescoring import table_fields

@@ -1,1 +1,1 @@
-"""Written formulas and success criteria, parsed without running them."""
+"""Written formulas and their units, parsed without running them."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from wamprobe_jax.core import units
+from wamprobe_jax.core.formulas import units
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.content.rescoring_tables import (

@@ -13,10 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.core import units
+from wamprobe_jax.core.criteria.clauses import Clause, Rule, conjuncts, joined
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.formulas import formula
-from wamprobe_jax.core.formulas.clauses import Clause, Rule, conjuncts, joined
+from wamprobe_jax.core.formulas import formula, units
 from wamprobe_jax.core.limits import MAX_NESTING, check_range
 from wamprobe_jax.core.task import Contact, Criterion, Task
 

@@ -1,0 +1,1 @@
+"""Written success criteria, which compile to formulas."""
