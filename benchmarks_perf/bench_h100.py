@@ -15,7 +15,6 @@ import contextvars
 import functools
 import importlib
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -151,14 +150,18 @@ class ScoringEndedError(Exception):
     """Stops a replayed run before its summary."""
 
 
-def host_seconds(evaluate: Callable[[], Any], recording: Recording) -> float:
-    """The time until the summary, when each program gives its recorded result at once."""
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def host_seconds(evaluate: Callable[[], Any], recording: Recording) -> np.ndarray:
+    """Wall and processor time until the summary, when each program answers from the recording."""
 
     def stop() -> None:
-        raise ScoringEndedError(time.perf_counter())
+        raise ScoringEndedError(clocks())
 
     with intercepted(recording.replay), on_reaching_the_summary(stop):
-        started = time.perf_counter()
+        started = clocks()
         try:
             evaluate()
         except ScoringEndedError as ended:
@@ -262,13 +265,16 @@ def measure(small: bool) -> bool:
 
     recording = recorded_run(evaluate, contexts)
     whole = recording.total(recording.scoring + recording.summary)
-    host = statistics.median(host_seconds(evaluate, recording) for _ in range(3))
+    host, busy = np.median([host_seconds(evaluate, recording) for _ in range(3)], axis=0)
     bootstrap = bootstrap_cost(contexts, resamples)
     run, values = f"{contexts:,} contexts of one model", f"{contexts:,} values {resamples:,} times"
     rows = [
         Row(f"Launches for {run}, with the summary", whole.launches, 20_000),
         Row("The host's own time before that summary", host, 0.5, "{:.2f} s"),
-        Row("The same for each chunk", 1000 * host / recording.chunks, None, "{:.1f} ms"),
+        Row("The same as processor time", busy, None, "{:.2f} s"),
+        Row(
+            "The host's own time for each chunk", 1000 * host / recording.chunks, None, "{:.1f} ms"
+        ),
         Row(f"Launches to bootstrap {values}", bootstrap.launches, 2000),
         Row("Its memory", bootstrap.memory_bytes / 1e9, h100.MEMORY / 4e9, "{:.1f} GB"),
         Row("Its open loops", bootstrap.open_loops, 0),
