@@ -41,8 +41,7 @@ def kernel(*, batch_last: bool = False, **axes: str) -> Callable[[Function], Fun
                 front = range(len(batch))
                 back = [-1 - axis for axis in front]
                 moved = {name: jnp.moveaxis(array, front, back) for name, array in arrays.items()}
-                # Without the barrier, every loop would read its inputs with a stride.
-                results = function(**jax.lax.optimization_barrier(moved), **arguments)
+                results = function(**moved, **arguments)
                 return jax.tree.map(lambda result: jnp.moveaxis(result, back, front), results)
             flat = {
                 name: array.reshape(math.prod(batch), *array.shape[len(batch) :])
