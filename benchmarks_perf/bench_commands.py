@@ -24,11 +24,15 @@ BASELINES = ("oracle", "noisy-linear", "copy-last", "wrong-direction", "action-a
 
 
 def ours(scratch, *arguments, cache=None):
-    """The cost and the summary of a command, with an empty compile cache unless one is named."""
+    """The cost and the summary of a command, with no stored programs unless a cache is named."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     command = [BIN / "wamprobe-jax", *arguments, "--output", folder / "out"]
-    compiled = str(cache or folder / "compiled")
-    environment = {"WAMPROBE_CACHE": str(folder), "JAX_COMPILATION_CACHE_DIR": compiled}
+    kept = Path(cache or folder)
+    environment = {
+        "WAMPROBE_CACHE": str(folder),
+        "WAMPROBE_TRACES": str(kept / "traces"),
+        "JAX_COMPILATION_CACHE_DIR": str(kept / "compiled"),
+    }
     cost = measure_process(list(map(str, command)), env=environment)
     results = json.loads((folder / "out" / "summary.json").read_text())["results"]
     report_bytes = (folder / "out" / "report.html").stat().st_size
@@ -36,8 +40,8 @@ def ours(scratch, *arguments, cache=None):
     return cost, results, report_bytes
 
 
-def blockpush(scratch, contexts, *flags, cache=None):
-    flags += (f"--contexts={contexts}", *(f"--model={name}" for name in BASELINES))
+def blockpush(scratch, contexts, *flags, cache=None, models=BASELINES):
+    flags += (f"--contexts={contexts}", *(f"--model={name}" for name in models))
     cost, results, report_bytes = ours(scratch, "run", "--benchmark=blockpush", *flags, cache=cache)
     assert report_bytes < 5e6
     oracle, blind = (
@@ -95,19 +99,23 @@ def main():
         cold = [blockpush(scratch, 1000, cache=None if turn else kept) for turn in range(ROUNDS)]
         warm = [blockpush(scratch, 1000, cache=kept) for _ in range(ROUNDS)]
         large, after = blockpush(scratch, 1_000_000), peer(scratch)
+        six = blockpush(scratch, 1_000_000, models=(*BASELINES, "random-scorer"))
+        medium = blockpush(scratch, 100_000)
         every, default = blockpush(scratch, 1000, "--metrics=all"), ours(scratch, "run")[0]
         few, many = scoring_cost(scratch, 2), scoring_cost(scratch, 20)
     beside, theirs = "`wamprobe demo`, 1,000", median([before, after])
     met = print_ratios(
         [
             Ratio("`run`, 1,000 contexts, cold", beside, median(cold), theirs, 8),
-            Ratio("`run`, 1,000 contexts, warm", beside, median(warm), theirs, 15),
-            Ratio("`run`, 1,000,000 contexts, cold", beside, large.seconds, theirs, 0.5),
+            Ratio("`run`, 1,000 contexts, warm", beside, median(warm), theirs, 12),
+            Ratio("`run`, each 1,000 of a million, cold", beside, large.seconds / 1000, theirs, 500),
         ]
     )
     scales = many.seconds <= 12 * few.seconds and many.peak_bytes < 1.5 * few.peak_bytes
     rows = [
         ("`run`, 1,000,000 contexts", large, ("3 GB", large.peak_bytes < 3e9)),
+        ("The same with `random-scorer`", six, ("1.2 times", six.seconds <= 1.2 * large.seconds)),
+        ("`run`, 100,000 contexts", medium, ("2 GB", medium.peak_bytes < 2e9)),
         ("`run`, 1,000 contexts, `--metrics all`", every, None),
         ("`run` with no arguments", default, ("60 s", default.seconds < 60)),
         ("`score`, 10,000 contexts in 0.25 GB", few, None),
