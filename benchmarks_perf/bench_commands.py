@@ -108,7 +108,9 @@ def main():
         [
             Ratio("`run`, 1,000 contexts, cold", beside, median(cold), theirs, 8),
             Ratio("`run`, 1,000 contexts, warm", beside, median(warm), theirs, 12),
-            Ratio("`run`, each 1,000 of a million, cold", beside, large.seconds / 1000, theirs, 500),
+            Ratio(
+                "`run`, each 1,000 of a million, cold", beside, large.seconds / 1000, theirs, 500
+            ),
         ]
     )
     scales = many.seconds <= 12 * few.seconds and many.peak_bytes < 1.5 * few.peak_bytes

@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.model import Provenance as Provenance
     from wamprobe_jax.core.model import Request as Request
     from wamprobe_jax.core.model import Scores as Scores
+    from wamprobe_jax.core.model import Transition as Transition
     from wamprobe_jax.core.registry import Entry as Entry
     from wamprobe_jax.core.suite import BenchmarkInfo as BenchmarkInfo
     from wamprobe_jax.core.suite import Contexts as Contexts
@@ -68,6 +69,9 @@ if TYPE_CHECKING:
     from wamprobe_jax.reporting.charts.branches import branch_picture as branch_picture
     from wamprobe_jax.runtime.result import Result as Result
     from wamprobe_jax.simulation.simulator import Advanced as Advanced
+    from wamprobe_jax.simulation.simulator import BranchRule as BranchRule
+    from wamprobe_jax.simulation.simulator import EpisodeAdvanced as EpisodeAdvanced
+    from wamprobe_jax.simulation.simulator import EpisodeRollout as EpisodeRollout
     from wamprobe_jax.simulation.simulator import Rollout as Rollout
     from wamprobe_jax.simulation.simulator import Simulator as Simulator
     from wamprobe_jax.simulation.simulator import Starts as Starts
@@ -105,6 +109,7 @@ else:
                 "Provenance",
                 "Request",
                 "Scores",
+                "Transition",
             ),
             "core.registry": ("Entry",),
             "core.suite": ("BenchmarkInfo", "Contexts", "Suite"),
@@ -112,7 +117,16 @@ else:
             "runtime.result": ("Result",),
             "models.jax_step": ("from_jax",),
             "reporting.charts.branches": ("branch_picture",),
-            "simulation.simulator": ("Advanced", "Rollout", "Simulator", "Starts", "World"),
+            "simulation.simulator": (
+                "Advanced",
+                "BranchRule",
+                "EpisodeAdvanced",
+                "EpisodeRollout",
+                "Rollout",
+                "Simulator",
+                "Starts",
+                "World",
+            ),
             "training": ("train",),
         },
         modules=("metrics", "stats"),

@@ -11,6 +11,7 @@ import numpy as np
 from wamprobe_jax.bridges.remote import wire
 from wamprobe_jax.core import errors, model
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
+from wamprobe_jax.core.hashing import UNLESS_EMPTY
 from wamprobe_jax.core.limits import MAX_NESTING, check_range
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.core.task import Task
@@ -118,8 +119,10 @@ def _tagged(value: Any, depth: int) -> Any:
     if dataclasses.is_dataclass(value):
         for name, kind in _records().items():
             if isinstance(value, kind):
-                given = (own.name for own in dataclasses.fields(kind) if own.init)
-                return name, {field: below(getattr(value, field)) for field in given}
+                given = {f: getattr(value, f.name) for f in dataclasses.fields(kind) if f.init}
+                # An end with an earlier release does not know the later fields.
+                sent = {f: v for f, v in given.items() if f.metadata != UNLESS_EMPTY or v}
+                return name, {field.name: below(item) for field, item in sent.items()}
     if isinstance(value, Mapping):
         return "dict", [(below(key), below(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):

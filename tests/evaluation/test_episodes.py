@@ -21,6 +21,8 @@ from wamprobe_jax.toysim.pointmass import PointMass
 class Ending(WorldSimulator):
     """Step t pays t, and branch k ends with step k + 1. What follows is NaN."""
 
+    gives = ("rewards", "terminated")
+
     def rollout(self, state, actions):
         states, _, unstable = super().rollout(state, actions)
         count, branches, horizon = actions.shape[:3]

@@ -1,5 +1,6 @@
 """What each number of a state and of an action means."""
 
+import contextlib
 import dataclasses
 import itertools
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class Field:
     A `setting` is constant within a context, like a goal or a size. Settings and flags are never
     scored, and rewards read settings from the true start, so a model cannot move the goal.
     `scale` turns the field's unit into the layout's, and 0 leaves the field out of distances.
+    In distances each column is also divided by its `spread`, where the field has them.
     Quaternions are (w, x, y, z). An `alive` field named `cup_alive` belongs to the field `cup`.
     `low` and `high` are workspace or joint limits, one for each column.
     """
@@ -41,6 +43,7 @@ class Field:
     scale: float | None = None
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
+    spread: tuple[float, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():
@@ -49,6 +52,8 @@ class Field:
             raise InputError(f"The {self.kind} field {self.name!r} cannot have size {self.size}.")
         if any(limit is not None and len(limit) != self.size for limit in (self.low, self.high)):
             raise InputError(f"The field {self.name!r} needs {self.size} values in each limit.")
+        if self.spread and (len(self.spread) != self.size or not min(self.spread) > 0):
+            raise InputError(f"The field {self.name!r} needs {self.size} spreads above 0.")
 
     @property
     def weight(self) -> float:
@@ -57,13 +62,19 @@ class Field:
             return 0.0
         return 1.0 if self.scale is None else self.scale
 
+    @property
+    def weights(self) -> np.ndarray:
+        """[size]: the factor on each column in a distance."""
+        return self.weight / np.array(self.spread or (1.0,) * self.size)
+
 
 @dataclass(frozen=True)
 class ActionSpec:
     """An action's axes, bounds and meaning. Axes that are not `gripper_axes` are motion.
 
     `no_op` has one formula per axis for the action that holds still: "0" for a displacement,
-    and the present value, such as "gripper", for an absolute command. Empty means zeros.
+    and the present value, such as "gripper", for an absolute command. Empty means zeros, and None
+    that no action holds still.
     In-distribution suites use the share `usual_range` of the motion bounds, which leaves the
     rest for the out-of-distribution action split.
 
@@ -75,7 +86,7 @@ class ActionSpec:
     low: tuple[float, ...]
     high: tuple[float, ...]
     gripper_axes: tuple[int, ...] = ()
-    no_op: tuple[str, ...] = ()
+    no_op: tuple[str, ...] | None = ()
     control: Literal["delta", "absolute", "unknown"] = "delta"
     frame: str = "world"
     unit: str = "normalised"
@@ -110,6 +121,31 @@ class ActionSpec:
         return (np.array(self.high, np.float32) - np.array(self.low, np.float32)) / 2
 
     @property
+    def dtype(self) -> type[np.generic]:
+        return np.int32 if self.choices else np.float32
+
+    @property
+    def centre(self) -> np.ndarray:
+        """[A]: the middle of the bounds, or the first choice of a discrete action."""
+        middle = (np.array(self.low) + np.array(self.high)) / 2
+        return (0 * middle if self.choices else middle).astype(self.dtype)
+
+    @property
+    def span(self) -> np.ndarray:
+        """[A]: how far an axis goes from rest. Half its range, unless a fixed no-op is off centre.
+
+        >>> ActionSpec("a", ("throttle", "steering"), (0.0, -1.0), (1.0, 1.0)).span
+        array([1., 1.], dtype=float32)
+        """
+        spans = self.half_range
+        for axis in self.motion_axes if self.no_op is not None else ():
+            # A no-op that is no plain number follows the state.
+            with contextlib.suppress(ValueError):
+                rest = float(self.no_op[axis]) if self.no_op else 0.0
+                spans[axis] = max(self.high[axis] - rest, rest - self.low[axis])
+        return spans
+
+    @property
     def usual_size(self) -> np.ndarray:
         """Half of the range that each axis usually takes, which puts the axes on one scale."""
         is_motion = np.isin(np.arange(self.size), self.motion_axes)
@@ -130,7 +166,8 @@ class Layout:
         for field in self.fields:
             if names.count(field.name) > 1:
                 raise InputError(f"The layout has two fields named {field.name!r}.")
-            if field.weight and field.scale is None and field.unit != self.unit:
+            is_scaled = field.scale is not None or field.spread
+            if field.weight and not is_scaled and field.unit != self.unit:
                 raise InputError(
                     f"The field {field.name!r} is in {field.unit!r} but distances are in "
                     f"{self.unit!r}. Give it a scale, or scale 0 to leave it out."
@@ -164,15 +201,17 @@ class Layout:
 
     def evaluate(self, text: str, states: Any, xp: Any) -> Any:
         """A formula's value on [..., D] states, as [...]."""
-        fields = {
-            field.name: tuple(states[..., i] for i in range(self.size)[self.columns(field.name)])
-            for field in self.fields
-        }
+        fields = dict.fromkeys((field.name for field in self.fields), tuple[Any, ...]())
+        # Slicing every column of a wide state would take seconds to trace.
+        for name in (name for name in fields if name in text):
+            fields[name] = tuple(states[..., i] for i in range(self.size)[self.columns(name)])
         return xp.broadcast_to(formula.evaluate(text, fields, xp), states.shape[:-1])
 
     def no_op(self, states: Any, xp: Any) -> Any:
-        """The action [..., A] that holds [..., D] states still."""
-        texts = self.action.no_op or ("0",) * self.action.size
-        if not texts:
-            return states[..., :0]
-        return xp.stack([self.evaluate(t, states, xp) for t in texts], -1).astype(states.dtype)
+        """The action [..., A] that holds [..., D] states still, or its `centre` if none does."""
+        action = self.action
+        dtype = action.dtype if action.choices else states.dtype
+        if action.no_op is None or not action.size:
+            return xp.broadcast_to(action.centre.astype(dtype), (*states.shape[:-1], action.size))
+        texts = action.no_op or ("0",) * action.size
+        return xp.stack([self.evaluate(text, states, xp) for text in texts], -1).astype(dtype)

@@ -5,11 +5,12 @@ Shapes: N contexts, S samples, K branches, H actions, F predicted frames, T obse
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NoReturn, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
+from wamprobe_jax.core.hashing import UNLESS_EMPTY
 from wamprobe_jax.core.limits import MAX_CAMERA_SIDE, MAX_HORIZON, check_range
 from wamprobe_jax.core.suite import Array, Resolution, Suite
 from wamprobe_jax.core.task import Task
@@ -71,6 +72,10 @@ class Capabilities:
     """What it needs of a benchmark, in the words that metrics use, such as `no_op contacts`."""
     description: str = ""
     provenance: Provenance = field(default_factory=Provenance)
+    gives_rewards: bool = field(default=False, metadata=UNLESS_EMPTY)
+    """Its `Predictions` hold `rewards`."""
+    gives_termination: bool = field(default=False, metadata=UNLESS_EMPTY)
+    """Its `Predictions` hold `terminated`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -137,7 +142,7 @@ class Request:
     """[K]"""
     observation: Observation
     actions: Array
-    """[N, K, H, A]"""
+    """[N, K, H, A], as int32 where the action is discrete."""
     horizon: int
     seeds: np.ndarray
     """[N, S] uint32: one for each context and sample, shared by its branches."""
@@ -178,6 +183,15 @@ class Predictions:
     """[N, S, K, F]: the probability that the episode ends in those steps."""
 
 
+class Transition(NamedTuple):
+    """What a step function may return in place of the next state alone."""
+
+    next_state: Any
+    reward: Any = None
+    terminated: Any = None
+    """Whether the episode ends with this step. A model may give a probability."""
+
+
 @dataclass(frozen=True)
 class Scores:
     """[N, S, K] values of the candidate actions. Higher is better."""
@@ -202,11 +216,12 @@ class Model(Protocol):
     A latent model adds `encode(observation) -> [N, T, L]`, one latent for each observed step.
     One that exposes features adds `features(request) -> [N, ...]`. One that can hash itself only
     for a given layout adds `fingerprint(task) -> str | None`, in place of a checkpoint hash.
+    One that learns only from a task what it gives adds `capabilities_on(task) -> Capabilities`.
 
     A model in pure JAX may add `traced(task, options)`, which lets a planner compile a whole
     episode. It returns a `jax.tree_util.Partial` of a pure function
     `(states, visible, past_actions, actions, seeds) -> futures`, shaped as in `Observation`,
-    `Request` and `Predictions`.
+    `Request` and `Predictions`. With rewards or ends, it gives a `Transition` of those arrays.
     """
 
     capabilities: Capabilities

@@ -156,7 +156,8 @@ class BenchmarkInfo:
 
     Every chunk is padded to `branches`, `horizon` and `history`. `holds` names the Suite arrays
     that are present. `identity` hashes a generated suite's recipe, or a stored one's bytes and
-    the selection from it. `tracker` is the import path of `f(task) -> tracker`, if any.
+    the selection from it. `tracker` is the import path of `f(task) -> tracker`, if any. `notes`
+    are sentences that its results carry.
     """
 
     name: str
@@ -173,6 +174,7 @@ class BenchmarkInfo:
     tracker: str | None = None
     has_training_split: bool = False
     recipe: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def repeats(recipe: Mapping[str, Any]) -> bool:

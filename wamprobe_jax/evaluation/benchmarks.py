@@ -67,15 +67,17 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
         from wamprobe_jax.datasets.selection import chosen_splits
 
         splits = chosen_splits(simulators[0].splits, config, source)
+    most = config.max_contexts or generated.DEFAULT_CONTEXTS
     return generated.GeneratedBenchmark(
         name=config.name or name or simulators[0].task.name,
         simulators=simulators,
-        contexts=config.contexts or config.max_contexts or generated.DEFAULT_CONTEXTS,
+        contexts=config.contexts or generated.most_contexts(simulators, splits, most),
         branches=config.branches or generated.DEFAULT_BRANCHES,
         horizon=config.horizon or generated.DEFAULT_HORIZON,
         splits=splits,
         seed=config.seed,
         families=config.families,
+        spread=config.spread,
     )
 
 

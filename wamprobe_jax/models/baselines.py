@@ -15,9 +15,9 @@ def error_scales(layout: Layout) -> np.ndarray:
     """[D] changes that each add one unit of distance, and 0 for columns that are not scored."""
     # A small change in a quaternion's component turns it by twice as much.
     scales = [
-        (0.5 if field.kind == "quaternion" else 1) / field.weight if field.weight else 0
+        (0.5 if field.kind == "quaternion" else 1) / weight if weight else 0
         for field in layout.fields
-        for _ in range(field.size)
+        for weight in field.weights
     ]
     return np.array(scales, np.float32)
 

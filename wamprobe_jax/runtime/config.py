@@ -60,6 +60,7 @@ class Selection(Section):
     families: Names | None = None
     seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
     backend: str | None = None
+    spread: float | None = Field(None, gt=0, le=2)
 
     @model_validator(mode="after")
     def _one_count(self) -> "Selection":

@@ -10,9 +10,11 @@ from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.programs import Program, storable
+from wamprobe_jax.simulation.around import actions_around, users_actions
 from wamprobe_jax.simulation.families import branch_actions
-from wamprobe_jax.simulation.outcomes import outcomes
+from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.rollout import WorldSimulator
+from wamprobe_jax.simulation.shapes import check_rollout, check_starts
 from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, State, World
 
 
@@ -25,6 +27,8 @@ class Branching(NamedTuple):
     """The factor on the motion of every branch but the expert's."""
     steps: Array
     """How many of the horizon's steps count."""
+    spread: Array | None = None
+    """With one, branches follow a BranchRule, and not the families of an arm."""
 
 
 @storable
@@ -58,8 +62,12 @@ def _actions(
     # `noisy-linear` hashes the bits of actions. With these barriers, the programs around this one
     # cannot change how it rounds.
     no_op, expert = jax.lax.optimization_barrier((task.layout.no_op(history[:, -1], jnp), expert))
-    spec, (families, reach, _) = task.layout.action, branching
-    return jax.lax.optimization_barrier(branch_actions(spec, keys, families, expert, no_op, reach))
+    spec, (families, reach, _, spread) = task.layout.action, branching
+    if spread is None:
+        actions = branch_actions(spec, keys, families, expert, no_op, reach)
+    else:
+        actions = actions_around(spec, keys, families, expert, no_op, reach * spread)
+    return jax.lax.optimization_barrier(actions)
 
 
 @Program
@@ -68,24 +76,26 @@ def _suite_arrays(
     actions: Array,
     futures: Array,
     unstable: Array,
-    episode: tuple[Array, Array] | None,
+    episode: EpisodeSteps | None,
     branching: Branching,
     *,
     task: Task,
     history: int,
 ) -> tuple[dict[str, Array], Array]:
-    """The arrays of a Suite, and the poses of its history. `episode` holds rewards and ends."""
+    """The arrays of a Suite, and the poses of its history."""
     initial, horizon = past.history[:, -1], actions.shape[2]
     valid = ~unstable[:, :, None] & (np.arange(horizon) < branching.steps)[None, None]
     own = {}
     if episode is not None:
-        rewards, ends = episode[0], episode[1].astype(bool)
-        valid &= jnp.cumsum(ends, axis=2) - ends == 0
-        own = {"rewards": jnp.where(valid, rewards, 0), "terminated": ends & valid}
+        episode, valid = episode.within(valid)
+        own = {"rewards": episode.rewards, "terminated": episode.terminated}
     # Masked entries must be finite.
     is_kept = valid if own else ~unstable[:, :, None]
     futures = jnp.where(is_kept[..., None], futures, initial[:, None, None])
     returns, successes = outcomes(task, futures, initial, valid, tuple(range(1, horizon + 1)))
+    if episode is not None:
+        returns = episode.rewards.sum(2)
+        successes = successes if episode.successes is None else episode.successes.any(2)
 
     # Tasks with a shorter history repeat their oldest step, marked hidden.
     steps = np.arange(past.history.shape[1] - history, past.history.shape[1])
@@ -95,6 +105,7 @@ def _suite_arrays(
 
     visible = padded(past.visible) & (steps >= 0)[None, :, None]
     lead_in = jnp.concatenate([task.layout.no_op(initial, jnp)[:, None], past.actions], axis=1)
+    lead_in = lead_in.astype(actions.dtype)
     arrays = {
         "valid": valid,
         "actions": actions,
@@ -104,10 +115,12 @@ def _suite_arrays(
         "visible": visible,
         "past_actions": padded(lead_in)[:, 1:],
         "families": jnp.broadcast_to(branching.families[None], unstable.shape),
-        "returns": own["rewards"].sum(2) if own else returns,
+        "returns": returns,
         "successes": successes,
         "unstable": unstable,
     }
+    if not task.layout.size:  # All that it observes is frames.
+        arrays |= dict.fromkeys(("futures", "initial", "history", "visible"))
     return arrays | own, padded(past.poses)
 
 
@@ -123,10 +136,15 @@ def simulate(
 ) -> Simulated:
     """Simulate the contexts with these [N, 4] keys. The simulator may work on the host."""
     task, starts = simulator.task, sliceable(simulator.starts(keys[:, :2], split, numbers, horizon))
-    actions = _actions(keys[:, 2:], branching, starts.history, starts.expert_actions, task=task)
+    check_starts(task, starts, len(keys), horizon)
+    if function := getattr(getattr(simulator, "branch_rule", None), "function", None):
+        actions = users_actions(function, task, keys[:, 2:], starts, len(branching.families))
+    else:
+        actions = _actions(keys[:, 2:], branching, starts.history, starts.expert_actions, task=task)
     rolled: Any = simulator.rollout(starts.state, sliceable(actions))
+    check_rollout(simulator, rolled, actions.shape[:3])
     states, poses, unstable = rolled[:3]
-    episode = (rolled.rewards, rolled.terminated) if isinstance(rolled, EpisodeRollout) else None
+    episode = EpisodeSteps.of(rolled) if isinstance(rolled, EpisodeRollout) else None
     past = _Past(starts.history, starts.visible, starts.past_actions, starts.poses)
     arrays, history_poses = _suite_arrays(
         past, actions, states, unstable, episode, branching, task=task, history=history

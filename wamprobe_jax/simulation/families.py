@@ -24,6 +24,8 @@ def family_schedule(
     """The family of each branch: `no_op`, `expert`, each other once, then the random ones."""
     known = [name for name in FAMILIES if name != "other"]
     possible = [name for name in known if name != "gripper_toggle" or action.gripper_axes]
+    if chosen is None and len(action.motion_axes) == 1:
+        possible.remove("orthogonal")
     for name in chosen or ():
         if name not in known:
             raise unknown_name("branch family", name, known)
@@ -37,6 +39,18 @@ def family_schedule(
             f"{branches}. Add one of {', '.join(_RANDOM)}."
         )
     return tuple(itertools.islice(itertools.chain(first, itertools.cycle(repeated)), branches))
+
+
+def _turned_axes(spec: ActionSpec) -> list[tuple[int, ...]]:
+    """The planes in which `orthogonal` turns the motion. A gripper's arm turns on the table."""
+    axes = spec.motion_axes[:2] if spec.gripper_axes else spec.motion_axes
+    return list(zip(axes[::2], axes[1::2], strict=False))
+
+
+def families_version(spec: ActionSpec) -> int:
+    """2 for the actions that version 1 served badly: off centre, or of one axis or many."""
+    is_centred = np.allclose(spec.span, spec.half_range)
+    return 1 if is_centred and len(spec.motion_axes) != 1 and len(_turned_axes(spec)) < 2 else 2
 
 
 class _Mix(NamedTuple):
@@ -97,11 +111,10 @@ def branch_actions(
     draws = 2 * draws.reshape(count, len(families), horizon + 2, size) - 1
     strength, heading, jitter = draws[:, :, :1, :1], draws[:, :, 1:2] * is_motion, draws[:, :, 2:]
 
-    usual = spec.usual_range * half_range
+    usual = spec.usual_range * spec.span[None, None, None]
     motion = (expert - hold) / usual
     partner, sign = np.arange(size), np.zeros(size, np.float32)
-    if len(spec.motion_axes) > 1:
-        first, second = spec.motion_axes[:2]
+    for first, second in _turned_axes(spec):
         partner[[first, second]], sign[[first, second]] = (second, first), (-1, 1)
     turned = motion[..., partner] * sign[None, None, None]
     longest = jnp.maximum(jnp.abs(heading).max(-1, keepdims=True), 1e-6)

@@ -14,26 +14,17 @@ from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import device_by_device, sliceable, spread, whole_shares
+from wamprobe_jax.simulation.around import rule_of, rule_schedule
 from wamprobe_jax.simulation.branching import Branching, simulate, simulate_world
 from wamprobe_jax.simulation.contexts import NumberedContexts, as_text, context_names, world_keys
-from wamprobe_jax.simulation.families import family_schedule
+from wamprobe_jax.simulation.families import families_version, family_schedule
 from wamprobe_jax.simulation.pytrees import take, take_contexts
 from wamprobe_jax.simulation.rollout import WorldSimulator, scenes_of
-from wamprobe_jax.simulation.simulator import Simulator
+from wamprobe_jax.simulation.simulator import BranchRule, Simulator
 
 # Raise this with any change to how ids, keys or branches are drawn.
 GENERATOR_VERSION = 1
 DEFAULT_CONTEXTS, DEFAULT_BRANCHES, DEFAULT_HORIZON = 1000, 8, 12
-_HOLDS = (
-    "actions",
-    "futures",
-    "initial",
-    "history",
-    "families",
-    "returns",
-    "successes",
-    "snapshots",
-)
 
 
 def context_keys(
@@ -75,7 +66,7 @@ class GeneratedBenchmark:
     """`contexts` contexts, shared evenly among the tasks and splits.
 
     A context follows from the seed and its id alone. The `long_horizon` split runs twice as many
-    steps as `horizon`.
+    steps as `horizon`. With a `spread`, branches lie that far around the expert's actions.
     """
 
     name: str
@@ -86,6 +77,7 @@ class GeneratedBenchmark:
     splits: tuple[str, ...] = ("test",)
     seed: int = 0
     families: tuple[str, ...] | None = None
+    spread: float | None = None
 
     def __post_init__(self) -> None:
         groups = len(self.simulators) * len(self.splits)
@@ -97,13 +89,24 @@ class GeneratedBenchmark:
         limits.check_range("seed", self.seed, 0, limits.MAX_SEED)
         steps = self.branches * self.horizon
         limits.check_range("branches times horizon", steps, 2, limits.MAX_STEPS_PER_CONTEXT)
-        for task in (own.task for own in self.simulators if own.task.layout.action.choices):
-            raise InputError(f"{task.name} has discrete actions, which no branch family can draw.")
+        for action in (own.task.layout.action for own in self.simulators):
+            if action.control == "absolute" and action.no_op == ():
+                raise InputError(
+                    f"The action {action.name!r} is absolute, so zeros would not hold it still. "
+                    "Give no_op the present value of each axis, such as ('hand[0]', 'hand[1]'), "
+                    "or None if no action holds still."
+                )
         for split in self.splits:
             if any(split not in simulator.splits for simulator in self.simulators):
                 raise unknown_name("split", split, self.simulators[0].splits)
             if self.splits.count(split) > 1:
                 raise InputError(f"The split {split!r} is named twice.")
+        for simulator, split, count in self.groups():
+            if count > (most := stored_starts(simulator, split) or count):
+                raise InputError(
+                    f"{self.name} has {most:,} stored starts in its {split} split, and not "
+                    f"{count:,}. Ask for fewer contexts, or give max_contexts."
+                )
 
     @functools.cached_property
     def info(self) -> BenchmarkInfo:
@@ -119,6 +122,9 @@ class GeneratedBenchmark:
             "families": self.families,
             "seed": self.seed,
         }
+        # Suites that were released before these could differ keep their identity.
+        if any(branching := [self._branching_recipe(own) for own in self.simulators]):
+            recipe["branching"] = branching
         shared = set.intersection(*(set(self._schedule(s)) for s in self.simulators))
         return BenchmarkInfo(
             name=self.name,
@@ -128,18 +134,29 @@ class GeneratedBenchmark:
             branches=self.branches,
             horizon=max(map(self._steps, self.splits)),
             history=max(simulator.history for simulator in self.simulators),
-            holds=_HOLDS,
+            holds=tuple(
+                n
+                for n in _holds(self.simulators[0])
+                if all(n in _holds(s) for s in self.simulators)
+            ),
             families=tuple(name for name in FAMILIES if name in shared),
             splits=self.splits,
             cameras=dict(self.simulators[0].cameras),
             tracker=self.simulators[0].tracker,
             has_training_split="train" in self.simulators[0].splits,
             recipe=plain(recipe),
+            notes=tuple(dict.fromkeys(n for s in self.simulators for n in getattr(s, "notes", ()))),
         )
 
     def training(self, contexts: int) -> "GeneratedBenchmark":
-        horizon = self.info.horizon
+        horizon, contexts = self.info.horizon, most_contexts(self.simulators, ("train",), contexts)
         return dataclasses.replace(self, contexts=contexts, horizon=horizon, splits=("train",))
+
+    def with_history(self, steps: int) -> "GeneratedBenchmark":
+        """With so many real observed steps, where its simulators can give them."""
+        simulators: Sequence[Any] = self.simulators
+        longer = (s.with_history(steps) if hasattr(s, "with_history") else s for s in simulators)
+        return dataclasses.replace(self, simulators=tuple(longer))
 
     def groups(self) -> list[tuple[Simulator, str, int]]:
         """Each simulator and split, with its share of the contexts."""
@@ -185,31 +202,43 @@ class GeneratedBenchmark:
     def _steps(self, split: str) -> int:
         return 2 * self.horizon if split == "long_horizon" else self.horizon
 
+    def _rule(self, simulator: Simulator) -> BranchRule | None:
+        return rule_of(simulator, self.spread)
+
+    def _branching_recipe(self, simulator: Simulator) -> dict[str, Any] | None:
+        if rule := self._rule(simulator):
+            return {"spread": rule.spread}
+        version = families_version(simulator.task.layout.action)
+        return {"version": version} if version > 1 else None
+
     def _schedule(self, simulator: Simulator) -> tuple[str, ...]:
-        return family_schedule(simulator.task.layout.action, self.branches, self.families)
+        action = simulator.task.layout.action
+        if rule := self._rule(simulator):
+            return rule_schedule(rule, action, self.branches, self.horizon, self.families)
+        return family_schedule(action, self.branches, self.families)
 
     def _generate(self, batch: PhysicsBatch, *, snapshots: bool) -> Suite:
         simulator, split, task = batch.simulator, batch.split, batch.simulator.task
-        usual_range = task.layout.action.usual_range
+        usual_range, rule = task.layout.action.usual_range, self._rule(simulator)
         branching = Branching(
             families=np.array([FAMILIES.index(own) for own in self._schedule(simulator)], np.int8),
             reach=np.float32(1 / usual_range if split == "ood_action_scale" else 1),
             steps=np.int32(self._steps(split)),
+            spread=None if rule is None else np.float32(rule.spread or 0),
         )
         sizes: Any = {"horizon": self.info.horizon, "history": self.info.history}
-        numbers = np.arange(batch.indices.start, batch.indices.stop)
-        padded = np.minimum(np.arange(len(numbers)), batch.size - 1)
+        padded = np.minimum(np.arange(len(batch.indices)), batch.size - 1)
+        is_short = getattr(simulator, "takes_any_batch", False)
+        numbers = batch.indices.start + (np.arange(batch.size) if is_short else padded)
+        keys = world_keys(task, split, numbers, self.seed)
         if is_one_program(simulator):
             assert isinstance(simulator, WorldSimulator)
-            numbers = numbers[padded]
-            keys = world_keys(task, split, numbers, self.seed)
             # Only a batch that was joined for several devices is shared among them.
             if len(keys) > simulator.batch_size(self.branches, self.info.horizon):
                 keys = spread(keys)
             world: Any = {"world": simulator.world, "scenes": scenes_of(split)}
             made = simulate_world(keys, branching, **world, **sizes)._replace(episodes=numbers)
         else:
-            keys = world_keys(task, split, numbers, self.seed)
             made = simulate(simulator, keys, branching, split, numbers, **sizes)
         contexts: Any = NumberedContexts(
             task, split, simulator.phases, numbers, made.episodes, made.phases, made.instructions
@@ -223,8 +252,33 @@ class GeneratedBenchmark:
             frame_rows=np.arange(len(numbers)),
             frames=RenderedFrames(simulator, made.history_poses, poses),
         )
-        is_padded = is_one_program(simulator) or batch.size == len(numbers)
-        return suite if is_padded else take_contexts(suite, padded)
+        return suite if len(numbers) == len(padded) else take_contexts(suite, padded)
+
+
+def _holds(simulator: Simulator) -> tuple[str, ...]:
+    """The arrays of its suites."""
+    task, gives = simulator.task, getattr(simulator, "gives", ())
+    held = {
+        "actions": True,
+        **dict.fromkeys(("futures", "initial", "history"), task.layout.size > 0),
+        "families": True,
+        "returns": task.reward is not None or bool(gives),
+        "successes": task.success is not None or "successes" in gives,
+        "snapshots": True,
+        **dict.fromkeys(("rewards", "terminated"), bool(gives)),
+    }
+    return tuple(name for name, is_held in held.items() if is_held)
+
+
+def stored_starts(simulator: Any, split: str) -> int | None:
+    """How many contexts the simulator has in this split, or None if they never run out."""
+    return simulator.max_contexts(split) if hasattr(simulator, "max_contexts") else None
+
+
+def most_contexts(simulators: Sequence[Simulator], splits: Sequence[str], wanted: int) -> int:
+    """`wanted`, or as many as can be shared evenly where starts are stored."""
+    counts = [stored_starts(simulator, split) for simulator in simulators for split in splits]
+    return min([wanted, *(count * len(counts) for count in counts if count)])
 
 
 def is_one_program(simulator: Simulator) -> bool:

@@ -1,6 +1,7 @@
 """The two levels at which physics plugs in: a World of pure functions, and a batched Simulator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -109,6 +110,10 @@ class EpisodeRollout(NamedTuple):
     """[N, K, H]"""
     terminated: Array
     """[N, K, H]: true at the step that ends the episode. Later steps may hold anything."""
+    truncated: Array | None = None
+    """[N, K, H]: true at the step after which a time limit stops the episode."""
+    successes: Array | None = None
+    """[N, K, H]: the simulator's own flag. A branch succeeds if any of its steps does."""
 
 
 class Advanced(NamedTuple):
@@ -122,6 +127,34 @@ class Advanced(NamedTuple):
     """[N, H, P]"""
 
 
+class EpisodeAdvanced(NamedTuple):
+    """Advanced, with [N, H] arrays as in an EpisodeRollout.
+
+    An episode that has ended may be advanced again, and may then give anything.
+    """
+
+    state: State
+    states: Array
+    visible: Array
+    poses: Array
+    rewards: Array
+    terminated: Array
+    truncated: Array | None = None
+    successes: Array | None = None
+
+
+@dataclass(frozen=True)
+class BranchRule:
+    """Branches for an environment, whose actions need not be an arm's motions.
+
+    With a `spread` they lie around the `expert_actions` of its starts, and without one they are
+    random. A `function` gives them itself: `(rng, observation[D], actions[H, A], K) -> [K, H, A]`.
+    """
+
+    spread: float | None = None
+    function: Callable[..., Any] | None = None
+
+
 class Simulator(Protocol):
     """Batched physics for one task, on the device, on the host or in another process.
 
@@ -129,6 +162,16 @@ class Simulator(Protocol):
     where a simulator has them: `expert_actions(state, horizon) -> [N, H, A]`; `traceable`, true if
     both and `rollout` work inside `jax.jit`; `episode_steps`, the default time limit; and
     `contexts_per_episode`, where only every so many contexts begin an episode.
+
+    All of these are optional too:
+        gives: Which of "rewards", "terminated" and "successes" are its own. With any, `rollout`
+            gives an EpisodeRollout, and `advance` an EpisodeAdvanced.
+        branch_rule: A BranchRule, in place of the families that are made for an arm.
+        episode_starts: As `starts`, but at the reset, where closed-loop episodes begin.
+        with_history: `(steps) -> Simulator`, whose starts have at least so many observed steps.
+        max_contexts: `(split) -> int | None`, where its starts are stored.
+        takes_any_batch: True if no result depends on the batch, so the last need not be filled.
+        notes: Sentences for its results, such as how it restores a state.
     """
 
     @property

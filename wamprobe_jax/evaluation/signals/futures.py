@@ -23,10 +23,16 @@ def _turns(field: Field) -> bool:
 def scored(layout: Layout, states: Array, part: str | None = None) -> Array:
     """The columns that count, scaled. Rotations keep their size: the kernels scale their angles."""
     columns = [
-        states[..., layout.columns(field.name)] * (1.0 if _turns(field) else field.weight)
+        states[..., layout.columns(field.name)] if _turns(field) else scaled(layout, states, field)
         for field in layout.scored(part)
     ]
     return jnp.concatenate(columns, axis=-1)
+
+
+def scaled(layout: Layout, states: Array, field: Field) -> Array:
+    """One field's columns, in the unit of distances."""
+    weights = field.weights.astype(np.float32).reshape(*[1] * (states.ndim - 1), -1)
+    return states[..., layout.columns(field.name)] * (weights if field.spread else field.weight)
 
 
 def unit_range(frames: Array) -> Array:
@@ -120,7 +126,7 @@ def state_rotations(s: Signals) -> Any:
         if field.kind == "quaternion":
             found.append((start, 4, field.weight))
         elif field.kind == "angle":
-            found += [(start + axis, 1, field.weight) for axis in range(field.size)]
+            found += [(start + axis, 1, w) for axis, w in enumerate(field.weights.tolist())]
     return tuple(found)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.suite import OTHER, Array
 from wamprobe_jax.core.task import Kinematics
+from wamprobe_jax.evaluation.signals.futures import scaled
 from wamprobe_jax.evaluation.signals.lookup import Signals, of_both, signal
 from wamprobe_jax.features import probes
 from wamprobe_jax.simulation.outcomes import with_true_settings
@@ -173,7 +174,7 @@ def _entities(s: Signals) -> list[Field]:
 def positions(s: Signals, prefix: str) -> Array:
     """[N, K, F, entities, P]"""
     states = s[f"{prefix}whole_states"]
-    return jnp.stack([f.weight * states[..., s.layout.columns(f.name)] for f in _entities(s)], 3)
+    return jnp.stack([scaled(s.layout, states, field) for field in _entities(s)], 3)
 
 
 @of_both

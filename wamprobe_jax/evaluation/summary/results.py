@@ -166,7 +166,7 @@ def describe_tasks(tasks: Sequence[Task]) -> dict[str, Any]:
 
 def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: bool) -> Any:
     """`benchmarks[BENCHMARK]`"""
-    notes = []
+    notes = list(info.notes)
     if not repeats(info.recipe):
         notes.append("Its simulator does not repeat exactly, so nothing is cached or resumed.")
     if info.branches > MAX_PAIRED_BRANCHES:

@@ -1,0 +1,1 @@
+"""Other people's simulators: Gymnasium, dm_control and JAX environments."""

@@ -1,0 +1,136 @@
+"""What every outside environment shares, whether it steps on the host or on the device."""
+
+import copy
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.description import Fields, action_spec, environment_layout
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.limits import MAX_HORIZON, check_range
+from wamprobe_jax.core.suite import Resolution
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.core.user_code import load_user_object, source_digest
+from wamprobe_jax.simulation.around import DEFAULT_SPREAD
+from wamprobe_jax.simulation.simulator import BranchRule
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The keywords of every adapter. docs/environments.md describes them."""
+
+    name: str | None = None
+    policy: Callable[..., Any] | None = None
+    history: int = 4
+    spread: float | None = None
+    branch_actions: Callable[..., Any] | None = None
+    fields: Fields | None = None
+    unit: str | None = None
+    no_op: Any = None
+
+    def __post_init__(self) -> None:
+        check_range("history", self.history, 1, MAX_HORIZON)
+        if self.spread is not None and not 0 < self.spread <= 2:
+            raise InputError(f"spread must be above 0 and at most 2, not {self.spread!r}.")
+        if self.spread and self.branch_actions:
+            raise InputError("Give spread or branch_actions, not both.")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From a call or a config, where a function is named as `file.py:object`."""
+        known, given = [own.name for own in dataclasses.fields(cls)], dict(keywords)
+        for key in given.keys() - known:
+            raise unknown_name("option of the environment", key, known)
+        for key in ("policy", "branch_actions"):
+            if isinstance(given.get(key), str):
+                given[key] = load_user_object(given[key])
+        return cls(**given)
+
+
+class Survey(NamedTuple):
+    """An environment's spaces, and M steps of its training episodes under a fixed seed."""
+
+    parts: Mapping[str, int]
+    """The sizes of the observation's parts, apart from images, in the order of the state."""
+    action: Mapping[str, Any]
+    """`low` and `high`, or `choices`."""
+    observations: np.ndarray
+    """[M, D]"""
+    actions: np.ndarray
+    rewards: np.ndarray
+    has_success: bool = False
+    control_rate: float | None = None
+
+
+class Environment:
+    """The base of the adapters' Simulators. A subclass adds `survey` and the physics."""
+
+    splits: tuple[str, ...] = ("train", "test")
+    phases: tuple[str, ...] = ("episode",)
+    tracker: str | None = None
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options = options.name or name, options
+        self.history = options.history
+
+    @property
+    def survey(self) -> Survey:
+        """Made once. It depends on neither the history nor a run's seed."""
+        raise NotImplementedError
+
+    @property
+    def cameras(self) -> Mapping[str, Resolution]:
+        return {}
+
+    @property
+    def has_behaviour(self) -> bool:
+        """Whether its `expert_actions` are somebody's, and not random."""
+        return self.options.policy is not None
+
+    @functools.cached_property
+    def task(self) -> Task:
+        survey, options = self.survey, self.options
+        action = action_spec(self.name, **survey.action, no_op=options.no_op)
+        layout = environment_layout(
+            survey.parts, action, survey.observations, fields=options.fields, unit=options.unit
+        )
+        return Task(self.name, layout, control_rate=survey.control_rate or Task.control_rate)
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        return ("rewards", "terminated", *(["successes"] if self.survey.has_success else []))
+
+    @property
+    def branch_rule(self) -> BranchRule:
+        default = DEFAULT_SPREAD if self.has_behaviour else None
+        return BranchRule(self.options.spread or default, self.options.branch_actions)
+
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        """A policy's weights cannot be hashed, nor all of an environment. What they do can."""
+        survey, played = self.survey, hashlib.sha256()
+        for array in (survey.observations, survey.actions, survey.rewards):
+            played.update(np.ascontiguousarray(array))
+        recipe: dict[str, Any] = {
+            "environment": self.name,
+            "history": self.history,
+            "actions": "given" if self.has_behaviour else "random",
+            "played": played.hexdigest(),
+        }
+        if function := self.options.branch_actions:
+            name = getattr(function, "__qualname__", type(function).__qualname__)
+            # Its closure may hold anything, so no earlier result can stand in for a new one.
+            recipe |= {"branch_actions": [name, source_digest([function])], "repeatable": False}
+        return recipe
+
+    def with_history(self, steps: int) -> Self:
+        if steps <= self.history:
+            return self
+        self.task  # noqa: B018 (so that the copy shares the survey)
+        longer = copy.copy(self)
+        longer.history = steps
+        return longer

@@ -1,0 +1,50 @@
+"""Names the array that a simulator got wrong, before it could broadcast into a wrong number."""
+
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.task import Task
+from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, Starts
+
+
+def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
+    """None stands for any size. A pose may have axes of its own."""
+    shape = np.shape(array)[: len(sizes) if "pose" in sizes else None]
+    pairs = zip(shape, sizes.values(), strict=False)
+    if len(shape) != len(sizes) or any(want not in (None, got) for got, want in pairs):
+        wanted = ", ".join("any" if size is None else str(size) for size in sizes.values())
+        raise InputError(
+            f"The simulator of {task.name} must give {what} as [{', '.join(sizes)}] = ({wanted}), "
+            f"not {shape}. Mend that array, or the task's layout."
+        )
+
+
+def check_starts(task: Task, starts: Starts, count: int, horizon: int) -> None:
+    state, action = task.layout.size, task.layout.action.size
+    _check(task, "Starts.history", starts.history, contexts=count, steps=None, state=state)
+    steps = starts.history.shape[1]
+    _check(task, "Starts.visible", starts.visible, contexts=count, steps=steps, state=state)
+    past, expert = starts.past_actions, starts.expert_actions
+    _check(task, "Starts.past_actions", past, contexts=count, steps=steps - 1, action=action)
+    _check(task, "Starts.expert_actions", expert, contexts=count, horizon=horizon, action=action)
+    _check(task, "Starts.poses", starts.poses, contexts=count, steps=steps, pose=None)
+    _check(task, "Starts.phases", starts.phases, contexts=count)
+
+
+def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> None:
+    """`shape` is [N, K, H]."""
+    task, sizes = simulator.task, dict(zip(("contexts", "branches", "horizon"), shape, strict=True))
+    _check(task, "Rollout.states", rolled[0], **sizes, state=task.layout.size)
+    _check(task, "Rollout.poses", rolled[1], **sizes, pose=None)
+    _check(task, "Rollout.unstable", rolled[2], contexts=shape[0], branches=shape[1])
+    gives = getattr(simulator, "gives", ())
+    if isinstance(rolled, EpisodeRollout) != bool(gives):
+        raise InputError(
+            f"The simulator of {task.name} must give an EpisodeRollout if, and only if, it "
+            "declares gives = ('rewards', 'terminated')."
+        )
+    for name in EpisodeRollout._fields[3:] if gives else ():
+        if (array := getattr(rolled, name)) is not None or name in gives:
+            _check(task, f"EpisodeRollout.{name}", array, **sizes)
