@@ -2,12 +2,14 @@
 
 import contextlib
 import difflib
+import functools
 import hashlib
 import logging
 import math
 import shutil
 import struct
 import tempfile
+import weakref
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +41,7 @@ ARRAY_NAMES = (
     "steps",
 )
 _SHARED = ("branch_ids", "steps")
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES, _SMALL_BYTES = 2**24, 2**18
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
@@ -51,7 +53,7 @@ class _OnDisk:
     dtype: np.dtype[Any]
     fortran: bool
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: Any) -> np.ndarray:
         # A map that is dropped after each read never holds more than those rows.
         order: Any = "F" if self.fortran else "C"
         mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)
@@ -112,23 +114,22 @@ class Rows:
         return summary.hexdigest()
 
 
-def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
-    def converted(name: str, value: Any) -> np.ndarray:
-        try:
-            if hasattr(value, "detach"):
-                value = value.detach().cpu()
-                value = value.float() if "bfloat16" in str(value.dtype) else value
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} is not an array: {error}") from None
-        # NumPy knows bfloat16 only as opaque bytes.
-        return (
-            array.astype(np.float32)
-            if "float" in array.dtype.name and array.dtype.kind == "V"
-            else array
-        )
+def as_array(name: str, value: Any) -> np.ndarray:
+    """A list, or an array of NumPy, JAX or PyTorch."""
+    try:
+        if hasattr(value, "detach"):
+            value = value.detach().cpu()
+            value = value.float() if "bfloat16" in str(value.dtype) else value
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array: {error}") from None
+    # NumPy knows bfloat16 only as opaque bytes.
+    is_opaque = "float" in array.dtype.name and array.dtype.kind == "V"
+    return array.astype(np.float32) if is_opaque else array
 
-    return {name: Rows(name, [converted(name, value)]) for name, value in arrays.items()}
+
+def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
+    return {name: Rows(name, [as_array(name, value)]) for name, value in arrays.items()}
 
 
 def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratch: Path) -> _OnDisk:
@@ -171,30 +172,73 @@ def _check_directory(archive: zipfile.ZipFile) -> None:
         archive.open(entry).close()
 
 
-def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
+def refuse_pickle(path: Path) -> None:
     with path.open("rb") as stream:
-        start = stream.read(6)
-    if start[:1] == b"\x80" or path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
+        start = stream.read(1)
+    if start == b"\x80" or path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
         raise InputError(
             f"{path} is a pickle, which is refused because loading one can run code. Use np.savez."
         )
-    if start == b"\x93NUMPY":
-        raise InputError(f"{path} holds one array. Use np.savez(path, predicted=..., truth=...).")
+
+
+@contextlib.contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_directory(archive)
-            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-            for name in entries.keys() - set(ARRAY_NAMES):
-                missing = set(ARRAY_NAMES) - entries.keys()
-                if difflib.get_close_matches(name.lower(), missing, cutoff=0.7):
-                    raise InputError(f"{path}: {unknown_name('array', name, missing)}")
-                log.warning("%s: the array %r is not used.", path, name)
-            known = (name for name in ARRAY_NAMES if name in entries)
-            return {name: _member(path, archive, entries[name], scratch) for name in known}
+            yield archive
     except InputError:
         raise
     except ARCHIVE_ERRORS as error:
         raise InputError(f"{path} is cut, damaged or not an .npz file: {error!s:.200}.") from None
+
+
+class LazyMember:
+    """An array of an `.npz`, which is checked and unpacked only when it is first indexed."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        self._path, self._entry = path, entry
+        with archive.open(entry) as stream:
+            self.shape, _, self.dtype = array_header(stream, entry.file_size)
+
+    @functools.cached_property
+    def _stored(self) -> Any:
+        scratch = tempfile.TemporaryDirectory(prefix="wamprobe-")
+        with _archive(self._path) as archive:
+            stored = _member(self._path, archive, self._entry, Path(scratch.name))
+        if self._entry.file_size > _SMALL_BYTES:
+            weakref.finalize(self, scratch.cleanup)
+            return stored
+        with scratch:
+            return stored[...] if math.prod(self.shape) else np.zeros(self.shape, self.dtype)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.array(self._stored[rows])
+
+
+def lazy_members(path: Path) -> dict[str, LazyMember]:
+    """Every array of an `.npz`, of which only the header has been read."""
+    with _archive(path) as archive:
+        entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
+        return {own.filename[:-4]: LazyMember(path, archive, own) for own in entries}
+
+
+def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
+    refuse_pickle(path)
+    with path.open("rb") as stream:
+        if stream.read(6) == b"\x93NUMPY":
+            raise InputError(
+                f"{path} holds one array. Use np.savez(path, predicted=..., truth=...)."
+            )
+    with _archive(path) as archive:
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        for name in entries.keys() - set(ARRAY_NAMES):
+            missing = set(ARRAY_NAMES) - entries.keys()
+            if difflib.get_close_matches(name.lower(), missing, cutoff=0.7):
+                raise InputError(f"{path}: {unknown_name('array', name, missing)}")
+            log.warning("%s: the array %r is not used.", path, name)
+        known = (name for name in ARRAY_NAMES if name in entries)
+        return {name: _member(path, archive, entries[name], scratch) for name in known}
 
 
 @contextlib.contextmanager
