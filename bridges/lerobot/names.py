@@ -11,6 +11,8 @@ DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 FILES_PER_CHUNK = 1000
 STATE, ACTION, CAMERA_PREFIX = "observation.state", "action", "observation.images."
+# What follows from a frame's action.
+REWARD, DONE, SUCCESS = "next.reward", "next.done", "next.success"
 
 
 def numbered(template: str, number: int, video_key: str = "") -> str:

@@ -13,11 +13,16 @@ UNLESS_EMPTY = {"recorded": "unless empty"}
 """Metadata for a field added since a release, so that the released hashes stay as they are."""
 
 
+def recorded_fields(value: Any) -> dict[str, Any]:
+    """A dataclass's fields by name, without those that are `UNLESS_EMPTY` and empty."""
+    fields = {f: getattr(value, f.name) for f in dataclasses.fields(value)}
+    return {f.name: v for f, v in fields.items() if f.metadata != UNLESS_EMPTY or v}
+
+
 def plain(value: Any) -> Any:
     """Dataclasses, tuples, paths and NumPy values as strict JSON data: NaN becomes None."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {f: getattr(value, f.name) for f in dataclasses.fields(value)}
-        return {f.name: plain(v) for f, v in fields.items() if f.metadata != UNLESS_EMPTY or v}
+        value = recorded_fields(value)
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):

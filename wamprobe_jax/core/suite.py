@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.hashing import UNLESS_EMPTY, context_seeds
 from wamprobe_jax.core.rows import gather
 from wamprobe_jax.core.task import Task
 
@@ -111,6 +111,8 @@ class Suite:
     """[N, K, H]: the simulator's own reward for each step, and 0 where it is not `valid`."""
     terminated: Array | None = None
     """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
+    step_successes: Array | None = None
+    """[N, K, H]: the simulator's own flag at each step. A branch succeeds if any of them does."""
 
     def __len__(self) -> int:
         return len(self.valid)
@@ -174,7 +176,7 @@ class BenchmarkInfo:
     tracker: str | None = None
     has_training_split: bool = False
     recipe: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), metadata=UNLESS_EMPTY)
 
 
 def repeats(recipe: Mapping[str, Any]) -> bool:

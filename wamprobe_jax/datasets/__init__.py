@@ -37,6 +37,8 @@ def open_dataset(
     Every hash that it has is checked first. Its arrays are read one chunk at a time.
     """
     path, config = Path(path), config or Selection.model_validate({})
+    if config.spread is not None:
+        raise InputError(f"The branches of {path} are stored, so it takes no spread.")
     match stored_kind(path):
         case "branches":
             manifest, faults = read_manifest(path)

@@ -15,7 +15,7 @@ from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, texts, values
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import FAMILIES, Contexts, Resolution, Suite
 from wamprobe_jax.datasets import manifest as stored
-from wamprobe_jax.datasets.parts import CONTEXT_ARRAYS, STEP_ARRAYS
+from wamprobe_jax.datasets.parts import CONTEXT_ARRAYS, STEP_ARRAYS, STEP_OUTCOMES
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "whole numbers": ("chunk", "branch_id", "episode_index", "start_frame", "horizon"),
@@ -109,6 +109,12 @@ class BranchFiles:
                 array[valid] = self._shaped(read[:, :size], key, len(frames), size)
                 masked = values(self.contexts.take(f"masked_{name}", rows))
                 array[~valid] = self._shaped(masked, f"masked_{name}", (~valid).sum(), size)
+                arrays[name] = array[picked]
+        for name, key in STEP_OUTCOMES.items():
+            if name in dtypes:
+                array, frames = np.zeros(valid.shape, dtypes[name]), starts[owners, branches] + steps
+                read = self.lerobot.vectors(key, episodes[owners, branches], frames)
+                array[valid] = self._shaped(read, key, len(frames))
                 arrays[name] = array[picked]
         shapes = ((width,), (history, width), (history, width), (history - 1, action_width))
         for name, shape in zip(CONTEXT_ARRAYS, shapes, strict=True):

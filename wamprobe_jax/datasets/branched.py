@@ -15,11 +15,13 @@ from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.datasets import selection as select
 from wamprobe_jax.datasets.branch_files import BranchFiles
-from wamprobe_jax.datasets.manifest import KNOWN_TRACKERS
+from wamprobe_jax.datasets.manifest import KNOWN_TRACKERS, read_notes
+from wamprobe_jax.datasets.parts import STEP_OUTCOMES
 from wamprobe_jax.runtime.config import Selection
 from wamprobe_jax.simulation.outcomes import outcomes
 
-_OUTCOMES = {"returns": "reward", "successes": "success"}
+# Each outcome of a branch, with the array of its steps and the task's formula that can give it.
+_OUTCOMES = {"returns": ("rewards", "reward"), "successes": ("step_successes", "success")}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class BranchedBenchmark:
                 "source": manifest.recipe,
                 "same_as": self._generated_identity(splits),
             },
+            notes=read_notes(files.folder, manifest),
         )
 
     def _generated_identity(self, splits: tuple[str, ...]) -> str | None:
@@ -101,12 +104,15 @@ class BranchedBenchmark:
         return bool(((self.steps > 0) & (self.steps < stored)).any())
 
     def _is_lost(self, name: str, tasks: tuple[Task, ...]) -> bool:
-        """Stored outcomes describe whole branches. Shorter ones need states and a formula."""
+        """Stored outcomes describe whole branches. Shorter ones need steps, or a formula."""
         if name not in _OUTCOMES or not self._shortens:
             return False
         dtypes = [self.files.manifest.dtypes(task) for task in tasks]
+        by_step, formula = _OUTCOMES[name]
         return any(
-            name in held and ("futures" not in held or getattr(task, _OUTCOMES[name]) is None)
+            name in held
+            and by_step not in held
+            and ("futures" not in held or getattr(task, formula) is None)
             for task, held in zip(tasks, dtypes, strict=True)
         )
 
@@ -117,12 +123,17 @@ class BranchedBenchmark:
             name: None if (array := getattr(suite, name)) is None else array[:, :, : self.horizon]
             for name in ("actions", "futures")
         }
+        for name in STEP_OUTCOMES:
+            if (array := getattr(suite, name)) is not None:
+                changes[name] = np.where(valid, array[:, :, : self.horizon], 0).astype(array.dtype)
         judged = None
         if is_shorter.any() and suite.futures is not None:
             every_step = tuple(range(1, self.horizon + 1))
             judged = outcomes(suite.task, changes["futures"], suite.initial, valid, every_step)
-        for name in _OUTCOMES:
+        for name, (by_step, _) in _OUTCOMES.items():
             stored, fresh = getattr(suite, name), getattr(judged, name, None)
+            if by_step in changes:
+                fresh = changes[by_step].sum(2) if name == "returns" else changes[by_step].any(2)
             if self._is_lost(name, self.info.tasks):
                 changes[name] = None
             elif stored is not None and fresh is not None:
@@ -134,7 +145,11 @@ def select_branches(files: BranchFiles, selection: Selection, name: str) -> Bran
     splits = select.chosen_splits(files.split_names, selection, name)
     rows = np.flatnonzero(np.isin(files.splits, [files.split_names.index(s) for s in splits]))
     horizon = files.manifest.horizon
-    if len(splits) < len(files.split_names):
+    if "terminated" in files.manifest.holds:
+        # Every chosen branch may have ended early, so their steps do not tell the horizon.
+        if "long_horizon" in set(files.split_names) - set(splits):
+            horizon = max(horizon // 2, int(files.steps[rows].max()), 1)
+    elif len(splits) < len(files.split_names):
         horizon = max(1, int(files.steps[rows].max()))
     count, tasks = select.context_count(len(rows), selection, name), files.tasks[rows]
     if count < (needed := len(np.unique(tasks))):

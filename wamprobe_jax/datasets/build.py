@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import logging
 import shutil
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +20,7 @@ import pyarrow as pa
 from wamprobe_jax.bridges.lerobot import names, tables, writer
 from wamprobe_jax.core.errors import InputError, WamprobeError, require, unknown_name
 from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite
+from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite, repeats
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
 from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
@@ -27,8 +28,10 @@ from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import UNFINISHED, write_json
 
 # In the order that they move into place: LeRobot takes `meta` as the sign of a dataset.
-_ENTRIES = ("data", "videos", stored.CONTEXTS, stored.SNAPSHOTS, stored.INTERVENTIONS, "meta")
+_OWN_FILES = (stored.CONTEXTS, stored.SNAPSHOTS, stored.INTERVENTIONS, stored.NOTES)
+_ENTRIES = ("data", "videos", *_OWN_FILES, "meta")
 
+log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
 
 
@@ -56,6 +59,13 @@ def write_dataset(
     find_conflict = functools.partial(_conflict, folder, plan, stage)
     try:
         if not overwrite and (folder / MANIFEST).exists() and not find_conflict():
+            if not repeats(info.recipe):
+                log.warning(
+                    "%s was built with these settings, but %s may give other branches now. "
+                    "--overwrite builds it again.",
+                    folder,
+                    info.name,
+                )
             return stored.read_manifest(folder)[0]
         # The lock goes with the working folder, so that a finished dataset holds only its files.
         with claim(folder, "build", find_conflict, overwrite=overwrite, lock=f"{UNFINISHED}/lock"):
@@ -87,6 +97,10 @@ def _plan(
     chosen = {} if frames == "none" else info.cameras if cameras is None else cameras
     if frames != "none" and not chosen:
         raise InputError(f"{info.name} has no cameras, so it has no frames to store.")
+    if not chosen and info.cameras and "rewards" in info.holds and "futures" not in info.holds:
+        raise InputError(
+            f"All that {info.name} observes is frames. Store them with --frames images or video."
+        )
     for camera in chosen:
         if camera not in info.cameras:
             raise unknown_name("camera", camera, info.cameras)
@@ -244,6 +258,8 @@ def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
         {key: writer.statistics(found, is_camera=key in cameras) for key, found in moments.items()},
     )
     writer.write_tasks(whole, list(totals.instructions))
+    if info.notes:
+        write_json(whole / stored.NOTES, {"notes": info.notes})
 
     paths = sorted(path for path in whole.rglob("[!.]*") if path.is_file())
     manifest = Manifest(

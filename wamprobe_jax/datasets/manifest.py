@@ -17,10 +17,12 @@ from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.storage import sealed
 from wamprobe_jax.storage.atomic import UNFINISHED
-from wamprobe_jax.storage.documents import checked
+from wamprobe_jax.storage.documents import checked, parse_json
 
 SCHEMA_VERSION = 1
 MANIFEST = "wamprobe_manifest.json"
+# Apart from the manifest, whose first readers refuse a key that they do not know.
+NOTES = "wamprobe_notes.json"
 INTERVENTIONS, CONTEXTS, SNAPSHOTS = (
     f"{name}.parquet" for name in ("interventions", "contexts", "snapshots")
 )
@@ -40,6 +42,9 @@ ArrayName = Literal[
     "successes",
     "unstable",
     "snapshots",
+    "rewards",
+    "terminated",
+    "step_successes",
 ]
 Side = Annotated[int, Field(ge=1, le=limits.MAX_CAMERA_SIDE)]
 DataType = Annotated[str, Field(pattern=r"^(bool|float(16|32|64)|u?int(8|16|32|64))$")]
@@ -102,6 +107,12 @@ def read_manifest(folder: Path) -> tuple[Manifest, list[str]]:
         if path.relative_to(folder).as_posix() not in manifest.files and path.name[0] != ".":
             faults.append(f"{path} is not in the manifest.")
     return manifest, faults
+
+
+def read_notes(folder: Path, manifest: Manifest) -> tuple[str, ...]:
+    if NOTES not in manifest.files:
+        return ()
+    return checked(tuple[str, ...], parse_json(folder / NOTES).get("notes"), folder / NOTES)
 
 
 def file_faults(folder: Path, files: Mapping[str, StoredFile]) -> list[str]:

@@ -18,6 +18,9 @@ from wamprobe_jax.datasets.manifest import Frames
 CONTEXT_ARRAYS = ("initial", "history", "visible", "past_actions")
 # The Suite arrays that run along a branch, and their LeRobot features.
 STEP_ARRAYS = {"futures": names.STATE, "actions": names.ACTION}
+# Those with one number a step, which are zero where it is masked.
+STEP_OUTCOMES = {"rewards": names.REWARD, "terminated": names.DONE, "step_successes": names.SUCCESS}
+_REASONS = ("unstable", "missing", "terminated", "early", "horizon")
 _PIECE_BYTES = 16_000_000
 
 
@@ -83,12 +86,17 @@ def write_part(
     """Give a chunk's rows to `append(table name, rows)`, write its videos, and describe it."""
     arrays = {name: np.asarray(array) for name, array in suite.arrays().items()}
     valid = arrays["valid"]
-    if suite.rewards is not None:
-        raise InputError(f"{plan.info.name} has its own rewards, which a dataset cannot hold.")
     if valid.shape[1:] != (plan.info.branches, plan.info.horizon):
         raise InputError(f"A chunk of {plan.info.name} is not padded to its branches and horizon.")
     if (valid[..., 1:] > valid[..., :-1]).any():
         raise InputError(f"A branch of {plan.info.name} has a valid step after a masked one.")
+    for name in STEP_OUTCOMES.keys() & arrays.keys():
+        if arrays[name].shape != valid.shape or arrays[name][~valid].any():
+            raise InputError(
+                f"The {name} of {plan.info.name} must be [N, K, H], and 0 where a step is masked."
+            )
+    if "terminated" in arrays and np.logical_and(arrays["terminated"][..., :-1], valid[..., 1:]).any():
+        raise InputError(f"A branch of {plan.info.name} has a valid step after it terminated.")
     suite = Suite(suite.task, suite.contexts, frames=suite.frames, **arrays)
     spoken, positions = np.unique(suite.contexts.instructions, return_inverse=True)
     known = dict(totals.instructions)
@@ -109,7 +117,7 @@ def write_part(
                 lengths, piece.contexts.instructions[owners], episode, frame
             )
             for key, rows in _step_features(piece, plan):
-                data[key] = writer.vector_column(rows, plan.widths[key])
+                data[key] = writer.vector_column(rows, plan.widths.get(key, 1))
                 if len(rows):
                     padded = tables.values(data[key]).reshape(len(rows), -1)
                     moments.setdefault(key, []).append(writer.moments(padded))
@@ -175,6 +183,9 @@ def _episode_frames(suite: Suite, start: np.ndarray, after: np.ndarray) -> np.nd
 
 def _step_features(suite: Suite, plan: Plan) -> Iterator[tuple[str, np.ndarray]]:
     nothing = np.zeros((*suite.valid.shape, 0), np.float32)
+    steps = suite.valid.sum(-1, keepdims=True)
+    frames = np.arange(suite.valid.shape[2] + 1)[None, None]
+    exists = (frames <= steps) & (steps > 0)
     if plan.widths[names.STATE]:
         futures = nothing if suite.futures is None else suite.futures
         start = np.zeros_like(futures[:, 0, 0]) if suite.initial is None else suite.initial
@@ -182,10 +193,11 @@ def _step_features(suite: Suite, plan: Plan) -> Iterator[tuple[str, np.ndarray]]
     if plan.widths[names.ACTION]:
         actions = nothing if suite.actions is None else suite.actions
         # No action follows an episode's last frame, which repeats the one before.
-        steps = suite.valid.sum(-1, keepdims=True)
-        frames = np.arange(suite.valid.shape[2] + 1)[None, None]
         held = np.take_along_axis(actions, np.minimum(frames, steps - 1)[..., None], axis=2)
-        yield names.ACTION, held[(frames <= steps) & (steps > 0)]
+        yield names.ACTION, held[exists]
+    for name, key in STEP_OUTCOMES.items():
+        if (array := getattr(suite, name)) is not None:
+            yield key, np.pad(array, ((0, 0), (0, 0), (0, 1)))[exists][:, None]
 
 
 def _camera_features(suite: Suite, plan: Plan) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -235,7 +247,8 @@ def _intervention_columns(
     families = np.full(len(steps), OTHER) if suite.families is None else suite.families.ravel()
     unstable = np.zeros_like(absent) if suite.unstable is None else suite.unstable.ravel()
     starts = pa.array(hashes, pa.string()) if hashes else pa.nulls(count, pa.string())
-    reasons = np.select([unstable, absent, steps < horizon], [0, 1, 2], 3)
+    ended = np.zeros_like(absent) if suite.terminated is None else suite.terminated.any(2).ravel()
+    reasons = np.select([unstable, absent, ended, steps < horizon], [0, 1, 2, 3], 4)
     return {
         "context_id": pa.array(suite.contexts.ids.tolist(), pa.string()).take(owners),
         "branch_id": np.tile(np.arange(branches), count),
@@ -246,6 +259,6 @@ def _intervention_columns(
         "action_spec_id": pa.repeat(suite.task.layout.action.name, len(steps)),
         "return": outcome(suite.returns, pa.float64()),
         "success": outcome(suite.successes, pa.bool_()),
-        "termination_reason": pa.array(["unstable", "missing", "early", "horizon"]).take(reasons),
+        "termination_reason": pa.array(_REASONS).take(reasons),
         "state_snapshot_hash": starts.take(owners),
     }

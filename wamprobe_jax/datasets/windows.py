@@ -18,11 +18,19 @@ from wamprobe_jax.core.hashing import context_seeds, digest, file_digest
 from wamprobe_jax.core.suite import OTHER, BenchmarkInfo, Contexts, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.datasets import selection as select
+from wamprobe_jax.datasets.parts import STEP_OUTCOMES
 from wamprobe_jax.runtime.config import Selection
 from wamprobe_jax.simulation.generated import DEFAULT_HORIZON
 from wamprobe_jax.storage.tables import reading
 
 HISTORY = 4
+# The features that may hold what follows from a frame's action, in order of preference.
+_OUTCOME_KEYS = {
+    "rewards": (names.REWARD, "reward"),
+    "terminated": ("next.terminated", "terminated", names.DONE, "done"),
+    "truncated": ("next.truncated", "truncated"),
+    "step_successes": (names.SUCCESS, "success", "next.is_success", "is_success"),
+}
 
 
 def episode_splits(data: LeRobotFolder) -> np.ndarray:
@@ -41,6 +49,27 @@ def episode_splits(data: LeRobotFolder) -> np.ndarray:
         codes[own] = len(labels)
         labels.append(split)
     return np.array(labels)[codes]
+
+
+def _outcome_keys(data: LeRobotFolder) -> tuple[dict[str, str], list[str]]:
+    """The feature that holds each of `_OUTCOME_KEYS`, and a note for each that cannot be used."""
+    found, notes = {}, []
+    for name, keys in _OUTCOME_KEYS.items():
+        if key := next((key for key in keys if key in data.info.features), None):
+            try:
+                blocks = (data.vectors(key, *where) for where in data.all_frames())
+                is_usable = all(own.shape[1] == 1 and np.isfinite(own).all() for own in blocks)
+            except InputError:
+                is_usable = False
+            if is_usable:
+                found[name] = key
+            else:
+                notes.append(f"{key} is not one finite number in every frame, so it is not used.")
+    if not found.get("terminated", "").endswith("done"):
+        found.pop("truncated", None)
+    elif "truncated" not in found:
+        notes.append(f"Terminations are read from {found['terminated']}, which may mark time limits.")
+    return found, notes
 
 
 def _windows(lengths: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +107,23 @@ def _sample(
     for groups in (episodes, tasks):
         order = order[np.argsort(select.ranks(groups[order]), kind="stable")]
     return np.sort(order[:count])
+
+
+def _outcomes(
+    columns: dict[str, np.ndarray], valid: np.ndarray, is_last: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The Suite's arrays from [N, H, 1] columns. `is_last` marks an episode's last step."""
+    steps = {name: np.where(valid, column[..., 0], 0)[:, None] for name, column in columns.items()}
+    arrays, is_cut = {}, steps.get("truncated", 0)
+    if "rewards" in steps:
+        arrays |= {"rewards": steps["rewards"], "returns": steps["rewards"].sum(2)}
+    if "terminated" in steps:
+        # Where the recording went on, a flag did not end the episode.
+        arrays["terminated"] = (steps["terminated"] > is_cut) & is_last[:, None]
+    if "step_successes" in steps:
+        flags = steps["step_successes"] != 0
+        arrays |= {"step_successes": flags, "successes": flags.any(2)}
+    return arrays
 
 
 @dataclass(frozen=True)
@@ -145,6 +191,9 @@ class WindowedBenchmark:
         self._instructions = data.instructions()
         holds = ("actions",) * (names.ACTION in features)
         holds += ("futures", "initial", "history") * bool(self._state_keys)
+        self._outcome_keys, notes = _outcome_keys(data)
+        holds += tuple(name for name in STEP_OUTCOMES if name in self._outcome_keys)
+        holds += ("returns",) * ("rewards" in holds) + ("successes",) * ("step_successes" in holds)
         task = Task(name, inferred_layout(data), control_rate=data.info.fps)
         recipe = {"lerobot": self._content_hash(), "history": HISTORY}
         self.info = BenchmarkInfo(
@@ -161,6 +210,7 @@ class WindowedBenchmark:
             cameras={k: features[key].resolution or (0, 0) for k, key in self._cameras.items()},
             has_training_split="train" in held and "train" not in splits,
             recipe=recipe,
+            notes=tuple(notes),
         )
 
     def training(self, contexts: int) -> "WindowedBenchmark":
@@ -209,6 +259,10 @@ class WindowedBenchmark:
             actions = along([names.ACTION], offsets[:-1])
             arrays["past_actions"] = actions[:, : HISTORY - 1]
             arrays["actions"] = actions[:, None, HISTORY - 1 :]
+        steps = offsets[HISTORY - 1 : -1]
+        outcomes = {name: along([key], steps) for name, key in self._outcome_keys.items()}
+        is_last = frames[:, HISTORY:] == data.lengths[episodes, None] - 1
+        arrays |= _outcomes(outcomes, exists[:, HISTORY:], is_last)
         tasks = data.vectors("task_index", episodes, starts)[:, 0].tolist()
         contexts = Contexts(
             ids=_ids(episodes, starts),

@@ -85,10 +85,11 @@ def _suite_arrays(
     """The arrays of a Suite, and the poses of its history."""
     initial, horizon = past.history[:, -1], actions.shape[2]
     valid = ~unstable[:, :, None] & (np.arange(horizon) < branching.steps)[None, None]
-    own = {}
+    own: dict[str, Array] = {}
     if episode is not None:
         episode, valid = episode.within(valid)
         own = {"rewards": episode.rewards, "terminated": episode.terminated}
+        own["step_successes"] = episode.successes
     # Masked entries must be finite.
     is_kept = valid if own else ~unstable[:, :, None]
     futures = jnp.where(is_kept[..., None], futures, initial[:, None, None])

@@ -266,6 +266,7 @@ def _holds(simulator: Simulator) -> tuple[str, ...]:
         "successes": task.success is not None or "successes" in gives,
         "snapshots": True,
         **dict.fromkeys(("rewards", "terminated"), bool(gives)),
+        "step_successes": "successes" in gives,
     }
     return tuple(name for name, is_held in held.items() if is_held)
 

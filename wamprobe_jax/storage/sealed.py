@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.hashing import digest, plain, recorded_fields
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
 
@@ -13,7 +13,7 @@ from wamprobe_jax.storage.documents import read_json
 def _spell_infinities(value: Any) -> Any:
     """JSON has no infinity, which is the bound of an unbounded action."""
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = recorded_fields(value)
     if isinstance(value, dict):
         return {key: _spell_infinities(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
