@@ -68,7 +68,9 @@ class _Episodes:
         self.observed, self.states = table.observations(), table.states()
         self.is_previous = bool(table.find("previous_actions"))
         role = "previous_actions" if self.is_previous else "actions"
-        self.actions = table.find(role) if role in table.names else [*filter(None, [table.one(role)])]
+        self.actions = (
+            table.find(role) if role in table.names else [*filter(None, [table.one(role)])]
+        )
         self.seen = [*self.states.values(), *self.observed.values()]
         self.columns = {name: table.numbers(name) for name in (*self.actions, *self.seen)}
         self.is_stack = False
@@ -114,7 +116,9 @@ class _Episodes:
         if len(shape) < 2:
             return False
         table = self.table
-        flags = [table.columns[n].shape for r in ("ends", "rewards", "valid") for n in table.find(r)]
+        flags = [
+            table.columns[n].shape for r in ("ends", "rewards", "valid") for n in table.find(r)
+        ]
         if along := [own for own in flags if own[:1] == shape[:1]]:
             return along[0][1:2] == shape[1:2] and (shape[1] > 1 or len(shape) > 2)
         if len(shape) > 2:
@@ -224,7 +228,11 @@ class _Episodes:
         if name is None:
             return None
         seeds = _whole(self.table.columns[name])
-        return seeds.reshape(self.rows, -1)[:, 0] if self.is_stack and seeds.ndim > 1 else seeds.ravel()
+        return (
+            seeds.reshape(self.rows, -1)[:, 0]
+            if self.is_stack and seeds.ndim > 1
+            else seeds.ravel()
+        )
 
     def _seed(self, number: int) -> int | None:
         seeds, steps = self._seeds, self.table.one("steps")
@@ -239,7 +247,9 @@ class _Episodes:
 
     def _rows(self, number: int, shift: int, count: int) -> Any:
         first = int(self.starts[number]) + shift
-        return (number, slice(first, first + count)) if self.is_stack else slice(first, first + count)
+        return (
+            (number, slice(first, first + count)) if self.is_stack else slice(first, first + count)
+        )
 
     def _actions(self, number: int) -> np.ndarray:
         """[T, A], without the rows that stand for no action."""
@@ -271,7 +281,9 @@ class _Episodes:
         table = self.table
         is_named = self.is_previous or "actions" in table.names
         has_time_steps = not table.columns.keys().isdisjoint(("discount", "is_first", "step_type"))
-        return has_time_steps and not is_named and not actions[0].any() and actions.dtype.kind == "f"
+        return (
+            has_time_steps and not is_named and not actions[0].any() and actions.dtype.kind == "f"
+        )
 
     def read(self, number: int) -> LoggedEpisode:
         actions, axis = self._actions(number), int(self.is_stack)

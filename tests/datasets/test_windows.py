@@ -222,3 +222,38 @@ def test_a_pixel_model_runs_on_cameras_alone(tmp_path):
     # The frames after the start are 2 and 4 grey levels brighter.
     expected = np.mean(20 * np.log10(255 / np.array([2, 4])))
     assert found["pixel-copy-last"]["metrics"]["psnr"]["mean"] == pytest.approx(expected, rel=1e-4)
+
+
+def with_columns(folder, **columns):
+    data = pq.read_table(record(folder) / DATA)
+    info = json.loads((folder / "meta/info.json").read_text("utf-8-sig"))
+    for name, column in columns.items():
+        data = data.append_column(name.replace("_", "."), [column])
+        info["features"][name.replace("_", ".")] = {"dtype": column.dtype.name, "shape": [1]}
+    pq.write_table(data, folder / DATA)
+    (folder / "meta/info.json").write_text(json.dumps(info))
+    return open_dataset(folder)
+
+
+def test_rewards_ends_and_successes_come_from_their_columns(tmp_path):
+    """Frames 38, 54 and 57 lead to the last of their episodes, and frame 5 does not."""
+    index = np.arange(90)
+    benchmark = with_columns(
+        tmp_path,
+        next_reward=index / 2,
+        next_done=np.isin(index, [5, 38, 54, 55, 57]),
+        next_truncated=index == 38,
+        next_success=index == 54,
+    )
+    (suite,) = benchmark.chunks()
+    assert suite.rewards[4, 0].tolist() == [28, 28.5, *[0] * 10]
+    assert suite.returns[3, 0] == sum(range(43, 55)) / 2
+    assert np.argwhere(suite.terminated[:, 0]).tolist() == [[3, 11], [4, 1]]
+    assert np.flatnonzero(suite.successes).tolist() == [3]
+    assert {"rewards", "returns", "terminated", "successes"} < set(benchmark.info.holds)
+
+
+def test_a_reward_column_with_gaps_is_left_out_with_a_note(tmp_path):
+    info = with_columns(tmp_path, reward=np.where(np.arange(90) == 45, np.nan, 0.0)).info
+    assert "rewards" not in info.holds
+    assert info.notes == ("reward is not one finite number in every frame, so it is not used.",)

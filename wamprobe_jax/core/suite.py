@@ -109,10 +109,10 @@ class Suite:
     frames: FrameSource | None = None
     rewards: Array | None = None
     """[N, K, H]: the simulator's own reward for each step, and 0 where it is not `valid`."""
-    terminated: Array | None = None
-    """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
     step_successes: Array | None = None
     """[N, K, H]: the simulator's own flag at each step. A branch succeeds if any of them does."""
+    terminated: Array | None = None
+    """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
 
     def __len__(self) -> int:
         return len(self.valid)

@@ -37,8 +37,9 @@ def open_dataset(
     Every hash that it has is checked first. Its arrays are read one chunk at a time.
     """
     path, config = Path(path), config or Selection.model_validate({})
-    if config.spread is not None:
-        raise InputError(f"The branches of {path} are stored, so it takes no spread.")
+    for key in ("spread", "policy"):
+        if getattr(config, key, None) is not None:
+            raise InputError(f"The branches of {path} are stored, so it takes no {key}.")
     match stored_kind(path):
         case "branches":
             manifest, faults = read_manifest(path)

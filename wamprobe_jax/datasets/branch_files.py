@@ -112,7 +112,10 @@ class BranchFiles:
                 arrays[name] = array[picked]
         for name, key in STEP_OUTCOMES.items():
             if name in dtypes:
-                array, frames = np.zeros(valid.shape, dtypes[name]), starts[owners, branches] + steps
+                array, frames = (
+                    np.zeros(valid.shape, dtypes[name]),
+                    starts[owners, branches] + steps,
+                )
                 read = self.lerobot.vectors(key, episodes[owners, branches], frames)
                 array[valid] = self._shaped(read, key, len(frames))
                 arrays[name] = array[picked]

@@ -95,7 +95,10 @@ def write_part(
             raise InputError(
                 f"The {name} of {plan.info.name} must be [N, K, H], and 0 where a step is masked."
             )
-    if "terminated" in arrays and np.logical_and(arrays["terminated"][..., :-1], valid[..., 1:]).any():
+    if (
+        "terminated" in arrays
+        and np.logical_and(arrays["terminated"][..., :-1], valid[..., 1:]).any()
+    ):
         raise InputError(f"A branch of {plan.info.name} has a valid step after it terminated.")
     suite = Suite(suite.task, suite.contexts, frames=suite.frames, **arrays)
     spoken, positions = np.unique(suite.contexts.instructions, return_inverse=True)

@@ -68,7 +68,9 @@ def _outcome_keys(data: LeRobotFolder) -> tuple[dict[str, str], list[str]]:
     if not found.get("terminated", "").endswith("done"):
         found.pop("truncated", None)
     elif "truncated" not in found:
-        notes.append(f"Terminations are read from {found['terminated']}, which may mark time limits.")
+        notes.append(
+            f"Terminations are read from {found['terminated']}, which may mark time limits."
+        )
     return found, notes
 
 
