@@ -32,6 +32,7 @@ nav:
       - Overview and credit: overview.md
       - concepts.md
   - How to:
+      - Judge a model of Hopper: how-to/own-environment.md
       - Test a video model: how-to/video-model.md
       - Publish a dataset: how-to/publish-a-dataset.md
       - Compare predictions: how-to/compare-predictions.md
@@ -45,6 +46,10 @@ nav:
       - statistics.md
       - scaling.md
       - from-wamprobe.md
+  - Your environment:
+      - environments.md
+      - jax-environments.md
+      - rewards.md
   - Your model:
       - models.md
       - pytorch.md

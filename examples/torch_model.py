@@ -1,6 +1,5 @@
 """wamprobe-jax run --benchmark blockpush --model examples/torch_model.py:trained"""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -28,11 +27,7 @@ class Dynamics(nn.Module):
 
 def trained(steps: int = 2000):
     data = wp.suite("blockpush", split="train", contexts=2000)
-    start = np.broadcast_to(data.initial[:, None, None], data.futures[:, :, :1].shape)
-    before = np.concatenate([start, data.futures[:, :, :-1]], axis=2)
-    states, actions, targets = (
-        torch.tensor(array[data.valid]) for array in (before, data.actions, data.futures)
-    )
+    states, actions, targets = map(torch.tensor, data.transitions()[:3])
     torch.manual_seed(0)
     module = Dynamics(states.shape[1], actions.shape[1])
     optimiser = torch.optim.Adam(module.parameters(), lr=3e-3)

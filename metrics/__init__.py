@@ -28,6 +28,7 @@ from wamprobe_jax.metrics.control import (
     top1_regret,
 )
 from wamprobe_jax.metrics.dependence_null import action_dependence_null
+from wamprobe_jax.metrics.episodes import reward_error, termination_accuracy, termination_brier
 from wamprobe_jax.metrics.kinematics import (
     action_recovery,
     command_tracking,
@@ -98,6 +99,7 @@ __all__ = [
     "pooled_change",
     "psnr",
     "ranking",
+    "reward_error",
     "risk_coverage",
     "risk_coverage_area",
     "sample_spread",
@@ -106,6 +108,8 @@ __all__ = [
     "spread_correlation",
     "ssim",
     "step_errors",
+    "termination_accuracy",
+    "termination_brier",
     "top1_regret",
     "violation_rate",
 ]

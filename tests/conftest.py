@@ -1,8 +1,10 @@
 import contextlib
 import functools
 import os
+import runpy
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -23,6 +25,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_prediction_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WAMPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def episodic():
+    """The module tests/episodic.py."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parent / "episodic.py")))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The Python calls behind `import wamprobe_jax as wp`."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.kept import Origin
 from wamprobe_jax.evaluation.loading import READOUTS
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.saved import score_predictions
@@ -44,8 +46,8 @@ def evaluate(
     Args:
         model: A model, a built-in's name, a mapping as in a config, or a list of these. The
             default is the six baselines.
-        benchmark: A name, a YAML file, a dataset, a mapping as in a config, or a list of these.
-            The default is the four toys.
+        benchmark: A name, a YAML file, a dataset, an environment, a world, a Suite, a mapping as
+            in a config, or a list of these. The default is the four toys.
         config: A YAML file, which the other arguments override.
         options: Any key of the config, such as `contexts`, `seed` or `metrics`. Files are
             written only with `output`, and cached only with `cache`.
@@ -103,10 +105,10 @@ def study(
 
 
 def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
-    """A benchmark's contexts as NumPy arrays, such as its training split to learn from.
+    """A benchmark's contexts as NumPy arrays, to learn from, or to keep for `evaluate`.
 
-    `options` are `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families` and
-    `seed`. A benchmark of several tasks needs `task`.
+    `options` are `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families`, `spread`,
+    `policy` and `seed`. A benchmark of several tasks needs `task`.
 
     >>> suite("pointmass", split="train", contexts=5).actions.shape
     (5, 8, 12, 2)
@@ -115,7 +117,8 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     names = [own.name for own in source.info.tasks]
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
-    return concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])
+    joined = concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])
+    return dataclasses.replace(joined, origin=Origin(source))
 
 
 def open_dataset(path: str | Path, **options: Any) -> Benchmark:

@@ -8,7 +8,7 @@ from typing import Any
 from wamprobe_jax.bridges.pytorch.exchange import map_batch, torch
 from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.model import Capabilities, check_sampling
+from wamprobe_jax.core.model import Capabilities, Transition, check_sampling
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class ModuleCall:
 
     def __call__(
         self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]
-    ) -> Any:
+    ) -> Transition:
         """Its answer, which must have `shape`. Frames come and go as [B, T, 3, h, w]."""
         more = {} if past is None else {"past_actions": past.clone()}
         if self._sees_frames:
@@ -58,6 +58,21 @@ class ModuleCall:
         except Exception as error:
             error.add_note(self._what_it_got(now, actions))
             raise
+        after, *scalars = after if isinstance(after, Transition) else Transition(after)
+        rows = shape[: 1 + self._is_sequence]
+        reward, ends = map(self._per_step, Transition._fields[1:], scalars, (rows, rows))
+        return Transition(self._frames(after, shape, actions), reward, ends)
+
+    def _per_step(self, what: str, value: Any, rows: tuple[int, ...]) -> Any:
+        found = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
+        if value is not None and found not in (rows, (*rows, 1)):
+            raise InputError(
+                f"The module of {self._model.name!r} must return its {what} as a tensor of shape "
+                f"{rows}, not {found}."
+            )
+        return None if value is None else value.reshape(rows)
+
+    def _frames(self, after: Any, shape: tuple[int, ...], actions: Any) -> Any:
         if self._model.future != "pixels":
             self._check_shape(after, shape, actions)
             return after
@@ -104,7 +119,10 @@ class ModuleCall:
             f"but for B = {shape[0]} it returned {found}."
         )
         if isinstance(found, str):
-            raise InputError(f"{said} Wrap it in a function that picks out the tensor.")
+            raise InputError(
+                f"{said} Wrap it in a function that picks out the tensor, or that returns "
+                "wp.Transition(next_state, reward=...)."
+            )
         letters = self._pixels.letters(len(shape)) if model.future == "pixels" else "BT"
         if model.future == "pixels" and sorted(found) == sorted(shape):
             raise SwappedAxesError(f"{said} If its axes are not {letters}, give its pixel_axes.")

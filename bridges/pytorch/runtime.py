@@ -76,6 +76,11 @@ class Runtime:
         """A copy on the modules' device, in their precision."""
         return to_torch(batch, device=self.device, dtype=self.dtype)
 
+    def actions(self, batch: Any) -> Any:
+        """As `tensors`, but discrete ones are int64, which embeddings and `one_hot` take."""
+        moved = self.tensors(batch)
+        return moved if moved.is_floating_point() else moved.long()
+
     def images(self, frames: Any, black: float = 0, white: float = 1) -> Any:
         """[..., 3, height, width] in [black, white], from [..., height, width, 3] uint8."""
         moved = to_torch(frames, device=self.device).movedim(-1, -3)

@@ -14,7 +14,15 @@ from wamprobe_jax.bridges.pytorch.runtime import Runtime, submodules
 from wamprobe_jax.core.action_space import ActionSpace
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.model import Capabilities, Model, Observation, Predictions, Request, declare
+from wamprobe_jax.core.model import (
+    Capabilities,
+    Model,
+    Observation,
+    Predictions,
+    Request,
+    Transition,
+    declare,
+)
 from wamprobe_jax.core.task import Task
 
 _PROBE_STATES, _PROBE_IMAGES, _PROBE_RESOLUTION = 16, 2, (64, 64)
@@ -30,6 +38,11 @@ def _repeated(batch: Any, times: int) -> Any:
         return np.repeat(leaf, times).tolist()
 
     return map_batch(repeat, batch)
+
+
+def _as_one_tensor(answer: Any) -> Any:
+    given = [array for array in answer if array is not None]
+    return given[0] if len(given) == 1 else torch.cat([array.flatten() for array in given])
 
 
 class TorchModel(Model):
@@ -78,34 +91,45 @@ class TorchModel(Model):
             return tuple(next(iter(request.observation.frames.values())).shape[2:])
         return tuple(start.shape[2:])
 
-    def _roll(self, now: Any, actions: Any, past: Any, options: Any, future: Any) -> None:
-        """Fill `future` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A]."""
+    def _roll(self, now: Any, actions: Any, past: Any, options: Any, out: Transition) -> Transition:
+        """Fill `out` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A].
+
+        It gives the module's last answer, which shows whether that has rewards and ends.
+        """
         if self.capabilities.future == "pixels":
-            future = future.movedim(-1, -3)
+            out = out._replace(next_state=out.next_state.movedim(-1, -3))
+        future = out.next_state
         rows, frames, frame = future.shape[:2], future.shape[2], future.shape[3:]
+
+        def store(answer: Transition, place: int | slice) -> None:
+            for whole, part in zip(out, answer, strict=True):
+                if part is not None:
+                    whole[:, :, place] = part.unflatten(0, rows)
+
         if self._is_sequence:
-            shape = (len(actions), frames, *frame)
-            future.copy_(self._call(now, actions, past, options, shape).unflatten(0, rows))
-            return
-        stride = self.capabilities.actions_per_frame
+            answer = self._call(now, actions, past, options, (len(actions), frames, *frame))
+            store(answer, slice(None))
+            return answer
+        stride, dtype = self.capabilities.actions_per_frame, now.dtype
         for index in range(frames):
             action = actions[:, index * stride : (index + 1) * stride].flatten(1)
             kept = now[:, 1:].clone() if self._has_window else None
-            after = self._call(now, action, past, options, (len(actions), *frame))
-            future[:, :, index] = after.unflatten(0, rows)
-            now = after.to(actions.dtype, copy=True, memory_format=torch.contiguous_format)
+            answer = self._call(now, action, past, options, (len(actions), *frame))
+            store(answer, index)
+            now = answer.next_state.to(dtype, copy=True, memory_format=torch.contiguous_format)
             if kept is not None:
                 now = torch.cat([kept, now[:, None]], 1)
                 past = None if past is None else torch.cat([past[:, 1:], action[:, None]], 1)
+        return answer
 
     @torch.no_grad()
-    def _futures(self, request: Request) -> Any:
-        """[N, S, K, F, ...] float32"""
+    def _futures(self, request: Request) -> Transition:
+        """[N, S, K, F, ...] float32, with any rewards and ends as [N, S, K, F]."""
         model, runtime, seen = self.capabilities, self._running(), request.observation
         self._call.check_sampling(request.options)
-        actions = runtime.tensors(request.actions)
+        actions = runtime.actions(request.actions)
         count, branches, horizon, _ = actions.shape
-        past = runtime.tensors(seen.past_actions) if self._call.takes_past_actions else None
+        past = runtime.actions(seen.past_actions) if self._call.takes_past_actions else None
         # Torch has one generator, so branches share a sample's noise only if each starts it anew.
         width, future = 1 if model.stochastic else branches, None
         for sample, seed in enumerate(request.seeds[0].tolist()):
@@ -114,26 +138,32 @@ class TorchModel(Model):
                 frames = (len(model.frame_steps(horizon)), *self._frame_shape(request, start))
                 shape = (count, request.seeds.shape[1], branches, *frames)
                 future = torch.empty(shape, dtype=torch.float32, device=runtime.device)
+                whole = Transition(future, *future.new_empty((2, *shape[:4])))
             if not self._has_window:
                 start = map_batch(lambda x: x[:, -1] if torch.is_tensor(x) else x, start)
             for first in range(0, branches, width):
                 own = slice(first, first + width)
                 runtime.seed(seed)
-                self._roll(
+                answer = self._roll(
                     _repeated(start, width),
                     actions[:, own].flatten(0, 1),
                     None if past is None else _repeated(past, width),
                     request.options,
-                    future[:, sample, own],
+                    Transition._make(array[:, sample, own] for array in whole),
                 )
         assert future is not None
-        return self._pixels.to_unit_range(future) if model.future == "pixels" else future.flatten(4)
+        frames = (
+            self._pixels.to_unit_range(future) if model.future == "pixels" else future.flatten(4)
+        )
+        given = zip(whole[1:], answer[1:], strict=True)
+        return Transition(frames, *(None if last is None else array for array, last in given))
 
     def predict_future(self, request: Request) -> Predictions:
-        future = hand_over(self._futures(request))
-        return Predictions(request.context_ids, request.branch_ids, future)
+        future, rewards, ends = (x if x is None else hand_over(x) for x in self._futures(request))
+        ids = request.context_ids, request.branch_ids
+        return Predictions(*ids, future, rewards=rewards, terminated=ends)
 
-    def _probe(self, task: Task, seed: int) -> Any:
+    def _probe(self, task: Task, seed: int) -> Transition | None:
         """Its answer to fixed inputs, or None if it cannot take them."""
         model, random = self.capabilities, np.random.default_rng(0)
         rows = _PROBE_IMAGES if "pixels" in model.inputs else _PROBE_STATES
@@ -143,6 +173,8 @@ class TorchModel(Model):
         cameras = (model.cameras or ("",)) if "pixels" in model.inputs else ()
         states = random.random((rows, steps, task.layout.size), np.float32)
         actions = 2 * random.random((rows, steps - 1 + horizon, width), np.float32) - 1
+        if choices := task.layout.action.choices:
+            actions = random.integers(choices, size=actions.shape, dtype=np.int32)
         seen = Observation(
             states=states if {"state", "proprioception"} & set(model.inputs) else None,
             past_actions=actions[:, horizon:],
@@ -165,15 +197,24 @@ class TorchModel(Model):
         except Exception:
             return None
 
+    def step_outputs(self, task: Task) -> tuple[str, ...]:
+        """Which of rewards and ends the module gives."""
+        try:
+            answer = self._probe(task, 0)
+        except InputError:  # Its manifest or its fingerprint will name the cause.
+            return ()
+        return () if answer is None else answer.outputs
+
     def fingerprint(self, task: Task) -> str | None:
         """A hash of the modules and of a probe's answers, or None if the probe fails.
 
         The probe catches what hides in globals and closures, and noise that was not declared.
         """
         model = self.capabilities
-        first, second = self._probe(task, 0), self._probe(task, 0 if model.stochastic else 1)
-        if first is None or second is None:
+        answers = self._probe(task, 0), self._probe(task, 0 if model.stochastic else 1)
+        if answers[0] is None or answers[1] is None:
             return None
+        first, second = map(_as_one_tensor, answers)
         if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
             remedy = (
                 "It must draw its noise from torch's own generator, as only that is seeded."
@@ -272,7 +313,8 @@ def from_torch(
 ) -> Model:
     """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`, or one of the forms below.
 
-    It runs in eval mode without gradients, and may write into its inputs or reuse its output.
+    It runs in eval mode without gradients, and may write into its inputs or reuse its output. It
+    may return `Transition(next_state, reward[B], terminated[B])`. Discrete actions are int64.
 
     Args:
         sequence: It takes `actions[B, H, A]`, and returns all frames `[B, F, ...]` at once.

@@ -142,7 +142,7 @@ class RemoteModel(Model):
             ) from None
         self.capabilities = self._server.capabilities
         # The evaluator looks for these two, so they exist only where the model has them.
-        for method in {"encode", "features"}.intersection(self._server.methods):
+        for method in {"encode", "features", "step_outputs"}.intersection(self._server.methods):
             setattr(self, method, functools.partial(self._call, method))
 
     def _retrying(self, attempt: Callable[[bool], Any]) -> Any:

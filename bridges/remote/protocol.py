@@ -26,6 +26,7 @@ METHODS: dict[str, type] = {
     "features": model.Request,
     "encode": model.Observation,
     "fingerprint": Task,
+    "step_outputs": Task,
 }
 """Each method that crosses, with the type of its one argument."""
 # msgpack cannot hold an array of 4 GiB.

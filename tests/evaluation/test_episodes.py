@@ -53,7 +53,7 @@ def test_a_models_rewards_come_back_in_the_suites_order_and_are_checked(
             ids = request.context_ids, request.branch_ids
             return wp.Predictions(*ids, future, rewards=rewards(future[..., 0]))
 
-        return integrator(alter)
+        return integrator(alter, gives_rewards=True)
 
     on_pointmass(rewarding(lambda x: 2 * x), output=tmp_path)
     (path,) = (p for p in tmp_path.glob("predictions/**/*.npz") if "future" in np.load(p))

@@ -2,6 +2,21 @@
 
 from wamprobe_jax.core.registry import Entry, Registry
 
+_ADAPTERS = "wamprobe_jax.bridges.environments"
+ENVIRONMENTS = {
+    "gym": Entry("gym:ID", f"{_ADAPTERS}.adapters:from_gymnasium", "A Gymnasium environment."),
+    "dmc": Entry(
+        "dmc:DOMAIN-TASK", f"{_ADAPTERS}.adapters:dm_control_source", "A dm_control task."
+    ),
+    "gymnax": Entry(
+        "gymnax:ID", f"{_ADAPTERS}.jax_adapters:gymnax_source", "A Gymnax environment."
+    ),
+    "playground": Entry(
+        "playground:ID", f"{_ADAPTERS}.jax_adapters:playground_source", "A MuJoCo Playground task."
+    ),
+}
+"""Other people's environments, by prefix. A factory takes the rest of the source first."""
+
 BENCHMARKS = Registry(
     "benchmark",
     "wamprobe_jax.benchmarks",

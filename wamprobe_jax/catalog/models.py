@@ -7,6 +7,9 @@ def _model(name: str, factory: str, summary: str, *, default: bool = False) -> E
     return Entry(name, f"wamprobe_jax.models.{factory}", summary, default=default)
 
 
+PIXEL_BASELINES = ("pixel-oracle", "pixel-action-agnostic", "pixel-copy-last", "random-scorer")
+"""The defaults where all that is observed is frames."""
+
 MODELS = Registry(
     "model",
     "wamprobe_jax.models",
@@ -34,6 +37,7 @@ MODELS = Registry(
         _model(
             "random-scorer", "baselines:RandomScorer", "Random scores, and no future.", default=True
         ),
+        _model("action-only", "baselines:ActionOnly", "Prefers small actions, and sees no state."),
         _model("arm-only", "faults:arm_only", "The true robot, with the objects' no-op future."),
         _model("moves-untouched", "faults:moves_untouched", "Objects follow the arm from afar."),
         _model("passes-through", "faults:passes_through", "The robot sinks into what it pushes."),

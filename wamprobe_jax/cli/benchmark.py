@@ -16,7 +16,7 @@ _Frames = Literal["none", "images", "video"]
 
 
 @app.command()
-@options.shared("branches", "horizon", "families", "backend")
+@options.shared("branches", "horizon", "families", "backend", "policy", "spread")
 def build(
     output: Annotated[Path, typer.Option(help="The folder to write.")],
     benchmark: Annotated[

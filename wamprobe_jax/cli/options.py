@@ -26,7 +26,11 @@ def _panel(title: str, **flags: tuple[Any, ...]) -> dict[str, Any]:
 SUBJECTS = _panel(
     WHAT,
     config=(Path, "A YAML file of these settings. Flags override it."),
-    benchmark=(list[str], "A name, a YAML file or a dataset. Repeatable. Default: the four toys."),
+    benchmark=(
+        list[str],
+        "A name, gym:ID, dmc:DOMAIN-TASK, gymnax:ID, playground:ID, a YAML file or a dataset. "
+        "Repeatable. Default: the four toys.",
+    ),
     model=(list[str], "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."),
     matmul_precision=(
         str,
@@ -41,6 +45,8 @@ SUITE = _panel(
     horizon=(int, "Steps in each branch. Default: 12."),
     split=(list[str], "Split names, or all. Default: test."),
     families=(list[str], "Only branches of these action families."),
+    policy=(str, "file.py:object that acts in an environment. Default: random actions."),
+    spread=(float, "How far branches lie from the policy, in half ranges. Default: 0.3."),
     backend=(str, "For MuJoCo: c, mjx or warp. Default: by device."),
 )
 SCORING = _panel(
@@ -55,9 +61,9 @@ SCORING = _panel(
     permutations=(int, "For the null of ads. Default: 2000."),
 )
 READOUTS = _panel(
-    "Pixel and latent models",
+    "Reading the futures",
     tracker=(str, "file.py:function that reads states from futures."),
-    reward=(str, "file.py:function that rewards futures."),
+    reward=(str, "file.py:function of (state, action, next_state), or of (futures, initial)."),
     features=(str, "dinov2 or file.py:function: the causal metrics' feature map."),
     extractor=(str, "dinov2 or file.py:function, for perceptual and Fréchet distances."),
     ranking=(str, "Rank by goal, by states, or auto (the default)."),
@@ -66,6 +72,7 @@ OUTPUT = _panel(
     RUNNING,
     output=(Path, "The run folder. Default: one under runs/."),
     overwrite=(bool, "Replace other results there.", "--overwrite"),
+    step=(int, "The checkpoint's training step, for `report` to plot against."),
     batch_size=(int, "The most contexts scored at once."),
     timeout=(float, "Seconds that a model may take on one batch."),
     max_seconds=(float, "Then stop with a resumable, partial result."),

@@ -41,7 +41,7 @@ class ConvertedModel(Model):
             provenance=dataclasses.replace(own.provenance, preprocessing=preprocessing),
         )
         # Callers look for the optional methods, so only the model's own may appear.
-        for name in ("encode", "features", "traced"):
+        for name in ("encode", "features", "traced", "step_outputs"):
             if hasattr(model, name):
                 setattr(self, name, getattr(self, f"_{name}"))
 
@@ -58,15 +58,22 @@ class ConvertedModel(Model):
             seen = dataclasses.replace(seen, past_actions=convert(seen.past_actions))
         return dataclasses.replace(request, observation=seen, actions=convert(request.actions))
 
+    def _own_task(self, task: Task) -> Task:
+        """The model may try itself on actions of the task's width, which must be its own."""
+        size = len(self.space.axes)
+        spec = ActionSpec("own", self.space.axes, (-1.0,) * size, (1.0,) * size)
+        layout = dataclasses.replace(task.layout, action=spec)
+        return dataclasses.replace(task, layout=layout, kinematics=None)
+
+    def _step_outputs(self, task: Task) -> tuple[str, ...]:
+        model: Any = self.model
+        return model.step_outputs(self._own_task(task))
+
     def fingerprint(self, task: Task) -> str | None:
         self._converter(task)
         model: Any = self.model
         if hasattr(model, "fingerprint"):
-            # The model may try itself on actions of the task's width, which must be its own.
-            size = len(self.space.axes)
-            spec = ActionSpec("own", self.space.axes, (-1.0,) * size, (1.0,) * size)
-            layout = dataclasses.replace(task.layout, action=spec)
-            own = model.fingerprint(dataclasses.replace(task, layout=layout, kinematics=None))
+            own = model.fingerprint(self._own_task(task))
         else:
             own = declared_fingerprint(model)
         return None if own is None else digest([own, self.space])

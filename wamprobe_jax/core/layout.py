@@ -145,6 +145,12 @@ class ActionSpec:
                 spans[axis] = max(self.high[axis] - rest, rest - self.low[axis])
         return spans
 
+    def cost(self, actions: Any) -> Any:
+        """[...] sizes of [..., H, A] actions: their squares in half ranges, or choices but 0."""
+        scale = self.half_range.reshape(*[1] * (actions.ndim - 1), -1)
+        sizes = actions != 0 if self.choices else (actions / scale) ** 2
+        return sizes.sum((-2, -1)).astype(np.float32)
+
     @property
     def usual_size(self) -> np.ndarray:
         """Half of the range that each axis usually takes, which puts the axes on one scale."""

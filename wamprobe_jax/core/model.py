@@ -191,6 +191,12 @@ class Transition(NamedTuple):
     terminated: Any = None
     """Whether the episode ends with this step. A model may give a probability."""
 
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """Which of a Predictions' "rewards" and "terminated" it holds."""
+        named = {"rewards": self.reward, "terminated": self.terminated}
+        return tuple(name for name, value in named.items() if value is not None)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -216,7 +222,8 @@ class Model(Protocol):
     A latent model adds `encode(observation) -> [N, T, L]`, one latent for each observed step.
     One that exposes features adds `features(request) -> [N, ...]`. One that can hash itself only
     for a given layout adds `fingerprint(task) -> str | None`, in place of a checkpoint hash.
-    One that learns only from a task what it gives adds `capabilities_on(task) -> Capabilities`.
+    One that learns only from a call whether it gives "rewards" and "terminated" names those
+    that it gives in `step_outputs(task)`.
 
     A model in pure JAX may add `traced(task, options)`, which lets a planner compile a whole
     episode. It returns a `jax.tree_util.Partial` of a pure function

@@ -7,11 +7,13 @@ Arrays are NumPy or JAX arrays; text is always NumPy.
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from wamprobe_jax.core.hashing import UNLESS_EMPTY, context_seeds
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.rows import gather
 from wamprobe_jax.core.task import Task
 
@@ -70,6 +72,16 @@ class FrameSource(Protocol):
         ...
 
 
+class Transitions(NamedTuple):
+    """M single steps. `rewards` and `terminated` are None where the suite has none."""
+
+    states: Array
+    actions: Array
+    next_states: Array
+    rewards: Array | None
+    terminated: Array | None
+
+
 @dataclass(frozen=True)
 class Suite:
     """Contexts of one task, each with branches that share its start and its noise.
@@ -113,6 +125,8 @@ class Suite:
     """[N, K, H]: the simulator's own flag at each step. A branch succeeds if any of them does."""
     terminated: Array | None = None
     """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
+    origin: "Benchmark | None" = field(default=None, repr=False)
+    """What `wp.suite` drew it from, which knows its name, its cameras and its training split."""
 
     def __len__(self) -> int:
         return len(self.valid)
@@ -138,6 +152,16 @@ class Suite:
         worth = xp.zeros(self.valid.shape[:2]) if self.returns is None else self.returns
         worth = xp.where(self.marks(EXPERT), xp.inf, worth)
         return xp.where(self.valid[:, :, 0], worth, -xp.inf).argmax(1)
+
+    def transitions(self) -> "Transitions":
+        """Every valid step of every branch, as rows to train a model on."""
+        if self.futures is None or self.initial is None or self.actions is None:
+            raise InputError(f"The suite of {self.task.name} holds no states, or no actions.")
+        valid, after = np.asarray(self.valid), np.asarray(self.futures)
+        start = np.broadcast_to(self.initial[:, None, None], after[:, :, :1].shape)
+        before = np.concatenate([start, after[:, :, :-1]], axis=2)
+        arrays = (before, self.actions, after, self.rewards, self.terminated)
+        return Transitions._make(x if x is None else np.asarray(x)[valid] for x in arrays)
 
     def history_frames(self, camera: str, size: Resolution) -> Array:
         """[N, T, height, width, 3] uint8"""

@@ -1,16 +1,19 @@
 """Opens the benchmark that a config names."""
 
+import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+from wamprobe_jax.catalog.benchmarks import BENCHMARKS, ENVIRONMENTS
 from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.core.suite import Benchmark
+from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.core.user_code import load_user_object
+from wamprobe_jax.evaluation.kept import KeptSuite
 from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.simulation import generated
 from wamprobe_jax.simulation.rollout import WorldSimulator
@@ -35,32 +38,59 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
         raise InputError(f"Building {name} raised {type(error).__name__}: {error}") from error
 
 
-def load_benchmark(config: BenchmarkConfig) -> Benchmark:
-    """A built-in name wins over a folder of the same name, which `./name` reaches."""
-    source, options = config.source, dict(config.options)
+def _factory(config: BenchmarkConfig) -> tuple[Any, dict[str, Any], str | None]:
+    """What the source names, the options that come with it, and the name that it gives."""
+    source, (prefix, colon, rest) = config.source, config.source.partition(":")
+    if config.built is not None:
+        return config.built, {}, None
     # Unlike Path.exists, this takes a name that is too long for a file.
     if source not in BENCHMARKS and os.path.exists(source):  # noqa: PTH110
-        if options:
-            raise InputError(f"{source} is stored data, and takes no options.")
-        return _stored(Path(source), config, config.name)
-    if source in BENCHMARKS or not (":" in source or "/" in source):
+        return Path(source), {}, None
+    if colon and prefix in ENVIRONMENTS:
+        return functools.partial(import_object(ENVIRONMENTS[prefix].factory), rest), {}, None
+    if source in BENCHMARKS or not (colon or "/" in source):
         entry = BENCHMARKS[source]
-        factory, options = import_object(entry.factory), {**entry.options, **options}
         # `mjcf` is every user's scene, so it would give two of them one name.
-        name = None if source == "mjcf" else source
-    elif ":" in source:
-        factory, name = load_user_object(source), None
-    else:
-        raise InputError(f"There is no benchmark file or folder at {source}.")
-    if config.backend and callable(factory) and "backend" in inspect.signature(factory).parameters:
-        options["backend"] = config.backend
-    made = call_factory(source, factory, options) if callable(factory) else factory
-    if isinstance(made, Path):
-        return _stored(made, config, config.name or name)
+        return (
+            import_object(entry.factory),
+            dict(entry.options),
+            None if source == "mjcf" else source,
+        )
+    if colon:
+        return load_user_object(source), {}, None
+    raise InputError(f"There is no benchmark file or folder at {source}.")
 
+
+def load_benchmark(config: BenchmarkConfig) -> Benchmark:
+    """A built-in name wins over a folder of the same name, which `./name` reaches."""
+    source, (factory, options, name) = config.source, _factory(config)
+    options |= config.options
+    if config.policy is not None:
+        options["policy"] = config.policy
+    if callable(factory):
+        if config.backend and "backend" in inspect.signature(factory).parameters:
+            options["backend"] = config.backend
+        made = call_factory(source, factory, options)
+    elif options and (config.built is not None or "policy" in options or isinstance(factory, Path)):
+        what = "stored data" if isinstance(factory, Path) else "already built"
+        raise InputError(
+            f"{source} is {what}, and takes no options, such as {next(iter(options))}."
+        )
+    else:
+        made = factory
+    if isinstance(made, Path | Suite) or hasattr(made, "chunks"):
+        return _ready_made(made, config, config.name or name)
+    return _generated(made, config, name)
+
+
+def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
+    source = config.source
     parts = made if isinstance(made, tuple | list) else (made,)
     if not all(hasattr(part, "task") for part in parts):
-        raise InputError(f"{source} must be a World or a Simulator, not {type(made).__name__}.")
+        raise InputError(
+            f"{source} must be a World or a Simulator, not {type(made).__name__}. Give an outside "
+            "environment to wp.from_gymnasium, wp.from_dm_control or wp.from_jax_env first."
+        )
     simulators = tuple(WorldSimulator(part) if hasattr(part, "reset") else part for part in parts)
     splits = config.split or ("test",)
     if "all" in splits:
@@ -81,7 +111,42 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
     )
 
 
-def _stored(path: Path, config: BenchmarkConfig, name: str | None) -> Benchmark:
-    from wamprobe_jax.datasets import open_dataset
+def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
+    """Stored data, a Suite or a benchmark object, under as much of the config as it can follow."""
+    keys = ("contexts", "max_contexts", "branches", "horizon", "split", "families", "spread")
+    asked = {key: getattr(config, key) for key in keys if getattr(config, key) is not None}
+    if isinstance(made, generated.GeneratedBenchmark):
+        own = {key: getattr(made, key) for key in ("branches", "horizon", "families", "spread")}
+        own |= {"split": made.splits, "max_contexts": made.contexts}
+        own |= {} if "seed" in config.model_fields_set else {"seed": made.seed}
+        return _generated(made.simulators, config.model_copy(update=own | asked), name or made.name)
+    if isinstance(made, Path):
+        from wamprobe_jax.datasets import open_dataset
 
-    return open_dataset(path, config, name=name)
+        if "spread" in asked:
+            raise InputError(f"{config.source} is stored data, so its branches take no spread.")
+        return open_dataset(made, config, name=name)
+    if isinstance(made, Suite):
+        made = KeptSuite.of(made, config, name)
+        asked.pop("contexts", asked.pop("max_contexts", None))
+    elif asked.get("split") == ("train",) and made.info.splits != ("train",):
+        made = made.training(asked.pop("contexts", asked.pop("max_contexts", made.info.contexts)))
+    for key, value in asked.items():
+        if not _is_met(made.info, key, value):
+            raise InputError(
+                f"{config.source} is already simulated, so its {key} cannot be set here. Choose "
+                "that where it is made or opened."
+            )
+    return made if name in (None, made.info.name) else _Renamed(made, name)
+
+
+def _is_met(info: BenchmarkInfo, key: str, value: Any) -> bool:
+    if key == "max_contexts":
+        return info.contexts <= value
+    return getattr(info, "splits" if key == "split" else key, None) == value
+
+
+class _Renamed:
+    def __init__(self, benchmark: Benchmark, name: str) -> None:
+        self.info = dataclasses.replace(benchmark.info, name=name)
+        self.chunks, self.training = benchmark.chunks, benchmark.training

@@ -19,6 +19,7 @@ _NOT_FINITE = Failure(
 )
 _BAD_PIXELS = Failure("pixel_range", "Float frames must lie in [0, 1]. For 0 to 255, use uint8.")
 _BAD_VARIANCE = Failure("variance", "The variance is negative.")
+_BAD_CHANCE = Failure("termination", "terminated must be a probability, and not a logit.")
 _BAD_READING = Failure("readout", "gave NaN.")
 _BLEW_UP = Failure("unstable_execution", "The simulation went unstable under the model's action.")
 
@@ -39,6 +40,7 @@ _CHECKS = (
     _Check("variance", 0, np.inf, _BAD_VARIANCE),
     *(_Check(name, -_PIXEL_SLACK, 1 + _PIXEL_SLACK, _BAD_PIXELS) for name in _FUTURES),
     _Check("blew_up", 0, 0, _BLEW_UP),
+    _Check("terminated", 0, 1, _BAD_CHANCE),
 )
 """A context fails by the first of these that it breaks."""
 

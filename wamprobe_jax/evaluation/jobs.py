@@ -10,9 +10,10 @@ from wamprobe_jax import __version__
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.fingerprints import declared_fingerprint, named_object
 from wamprobe_jax.core.hashing import digest
-from wamprobe_jax.core.suite import Benchmark, repeats
+from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, repeats
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation, scores_proposals
+from wamprobe_jax.evaluation.needs import Situation, scores_episodes, scores_proposals
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
 from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.features.readouts import Readouts
@@ -73,17 +74,34 @@ def simulators_of(benchmark: Benchmark) -> dict[str, Simulator]:
 def plan_for(config: RunConfig, situation: Situation) -> Plan:
     names, tasks = [*config.metrics, *config.primary], situation.info.tasks
     metrics = choose_metrics(names, tasks)
+    # Most models propose nothing, and most worlds never end. Only who asked need be told so.
+    asked = choose_metrics([name for name in names if name != "default"], tasks)
     if not situation.capabilities.proposes_actions:
-        # Most models propose nothing, and need not be told so unless they asked.
-        asked = choose_metrics([name for name in names if name != "default"], tasks)
         metrics = tuple(m for m in metrics if m in asked or not scores_proposals(m))
+    if not {"rewards", "terminated"} & set(situation.info.holds):
+        metrics = tuple(m for m in metrics if m in asked or not scores_episodes(m))
     return make_plan(dataclasses.replace(situation, ranking=config.ranking), metrics)
+
+
+def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
+    """The model's own, with whether it gives rewards and ends on this benchmark."""
+    model: Any = loaded.model
+    declared, given = loaded.capabilities, set[str]()
+    if hasattr(model, "step_outputs"):
+        given = set(model.step_outputs(info.tasks[0]))
+        # A baseline can pass on only what the suite holds.
+        given = given & set(info.holds) if declared.privileged else given
+    return dataclasses.replace(
+        declared,
+        gives_rewards=declared.gives_rewards or "rewards" in given,
+        gives_termination=declared.gives_termination or "terminated" in given,
+    )
 
 
 def plan_model(
     config: RunConfig, benchmark: Benchmark, loaded: LoadedModel, readouts: Readouts
 ) -> Plan:
-    info, capabilities = benchmark.info, loaded.capabilities
+    info, capabilities = benchmark.info, _capabilities(loaded, benchmark.info)
     steps = capabilities.frame_steps(info.horizon)
     samples = config.samples if capabilities.stochastic else 1
     situation = dataclasses.replace(

@@ -61,7 +61,11 @@ class Situation:
 
     @property
     def scores_from(self) -> str | None:
-        """The "model" itself, the user's "reward", the task's on "states", or the "goal"."""
+        """What ranks the branches, if anything can.
+
+        The "model" itself, the user's "reward", the model's "predicted_rewards", the task's reward
+        on its "states", or the "goal".
+        """
         if not self.capabilities.takes_actions:
             return None
         by_states = "states" if self.states_from and self.task.reward else None
@@ -70,8 +74,12 @@ class Situation:
             return by_goal if self.ranking == "goal" else by_states
         if self.capabilities.scores_actions:
             return "model"
-        if self.readouts.reward and self.future != "none":
-            return "reward"
+        if (reward := self.readouts.reward) and self.future != "none":
+            has_every_state = self.future == "states" and self.steps[:1] == (1,)
+            if has_every_state or not reward.reads_transitions:
+                return "reward"
+        if self.capabilities.gives_rewards:
+            return "predicted_rewards"
         # A linear probe loses too much to be the default.
         return (self.states_from != "probe" and by_states) or by_goal
 
@@ -84,6 +92,16 @@ def _no_states(s: Situation) -> str:
     if s.future == "pixels":
         return "no tracker reads states from this benchmark's frames: give --tracker"
     return "there is no training split to fit a probe from latents to states"
+
+
+def no_scores(s: Situation) -> str:
+    """Why the model cannot rank actions, with the remedy."""
+    if "rewards" not in s.info.holds:
+        return "the model gives no scores, and there is no reward to apply to its future"
+    return (
+        "the model predicts no rewards: return wp.Transition(next_state, reward=...), or give "
+        "--reward a function of (state, action, next_state)"
+    )
 
 
 def _holds(name: str, what: str) -> tuple[Callable[[Situation], object], str]:
@@ -120,11 +138,15 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
         ),
     ),
     "no_op": (lambda s: "no_op" in s.info.families, "the data has no no_op branch"),
-    "scores": (
-        lambda s: s.scores_from,
-        "the model gives no scores, and there is no reward to apply to its future",
+    "scores": (lambda s: s.scores_from, no_scores),
+    "readout": (lambda s: s.scores_from in ("reward", "states", "goal"), "its scores are its own"),
+    "rewards": _holds("rewards", "rewards of its own for each step"),
+    "terminated": _holds("terminated", "episodes that end"),
+    "predicted_rewards": (lambda s: s.capabilities.gives_rewards, "the model predicts no rewards"),
+    "predicted_ends": (
+        lambda s: s.capabilities.gives_termination,
+        "the model does not predict when an episode ends",
     ),
-    "readout": (lambda s: s.scores_from not in (None, "model"), "its scores are its own"),
     "success": (lambda s: s.task.success, "the task has no success criterion"),
     "training": (lambda s: s.info.has_training_split, "the data has no training split"),
     "kinematics": (lambda s: s.task.kinematics, "the task declares no kinematics"),
@@ -204,6 +226,11 @@ def scores_proposals(metric: Metric) -> bool:
     return "proposal" in metric.needs.split()
 
 
+def scores_episodes(metric: Metric) -> bool:
+    """Whether it is for simulators with their own rewards and ends."""
+    return bool({"rewards", "terminated"} & set(metric.needs.split()))
+
+
 def why_skipped(metric: Metric, situation: Situation) -> str | None:
     """The reason why this metric cannot be scored, or None if it can."""
     on_candidates = not scores_proposals(metric) and metric.aggregation != "timing"
@@ -262,4 +289,8 @@ def incompatibility(situation: Situation) -> str | None:
             )
         )
     first = next((why for found, why in problems if found), None)
-    return first or action_mismatch(model, layout.action) or unmet(model.needs, situation)
+    needs = model.needs
+    if model.privileged and layout.action.no_op is None:
+        # Where no action holds still, baselines measure effects from the reference branch.
+        needs = needs.replace("no_op", "two_branches")
+    return first or action_mismatch(model, layout.action) or unmet(needs, situation)

@@ -61,6 +61,8 @@ class Plan:
         of_candidates = {
             "future": s.future != "none",
             "variance": s.capabilities.gives_variance,
+            "rewards": s.capabilities.gives_rewards,
+            "terminated": s.capabilities.gives_termination,
             "scores": s.capabilities.scores_actions,
             "true_future": s.future in ("pixels", "latents"),
             "last_frame": s.future == "pixels",

@@ -15,6 +15,7 @@ from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.futures import unit_range
+from wamprobe_jax.evaluation.transition_rewards import transition_rewards
 from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.placement import array_module, gathered, sliceable
 
@@ -75,7 +76,10 @@ def readings(situation: Situation, scoring: Scoring, suite: Suite, outputs: Outp
     found: Outputs = {}
     for name in _wanted(scoring):
         kind, source = name.split("/")
-        if source not in outputs or readout_of(situation, kind) is None:
+        if source not in outputs or (readout := readout_of(situation, kind)) is None:
+            continue
+        if kind == "reward" and readout.reads_transitions:
+            found |= transition_rewards(readout, suite, outputs[source])
             continue
         read, array = functools.partial(_read, situation, kind, suite), outputs[source]
         if has_samples(source):

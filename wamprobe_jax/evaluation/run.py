@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.catalog.models import MODELS, PIXEL_BASELINES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.core.user_code import refuse_ambiguous_imports
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress, Runner
@@ -39,9 +40,11 @@ def run(
     """Evaluate the config's models on its benchmarks."""
     benchmarks = [load_benchmark(entry) for entry in config.benchmark]
     refuse_repeats("benchmark", [benchmark.info.name for benchmark in benchmarks])
-    with loaded_models(config, models or {}) as loaded:
+    with loaded_models(config, models or {}, benchmarks) as loaded:
         readers = load_readouts(config, readouts or {})
-        jobs = [plan_job(config, benchmark, loaded, readers) for benchmark in benchmarks]
+        jobs = [
+            plan_job(config, own, loaded, readers) for own in benchmarks_for(benchmarks, loaded)
+        ]
         return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)
 
 
@@ -88,10 +91,26 @@ def run_jobs(
     return result
 
 
+def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> list[Any]:
+    """The benchmarks with as many real observed steps as any model declares, where they can."""
+    steps = max(model.capabilities.history or 1 for model in models)
+    return [own.with_history(steps) if hasattr(own, "with_history") else own for own in benchmarks]
+
+
+def _baselines(benchmarks: Sequence[Benchmark]) -> list[str]:
+    infos = [benchmark.info for benchmark in benchmarks]
+    names = [entry.name for entry in MODELS if entry.default]
+    if infos and all(info.cameras and "futures" not in info.holds for info in infos):
+        names = list(PIXEL_BASELINES)
+    return [*names, "action-only"] if any("rewards" in info.holds for info in infos) else names
+
+
 @contextlib.contextmanager
-def loaded_models(config: RunConfig, given: Mapping[int, Any]) -> Iterator[list[LoadedModel]]:
-    """The config's models, or the six baselines. `given` holds objects, by their position."""
-    configs = config.model or [ModelConfig(source=entry.name) for entry in MODELS if entry.default]
+def loaded_models(
+    config: RunConfig, given: Mapping[int, Any], benchmarks: Sequence[Benchmark] = ()
+) -> Iterator[list[LoadedModel]]:
+    """The config's models, or the benchmarks' baselines. `given` holds objects, by position."""
+    configs = config.model or [ModelConfig(source=name) for name in _baselines(benchmarks)]
     refuse_ambiguous_imports(entry.source for entry in configs)
     with contextlib.ExitStack() as stack:
         models = []
@@ -109,10 +128,11 @@ def loaded_models(config: RunConfig, given: Mapping[int, Any]) -> Iterator[list[
 def _spec(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> RunSpec:
     suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
     models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
+    step = {} if config.step is None else {"step": config.step}
     return RunSpec(
         identity=digest([settings, suites, models]),
         config=config.model_dump(exclude={"output", "overwrite"}, exclude_none=True),
-        metadata={"seed": config.seed, "benchmarks": suites},
+        metadata={"seed": config.seed, "benchmarks": suites, **step},
         repeatable=is_repeatable(jobs),
         matmul_precision=config.matmul_precision,
     )

@@ -1,5 +1,6 @@
 """The functions that read frames and latents, each with an identity that results record."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,15 @@ class Readout:
         source = (source_digest([function]) or "unhashed")[:12]
         return cls(function, str(getattr(function, "identity", f"{name}@{source}")))
 
+    @property
+    def reads_transitions(self) -> bool:
+        """Whether it takes a state, an action and the next state."""
+        try:
+            parameters = inspect.signature(self.function).parameters.values()
+        except (TypeError, ValueError):
+            return False
+        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 3
+
     def __call__(self, *inputs: Array, shape: tuple[int | None, ...]) -> Array:
         """Its output, which must have this shape. None stands for any size."""
         try:
@@ -48,7 +58,8 @@ class Readouts:
     """The user's own, where given. Frames reach them as floats in [0, 1].
 
     tracker: `(futures[N, K, F, ...], initial[N, D]) -> states[N, K, F, D]`
-    reward: `(futures[N, K, F, ...], initial[N, D]) -> rewards[N, K, F]`
+    reward: `(futures[N, K, F, ...], initial[N, D]) -> rewards[N, K, F]`, or for one step
+        `(state[D], action[A], next_state[D]) -> reward`, or `(reward, terminated)`
     features: `frames[B, height, width, 3] -> [B, E]`, the space of the causal metrics.
     extractor: the same, for the perceptual and Fréchet distances.
     """

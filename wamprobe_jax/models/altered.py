@@ -13,7 +13,15 @@ from wamprobe_jax.models.baselines import process_noise
 from wamprobe_jax.models.other_spaces import with_white_noise
 from wamprobe_jax.models.stored_futures import Truth
 
-_PASSED_ON = ("predict_future", "score_actions", "predict_action", "encode", "features", "close")
+_PASSED_ON = (
+    "predict_future",
+    "score_actions",
+    "predict_action",
+    "encode",
+    "features",
+    "step_outputs",
+    "close",
+)
 
 
 class _Altered:
@@ -69,8 +77,18 @@ class Noisy(_Altered):
 
     def __init__(self, model: Model, level: float) -> None:
         # Its own scores would not show the noise, so they come from its futures.
-        super().__init__(model, stochastic=True, scores_actions=False, gives_variance=False)
+        super().__init__(
+            model,
+            stochastic=True,
+            scores_actions=False,
+            gives_variance=False,
+            gives_rewards=False,
+            gives_termination=False,
+        )
         self._level = level
+
+    def step_outputs(self, task: Task) -> tuple[str, ...]:
+        return ()
 
     def predict_future(self, request: Request) -> Predictions:
         is_stochastic = self._model.capabilities.stochastic
@@ -88,4 +106,4 @@ class Noisy(_Altered):
             )
         else:
             future = with_white_noise(future, seeds, self._level)
-        return dataclasses.replace(own, future=future, variance=None)
+        return dataclasses.replace(own, future=future, variance=None, rewards=None, terminated=None)

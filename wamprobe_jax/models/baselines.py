@@ -1,4 +1,4 @@
-"""The six baselines, whose scores say how to read everyone else's."""
+"""The baselines, whose scores say how to read everyone else's."""
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +7,9 @@ import numpy as np
 from wamprobe_jax.core.hashing import digest, numbered_seeds
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.model import Capabilities, Model, Provenance, Request, Scores
+from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.models.stored_futures import EditedTruth, Truth
+from wamprobe_jax.models.stored_futures import EditedTruth, TrueSteps, Truth
 
 
 def error_scales(layout: Layout) -> np.ndarray:
@@ -61,28 +62,72 @@ def _mirrored(task: Task, truth: Truth) -> jax.Array:
     return mirrored
 
 
+def _true_steps(truth: Truth, steps: TrueSteps) -> tuple[Array, Array]:
+    return steps.rewards, steps.terminated
+
+
+def _noisy_steps(truth: Truth, steps: TrueSteps, *, noise: float | None) -> tuple[Array, Array]:
+    drift = (0.01 if noise is None else noise) * jnp.cumsum(truth.noise(1)[..., 0], axis=1)
+    return steps.rewards * (1 + drift), steps.terminated
+
+
+def _expert_steps(truth: Truth, steps: TrueSteps) -> tuple[Array, Array]:
+    return steps.rewards[steps.expert][None], steps.terminated[steps.expert][None]
+
+
+def _no_steps(truth: Truth, steps: TrueSteps) -> tuple[Array, Array]:
+    return 0.0, 0.0
+
+
+def _mirrored_steps(truth: Truth, steps: TrueSteps) -> tuple[Array, Array]:
+    return 2 * steps.rewards[steps.no_op][None] - steps.rewards, 0.0
+
+
 def oracle() -> Model:
-    return EditedTruth("oracle", unchanged)
+    return EditedTruth("oracle", unchanged, steps_edit=_true_steps)
 
 
 def noisy_linear(noise: float | None = None) -> Model:
     """`noise` is the standard deviation added to each scored coordinate at each step.
 
     By default it is a fifth of the effector's usual step, or 0.01 where a task has no kinematics.
+    Rewards drift by the same share of their size.
     """
-    return EditedTruth("noisy-linear", process_noise, {"noise": noise}, stochastic=True)
+    return EditedTruth(
+        "noisy-linear", process_noise, {"noise": noise}, steps_edit=_noisy_steps, stochastic=True
+    )
 
 
 def action_agnostic() -> Model:
-    return EditedTruth("action-agnostic", expert_future, needs="two_branches")
+    return EditedTruth(
+        "action-agnostic", expert_future, steps_edit=_expert_steps, needs="two_branches"
+    )
 
 
 def copy_last() -> Model:
-    return EditedTruth("copy-last", _start)
+    return EditedTruth("copy-last", _start, steps_edit=_no_steps)
 
 
 def wrong_direction() -> Model:
-    return EditedTruth("wrong-direction", _mirrored, needs="no_op")
+    return EditedTruth("wrong-direction", _mirrored, steps_edit=_mirrored_steps, needs="no_op")
+
+
+class ActionOnly(Model):
+    """Scores from the actions alone, which a reward with a control cost may favour."""
+
+    reads_ids = False
+    capabilities = Capabilities(
+        "action-only",
+        future="none",
+        inputs=(),
+        scores_actions=True,
+        compiled=True,
+        provenance=Provenance(checkpoint_hash=digest("action-only")),
+    )
+
+    def score_actions(self, request: Request) -> Scores:
+        costs = request.task.layout.action.cost(request.actions)
+        return Scores(request.context_ids, request.branch_ids, -costs[:, None])
 
 
 class RandomScorer(Model):

@@ -14,6 +14,7 @@ from wamprobe_jax import __version__
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Model, Predictions, Provenance, Request
 from wamprobe_jax.core.suite import NO_OP, Array, Suite
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation import draws
 from wamprobe_jax.simulation.pytrees import unlabelled
@@ -50,7 +51,17 @@ class Truth(NamedTuple):
         return jax.lax.optimization_barrier(normal.reshape(*words.shape, size))
 
 
+class TrueSteps(NamedTuple):
+    """The [K, H] rewards and ends of one context, and the branches behind `no_op` and `expert`."""
+
+    rewards: jax.Array
+    terminated: jax.Array
+    no_op: jax.Array
+    expert: jax.Array
+
+
 Edit = Callable[..., jax.Array]
+StepsEdit = Callable[..., tuple[Array, Array]]
 
 
 @Program
@@ -59,23 +70,38 @@ def _edited(
     seeds: Array,
     *,
     edit: Edit,
+    steps_edit: StepsEdit | None,
     horizon: int,
     options: tuple[tuple[str, Any], ...],
-) -> jax.Array:
-    def context(one: Suite, no_op: jax.Array, expert: jax.Array, seeds: jax.Array) -> jax.Array:
+) -> dict[str, jax.Array]:
+    """The arrays of Predictions."""
+
+    def context(one: Suite, no_op: jax.Array, expert: jax.Array, seeds: jax.Array) -> Any:
         last = jnp.maximum(one.valid.sum(1, keepdims=True) - 1, 0)
         steps = jnp.minimum(np.arange(horizon)[None], last)
         futures = jax.vmap(lambda branch, kept: branch[kept])(one.futures, steps)
         actions: Any = None if one.actions is None else one.actions[:, :horizon]
         known: Any = (futures, one.initial, actions, futures[no_op], futures[expert])
 
-        def sample(seed: jax.Array) -> jax.Array:
+        def sample(seed: jax.Array) -> dict[str, jax.Array]:
             truth = Truth._make((*known, seed, seeds[0]))
-            return jnp.broadcast_to(edit(suite.task, truth, **dict(options)), futures.shape)
+            future = edit(suite.task, truth, **dict(options))
+            found = {"future": jnp.broadcast_to(future, futures.shape)}
+            held = {name: getattr(one, name) for name in ("rewards", "terminated")}
+            if steps_edit is not None and any(array is not None for array in held.values()):
+                blank = jnp.zeros(steps.shape, np.float32)
+                arrays = (blank if x is None else x[:, :horizon] + blank for x in held.values())
+                true_steps = TrueSteps._make((*arrays, no_op, expert))
+                edited = zip(held, steps_edit(truth, true_steps, **dict(options)), strict=True)
+                found |= {name: x + blank for name, x in edited if held[name] is not None}
+            return found
 
         return jax.vmap(sample)(seeds)
 
-    return jax.vmap(context)(suite, suite.marks(NO_OP).argmax(1), suite.reference_branch(), seeds)
+    reference = suite.reference_branch()
+    # Where no action holds still, effects are measured from the reference branch.
+    still = reference if suite.task.layout.action.no_op is None else suite.marks(NO_OP).argmax(1)
+    return jax.vmap(context)(suite, still, reference, seeds)
 
 
 def privileged(name: str, options: dict[str, Any], **declared: Any) -> Capabilities:
@@ -90,17 +116,30 @@ def revealed(request: Request) -> Suite:
 
 
 class EditedTruth(Model):
-    """Predicts `edit(task, truth, **options)`, an array that broadcasts to [K, H, D]."""
+    """Predicts `edit(task, truth, **options)`, an array that broadcasts to [K, H, D].
+
+    Where a suite has rewards and ends, it predicts `steps_edit(truth, true_steps, **options)`.
+    """
 
     reads_ids = False
 
     def __init__(
-        self, name: str, edit: Edit, options: dict[str, Any] | None = None, **declared: Any
+        self,
+        name: str,
+        edit: Edit,
+        options: dict[str, Any] | None = None,
+        *,
+        steps_edit: StepsEdit | None = None,
+        **declared: Any,
     ) -> None:
-        self._edit, self._options = edit, tuple((options or {}).items())
+        self._edits: Any = {"edit": edit, "steps_edit": steps_edit}
+        self._options = tuple((options or {}).items())
         self.capabilities = privileged(name, options or {}, **declared)
 
+    def step_outputs(self, task: Task) -> tuple[str, ...]:
+        return ("rewards", "terminated") if self._edits["steps_edit"] else ()
+
     def predict_future(self, request: Request) -> Predictions:
-        static: Any = {"edit": self._edit, "horizon": request.horizon, "options": self._options}
-        future = _edited(unlabelled(revealed(request)), request.seeds, **static)
-        return Predictions(request.context_ids, request.branch_ids, future)
+        static = {**self._edits, "horizon": request.horizon, "options": self._options}
+        arrays: Any = _edited(unlabelled(revealed(request)), request.seeds, **static)
+        return Predictions(request.context_ids, request.branch_ids, **arrays)

@@ -4,16 +4,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.storage.documents import checked, read_yaml
 
-_CODE_KEYS = ("source", "tracker", "reward", "features", "extractor")
+_CODE_KEYS = (
+    "source",
+    "tracker",
+    "reward",
+    "features",
+    "extractor",
+    "policy",
+    "branch_actions",
+    "get_state",
+    "set_state",
+)
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -30,6 +42,23 @@ def _names(value: Any) -> Any:
     return [name.strip() for item in items for name in item.split(",") if name.strip()]
 
 
+def _label(value: Any) -> str:
+    return f"<{type(value).__name__} from Python>"
+
+
+def _recorded(value: Any) -> Any:
+    """A setting as a run's files hold it, where an object or an array has only a label."""
+    if isinstance(value, dict):
+        return {str(key): _recorded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_recorded(item) for item in value]
+    value = (
+        plain(value) if isinstance(value, Path) or getattr(value, "shape", None) == () else value
+    )
+    return value if isinstance(value, str | int | float | None) else _label(value)
+
+
+Anything = Annotated[Any, PlainSerializer(_recorded)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Precision = Literal["highest", "high", "medium"]
@@ -61,6 +90,7 @@ class Selection(Section):
     seed: Whole = Field(0, ge=0, le=limits.MAX_SEED)
     backend: str | None = None
     spread: float | None = Field(None, gt=0, le=2)
+    policy: Anything = None
 
     @model_validator(mode="after")
     def _one_count(self) -> "Selection":
@@ -79,7 +109,9 @@ class BenchmarkConfig(Selection):
 
     source: str
     name: str | None = Field(None, min_length=1)
-    options: dict[str, Any] = {}
+    options: dict[str, Anything] = {}
+    built: SkipJsonSchema[Any] = Field(None, exclude=True, repr=False)
+    """The object that was given from Python, which `source` then only labels."""
 
 
 class ModelConfig(Section):
@@ -123,6 +155,12 @@ class RunConfig(Selection):
     cache: Path | None = None
     save_predictions: bool | None = None
     save_branches: bool | None = None
+    step: Whole | None = Field(None, ge=0)
+
+
+def _given(settings: BaseModel) -> dict[str, Any]:
+    """The keys that were set. Unlike `model_dump`, this leaves objects as they are."""
+    return {key: value for key, value in settings if key in settings.model_fields_set}
 
 
 def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -152,9 +190,17 @@ def _is_beside(folder: Path, target: str) -> bool:
 def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> Any:
     """A name, a YAML file or a mapping as a mapping. One may start from a YAML file as source."""
     if isinstance(item, BaseModel):
-        return item.model_dump(exclude_unset=True)
+        return _given(item)
     if isinstance(item, str | Path):
         item = {"source": str(item)}
+    source = item.get("source") if isinstance(item, dict) else item
+    # Anything that a YAML file can hold is left for the check to name.
+    if kind is BenchmarkConfig and (callable(source) or {"task", "chunks"} & set(dir(source))):
+        return {
+            **(item if isinstance(item, dict) else {}),
+            "source": _label(source),
+            "built": source,
+        }
     if not isinstance(item, dict):
         return item
     item = anchored(item, folder)
@@ -193,7 +239,7 @@ def split_objects(model: Any) -> tuple[list[Any] | None, dict[int, Any]]:
         source = entry.get("source") if isinstance(entry, dict) else entry
         if not isinstance(source, str | Path | None):
             objects[position] = source
-            label = {"source": f"<{type(source).__name__} from Python>"}
+            label = {"source": _label(source)}
             entries[position] = {**entry, **label} if isinstance(entry, dict) else label
     return entries, objects
 
@@ -217,7 +263,7 @@ def resolve(file: Path | None = None, **overrides: Any) -> RunConfig:
         {key: value for key, value in data.items() if key in Selection.model_fields}
         for data in (saved, flags)
     )
-    entries = [entry.model_dump(exclude_unset=True) for entry in config.benchmark]
+    entries = [_given(entry) for entry in config.benchmark]
     entries = entries or [{"source": entry.name} for entry in BENCHMARKS if entry.default]
     benchmarks = tuple(
         checked(BenchmarkConfig, overridden(overridden(shared, entry), forced), "Options")

@@ -34,6 +34,16 @@ class Result:
         by_model = self.summary["results"].values()
         return sum(model["failure_count"] for models in by_model for model in models.values())
 
+    def scalars(self) -> dict[str, float]:
+        """Each metric's mean as `BENCHMARK/MODEL/METRIC`, for a logger, if it is defined."""
+        return {
+            f"{benchmark}/{name}/{metric}": float(entry["mean"])
+            for benchmark, models in self.summary["results"].items()
+            for name, model in models.items()
+            for metric, entry in model["metrics"].items()
+            if entry.get("mean") is not None
+        }
+
     def __repr__(self) -> str:
         verdicts = {
             benchmark: {name: model["verdict"]["sentence"] for name, model in models.items()}

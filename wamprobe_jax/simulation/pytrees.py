@@ -16,7 +16,7 @@ from wamprobe_jax.placement import sliceable
 from wamprobe_jax.programs import Program
 
 Tree = TypeVar("Tree")
-_LABELS = ("contexts", "snapshots", "frame_rows", "frames")
+_LABELS = ("contexts", "snapshots", "frame_rows", "frames", "origin")
 
 
 class _SameObject:

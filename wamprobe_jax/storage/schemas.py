@@ -95,7 +95,7 @@ class ModelResult(_Closed):
     privileged: bool
     samples: int
     states_from: Literal["model", "tracker", "probe"] | None
-    scores_from: Literal["model", "reward", "states", "goal"] | None
+    scores_from: Literal["model", "reward", "predicted_rewards", "states", "goal"] | None
     metrics: dict[str, Estimate]
     by_task: dict[str, dict[str, Estimate]]
     by_split: dict[str, dict[str, Estimate]]

@@ -43,6 +43,26 @@ _OUTCOME = Card(
     fooled_by="Never predicting success has no optimism bias, and high agreement where success "
     "is rare, but an outcome accuracy of 0.5.",
 )
+_EPISODES = Card(
+    "Predicted rewards and ends",
+    "control",
+    question="Does the model know what each step pays, and when the episode ends?",
+    formula="Over the steps up to the true end: `reward_error` is the mean absolute error of the "
+    "reward, and `termination_brier` the mean squared error of the probability of ending. "
+    "`termination_accuracy` is the mean of the shares of last steps and of other steps that a "
+    "probability above 0.5 tells rightly, where a context has both.",
+    fooled_by="Most steps end nothing, so never predicting an end has a low Brier score, but an "
+    "accuracy of 0.5. Where every step pays the same, only the ends decide a ranking.",
+)
+_COST = Card(
+    "Ranking by the action's cost",
+    "control",
+    question="How much of a ranking needs no world model at all?",
+    formula="`spearman` of minus each branch's summed squared actions, in half ranges, or of minus "
+    "its count of choices other than 0. It is the same for every model, and is what `action-only` "
+    "scores.",
+    fooled_by="It knows one shortcut. A reward may favour some actions in other ways.",
+)
 
 SPEARMAN = Metric(
     "spearman",
@@ -74,6 +94,16 @@ _OPTIMISM = Metric(
     inputs="predicted=predicted_successes truth=successes where=branches",
     needs="states success",
     range=(0.0, 1.0),
+)
+_BRIER = Metric(
+    "termination_brier",
+    _EPISODES,
+    "Mean squared error of the predicted probability that a step ends the episode.",
+    kernel="wamprobe_jax.metrics:termination_brier",
+    inputs="predicted=predicted_ends truth=true_ends where=begun",
+    needs="terminated predicted_ends",
+    range=(0.0, 1.0),
+    selection="default",
 )
 
 
@@ -126,6 +156,31 @@ ENTRIES = [
         output="normalized_regret",
         unit="",
         range=(0.0, 1.0),
+    ),
+    SPEARMAN.variant(
+        "action_cost_spearman",
+        "`spearman` of preferring small actions, which a model has to beat.",
+        card=_COST,
+        inputs="scores=action_savings returns where=branches tolerance=state_tolerance",
+        needs="rewards two_branches actions",
+        better=None,
+    ),
+    Metric(
+        "reward_error",
+        _EPISODES,
+        "Mean absolute error of each step's predicted reward.",
+        kernel="wamprobe_jax.metrics:reward_error",
+        inputs="predicted=predicted_rewards truth=true_rewards where=begun",
+        needs="rewards predicted_rewards",
+        unit="reward",
+        selection="default",
+    ),
+    _BRIER,
+    _BRIER.variant(
+        "termination_accuracy",
+        "Balanced accuracy of predicting the step that ends an episode. Chance is 0.5.",
+        kernel="wamprobe_jax.metrics:termination_accuracy",
+        better="higher",
     ),
     *_readouts(SPEARMAN),
     *_readouts(TOP1_REGRET),

@@ -218,8 +218,13 @@ class Caller:
             what: self._arranged(output, what, (len(given), *tail), axes)
             for what in ("future", "variance")[: 1 + model.gives_variance]
         }
-        for what in ("rewards", "terminated"):
-            if getattr(output, what) is not None:
+        for what, flag in (("rewards", "gives_rewards"), ("terminated", "gives_termination")):
+            if (getattr(output, what) is not None) != (is_declared := getattr(model, flag)):
+                raise InputError(
+                    f"{self._name('Predictions')} must hold {what} if, and only if, its "
+                    f"capabilities say {flag}=True."
+                )
+            if is_declared:
                 arrays[what] = self._arranged(output, what, (len(given),), ", frames")
         return arrays if given == steps else {k: v[:, :, :, 1:] for k, v in arrays.items()}
 

@@ -3,13 +3,14 @@
 Each is a pure function of a suite and a model's outputs, traced when a program first asks for it.
 """
 
-from wamprobe_jax.evaluation.signals import futures, physics, proposals, ranking, samples
+from wamprobe_jax.evaluation.signals import episodes, futures, physics, proposals, ranking, samples
 from wamprobe_jax.evaluation.signals.lookup import Scoring, Signals, arguments
 
 __all__ = [
     "Scoring",
     "Signals",
     "arguments",
+    "episodes",
     "futures",
     "physics",
     "proposals",

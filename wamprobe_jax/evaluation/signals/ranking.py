@@ -13,9 +13,29 @@ def _judged(s: Signals, states: Array) -> judging.Outcomes:
     return judging.outcomes(s.suite.task, states, s.suite.initial, s["valid"], s.scoring.steps)
 
 
+def _summed(s: Signals, rewards: Array) -> Array:
+    """[N, K] predicted returns. Where episodes end, they stop where the model says that they do."""
+    if s.suite.terminated is None:
+        return jnp.where(s["valid"], rewards, 0).sum(2)
+    ends = next(
+        (s.output(name) for name in ("terminated", "ends/future") if name in s.outputs), None
+    )
+    return judging.expected_returns(rewards, ends, s["counted"])
+
+
+def _spans(s: Signals) -> np.ndarray:
+    return np.diff(s.scoring.steps, prepend=0).astype(np.float32)[None, None]
+
+
 def _by_reward(s: Signals, output: str) -> Array:
-    spans = np.diff(s.scoring.steps, prepend=0).astype(np.float32)[None, None]
-    return jnp.where(s["valid"], s.output(f"reward/{output}") * spans, 0).sum(2)
+    return _summed(s, s.output(f"reward/{output}") * _spans(s))
+
+
+def _by_states(s: Signals, states: Array, judged: judging.Outcomes) -> Array:
+    if s.suite.terminated is None:
+        return judged.returns
+    states = judging.with_true_settings(s.layout, states, s.suite.initial)
+    return _summed(s, s.layout.evaluate(str(s.suite.task.reward), states, jnp) * _spans(s))
 
 
 def _by_goal(s: Signals, features: Array) -> Array:
@@ -55,8 +75,10 @@ def sample_scores(s: Signals) -> Array:
             return s.output("scores")
         case "reward":
             return _by_reward(s, "future")
+        case "predicted_rewards":
+            return _summed(s, s["predicted_rewards"])
         case "states":
-            return s["outcomes"].returns
+            return _by_states(s, s["whole_states"], s["outcomes"])
     return s["sample_goal_scores"]
 
 
@@ -82,7 +104,7 @@ def true_scores(s: Signals) -> Array:
     if s.scoring.scores_from == "reward":
         return _by_reward(s, "true_future")
     if s.scoring.scores_from == "states":
-        return _judged(s, s["read_whole_states"]).returns
+        return _by_states(s, s["read_whole_states"], _judged(s, s["read_whole_states"]))
     return s["true_goal_scores"]
 
 
@@ -91,4 +113,4 @@ def score_tolerance(s: Signals) -> float:
     """Scores on a scale of their own are compared exactly."""
     if s.scoring.scores_from == "goal":
         return s["tolerance"]
-    return s["state_tolerance"] if s.scoring.scores_from == "states" else 0.0
+    return s["state_tolerance"] if s.scoring.scores_from in ("states", "predicted_rewards") else 0.0

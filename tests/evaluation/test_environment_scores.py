@@ -1,0 +1,206 @@
+"""Ranking and scoring where the simulator has its own rewards, and its episodes end."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.stats
+
+import wamprobe_jax as wp
+
+SIZES = {"contexts": 32, "horizon": 6}
+QUICK = {"bootstrap": 50, "permutations": 50}
+METRICS = "ade,cda,spearman,action_cost_spearman,reward_error,termination_*"
+
+
+@pytest.fixture(scope="module")
+def kept(episodic):
+    return wp.suite(episodic.Walk(discrete=True), **SIZES)
+
+
+def scored(model, suite, **options):
+    result = wp.evaluate(model, suite, **{"metrics": METRICS, **QUICK, **options})
+    (entry,) = result.summary["results"]["walk"].values()
+    return {name: own["mean"] for name, own in entry["metrics"].items()}, entry
+
+
+def mean_spearman(scores, returns):
+    pairs = [(s, r) for s, r in zip(scores, returns, strict=True) if np.ptp(r) > 1e-4]
+    # Rounded, since float32 sums that are equal may differ in their last bits.
+    ranked = (
+        scipy.stats.spearmanr(s.round(3), r.round(3))[0] if np.ptp(s) else 0 for s, r in pairs
+    )
+    return np.mean(list(ranked))
+
+
+def walked(suite):
+    """[N, K, H] places and rewards of walkers that never fall and have all the time they want."""
+    moves = suite.actions[..., 0] - 1.0
+    places = suite.initial[:, None, None, 0] + moves.cumsum(2)
+    return places, places - moves**2
+
+
+def test_a_suite_stops_at_a_fall_or_the_time_limit_and_only_a_fall_is_terminated(kept):
+    places, rewards = walked(kept)
+    fell = abs(places) >= 3
+    in_time = kept.initial[:, None, None, 1] + 100 * np.arange(1, 7)[None, None] <= 2000
+    valid = (fell.cumsum(2) - fell == 0) & in_time
+    assert fell[valid].any()
+    assert not in_time.all()
+    np.testing.assert_array_equal(kept.valid, valid)
+    np.testing.assert_array_equal(kept.terminated, fell & valid)
+    np.testing.assert_allclose(kept.returns, (rewards * valid).sum(2), atol=1e-5)
+    np.testing.assert_array_equal(kept.successes, (valid & (places >= 3)).any(2))
+    assert kept.actions.dtype == kept.past_actions.dtype == np.int32
+
+
+def test_transitions_are_the_valid_steps(episodic, kept):
+    states, actions, *outcome = kept.transitions()
+    assert len(states) == kept.valid.sum()
+    for found, expected in zip(outcome, episodic.true_step(states, actions), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_model_that_knows_rewards_and_ends_ranks_perfectly(episodic, kept):
+    means, entry = scored(wp.from_jax(episodic.true_step), kept)
+    assert entry["scores_from"] == "predicted_rewards"
+    assert means["spearman"] == means["termination_accuracy"] == 1
+    assert means["reward_error"] == pytest.approx(0, abs=1e-6)
+    assert means["termination_brier"] == 0
+    costs = (kept.actions != 0).sum((2, 3))
+    assert means["action_cost_spearman"] == pytest.approx(mean_spearman(-costs, kept.returns))
+
+
+def test_the_true_end_does_not_help_a_model_that_predicts_none(episodic, kept):
+    def immortal(state, action):
+        after, reward, _ = episodic.true_step(state, action)
+        return wp.Transition(after, reward + 0.5, terminated=0.0)
+
+    means, _ = scored(wp.from_jax(immortal), kept)
+    in_time = kept.initial[:, None, None, 1] + 100 * np.arange(1, 7)[None, None] <= 2000
+    expected = mean_spearman((walked(kept)[1] * in_time).sum(2), kept.returns)
+    assert means["spearman"] == pytest.approx(expected, abs=1e-5)
+    assert means["spearman"] < 0.99
+    assert means["reward_error"] == pytest.approx(0.5)
+    assert means["termination_accuracy"] == 0.5
+    by_branch = kept.terminated.sum(2) / kept.valid.sum(2)
+    assert means["termination_brier"] == pytest.approx(by_branch.mean())
+
+
+def _in_jax(state, action, after):
+    return after[0] - (after[0] - state[0]) ** 2, abs(after[0]) >= 3
+
+
+def _in_python(state, action, after):
+    return float(after[0]) - (0 if action[0] == 1 else 1), bool(abs(after[0]) >= 3)
+
+
+@pytest.mark.parametrize("reward", [_in_jax, _in_python])
+def test_the_users_reward_of_a_transition_ranks_a_model_that_has_none(episodic, kept, reward):
+    model = wp.from_jax(lambda state, action: episodic.true_step(state, action)[0], name="states")
+    means, entry = scored(model, kept, reward=reward, metrics="spearman")
+    assert (means["spearman"], entry["scores_from"]) == (pytest.approx(1, abs=0.02), "reward")
+
+
+def test_with_no_reward_ranking_is_skipped_with_the_remedy(kept):
+    model = wp.from_jax(lambda state, action: state, name="still")
+    means, entry = scored(model, kept, metrics="ade,spearman")
+    assert "wp.Transition" in entry["skipped"]["spearman"]
+    assert "(state, action, next_state)" in entry["skipped"]["spearman"]
+    # The survey's two observations have the spreads 2 and 500.
+    errors = np.linalg.norm((kept.futures - kept.initial[:, None, None]) / [[[[2, 500]]]], axis=3)
+    assert means["ade"] == pytest.approx(((errors * kept.valid).sum(2) / kept.valid.sum(2)).mean())
+    assert entry["metrics"]["ade"]["unit"] == "training SD"
+    with pytest.raises(wp.InputError, match="must return one reward"):
+        scored(model, kept, reward=lambda state, action, after: after, metrics="spearman")
+
+
+def test_a_logit_is_no_probability_of_ending(episodic, kept):
+    def logits(state, action):
+        return episodic.true_step(state, action)._replace(terminated=-4.0)
+
+    assert {own["kind"] for own in scored(wp.from_jax(logits), kept)[1]["failures"]} == {
+        "termination"
+    }
+
+
+def test_the_baselines_read_rightly_on_an_environment(episodic):
+    result = wp.evaluate(None, episodic.Walk(discrete=True), **SIZES, **QUICK, metrics=METRICS)
+    means = result.scalars()
+    assert means["walk/oracle/spearman"] == means["walk/oracle/termination_accuracy"] == 1
+    assert means["walk/action-agnostic/spearman"] == means["walk/copy-last/spearman"] == 0
+    assert means["walk/wrong-direction/cda"] < -0.9
+    assert means["walk/action-only/spearman"] == means["walk/oracle/action_cost_spearman"]
+    assert all(type(value) is float for value in means.values())
+
+
+def test_a_new_checkpoint_on_a_kept_suite_simulates_and_compiles_nothing(episodic):
+    walk, compiled = episodic.Walk(discrete=True), []
+    suite = wp.suite(walk, **SIZES)
+
+    def checkpoint(gain, bias):
+        weights = np.array([bias, 0], np.float32)
+        step = lambda p, s, a: s + weights + jnp.array([1, 0]) * p * (a[0] - 1)  # noqa: E731
+        return wp.from_jax(step, params=np.float32(gain), name="net")
+
+    def listen(event, seconds, **_):
+        compiled.extend([event] * ("backend_compile" in event))
+
+    first, _ = scored(checkpoint(0.5, 0.3), suite)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        (second, _), (third, _) = (scored(checkpoint(1, bias), suite) for bias in (0.3, 0))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert (compiled, walk.rollouts) == ([], 1)
+    assert first["ade"] > second["ade"] > third["ade"]
+    assert third == scored(checkpoint(1, 0), walk, **SIZES)[0]
+
+
+def test_a_suite_is_known_by_its_arrays_and_refuses_what_it_cannot_change(kept):
+    def identity(suite, **options):
+        summary = wp.evaluate("oracle", suite, metrics="ade", **QUICK, **options).summary
+        return summary["benchmarks"]["walk"]["identity"]
+
+    assert identity(kept) == identity(kept, horizon=6, contexts=32)
+    assert identity(kept) != identity(dataclasses.replace(kept, futures=kept.futures + 1))
+    with pytest.raises(wp.InputError, match="already simulated, so its horizon cannot be set"):
+        identity(kept, horizon=3)
+    with pytest.raises(wp.InputError, match="has 32 contexts"):
+        identity(kept, contexts=33)
+    with pytest.raises(wp.InputError, match="counted twice"):
+        identity(kept.take(np.array([0, 0])))
+
+
+def test_objects_in_a_benchmarks_options_arrive_unchanged(episodic, tmp_path):
+    given, field = [], wp.Field("both", 2)
+
+    def make(fields, extra):
+        given.append((fields, extra))
+        return episodic.Walk(discrete=True, fields=fields)
+
+    extra = np.arange(3)
+    entry = {"source": make, "options": {"fields": [field], "extra": extra}}
+    result = wp.evaluate("oracle", entry, **SIZES, **QUICK, metrics="ade", output=tmp_path, step=7)
+    assert given[0][0][0] is field
+    assert given[0][1] is extra
+    assert "<Field from Python>" in (tmp_path / "resolved_config.yaml").read_text()
+    assert wp.Result.load(result.folder).metadata["step"] == 7
+
+
+def test_the_history_is_as_long_as_a_model_declares_and_never_padding(episodic):
+    seen = []
+
+    class Looking(wp.Model):
+        capabilities = wp.Capabilities("looking", future="none", scores_actions=True, history=7)
+
+        def score_actions(self, request):
+            seen.append(request.observation)
+            scores = np.zeros((len(request.context_ids), 1, len(request.branch_ids)))
+            return wp.Scores(request.context_ids, request.branch_ids, scores)
+
+    scored(Looking(), episodic.Walk(discrete=True), **SIZES, metrics="spearman")
+    assert seen[0].visible.all()
+    np.testing.assert_array_equal(np.diff(seen[0].states[:, :, 1]), np.full((32, 6), 100))
