@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from wamprobe_jax.core.hashing import UNLESS_EMPTY, context_seeds
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.hashing import UNLESS_EMPTY, context_seeds
 from wamprobe_jax.core.rows import gather
 from wamprobe_jax.core.task import Task
 
