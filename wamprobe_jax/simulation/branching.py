@@ -15,7 +15,7 @@ from wamprobe_jax.simulation.families import branch_actions
 from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.simulation.shapes import check_rollout, check_starts
-from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, State, World
+from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, State
 
 
 class Branching(NamedTuple):
@@ -157,9 +157,12 @@ def simulate(
 
 @Program
 def simulate_world(
-    keys: Array, branching: Branching, *, world: World, scenes: str, horizon: int, history: int
+    keys: Array, branching: Branching, *, world: Any, scenes: str, horizon: int, history: int
 ) -> Simulated:
-    """`simulate` as one program. Its `state` is a list of leaves, which is all a snapshot needs."""
-    sizes = {"horizon": horizon, "history": history}
-    made = simulate(WorldSimulator(world), keys, branching, scenes, None, **sizes)
+    """`simulate` as one program, for a World or for a Simulator that says `is_one_program`.
+
+    Its `state` is a list of leaves, which is all a snapshot needs.
+    """
+    simulator = WorldSimulator(world) if hasattr(world, "reset") else world
+    made = simulate(simulator, keys, branching, scenes, None, horizon=horizon, history=history)
     return made._replace(state=jax.tree.leaves(made.state))

@@ -172,7 +172,7 @@ class GeneratedBenchmark:
         batches = []
         for simulator, split, count in self.groups():
             size = simulator.batch_size(self.branches, self.info.horizon)
-            if most and is_one_program(simulator):
+            if most and _joins_batches(simulator):
                 size = max(size, min(most(simulator.task.name), whole_shares(count)))
             batches += [
                 PhysicsBatch(simulator, split, range(first, first + size), min(size, count - first))
@@ -195,7 +195,7 @@ class GeneratedBenchmark:
         """
         one = functools.partial(self._generate, snapshots=snapshots)
         in_turn = all(
-            getattr(own, "traceable", False) and not is_one_program(own) for own in self.simulators
+            getattr(own, "traceable", False) and not _joins_batches(own) for own in self.simulators
         )
         return device_by_device(one, batches) if in_turn else map(one, batches)
 
@@ -232,12 +232,12 @@ class GeneratedBenchmark:
         numbers = batch.indices.start + (np.arange(batch.size) if is_short else padded)
         keys = world_keys(task, split, numbers, self.seed)
         if is_one_program(simulator):
-            assert isinstance(simulator, WorldSimulator)
             # Only a batch that was joined for several devices is shared among them.
             if len(keys) > simulator.batch_size(self.branches, self.info.horizon):
                 keys = spread(keys)
-            world: Any = {"world": simulator.world, "scenes": scenes_of(split)}
-            made = simulate_world(keys, branching, **world, **sizes)._replace(episodes=numbers)
+            world: Any = simulator.world if isinstance(simulator, WorldSimulator) else simulator
+            made = simulate_world(keys, branching, world=world, scenes=scenes_of(split), **sizes)
+            made = made._replace(episodes=numbers)
         else:
             made = simulate(simulator, keys, branching, split, numbers, **sizes)
         contexts: Any = NumberedContexts(
@@ -283,5 +283,14 @@ def most_contexts(simulators: Sequence[Simulator], splits: Sequence[str], wanted
 
 
 def is_one_program(simulator: Simulator) -> bool:
-    """Whether it goes from keys to a suite in one compiled program, for a batch of any size."""
-    return type(simulator) is WorldSimulator
+    """Whether it goes from keys to a suite in one compiled program.
+
+    A user's branch function runs on the host, between the starts and the rollout.
+    """
+    is_traced = type(simulator) is WorldSimulator or getattr(simulator, "is_one_program", False)
+    return is_traced and not getattr(getattr(simulator, "branch_rule", None), "function", None)
+
+
+def _joins_batches(simulator: Simulator) -> bool:
+    """Whether a batch may have any size. A long episode would magnify a change in the last bit."""
+    return isinstance(simulator, WorldSimulator) and is_one_program(simulator)

@@ -10,10 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.model import Transition
 from wamprobe_jax.core.suite import SPLITS, Array, Resolution
 from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.simulation.draws import normal
-from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts, State, World
+from wamprobe_jax.simulation.outcomes import EpisodeSteps
+from wamprobe_jax.simulation.simulator import (
+    Advanced,
+    EpisodeAdvanced,
+    EpisodeRollout,
+    Rollout,
+    Starts,
+    State,
+    World,
+)
+from wamprobe_jax.simulation.snapshots import from_bytes, to_bytes, with_plain_keys, with_typed_keys
 
 STEPS_PER_BATCH = 1024 * 8 * 12
 
@@ -22,8 +33,18 @@ class Running(NamedTuple):
     """A world's state with its noise stream, so that a restored state repeats the same noise."""
 
     world: State
+    """It holds only plain arrays: see `with_plain_keys`."""
     noise_key: jax.Array
     time: jax.Array
+    is_lost: jax.Array | None = None
+    """True if its episode ended before the start. Its branches then count as unstable."""
+
+
+class Stepped(NamedTuple):
+    """The state after one step, and the step's reward and flags if the world gives its own."""
+
+    state: State
+    episode: EpisodeSteps | None
 
 
 def as_key(words: jax.Array) -> jax.Array:
@@ -37,6 +58,37 @@ def noise_draws(world: World, state: Running, steps: int) -> jax.Array:
         return jnp.zeros((steps, 0), jnp.float32)
     times = state.time + jnp.arange(steps, dtype=jnp.int32)
     return normal(state.noise_key, times, world.noise_size)
+
+
+def _step(world: World, state: State, action: jax.Array, noise: jax.Array) -> Stepped:
+    """One step, in whichever form the world returns it."""
+    task = world.task
+    action = action.astype(np.int32) if task.layout.action.choices else action
+    after = world.step(state, action, noise)
+    if not isinstance(after, Transition):
+        return after if isinstance(after, Stepped) else Stepped(after, None)
+    state, reward, terminated = after
+    if reward is None and terminated is None:
+        return Stepped(state, None)
+    if reward is None:
+        if task.reward is None:
+            raise InputError(
+                f"The step of {task.name} ends episodes but has no reward. Return one in its "
+                "Transition, or give its task a reward formula."
+            )
+        reward = task.layout.evaluate(task.reward, world.observe(state), jnp)
+    reward, terminated = (
+        jnp.asarray(reward),
+        jnp.asarray(False if terminated is None else terminated),
+    )
+    if reward.size != 1 or terminated.size != 1:
+        raise InputError(
+            f"The step of {task.name} must give one reward and one terminated flag, not arrays "
+            f"of shapes {reward.shape} and {terminated.shape}."
+        )
+    return Stepped(
+        state, EpisodeSteps(reward.reshape(()).astype(np.float32), terminated.reshape(()) != 0)
+    )
 
 
 def _changes(before: State, after: State) -> list[Any]:
@@ -67,8 +119,8 @@ def _start(world: World, words: jax.Array, split: str, horizon: int) -> Starts:
     def advance(state: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
         time, noise = inputs
         action = jnp.where(time < lead, world.lead_in(state), world.expert(state))
-        after = world.step(state, action, noise)
-        return after, (_changes(after, state), action)
+        after, episode = _step(world, state, action, noise)
+        return after, (_changes(after, state), action, episode)
 
     def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None, jax.Array]:
         state = _changed(first.world, changes)
@@ -76,10 +128,11 @@ def _start(world: World, words: jax.Array, split: str, horizon: int) -> Starts:
 
     steps = lead + horizon
     inputs = (jnp.arange(steps), noise_draws(world, first, steps))
-    changes, actions = jax.lax.scan(advance, first.world, inputs)[1]
+    changes, actions, episode = jax.lax.scan(advance, first.world, inputs)[1]
     history, poses, visible = jax.vmap(look)(jax.tree.map(lambda x: x[: lead + 1], changes))
     start = _changed(first.world, jax.tree.map(lambda x: x[lead], changes))
-    state = first._replace(world=start, time=jnp.int32(lead))
+    is_lost = None if episode is None else episode.terminated[:lead].any()
+    state = Running(with_plain_keys(start), first.noise_key, jnp.int32(lead), is_lost)
     return Starts(
         state, history, visible, actions[:lead], poses, actions[lead:], world.phase(start), None
     )
@@ -91,58 +144,82 @@ def _starts(world: World, keys: jax.Array, split: str, horizon: int) -> Starts:
 
 
 @functools.partial(jax.jit, static_argnames="world")
-def _rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
-    def branch(start: Running, own: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
+    def branch(start: Running, own: jax.Array) -> tuple[Any, EpisodeSteps | None]:
         # A step carries in the next one's inputs, since XLA's CPU code for arithmetic that also
         # indexes by the step is not vectorised.
         def advance(carry: tuple[State, Any], upcoming: Any) -> tuple[Any, Any]:
             now, inputs = carry
-            after = world.step(now, *inputs)
-            return (after, upcoming), _changes(now, after)
+            after, episode = _step(world, now, *inputs)
+            return (after, upcoming), (_changes(now, after), episode)
+
+        def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None]:
+            return _observation_and_pose(world, _changed(start.world, changes))
 
         inputs = (own, noise_draws(world, start, len(own)))
         first, rest = [x[0] for x in inputs], [jnp.roll(x, -1, 0) for x in inputs]
-        changes = jax.lax.scan(advance, (start.world, first), rest)[1]
-        return jax.vmap(lambda now: _observation_and_pose(world, _changed(start.world, now)))(
-            changes
-        )
+        changes, episode = jax.lax.scan(advance, (start.world, first), rest)[1]
+        return jax.vmap(look)(changes), episode
 
-    states, poses = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))(state, actions)
+    branches = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))
+    (states, poses), episode = branches(with_typed_keys(state), actions)
     # A sum is not finite if any term is not, and it takes a fraction of the time of `all`.
-    return Rollout(states, poses, ~jnp.isfinite(states.reshape(*states.shape[:2], -1).sum(2)))
+    if episode is None:
+        return Rollout(states, poses, ~jnp.isfinite(states.reshape(*states.shape[:2], -1).sum(2)))
+    valid = episode.within(True)[1]
+    unstable = (valid & ~jnp.isfinite(states.sum(3) + episode.rewards)).any(2)
+    if state.is_lost is not None:
+        unstable |= state.is_lost[:, None]
+    return EpisodeRollout(states, poses, unstable, *episode)
 
 
-def rollout(world: World, state: Running, actions: jax.Array) -> Rollout:
+def rollout(world: World, state: Running, actions: jax.Array) -> Any:
     """Roll [N, K, H, A] actions from N states. The branches of a context share its noise.
 
-    It is jitted, and works inside a caller's `jit`.
+    It gives a Rollout, or an EpisodeRollout if the world has its own rewards. It is jitted, and
+    works inside a caller's `jit`.
     """
     rolled = _rollout(world, state, actions)
     return rolled._replace(poses=rolled.states) if rolled.poses is None else rolled
 
 
 @functools.partial(jax.jit, static_argnames="world")
-def _advance(world: World, state: Running, actions: jax.Array) -> Advanced:
-    def episode(start: Running, own: jax.Array) -> Advanced:
-        def advance(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
-            after = world.step(now, *inputs)
-            return after, (world.observe(after), world.visible(after), world.pose(after))
+def advance(world: World, state: Running, actions: jax.Array) -> Advanced | EpisodeAdvanced:
+    """N states after [N, H, A] actions."""
 
-        end, seen = jax.lax.scan(advance, start.world, (own, noise_draws(world, start, len(own))))
-        return Advanced(start._replace(world=end, time=start.time + len(own)), *seen)
+    def play(start: Running, own: jax.Array) -> Advanced | EpisodeAdvanced:
+        def step(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
+            after, episode = _step(world, now, *inputs)
+            return after, (world.observe(after), world.visible(after), world.pose(after), episode)
 
-    return jax.vmap(episode)(state, actions)
+        inputs = (own, noise_draws(world, start, len(own)))
+        end, (states, visible, poses, episode) = jax.lax.scan(step, start.world, inputs)
+        moved = start._replace(world=with_plain_keys(end), time=start.time + len(own))
+        if episode is None:
+            return Advanced(moved, states, visible, poses)
+        if start.is_lost is not None:
+            states = jnp.where(start.is_lost, jnp.nan, states)
+        return EpisodeAdvanced(moved, states, visible, poses, *episode)
+
+    return jax.vmap(play)(with_typed_keys(state), actions)
 
 
 @functools.partial(jax.jit, static_argnames=("world", "horizon"))
 def _expert_actions(world: World, state: Running, horizon: int) -> jax.Array:
     def advance(now: State, noise: jax.Array) -> tuple[State, jax.Array]:
         action = world.expert(now)
-        return world.step(now, action, noise), action
+        return _step(world, now, action, noise).state, action
 
     return jax.vmap(
         lambda start: jax.lax.scan(advance, start.world, noise_draws(world, start, horizon))[1]
-    )(state)
+    )(with_typed_keys(state))
+
+
+@functools.cache
+def _state_shapes(world: World) -> Running:
+    """The shapes and types of one context's state."""
+    words = jax.ShapeDtypeStruct((2,), np.uint32)
+    return jax.eval_shape(lambda key: _start(world, key, "test", 1).state, words)
 
 
 @functools.partial(jax.jit, static_argnames=("world", "camera", "size"))
@@ -167,6 +244,10 @@ class WorldSimulator:
         self.world = world
         self.task, self.history, self.phases = world.task, world.history, world.phases
         self.cameras, self.tracker = world.cameras, world.tracker
+        self._is_ours = type(world).__module__.startswith("wamprobe_jax.")
+        for name in ("branch_rule", "episode_steps"):
+            if hasattr(world, name):
+                setattr(self, name, getattr(world, name))
 
     # Simulators of equal worlds share their compiled episodes.
     def __eq__(self, other: object) -> bool:
@@ -176,16 +257,22 @@ class WorldSimulator:
         return hash(self.world)
 
     @property
+    def gives(self) -> tuple[str, ...]:
+        """Built-in worlds declare it, so that a run with stored traces need trace nothing."""
+        if self._is_ours:
+            return getattr(self.world, "gives", ())
+        return () if _state_shapes(self.world).is_lost is None else ("rewards", "terminated")
+
+    @property
     def recipe(self) -> Mapping[str, Any]:
         world: Any = self.world
-        is_ours = type(world).__module__.startswith("wamprobe_jax.")
         return {
             "world": type(world).__name__,
             "version": world.version,
             "parameters": dataclasses.asdict(world),
             "backend": "jax",
             # A user may edit a world and forget its version.
-            **({} if is_ours else {"source": source_digest([type(world)])}),
+            **({} if self._is_ours else {"source": source_digest([type(world)])}),
         }
 
     def batch_size(self, branches: int, horizon: int) -> int:
@@ -198,36 +285,17 @@ class WorldSimulator:
     def rollout(self, state: Running, actions: Array) -> Rollout:
         return rollout(self.world, state, actions)
 
-    def advance(self, state: Running, actions: Array) -> Advanced:
-        return _advance(self.world, state, actions)
+    def advance(self, state: Running, actions: Array) -> Advanced | EpisodeAdvanced:
+        return advance(self.world, state, actions)
 
     def expert_actions(self, state: Running, horizon: int) -> Array:
         return _expert_actions(self.world, state, horizon)
 
     def snapshot(self, state: Running) -> np.ndarray:
-        leaves = [np.ascontiguousarray(leaf) for leaf in jax.tree.leaves(state)]
-        return np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in leaves], axis=1)
-
-    @functools.cached_property
-    def _template(self) -> Running:
-        """The shapes and types of one context's state."""
-        words = jax.ShapeDtypeStruct((2,), np.uint32)
-        return jax.eval_shape(lambda key: _start(self.world, key, "test", 1).state, words)
+        return to_bytes(state)
 
     def restore(self, snapshots: np.ndarray) -> Running:
-        leaves, structure = jax.tree.flatten(self._template)
-        ends = np.cumsum([leaf.size * leaf.dtype.itemsize for leaf in leaves])
-        if snapshots.dtype != np.uint8 or snapshots.shape[1:] != (ends[-1],):
-            raise InputError(
-                f"Snapshots of {self.task.name!r} are [N, {ends[-1]}] uint8, not "
-                f"{list(snapshots.shape)} {snapshots.dtype}. Use those that this world made."
-            )
-        pieces = np.split(snapshots, ends[:-1], axis=1)
-        restored = (
-            np.ascontiguousarray(piece).view(leaf.dtype).reshape(len(snapshots), *leaf.shape)
-            for piece, leaf in zip(pieces, leaves, strict=True)
-        )
-        return jax.tree.unflatten(structure, restored)
+        return from_bytes(snapshots, _state_shapes(self.world), self.task.name)
 
     def render(self, poses: Array, camera: str, size: Resolution) -> Array:
         return _render(self.world, poses, camera, size)

@@ -17,7 +17,8 @@ class World(Protocol):
     """Pure functions of one pytree state. A world knows nothing of batches, models or metrics.
 
     Implement it as a frozen dataclass: it is a static argument of jitted functions, and its
-    fields, with `version`, identify the suites that it makes.
+    fields, with `version`, identify the suites that it makes. It may have a Simulator's
+    `branch_rule` and `episode_steps`.
     """
 
     @property
@@ -47,7 +48,10 @@ class World(Protocol):
         """The oldest observed state. `lead_in` acts from there until the start."""
         ...
 
-    def step(self, state: State, action: jax.Array, noise: jax.Array) -> State: ...
+    def step(self, state: State, action: jax.Array, noise: jax.Array) -> State:
+        """The next state, or a Transition with the step's reward and whether it is the last."""
+        ...
+
     def observe(self, state: State) -> jax.Array:
         """[D] in the task's layout, with nothing hidden."""
         ...
@@ -171,6 +175,7 @@ class Simulator(Protocol):
         with_history: `(steps) -> Simulator`, whose starts have at least so many observed steps.
         max_contexts: `(split) -> int | None`, where its starts are stored.
         takes_any_batch: True if no result depends on the batch, so the last need not be filled.
+        is_one_program: True if `starts` can be traced too, and equal simulators trace alike.
         notes: Sentences for its results, such as how it restores a state.
     """
 
