@@ -1,6 +1,5 @@
 """Serves LIBERO scenes over standard input and output. It needs no JAX."""
 
-import contextlib
 import os
 import sys
 import traceback
@@ -14,8 +13,8 @@ from wamprobe_jax.bridges.libero.environment import INSTALL_COMMAND, check_asset
 from wamprobe_jax.bridges.libero.experts import OPEN, PHASES, expert
 from wamprobe_jax.bridges.libero.scene import Scene
 from wamprobe_jax.bridges.libero.tasks import SceneSpec
-from wamprobe_jax.bridges.remote import wire
-from wamprobe_jax.core.errors import InputError, MissingExtraError, WamprobeError
+from wamprobe_jax.bridges.workers.serving import Pipes
+from wamprobe_jax.core.errors import MissingExtraError, WamprobeError
 
 Record = dict[str, Any]
 
@@ -109,25 +108,18 @@ def import_libero(assets: str | None) -> None:
 
 def serve(open_scene: Callable[[SceneSpec], Scene]) -> None:
     """Answer requests until the client closes the pipe."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # LIBERO and MuJoCo print, which would corrupt the replies
-    scene: Scene | None = None
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        while True:
-            request = wire.receive(sys.stdin.buffer)
-            try:
-                spec = SceneSpec(**request["scene"])
-                # One at a time, since a scene's textures take hundreds of megabytes.
-                if scene is not None and scene.spec != spec:
-                    scene.close()
-                    scene = None
-                scene = scene or open_scene(spec)
-                reply = {"result": _OPERATIONS[request["operation"]](scene, **request["arguments"])}
-            except WamprobeError as error:
-                reply = {"error": str(error), "bad_input": isinstance(error, InputError)}
-            except Exception:
-                reply = {"error": f"LIBERO failed:\n{traceback.format_exc(-3)}", "bad_input": False}
-            wire.send(replies, reply)
+    scenes: list[Scene] = []
+
+    def handle(spec: Record, operation: str, arguments: Record) -> Any:
+        wanted = SceneSpec(**spec)
+        # One at a time, since a scene's textures take hundreds of megabytes.
+        if scenes and scenes[0].spec != wanted:
+            scenes.pop().close()
+        if not scenes:
+            scenes.append(open_scene(wanted))
+        return _OPERATIONS[operation](scenes[0], **arguments)
+
+    Pipes().serve(handle, "LIBERO")
 
 
 def main(assets: str | None = None) -> None:

@@ -1,0 +1,115 @@
+"""The workers of one environment: it starts them, surveys and tests it, and shares out work."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.base import Survey
+from wamprobe_jax.bridges.environments.description import action_spec
+from wamprobe_jax.bridges.environments.host.actions import Actions
+from wamprobe_jax.bridges.environments.host.choosing import choose, trial_episodes
+from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Plan
+from wamprobe_jax.bridges.environments.host.options import HostOptions
+from wamprobe_jax.bridges.environments.host.policy import HostPolicy
+from wamprobe_jax.bridges.environments.host.shipping import SUCCESS_KEYS, launch_of
+from wamprobe_jax.bridges.workers.pool import MAX_PROCESSES, Pool
+from wamprobe_jax.core.errors import unknown_name
+
+DEFAULT_STEPS, _LONGEST_DEFAULT = 1000, 10_000
+# Each part of the survey is whole episodes. With only images there are no spreads to measure.
+_SURVEY_PARTS, _IMAGE_SURVEY_PARTS, _SURVEY_STEPS = 8, 2, 128
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Crew:
+    """Making one does all the testing, so that a faulty environment is refused at once."""
+
+    def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
+        count = min(_cores(), MAX_PROCESSES) if options.processes is None else options.processes
+        self.pool, self.plan = Pool(launch_of(source, options), count), Plan()
+        self.policy: HostPolicy | None = None
+        try:
+            self._describe(name, options)
+            self.plan = Plan(*self.call("try_resets"))
+            episodes = self._survey(options)
+            self._choose(trial_episodes(episodes), options)
+        except BaseException:
+            self.pool.close()
+            raise
+
+    def map(self, operation: str, calls: Sequence[tuple[int, Any]], **shared: Any) -> list[Any]:
+        """The result of each call, which is a number that picks a worker, and arguments."""
+        rows: dict[int, list[int]] = {}
+        for row, (number, _) in enumerate(calls):
+            rows.setdefault(number % len(self.pool), []).append(row)
+        request = {"operation": operation, "plan": self.plan, **shared}
+        requests = {w: {**request, "calls": [calls[r][1] for r in own]} for w, own in rows.items()}
+        with self.policy.playing() if shared.get("by_policy") else contextlib.nullcontext():  # type: ignore[union-attr]
+            replies = self.pool.assign(requests, self.policy)
+        results = {}
+        for own, reply in zip(rows.values(), replies, strict=True):
+            results.update(zip(own, reply, strict=True))
+        return [results[row] for row in range(len(calls))]
+
+    def call(self, operation: str, *arguments: Any) -> Any:
+        return self.map(operation, [(0, arguments)])[0]
+
+    def _describe(self, name: str | None, options: HostOptions) -> None:
+        # All that the survey will need are asked, so that they start side by side.
+        first_few = range(min(len(self.pool), _SURVEY_PARTS))
+        said = self.map("describe", [(number, ()) for number in first_few])[0]
+        self.name: str = options.name or name or said["name"].rpartition("/")[2]
+        self.parts: dict[str, int] = dict(said["parts"])
+        self.cameras, self.observed_cameras = said["cameras"], said["observed_cameras"]
+        self.actions = actions = Actions(*said["actions"])
+        self._bounds = {"low": actions.low, "high": actions.high}
+        if actions.is_discrete:
+            self._bounds = {"choices": actions.choices}
+        action_spec(self.name, **self._bounds)  # Refuses what no actions could be drawn from.
+        self._control_rate = said["seconds"] and round(1 / said["seconds"], 6)
+        limit = min(said["time_limit"] or DEFAULT_STEPS, _LONGEST_DEFAULT)
+        self.episode_steps: int = options.episode_steps or limit
+        if options.policy is not None:
+            self.policy = HostPolicy(options.policy, actions)
+
+    def _survey(self, options: HostOptions) -> list[Address]:
+        numbers = range(_SURVEY_PARTS if self.parts else _IMAGE_SURVEY_PARTS)
+        played = self.map(
+            "survey",
+            [(number, (2 * _SURVEY_STEPS * number,)) for number in numbers],
+            steps=_SURVEY_STEPS,
+            limit=min(self.episode_steps, DEFAULT_STEPS),
+            by_policy=self.policy is not None,
+        )
+        episodes = [Address.of(own) for part in played for own in part["episodes"]]
+        rows = np.concatenate([part["rows"] for part in played])
+        keys = {key for part in played for key in part["info_keys"]}
+        if options.success and options.success not in keys:
+            raise unknown_name(f"key in the info of {self.name}", options.success, keys)
+        self.marks = [own.mark for own in episodes]
+        self.survey = Survey(
+            self.parts,
+            self._bounds,
+            rows[np.isfinite(rows).all(1), :-FLAGS].astype(np.float32),
+            np.concatenate([own.actions for own in episodes]),
+            rows[:, -FLAGS],
+            has_success=bool(options.success or keys.intersection(SUCCESS_KEYS)),
+            control_rate=self._control_rate,
+        )
+        return episodes
+
+    def _choose(self, episodes: list[Address], options: HostOptions) -> None:
+        if self.plan.repeats:
+            # Other workers played most of them, and for longer than the test of resets did.
+            pairs = zip(episodes, self.call("rehearse", episodes), strict=True)
+            if not options.restore_tolerance and any(own.mark not in (None, m) for own, m in pairs):
+                self.plan = Plan(repeats=False)
+        self.plan, self.restore_note = choose(
+            self.name, self.plan, options, lambda method: self.call("try_method", method, episodes)
+        )

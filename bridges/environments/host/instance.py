@@ -1,0 +1,160 @@
+"""One environment object, which is reset, stepped and watched."""
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from wamprobe_jax.bridges.environments.host import setters
+from wamprobe_jax.bridges.environments.host.actions import Actions
+from wamprobe_jax.bridges.environments.host.frames import resized
+from wamprobe_jax.bridges.environments.host.messages import FLAGS, Origin, Setup, Trace
+from wamprobe_jax.bridges.environments.host.randomness import seed_globals
+from wamprobe_jax.bridges.environments.host.spaces import Observations, describe_actions
+from wamprobe_jax.core.errors import InputError
+
+RENDERED = "render"
+
+
+class Code(NamedTuple):
+    """The user's functions."""
+
+    make: Callable[[], Any]
+    get_state: Callable[[Any], Any] | None = None
+    set_state: Callable[[Any, Any], Any] | None = None
+
+
+class Instance:
+    """`steps` counts from the reset, and `success_keys` are looked up in each step's info."""
+
+    def __init__(self, code: Code, setup: Setup) -> None:
+        seed_globals(0)
+        self.code, self.env = code, code.make()
+        if not isinstance(self.env, gymnasium.Env):
+            raise InputError(
+                f"The function must return one gymnasium.Env, not a {type(self.env).__name__}. "
+                "Workers take the place of a vector environment, and the package shimmy converts "
+                "those of other libraries."
+            )
+        self.space = Observations(self.env.observation_space)
+        self.actions = Actions(**describe_actions(self.env.action_space))
+        self.success_keys: Sequence[str] = setup.success_keys
+        self.observation: Any = None
+        self.info: dict[str, Any] = {}
+        self.steps, self.has_ended = 0, False
+        self.cameras = dict(self.space.cameras)
+        self._rendered_size = self._first_render(setup.render) if setup.render else None
+        if self._rendered_size:
+            self.cameras[RENDERED] = self._rendered_size
+
+    def _first_render(self, wanted: Any) -> tuple[int, int]:
+        """Always of the same state, since a renderer may aim its camera at what it first sees."""
+        self.reset(Origin(0))
+        frame = self.env.render() if self.env.render_mode == "rgb_array" else None
+        if np.ndim(frame) != 3:
+            raise InputError('To render, make the environment with render_mode="rgb_array".')
+        if isinstance(wanted, int):
+            shape = np.shape(frame)[:2]
+            wanted = [max(1, round(side * wanted / max(shape))) for side in shape]
+        return wanted[0], wanted[1]
+
+    def layers(self) -> Iterator[Any]:
+        """Its wrappers from the outside in, and then the environment itself."""
+        layer = self.env
+        while isinstance(layer, gymnasium.Wrapper):
+            yield layer
+            layer = layer.env
+        yield layer
+
+    def reset(self, origin: Origin) -> None:
+        """Besides `reset(seed)`, this seeds the generators that some environments use instead."""
+        seed, inner = origin.seed, self.env.unwrapped
+        seed_globals(seed)
+        inner.np_random = np.random.default_rng(seed)
+        for space in {id(own.action_space): own.action_space for own in self.layers()}.values():
+            space.seed(seed)
+        reset = self.env.reset if origin.state is None else lambda seed: self._reset_to(origin)
+        outcome = reset(seed=seed)
+        if not isinstance(outcome, tuple) or len(outcome) != 2:
+            raise InputError("The environment's reset must return (observation, info).")
+        (self.observation, self.info), self.steps, self.has_ended = outcome, 0, False
+
+    def _reset_to(self, origin: Origin) -> Any:
+        """Set the state inside the reset, so that wrappers take its observation as the first."""
+        inner, state = self.env.unwrapped, origin.stored_state()
+        plain_reset = inner.reset
+
+        def reset(**keywords: Any) -> Any:
+            observation, info = plain_reset(**keywords)
+            observe, given = setters.observer(inner, observation), None
+            if self.code.set_state:
+                given = self.code.set_state(self.env, state)
+            else:
+                setters.set_stored(inner, state)
+            if given is None and observe is None:
+                raise InputError(
+                    f"{type(inner).__name__} has no _get_obs to observe a stored state with. Give "
+                    "a set_state that returns the unwrapped environment's observation."
+                )
+            return (observe() if observe and given is None else given), info
+
+        inner.reset = reset
+        try:
+            outcome = self.env.reset(seed=origin.seed)
+        finally:
+            del inner.reset
+        for layer in (own for own in self.layers() if hasattr(own, "_elapsed_steps")):
+            layer._elapsed_steps = origin.step
+        return outcome
+
+    def _step(self, move: Any) -> tuple[float, bool, bool]:
+        self.observation, reward, terminated, truncated, self.info = self.env.step(move)
+        self.steps += 1
+        self.has_ended = bool(terminated or truncated)
+        return reward, terminated, truncated
+
+    def play(self, moves: Iterable[Any]) -> None:
+        """Take the environment's own actions, until they or the episode end."""
+        for move in () if self.has_ended else moves:
+            self._step(move)
+            if self.has_ended:
+                break
+
+    def record(self, moves: Iterable[Any], steps: int, *, frames: bool = False) -> Trace:
+        """`play` for at most so many steps, and keep what each showed."""
+        rows, pictures, size = np.empty((steps, self.space.size + FLAGS)), [], self.space.size
+        count = 0
+        for move in () if self.has_ended else itertools.islice(moves, steps):
+            reward, terminated, truncated = self._step(move)
+            row, count = rows[count], count + 1
+            self.space.write(self.observation, row)
+            succeeded = any(self.info.get(key) for key in self.success_keys)
+            row[size:] = np.asarray(reward).item(), bool(terminated), bool(truncated), succeeded
+            if frames and self.cameras:
+                pictures.append(self.frames())
+            if self.has_ended:
+                break
+        return Trace(rows[:count], np.stack(pictures) if pictures else None)
+
+    def present(self) -> Trace:
+        """What it shows now, as one step with no reward."""
+        row = np.zeros(self.space.size + FLAGS)
+        self.space.write(self.observation, row)
+        return Trace(row[None], self.frames()[None] if self.cameras else None)
+
+    def frames(self) -> np.ndarray:
+        """Every camera's frame, flat and joined."""
+        frames = self.space.frames(self.observation)
+        if self._rendered_size:
+            frames.append(resized(np.asarray(self.env.render())[..., :3], self._rendered_size))
+        return np.concatenate([frame.ravel() for frame in frames])
+
+    def mark(self) -> int:
+        """A checksum of the present observation, by which a state is known again."""
+        mark = 0
+        for part in self.space.parts:
+            mark = zlib.crc32(np.asarray(part.of(self.observation), float).tobytes(), mark)
+        return mark

@@ -1,0 +1,101 @@
+"""The user's policy. It stays in this process, with its weights, and workers ask it for actions."""
+
+import contextlib
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.host.actions import Actions
+from wamprobe_jax.bridges.environments.host.messages import decoded
+from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_globals
+from wamprobe_jax.core.errors import InputError
+
+_ASKED_TWICE = 100
+
+
+def _batch_of_one(observation: Any, like: Any) -> Any:
+    """As tensors on the device of the parameter `like`, with floats in its type."""
+    if isinstance(observation, Mapping):
+        return {key: _batch_of_one(own, like) for key, own in observation.items()}
+    if isinstance(observation, tuple):
+        return tuple(_batch_of_one(own, like) for own in observation)
+    tensor = sys.modules["torch"].as_tensor(np.asarray(observation)[None], device=like.device)
+    return tensor.to(like.dtype) if tensor.is_floating_point() else tensor
+
+
+class HostPolicy:
+    """`repeats` stays true while the same question gets the same answer."""
+
+    def __init__(self, policy: Any, actions: Actions) -> None:
+        if not callable(policy) and not hasattr(policy, "predict"):
+            raise InputError(
+                "policy must be a function of one observation, a torch module or an object with "
+                f"predict, not a {type(policy).__name__}."
+            )
+        torch = sys.modules.get("torch")
+        self._modules = (
+            list(policy.modules()) if torch and isinstance(policy, torch.nn.Module) else []
+        )
+        self._policy, self._actions, self._lock = policy, actions, threading.Lock()
+        self.repeats, self._asked = True, 0
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[None]:
+        """Afterwards the global generators, and a module's training mode, are as they were."""
+        restore_globals, modes = save_globals(), [own.training for own in self._modules]
+        try:
+            for module in self._modules[:1]:
+                module.eval()
+            yield
+        finally:
+            restore_globals()
+            for module, mode in zip(self._modules, modes, strict=True):
+                module.training = mode
+
+    def _output(self, observation: Any) -> Any:
+        policy = self._policy
+        if hasattr(policy, "predict"):
+            return policy.predict(observation, deterministic=True)[0]
+        if not self._modules:
+            return policy(observation)
+        torch = sys.modules["torch"]
+        with torch.no_grad():
+            return policy(_batch_of_one(observation, next(policy.parameters(), torch.zeros(()))))
+
+    def _action(self, sent: Any, seed: int) -> np.ndarray:
+        seed_globals(seed)
+        try:
+            output = self._output(decoded(sent))
+            output = output.detach().cpu().double() if hasattr(output, "detach") else output
+        except Exception as error:
+            raise InputError(f"The policy failed:\n{traceback.format_exc(-2)}") from error
+        try:
+            values, actions = np.asarray(output, float).reshape(1, -1), self._actions
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The policy must return an action alone, not {output!r:.200}."
+            ) from None
+        is_single_choice = actions.is_discrete and len(actions.low) == 1
+        if (
+            is_single_choice
+            and values.size == actions.choices[0] > 1
+            and not np.isnan(values).any()
+        ):
+            values = values.argmax(1)[None] + actions.low  # They score the choices.
+        row = actions.ours(values, "The policy")
+        return row if actions.is_discrete else row.clip(actions.low, actions.high).astype(row.dtype)
+
+    def __call__(self, question: tuple[Any, int, int]) -> np.ndarray:
+        """The [1, A] action for an observation at a step of the episode with some seed."""
+        sent, seed, step = question
+        own_seed = (seed * 1_000_003 + step) % 2**32
+        with self._lock:
+            action = self._action(sent, own_seed)
+            if self.repeats and self._asked < _ASKED_TWICE:
+                self._asked += 1
+                self.repeats = np.array_equal(action, self._action(sent, own_seed))
+        return action

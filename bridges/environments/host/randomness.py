@@ -1,0 +1,28 @@
+"""The global generators of Python, NumPy and PyTorch, which some environments and policies use."""
+
+import random
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed % 2**64)
+
+
+def save_globals() -> Callable[[], None]:
+    """A function that puts them back as they are now."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
+
+    def restore() -> None:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        if torch:
+            torch.set_rng_state(states[2])
+
+    return restore

@@ -1,0 +1,369 @@
+"""A Gymnasium environment as a Simulator. Its state is an array of Positions."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.base import Environment, Survey
+from wamprobe_jax.bridges.environments.host import positions
+from wamprobe_jax.bridges.environments.host.crew import Crew
+from wamprobe_jax.bridges.environments.host.frames import resized
+from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Origin, Trace
+from wamprobe_jax.bridges.environments.host.options import HostOptions
+from wamprobe_jax.bridges.environments.host.positions import Position
+from wamprobe_jax.bridges.environments.host.stored import Log, Seen
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.suite import Array, Resolution
+from wamprobe_jax.simulation.contexts import world_keys
+from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Starts
+
+# Raise this with any change to how episodes and contexts are drawn.
+VERSION = 1
+_MOST_CONTEXTS, _BATCH_BYTES = 256, 2**27
+_CALLS_PER_WORKER, _FEWEST_BRANCHES = 4, 8
+Context = Mapping[str, Any]
+
+
+class LeadUp(NamedTuple):
+    """The way to a context: `env.reset(seed=seed)`, and then `env.step` with each action."""
+
+    seed: int
+    actions: np.ndarray
+    state: Any = None
+    """The stored state that is set after the reset, where the context has one."""
+
+
+def _reset_seeds(keys: np.ndarray, split: str) -> list[int]:
+    """Under 2**31. Those of the test split are odd, so no training episode is among them."""
+    return (np.asarray(keys)[:, 0] // 4 * 2 + (split == "test")).tolist()
+
+
+class HostEnvironment(Environment):
+    """Its workers stay until `close`, or until nothing refers to it, and restart when needed."""
+
+    options: HostOptions
+    takes_any_batch = True
+
+    def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
+        self._crew = crew = Crew(source, name, options)
+        super().__init__(crew.name, options)
+        self.episode_steps, self.poses_are_frames = crew.episode_steps, bool(crew.cameras)
+        self._frame_bytes = sum(3 * math.prod(size) for size in crew.cameras.values())
+        try:
+            self.task  # noqa: B018 (so that wrong fields are refused now)
+            self._log = (
+                None if options.log is None else Log(options.log, options.columns, crew.actions)
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._crew.pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.name} on {len(self._crew.pool)} workers>"
+
+    @property
+    def survey(self) -> Survey:
+        return self._crew.survey
+
+    @property
+    def cameras(self) -> Mapping[str, Resolution]:
+        return self._crew.cameras
+
+    @property
+    def has_behaviour(self) -> bool:
+        return super().has_behaviour or bool(self._log and self._log.has_actions)
+
+    @property
+    def _policy_repeats(self) -> bool:
+        return self._crew.policy is None or self._crew.policy.repeats
+
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        crew, options = self._crew, self.options
+        recipe = {
+            **super().recipe,
+            "version": VERSION,
+            "backend": "gymnasium",
+            "episode_steps": self.episode_steps,
+            "cameras": dict(self.cameras),
+            "images": digest(crew.marks) if crew.observed_cameras else None,
+            "success": options.success,
+            "log": self._log and self._log.digest,
+            "restore_tolerance": options.restore_tolerance,
+        }
+        return (
+            recipe if crew.plan.repeats and self._policy_repeats else recipe | {"repeatable": False}
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes, name = [self._crew.restore_note], self.name
+        if not self._crew.plan.repeats:
+            notes.append(f"A seed does not decide the episodes of {name}, so runs will differ.")
+        if not self._policy_repeats:
+            notes.append(
+                f"The policy of {name} has its own memory or generator, so runs will differ."
+            )
+        if self._log:
+            notes.append(
+                f"Only the test split of {name} is from the log. Training starts at resets."
+            )
+        if self._log and self._log.has_actions and not self._log.is_checked:
+            notes.append(f"The log of {name} has no observations to check its contexts against.")
+        return tuple(notes)
+
+    def max_contexts(self, split: str) -> int | None:
+        return self._log.count(self.history) if self._log and split == "test" else None
+
+    def batch_size(self, branches: int, horizon: int) -> int:
+        step_bytes = self._frame_bytes + 8 * (self.task.layout.size + FLAGS)
+        fitting = _BATCH_BYTES // (step_bytes * (branches * horizon + self.history))
+        return min(max(fitting, 1), _MOST_CONTEXTS)
+
+    def _open(self, operation: str, numbers: Any, calls: Any, **sizes: Any) -> list[Context]:
+        sizes = {"history": self.history, "by_policy": self._crew.policy is not None, **sizes}
+        return self._crew.map(operation, list(zip(numbers, calls, strict=True)), **sizes)
+
+    def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
+        """One context from each of N episodes, or from the log."""
+        if split not in self.splits:
+            raise unknown_name("split", split, self.splits)
+        seeds, numbers, episodes = _reset_seeds(keys, split), indices.tolist(), indices
+        origins, log = list(map(Origin, seeds)), self._log if split == "test" else None
+        limit = max(self.episode_steps, self.history)
+        if log:
+            steps = log.steps(indices, self.history)
+            episodes = np.array([number for number, _ in steps])
+            if log.has_actions:
+                return self._starts(
+                    self._logged(log, steps, seeds, numbers, horizon), indices, episodes
+                )
+            origins = [log.origin(*own, seed) for own, seed in zip(steps, seeds, strict=True)]
+            limit = self.history
+        calls = zip(origins, np.asarray(keys)[:, 1].tolist(), strict=True)
+        found = self._open(
+            "context_along", numbers, calls, limit=limit, horizon=horizon, forget=True
+        )
+        return self._starts(found, indices, episodes)
+
+    def episode_starts(
+        self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
+    ) -> Starts:
+        """At the reset, so with a history of one step."""
+        calls = [
+            (Address(Origin(own), self._crew.actions.empty(0)),)
+            for own in _reset_seeds(keys, split)
+        ]
+        found = self._open(
+            "context_at", indices.tolist(), calls, history=1, horizon=horizon, forget=True
+        )
+        return self._starts(found, indices, indices)
+
+    def _starts(
+        self, found: Sequence[Context], numbers: np.ndarray, episodes: np.ndarray
+    ) -> Starts:
+        addresses = [Address.of(own["address"]) for own in found]
+        history = np.stack([own["past"][0][:, :-FLAGS] for own in found], dtype=np.float32)
+        steps = history.shape[1] - 1
+        return Starts(
+            state=positions.batch(map(Position, addresses, numbers.tolist())),
+            history=history,
+            visible=np.ones(history.shape, bool),
+            past_actions=np.stack([own.actions[len(own.actions) - steps :] for own in addresses]),
+            poses=np.stack([own["past"][1] for own in found]) if self.cameras else history,
+            expert_actions=np.stack([own["ahead"] for own in found]),
+            phases=np.zeros(len(found), np.int32),
+            episodes=episodes,
+        )
+
+    def _logged(
+        self,
+        log: Log,
+        steps: Sequence[tuple[int, int]],
+        seeds: Sequence[int],
+        numbers: Sequence[int],
+        horizon: int,
+    ) -> list[Context]:
+        """Each by the first way that shows the logged observations."""
+        ways = [
+            log.ways_to(*own, self.history, seed) for own, seed in zip(steps, seeds, strict=True)
+        ]
+        found: dict[int, Context] = {}
+        while rows := [row for row in range(len(steps)) if row not in found]:
+            calls, own_numbers = (
+                [(ways[row].pop(0),) for row in rows],
+                [numbers[row] for row in rows],
+            )
+            sizes = {"horizon": horizon, "by_policy": False, "forget": not found}
+            for row, context in zip(
+                rows, self._open("context_at", own_numbers, calls, **sizes), strict=True
+            ):
+                (episode, step), gap = steps[row], math.inf
+                if "past" in context:
+                    shown = slice(step + 1 - self.history, step + 1)
+                    gap = log.gap(episode, shown, self._seen(Trace(*context["past"])))
+                if gap <= self.options.log_tolerance:
+                    actions = log.actions(episode)
+                    ahead = actions[np.minimum(step + np.arange(horizon), len(actions) - 1)]
+                    found[row] = {**context, "ahead": ahead}
+                elif not ways[row] and "refusal" in context:
+                    raise InputError(context["refusal"])
+                elif not ways[row]:
+                    outcome = (
+                        f"is off by {gap:.3g} of a spread" if "past" in context else "has ended"
+                    )
+                    raise InputError(
+                        f"Restored to step {step} of logged episode {episode}, {self.name} "
+                        f"{outcome}. Check that the log is from this version, with the same "
+                        "wrappers. Give set_state if its own is not exact, or raise log_tolerance."
+                    )
+        return [found[row] for row in range(len(steps))]
+
+    def _seen(self, past: Trace) -> Seen:
+        parts, spreads = self._crew.parts, self.survey.observations.std(0)
+        ends = list(itertools.accumulate(parts.values()))
+        spreads = np.where(spreads > 1e-6, spreads, 1)
+        return Seen(
+            dict(zip(parts, np.split(past.rows, ends, axis=1), strict=False)),
+            dict(zip(parts, np.split(spreads, ends), strict=False)),
+            {
+                name: self.render(past.frames, name, self.cameras[name])
+                for name in self._crew.observed_cameras
+            },
+        )
+
+    def _checked(self, state: np.ndarray, actions: Array, axes: str) -> np.ndarray:
+        actions = np.asarray(actions)
+        if actions.ndim != len(axes) or len(actions) != len(state) or not actions.size:
+            raise InputError(
+                f"Actions for {len(state)} states must be [{', '.join(axes)}], not {actions.shape}."
+            )
+        return self._crew.actions.checked(actions, "A branch")
+
+    def _blank(self, shape: tuple[int, ...], *, frames: bool) -> Trace:
+        """What an episode that has ended gives: it ends again at once."""
+        rows = np.zeros((*shape, self.task.layout.size + FLAGS))
+        rows[..., 0, 1 - FLAGS] = True
+        return Trace(rows, np.zeros((*shape, self._frame_bytes), np.uint8) if frames else None)
+
+    def _steps(self, trace: Trace) -> tuple[np.ndarray, ...]:
+        """States, poses, and the four arrays of EpisodeSteps."""
+        states = trace.rows[..., :-FLAGS].astype(np.float32)
+        rewards, *flags = np.moveaxis(trace.rows[..., -FLAGS:], -1, 0)
+        terminated, truncated, successes = (own != 0 for own in flags)
+        poses = states if trace.frames is None else trace.frames
+        own: Any = successes if self.survey.has_success else None
+        return states, poses, rewards.copy(), terminated, truncated, own
+
+    def rollout(self, state: np.ndarray, actions: Array, *, frames: bool = True) -> EpisodeRollout:
+        """With too few states to keep every worker busy, several share the branches of each."""
+        actions, workers = self._checked(state, actions, "NKHA"), len(self._crew.pool)
+        rows, count = [row for row, own in enumerate(state) if not own.has_ended], actions.shape[1]
+        wanted = math.ceil(_CALLS_PER_WORKER * workers / max(len(rows), 1))
+        shares = (
+            max(1, min(wanted, workers, count // _FEWEST_BRANCHES))
+            if self._crew.plan.repeats
+            else 1
+        )
+        places = [(row, slice(share, None, shares)) for row in rows for share in range(shares)]
+        calls = [
+            (state[row].number + own.start, (state[row].address, actions[row, own]))
+            for row, own in places
+        ]
+        whole = self._blank(actions.shape[:3], frames=frames and bool(self.cameras))
+        for place, part in zip(
+            places, self._crew.map("branches", calls, frames=frames), strict=True
+        ):
+            whole.rows[place] = part[0]
+            if whole.frames is not None:
+                whole.frames[place] = part[1]
+        states, poses, rewards, *flags = self._steps(whole)
+        unstable = ~(np.isfinite(states).all((2, 3)) & np.isfinite(rewards).all(2))
+        return EpisodeRollout(states, poses, unstable, rewards, *flags)
+
+    def advance(self, state: np.ndarray, actions: Array) -> EpisodeAdvanced:
+        """Run [N, H, A] actions, for closed-loop runs."""
+        actions, after = self._checked(state, actions, "NHA"), state.copy()
+        rows = [row for row, own in enumerate(state) if not own.has_ended]
+        calls = [(state[row].number, (state[row].address, actions[row])) for row in rows]
+        whole = self._blank(actions.shape[:2], frames=bool(self.cameras))
+        for row, (part, steps, mark, ended) in zip(
+            rows, self._crew.map("advance", calls), strict=True
+        ):
+            whole.rows[row] = part[0][0]
+            if whole.frames is not None:
+                whole.frames[row] = part[1][0]
+            origin, taken, _ = state[row].address
+            address = Address(origin, np.concatenate([taken, actions[row, :steps]]), mark)
+            after[row] = Position(address, state[row].number, ended)
+        states, *others = self._steps(whole)
+        return EpisodeAdvanced(after, states, np.ones(states.shape, bool), *others)
+
+    def expert_actions(self, state: np.ndarray, horizon: int) -> np.ndarray:
+        """[N, H, A]: what the policy would do next, or random actions if there is none."""
+        rows, crew = [row for row, own in enumerate(state) if not own.has_ended], self._crew
+        calls = [(state[row].number, (state[row].address, horizon)) for row in rows]
+        actions = crew.actions.empty(len(state), horizon) + self.task.layout.action.centre
+        if rows:
+            actions[rows] = crew.map("expert_actions", calls, by_policy=crew.policy is not None)
+        return actions
+
+    def snapshot(self, state: np.ndarray) -> np.ndarray:
+        logged = self._log.longest if self._log else 0
+        steps = max(self.episode_steps, self.history, logged)
+        return positions.snapshots_of(state, self._crew.actions, steps)
+
+    def restore(self, snapshots: np.ndarray) -> np.ndarray:
+        def stored(episode: int, step: int, seed: int) -> Origin:
+            if self._log is None:
+                raise InputError("These snapshots begin in logged states. Give that log again.")
+            return self._log.origin(episode, step, seed)
+
+        return positions.positions_of(snapshots, self._crew.actions, stored)
+
+    def render(self, poses: Array, camera: str, size: Resolution) -> np.ndarray:
+        """A pose is every camera's frame, flat and joined."""
+        if camera not in self.cameras:
+            raise unknown_name("camera", camera, self.cameras)
+        before = itertools.takewhile(camera.__ne__, self.cameras)
+        first, shape = (
+            sum(3 * math.prod(self.cameras[own]) for own in before),
+            (*self.cameras[camera], 3),
+        )
+        frames = np.asarray(poses, np.uint8)[..., first : first + math.prod(shape)].reshape(
+            -1, *shape
+        )
+        if tuple(size) != shape[:2]:
+            frames = np.array([resized(frame, size) for frame in frames], np.uint8)
+        return frames.reshape(*poses.shape[:-1], *size, 3)
+
+    def _identified(self, name: str, seed: int) -> tuple[np.ndarray, str, np.ndarray]:
+        match = re.fullmatch(rf"{re.escape(self.name)}-(train|test)-(\d{{1,9}})", name)
+        if not match:
+            raise InputError(f"{name!r} is not an id such as '{self.name}-test-0'.")
+        split, numbers = match[1], np.array([int(match[2])])
+        return world_keys(self.task, split, numbers, seed)[:, :2], split, numbers
+
+    def reset_seed(self, episode_id: str, seed: int = 0) -> int:
+        """The seed of `env.reset` in this closed-loop episode, under a benchmark's `seed`."""
+        return _reset_seeds(*self._identified(episode_id, seed)[:2])[0]
+
+    def lead_up(self, context_id: str, seed: int = 0) -> LeadUp:
+        """How to reach this context in the plain environment, under a benchmark's `seed`."""
+        origin, actions, _ = self.starts(*self._identified(context_id, seed), 1).state[0].address
+        state = origin.stored_state() if origin.state else None
+        return LeadUp(origin.seed, self._crew.actions.theirs(actions), state)

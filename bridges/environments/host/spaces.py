@@ -1,0 +1,117 @@
+"""Between Gymnasium's spaces and our arrays: a state vector, frames, and a row of actions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from wamprobe_jax.bridges.environments.host.frames import SMALLEST_IMAGE, as_frame
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
+
+_MOST_CHOICES = 2**16
+
+
+class Part(NamedTuple):
+    """One array of an observation, and the keys that lead to it."""
+
+    path: tuple[Any, ...]
+    space: Any
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, self.path)) or ("pixels" if self.is_image else "observation")
+
+    @property
+    def is_image(self) -> bool:
+        space = self.space
+        if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
+            return False
+        is_large = sorted(space.shape)[-2] >= SMALLEST_IMAGE
+        if space.dtype == np.uint8:
+            return bool(is_large and space.high.max() == 255)
+        has_colours = len(space.shape) > 2 and 3 in (space.shape[-1], space.shape[-3])
+        is_unit = space.dtype.kind == "f" and space.low.min() == 0 and space.high.max() == 1
+        return bool(is_large and has_colours and is_unit)
+
+    @property
+    def size(self) -> int:
+        return int(spaces.flatdim(self.space))
+
+    def of(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+    def numbers(self, value: Any) -> np.ndarray:
+        """As `gymnasium.spaces.flatten` has them, so a discrete value is one-hot."""
+        is_array = isinstance(self.space, (spaces.Box, spaces.MultiBinary))
+        return np.ravel(value) if is_array else spaces.flatten(self.space, value)
+
+
+def _parts(space: Any, path: tuple[Any, ...] = ()) -> Iterator[Part]:
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        inner = space.spaces
+        for key, own in inner.items() if isinstance(inner, Mapping) else enumerate(inner):
+            yield from _parts(own, (*path, key))
+    elif isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
+        yield Part(path, space)
+    else:
+        where = "".join(f"[{key!r}]" for key in path)
+        raise InputError(
+            f"The observation{where} is a {type(space).__name__} space, which has no fixed array "
+            "of numbers. Leave it out with gymnasium.wrappers.FilterObservation, or turn it into "
+            "a Box with TransformObservation."
+        )
+
+
+class Observations:
+    """An observation space as `vectors`, which make up the state, and `images`."""
+
+    def __init__(self, space: Any) -> None:
+        self.parts = [part for part in _parts(space) if part.size]
+        self.images = [part for part in self.parts if part.is_image]
+        self.vectors = [part for part in self.parts if not part.is_image]
+        ends = np.cumsum([0, *(part.size for part in self.vectors)]).tolist()
+        self.size, self._columns = ends[-1], list(map(slice, ends, ends[1:]))
+        check_range("The size of an observation", self.size, int(not self.images), MAX_STATE_SIZE)
+        self.cameras = {p.name: as_frame(p.space.low).shape[:2] for p in self.images}
+
+    def write(self, observation: Any, row: np.ndarray) -> None:
+        for number, part in enumerate(self.vectors):
+            numbers, columns = part.numbers(part.of(observation)), row[self._columns[number]]
+            if len(numbers) != len(columns):
+                raise InputError(
+                    f"The environment gave {len(numbers)} numbers for {part.name}, and its "
+                    f"observation_space says {len(columns)}. Mend one of them."
+                )
+            columns[:] = numbers
+
+    def frames(self, observation: Any) -> list[np.ndarray]:
+        return [as_frame(part.of(observation)) for part in self.images]
+
+
+def describe_actions(space: Any) -> dict[str, Any]:
+    """The keywords of `Actions` for an action space."""
+    if isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low = getattr(space, "start", 0 * space.nvec)
+        high = low + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    else:
+        raise InputError(
+            f"The action is a {type(space).__name__} space. Box, Discrete, MultiDiscrete and "
+            "MultiBinary are supported: turn it into one with gymnasium.wrappers.TransformAction."
+        )
+    low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
+    if space.dtype.kind != "f" and (high - low).max() >= _MOST_CHOICES:
+        raise InputError(
+            f"An axis of the action has more than {_MOST_CHOICES:,} choices. Make it a Box of "
+            "floats with gymnasium.wrappers.TransformAction."
+        )
+    return {"low": low, "high": high, "shape": space.shape, "dtype": space.dtype.name}

@@ -1,0 +1,146 @@
+"""Contexts from a log: stored simulator states, or steps of logged episodes."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.description import field_name
+from wamprobe_jax.bridges.environments.host.actions import Actions
+from wamprobe_jax.bridges.environments.host.frames import SMALLEST_IMAGE, as_frame
+from wamprobe_jax.bridges.environments.host.messages import Address, Origin
+from wamprobe_jax.bridges.environments.logs import LoggedEpisode, read_episodes
+from wamprobe_jax.core.errors import InputError
+
+# Video compression moves a pixel by fewer levels.
+_CHANGED_PIXEL = 48
+
+
+class Seen(NamedTuple):
+    """The last T observations on the way to a logged step."""
+
+    parts: Mapping[str, np.ndarray]
+    """[T, size] each."""
+    spreads: Mapping[str, np.ndarray]
+    frames: Mapping[str, np.ndarray]
+
+
+def _states_of(episode: LoggedEpisode) -> Mapping[str, np.ndarray] | None:
+    """With neither states nor a seed, a plain observation may be the state, as CartPole's is."""
+    if episode.states or episode.seed is not None or len(episode.observations or ()) != 1:
+        return episode.states
+    return episode.observations
+
+
+def _is_image(rows: np.ndarray) -> bool:
+    return 3 <= rows.ndim <= 5 and sorted(rows.shape[1:])[-2] >= SMALLEST_IMAGE
+
+
+def _gap(key: str, rows: np.ndarray, seen: Seen) -> float | None:
+    """In training spreads, or as a share of the pixels. None if we observe no such thing."""
+    if _is_image(rows) and seen.frames:
+        logged = np.stack([as_frame(own) for own in rows])
+        alike = {name: own for name, own in seen.frames.items() if own.shape == logged.shape}
+        frames = [alike[key]] if key in alike else alike.values()
+        changes = ((abs(own.astype(int) - logged) > _CHANGED_PIXEL).any(-1) for own in frames)
+        return min((own.mean((1, 2)).max() for own in changes), default=None)
+    rows = rows.reshape(len(rows), -1)
+    named = [name for name in seen.parts if field_name(name) == field_name(key)]
+    alike_in_size = ([name] for name, own in seen.parts.items() if own.shape == rows.shape)
+    gaps = []
+    for names in [named] if named else [list(seen.parts), *alike_in_size] if seen.parts else []:
+        ours = np.hstack([seen.parts[name] for name in names])
+        if ours.shape == rows.shape:
+            gaps.append((abs(ours - rows) / np.hstack([seen.spreads[n] for n in names])).max())
+        elif rows.shape[1] == 1 and (np.sort(ours)[:, ::-1] == np.eye(1, ours.shape[1])).all():
+            gaps.append(float((ours.argmax(1) != rows[:, 0]).any()))  # Ours is one-hot.
+    return float(np.nan_to_num(min(gaps), nan=math.inf)) if gaps else None
+
+
+class Log:
+    """The episodes of a log, and the order in which their steps become contexts."""
+
+    def __init__(self, source: Any, columns: Any, actions: Actions) -> None:
+        self.episodes, self._actions = read_episodes(source, columns), actions
+        content, lengths, self.is_checked = hashlib.sha256(), [], True
+        for number, episode in enumerate(self.episodes):
+            states = _states_of(episode)
+            if states is None and episode.seed is None:
+                raise InputError(
+                    f"Episode {number} of the log has neither simulator states nor a reset seed, "
+                    "so it cannot be restored. Name their columns with columns=."
+                )
+            content.update(repr((episode.seed, episode.actions.shape)).encode())
+            for array in (episode.actions, *(states or {}).values()):
+                content.update(np.ascontiguousarray(array))
+            lengths.append(len(episode.actions))
+            self.is_checked &= episode.observations is not None
+        self.digest, self._lengths = content.hexdigest(), np.array(lengths)
+        self.longest, self.has_actions = max(lengths), any(lengths)
+        self.episode = functools.lru_cache(maxsize=64)(self.episodes.__getitem__)
+
+    def _counts(self, history: int) -> np.ndarray:
+        """Of each episode, the steps with a whole history behind them and an action ahead."""
+        if not self.has_actions:
+            return np.ones_like(self._lengths)
+        return np.maximum(self._lengths - (history - 1), 0)
+
+    def count(self, history: int) -> int:
+        if not (count := int(self._counts(history).sum())):
+            raise InputError(f"No logged episode lasts {history} steps. Lower history.")
+        return count
+
+    def steps(self, indices: np.ndarray, history: int) -> list[tuple[int, int]]:
+        """The episode and step of each context. They are shuffled, and none comes twice."""
+        counts, total = self._counts(history), self.count(history)
+        if indices.max() >= total:
+            raise InputError(f"The log has only {total:,} contexts.")
+        places = _shuffled(total)[indices] if self.has_actions else indices
+        ends = np.cumsum(counts)
+        numbers = np.searchsorted(ends, places, "right")
+        steps = places - (ends - counts)[numbers] + (history - 1) * self.has_actions
+        return list(zip(numbers.tolist(), steps.tolist(), strict=True))
+
+    def origin(self, number: int, step: int, seed: int) -> Origin:
+        """The state that is stored for this step, on top of a reset with this seed."""
+        states = _states_of(self.episode(number)) or {}
+        return Origin(seed, number, step, {key: own[step][None] for key, own in states.items()})
+
+    def actions(self, number: int) -> np.ndarray:
+        return self._actions.ours(self.episode(number).actions, f"Episode {number} of the log")
+
+    def ways_to(self, number: int, step: int, history: int, seed: int) -> list[Address]:
+        """From a stored state and from the seed, whichever the log has. The shorter comes first.
+
+        A setter may leave forces and the like stale, so one more step comes before the history.
+        """
+        episode, actions, first = self.episode(number), self.actions(number), max(0, step - history)
+        ways = []
+        if episode.seed is not None:
+            seed = episode.seed
+            ways.append(Address(Origin(seed, step=step), actions[:step]))
+        if _states_of(episode):
+            ways.append(Address(self.origin(number, first, seed), actions[first:step]))
+        return ways[::-1] if first else ways
+
+    def gap(self, number: int, steps: slice, seen: Seen) -> float:
+        """How far what is `seen` lies from the observations that were logged at these steps."""
+        logged = self.episode(number).observations or {}
+        gaps = [_gap(key, np.asarray(logged[key])[steps], seen) for key in logged]
+        if gaps and all(gap is None for gap in gaps):
+            shapes = {key: logged[key].shape[1:] for key in logged}
+            ours = {key: own.shape[1:] for key, own in {**seen.parts, **seen.frames}.items()}
+            raise InputError(
+                f"The log observes {shapes}, and the environment {ours}, so a restore cannot be "
+                "checked. Make the environment as it was logged, or name the logged observation "
+                "with columns=."
+            )
+        return max((gap for gap in gaps if gap is not None), default=0.0)
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffled(count: int) -> np.ndarray:
+    return np.random.RandomState(0).permutation(count)  # Its stream is frozen, unlike Generator's.

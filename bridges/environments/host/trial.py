@@ -1,0 +1,124 @@
+"""Tests an environment's resets, and each way to restore it, against uninterrupted episodes."""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.host.instance import Instance
+from wamprobe_jax.bridges.environments.host.keeper import Keeper
+from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
+from wamprobe_jax.bridges.environments.host.randomness import save_globals
+
+_RESET_STEPS, _WINDOW, _TIMINGS = 20, 16, 5
+
+
+def _watch(actions: np.ndarray, instance: Instance) -> Trace:
+    """Rendering is slow, so only the last frames stand for them all."""
+    rows = instance.record(instance.actions.theirs(actions), len(actions)).rows
+    return Trace(rows, instance.present().frames)
+
+
+def try_resets(first: Instance, make: Callable[[], Instance], tolerance: float) -> Plan:
+    """Whether a seed decides an episode, in an object that is used, new, or one of several."""
+    actions = first.actions.random(np.random.default_rng(0), _RESET_STEPS)
+
+    def play(instance: Instance, seed: int, meanwhile: Callable[[], Any] = lambda: None) -> Trace:
+        instance.reset(Origin(seed))
+        restore_globals = save_globals()
+        meanwhile()
+        restore_globals()
+        return instance.present().then(_watch(actions, instance))
+
+    truth = play(first, 1)
+    play(first, 2)
+    reused, other = play(first, 1), make()
+    if truth.gap(play(other, 1)) > tolerance:
+        return Plan(repeats=False)
+    remake = truth.gap(reused) > tolerance
+    shared = play(make() if remake else first, 1, lambda: play(other, 2))
+    return Plan(remake=remake, alone=truth.gap(shared) > tolerance)
+
+
+def replay_gap(keeper: Keeper, episode: Address) -> float:
+    """How far apart two runs of one episode are, where a seed is known not to decide it."""
+    first, second = keeper.reset(episode.origin), keeper.make()
+    truth = _watch(episode.actions, first)
+    second.reset(episode.origin)
+    return truth.gap(_watch(episode.actions, second)) or math.inf
+
+
+class Window(NamedTuple):
+    """Some steps of an uninterrupted episode."""
+
+    address: Address
+    actions: np.ndarray
+    truth: Trace
+
+
+class Rehearsal(NamedTuple):
+    windows: list[Window]
+    """In an order that goes back and forth among the episodes, as a run does."""
+    marks: list[int]
+    step_seconds: float
+
+
+def _windows(episode: Address, instance: Instance) -> tuple[list[Window], int]:
+    """From the start, the middle and the end, where a time limit shows."""
+    actions, found = episode.actions, []
+    third, last = len(actions) // 3, max(2 * len(actions) // 3, len(actions) - _WINDOW)
+    spans = (0, min(third, _WINDOW)), (third, min(third + _WINDOW, last)), (last, len(actions))
+    for start, stop in spans:
+        instance.play(instance.actions.theirs(actions[instance.steps : start]))
+        if start < stop and not instance.has_ended:
+            address, ahead = Address(episode.origin, actions[:start]), actions[start:stop]
+            found.append(Window(address, ahead, _watch(ahead, instance)))
+    return found, instance.mark()
+
+
+def rehearse(keeper: Keeper, episodes: Sequence[Address]) -> Rehearsal:
+    """Play these episodes with no interruption."""
+    windows, marks, started = [], [], time.perf_counter()
+    for episode in episodes:
+        start = Address(episode.origin, episode.actions[:0])
+        own, mark = keeper.visit(start, functools.partial(_windows, episode), resumes=False)
+        windows += enumerate(own)
+        marks.append(mark)
+    seconds = (time.perf_counter() - started) / sum(len(own.actions) for own in episodes)
+    return Rehearsal([own for _, own in sorted(windows, key=lambda pair: pair[0])], marks, seconds)
+
+
+def _least_seconds(call: Callable[[], Any]) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        call()
+        return time.perf_counter() - started
+
+    return min(once() for _ in range(_TIMINGS))
+
+
+def try_method(keeper: Keeper, rehearsal: Rehearsal) -> dict[str, float]:
+    """How far off it is after other actions have been tried, and what a restore costs."""
+    rng, gap = np.random.default_rng(0), 0.0
+    keeper.patience = 5 + round(100 * _WINDOW * rehearsal.step_seconds)
+
+    def stray(instance: Instance) -> None:
+        instance.play(instance.actions.theirs(instance.actions.random(rng, _WINDOW)))
+
+    for address, actions, truth in rehearsal.windows:
+        jobs: list[Any] = [stray, functools.partial(_watch, actions)]
+        gap = max(gap, truth.gap(keeper.branches(address, jobs)[1]))
+
+    def nothing(instance: Instance) -> None:
+        return None
+
+    restore = _least_seconds(lambda: keeper.branches(address, [nothing]))
+    return {
+        "gap": gap,
+        "restore_seconds": restore,
+        "step_seconds": rehearsal.step_seconds,
+        "reset_seconds": _least_seconds(lambda: keeper.reset(address.origin)),
+    }

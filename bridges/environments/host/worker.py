@@ -1,0 +1,60 @@
+"""Serves one environment over standard input and output. It imports no JAX."""
+
+import functools
+import os
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wamprobe_jax.bridges.environments.host.messages import Plan, Setup
+from wamprobe_jax.bridges.workers.serving import Pipes
+from wamprobe_jax.core.errors import InputError, MissingExtraError, require
+
+
+def _maker(source: Any, keywords: Mapping[str, Any], render: Any) -> Any:
+    """`source` is a function, dm_control's domain and task, or Gymnasium's id or EnvSpec."""
+    from wamprobe_jax.bridges.environments.host import dm_control_env, making
+
+    if isinstance(source, tuple):
+        return functools.partial(dm_control_env.ControlSuite, *source, keywords, render)
+    if callable(source):
+        return functools.partial(source, **keywords)
+    return functools.partial(making.make_registered, source, keywords, render)
+
+
+def _operations(setup: Setup, pipes: Pipes) -> Any:
+    if setup.python_version not in (None, sys.version_info[:2]):
+        raise InputError(
+            f"{sys.executable} is another version of Python, so no function can be sent to it. "
+            "Register the environment in a module, and give its id as my_module:ID."
+        )
+    sys.path.extend(setup.folders)
+    try:
+        require("gymnasium", extra="gymnasium")
+        from wamprobe_jax.bridges.environments.host.instance import Code
+        from wamprobe_jax.bridges.environments.host.operations import Operations
+
+        source, keywords, *functions = pickle.loads(setup.code)
+        code = Code(_maker(source, keywords, setup.render), *functions)
+        return Operations(code, setup, pipes.ask)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{sys.executable} has no module {error.name}. Install it there, or give the Python "
+            "that has it as python=."
+        ) from error
+
+
+def main() -> None:
+    pipes, operations = Pipes(), list[Any]()
+
+    def handle(
+        operation: str, calls: Sequence[Any], plan: Any = (), forget: bool = False, **shared: Any
+    ) -> Any:
+        if operation == "setup":
+            return operations.append(_operations(Setup(*calls), pipes))
+        operations[0].follow(Plan(*plan), forget=forget)
+        return [getattr(operations[0], operation)(*call, **shared) for call in calls]
+
+    pipes.serve(handle, "The environment")
+    os._exit(0)  # Renderers fail noisily while the interpreter shuts down.

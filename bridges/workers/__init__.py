@@ -1,0 +1,1 @@
+"""Simulators in worker processes, which may have another Python and need no JAX."""
