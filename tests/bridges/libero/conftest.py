@@ -32,7 +32,8 @@ def executable(tmp_path):
 
     def make(source):
         path = tmp_path / "python"
-        path.write_text(f"#!{sys.executable}\n{source}")
+        checkout = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[3])!r})"
+        path.write_text(f"#!{sys.executable}\n{checkout}\n{source}")
         path.chmod(0o755)
         return path
 
