@@ -8,13 +8,14 @@ import hashlib
 import inspect
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 import jaxlib
-from jax.extend.core import get_opaque_trace_state
+import numpy as np
+from jax.extend.core import Literal, get_opaque_trace_state
 
 from wamprobe_jax.placement import devices
 
@@ -128,6 +129,28 @@ def _platform(leaves: list[Any]) -> str:
     placed = (leaf.devices() for leaf in leaves if isinstance(leaf, jax.Array) and leaf.committed)
     device = next(iter(next(placed, devices())))
     return jax.export.default_export_platform() if device.platform == "gpu" else device.platform
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Every array that a program closes over. Newer JAX leaves large ones out of its text."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in jaxpr.eqns:
+        yield from (value.val for value in equation.invars if isinstance(value, Literal))
+        for inner in jax.tree.leaves(dict(equation.params)):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)
+
+
+def program_digest(traced: Any, *arrays: Any) -> str | None:
+    """A hash of a traced program, its constants and these arrays. None if it calls Python."""
+    program = traced.lower().as_text()
+    if "callback" in program:
+        return None
+    summary = hashlib.sha256(program.encode())
+    for leaf in [*arrays, *_constants(traced.jaxpr)]:
+        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+        summary.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+    return summary.hexdigest()
 
 
 class _ForeignCodeError(Exception):

@@ -11,7 +11,7 @@ from wamprobe_jax.runtime.config import Names, RunConfig, Section, Whole, resolv
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 
 REFERENCES = ("random", "behaviour", "action-value", "oracle")
-MAX_ITERATIONS, MAX_EPISODES, MAX_EPISODE_STEPS = 1000, 10_000_000, 100_000
+MAX_ITERATIONS, MAX_EPISODES, MAX_EPISODE_STEPS = 1000, 10_000_000, limits.MAX_EPISODE_STEPS
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
     *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),

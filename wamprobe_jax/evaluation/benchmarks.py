@@ -86,6 +86,7 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
 def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
     source = config.source
     parts = made if isinstance(made, tuple | list) else (made,)
+    parts = [part.refreshed() if hasattr(part, "refreshed") else part for part in parts]
     if not all(hasattr(part, "task") for part in parts):
         raise InputError(
             f"{source} must be a World or a Simulator, not {type(made).__name__}. Give an outside "

@@ -1,13 +1,11 @@
 """A user's JAX step function as a model."""
 
-import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 from jax.tree_util import Partial
 
 from wamprobe_jax.core.errors import InputError
@@ -21,33 +19,12 @@ from wamprobe_jax.core.model import (
     declare,
 )
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.programs import program_digest
 from wamprobe_jax.simulation.rollout import as_key
 
 _KEPT_PROGRAMS = 32
 _PROGRAMS: dict[str, Callable[..., Any]] = {}
 """By their digest, with the last used last."""
-
-
-def _constants(jaxpr: Any) -> Iterator[Any]:
-    """Every array that a program closes over. Newer JAX leaves large ones out of its text."""
-    yield from getattr(jaxpr, "consts", ())
-    for equation in jaxpr.eqns:
-        yield from (value.val for value in equation.invars if isinstance(value, Literal))
-        for inner in jax.tree.leaves(dict(equation.params)):
-            if hasattr(inner, "eqns"):
-                yield from _constants(inner)
-
-
-def _program_digest(traced: Any, *arrays: Any) -> str | None:
-    """A hash of a traced program, its constants and these arrays. None if it calls Python."""
-    program = traced.lower().as_text()
-    if "callback" in program:
-        return None
-    summary = hashlib.sha256(program.encode())
-    for leaf in [*arrays, *_constants(traced.jaxpr)]:
-        is_key = jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-        summary.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
-    return summary.hexdigest()
 
 
 def _shared_program(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
@@ -62,7 +39,7 @@ def _shared_program(function: Callable[..., Any], *arguments: Any) -> Callable[.
         return jax.core.eval_jaxpr(jaxpr, constants, *leaves)
 
     program = jax.jit(roll_out)
-    if key := _program_digest(program.trace(constants, jax.tree.leaves(arguments))):
+    if key := program_digest(program.trace(constants, jax.tree.leaves(arguments))):
         _PROGRAMS[key] = program = _PROGRAMS.pop(key, program)
         for oldest in list(_PROGRAMS)[:-_KEPT_PROGRAMS]:
             del _PROGRAMS[oldest]
@@ -167,7 +144,7 @@ class JaxStepModel(Model):
         """
         size, width = task.layout.size, task.layout.action.size
         try:
-            return _program_digest(self._traced_on(task), *jax.tree.leaves(self._params))
+            return program_digest(self._traced_on(task), *jax.tree.leaves(self._params))
         except InputError:
             raise
         except Exception as error:
