@@ -14,6 +14,11 @@ MAX_VARIANTS = 256
 MAX_IMAGE_SIDE = 4096
 MAX_LEAD_STEPS = 1000
 SOURCES = ("body", "site", "orientation", "joints", "velocities", "activations", "values")
+ADDED_VELOCITIES = "velocities"
+NO_OP_REMEDY = (
+    "Give each such axis its present value, as in `no_op: hand.x`, or `no_op: null` if no action "
+    "holds still."
+)
 
 
 def _listed(value: Any) -> Any:
@@ -74,13 +79,19 @@ class FieldSource(Section):
 class Axis(Section):
     range: Range = (-1.0, 1.0)
     gripper: bool = False
-    no_op: str = "0"
+    no_op: str | None = "0"
     expert: str | None = None
+
+    @property
+    def lacks_no_op(self) -> bool:
+        return "no_op" not in self.model_fields_set
 
 
 class Action(Section):
     axes: dict[Name, Axis] = Field(min_length=1)
-    actuators: dict[str, Texts] = Field(min_length=1)
+    actuators: dict[str, Texts] = {}
+    mocap: dict[str, Texts] = {}
+    align_welds: bool | None = None
     name: str | None = None
     control: Literal["delta", "absolute", "unknown"] = "unknown"
     frame: str = "world"
@@ -92,6 +103,18 @@ class Action(Section):
         lacking = [name for name, axis in self.axes.items() if axis.expert is None]
         if 0 < len(lacking) < len(self.axes):
             raise ValueError(f"give every axis an expert, or none: {lacking[0]} lacks one")
+        return self
+
+    @model_validator(mode="after")
+    def _drives_and_holds(self) -> "Action":
+        if not self.actuators and not self.mocap:
+            raise ValueError("give `actuators`, or `mocap` for a robot that follows a mocap body")
+        lacking = [name for name, own in self.axes.items() if own.lacks_no_op and not own.gripper]
+        if self.control == "absolute" and lacking:
+            raise ValueError(
+                f"control is absolute, so 0 would not hold {', '.join(lacking)} still. "
+                f"{NO_OP_REMEDY}"
+            )
         return self
 
 
@@ -176,6 +199,20 @@ class Description(Section):
     start: Start = Start()
     cameras: dict[str, tuple[Side, Side]] = {}
     unstable_speed: float = Field(1000.0, gt=0)
+    score_velocities: bool = False
+
+    @property
+    def adds_velocities(self) -> bool:
+        """Whether velocities are to be scored, and no field reads any."""
+        return self.score_velocities and not any(own.velocities for own in self.fields.values())
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """As plain data. Keys added since the release count only when used, so identities last."""
+        action = {key: True for key in ("mocap", "align_welds") if not getattr(self.action, key)}
+        unused: Any = {"scene_path": True, "action": action}
+        unused |= {} if self.score_velocities else {"score_velocities": True}
+        return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")
     def _distinct_names(self) -> "Description":
@@ -183,6 +220,7 @@ class Description(Section):
         # A field that shows a drawn value may keep its name.
         fields = [name for name, field in self.fields.items() if field.values != (name,)]
         names = [*fields, *self.action.axes, *self.terms, *drawn]
+        names += [ADDED_VELOCITIES] if self.adds_velocities else []
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"{name!r} names two of: field, action axis, term, drawn value")

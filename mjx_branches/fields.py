@@ -11,7 +11,7 @@ from wamprobe_jax.core.criteria.compiler import compile_criterion, located
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Contact, Kinematics, Task
-from wamprobe_jax.mjx_branches.description import Description, FieldSource
+from wamprobe_jax.mjx_branches.description import ADDED_VELOCITIES, Description, FieldSource
 from wamprobe_jax.mjx_branches.models import find
 from wamprobe_jax.mjx_branches.terms import Terms
 
@@ -20,6 +20,7 @@ _JOINT_UNITS = {
     int(mujoco.mjtJoint.mjJNT_HINGE): ("angle", "rad"),
     int(mujoco.mjtJoint.mjJNT_BALL): ("quaternion", "1"),
 }
+_VELOCITY: dict[str, Any] = {"kind": "velocity", "unit": "m/s or rad/s", "scale": 0.0}
 
 
 class Reading(NamedTuple):
@@ -30,12 +31,12 @@ class Reading(NamedTuple):
     field: Field
 
 
-def joint_entries(model: mujoco.MjModel, name: str, array: str) -> np.ndarray:
+def joint_entries(model: mujoco.MjModel, joint: str | int, array: str) -> np.ndarray:
     """A joint's indices in "qpos" or "qvel"."""
     addresses, end = {"qpos": (model.jnt_qposadr, model.nq), "qvel": (model.jnt_dofadr, model.nv)}[
         array
     ]
-    index = find(model, "joint", name).id
+    index = find(model, "joint", joint).id if isinstance(joint, str) else joint
     return np.arange(*np.append(addresses, end)[index : index + 2])
 
 
@@ -57,7 +58,7 @@ def _activation(model: mujoco.MjModel, name: str) -> int:
     return int(actuator.actadr[0] + actuator.actnum[0] - 1)
 
 
-def read_field(
+def _read_field(
     model: mujoco.MjModel, name: str, source: FieldSource, drawn: Mapping[str, Sequence[int]]
 ) -> Reading:
     """`drawn` gives the columns of each value that is drawn for a context."""
@@ -74,7 +75,7 @@ def read_field(
         array, defaults = "qpos", _joint_defaults(model, source.joints)
         indices = np.concatenate([joint_entries(model, joint, array) for joint in source.joints])
     elif source.velocities:
-        array, defaults = "qvel", {"kind": "velocity", "unit": "m/s or rad/s", "scale": 0.0}
+        array, defaults = "qvel", _VELOCITY
         indices = np.concatenate([joint_entries(model, j, array) for j in source.velocities])
     elif source.activations:
         array, defaults = "act", {"kind": "scalar", "unit": "1"}
@@ -90,17 +91,58 @@ def read_field(
     return Reading(array, indices, Field(name, len(indices), **settings))
 
 
+def _dof_lengths(model: mujoco.MjModel, readings: Sequence[Reading]) -> np.ndarray:
+    """[nv] metres for each unit that a joint moves: its field's scale, or MuJoCo's estimate."""
+    lengths = model.dof_length.copy()
+    for array, indices, field in (own for own in readings if own.field.weight):
+        if array == "qpos":
+            lengths[np.isin(model.jnt_qposadr[model.dof_jntid], indices)] = field.weight
+        elif array == "xquat":
+            joint = model.body_jntadr[indices[0] // 4]
+            if joint >= 0 and model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_FREE):
+                lengths[model.jnt_dofadr[joint] + np.arange(3, 6)] = field.weight
+    return lengths
+
+
+def read_fields(
+    model: mujoco.MjModel, description: Description, drawn: Mapping[str, Sequence[int]]
+) -> list[Reading]:
+    """The state's fields. A scored velocity counts as the distance that it covers in one step."""
+    sources = description.fields
+    readings = [_read_field(model, *item, drawn) for item in sources.items()]
+    if not description.score_velocities:
+        return readings
+    if description.adds_velocities:
+        every = Field(ADDED_VELOCITIES, model.nv, **_VELOCITY)
+        readings.append(Reading("qvel", np.arange(model.nv), every))
+    lengths = _dof_lengths(model, readings)
+
+    def scored(reading: Reading) -> Reading:
+        source = sources.get(reading.field.name)
+        if reading.array != "qvel" or (source and source.scale is not None):
+            return reading
+        # Rounded, so that the task's identity does not rest on a length's last bits.
+        spread = tuple(float(f"{1 / length:.6g}") for length in lengths[reading.indices])
+        scale = 1 / description.control_rate
+        return reading._replace(
+            field=dataclasses.replace(reading.field, scale=scale, spread=spread)
+        )
+
+    return [scored(reading) for reading in readings]
+
+
 def make_task(description: Description, fields: Sequence[Field], terms: Terms) -> Task:
     """The task, with every term written out so that it stands without the description."""
     name = description.task or description.scene_path.stem
     action, axes = description.action, description.action.axes
+    no_op = tuple(terms.inline(axis.no_op) for axis in axes.values() if axis.no_op is not None)
     spec = ActionSpec(
         action.name or name,
         tuple(axes),
         low=tuple(axis.range[0] for axis in axes.values()),
         high=tuple(axis.range[1] for axis in axes.values()),
         gripper_axes=tuple(index for index, axis in enumerate(axes.values()) if axis.gripper),
-        no_op=tuple(terms.inline(axis.no_op) for axis in axes.values()),
+        no_op=no_op if len(no_op) == len(axes) else None,
         control=action.control,
         frame=action.frame,
         unit=action.unit,

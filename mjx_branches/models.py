@@ -1,4 +1,4 @@
-"""Compiles an MJCF file, once for each variant of its objects, and finds things in it by name."""
+"""Compiles an MJCF file, once for each variant of its objects, and finds the parts of it."""
 
 import hashlib
 import itertools
@@ -13,7 +13,16 @@ from wamprobe_jax.mjx_branches.description import Description
 from wamprobe_jax.mjx_branches.terms import Scope, Terms
 
 INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
+ALIGNED_WELD = (0, 0, 0, 0, 0, 0, 1, 0, 0, 0)
+"""The anchors and the relative quaternion, in `eq_data`, of a weld with no offset."""
 _COUNTS = {"joint": "njnt", "camera": "ncam", "keyframe": "nkey"}
+_DRIVEN = {
+    int(mujoco.mjtTrn.mjTRN_JOINT): "joint",
+    int(mujoco.mjtTrn.mjTRN_JOINTINPARENT): "joint",
+    int(mujoco.mjtTrn.mjTRN_TENDON): "tendon",
+    int(mujoco.mjtTrn.mjTRN_SITE): "site",
+    int(mujoco.mjtTrn.mjTRN_BODY): "body",
+}
 
 
 class Compiled(NamedTuple):
@@ -26,14 +35,52 @@ class Compiled(NamedTuple):
     """Of the compiled models, so that it covers included files, meshes and textures."""
 
 
+def label(model: mujoco.MjModel, kind: str, index: int) -> str:
+    """What a description calls this part of the scene: its name, or else its index."""
+    return getattr(model, kind)(index).name or str(index)
+
+
+def _alias(model: mujoco.MjModel, kind: str, index: int) -> str:
+    """The name of what an actuator drives, or of a joint's body."""
+    if kind == "actuator" and (driven := _DRIVEN.get(int(model.actuator_trntype[index]))):
+        return getattr(model, driven)(model.actuator_trnid[index, 0]).name
+    return model.body(model.jnt_bodyid[index]).name if kind == "joint" else ""
+
+
 def find(model: mujoco.MjModel, kind: str, name: str) -> Any:
-    """The body, site, joint, geom, actuator, camera or keyframe of this name."""
-    look_up = getattr(model, kind)
-    names = [look_up(index).name for index in range(getattr(model, _COUNTS.get(kind, f"n{kind}")))]
-    if not name or name not in names:
-        error = unknown_name(f"MJCF {kind}", name, filter(None, names))
-        raise error if any(names) else InputError(f"{error} The scene has no named {kind}.")
-    return look_up(name)
+    """A body, site, joint, geom, actuator, camera or keyframe, by its name, index or `_alias`."""
+    look_up, indices = getattr(model, kind), range(getattr(model, _COUNTS.get(kind, f"n{kind}")))
+    names = [look_up(index).name for index in indices]
+    aliases = [_alias(model, kind, index) for index in indices]
+    for keys in (names, map(str, indices), aliases):
+        found = [index for index, key in enumerate(keys) if name and key == name]
+        if len(found) > 1:
+            choices = ", ".join(label(model, kind, index) for index in found)
+            raise InputError(f"{name!r} has {len(found)} {kind}s. Choose among {choices}.")
+        if found:
+            return look_up(found[0])
+    known = {own or alias for own, alias in zip(names, aliases, strict=True)} - {""}
+    error = unknown_name(f"MJCF {kind}", name, known)
+    if not indices:
+        raise InputError(f"{error} The scene has no {kind}.")
+    if all(names):
+        raise error
+    raise InputError(f"{error} Give an unnamed {kind} by its index, from 0 to {indices[-1]}.")
+
+
+def mocap_body(model: mujoco.MjModel, name: str, key: str) -> Any:
+    """The mocap body that this `key` of the description names."""
+    if (body := find(model, "body", name)).mocapid[0] < 0:
+        raise InputError(f'options.{key}: give the body {name!r} mocap="true".')
+    return body
+
+
+def driving_welds(model: mujoco.MjModel, description: Description) -> np.ndarray:
+    """The indices of the welds between two bodies, of which the action moves one."""
+    driven = [mocap_body(model, name, "action.mocap").id for name in description.action.mocap]
+    is_weld = model.eq_type == int(mujoco.mjtEq.mjEQ_WELD)
+    is_weld &= model.eq_objtype == int(mujoco.mjtObj.mjOBJ_BODY)
+    return np.flatnonzero(is_weld & np.isin([model.eq_obj1id, model.eq_obj2id], driven).any(0))
 
 
 def state_columns(model: mujoco.MjModel, component: str) -> np.ndarray:
@@ -58,14 +105,16 @@ def compile_variants(description: Description, terms: Terms) -> Compiled:
         # Which bodies are asleep is not part of a saved state, so a restore would not be exact.
         spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
         as_written = spec.compile()
-        for name in variants.geoms:
-            find(as_written, "geom", name)
+        by_index = {geom.id: geom for geom in spec.geoms}
+        geoms = {name: by_index[find(as_written, "geom", name).id] for name in variants.geoms}
         for row in rows:
             values = {name: (value,) for name, value in zip(variants.values, row, strict=True)}
             for name, change in variants.geoms.items():
                 changes = change.model_dump(exclude_none=True)
-                _change_geom(spec.geom(name), changes, Scope(terms, values, (), np))
+                _change_geom(geoms[name], name, changes, Scope(terms, values, (), np))
             models.append(spec.compile() if variants.geoms else as_written)
+            if description.action.align_welds:
+                models[-1].eq_data[driving_welds(as_written, description), :10] = ALIGNED_WELD
             saved = np.zeros(mujoco.mj_sizeModel(models[-1]), np.uint8)
             mujoco.mj_saveModel(models[-1], None, saved)
             digest.update(saved.data)
@@ -76,12 +125,12 @@ def compile_variants(description: Description, terms: Terms) -> Compiled:
     return Compiled(tuple(models), np.array(rows, np.float64), usual, digest.hexdigest())
 
 
-def _change_geom(geom: mujoco.MjsGeom, changes: Mapping[str, Any], scope: Scope) -> None:
+def _change_geom(geom: mujoco.MjsGeom, name: str, changes: Mapping[str, Any], scope: Scope) -> None:
     for attribute, texts in changes.items():
         old = np.array(getattr(geom, attribute), np.float64)
         if len(texts) > old.size:
             raise InputError(
-                f"options.variants.geoms.{geom.name}.{attribute} takes at most {old.size} "
+                f"options.variants.geoms.{name}.{attribute} takes at most {old.size} "
                 f"formula(s), not {len(texts)}."
             )
         old.reshape(-1)[: len(texts)] = scope.stack(texts, np.float64)

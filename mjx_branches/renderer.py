@@ -18,6 +18,7 @@ from wamprobe_jax.core.errors import InputError, MissingExtraError, unknown_name
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.mjx_branches import OPENGL_REMEDY
 from wamprobe_jax.mjx_branches.description import MAX_IMAGE_SIDE
+from wamprobe_jax.mjx_branches.models import find
 from wamprobe_jax.mjx_branches.scene import FREE_CAMERA, Scene
 
 _HEADLESS_LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
@@ -58,11 +59,11 @@ def _canvas(model: mujoco.MjModel, size: Resolution) -> Iterator[Any]:
 
 
 def _viewpoint(model: mujoco.MjModel, name: str) -> mujoco.MjvCamera:
-    view, index = mujoco.MjvCamera(), mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, name)
-    if index < 0 and name == FREE_CAMERA:
+    view = mujoco.MjvCamera()
+    if name == FREE_CAMERA and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, name) < 0:
         mujoco.mjv_defaultFreeCamera(model, view)
     else:
-        view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, index
+        view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, find(model, "camera", name).id
     return view
 
 

@@ -3,6 +3,7 @@
 Methods take any leading batch axes, and `xp` is `numpy` or `jax.numpy`.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +15,14 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import SPLITS, Array
 from wamprobe_jax.mjx_branches.description import Description
-from wamprobe_jax.mjx_branches.fields import joint_entries, make_task, read_field
-from wamprobe_jax.mjx_branches.models import INTEGRATION, compile_variants, find, state_columns
+from wamprobe_jax.mjx_branches.fields import joint_entries, make_task, read_fields
+from wamprobe_jax.mjx_branches.models import (
+    INTEGRATION,
+    compile_variants,
+    find,
+    mocap_body,
+    state_columns,
+)
 from wamprobe_jax.mjx_branches.terms import Scope, Terms, split
 
 # Raise this with any change to how starts are drawn or steps are taken.
@@ -55,8 +62,8 @@ class Scene:
     """A compiled MJCF file with its task, starts, controls and expert."""
 
     def __init__(self, description: Description) -> None:
-        self.description, self._terms = description, Terms(description.terms)
-        self.compiled = compile_variants(description, self._terms)
+        self.description, self.terms = description, Terms(description.terms)
+        self.compiled = compile_variants(description, self.terms)
         self.model = model = self.compiled.models[0]
         self.substeps = _substeps(model.opt.timestep, description.control_rate)
         start, action = description.start, description.action
@@ -66,8 +73,8 @@ class Scene:
         named = sum(self._drawn_sizes.values())
         self.drawn_size = named + len(action.axes) + 2
         drawn = split(np.arange(named), self._drawn_sizes)
-        self.readings = [read_field(model, *item, drawn) for item in description.fields.items()]
-        self.task = make_task(description, [r.field for r in self.readings], self._terms)
+        self.readings = read_fields(model, description, drawn)
+        self.task = make_task(description, [r.field for r in self.readings], self.terms)
         self.phases = ("start",) if not description.phases else tuple(description.phases)
         self.has_expert = all(axis.expert for axis in action.axes.values())
         lacking = {
@@ -95,10 +102,14 @@ class Scene:
             for name, texts in getattr(start, key).items():
                 columns = state_columns(model, array)[joint_entries(model, name, array)]
                 yield f"start.{key}.{name}", columns, texts
-        for name, texts in start.mocap.items():
-            if (index := find(model, "body", name).mocapid[0]) < 0:
-                raise InputError(f'options.start.mocap: give the body {name!r} mocap="true".')
-            yield f"start.mocap.{name}", self.pose_columns["mocap_pos"].reshape(-1, 3)[index], texts
+        yield from self._mocap_targets("start.mocap", start.mocap)
+
+    def _mocap_targets(self, key: str, bodies: Mapping[str, Sequence[str]]) -> Iterator[Target]:
+        """Each body's position, and then its quaternion."""
+        positions, turns = (state_columns(self.model, f"mocap_{part}") for part in ("pos", "quat"))
+        poses = np.hstack([positions.reshape(-1, 3), turns.reshape(-1, 4)])
+        for name, texts in bodies.items():
+            yield f"{key}.{name}", poses[mocap_body(self.model, name, key).mocapid[0]], texts
 
     def _control_targets(self) -> Iterator[Target]:
         model = self.model
@@ -106,6 +117,15 @@ class Scene:
             index = find(model, "actuator", name).id
             inputs = model.actuator_ctrladr[index] + np.arange(model.actuator_ctrlnum[index])
             yield f"action.actuators.{name}", state_columns(model, "ctrl")[inputs], texts
+        driven = self.description.action.mocap
+        yield from self._mocap_targets("action.mocap", driven)
+        for name, (array, indices, field) in itertools.product(driven, self.readings):
+            is_of_body = array == "xpos" and indices[0] // 3 == find(model, "body", name).id
+            if is_of_body and field.role == "setting" and indices[0] % 3 < len(driven[name]):
+                raise InputError(
+                    f"options.fields.{field.name}: the action moves {name!r}, so it is no setting. "
+                    "Give it another role, with `scale: 0` to leave it unscored."
+                )
 
     def _try_formulas(self) -> None:
         """Report a wrong formula now, rather than from inside a compiled program."""
@@ -123,7 +143,7 @@ class Scene:
             "version": VERSION,
             "mujoco": mujoco.__version__,
             "scene": self.compiled.digest,
-            "parameters": self.description.model_dump(mode="json", exclude={"scene_path"}),
+            "parameters": self.description.recorded,
             # A digest sorts keys, but the order of the draws and of the phases matters.
             "order": [*self._drawn_sizes, *self.phases],
         }
@@ -161,7 +181,7 @@ class Scene:
         shape = drawn.shape[:-1]
         physics = xp.broadcast_to(xp.asarray(self.home, dtype), (*shape, len(self.home)))
         if self._placements:
-            scope = Scope(self._terms, split(drawn, self._drawn_sizes), shape, xp)
+            scope = Scope(self.terms, split(drawn, self._drawn_sizes), shape, xp)
             placed = scope.stack(list(self._placements.values()), dtype)
             order = np.arange(len(self.home))
             order[list(self._placements)] = len(self.home) + np.arange(len(self._placements))
@@ -193,7 +213,7 @@ class Scene:
     ) -> Scope:
         fields = split(seen, {field.name: field.size for field in self.task.layout.fields})
         values = {**split(state.drawn, self._drawn_sizes), **fields, **(more or {})}
-        return Scope(self._terms, values, seen.shape[:-1], xp)
+        return Scope(self.terms, values, seen.shape[:-1], xp)
 
     def _bounded(self, actions: Array, xp: Any) -> Array:
         spec = self.task.layout.action
@@ -208,8 +228,9 @@ class Scene:
         return scope.stack(list(self._controls.values()), state.physics.dtype)
 
     def expert(self, state: State, seen: Array, xp: Any) -> Array:
-        """[..., A]: the scripted expert's action, or the no-op where the scene has none."""
-        texts = [axis.expert or axis.no_op for axis in self.description.action.axes.values()]
+        """[..., A]: the scripted expert's action, or else the no-op, or else the middle."""
+        axes = self.description.action.axes.values()
+        texts = [axis.expert or axis.no_op or str(sum(axis.range) / 2) for axis in axes]
         return self._bounded(self._scope(state, seen, xp).stack(texts, np.float32), xp)
 
     def offset(self, actions: Array, shares: Array, xp: Any) -> Array:
@@ -231,11 +252,14 @@ class Scene:
 
 def _by_column(targets: Iterable[Target]) -> dict[int, str]:
     formulas: dict[int, str] = {}
+    keys: dict[int, str] = {}
     for key, columns, texts in targets:
         if len(texts) > len(columns):
             raise InputError(
                 f"options.{key} takes at most {len(columns)} formula(s), not {len(texts)}."
             )
+        if (first := keys.setdefault(columns[0], key)) != key:
+            raise InputError(f"options.{first} and {key} are the same part of the scene. Keep one.")
         formulas.update(zip(columns.tolist(), texts, strict=False))
     return formulas
 

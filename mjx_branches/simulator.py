@@ -11,6 +11,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.mjx_branches.c_engine import CEngine
+from wamprobe_jax.mjx_branches.notes import scene_notes
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import Scene, State, uniforms
 from wamprobe_jax.placement import devices, is_traced, scan
@@ -69,6 +70,7 @@ class MujocoSimulator:
         self.scene, self.engine = scene, _engine(scene, backend or default_backend())
         self.task, self.splits, self.phases = scene.task, scene.splits, scene.phases
         self.history, self.cameras = scene.description.history, scene.description.cameras
+        self.notes = scene_notes(scene)
         self.traceable = self.engine.recipe["backend"] == "mjx"
         if scene.has_expert:
             self.expert_actions = self._expert_actions

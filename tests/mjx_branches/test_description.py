@@ -30,7 +30,7 @@ DOUBLING = {"t0": "cart", **{f"t{n + 1}": f"t{n} + t{n}" for n in range(30)}}
         ({"start": {"joints": {"rail": [0, 1]}}}, "start.joints.rail takes at most 1"),
         ({"start": {"joints": {"rail": "nowhere"}}}, "Unknown field 'nowhere'"),
         ({"start": {"mocap": {"cart": 0}}}, 'mocap="true"'),
-        ({"start": {"keyframe": "home"}}, "The scene has no named keyframe"),
+        ({"start": {"keyframe": "home"}}, "The scene has no keyframe"),
         ({"fields": {"cart": {"body": "kart"}}}, "Unknown MJCF body 'kart'. Did you mean 'cart'"),
         ({"fields": {"cart": {}}}, "options: fields.cart: give exactly one of body"),
         ({"fields": {"cart": {"orientation": "cart"}}}, "Give it a scale"),
