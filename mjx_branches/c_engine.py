@@ -80,6 +80,10 @@ class CEngine:
         self.branches_per_batch = max(256, 32 * self.threads)
         self.recipe: Mapping[str, Any] = {"backend": "c", "precision": "float64"}
 
+    def check(self) -> tuple[str, ...]:
+        """It is the reference for the others."""
+        return ()
+
     def observe(self, state: State) -> Array:
         return _Running(self.scene, state, self.threads).seen
 

@@ -1,6 +1,7 @@
 """The Simulator of an MJCF scene, on any back end."""
 
 import functools
+import logging
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Array, Resolution
+from wamprobe_jax.mjx_branches.agreement import UnfaithfulError
 from wamprobe_jax.mjx_branches.c_engine import CEngine
 from wamprobe_jax.mjx_branches.notes import scene_notes
 from wamprobe_jax.mjx_branches.renderer import render
@@ -19,7 +21,9 @@ from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.simulation.simulator import Advanced, Rollout, Starts
 
-BACKENDS = ("c", "mjx", "warp")
+log = logging.getLogger(__name__)
+
+BACKENDS = {"c": "C MuJoCo", "mjx": "MJX", "warp": "MuJoCo Warp"}
 # As many as a default suite has branches, so that MJX needs no further program.
 SEARCHED_ACTIONS = 8
 
@@ -30,6 +34,10 @@ class Engine(Protocol):
     dtype: Any
     branches_per_batch: int
     recipe: Mapping[str, Any]
+
+    def check(self) -> tuple[str, ...]:
+        """Raise an UnfaithfulError unless it moves as C MuJoCo does. Returns any caveats."""
+        ...
 
     def observe(self, state: State) -> Array: ...
     def advance(self, state: State, actions: Array, moving: Any = True) -> tuple[State, Array]: ...
@@ -56,6 +64,21 @@ def _engine(scene: Scene, backend: str) -> Engine:
     return MjxEngine(scene)
 
 
+def _checked_engine(scene: Scene, backend: str | None) -> tuple[Engine, tuple[str, ...]]:
+    """An engine with C MuJoCo's physics, and notes. C replaces only one that nobody asked for."""
+    chosen = backend or default_backend()
+    try:
+        engine = _engine(scene, chosen)
+        return engine, engine.check()
+    except UnfaithfulError as error:
+        problem = f"{scene.description.scene_path.name} cannot run on {BACKENDS[chosen]}: {error}."
+    if backend:
+        raise InputError(f"{problem} Use --backend c, or change the MJCF.")
+    note = f"{problem} It runs on C MuJoCo instead."
+    log.warning(note)
+    return CEngine(scene), (note,)
+
+
 @functools.partial(jax.jit, static_argnames="count")
 def _uniforms(keys: jax.Array, count: int) -> jax.Array:
     return jax.vmap(lambda words: uniforms(as_key(words), count))(keys)
@@ -67,10 +90,10 @@ class MujocoSimulator:
     tracker = None
 
     def __init__(self, scene: Scene, backend: str | None = None) -> None:
-        self.scene, self.engine = scene, _engine(scene, backend or default_backend())
+        self.scene, (self.engine, caveats) = scene, _checked_engine(scene, backend)
         self.task, self.splits, self.phases = scene.task, scene.splits, scene.phases
         self.history, self.cameras = scene.description.history, scene.description.cameras
-        self.notes = scene_notes(scene)
+        self.notes = (*caveats, *scene_notes(scene))
         self.traceable = self.engine.recipe["backend"] == "mjx"
         if scene.has_expert:
             self.expert_actions = self._expert_actions

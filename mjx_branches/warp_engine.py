@@ -34,7 +34,7 @@ def _geom_positions(model: mujoco.MjModel) -> np.ndarray:
 class _WarpModel(DeviceModel):
     """Works under one `vmap` named `BATCH_AXIS`. Nested ones would mix up the variants."""
 
-    name, impl = "MuJoCo Warp", "warp"
+    impl = "warp"
 
     def __init__(self, scene: Scene) -> None:
         sizes = {"naconmax": scene.model.nconmax, "njmax": scene.model.njmax}

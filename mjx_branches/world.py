@@ -14,13 +14,15 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from wamprobe_jax.core.errors import InputError, WamprobeError, require
+from wamprobe_jax.core.errors import WamprobeError, require
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Array, Resolution
+from wamprobe_jax.mjx_branches.agreement import UnfaithfulError, compare, ignored_by_mjx
 from wamprobe_jax.mjx_branches.models import INTEGRATION
 from wamprobe_jax.mjx_branches.renderer import render
 from wamprobe_jax.mjx_branches.scene import VERSION, Scene, State, uniforms
 from wamprobe_jax.placement import device_memory, devices
+from wamprobe_jax.simulation.generated import DEFAULT_BRANCHES
 from wamprobe_jax.simulation.rollout import Running, rollout
 from wamprobe_jax.simulation.simulator import Rollout
 
@@ -39,29 +41,28 @@ _WORKING_COPIES = 4
 _UNSPLIT_WORK = 200_000
 """Past this many operations in a batch of factorisations, jaxlib 0.10 splits it among the CPU's
 threads and waits. When every thread is waiting for such a batch, the program hangs."""
+_CHECKED: dict[str, tuple[str, ...]] = {}
+"""The caveats of each world that has been compared with C MuJoCo, by its identity."""
 
 
 class DeviceModel:
     """A scene's MJX model, with the arrays that differ between its variants stacked."""
 
-    name, impl = "MJX", "jax"
+    impl = "jax"
 
     def __init__(self, scene: Scene, **capacities: int) -> None:
         # MJX's own default is the first device of the first host, which others cannot address.
         place = {"impl": self.impl, "device": devices()[0]}
         try:
-            # MJX would skip these without a word, and give other physics than C MuJoCo.
-            if scene.model.opt.noslip_iterations and self.impl == "jax":
-                raise NotImplementedError("the noslip solver (noslip_iterations)")
-            if scene.model.nplugin:
-                raise NotImplementedError("engine plugins")
+            # These would be skipped without a word, and give other physics than C MuJoCo.
+            ignored = ignored_by_mjx(scene) if self.impl == "jax" else []
+            ignored += ["engine plugins"] if scene.model.nplugin else []
+            if ignored:
+                raise NotImplementedError(", ".join(ignored))
             models = [mjx.put_model(model, **place) for model in scene.compiled.models]
             self.blank = mjx.make_data(scene.model, **place, **capacities)
         except (NotImplementedError, ValueError) as error:
-            raise InputError(
-                f"{scene.description.scene_path.name} uses a feature that {self.name} lacks: "
-                f"{str(error).rstrip('.')}. Use --backend c, or take it out of the MJCF."
-            ) from None
+            raise UnfaithfulError(f"it lacks a feature: {str(error).rstrip('.')}") from None
         # What is not an array is shared, and the largest variant's bounding volumes hold the rest.
         largest = models[np.argmax([model.geom_rbound.sum() for model in scene.compiled.models])]
         if self.impl == "jax" and not self.blank._impl.ncon:
@@ -241,6 +242,13 @@ class MjxEngine:
             "platform": platform,
             "branches_per_batch": self.branches_per_batch,
         }
+
+    def check(self) -> tuple[str, ...]:
+        """Compare it with C MuJoCo once, on the program that draws a default suite's starts."""
+        if (identity := self.world.identity) not in _CHECKED:
+            rows = max(1, self.branches_per_batch // DEFAULT_BRANCHES)
+            _CHECKED[identity] = compare(self.world.scene, self, rows)
+        return _CHECKED[identity]
 
     def observe(self, state: State) -> Array:
         return _observe(self.world, state)

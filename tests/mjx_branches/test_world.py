@@ -89,7 +89,7 @@ def test_the_world_serves_wherever_a_toy_does(cart, generate):
     ],
 )
 def test_a_feature_that_mjx_lacks_points_to_c(cart, change, feature):
-    with pytest.raises(InputError, match=f"cart.xml .* MJX lacks.*{feature}.*--backend c"):
+    with pytest.raises(InputError, match=f"cart.xml .* MJX: it lacks.*{feature}.*--backend c"):
         cart("mjx", **change)
     assert cart("c", **change).recipe["backend"] == "c"
 
