@@ -24,6 +24,8 @@ from wamprobe_jax.core.rows import gather
 from wamprobe_jax.storage.archives import ARCHIVE_ERRORS, array_header
 
 log = logging.getLogger(__name__)
+# Files saved before these were read may hold near misses, such as `reward`, which stay unused.
+EPISODE_NAMES = ("rewards", "terminated", "predicted_rewards", "predicted_terminated", "choices")
 ARRAY_NAMES = (
     "predicted",
     "truth",
@@ -39,8 +41,9 @@ ARRAY_NAMES = (
     "truth_ids",
     "branch_ids",
     "steps",
+    *EPISODE_NAMES,
 )
-_SHARED = ("branch_ids", "steps")
+_SHARED = ("branch_ids", "steps", "choices")
 _BLOCK_BYTES, _SMALL_BYTES = 2**24, 2**18
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -234,9 +237,11 @@ def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         for name in entries.keys() - set(ARRAY_NAMES):
             missing = set(ARRAY_NAMES) - entries.keys()
-            if difflib.get_close_matches(name.lower(), missing, cutoff=0.7):
+            near = difflib.get_close_matches(name.lower(), missing, cutoff=0.7)
+            if near and near[0] not in EPISODE_NAMES:
                 raise InputError(f"{path}: {unknown_name('array', name, missing)}")
-            log.warning("%s: the array %r is not used.", path, name)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            log.warning("%s: the array %r is not used.%s", path, name, hint)
         known = (name for name in ARRAY_NAMES if name in entries)
         return {name: _member(path, archive, entries[name], scratch) for name in known}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from wamprobe_jax.storage.user_arrays import Rows
 
 NAME = "arrays"
 _CHUNK_VALUES = 2**23
-TRUTH_SIDE = ("truth", "initial", "actions", "returns", "valid", "families", "episodes")
+TRUTH_SIDE = (
+    *("truth", "initial", "actions", "returns", "valid", "families", "episodes"),
+    *("rewards", "terminated", "choices"),
+)
+_MAX_CHOICES = 4096
 # Past this, float32 would round away differences that float64 inputs still hold.
 _LARGE_OFFSET = 1e3
 
@@ -44,6 +48,29 @@ def moved_scores(scores: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return moved(scores[..., None], origins(scores[:, 0, :, None, None], valid))[..., 0]
 
 
+def _is_one_choice(arrays: Mapping[str, Rows]) -> bool:
+    """Whether the actions are [N, K, H] whole numbers, as a discrete environment takes them."""
+    actions = arrays.get("actions")
+    return actions is not None and len(actions.shape) == 3 and actions.dtype.kind in "iub"
+
+
+def _choices(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
+    """How many values each axis of a discrete action takes, or nothing for a continuous one."""
+    if "choices" not in arrays:
+        if not _is_one_choice(arrays):
+            return ()
+        counts = [max(2, *(int(block.max()) + 1 for block in arrays["actions"].blocks()))]
+    elif "actions" not in arrays:
+        raise InputError("choices describes actions, and there are none.")
+    else:
+        width = math.prod(arrays["actions"].shape[3:])
+        array_checks.check_shape("choices", arrays["choices"].shape, {"A": width})
+        counts = arrays["choices"].whole().tolist()
+    for count in counts:
+        limits.check_range("The choices of a discrete action", count, 2, _MAX_CHOICES)
+    return tuple(counts)
+
+
 def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     shape = arrays["truth"].shape
     tail = ("height", "width", "channels") if future == "pixels" else ("D",)
@@ -58,17 +85,15 @@ def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
         "initial": n | dict(zip(tail, shape[3:], strict=True)),
         "actions": n | k | h | {"A": None},
         "returns": n | k,
-        "valid": n | k | h,
+        **dict.fromkeys(("valid", "rewards", "terminated"), n | k | h),
         "families": k if "families" in arrays and len(arrays["families"].shape) == 1 else n | k,
         "episodes": n,
         "truth_ids": n,
     }
-    if (
-        "actions" in arrays
-        and len(steps := arrays["actions"].shape) == 4
-        and steps[2] % shape[2] == 0
-    ):
-        expected["actions"] = n | k | {"H": steps[2], "A": None}
+    steps = arrays["actions"].shape if "actions" in arrays else ()
+    if len(steps) in (3, 4):
+        own = h if steps[2] % shape[2] else {"H": steps[2]}
+        expected["actions"] = n | k | own | ({} if _is_one_choice(arrays) else {"A": None})
     for name, axes in expected.items():
         if name in arrays:
             array_checks.check_shape(name, arrays[name].shape, axes)
@@ -80,6 +105,10 @@ def _task(arrays: Mapping[str, Rows], future: str) -> Task:
     width = math.prod(arrays["actions"].shape[2:]) // frames if "actions" in arrays else 0
     axes = tuple(f"axis_{axis}" for axis in range(width))
     action = ActionSpec("unknown", axes, (-1.0,) * width, (1.0,) * width, control="unknown")
+    if choices := _choices(arrays):
+        choices *= width // len(choices)
+        high = tuple(count - 1.0 for count in choices)
+        action = replace(action, low=(0.0,) * width, high=high, no_op=None, choices=choices)
     field = Field("state", size if future == "states" else 1, kind="scalar", unit="state units")
     return Task(NAME, Layout((field,), action, unit="state units"), tolerance=0.0)
 
@@ -109,7 +138,9 @@ class ArrayBenchmark:
             array_checks.check_shape(named, arrays[named].shape, {"N": count})
             ids = array_checks.unique_ids(named, arrays[named])
         families = _family_codes(arrays["families"].whole()) if "families" in arrays else None
-        holds = [name for name in ("actions", "returns", "families") if name in arrays]
+        given = {*arrays, *["returns"] * ("rewards" in arrays)}
+        names = ("actions", "returns", "families", "rewards", "terminated")
+        holds = [name for name in names if name in given]
         if future == "states":
             holds += ["futures", *(["initial"] if "initial" in arrays else [])]
         hashes = {name: arrays[name].digest() for name in TRUTH_SIDE if name in arrays}
@@ -148,6 +179,16 @@ class ArrayBenchmark:
                     f"valid has a gap in context {ids[gaps][0]}: a branch may only end early."
                 )
         found: dict[str, Array] = {}
+        if "terminated" in arrays:
+            flags = arrays["terminated"][rows]
+            ends = flags != 0
+            valid &= ends.cumsum(2) == ends
+            if not np.isin(flags[valid], (0, 1)).all():
+                raise InputError(
+                    "terminated holds the true ends, as true or false. A model's probabilities go "
+                    "in predicted_terminated."
+                )
+            found["terminated"] = ends & valid
         if "futures" in info.holds:
             truth = arrays["truth"][rows]
             origin = origins(truth, valid)
@@ -157,9 +198,19 @@ class ArrayBenchmark:
                 found["initial"] = known("initial", start, np.ones(len(rows), bool), ids)
         if "actions" in arrays:
             actions = arrays["actions"][rows].reshape(*valid.shape, -1)
-            found["actions"] = known("actions", actions.astype(np.float32), valid, ids)
-        if "returns" in arrays:
-            returns = moved_scores(arrays["returns"][rows][:, None], valid)[:, 0]
+            actions, spec = actions.astype(np.float32), info.tasks[0].layout.action
+            if spec.choices:
+                _check_choices(actions, spec, valid, ids)
+            # Zeros after the true end would tell a ranking by actions which branches fail.
+            is_kept = valid | (("terminated" in arrays) & np.isfinite(actions).all(3))
+            found["actions"] = known("actions", actions, is_kept, ids).astype(spec.dtype)
+        returns = arrays["returns"][rows] if "returns" in arrays else None
+        if "rewards" in arrays:
+            rewards = known("rewards", arrays["rewards"][rows], valid, ids)
+            found["rewards"] = rewards.astype(np.float32)
+            returns = rewards.sum(2, dtype=np.float64) if returns is None else returns
+        if returns is not None:
+            returns = moved_scores(returns[:, None], valid)[:, 0]
             found["returns"] = known("returns", returns, valid[:, :, 0], ids)
         episodes = arrays["episodes"][rows].astype(str) if "episodes" in arrays else ids
         blank = np.full(len(rows), "")
@@ -169,6 +220,18 @@ class ArrayBenchmark:
             valid,
             families=None if self.families is None else self.families[rows],
             **found,
+        )
+
+
+def _check_choices(
+    actions: np.ndarray, spec: ActionSpec, valid: np.ndarray, ids: np.ndarray
+) -> None:
+    is_choice = (actions == actions.round()) & (actions >= 0) & (actions <= np.array(spec.high))
+    if (broken := (valid & ~is_choice.all(3)).any((1, 2))).any():
+        raise InputError(
+            f"Discrete actions must be whole numbers from 0 and below {list(spec.choices)}, and "
+            f"those of context {ids[broken][0]} are not. Give amounts as [N, K, H, A], with no "
+            "choices."
         )
 
 

@@ -21,6 +21,8 @@ from wamprobe_jax.evaluation.saved.array_benchmark import (
 from wamprobe_jax.storage.user_arrays import Rows
 
 log = logging.getLogger(__name__)
+STEP_OUTPUTS = {"predicted_rewards": "rewards", "predicted_terminated": "terminated"}
+"""A user's [N, K, H] or [N, S, K, H] arrays, and the outputs that they are."""
 _MISSING = Failure("missing", "The predictions have no row with this id.")
 
 
@@ -53,6 +55,7 @@ class ArrayOutputs(Source):
         for name in ("actions", "initial"):
             if name in self.arrays and getattr(suite, name) is not None:
                 given, real = self.arrays[name][rows], np.asarray(getattr(suite, name))
+                given = given[..., None] if given.ndim == 3 and real.ndim == 4 else given
                 array_checks.check_shape(
                     name,
                     given.shape[1:],
@@ -97,6 +100,8 @@ class ArrayOutputs(Source):
         outputs["future"] = self._frames(future) if is_pixels else moved(future, origin)
         if "variance" in arrays:
             outputs["variance"] = self._predicted("variance", rows, future.ndim).astype(np.float32)
+        for name in arrays.keys() & STEP_OUTPUTS:
+            outputs[STEP_OUTPUTS[name]] = self._predicted(name, rows, 4).astype(np.float32)
         if "scores" in arrays:
             outputs["scores"] = moved_scores(self._predicted("scores", rows, 3), valid)
         if truth is not None and not self.checked_axes:

@@ -15,7 +15,7 @@ from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.saved import array_checks
 from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE, ArrayBenchmark
-from wamprobe_jax.evaluation.saved.array_outputs import ArrayOutputs
+from wamprobe_jax.evaluation.saved.array_outputs import STEP_OUTPUTS, ArrayOutputs
 from wamprobe_jax.evaluation.saved.truth_hashes import truth_hashes
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
@@ -55,11 +55,13 @@ def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) ->
             hint = "They say which of the benchmark's contexts each row is for."
         held = f": they hold {', '.join(arrays)}" if arrays else ""
         raise InputError(f"The predictions lack {' and '.join(missing)}{held}. {hint}")
-    usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions"}
+    usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions", *STEP_OUTPUTS}
     usable |= {"initial"} if future == "states" else set()
     if unusable := ["steps"] * ("steps" in arrays) if own_truth else sorted(arrays.keys() - usable):
         case = "without" if own_truth else "with"
-        raise InputError(f"{', '.join(unusable)} cannot be used {case} --benchmark.")
+        own = [name for name, true in STEP_OUTPUTS.items() if true in unusable]
+        hint = f" A model's own go in {' and '.join(own)}." if own else ""
+        raise InputError(f"{', '.join(unusable)} cannot be used {case} --benchmark.{hint}")
     for name, rows in arrays.items():
         if name not in _TEXT and rows.dtype.kind in "US":
             raise InputError(f"{name} must hold numbers, not text.")
@@ -77,9 +79,11 @@ def _samples(arrays: Mapping[str, Rows], axes: dict[str, int | None]) -> int:
         raise InputError(
             f"variance must be {predicted}, as predicted is, not {arrays['variance'].shape}."
         )
-    if "scores" in arrays:
-        names = "NSK" if len(shape := arrays["scores"].shape) == 3 else "NK"
-        array_checks.check_shape("scores", shape, {name: with_samples[name] for name in names})
+    for name, names in {"scores": "NSK", **dict.fromkeys(STEP_OUTPUTS, "NSKH")}.items():
+        if name in arrays:
+            shape = arrays[name].shape
+            own = names if len(shape) == len(names) else names.replace("S", "")
+            array_checks.check_shape(name, shape, {axis: with_samples[axis] for axis in own})
     return samples
 
 
@@ -158,9 +162,13 @@ def array_job(
         scores_actions="scores" in arrays,
         gives_variance="variance" in arrays,
         stochastic=samples > 1,
+        gives_rewards="predicted_rewards" in arrays,
+        gives_termination="predicted_terminated" in arrays,
     )
     saved = ("last_frame",) if is_pixels and ("initial" in arrays or not own_truth) else ()
     shown = tuple(step for step in steps if step)
+    if arrays.keys() & STEP_OUTPUTS and len(set(np.diff(shown, prepend=0))) > 1:
+        raise InputError(f"Predicted rewards and ends need evenly spaced steps, not {shown}.")
     situation = Situation(info, info.tasks[0], capabilities, shown, samples, readouts, saved=saved)
     plan = plan_for(config, situation)
     source = ArrayOutputs(

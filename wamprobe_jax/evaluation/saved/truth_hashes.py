@@ -44,6 +44,8 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
             if name == "families":
                 labels = np.broadcast_to(labels, arrays["truth"].shape[:2])
             hashes[name] = Rows(name, [labels[order]]).digest()
+        elif name == "choices":
+            hashes[name] = Rows(name, [rows.whole().astype(np.int64)]).digest()
         else:
-            hashes[name] = _hash(rows, order, is_mask=name == "valid")
+            hashes[name] = _hash(rows, order, is_mask=name in ("valid", "terminated"))
     return hashes
