@@ -22,7 +22,15 @@ def _options(pairs: list[str]) -> dict[str, Any]:
 
 
 def train(
-    benchmark: Annotated[str | None, flag(_WHAT, "A name, a YAML file or a dataset.")] = None,
+    benchmark: Annotated[
+        str | None, flag(_WHAT, "A name, an environment such as gym:ID, a YAML file or a dataset.")
+    ] = None,
+    policy: Annotated[
+        str | None, flag(_WHAT, "file.py:object that acts in an environment. Default: random.")
+    ] = None,
+    spread: Annotated[
+        float | None, flag(_WHAT, "How far branches lie from the policy. Default: 0.3.")
+    ] = None,
     config: Annotated[
         Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")
     ] = None,
@@ -58,7 +66,7 @@ def train(
     """Train a reference world model on a benchmark's training split. Run it again to resume."""
     flags = given(locals(), "config") | {"options": _options(options or [])}
     from wamprobe_jax import training
-    from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+    from wamprobe_jax.catalog.benchmarks import BENCHMARKS, ENVIRONMENTS
     from wamprobe_jax.training.config import resolve_training
 
     settings, source = resolve_training(config, **flags)
@@ -68,8 +76,10 @@ def train(
         model = training.train(config=config, **flags, progress=progress)
     process.say(f"{model.capabilities.name}: {model.capabilities.description}")
     # A dataset or a file may select the training split, which `run` must not be pointed at.
+    is_named = source.source in BENCHMARKS or source.source.partition(":")[0] in ENVIRONMENTS
     held_out = (
-        settings.benchmark if settings.benchmark == source.source in BENCHMARKS else "BENCHMARK"
+        settings.benchmark if is_named and settings.benchmark == source.source else "BENCHMARK"
     )
     words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(settings.output)]
+    words += ["--policy", source.policy] if source.policy else []
     process.say(f"Evaluate it with: {shlex.join(words)}")

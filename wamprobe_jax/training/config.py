@@ -26,6 +26,8 @@ class TrainConfig(Section):
 
     schema_version: Literal[1] = 1
     benchmark: Any = None
+    policy: Any = None
+    spread: float | None = Field(None, gt=0, le=2)
     architecture: str = "mlp"
     options: Mapping[str, Any] = {}
     hide_action: bool = False
@@ -59,4 +61,7 @@ def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, 
     if file is not None and "benchmark" not in flags:
         entry = benchmark if isinstance(benchmark, dict) else {"source": benchmark}
         benchmark = anchored(entry, file.resolve().parent)
-    return config, resolve(benchmark=[benchmark]).benchmark[0]
+    acting = {"policy": config.policy, "spread": config.spread}
+    if file is not None and "policy" not in flags:
+        acting = anchored(acting, file.resolve().parent)
+    return config, resolve(benchmark=[benchmark], **acting).benchmark[0]

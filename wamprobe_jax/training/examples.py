@@ -1,6 +1,7 @@
 """A benchmark's training split as arrays of examples, one set for each layout."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,14 @@ from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.models.learned.base import Architecture
 from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
+from wamprobe_jax.models.learned.heads import HEADS, Targets, head_scales
 from wamprobe_jax.models.learned.model import Domain
 from wamprobe_jax.models.learned.scales import action_scales, state_scales, usual_state
 from wamprobe_jax.models.learned.video import Clip, VideoPredictor
 from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.storage.documents import checked
 
+log = logging.getLogger(__name__)
 MAX_BYTES = 4 * 10**9
 _BUILD_LIBERO = (
     "libero-cf-mini ships with test contexts only. With LIBERO set up (docs/libero.md), run\n"
@@ -31,12 +34,29 @@ class Examples(NamedTuple):
     domain: Domain
     arrays: Branch | Clip
     scales: Scales
+    targets: Targets
+
+
+def _training_part(suite: Suite) -> Suite | Benchmark:
+    """Its training contexts, or with none the benchmark that it came from."""
+    rows = np.flatnonzero(suite.contexts.splits == "train")
+    if len(rows):
+        return suite.take(rows)
+    remedy = 'Make one with wp.suite(..., split="train"), or name its contexts\' splits "train".'
+    if suite.origin is None or not suite.origin.info.has_training_split:
+        raise InputError(f"The suite has no training contexts. {remedy}")
+    log.warning(
+        "The suite is held out, so this trains on the training split of %s.", suite.origin.info.name
+    )
+    return suite.origin
 
 
 def training_split(config: BenchmarkConfig, contexts: int, *, exact: bool) -> Benchmark:
     """This many contexts, or at most this many. Whatever split the config names, only `train`."""
     if config.source == "libero-cf-mini":
         raise InputError(_BUILD_LIBERO)
+    if isinstance(config.built, Suite):
+        config = config.model_copy(update={"built": _training_part(config.built)})
     try:
         return load_benchmark(config.for_training(contexts, exact=exact))
     except InputError as error:
@@ -63,6 +83,8 @@ def fitted_to(architecture: Architecture, info: BenchmarkInfo) -> Architecture:
         branch_bytes = (frames + 1) * 3 * architecture.resolution**2
         architecture = architecture.model_copy(update={"camera": camera})
     else:
+        if info.cameras and "futures" not in info.holds:
+            raise InputError(f"{info.name} has frames and no states. Give --architecture video.")
         needed += ["history", "futures"]
         width = max(3 * task.layout.size + task.layout.action.size for task in info.tasks)
         branch_bytes = 4 * (info.history + info.horizon) * width
@@ -105,21 +127,37 @@ def _clips(suite: Suite, video: VideoPredictor) -> tuple[np.ndarray, ...]:
     return starts, frames, actions, valid[present][:, stride - 1 :: stride]
 
 
-def _state_examples(domain: Domain, arrays: list[Any], hide_action: bool) -> Examples:
+def heads_of(info: BenchmarkInfo) -> tuple[str, ...]:
+    return tuple(name for name in HEADS if name in info.holds)
+
+
+def _targets(suite: Suite, heads: tuple[str, ...], stride: int) -> Targets:
+    """For the branches that have a first frame, sums over the `stride` steps of each frame."""
+    valid = np.asarray(suite.valid)
+    count, present = valid.shape[2] // stride, valid[:, :, stride - 1]
+
+    def by_frame(array: Any) -> np.ndarray:
+        steps = np.where(valid, array, 0)[present, : count * stride]
+        return steps.reshape(len(steps), count, stride).sum(2, dtype=np.float32)
+
+    return Targets({name: by_frame(getattr(suite, name)) for name in heads}, by_frame(valid) > 0)
+
+
+def _state_examples(domain: Domain, arrays: Any, hide_action: bool) -> tuple[Branch, Scales]:
     states, visible, actions, valid = arrays
     layout, horizon = domain.layout, valid.shape[1]
     scales = {"usual_state": usual_state(layout, states[:, -horizon], visible[:, -horizon])}
     beliefs = jax.jit(jax.vmap(Coder(layout, scales).track))(states, visible)
     branches = Branch(jax.device_get(beliefs), actions, valid)
-    scales |= action_scales(actions[:, -horizon:][valid], hide_action=hide_action)
-    return Examples(domain, branches, scales | state_scales(layout, branches))
+    scales |= action_scales(layout.action, actions[:, -horizon:][valid], hide_action=hide_action)
+    return branches, scales | state_scales(layout, branches)
 
 
-def _video_examples(domain: Domain, arrays: list[Any], hide_action: bool) -> Examples:
+def _video_examples(domain: Domain, arrays: Any, hide_action: bool) -> tuple[Clip, Scales]:
     clips = Clip(*arrays)
     taken = np.repeat(clips.valid, clips.actions.shape[1] // clips.valid.shape[1], axis=1)
-    scales = action_scales(np.asarray(clips.actions)[taken], hide_action=hide_action)
-    return Examples(domain, clips, scales)
+    actions = np.asarray(clips.actions)[taken]
+    return clips, action_scales(domain.layout.action, actions, hide_action=hide_action)
 
 
 def gather(
@@ -131,21 +169,22 @@ def gather(
 ) -> list[Examples]:
     """Tasks that share a layout and a control rate share examples. `progress` gets contexts."""
     names: dict[Domain, dict[str, None]] = {}
-    pieces: dict[Domain, list[tuple[np.ndarray, ...]]] = {}
+    pieces: dict[Domain, list[tuple[Any, Targets]]] = {}
     video, done = architecture if isinstance(architecture, VideoPredictor) else None, 0
     for suite in benchmark.chunks():
         key = Domain(suite.task.layout, suite.task.control_rate, ())
         names.setdefault(key, {})[suite.task.name] = None
-        pieces.setdefault(key, []).append(_clips(suite, video) if video else _trajectories(suite))
+        own = _clips(suite, video) if video else _trajectories(suite)
+        targets = _targets(suite, heads_of(benchmark.info), video.actions_per_frame if video else 1)
+        pieces.setdefault(key, []).append((own, targets))
         progress(done := done + len(suite))
     examples = []
     for key, tasks in names.items():
-        arrays = [np.concatenate(column) for column in zip(*pieces.pop(key), strict=True)]
+        arrays, targets = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces.pop(key))
         if not len(arrays[0]):
             raise InputError(f"The training split has no valid branch of {', '.join(tasks)}.")
         # As it will be read back: a bound of 1 and one of 1.0 hash differently.
         domain = checked(Domain, {**dataclasses.asdict(key), "tasks": tuple(tasks)}, "The layout")
-        examples.append(
-            (_video_examples if video else _state_examples)(domain, arrays, hide_action)
-        )
+        coded, scales = (_video_examples if video else _state_examples)(domain, arrays, hide_action)
+        examples.append(Examples(domain, coded, scales | head_scales(targets), targets))
     return examples

@@ -13,14 +13,17 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.architectures import build
+from wamprobe_jax.models.learned.base import Architecture
 from wamprobe_jax.models.learned.coding import Coder
-from wamprobe_jax.models.learned.model import Description, LearnedModel
+from wamprobe_jax.models.learned.heads import head_loss, init_heads
+from wamprobe_jax.models.learned.model import Description, LearnedModel, Weights
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.training import loop
 from wamprobe_jax.training.config import resolve_training
-from wamprobe_jax.training.examples import fitted_to, gather, training_split
+from wamprobe_jax.training.examples import fitted_to, gather, heads_of, training_split
 from wamprobe_jax.training.folder import RESUME, training_folder
 
 Progress = Callable[[str, int, int], None]
@@ -38,6 +41,27 @@ def _warn_of_blow_up(name: str, losses: Sequence[float]) -> None:
             losses[-1],
             min(losses),
         )
+
+
+def _first_weights(
+    architecture: Architecture, heads: Sequence[str], coder: Coder, example: Any, key: jax.Array
+) -> Weights:
+    weights = {"network": architecture.init(coder, key)}
+    if heads:
+        weights["heads"] = init_heads(heads, architecture.head_inputs(coder, example), key)
+    return weights
+
+
+def _loss(
+    architecture: Architecture, weights: Weights, coder: Coder, batch: Any, key: jax.Array
+) -> jax.Array:
+    """The heads learn from true steps, and share no weights with the dynamics."""
+    examples, targets = batch
+    loss = architecture.loss(weights["network"], coder, examples, key)
+    if "heads" not in weights:
+        return loss
+    inputs = jax.vmap(lambda example: architecture.head_inputs(coder, example))(examples)
+    return loss + head_loss(weights["heads"], coder.scales, inputs, targets)
 
 
 class _Training:
@@ -83,23 +107,26 @@ class _Training:
             hide_action=config.hide_action,
             progress=lambda done: report("Preparing examples", done, info.contexts),
         )
-        scales = [own.scales for own in examples]
+        scales, heads = [own.scales for own in examples], heads_of(info)
 
         def coders(scales: list[Any]) -> list[Coder]:
             return [Coder(own.domain.layout, s) for own, s in zip(examples, scales, strict=True)]
 
         @jax.jit
-        def init(scales: list[Any], words: jax.Array) -> list[Any]:
-            return [architecture.init(coder, as_key(words)) for coder in coders(scales)]
+        def init(scales: list[Any], firsts: list[Any], words: jax.Array) -> list[Any]:
+            pairs = zip(coders(scales), firsts, strict=True)
+            return [_first_weights(architecture, heads, *pair, as_key(words)) for pair in pairs]
 
         def loss(params: list[Any], batches: list[Any], key: jax.Array, scales: list[Any]) -> Any:
             parts = zip(params, coders(scales), batches, strict=True)
-            return sum(architecture.loss(*part, key) for part in parts) / len(params)
+            return sum(_loss(architecture, *part, key) for part in parts) / len(params)
+
+        firsts = jax.tree.map(lambda array: array[0], [own.arrays for own in examples])
 
         fitted = loop.fit(
             loss,
-            init(scales, np.array([1, config.seed], np.uint32)),
-            [own.arrays for own in examples],
+            init(scales, firsts, np.array([1, config.seed], np.uint32)),
+            [(own.arrays, own.targets) for own in examples],
             steps=self.steps,
             batch_size=self.batch_size,
             optimizer=loop.adam(self.learning_rate, self.steps),
@@ -119,11 +146,12 @@ class _Training:
             self.steps,
             info.history,
             tuple(own.domain for own in examples),
+            heads,
         )
 
         def model(steps: int, params: list[Any]) -> LearnedModel:
             name = self.name if steps == self.steps else f"{self.name}-{steps}"
-            weights = [{"network": p, "scales": s} for p, s in zip(params, scales, strict=True)]
+            weights = [{**p, "scales": s} for p, s in zip(params, scales, strict=True)]
             return LearnedModel(dataclasses.replace(description, name=name, steps=steps), weights)
 
         return {steps: model(steps, params) for steps, params in fitted.kept.items()}
@@ -139,7 +167,8 @@ def train(
     """Train a model, as `wamprobe-jax train` does.
 
     Args:
-        benchmark: A name, a YAML file, a dataset, or a mapping as in a run's config.
+        benchmark: A name, a YAML file, a dataset, an environment, a Suite, or a mapping as in a
+            run's config. Only its `train` split is read.
         config: A YAML file, which the other arguments override.
         settings: Any key of the config, such as `architecture`, `options`, `hide_action`, `steps`,
             `contexts` or `seed`. Files are written only with `output`. The same call then
@@ -151,6 +180,8 @@ def train(
         return training.run([last], progress)[last]
     with training_folder(folder, training.recipe(), overwrite=training.config.overwrite):
         if (folder / checkpoint.MANIFEST).exists():
+            if not repeats(training.data.info.recipe):
+                log.warning("%s is finished, on data that may since have changed.", folder)
             return checkpoint.load(folder)
         model = training.run([last], progress, folder / RESUME)[last]
         checkpoint.save(model, folder)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
-from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, scaled_actions
+from wamprobe_jax.models.learned.coding import Belief, Branch, Coder
 from wamprobe_jax.models.learned.scales import action_scales, state_scales, usual_state
 
 LAYOUT = Layout(
@@ -60,6 +60,8 @@ def test_a_prediction_honours_the_layout(coder):
 
 def test_hidden_and_constant_actions_become_zeros():
     actions = np.array([[1, 7], [3, 7]], np.float32)
-    shown, hidden = (action_scales(actions, hide_action=hide) for hide in (False, True))
-    assert scaled_actions(shown, actions + 1).tolist() == [[0, 0], [2, 0]]
-    assert not scaled_actions(hidden, actions).any()
+    shown, hidden = (
+        action_scales(LAYOUT.action, actions, hide_action=hide) for hide in (False, True)
+    )
+    assert Coder(LAYOUT, shown).scaled_actions(actions + 1).tolist() == [[0, 0], [2, 0]]
+    assert not Coder(LAYOUT, hidden).scaled_actions(actions).any()

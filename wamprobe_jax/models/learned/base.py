@@ -36,6 +36,10 @@ class Architecture(BaseModel):
     def step_losses(self, params: Params, coder: Coder, example: Any, key: jax.Array) -> jax.Array:
         """The loss at each predicted step of one example."""
 
+    @abstractmethod
+    def head_inputs(self, coder: Coder, example: Any) -> jax.Array:
+        """[F, C]: what the reward and termination heads read of each step, true or imagined."""
+
     def loss(self, params: Params, coder: Coder, batch: Any, key: jax.Array) -> jax.Array:
         """The mean over the valid steps of a batch of examples."""
         keys = jax.random.split(key, len(batch.valid))
@@ -44,6 +48,12 @@ class Architecture(BaseModel):
 
 
 class StateArchitecture(Architecture):
+    def head_inputs(self, coder: Coder, example: Branch) -> jax.Array:
+        def step(before: Belief, action: jax.Array, after: Belief) -> jax.Array:
+            return jnp.concatenate([coder.inputs(before, action), coder.features(after)])
+
+        return jax.vmap(step)(*example.transitions())
+
     @abstractmethod
     def step_losses(
         self, params: Params, coder: Coder, example: Branch, key: jax.Array

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.core.layout import Field, Layout
+from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.suite import Array
 
 Scales = dict[str, Array]
@@ -55,12 +55,18 @@ def is_flag(field: Field) -> bool:
     return field.kind in ("flag", "alive")
 
 
-def scaled_actions(scales: Scales, actions: jax.Array) -> jax.Array:
-    """[..., A] actions as a network sees them: all zero, if they are hidden."""
-    centre, gain = (
-        jnp.broadcast_to(scales[name], actions.shape) for name in ("action_centre", "action_gain")
-    )
-    return (actions - centre) * gain
+def one_hot_actions(spec: ActionSpec, actions: Array) -> Array:
+    """[..., A] actions with a column for each choice, if they are discrete.
+
+    >>> spec = ActionSpec("a", ("x", "y"), (0, 0), (2, 1), choices=(3, 2))
+    >>> one_hot_actions(spec, np.array([2, 0])).tolist()
+    [0.0, 0.0, 1.0, 1.0, 0.0]
+    """
+    if not spec.choices:
+        return actions
+    columns = actions[..., np.repeat(np.arange(spec.size), spec.choices)]
+    values = np.concatenate([np.arange(count, dtype=np.int32) for count in spec.choices])
+    return (columns == values.reshape(*[1] * (actions.ndim - 1), -1)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -117,12 +123,23 @@ class Coder:
         scaled = (self.raw_features(belief) - self.scales["centre"]) / self.scales["spread"]
         return jnp.clip(scaled, -_LARGEST_FEATURE, _LARGEST_FEATURE)
 
+    def scaled_actions(self, actions: jax.Array) -> jax.Array:
+        """[..., A] actions as a network sees them: all zero, if they are hidden."""
+        actions = one_hot_actions(self.layout.action, actions)
+        names = ("action_centre", "action_gain")
+        centre, gain = (jnp.broadcast_to(self.scales[name], actions.shape) for name in names)
+        return (actions - centre) * gain
+
+    @property
+    def action_width(self) -> int:
+        return len(self.scales["action_centre"])
+
     def inputs(self, belief: Belief, action: jax.Array) -> jax.Array:
-        return jnp.concatenate([self.features(belief), scaled_actions(self.scales, action)])
+        return jnp.concatenate([self.features(belief), self.scaled_actions(action)])
 
     @property
     def input_size(self) -> int:
-        return len(self.scales["centre"]) + self.layout.action.size
+        return len(self.scales["centre"]) + self.action_width
 
     def change(self, before: Belief, after: Belief) -> jax.Array:
         """[P], in units of each field's usual step."""

@@ -12,7 +12,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
-from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.hashing import UNLESS_EMPTY, digest
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import (
@@ -21,19 +21,27 @@ from wamprobe_jax.core.model import (
     Predictions,
     Provenance,
     Request,
+    Transition,
     check_sampling,
 )
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.learned.architectures import build
 from wamprobe_jax.models.learned.base import StateArchitecture
-from wamprobe_jax.models.learned.coding import Coder
+from wamprobe_jax.models.learned.coding import Branch, Coder
+from wamprobe_jax.models.learned.heads import with_heads
 from wamprobe_jax.models.learned.tokens import MAX_SAMPLING_STEPS
-from wamprobe_jax.models.learned.video import VideoPredictor
+from wamprobe_jax.models.learned.video import Clip, VideoPredictor
 
 VERSION = 1
 """Of the checkpoint format. Raise it when old weights would give new answers."""
 Weights = dict[str, Any]
-"""For one domain: the `network`'s parameters, and its coder's `scales`."""
+"""For one domain: the `network`'s parameters, its coder's `scales`, and any `heads`."""
+
+
+def _structure(layout: Layout) -> Layout:
+    """Without the spreads, which follow an environment's policy, and which no network reads."""
+    fields = (dataclasses.replace(f, spread=(1.0,) * len(f.spread)) for f in layout.fields)
+    return dataclasses.replace(layout, fields=tuple(fields))
 
 
 @dataclass(frozen=True)
@@ -45,19 +53,23 @@ class Domain:
     tasks: tuple[str, ...]
 
     def fits(self, task: Task) -> bool:
-        return (self.layout, self.control_rate) == (task.layout, task.control_rate)
+        return self.difference(task) is None
 
-    def difference(self, task: Task) -> str:
-        own, other = self.layout, task.layout
+    def difference(self, task: Task) -> str | None:
+        own, other = _structure(self.layout), _structure(task.layout)
+        if None in (own.action.no_op, other.action.no_op):  # A user may name one, or not.
+            action = dataclasses.replace(own.action, no_op=other.action.no_op)
+        else:
+            action = own.action
         names = [", ".join(field.name for field in layout.fields) for layout in (own, other)]
         pairs = [
             ("the fields", *names),
             *(("the field", a, b) for a, b in zip(own.fields, other.fields, strict=False)),
-            ("the action", own.action, other.action),
+            ("the action", action, other.action),
             ("the unit", own.unit, other.unit),
             ("the control rate", self.control_rate, task.control_rate),
         ]
-        return next(f"it has {what} {b}, not {a}" for what, a, b in pairs if a != b)
+        return next((f"it has {what} {b}, not {a}" for what, a, b in pairs if a != b), None)
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,8 @@ class Description:
     steps: int
     history: int
     domains: tuple[Domain, ...]
+    heads: tuple[str, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
+    """Which of "rewards" and "terminated" it predicts."""
 
 
 @dataclass(frozen=True)
@@ -88,20 +102,27 @@ class _StateRollout:
         past_actions: jax.Array,
         actions: jax.Array,
         seeds: jax.Array,
-    ) -> jax.Array:
+    ) -> Any:
         weights = jax.tree.map(jnp.asarray, weights)
         coder = Coder(self.layout, weights["scales"])
 
-        def context(*arrays: jax.Array) -> jax.Array:
+        def context(*arrays: jax.Array) -> Any:
             states, visible, past, actions, seeds = arrays
             seen, start = coder.track(states, visible), jnp.where(visible[-1], states[-1], 0)
 
-            def branch(seed: jax.Array, own: jax.Array) -> jax.Array:
+            def branch(seed: jax.Array, own: jax.Array) -> Any:
                 words = jnp.stack([seed, ~seed])
                 future = self.architecture.imagine(
                     weights["network"], coder, seen, past, own, words, self.steps
                 )
-                return jax.vmap(coder.finished, (0, None))(future, start)
+                future = jax.vmap(coder.finished, (0, None))(future, start)
+                if "heads" not in weights:
+                    return future
+                shown = jnp.concatenate([visible, jnp.ones(future.shape, bool)])
+                beliefs = coder.track(jnp.concatenate([states, future]), shown)
+                imagined = Branch(beliefs, own, jnp.ones(len(own), bool))
+                inputs = self.architecture.head_inputs(coder, imagined)
+                return with_heads(weights["heads"], coder.scales, future, inputs)
 
             return jax.vmap(jax.vmap(branch, (None, 0)), (0, None))(seeds, actions)
 
@@ -114,17 +135,22 @@ class _VideoRollout:
     architecture: VideoPredictor
     layout: Layout
 
-    def __call__(self, weights: Weights, starts: jax.Array, actions: jax.Array) -> jax.Array:
+    def __call__(self, weights: Weights, starts: jax.Array, actions: jax.Array) -> Any:
         coder = Coder(self.layout, weights["scales"])
 
-        def branch(start: jax.Array, own: jax.Array) -> jax.Array:
-            return self.architecture.imagine(weights["network"], coder, start, own)
+        def branch(start: jax.Array, own: jax.Array) -> Any:
+            frames = self.architecture.imagine(weights["network"], coder, start, own).clip(0, 1)
+            if "heads" not in weights:
+                return frames
+            imagined = Clip(start, 255 * frames, own, jnp.ones(len(frames), bool))
+            inputs = self.architecture.head_inputs(coder, imagined)
+            return with_heads(weights["heads"], coder.scales, frames, inputs)
 
-        return jnp.clip(jax.vmap(jax.vmap(branch, (None, 0)))(starts, actions), 0, 1)
+        return jax.vmap(jax.vmap(branch, (None, 0)))(starts, actions)
 
 
 @jax.jit
-def _call(function: Partial, *arrays: jax.Array) -> jax.Array:
+def _call(function: Partial, *arrays: jax.Array) -> Any:
     return function(*arrays)
 
 
@@ -162,12 +188,15 @@ class LearnedModel(Model):
             description=f"{architecture.summary}, trained on {description.benchmark} for "
             f"{description.steps:,} steps{hidden}.",
             provenance=Provenance(_hash(description, self.weights), str(VERSION)),
+            gives_rewards="rewards" in description.heads,
+            gives_termination="terminated" in description.heads,
             **senses,
         )
 
     def _weights_for(self, task: Task) -> Weights:
         domains = self.description.domains
-        for domain, weights in zip(domains, self.weights, strict=True):
+        pairs = zip(domains, self.weights, strict=True)
+        for domain, weights in sorted(pairs, key=lambda pair: task.name not in pair[0].tasks):
             if domain.fits(task):
                 return weights
         nearest = next((domain for domain in domains if task.name in domain.tasks), domains[0])
@@ -195,6 +224,7 @@ class LearnedModel(Model):
         It maps `states[N, T, D], visible[N, T, D], past_actions[N, T - 1, A], actions[N, K, H, A]`
         and uint32 `seeds[N, S]` to `futures[N, S, K, H, D]`, for any T and H. The weights are its
         leaves, so checkpoints with equal settings share a program. `options` are for sampling.
+        A model with heads gives a `Transition` of the futures and two [N, S, K, H] arrays.
         """
         if not isinstance(self.architecture, StateArchitecture):
             raise UnsupportedCapabilityError(
@@ -212,9 +242,13 @@ class LearnedModel(Model):
                 _VideoRollout(self.architecture, task.layout), self._weights_for(task)
             )
             starts = seen.frames[self.capabilities.cameras[0]][:, -1]
-            future = np.asarray(_call(rollout, starts, request.actions))[:, None]
-            future = np.broadcast_to(future, (*request.seeds.shape, *future.shape[2:]))
+            answer = jax.tree.map(
+                lambda x: np.broadcast_to(x[:, None], (*request.seeds.shape, *x.shape[1:])),
+                jax.device_get(_call(rollout, starts, request.actions)),
+            )
         else:
             arrays = seen.states, seen.visible, seen.past_actions, request.actions, request.seeds
-            future = _call(self.traced(task, request.options), *arrays)
-        return Predictions(request.context_ids, request.branch_ids, future)
+            answer = _call(self.traced(task, request.options), *arrays)
+        future, rewards, ends = answer if self.description.heads else Transition(answer)
+        ids = request.context_ids, request.branch_ids
+        return Predictions(*ids, future, rewards=rewards, terminated=ends)

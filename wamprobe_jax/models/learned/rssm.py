@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from wamprobe_jax.models.learned.base import MAX_WIDTH, Params, StateArchitecture
-from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, at, scaled_actions, smooth_l1
+from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, at, smooth_l1
 from wamprobe_jax.models.learned.layers import Mlp, dense
 from wamprobe_jax.simulation.draws import normal
 
@@ -82,7 +82,7 @@ class Rssm(StateArchitecture):
         return _Network(self.width, self.latent, len(coder.moving), len(coder.scales["centre"]))
 
     def init(self, coder: Coder, key: jax.Array) -> Params:
-        features, action = jnp.zeros_like(coder.scales["centre"]), coder.layout.action.size
+        features, action = jnp.zeros_like(coder.scales["centre"]), coder.action_width
         return self._network(coder).init(key, features, jnp.zeros(action))
 
     def step_losses(
@@ -107,7 +107,7 @@ class Rssm(StateArchitecture):
             return carry, (carry, to_prior + (1 - _PRIOR_SHARE) * divergence(posterior, held_prior))
 
         first = network.apply(params, coder.features(at(before, 0)), method="begin")
-        given = scaled_actions(coder.scales, actions), features, noise[:-1]
+        given = coder.scaled_actions(actions), features, noise[:-1]
         states, divergences = jax.lax.scan(step, first, given)[1]
         changes, decoded = jax.vmap(lambda *s: network.apply(params, *s, method="decode"))(*states)
         errors = changes - jax.vmap(coder.change)(before, after)
@@ -136,4 +136,4 @@ class Rssm(StateArchitecture):
 
         first = network.apply(params, coder.features(start), method="begin")
         noise = normal(words, jnp.arange(len(actions)), self.latent)
-        return jax.lax.scan(step, (first, start), (scaled_actions(coder.scales, actions), noise))[1]
+        return jax.lax.scan(step, (first, start), (coder.scaled_actions(actions), noise))[1]

@@ -3,17 +3,25 @@
 import jax
 import numpy as np
 
-from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.layout import ActionSpec, Layout
 from wamprobe_jax.core.suite import Array
-from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, Scales, is_flag
+from wamprobe_jax.models.learned.coding import (
+    Belief,
+    Branch,
+    Coder,
+    Scales,
+    is_flag,
+    one_hot_actions,
+)
 
 _MEASURED_BRANCHES = 8192
 _LEAST_STEP = 0.1
 """As a share of the busiest field's step, so that a still object's jitter is not magnified."""
 
 
-def action_scales(actions: np.ndarray, *, hide_action: bool) -> Scales:
+def action_scales(spec: ActionSpec, actions: np.ndarray, *, hide_action: bool) -> Scales:
     """Of [M, A] actions. An axis that never varies gets no gain, as nothing is known of it."""
+    actions = one_hot_actions(spec, actions)
     spread = actions.std(0, dtype=np.float64)
     gain = (spread > 1e-6) * (not hide_action) / np.maximum(spread, 1e-6)
     return _float32(action_centre=actions.mean(0, dtype=np.float64), action_gain=gain)
@@ -29,16 +37,25 @@ def usual_state(layout: Layout, states: np.ndarray, visible: np.ndarray) -> np.n
 
 
 def _steps(layout: Layout, changes: np.ndarray) -> np.ndarray:
-    """[D]: the root mean square of each field's [M, D] changes."""
-    sizes = {
-        f: np.sqrt(np.square(changes[:, layout.columns(f.name)]).mean()) for f in layout.fields
-    }
-    busiest = max((sizes[field] * field.weight for field in layout.scored()), default=0.0)
+    """[D]: the root mean square of each field's [M, D] changes.
+
+    A field with a spread for each column mixes units, so each of its columns gets its own.
+    """
+    sizes = {}
+    for field in layout.fields:
+        squares = np.square(changes[:, layout.columns(field.name)])
+        sizes[field] = np.sqrt(squares.mean(0 if field.spread else None))
+    busiest = max(((sizes[f] * f.weights).max() for f in layout.scored()), default=0.0)
     steps = []
     for field, size in sizes.items():
-        least = _LEAST_STEP * busiest / field.weight if field.weight else 0.0
-        steps += [1.0 if is_flag(field) else max(size, least, 1e-6)] * field.size
-    return np.array(steps)
+        least = _LEAST_STEP * busiest / field.weights if field.weight else np.zeros(field.size)
+        steps.append(np.ones(field.size) if is_flag(field) else np.maximum(size, least))
+    return np.maximum(np.concatenate(steps), _resolutions(layout))
+
+
+def _resolutions(layout: Layout) -> np.ndarray:
+    """[D]: a column that varies by less than this counts as constant."""
+    return 1e-6 * np.concatenate([field.spread or np.ones(field.size) for field in layout.fields])
 
 
 def _limits(layout: Layout, states: np.ndarray) -> Scales:
@@ -73,8 +90,11 @@ def state_scales(layout: Layout, branches: Branch) -> Scales:
 
     features = np.asarray(jax.jit(jax.vmap(coder.raw_features))(before), np.float64)
     spread = features.std(0)
-    least = np.pad(np.concatenate([steps, step]), (0, len(spread) - len(steps) - len(step)))
-    spread = np.where(spread < 1e-6, 1, np.maximum(spread, least))
+    others, resolutions = (0, len(spread) - len(steps) - len(step)), _resolutions(layout)
+    least = np.pad(np.concatenate([steps, step]), others)
+    finest = np.concatenate([resolutions, resolutions[coder.moving]])
+    is_constant = spread < np.pad(finest, others, constant_values=1e-6)
+    spread = np.where(is_constant, 1, np.maximum(spread, least))
     return limits | _float32(
         step=step, reach=np.maximum(reach, 1), centre=features.mean(0), spread=spread
     )

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from wamprobe_jax.models.learned.base import MAX_DEPTH, MAX_WIDTH, Architecture, Params
-from wamprobe_jax.models.learned.coding import Coder, scaled_actions
+from wamprobe_jax.models.learned.coding import Coder
 from wamprobe_jax.models.learned.layers import Mlp, dense
 
-_PATCH = 4
+_PATCH, _HEAD_SIDE = 4, 16
 
 
 class Clip(NamedTuple):
@@ -84,7 +84,7 @@ class VideoPredictor(Architecture):
 
     def init(self, coder: Coder, key: jax.Array) -> Params:
         frame = jnp.zeros((self.resolution, self.resolution, 3))
-        actions = jnp.zeros((self.actions_per_frame, coder.layout.action.size))
+        actions = jnp.zeros((self.actions_per_frame, coder.action_width))
         return _Network(self.width, self.depth).init(key, frame, frame, actions)
 
     def imagine(
@@ -92,15 +92,28 @@ class VideoPredictor(Architecture):
     ) -> jax.Array:
         """[F, height, width, 3] floats, not yet clipped to [0, 1], from one uint8 frame."""
         network: Any = _Network(self.width, self.depth)
-        first, count = start.astype(jnp.float32) / 255, len(actions) // self.actions_per_frame
+        first = start.astype(jnp.float32) / 255
 
         def step(frame: jax.Array, group: jax.Array) -> tuple[jax.Array, jax.Array]:
             frame = network.apply(params, frame, first, group)
             return frame, frame
 
-        groups = scaled_actions(coder.scales, actions[: count * self.actions_per_frame])
-        groups = groups.reshape(count, self.actions_per_frame, actions.shape[1])
-        return jax.lax.scan(step, first, groups)[1]
+        return jax.lax.scan(step, first, self._groups(coder, actions))[1]
+
+    def _groups(self, coder: Coder, actions: jax.Array) -> jax.Array:
+        """[F, actions_per_frame, width]: the scaled actions that lead to each frame."""
+        count = len(actions) // self.actions_per_frame
+        groups = coder.scaled_actions(actions[: count * self.actions_per_frame])
+        return groups.reshape(count, self.actions_per_frame, coder.action_width)
+
+    def head_inputs(self, coder: Coder, example: Clip) -> jax.Array:
+        """Only earlier frames, since an episode may end before the next one is shown."""
+        start, frames = example.start[None], example.frames
+        before = jnp.concatenate([start, start, frames[:-1]]).astype(jnp.float32) / 255
+        small = jax.image.resize(before, (len(before), _HEAD_SIDE, _HEAD_SIDE, 3), "linear")
+        parts = (small[1:] - small[0].mean(), small[1:] - small[:-1])
+        groups = self._groups(coder, example.actions)
+        return jnp.concatenate([x.reshape(len(frames), -1) for x in (*parts, groups)], 1)
 
     def step_losses(self, params: Params, coder: Coder, example: Clip, key: jax.Array) -> jax.Array:
         """Squared error through the whole rollout, scaled up because few pixels change."""
