@@ -89,3 +89,27 @@ class Walk(Environment):
 
     def restore(self, snapshots):
         return np.ascontiguousarray(snapshots).view(np.float32)
+
+
+class FilmedWalk(Walk):
+    """All that it shows is a frame, whose brightness rises with `x`."""
+
+    @property
+    def cameras(self):
+        return {"side": (16, 16)}
+
+    @property
+    def survey(self):
+        return super().survey._replace(parts={}, observations=np.zeros((2, 0), np.float32))
+
+    def _starts(self, *arguments):
+        starts = super()._starts(*arguments)
+        return starts._replace(history=starts.history[..., :0], visible=starts.visible[..., :0])
+
+    def rollout(self, state, actions):
+        rolled = super().rollout(state, actions)
+        return rolled._replace(states=rolled.states[..., :0])
+
+    def render(self, poses, camera, size):
+        grey = (128 + 30 * np.nan_to_num(np.asarray(poses)[..., 0])).astype(np.uint8)
+        return np.broadcast_to(grey[..., None, None, None], (*grey.shape, *size, 3))

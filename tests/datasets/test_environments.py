@@ -75,6 +75,20 @@ def test_steps_that_contradict_their_mask_are_refused(walk, tmp_path, name, mess
         wp.write_dataset(wrong, tmp_path)
 
 
+def test_an_environment_of_frames_alone_needs_them_stored(episodic, tmp_path, assert_same):
+    source = generated(episodic.FilmedWalk(discrete=True))
+    with pytest.raises(wp.InputError, match="--frames images"):
+        wp.write_dataset(source, tmp_path)
+    wp.write_dataset(source, tmp_path, frames="images")
+    (stored,), (live,) = wp.open_dataset(tmp_path).chunks(), source.chunks()
+    assert_same([stored], [live])
+    frames = [
+        own.future_frames("side", (16, 16), range(1, 7))[live.valid] for own in (stored, live)
+    ]
+    np.testing.assert_array_equal(*frames)
+    assert stored.futures is None
+
+
 def test_a_released_worlds_manifest_has_no_new_key(written):
     manifest = json.loads((written["none"] / "wamprobe_manifest.json").read_text())
     layout = manifest["tasks"][0]["layout"]

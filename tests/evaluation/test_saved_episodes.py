@@ -21,7 +21,7 @@ def by_hand():
     arrays = {
         "truth": [[[1], [nan]], [[2], [3]]],
         "predicted": zeros,
-        "actions": [[0, 2], [1, 1]],
+        "actions": [[0, 0], [1, 2]],
         "rewards": [[3, nan], [1, 1]],
         "terminated": [[True, True], [False, False]],
         "predicted_rewards": [[1, 1], [1, 1]],
@@ -33,7 +33,7 @@ def by_hand():
 def test_a_users_rewards_and_ends_are_scored_up_to_the_true_end(tmp_path):
     for name in "ab":
         np.savez(tmp_path / name, **by_hand())
-    expected = {"reward_error": 2 / 3, "termination_brier": 0.25 / 3, "top1_regret": 1}
+    expected = {"reward_error": (2 + 0) / 2, "termination_brier": (0.25 + 0) / 2, "top1_regret": 1}
     assert means(wp.score(tmp_path, metrics=METRICS, bootstrap=50)) == pytest.approx(expected)
 
 

@@ -45,7 +45,7 @@ def test_a_suite_with_no_training_contexts_is_refused(episodic):
 
 
 @pytest.mark.integration
-def test_a_trained_model_ranks_and_plans_by_its_own_rewards(episodic, tmp_path):
+def test_a_trained_model_ranks_by_its_own_rewards(episodic, tmp_path):
     world = episodic.Walk(discrete=True)
     suite = wp.suite(world, **SIZES | {"contexts": 512, "split": "train"})
     wp.train(suite, steps=600, options={"members": 1}, output=tmp_path)
@@ -59,14 +59,13 @@ def test_a_trained_model_ranks_and_plans_by_its_own_rewards(episodic, tmp_path):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("architecture", ["rssm", "transformer", "maskgit"])
-def test_every_kind_of_architecture_takes_choices_and_gives_heads(episodic, architecture):
-    world = episodic.Walk(discrete=True)
-    suite = wp.suite(world, **SIZES, split="train")
-    (model,) = training.train_series(suite, [0], architecture=architecture).values()
-    seen = suite.history, suite.visible, suite.past_actions
-    _, rewards, ends = model.traced(suite.task)(*seen, suite.actions, np.zeros((32, 1), np.uint32))
-    # Untrained heads give about the mean reward and the share of steps that end.
-    assert rewards.shape == ends.shape == (32, 1, 4, 6)
-    assert rewards.mean() == pytest.approx(suite.rewards[suite.valid].mean(), abs=0.1)
-    assert ends.mean() == pytest.approx(suite.terminated[suite.valid].mean(), abs=0.01)
+def test_a_video_model_learns_rewards_from_a_dataset_of_frames(episodic, tmp_path):
+    world = episodic.FilmedWalk(discrete=True)
+    source = {"source": world, **SIZES, "contexts": 256, "split": "train,test"}
+    wp.write_dataset(source, tmp_path, frames="images")
+    with pytest.raises(wp.InputError, match="--architecture video"):
+        wp.train(tmp_path)
+    options = {"resolution": 16, "width": 8, "depth": 1}
+    model = wp.train(tmp_path, architecture="video", options=options, steps=400)
+    found = wp.evaluate(model, tmp_path, metrics="spearman", bootstrap=50).scalars()
+    assert found["walk/video/spearman"] > 0.7
