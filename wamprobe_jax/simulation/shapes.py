@@ -6,7 +6,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, Starts
+from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Simulator, Starts
 
 
 def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
@@ -39,12 +39,25 @@ def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> 
     _check(task, "Rollout.states", rolled[0], **sizes, state=task.layout.size)
     _check(task, "Rollout.poses", rolled[1], **sizes, pose=None)
     _check(task, "Rollout.unstable", rolled[2], contexts=shape[0], branches=shape[1])
-    gives = getattr(simulator, "gives", ())
-    if isinstance(rolled, EpisodeRollout) != bool(gives):
+    _check_episode(simulator, rolled, EpisodeRollout, sizes)
+
+
+def check_advanced(simulator: Simulator, moved: Any, shape: tuple[int, ...]) -> None:
+    """`shape` is [N, H]."""
+    task, sizes = simulator.task, dict(zip(("episodes", "steps"), shape, strict=True))
+    _check(task, "Advanced.states", moved.states, **sizes, state=task.layout.size)
+    _check(task, "Advanced.visible", moved.visible, **sizes, state=task.layout.size)
+    _check(task, "Advanced.poses", moved.poses, **sizes, pose=None)
+    _check_episode(simulator, moved, EpisodeAdvanced, sizes)
+
+
+def _check_episode(simulator: Simulator, made: Any, kind: type, sizes: dict[str, int]) -> None:
+    task, gives = simulator.task, getattr(simulator, "gives", ())
+    if isinstance(made, kind) != bool(gives):
         raise InputError(
-            f"The simulator of {task.name} must give an EpisodeRollout if, and only if, it "
+            f"The simulator of {task.name} must give an {kind.__name__} if, and only if, it "
             "declares gives = ('rewards', 'terminated')."
         )
     for name in EpisodeRollout._fields[3:] if gives else ():
-        if (array := getattr(rolled, name)) is not None or name in gives:
-            _check(task, f"EpisodeRollout.{name}", array, **sizes)
+        if (array := getattr(made, name)) is not None or name in gives:
+            _check(task, f"{kind.__name__}.{name}", array, **sizes)
