@@ -68,3 +68,29 @@ def test_damage_is_named(tmp_path, damage):
     cause = "newer release" if damage == "newer" else "damaged"
     with pytest.raises(InputError, match=rf"part-00000\.parquet.*{cause}"):
         list(read_episodes(tmp_path))
+
+
+def test_rewards_and_ends_come_back_in_version_2_and_nothing_else_needs_it(tmp_path):
+    buttons = ActionSpec("buttons", ("a",), (0,), (2,), no_op=None, choices=(3,))
+    written = some(
+        task=Task("game", Layout(FIELDS, buttons)),
+        actions=np.ones((5, 3, 1), np.int32),
+        poses=np.full((5, 4, 2), 2**24 + 1, np.uint32),
+        rewards=np.array([[1, 2, 3], [1, 2, 3], [1, np.nan, 3], [1, np.nan, 3], [1, 2, 3]], "f4"),
+        lengths=np.array([3, 1, 2, 1, 2], np.int32),
+        terminated=np.arange(5) > 2,
+        success_flags=np.eye(5, 3, dtype=bool),
+    )
+    # NaN comes after the end of episodes 1 and 3.
+    assert written.unstable.tolist() == [False, False, True, False, False]
+    for model, episodes in (("new", written), ("old", some())):
+        path = write_episodes(tmp_path, benchmark="b", model=model, part=0, episodes=episodes)
+        footer = pq.read_schema(path).metadata
+        assert footer[b"schema_version"] == (b"2" if model == "new" else b"1")
+        assert (b"choices" in footer[b"header"]) == (model == "new")
+    [(*_, found)] = read_episodes(tmp_path, model="new")
+    assert found.task == written.task
+    for name, value in list(vars(written).items())[1:]:
+        np.testing.assert_array_equal(getattr(found, name), value, strict=True)
+    with pytest.raises(InputError, match="lengths must be from 1 to their 3 steps"):
+        dataclasses.replace(written, lengths=np.full(5, 4))
