@@ -36,10 +36,10 @@ def reproduction(judged: Sequence[Judged]) -> dict[str, Any] | None:
 
 
 def _time_limits(judged: Sequence[Judged]) -> Iterator[str]:
-    """A run's episodes all reach its time limit. A table does not show what its limit was."""
     limits: dict[str, dict[int, str]] = {}
-    for run in (own.rollouts for own in judged if not own.rollouts.is_table):
-        limits.setdefault(run.task.name, {}).setdefault(int(run.lengths[0]), run.group)
+    for run in (own.rollouts for own in judged):
+        if run.time_limit:
+            limits.setdefault(run.task.name, {}).setdefault(run.time_limit, run.group)
     for task, own in limits.items():
         if len(own) > 1:
             said = "; ".join(f"{group} had {steps:,}" for steps, group in own.items())
@@ -56,11 +56,15 @@ def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -
         how = "end early, as they would if they stopped at their first success"
         if all(own.rollouts.recorded is not None for own in judged):
             how = "stop early, at their first success"
+        remedy = "Run every episode to the time limit."
+        if all(own.rollouts.terminated is not None for own in judged):
+            how = "were ended early by the environment, with a success"
+            remedy = "To judge one, have the environment play on after a success."
         yield (
             f"{count:,} of {total:,} episodes {how}. A stricter criterion cannot be judged on "
             "them: given the time, those that fail it might have met it, and a success might not "
             "have lasted. They are judged as they stand, and their failures are counted as cut "
-            "short. Run every episode to the time limit."
+            f"short. {remedy}"
         )
     count, names = _some(judged, [own.rollouts.unstable for own in judged])
     if count:

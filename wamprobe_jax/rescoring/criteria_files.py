@@ -17,6 +17,7 @@ from wamprobe_jax.core.criteria.compiler import (
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.formulas import units
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.rescoring.episode_fields import spelt
 from wamprobe_jax.storage.documents import checked, read_yaml
 
 MAX_CRITERIA = 64
@@ -108,7 +109,7 @@ def _written(criteria: Criteria, tasks: Mapping[str, Task]) -> Rules:
             with located(f"{entry.place}, on the task {name!r}"):
                 if name in rules.setdefault(entry.name, {}):
                     raise InputError("Two criteria have this name. Rename one.")
-                rules[entry.name][name] = compile_criterion(entry.spec, tasks[name])
+                rules[entry.name][name] = compile_criterion(entry.spec, tasks[name], spelt)
     for name, own in rules.items():
         if left := [task for task in tasks if task not in own]:
             raise InputError(

@@ -55,8 +55,14 @@ class Judged:
 
     @functools.cached_property
     def stopped(self) -> np.ndarray:
-        """[N]: shorter than the longest, and not recorded as a failure."""
+        """[N]: shorter than the longest, and not recorded as a failure.
+
+        In an environment, those that it ended early with a success.
+        """
         lengths, recorded = self.rollouts.lengths, self.rollouts.recorded
+        if (terminated := self.rollouts.terminated) is not None:
+            is_won = False if recorded is None else recorded & ~self.rollouts.unstable
+            return terminated & is_won & (lengths < self.rollouts.time_limit)
         is_short = lengths < lengths.max()
         return is_short if recorded is None else is_short & (recorded != 0)
 
@@ -120,7 +126,7 @@ def _check_timing(rollouts: Rollouts, criterion: Criterion) -> None:
         raise InputError(
             f"{where}: `when: {criterion.when}` needs a row for every step, numbered one by one."
         )
-    if criterion.steps > (longest := rollouts.lengths.max()):
+    if criterion.steps > (longest := rollouts.time_limit or rollouts.lengths.max()):
         raise InputError(
             f"{where}: it asks for {criterion.steps} steps, and no episode has over {longest:g}."
         )

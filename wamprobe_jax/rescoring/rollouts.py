@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.formulas.formula import Vector
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.rescoring import episode_fields
 from wamprobe_jax.runtime.result import RESULT_VERSION
 from wamprobe_jax.storage.documents import read_json
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Part, state_columns, stored_parts
@@ -61,6 +62,10 @@ class Rollouts:
     """Its level of each of a table's other factors."""
     is_table: bool = False
     has_every_step: bool = True
+    time_limit: int | None = None
+    """A run's. A table does not show what its limit was."""
+    terminated: np.ndarray | None = None
+    """[N], where an environment ends its own episodes."""
 
     @property
     def group(self) -> str:
@@ -74,9 +79,17 @@ class Source(NamedTuple):
     warnings: list[str]
 
 
+def _held(values: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """[n, T] values at the steps `last`, unless they are constant."""
+    return values if values.shape[1] == 1 else np.take_along_axis(values, last, 1)
+
+
 def _batches(parts: Sequence[Part], names: Collection[str]) -> Iterator[Batch]:
     fields = [field for field in parts[0].header.task.layout.fields if field.name in names]
     columns, done = ["unstable", *(name for own in fields for name in state_columns(own))], 0
+    added = episode_fields.of(parts[0])
+    added = {name: own for name, own in added.items() if name in names}
+    columns += ["lengths", *(own.column for own in added.values())]
     for part in parts:
         for group in part.groups(columns):
             count, values = len(group["unstable"]), {}
@@ -84,33 +97,44 @@ def _batches(parts: Sequence[Part], names: Collection[str]) -> Iterator[Batch]:
                 # As when they were run, settings are those of the start, which is not judged.
                 frames = slice(1) if own.role == "setting" else slice(1, None)
                 values[own.name] = tuple(group[name][:, frames] for name in state_columns(own))
-            yield Batch(slice(done, done + count), values, (count, part.header.steps))
+            valid, steps = None, part.header.steps
+            if "lengths" in group:
+                ends, every = group["lengths"][:, None], np.arange(steps)[None]
+                valid, last = every < ends, np.minimum(every, ends - 1)
+                values |= {name: (own.values(group, every),) for name, own in added.items()}
+                values = {name: tuple(_held(x, last) for x in own) for name, own in values.items()}
+            yield Batch(slice(done, done + count), values, (count, steps), valid)
             done += count
 
 
 def _rollouts(parts: Sequence[Part]) -> Rollouts:
     header = parts[0].header
-    if other := next((part for part in parts if part.header != header), None):
+    kind = (header, episode_fields.of(parts[0]))
+    if other := next((own for own in parts if (own.header, episode_fields.of(own)) != kind), None):
         raise InputError(
             f"{parts[0].path} and {other.path} differ in their task or their number of steps, so "
             "they come from different runs. Run it again into an empty folder."
         )
-    groups = [own for part in parts for own in part.groups(["id", "unstable", "successes"])]
+    columns = ["id", "unstable", "successes", "lengths", "terminated"]
+    groups = [own for part in parts for own in part.groups(columns)]
     ids = pa.concat_arrays([group["id"] for group in groups])
     if pc.count_distinct(ids).as_py() < len(ids):
         counts = pc.value_counts(ids)
         twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py()
         raise InputError(f"{parts[0].path.parent} holds the episode {twice!r} more than once.")
-    has_record = all("successes" in group for group in groups)
+    held = (name for name in columns[1:] if all(name in group for group in groups))
+    joined = {name: np.concatenate([group[name] for group in groups]) for name in held}
     return Rollouts(
         header.benchmark,
         header.model,
-        header.task,
+        episode_fields.task_of(parts[0]),
         ids,
-        lengths=np.broadcast_to(header.steps, len(ids)),
-        unstable=np.concatenate([group["unstable"] for group in groups]),
-        recorded=np.concatenate([own["successes"] for own in groups]) if has_record else None,
+        lengths=joined.get("lengths", np.broadcast_to(header.steps, len(ids))),
+        unstable=joined["unstable"],
+        recorded=joined.get("successes"),
         batches=functools.partial(_batches, parts),
+        time_limit=header.steps,
+        terminated=joined.get("terminated"),
     )
 
 

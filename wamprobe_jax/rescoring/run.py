@@ -33,6 +33,7 @@ from wamprobe_jax.rescoring.table_rollouts import RECORDED, TableOptions, read_e
 
 RESCORE_VERSION = 1
 MAX_MODELS = 200
+_BY_RETURN = " It may hold just {name: solved, value: return, above: 195}."
 Paths = str | Path | Sequence[str | Path]
 
 
@@ -230,7 +231,10 @@ def rescore(
         if len({own.group for own in rollouts}) > MAX_MODELS:
             raise InputError(f"{name} has over {MAX_MODELS} models and conditions. Split it.")
         if not (rules := rules_for(written, usual, scales)):
-            raise InputError(f"{name} has no success criterion of its own. Give --criteria FILE.")
+            hint = "" if rollouts[0].terminated is None else _BY_RETURN
+            raise InputError(
+                f"{name} has no success criterion of its own. Give --criteria FILE.{hint}"
+            )
         by_task = {task: {key: own[task] for key, own in rules.items()} for task in usual}
         for own in rollouts:
             _check_fields(own, usual[own.task.name], by_task[own.task.name])
