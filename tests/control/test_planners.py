@@ -6,6 +6,7 @@ from scipy import stats
 from wamprobe_jax import InputError
 from wamprobe_jax.control import planners
 from wamprobe_jax.control.config import Planner, load_planner
+from wamprobe_jax.core.layout import ActionSpec, Layout
 from wamprobe_jax.toysim.gripper_catch import GripperCatch
 
 LAYOUT = GripperCatch.task.layout
@@ -149,3 +150,44 @@ def test_a_compiled_search_equals_the_one_called_in_turn():
 def test_a_bad_planner_is_named(source, changes, message):
     with pytest.raises(InputError, match=message):
         load_planner(source, **changes)
+
+
+def plan_for(kind, action, score, **changes):
+    own, layout = planner(kind).model_copy(update=changes), Layout((), action)
+    start = {"now": NOW[:, :0], "mean": planners.first_mean(own, layout, N)}
+    return np.asarray(planners.plan(own, layout, score, **start, keys=KEYS, decision=0).actions)
+
+
+BUTTONS = ActionSpec("buttons", ("a", "b"), (0, 0), (1, 4), no_op=None, choices=(2, 5))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_discrete_choices_start_uniform_and_move_to_the_best(kind):
+    shown = []
+
+    def score(actions, _):
+        shown.append(actions)
+        return (actions == np.array([1, 3])).sum((2, 3), np.float32)
+
+    chosen = plan_for(kind, BUTTONS, score, knots=H)
+    assert (shown[0].dtype, chosen.dtype) == (np.int32, np.int32)
+    assert stats.chisquare(np.bincount((shown[0] @ [5, 1]).ravel(), minlength=10)).pvalue > 0.01
+    # By chance alone the share would be 0.35.
+    assert (chosen == [1, 3]).mean() > (0.6 if kind == "shooting" else 0.85)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tied_discrete_choices_favour_none(kind):
+    # Half are best, so MPPI's vote among them is often even.
+    scores = np.tile(np.arange(K, dtype=np.float32) % 2, (N, 1))
+    chosen = plan_for(kind, BUTTONS, lambda *_: scores, knots=H)
+    assert stats.chisquare(np.bincount((chosen @ [5, 1]).ravel(), minlength=10)).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "no_op"), [(0, 1, ()), (-0.1, 2, ()), (0, 512, None), (1000, 1001, None)]
+)
+def test_a_box_is_searched_from_end_to_end(low, high, no_op):
+    shown, box = [], ActionSpec("box", ("a",), (low,), (high,), no_op=no_op)
+    plan_for("shooting", box, lambda actions, _: shown.append(actions) or actions.sum((2, 3)))
+    assert (shown[0].min(), shown[0].max()) == pytest.approx((low, high))

@@ -8,11 +8,11 @@ from wamprobe_jax.cli.options import flag
 
 _WHAT, _PLANNER, _EPISODES = options.WHAT, "The planner's keys", "Episodes"
 _MODEL = "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."
-_ENV = "A benchmark that has a simulator. Repeatable."
+_ENV = "A benchmark that has a simulator, or an environment such as gym:ID. Repeatable."
 _SHARED = ("matmul_precision", "seed", "bootstrap", "confidence", "interval", "output", "overwrite")
 
 
-@options.shared(*_SHARED, *options.READOUTS, without=("extractor",))
+@options.shared("policy", *_SHARED, *options.READOUTS, without=("extractor",))
 def mpc(
     model: Annotated[list[str], flag(_WHAT, _MODEL, "--world-model", "--model")],
     benchmark: Annotated[list[str], flag(_WHAT, _ENV, "--env", "--benchmark")],
@@ -27,9 +27,11 @@ def mpc(
     horizon: Annotated[int | None, flag(_PLANNER, "Steps in each chunk.")] = None,
     execute: Annotated[int | None, flag(_PLANNER, "Steps taken before planning again.")] = None,
     iterations: Annotated[int | None, flag(_PLANNER, "Rounds for each decision.")] = None,
-    episodes: Annotated[int | None, flag(_EPISODES, "Default: 200.")] = None,
+    episodes: Annotated[
+        int | None, flag(_EPISODES, "Default: 200, or fewer in an environment.")
+    ] = None,
     steps: Annotated[
-        int | None, flag(_EPISODES, "The time limit. Default: 30; LIBERO 200.")
+        int | None, flag(_EPISODES, "The time limit. Default: an environment's own, or 30.")
     ] = None,
     split: Annotated[list[str] | None, flag(_EPISODES, "Names, or all. Default: test.")] = None,
     backend: Annotated[str | None, flag(_EPISODES, "For MuJoCo: c, mjx or warp.")] = None,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
@@ -15,6 +15,7 @@ MAX_ITERATIONS, MAX_EPISODES, MAX_EPISODE_STEPS = 1000, 10_000_000, limits.MAX_E
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
     *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),
+    "policy",
 )
 
 
@@ -74,6 +75,31 @@ class MpcConfig(Section):
     planner: Planner
     run: RunConfig
     """The models, the environments, and the keys that `run` has too."""
+    _open_keys: frozenset[str] = PrivateAttr(frozenset())
+    """Those of its own and of the planner's that the user left to the environment."""
+
+    def sized(self, episodes: int, **planner: Any) -> "MpcConfig":
+        """With these defaults in place of the usual ones."""
+        changes = {key: value for key, value in planner.items() if key in self._open_keys}
+        episodes = episodes if "episodes" in self._open_keys else self.episodes
+        chosen = load_planner(self.planner, **changes)
+        sizes = {"contexts": episodes, "horizon": chosen.horizon}
+        entries = tuple(entry.model_copy(update=sizes) for entry in self.run.benchmark)
+        run = self.run.model_copy(update={**sizes, "benchmark": entries})
+        return self.model_copy(update={"episodes": episodes, "planner": chosen, "run": run})
+
+    def given(self, key: str) -> Any:
+        """The user's value for a key of the planner, or None if it was left open."""
+        return None if key in self._open_keys else getattr(self.planner, key)
+
+
+def _open_keys(planner: Any) -> set[str]:
+    """A built-in planner takes its sizes from an environment, and the user's own only `knots`."""
+    if isinstance(planner, str) and planner in shipped_configs("planners"):
+        return {"candidates", "horizon", "execute", "iterations", "knots", "spread"}
+    if isinstance(planner, Planner):
+        return {"knots"} - planner.model_fields_set
+    return {"knots"} - set(planner if isinstance(planner, dict) else read_yaml(Path(planner)))
 
 
 def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
@@ -83,7 +109,7 @@ def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any
     for key in options:
         if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS}):
             raise unknown_name("option", key, known)
-    if not model or not benchmark:
+    if not model or (isinstance(benchmark, str | list | tuple | dict | None) and not benchmark):
         raise InputError("A closed-loop run needs a world model and an environment.")
 
     def among(keys: Any) -> dict[str, Any]:
@@ -98,4 +124,5 @@ def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any
     run = resolve(model=model, benchmark=benchmark, **sizes, **among(_RUN_KEYS))
     # Every gain is measured from `random`.
     references = tuple(name for name in REFERENCES if name in ("random", *config.references))
+    config._open_keys = frozenset({"episodes", *_open_keys(planner)} - options.keys())
     return config.model_copy(update={"run": run, "references": references})

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.control.records import Score
+from wamprobe_jax.control.records import Score, pictured_fields
 from wamprobe_jax.control.scorers import Scorer
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.core.task import Task
+
+_RETURN = Field("return", kind="scalar", unit="")
 
 
 @dataclasses.dataclass
@@ -19,10 +22,19 @@ class Contest:
 
     info: BenchmarkInfo
     steps: int
+    left_out: dict[str, str]
+    """The references that cannot play here, and why."""
+    has_flag: bool
+    """Whether success is the simulator's own flag."""
     batches: list[tuple[Task, str, np.ndarray]] = dataclasses.field(default_factory=list)
     """The task, the split and the episodes' ids."""
     scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
     scores: dict[str, list[Score]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def has_ends(self) -> bool:
+        """Whether the simulator ends episodes itself."""
+        return "terminated" in self.info.holds
 
     def joined(self, scorer: str, field: str) -> np.ndarray:
         return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
@@ -42,8 +54,14 @@ def examples(contest: Contest) -> dict[str, Any]:
     """The first episodes, never picked for how they turned out."""
     task, _, ids = contest.batches[0]
     layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
-    fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
-    fields = [f for f in fields if f.role != "setting" or f.name == "goal"] or [layout.fields[0]]
+    has_ends = next(iter(firsts.values())).lengths is not None
+    fields = pictured_fields(layout) or [_RETURN if has_ends else layout.fields[0]]
+
+    def paths(score: Score, row: int) -> list[np.ndarray]:
+        steps = contest.steps if score.lengths is None else score.lengths[row]
+        shown = score.shown[row, : steps + 1].astype(float).round(4)
+        return [shown if f is _RETURN else shown[:, layout.columns(f.name)][:, :2] for f in fields]
+
     return plain(
         {
             "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
@@ -52,12 +70,7 @@ def examples(contest: Contest) -> dict[str, Any]:
                     name: {
                         "return": score.returns[row],
                         "success": score.successes[row],
-                        "paths": [
-                            score.shown[row][:, layout.columns(f.name)][:, :2]
-                            .astype(float)
-                            .round(4)
-                            for f in fields
-                        ],
+                        "paths": paths(score, row),
                     }
                     for name, score in firsts.items()
                 }

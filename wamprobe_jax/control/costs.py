@@ -13,11 +13,12 @@ from wamprobe_jax.evaluation.predict.efficiency import peak_memory
 
 def efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:
     scores, planner = contest.scores[name], config.planner
-    decisions = -(-contest.steps // planner.execute)
     each = [score.steady_seconds / score.batch_size for score in scores]
     per_decision = float(np.average(each, weights=[len(score.returns) for score in scores]))
     successes = contest.joined(name, "successes")
-    spent, won = per_decision * decisions * len(successes), np.nansum(successes)
+    lengths = np.full(len(successes), contest.steps)
+    lengths = contest.joined(name, "lengths") if contest.has_ends else lengths
+    spent, won = per_decision * np.ceil(lengths / planner.execute).sum(), np.nansum(successes)
     branches = planner.candidates * planner.iterations / per_decision
     return {
         "first_call_seconds": scores[0].first_seconds,

@@ -16,7 +16,8 @@ from jax.tree_util import Partial
 
 from wamprobe_jax.control import planners
 from wamprobe_jax.control.config import Planner
-from wamprobe_jax.control.scorers import Decision, Scorer, true_returns
+from wamprobe_jax.control.running import RunningOnly, RunningState, running_scores
+from wamprobe_jax.control.scorers import Decision, Scorer, has_episodes, held, true_returns
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.suite import Array, Contexts
 from wamprobe_jax.metrics.exploitability import exploitability
@@ -28,7 +29,8 @@ from wamprobe_jax.placement import (
     sliceable,
     spread,
 )
-from wamprobe_jax.simulation.outcomes import outcomes
+from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
+from wamprobe_jax.simulation.shapes import check_advanced
 from wamprobe_jax.simulation.simulator import Starts
 from wamprobe_jax.storage.episodes import Episodes
 
@@ -55,7 +57,20 @@ class _Setup(NamedTuple):
     steps: tuple[int, ...] | None
 
 
-def _first_decision(starts: Starts, keys: np.ndarray, length: int) -> Decision:
+class _Record(NamedTuple):
+    """What one decision leaves: [N, execute, ...] of its steps, and [N] counts of its search."""
+
+    states: Array
+    actions: Array
+    poses: Array | None
+    """None where they are frames."""
+    nan_scores: Array
+    is_blind: Array
+    episode: EpisodeSteps | None = None
+    valid: Array = None
+
+
+def _first_decision(simulator: Any, starts: Starts, keys: np.ndarray, length: int) -> Decision:
     """A history that is too short repeats its oldest step, marked hidden."""
     wanted = np.arange(starts.history.shape[1] - length, starts.history.shape[1])
     seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
@@ -65,26 +80,78 @@ def _first_decision(starts: Starts, keys: np.ndarray, length: int) -> Decision:
         starts.state,
         starts.history[:, seen].astype(np.float32),
         starts.visible[:, seen] & exists,
-        (past[:, seen[:-1]] * exists[:, :-1]).astype(np.float32),
-        starts.poses[:, seen].astype(np.float32),
+        (past[:, seen[:-1]] * exists[:, :-1]).astype(simulator.task.layout.action.dtype),
+        starts.poses[:, seen],
         keys,
+        running=np.ones(len(keys), bool) if has_episodes(simulator) else None,
     )
 
 
 def _with_expert(setup: _Setup, decision: Decision, recorded: Array) -> Decision:
     if not setup.needs_expert:
         return decision
-    if not hasattr(setup.simulator, "expert_actions"):
-        return decision._replace(expert=recorded)
-    expert = setup.simulator.expert_actions(decision.state, setup.planner.horizon)
-    return decision._replace(expert=sliceable(expert))
+    expert = recorded
+    if hasattr(setup.simulator, "expert_actions"):
+        expert = sliceable(setup.simulator.expert_actions(decision.state, setup.planner.horizon))
+    return decision._replace(expert=expert.astype(setup.simulator.task.layout.action.dtype))
 
 
-def _slid(window: Array, new: Array) -> Array:
+def _slid(window: Array, new: Array, running: Array) -> Array:
+    """The [N, T, ...] window after the `new` steps. That of an ended episode stays as it is."""
     xp = jnp if is_traced((window, new)) else new.__array_namespace__()
     # An unstable episode is a failure already, and its NaN must not reach a model or a simulator.
-    new = new if window.dtype == bool else xp.where(xp.isfinite(new), new, 0)
-    return xp.concatenate([window, new.astype(window.dtype)], axis=1)[:, new.shape[1] :]
+    new = xp.where(xp.isfinite(new), new, 0) if jnp.issubdtype(new.dtype, jnp.floating) else new
+    slid = xp.concatenate([window, new.astype(window.dtype)], axis=1)[:, new.shape[1] :]
+    if running is None:
+        return slid
+    return xp.where(running.reshape(-1, *[1] * (slid.ndim - 1)), slid, window)
+
+
+@jax.jit
+def _judged(episode: EpisodeSteps, states: Array, running: Array) -> tuple[Any, Array, Array]:
+    """The steps that count, and which episodes go on. One that goes unstable ends there."""
+    is_lost = ~(jnp.isfinite(states).all(2) & jnp.isfinite(episode.rewards))
+    stopped = is_lost if episode.truncated is None else is_lost | episode.truncated.astype(bool)
+    episode, valid = episode._replace(truncated=stopped).within(running[:, None])
+    return episode, valid, running & ~(episode.terminated | episode.truncated).any(1)
+
+
+def _executed(simulator: Any, before: Decision, choice: planners.Choice) -> tuple[Decision, Any]:
+    moved = sliceable(simulator.advance(before.state, choice.actions))
+    check_advanced(simulator, moved, choice.actions.shape[:2])
+    poses = None if getattr(simulator, "poses_are_frames", False) else moved.poses
+    record = _Record(moved.states, choice.actions, poses, choice.nan_scores, choice.is_blind)
+    state, running = moved.state, None
+    if before.running is not None:
+        steps = EpisodeSteps.of(moved)
+        steps = steps if "successes" in simulator.gives else steps._replace(successes=None)
+        episode, valid, running = sliceable(_judged(steps, moved.states, before.running))
+        record = record._replace(episode=episode, valid=valid)
+        if isinstance(simulator, RunningOnly):
+            state = simulator.without_ended(state, fetched(running))
+    after = before._replace(
+        state=state,
+        history=_slid(before.history, moved.states, running),
+        visible=_slid(before.visible, moved.visible, running),
+        past_actions=_slid(before.past_actions, choice.actions, running),
+        poses=_slid(before.poses, moved.poses, running),
+        running=running,
+    )
+    return after, record
+
+
+def _blank(setup: _Setup, first: Decision) -> _Record:
+    """The record of a decision that is not made, because every episode has ended."""
+    simulator, shape = setup.simulator, (len(first.keys), setup.planner.execute)
+    no, counts = np.zeros(shape, bool), np.zeros(shape[0], np.int32)
+    states, actions, poses = (
+        np.zeros((*shape, *window.shape[2:]), window.dtype)
+        for window in (first.history, first.past_actions, first.poses)
+    )
+    flags = no if "successes" in simulator.gives else None
+    episode = EpisodeSteps(np.zeros(shape, np.float32), no, no, flags)
+    kept = None if getattr(simulator, "poses_are_frames", False) else poses
+    return _Record(states, actions, kept, counts, counts > 0, episode, no)
 
 
 def _loop(
@@ -94,12 +161,12 @@ def _loop(
     schedule: tuple[Array, Array, Array],
     texts: Callable[[int], Contexts] | None = None,
     seconds: list[float] | None = None,
-) -> tuple[Array, ...]:
+) -> _Record:
     """`schedule` has each decision's number, the model's seeds, and the recorded expert."""
     simulator, planner = setup.simulator, setup.planner
     layout = simulator.task.layout
 
-    def decide(carry: tuple[Decision, Array], inputs: Any) -> tuple[Any, tuple[Array, ...]]:
+    def decide(carry: tuple[Decision, Array], inputs: Any) -> tuple[Any, _Record]:
         (before, mean), (number, seeds, recorded) = carry, inputs
         started = time.perf_counter()
         decision = before._replace(seeds=seeds, texts=texts and texts(number))
@@ -116,19 +183,20 @@ def _loop(
         if seconds is not None:
             jax.block_until_ready(choice)
             seconds.append(time.perf_counter() - started)
-        moved = sliceable(simulator.advance(before.state, choice.actions))
-        after = before._replace(
-            state=moved.state,
-            history=_slid(before.history, moved.states),
-            visible=_slid(before.visible, moved.visible),
-            past_actions=_slid(before.past_actions, choice.actions),
-            poses=_slid(before.poses, moved.poses),
-        )
-        record = (moved.states, choice.actions, moved.poses, choice.nan_scores, choice.is_blind)
+        after, record = _executed(simulator, before, choice)
         return (after, choice.mean), record
 
-    still = np.zeros((len(first.keys), planner.horizon, layout.action.size), np.float32)
-    return scan(decide, (first, still), schedule)[1]
+    def decide_unless_over(carry: tuple[Decision, Array], inputs: Any) -> tuple[Any, _Record]:
+        goes_on = carry[0].running.any()
+        if is_traced(carry):
+            return jax.lax.cond(goes_on, decide, lambda own, _: (own, blank), carry, inputs)
+        return decide(carry, inputs) if goes_on else (carry, blank)
+
+    carry = (first, planners.first_mean(planner, layout, len(first.keys)))
+    if first.running is None:
+        return scan(decide, carry, schedule)[1]
+    blank = _blank(setup, first)
+    return scan(decide_unless_over, carry, schedule)[1]
 
 
 _compiled_loop = jax.jit(_loop, static_argnums=0)
@@ -137,9 +205,8 @@ _compiled_loop = jax.jit(_loop, static_argnums=0)
 def _first_scores(setup: _Setup, score: Callable[..., Array], first: Decision) -> Array:
     """[N, sizes] exploitability of the first candidates, which no search has yet shaped."""
     simulator, planner = setup.simulator, setup.planner
-    layout, now = simulator.task.layout, first.history[:, -1]
-    still = np.zeros((len(now), planner.horizon, layout.action.size), np.float32)
-    search, round_ = planners.first_search(planner, still), np.int32(0)
+    layout, now, round_ = simulator.task.layout, first.history[:, -1], np.int32(0)
+    search = planners.first_search(planner, planners.first_mean(planner, layout, len(now)))
     actions = sliceable(planners.propose(planner, layout, search, now, first.keys, round_)[1])
     scores = score(simulator, first, actions, round_)
     return exploitability(scores, true_returns(simulator, first, actions, setup.steps))
@@ -171,7 +238,8 @@ class Player:
     @functools.cached_property
     def _first(self) -> Decision:
         keys = context_seeds(self.contexts.ids, self.seed, 2, purpose="planner")
-        return _first_decision(self.starts, keys, self.scorer.history or self.simulator.history)
+        length = self.scorer.history or self.simulator.history
+        return _first_decision(self.simulator, self.starts, keys, length)
 
     def _texts(self, decision: int) -> Contexts:
         ids = np.strings.add(self.contexts.ids, f"/{decision}")
@@ -189,37 +257,74 @@ class Player:
             recorded = self.starts.expert_actions[:, ahead].swapaxes(0, 1)
         return numbers, seeds.reshape(*ids.shape, samples), recorded
 
-    def _record(self) -> tuple[tuple[Array, ...], float, float]:
+    def _record_in_turn(self) -> tuple[_Record, float, float]:
+        setup, score, first, seconds = self._setup, self.scorer.score, self._first, list[float]()
+        if first.running is not None:
+            if not getattr(self.simulator, "traceable", False):
+                setup = setup._replace(simulator=RunningOnly(self.simulator))
+                first = first._replace(state=RunningState(first.state, first.running))
+            if not isinstance(score, Partial):
+                score = functools.partial(running_scores, score)
+        record = _loop(setup, score, first, self._schedule, self._texts, seconds)
+        if record.valid is not None:  # As if no episode had ended.
+            shares = fetched(record.valid)[: len(seconds), :, 0].mean(1)
+            seconds = (np.array(seconds) / shares).tolist()
+        return record, seconds[0], float(np.median(seconds[1:] or seconds))
+
+    def _record(self) -> tuple[_Record, float, float]:
+        """Every decision's record, and the seconds that the first and a later one took."""
         if not self.is_compiled:
-            seconds: list[float] = []
-            score, schedule = self.scorer.score, self._schedule
-            record = _loop(self._setup, score, self._first, schedule, self._texts, seconds)
-            return record, seconds[0], float(np.median(seconds[1:] or seconds))
+            return self._record_in_turn()
         inputs = (self._setup, replicated(self.scorer.score), spread(self._first), self._schedule)
         started = time.perf_counter()
         program = _compiled_loop.lower(*inputs).compile()
         ready = time.perf_counter()
         record = jax.block_until_ready(program(*inputs[1:]))
-        steady = (time.perf_counter() - ready) / len(self._schedule[0])
-        return record, ready - started + steady, steady
+        spent, made = time.perf_counter() - ready, len(self._schedule[0])
+        made = made if record.valid is None else int(fetched(record.valid).any((1, 2)).sum())
+        return record, ready - started + spent / made, spent / made
 
-    def play(self) -> Played:
-        """Every episode runs to the time limit, so that a stricter criterion can judge it too."""
-        record, *seconds = self._record()
-        opening = (self._first.history[:, -1], self._first.poses[:, -1:])
-        start, pose, *paths, nan_scores, is_blind = fetched((*opening, *record))
-        states, actions, poses = (
-            path.swapaxes(0, 1).reshape(path.shape[1], -1, path.shape[3])[:, : self.steps]
-            for path in paths
-        )
-        task = self.simulator.task
-        valid, steps = np.ones(states.shape[:2], bool)[:, None], tuple(range(1, self.steps + 1))
-        judged = fetched(outcomes(task, states[:, None], start, valid, steps))
+    def _by_episode(self, steps: np.ndarray) -> np.ndarray:
+        """[N, T, ...] from [decisions, N, execute, ...]."""
+        decisions, count, each, *rest = steps.shape
+        return steps.swapaxes(0, 1).reshape(count, decisions * each, *rest)[:, : self.steps]
+
+    def _episodes(self, record: _Record) -> Episodes:
+        """After an episode's end its state and pose stay the last, and its actions are 0."""
+        paths = (record.states, record.actions, record.poses, record.episode, record.valid)
+        states, actions, poses, episode, valid = jax.tree.map(self._by_episode, paths)
+        start, pose = fetched((self._first.history[:, -1], self._first.poses[:, -1:]))
+        if episode is None:
+            valid = np.ones(states.shape[:2], bool)
+        else:
+            states, poses = held((states, poses), valid)
+            actions = np.where(valid[..., None], actions, 0)
+        task, steps = self.simulator.task, tuple(range(1, self.steps + 1))
+        judged = fetched(outcomes(task, states[:, None], start, valid[:, None], steps))
         returns, successes = (None if x is None else x[:, 0] for x in judged)
         states = np.concatenate([start[:, None], states], axis=1)
-        poses = np.concatenate([pose, poses], axis=1)
+        if poses is not None:
+            poses = np.concatenate([pose, poses], axis=1).reshape(*states.shape[:2], pose[0].size)
         episodes = Episodes(task, self.contexts.ids, states, actions, poses, successes, returns)
-        return Played(episodes, nan_scores.sum(0), is_blind.sum(0), *seconds)
+        if episode is None:
+            return episodes
+        return dataclasses.replace(
+            episodes,
+            successes=successes if episode.successes is None else episode.successes.any(1),
+            returns=episode.rewards.sum(1, np.float64),
+            rewards=episode.rewards,
+            lengths=valid.sum(1),
+            terminated=episode.terminated.any(1),
+            success_flags=episode.successes,
+        )
+
+    def play(self) -> Played:
+        """Only its simulator ends an episode early, so that a stricter criterion can judge it."""
+        record, *seconds = self._record()
+        record = fetched(record)
+        was_made = True if record.valid is None else record.valid[:, :, 0]
+        counts = (own.sum(0, where=was_made) for own in (record.nan_scores, record.is_blind))
+        return Played(self._episodes(record), *counts, *seconds)
 
     def exploitability(self) -> np.ndarray:
         _, seeds, recorded = self._schedule

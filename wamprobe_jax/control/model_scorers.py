@@ -6,45 +6,73 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from wamprobe_jax.control.scorers import Decision, Scorer, returns_of
+from wamprobe_jax.control.scorers import (
+    Decision,
+    Scorer,
+    has_behaviour,
+    has_episodes,
+    held,
+    true_returns,
+    within_episode,
+)
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
-from wamprobe_jax.core.model import Model, Observation, Request
+from wamprobe_jax.core.model import Model, Observation, Request, Transition
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import Situation, no_scores
 from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.readings import readings
 from wamprobe_jax.evaluation.scoring import candidate_scores
 from wamprobe_jax.evaluation.signals import Scoring
 from wamprobe_jax.models.stored_futures import EditedTruth
-from wamprobe_jax.placement import sliceable
+from wamprobe_jax.placement import fetched, sliceable
 from wamprobe_jax.runtime.config import Precision
 from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.simulation.generated import RenderedFrames
+from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.pytrees import unlabelled
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
 
 
-def _suite(simulator: Any, decision: Decision, actions: Array, *, simulated: bool) -> Suite:
-    rolled = sliceable(simulator.rollout(decision.state, actions)) if simulated else None
+def _candidates(task: Task, decision: Decision, actions: Array, *, has_ends: bool) -> Suite:
+    """Nothing of what is to come, so that only a model's own ends can stop its returns."""
+    never = np.zeros(actions.shape[:3], bool)
+    seen = {"initial": decision.history[:, -1], "history": decision.history}
     return Suite(
-        simulator.task,
+        task,
         decision.texts,
-        valid=np.ones(actions.shape[:3], bool),
+        valid=~never,
         actions=actions,
-        futures=rolled and rolled.states,
-        initial=decision.history[:, -1],
-        history=decision.history,
-        visible=decision.visible,
         past_actions=decision.past_actions,
-        frame_rows=np.arange(len(actions)),
-        frames=RenderedFrames(simulator, decision.poses, rolled and rolled.poses),
+        terminated=never if has_ends else None,
+        **({**seen, "visible": decision.visible} if task.layout.size else {}),
     )
+
+
+def _suite(simulator: Any, decision: Decision, actions: Array, *, simulated: bool) -> Suite:
+    """The candidates with their frames, and if `simulated` with their true futures."""
+    suite = _candidates(simulator.task, decision, actions, has_ends=has_episodes(simulator))
+    truth, poses = dict[str, Any](), None
+    if simulated:
+        rolled = sliceable(simulator.rollout(decision.state, actions))
+        states, poses = rolled.states, rolled.poses
+        if has_episodes(simulator):
+            episode, valid = sliceable(within_episode(EpisodeSteps.of(rolled)))
+            states, poses = held((states, poses), valid)
+            xp = valid.__array_namespace__()
+            rewards = xp.where(rolled.unstable[..., None], np.nan, episode.rewards)
+            truth = {"valid": valid, "rewards": rewards, "terminated": episode.terminated}
+            truth["returns"] = rewards.sum(2)
+        truth["futures"] = states if simulator.task.layout.size else None
+    frames = RenderedFrames(simulator, decision.poses, poses)
+    return dataclasses.replace(suite, frame_rows=np.arange(len(actions)), frames=frames, **truth)
 
 
 def _revealed(simulator: Any, decision: Decision, actions: Array) -> Suite:
@@ -57,27 +85,54 @@ def _revealed(simulator: Any, decision: Decision, actions: Array) -> Suite:
     return dataclasses.replace(suite, families=np.tile(families, (len(actions), 1)))
 
 
-def _mean_return(task: Task, decision: Decision, futures: Array) -> Array:
-    """[N, K] from [N, S, K, H, D]."""
-    count, samples, _, horizon, size = futures.shape
-    flat, steps = futures.reshape(count, -1, horizon, size), tuple(range(1, horizon + 1))
-    returns = returns_of(task, flat, decision.history[:, -1], steps)
-    return returns.reshape(count, samples, -1).mean(1)
+@jax.jit
+def _if_sound(scores: Array, outputs: Outputs) -> Array:
+    """NaN unless, up to a candidate's predicted end, all is finite and each chance is in [0, 1]."""
+    steps = (outputs[name] for name in ("rewards", "reward/future", "future") if name in outputs)
+    is_sound = functools.reduce(
+        jnp.logical_and, (jnp.isfinite(x).all(tuple(range(4, x.ndim))) for x in steps)
+    )
+    if (ends := outputs.get("terminated", outputs.get("ends/future"))) is not None:
+        is_over = jnp.cumsum(ends == 1, axis=3) > (ends == 1)
+        is_sound = is_over | (is_sound & (ends >= 0) & (ends <= 1))
+    return jnp.where(is_sound.all((1, 3)), scores, jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnames="task")
-def _predicted_returns(predict: Partial, task: Task, decision: Decision, actions: Array) -> Array:
-    seen = jax.numpy.where(decision.visible, decision.history, 0)
-    futures = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
-    return _mean_return(task, decision, futures)
+def _scores(suite: Suite, outputs: Outputs, *, scoring: Scoring) -> Array:
+    """[N, K]: how the model rates each candidate, as the evaluator would rank them."""
+    scores = candidate_scores(unlabelled(suite), outputs, scoring=scoring)
+    if suite.terminated is None or scoring.scores_from in ("model", "goal"):
+        return scores
+    # The evaluator skips such steps, since it fails the context. Here they could win.
+    return _if_sound(scores, outputs)
 
 
-def _traced(
-    predict: Partial, simulator: Any, decision: Decision, actions: Array, round_: Array
+def _outputs(future: Array, rewards: Array = None, terminated: Array = None) -> Outputs:
+    named = {"future": future, "rewards": rewards, "terminated": terminated}
+    return {name: array.astype(np.float32) for name, array in named.items() if array is not None}
+
+
+@functools.partial(jax.jit, static_argnames=("scoring", "task"))
+def _predicted_returns(
+    predict: Partial, scoring: Scoring, task: Task, decision: Decision, actions: Array
 ) -> Array:
-    # With a simulator on the host, this much is still one program.
-    arrays = decision._replace(state=None, texts=None)
-    return _predicted_returns(predict, simulator.task, arrays, actions)
+    seen = jnp.where(decision.visible, decision.history, 0)
+    given = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
+    suite = _candidates(task, decision, actions, has_ends=decision.running is not None)
+    outputs = _outputs(*given) if isinstance(given, Transition) else _outputs(given)
+    return _scores(suite, outputs, scoring=scoring)
+
+
+@dataclass(frozen=True)
+class _Traced:
+    scoring: Scoring
+
+    def __call__(
+        self, predict: Partial, simulator: Any, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
+        # With a simulator on the host, this much is still one program.
+        arrays = decision._replace(state=None, texts=None)
+        return _predicted_returns(predict, self.scoring, simulator.task, arrays, actions)
 
 
 @dataclass(frozen=True)
@@ -94,13 +149,17 @@ class _AtPrecision:
 @dataclass(frozen=True, eq=False)
 class _TracedBaseline:
     model: EditedTruth
+    scoring: Scoring
 
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
         suite, unnamed = _revealed(simulator, decision, actions), np.zeros(0)
         inputs = (Observation(), suite.actions, actions.shape[2], decision.seeds)
         request = Request(suite.task, unnamed, unnamed, *inputs, privileged=suite)
-        futures = self.model.predict_future(request).future[:, :, len(_KNOWN_BRANCHES) :]
-        return _mean_return(simulator.task, decision, futures)
+        given = self.model.predict_future(request)
+        outputs = _outputs(given.future, given.rewards, given.terminated)
+        outputs = {name: array[:, :, len(_KNOWN_BRANCHES) :] for name, array in outputs.items()}
+        unseen = _candidates(suite.task, decision, actions, has_ends=has_episodes(simulator))
+        return _scores(unseen, outputs, scoring=self.scoring)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,9 +174,20 @@ class _Called:
         model, sampling = self.loaded.model, self.loaded.config.sampling
         return Caller.of(model, self.situation, suite, self.seed, sampling)
 
-    def _goal(self, simulator: Any, decision: Decision, branches: int) -> Array:
-        """Where the expert would get within the horizon, as frames or as the model's latents."""
-        expert = _suite(simulator, decision, decision.expert[:, None], simulated=True)
+    def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
+        """Where the expert would get within the horizon, as frames or as the model's latents.
+
+        With no expert it is where the best candidate would, as in a run.
+        """
+        if has_behaviour(simulator):
+            actions = decision.expert
+        else:
+            returns, actions = suite.returns, fetched(suite.actions)
+            returns = true_returns(simulator, decision, actions) if returns is None else returns
+            best = np.nan_to_num(fetched(returns), nan=-np.inf).argmax(1)
+            actions = actions[np.arange(len(best)), best]
+        branches = suite.valid.shape[1]
+        expert = _suite(simulator, decision, actions[:, None], simulated=True)
         if self.situation.future == "latents":
             goal = self._caller(expert).true_latents()
         else:
@@ -131,7 +201,7 @@ class _Called:
             return {"scores": caller.scores()}
         outputs = caller.futures()
         if situation.scores_from == "goal":
-            outputs["true_future"] = self._goal(simulator, decision, suite.valid.shape[1])
+            outputs["true_future"] = self._goal(simulator, decision, suite)
             if situation.future == "pixels":
                 camera, size = next(iter(situation.cameras.items()))
                 outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
@@ -153,7 +223,8 @@ class _Called:
             ) from error
         scoring = Scoring.of(self.situation)
         outputs |= readings(self.situation, scoring, suite, outputs)
-        scores = candidate_scores(unlabelled(suite), outputs, scoring=scoring)
+        unseen = _candidates(suite.task, decision, suite.actions, has_ends=has_episodes(simulator))
+        scores = _scores(unseen, outputs, scoring=scoring)
         return sliceable(scores)[:, -actions.shape[1] :]
 
 
@@ -166,7 +237,7 @@ def refuse_unable(situation: Situation) -> None:
             f"it gives a frame every {model.actions_per_frame} steps: make --horizon a multiple"
         )
     elif situation.scores_from is None:
-        problem = "it gives no scores, and there is no reward to apply to its future"
+        problem = no_scores(situation)
     elif situation.scores_from == "states" and situation.states_from == "probe":
         problem = "reading states from its latents needs --tracker"
     if problem:
@@ -176,15 +247,15 @@ def refuse_unable(situation: Situation) -> None:
 
 
 def _pure(model: Model, situation: Situation, sampling: Any) -> Partial | None:
-    declared = situation.capabilities
-    is_judged_by_states = situation.future == situation.scores_from == "states"
-    if not is_judged_by_states or declared.actions_per_frame > 1:
+    declared, scoring = situation.capabilities, Scoring.of(situation)
+    is_judged_by_itself = situation.scores_from in ("states", "predicted_rewards")
+    if situation.future != "states" or not is_judged_by_itself or declared.actions_per_frame > 1:
         return None
     if isinstance(model, EditedTruth):
-        return Partial(_TracedBaseline(model))
+        return Partial(_TracedBaseline(model, scoring))
     if hasattr(model, "traced") and declared.inputs == ("state",) and not declared.privileged:
         predict = model.traced(situation.task, sampling)
-        return Partial(_traced, Partial(_AtPrecision(situation.matmul_precision), predict))
+        return Partial(_Traced(scoring), Partial(_AtPrecision(situation.matmul_precision), predict))
     return None
 
 
@@ -198,13 +269,18 @@ def model_scorer(
     pure = _pure(loaded.model, situation, sampling) if compiled else None
     frame = next(iter(situation.cameras.values())) if situation.future == "pixels" else (0, 0)
     # The goal is where the expert would get from the true state.
-    needs_expert = declared.privileged or situation.scores_from == "goal"
+    source, reward = situation.scores_from, situation.readouts.reward
+    is_privileged = declared.privileged or source == "goal"
+    by_transitions = source == "reward" and reward is not None and reward.reads_transitions
     return Scorer(
         pure or _Called(loaded, situation, seed),
-        scores_from=str(situation.scores_from),
-        in_returns=situation.scores_from == "states",
-        needs_expert=needs_expert,
-        privileged=needs_expert,
+        scores_from=str(source),
+        in_returns=source in ("states", "predicted_rewards") or by_transitions,
+        needs_expert=declared.privileged or (is_privileged and has_behaviour(simulator)),
+        privileged=is_privileged,
+        ignores_ends=has_episodes(simulator)
+        and source in ("states", "predicted_rewards")
+        and not declared.gives_termination,
         history=history,
         steps=situation.steps if declared.actions_per_frame > 1 else None,
         samples=situation.samples,

@@ -3,6 +3,9 @@
 Plans are in units: 0 holds still, or half closes a gripper, and 1 is the planner's reach.
 Candidates are independent draws from one distribution, so the first of several tied ones is a
 uniformly random one.
+
+A discrete axis has a unit for each choice: its probability less the uniform one. So a candidate
+is one-hot, and the mean of several is the categorical distribution that fits them.
 """
 
 import functools
@@ -14,14 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.control.config import Planner
-from wamprobe_jax.core.layout import Layout
+from wamprobe_jax.core.layout import ActionSpec, Layout
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.placement import scan, sliceable
-from wamprobe_jax.simulation.draws import normal
+from wamprobe_jax.simulation.draws import normal, uniform
 
 
 class Search(NamedTuple):
-    """[N, H, A] each, but for the [N] flags and counts."""
+    """[N, H, units] each, but for the [N] flags and counts."""
 
     mean: Array
     spread: Array
@@ -53,15 +56,43 @@ def _interpolation(planner: Planner) -> np.ndarray:
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
 
+def _by_axis(spec: ActionSpec, units: jax.Array) -> list[jax.Array]:
+    """[..., choices] for each discrete axis."""
+    return jnp.split(units, np.cumsum(spec.choices)[:-1], axis=-1)
+
+
 def _actions(planner: Planner, layout: Layout, now: jax.Array, units: jax.Array) -> jax.Array:
-    """[N, K, H, A] units as actions from the [N, D] present states."""
+    """[N, K, H, A] actions from their units and the [N, D] present states."""
     spec = layout.action
+    if spec.choices:
+        return jnp.stack([own.argmax(-1) for own in _by_axis(spec, units)], -1).astype(np.int32)
     is_motion = np.isin(np.arange(spec.size), spec.motion_axes)
     low, high = np.array([spec.low, spec.high], np.float32)
     centre = jnp.where(is_motion[None], layout.no_op(now, jnp), (low + high)[None] / 2)
     size = np.where(is_motion, planner.reach, 1).astype(np.float32) * spec.usual_size
+    size = size * (spec.span / spec.half_range)
     low, high, size = (row[None, None, None] for row in (low, high, size))
     return jnp.clip(centre[:, None, None] + size * units, low, high)
+
+
+def _categorical(planner: Planner, spec: ActionSpec, search: Search, words: jax.Array) -> jax.Array:
+    """[N, K, H, units]. A choice follows the mean, or with the chance `spread` is uniform.
+
+    The last candidate is the plan so far, since one changed choice can undo all that follow it.
+    """
+    knots, rows = min(planner.knots, planner.horizon), jnp.arange(planner.candidates)
+    draws = jax.vmap(lambda own: uniform(own, rows, knots * spec.size))(words)
+    # Without the barrier XLA repeats the cipher for every choice.
+    draws = jax.lax.optimization_barrier(draws).reshape(len(words), len(rows), knots, spec.size)
+    draws = draws[:, :, np.arange(planner.horizon) * knots // planner.horizon]
+    leanings = jnp.stack([(1 - jnp.minimum(search.spread, 1)) * search.mean, search.chosen], 1)
+    is_kept, units = (np.arange(len(rows)) == max(1, len(rows) - 1))[None, :, None, None], []
+    for axis, (count, own) in enumerate(zip(spec.choices, _by_axis(spec, leanings), strict=True)):
+        bounds = jnp.cumsum(own + 1 / count, axis=-1)[..., :-1]
+        bounds = jnp.where(is_kept, bounds[:, 1:], bounds[:, :1])
+        chosen = (draws[..., axis, None] > bounds).sum(-1)
+        units.append(jax.nn.one_hot(chosen, count, dtype=np.float32) - 1 / count)
+    return jnp.concatenate(units, axis=-1)
 
 
 @functools.partial(jax.jit, static_argnames=("planner", "layout"))
@@ -69,6 +100,9 @@ def propose(
     planner: Planner, layout: Layout, search: Search, now: jax.Array, keys: jax.Array, round_: Array
 ) -> tuple[jax.Array, jax.Array]:
     """[N, K, H, A] candidates, in units and as actions. More candidates extend the list."""
+    if layout.action.choices:
+        units = _categorical(planner, layout.action, search, round_words(keys, round_))
+        return units, _actions(planner, layout, now, units)
     weights, size = _interpolation(planner), layout.action.size
     knots, rows = weights.shape[1], jnp.arange(planner.candidates)
     draws = jax.vmap(lambda words: normal(words, rows, knots * size))(round_words(keys, round_))
@@ -92,9 +126,14 @@ def _weights(planner: Planner, scores: jax.Array, usable: jax.Array) -> jax.Arra
     return weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-30)
 
 
-@functools.partial(jax.jit, static_argnames="planner")
+@functools.partial(jax.jit, static_argnames=("planner", "is_discrete"))
 def refit(
-    planner: Planner, search: Search, units: jax.Array, scores: jax.Array, tolerance: float
+    planner: Planner,
+    search: Search,
+    units: jax.Array,
+    scores: jax.Array,
+    tolerance: float,
+    is_discrete: bool = False,
 ) -> Search:
     """Learn from [N, K] scores. One that is NaN or infinite gets no weight, and is counted."""
     finite = jnp.isfinite(scores)
@@ -121,7 +160,10 @@ def refit(
         )
         mean = average(units)
         if planner.kind == "mppi":
-            chosen = mean
+            # The best candidate settles a tied vote, which would otherwise go to the first choice.
+            chosen = mean + 1e-4 * chosen if is_discrete else mean
+        elif is_discrete:  # The elites' frequencies hold their own spread.
+            spread = jnp.full_like(spread, planner.least_spread)
         else:
             variance = average((units - mean[:, None]) ** 2)
             spread = jnp.maximum(jnp.sqrt(variance), planner.least_spread)
@@ -134,8 +176,17 @@ def refit(
 def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) -> Choice:
     actions = _actions(planner, layout, now, search.chosen[:, None, : planner.execute])[:, 0]
     ahead = np.minimum(np.arange(planner.horizon) + planner.execute, planner.horizon - 1)
-    mean = search.mean[:, ahead] if planner.warm_start else jnp.zeros_like(search.mean)
+    mean = search.mean[:, ahead]
+    if layout.action.choices:  # The steps that come into view are uniform.
+        mean = jnp.pad(search.chosen[:, planner.execute :], [(0, 0), (0, planner.execute), (0, 0)])
+    mean = mean if planner.warm_start else jnp.zeros_like(mean)
     return Choice(actions, mean, search.is_blind, search.nan_scores)
+
+
+def first_mean(planner: Planner, layout: Layout, count: int) -> np.ndarray:
+    """Where the first search of each of `count` episodes starts: at rest, or uniform."""
+    units = sum(layout.action.choices) or layout.action.size
+    return np.zeros((count, planner.horizon, units), np.float32)
 
 
 def first_search(planner: Planner, mean: Array) -> Search:
@@ -162,7 +213,8 @@ def plan(
 
     def improve(search: Search, round_: Array) -> tuple[Search, None]:
         units, actions = propose(planner, layout, search, now, keys, round_)
-        return refit(planner, search, units, score(sliceable(actions), round_), tolerance), None
+        scores = score(sliceable(actions), round_)
+        return refit(planner, search, units, scores, tolerance, bool(layout.action.choices)), None
 
     rounds = decision * planner.iterations + np.arange(planner.iterations, dtype=np.int32)
     search, _ = scan(improve, first_search(planner, mean), rounds)

@@ -8,12 +8,25 @@ import numpy as np
 
 from wamprobe_jax.control.episodes import Played
 from wamprobe_jax.core.hashing import file_digest
+from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.evaluation.predict.efficiency import peak_memory
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Episodes, part_path, write_episodes
 
 SHOWN_EPISODES = 3
 _SCORES_FOLDER, _SIZES = "scores", "batch_sizes.npz"
+
+
+def pictured_fields(layout: Layout) -> list[Field]:
+    """The positions whose paths a report draws."""
+    fields = [f for f in layout.fields if f.kind == "position" and f.size > 1]
+    return [f for f in fields if f.role != "setting" or f.name == "goal"]
+
+
+def _shown(episodes: Episodes) -> np.ndarray:
+    if episodes.rewards is None or pictured_fields(episodes.task.layout):
+        return episodes.states[:SHOWN_EPISODES].copy()
+    return np.pad(episodes.rewards[:SHOWN_EPISODES].cumsum(1), [(0, 0), (1, 0)])[..., None]
 
 
 class Score(NamedTuple):
@@ -26,12 +39,15 @@ class Score(NamedTuple):
     nan_scores: np.ndarray
     blind_decisions: np.ndarray
     shown: np.ndarray
-    """The states of the first few episodes."""
+    """The first few episodes' states, or with rewards and no positions their return so far."""
     first_seconds: float
     steady_seconds: float
     batch_size: int
     peak_memory_bytes: int
     is_compiled: bool
+    lengths: np.ndarray | None = None
+    """Where episodes can end."""
+    terminated: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -48,12 +64,14 @@ class Score(NamedTuple):
             np.zeros((count, 0)) if gaps is None else gaps[:count],
             played.nan_scores[:count],
             played.blind_decisions[:count],
-            episodes.states[:SHOWN_EPISODES].copy(),
+            _shown(episodes),
             played.first_seconds,
             played.steady_seconds,
             len(played.episodes.ids),
             peak_memory()[0] or 0,
             is_compiled,
+            episodes.lengths,
+            episodes.terminated,
         )
 
 
@@ -119,7 +137,8 @@ class Records:
         path = write_episodes(
             place, benchmark=benchmark, model=scorer, part=part, episodes=episodes
         )
-        arrays = {**score._asdict(), "episodes": file_digest(path)}
+        arrays = {name: own for name, own in score._asdict().items() if own is not None}
+        arrays["episodes"] = file_digest(path)
         key = f"{self.identity}/{benchmark}/{scorer}/{part}"
         write_archive(self._paths(benchmark, scorer, part)[0], arrays, key=key)
 

@@ -1,6 +1,7 @@
 """From a closed-loop config to its Result."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from wamprobe_jax.control.config import MpcConfig
 from wamprobe_jax.control.model_scorers import refuse_unable
 from wamprobe_jax.control.records import Records
 from wamprobe_jax.control.runner import Runner, scorer_names
+from wamprobe_jax.control.scorers import has_episodes
+from wamprobe_jax.control.sizes import with_defaults
 from wamprobe_jax.control.summary import summarise
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
@@ -15,7 +18,7 @@ from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import load_readouts
-from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
 from wamprobe_jax.evaluation.workspace import attempting_jobs
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
@@ -34,7 +37,7 @@ def _environment(config: Any) -> GeneratedBenchmark:
     for simulator in benchmark.simulators:
         if not hasattr(simulator, "advance"):
             raise InputError(f"The simulator of {simulator.task.name} has no method `advance`.")
-        if simulator.task.reward is None:
+        if simulator.task.reward is None and not has_episodes(simulator):
             raise InputError(f"The task {simulator.task.name} has no reward to plan for.")
     splits = tuple(split for split in benchmark.splits if split not in _OFFLINE_SPLITS)
     if not splits:
@@ -42,8 +45,16 @@ def _environment(config: Any) -> GeneratedBenchmark:
             "long_horizon and ood_action_scale change only the offline branches. In closed loop, "
             "raise --steps, --horizon or the planner's `reach`."
         )
-    sizes = {"contexts": config.contexts, "horizon": config.horizon}
-    return dataclasses.replace(benchmark, splits=splits, **sizes)
+    return dataclasses.replace(benchmark, splits=splits)
+
+
+def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchmark:
+    """With a context for each episode, and branches, for `action-value`, as long as a candidate."""
+    horizon, branches = config.planner.horizon, benchmark.branches
+    for choices in (own.task.layout.action.choices for own in benchmark.simulators):
+        branches = min(branches, math.prod(choices) ** min(horizon, 64)) if choices else branches
+    sizes = {"contexts": config.episodes, "horizon": horizon, "branches": branches}
+    return dataclasses.replace(benchmark, **sizes)
 
 
 def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, Any]]:
@@ -75,11 +86,17 @@ def run_mpc(
     hosts: Hosts = ALONE,
 ) -> Result:
     """Play the episodes. A model that cannot plan is refused before any of them."""
-    run = config.run
-    benchmarks = [_environment(entry) for entry in run.benchmark]
+    benchmarks = [_environment(entry) for entry in config.run.benchmark]
+    config = with_defaults(config, benchmarks)
+    run, benchmarks = config.run, [_sized(benchmark, config) for benchmark in benchmarks]
     refuse_repeats("environment", [benchmark.info.name for benchmark in benchmarks])
     with loaded_models(run, models or {}) as loaded:
         readers = load_readouts(run, readouts or {})
+        # Nothing comes before a reset, so there the models' history cannot change a start.
+        benchmarks = [
+            own if all(hasattr(s, "episode_starts") for s in own.simulators) else longer
+            for own, longer in zip(benchmarks, benchmarks_for(benchmarks, loaded), strict=True)
+        ]
         jobs = [plan_job(run, benchmark, loaded, readers) for benchmark in benchmarks]
         for entrant in (entrant for job in jobs for entrant in job.entrants):
             for situation in entrant.plan.situations.values():

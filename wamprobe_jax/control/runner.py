@@ -2,32 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest
 from wamprobe_jax.control.episodes import Player
 from wamprobe_jax.control.model_scorers import model_scorer
 from wamprobe_jax.control.records import Records, Score, kept
-from wamprobe_jax.control.scorers import Scorer, reference
+from wamprobe_jax.control.scorers import Scorer, reference, why_left_out
+from wamprobe_jax.control.sizes import batch_size, time_limit
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Contexts
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
-from wamprobe_jax.placement import device_memory, devices, fetched, sliceable, whole_shares
+from wamprobe_jax.placement import fetched, sliceable, whole_shares
 from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.simulation.generated import context_keys
+from wamprobe_jax.simulation.shapes import check_starts
 from wamprobe_jax.simulation.simulator import Starts
-
-DEFAULT_STEPS = 30
-# On a CPU a batch that fits the cache is the fastest.
-_CPU_CANDIDATE_STEPS, _FRAME_BYTES = 2**16, 2**29
-# On an accelerator, these leave room for a model's hidden layers.
-_BYTES_PER_CANDIDATE_STEP, _FRAME_SHARE = 8192, 64
 
 
 class _Group(NamedTuple):
@@ -47,26 +41,6 @@ class _Batch(NamedTuple):
     real: int
 
 
-def _batch_size(config: MpcConfig, scorers: Sequence[Scorer], count: int, hosts: int | None) -> int:
-    """Equal batches, so that the last needs no other program, and one at least for each host.
-
-    With `hosts` None, the size depends on no device and no host.
-    """
-    steps = config.planner.candidates * config.planner.horizon
-    most = config.run.batch_size
-    if most is None:
-        budget, frame_bytes = _CPU_CANDIDATE_STEPS, _FRAME_BYTES
-        if hosts and (memory := device_memory()):
-            spreads = all(isinstance(scorer.score, Partial) for scorer in scorers)
-            budget = memory // _BYTES_PER_CANDIDATE_STEP * (len(devices()) if spreads else 1)
-            frame_bytes = memory // _FRAME_SHARE
-        frames = max(scorer.bytes_per_step * scorer.samples for scorer in scorers)
-        most = min(budget // config.samples, frame_bytes // max(1, frames)) // steps
-    most = max(1, min(most, *(scorer.batch_limit or most for scorer in scorers)))
-    batches = -(-count // most)
-    return -(-count // (batches + -batches % (hosts or 1)))
-
-
 def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
     """The indices, ids and keys of these episodes."""
     indices = numbers * getattr(group.simulator, "contexts_per_episode", 1)
@@ -74,11 +48,13 @@ def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -> Any:
-    """The starts and names of these episodes, which are those of the same contexts in `run`."""
+    """The starts and names of these episodes: at the reset, or where `run` has these contexts."""
     simulator, planner = group.simulator, config.planner
     indices, ids, keys = _named(group, numbers)
     recorded = 1 if hasattr(simulator, "expert_actions") else steps + planner.horizon
-    starts: Starts = sliceable(simulator.starts(keys[:, :2], group.split, indices, recorded))
+    begin = getattr(simulator, "episode_starts", simulator.starts)
+    starts: Starts = sliceable(begin(keys[:, :2], group.split, indices, recorded))
+    check_starts(simulator.task, starts, len(ids), recorded)
     words = np.full(len(ids), simulator.task.instruction)
     words = words if starts.instructions is None else starts.instructions
     phases = np.array(simulator.phases)[fetched(starts.phases)]
@@ -110,12 +86,14 @@ class Runner:
             situation = dataclasses.replace(situation, samples=samples)
             options: Any = {"seed": config.run.seed, "compiled": config.compiled}
             scorers[entrant.name] = (
-                reference("oracle", benchmark, simulator)
+                reference("oracle", benchmark, simulator, config.planner)
                 if _is_reference(entrant)
                 else model_scorer(entrant.model, situation, simulator, **options)
             )
         for name in _references(config, job):
-            scorers[name] = scorers.get(name) or reference(name, benchmark, simulator)
+            scorers[name] = scorers.get(name) or reference(
+                name, benchmark, simulator, config.planner
+            )
         return scorers
 
     def _play(self, player: Player, count: int, place: tuple[str, str, int]) -> Score:
@@ -142,11 +120,12 @@ class Runner:
                 self.progress(f"{name}: {scorer_name}", self.done, self.total)
         return scores
 
-    def _batches(self, job: Job, group: _Group, scorers: list[Scorer], part: int) -> list[_Batch]:
+    def _batches(self, job: Job, group: _Group, contest: Contest, part: int) -> list[_Batch]:
         # The draws of a model with one seed for a batch would change with its batches.
         is_free = all(e.plan.situation.capabilities.seeding == "context" for e in job.entrants)
-        size = _batch_size(
-            self.config, scorers, group.episodes, self.hosts.count if is_free else None
+        scorers, hosts = list(contest.scorers.values()), self.hosts.count if is_free else None
+        size = batch_size(
+            self.config, group.simulator, scorers, group.episodes, contest.steps, hosts
         )
         if self.hosts.leads:
             names = [job.benchmark.info.name, group.simulator.task.name, group.split]
@@ -166,12 +145,13 @@ class Runner:
         """It holds scores only on the host that leads."""
         config, hosts, parts = self.config, self.hosts, 0
         benchmark: Any = job.benchmark
-        limits = (getattr(own, "episode_steps", DEFAULT_STEPS) for own in benchmark.simulators)
-        contest = Contest(benchmark.info, config.steps or max(limits))
+        steps, left_out = time_limit(config, benchmark), _left_out(config, job)
+        has_flag = any("successes" in getattr(own, "gives", ()) for own in benchmark.simulators)
+        contest = Contest(benchmark.info, steps, left_out, has_flag)
         for simulator, split, episodes in benchmark.groups():
             group = _Group(simulator, split, episodes, benchmark.seed)
             contest.scorers = self._scorers(job, group.simulator)
-            batches = self._batches(job, group, list(contest.scorers.values()), parts)
+            batches = self._batches(job, group, contest, parts)
             parts += len(batches)
             mine = batches[hosts.index :: hosts.count]
             own = {batch.part: self._scores(contest, group, batch) for batch in mine}
@@ -185,9 +165,13 @@ class Runner:
         return contest
 
 
+def _left_out(config: MpcConfig, job: Job) -> dict[str, str]:
+    benchmark: Any = job.benchmark
+    return {name: why for name in config.references if (why := why_left_out(name, benchmark))}
+
+
 def _references(config: MpcConfig, job: Job) -> list[str]:
-    can_fit = job.benchmark.info.has_training_split
-    return [name for name in config.references if can_fit or name != "action-value"]
+    return [name for name in config.references if name not in _left_out(config, job)]
 
 
 def scorer_names(config: MpcConfig, job: Job) -> list[str]:

@@ -11,13 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from wamprobe_jax.control.config import Planner
 from wamprobe_jax.control.planners import round_words
 from wamprobe_jax.core.suite import Array, concatenate
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.probes import LinearProbe
+from wamprobe_jax.placement import is_traced
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
-from wamprobe_jax.simulation.outcomes import outcomes
+from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
+from wamprobe_jax.simulation.shapes import check_rollout
 
 _VALUE_CONTEXTS, _VALUE_BATCHES = 1024, 8
 
@@ -39,6 +42,8 @@ class Decision(NamedTuple):
     """[N, H, A]: what the behaviour policy would do."""
     texts: Any = None
     """The `Contexts`, which are absent inside a compiled episode."""
+    running: Array = None
+    """[N]: the episodes that have not ended. None where no episode can end."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Scorer:
     """Its scores are predictions of the task's return."""
     needs_expert: bool = False
     privileged: bool = False
+    ignores_ends: bool = False
+    """It sums rewards as if no episode could end."""
     history: int | None = None
     steps: tuple[int, ...] | None = None
     """The steps that it predicts, if not all of them."""
@@ -64,9 +71,34 @@ class Scorer:
     sampling: Mapping[str, Any] = field(default_factory=dict)
 
 
-def returns_of(task: Task, futures: Array, now: Array, steps: tuple[int, ...]) -> Array:
-    """[N, K] returns of [N, K, F, D] futures."""
-    return outcomes(task, futures, now, np.ones(futures.shape[:3], bool), steps).returns
+def has_episodes(simulator: Any) -> bool:
+    """Whether it has its own rewards, and ends its own episodes."""
+    return bool(getattr(simulator, "gives", ()))
+
+
+def has_behaviour(simulator: Any) -> bool:
+    """Whether its `expert_actions` are an expert's or a policy's, and not random."""
+    return getattr(simulator, "has_behaviour", True)
+
+
+def held(arrays: Any, valid: Array) -> Any:
+    """[..., H, ...] arrays in which the last of the [..., H] `valid` steps fills the rest."""
+    xp, axis = jnp if is_traced((arrays, valid)) else valid.__array_namespace__(), valid.ndim - 1
+    steps = xp.maximum(xp.cumsum(valid, axis=axis) - 1, 0)
+
+    def filled(array: Array) -> Array:
+        if xp is np:  # Whole rows at a time, which for frames is many times faster.
+            return array[(*np.indices(steps.shape, sparse=True)[:-1], steps)]
+        own = steps.reshape(*steps.shape, *[1] * (array.ndim - steps.ndim))
+        return xp.take_along_axis(array, own, axis)
+
+    return jax.tree.map(filled, arrays)
+
+
+@jax.jit
+def within_episode(episode: EpisodeSteps) -> tuple[EpisodeSteps, Array]:
+    """Candidates' steps up to their end, and which those are."""
+    return episode.within(np.ones(episode.rewards.shape, bool))
 
 
 def true_returns(
@@ -74,9 +106,14 @@ def true_returns(
 ) -> Array:
     """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
     rolled = simulator.rollout(decision.state, actions)
+    check_rollout(simulator, rolled, actions.shape[:3])
+    if has_episodes(simulator):
+        rewards = within_episode(EpisodeSteps.of(rolled))[0].rewards
+        return jnp.where(rolled.unstable, jnp.nan, rewards.sum(2))
     states = rolled.states if steps is None else rolled.states[:, :, np.array(steps) - 1]
     steps = steps or tuple(range(1, actions.shape[2] + 1))
-    returns = returns_of(simulator.task, states, decision.history[:, -1], steps)
+    valid = np.ones(states.shape[:3], bool)
+    returns = outcomes(simulator.task, states, decision.history[:, -1], valid, steps).returns
     return jnp.where(rolled.unstable, jnp.nan, returns)
 
 
@@ -94,15 +131,34 @@ def _random(simulator: Any, decision: Decision, actions: Array, round_: Array) -
     return _uniform_scores(decision.keys, round_, actions.shape[1])
 
 
-def _behaviour(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
-    usual = simulator.task.layout.action.usual_size[None, None, None]
-    return -(((actions - decision.expert[:, None]) / usual) ** 2).mean((2, 3))
+@dataclass(frozen=True)
+class _Behaviour:
+    """Closeness to the expert over the first `steps` steps."""
+
+    steps: int
+
+    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+        spec = simulator.task.layout.action
+        gaps = (actions - decision.expert[:, None])[:, :, : self.steps]
+        if spec.choices:
+            return -(gaps != 0).mean((2, 3), dtype=np.float32)
+        return -((gaps / spec.usual_size[None, None, None]) ** 2).mean((2, 3))
 
 
 def _action_features(task: Task, actions: Array) -> Array:
-    """[N, K, E]: each step's action and its square, and the products of the axes' means."""
-    xp = actions.__array_namespace__()
-    scaled = actions / task.layout.action.usual_size[None, None, None]
+    """[N, K, E]: each step's action and its square, and the products of the axes' means.
+
+    A discrete action has whether each choice is made at each step.
+    """
+    xp, spec = actions.__array_namespace__(), task.layout.action
+    if spec.choices:
+        axes = np.repeat(np.arange(spec.size), spec.choices)
+        choices = np.concatenate([np.arange(count) for count in spec.choices])
+        is_made = actions[..., axes] == choices[None, None, None]
+        return is_made.reshape(*actions.shape[:2], -1).astype(np.float32)
+    # Far from zero, an action and its square could not be told apart.
+    origin = np.clip(0, spec.low, spec.high).astype(np.float32)
+    scaled = (actions - origin[None, None, None]) / spec.usual_size[None, None, None]
     mean = scaled.mean(2)
     parts = (scaled, scaled**2, mean[..., None] * mean[..., None, :])
     return xp.concatenate([part.reshape(*actions.shape[:2], -1) for part in parts], axis=2)
@@ -119,19 +175,30 @@ def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
     batch = simulator.batch_size(benchmark.branches, benchmark.horizon)
     alone = dataclasses.replace(benchmark, simulators=(simulator,))
     data = concatenate(list(alone.training(min(_VALUE_CONTEXTS, _VALUE_BATCHES * batch)).chunks()))
-    data = data.take(np.flatnonzero(data.valid.all((1, 2))))
+    data = data.take(np.flatnonzero(data.valid[:, :, 0].all(1)))
     assert data.returns is not None
     inputs, targets = _action_features(simulator.task, data.actions), data.returns[..., None]
     rows = ((x - x.mean(1, keepdims=True)).reshape(-1, x.shape[2]) for x in (inputs, targets))
     return LinearProbe.fit(*rows)
 
 
-def reference(name: str, benchmark: GeneratedBenchmark, simulator: Any) -> Scorer:
+def why_left_out(name: str, benchmark: GeneratedBenchmark) -> str | None:
+    """Why this reference cannot play, or None if it can."""
+    if name == "action-value" and not benchmark.info.has_training_split:
+        return "there is no training split to learn from"
+    if name == "behaviour" and not all(map(has_behaviour, benchmark.simulators)):
+        return "it would only be random without --policy"
+    return None
+
+
+def reference(name: str, benchmark: GeneratedBenchmark, simulator: Any, planner: Planner) -> Scorer:
     if name == "random":
         return Scorer(Partial(_random), "chance")
     if name == "behaviour":
         source = "the expert's " + ("next" if hasattr(simulator, "expert_actions") else "recorded")
-        return Scorer(Partial(_behaviour), f"{source} actions", needs_expert=True, privileged=True)
+        # Over an environment's long horizon, the few steps that are executed would hardly count.
+        score = _Behaviour(planner.execute if has_episodes(simulator) else planner.horizon)
+        return Scorer(Partial(score), f"{source} actions", needs_expert=True, privileged=True)
     if name == "action-value":
         return Scorer(Partial(_action_value, _fitted_value(benchmark, simulator)), "actions alone")
     return Scorer(Partial(_oracle), "the simulator", in_returns=True, privileged=True)

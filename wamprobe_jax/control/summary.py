@@ -11,13 +11,17 @@ from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
 from wamprobe_jax.control.costs import efficiency, pareto_front
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.summary.comparisons import adjust
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES, describe_tasks
 from wamprobe_jax.metrics.exploitability import candidate_counts
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
+from wamprobe_jax.storage.episodes import OWN_FLAG
 
 KIND = "mpc"
+# A longer episode is better for a walker and worse in a race, so `length` has no direction.
+_UNIT_AND_BETTER = {"exploitability": ("return", "lower"), "length": ("steps", None)}
 
 
 def gain_name(reference: str) -> str:
@@ -28,13 +32,22 @@ def gain_name(reference: str) -> str:
     return "utility_gain" + f"_over_{reference.replace('-', '_')}" * (reference != "random")
 
 
+def _criteria(contest: Contest, tasks: Sequence[Task]) -> str:
+    """What decides success in these tasks, by name."""
+    if contest.has_flag:
+        return OWN_FLAG
+    return ", ".join(dict.fromkeys(task.success.name for task in tasks if task.success))
+
+
 def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
     """One scorer's value of each metric in each episode."""
     returns, gaps = contest.joined(name, "returns"), contest.joined(name, "exploitability")
     values = {"success": contest.joined(name, "successes"), "return": returns}
+    if contest.has_ends:
+        values["length"] = np.where(np.isnan(returns), np.nan, contest.joined(name, "lengths"))
     for other in (reference for reference in REFERENCES if reference in contest.scores):
         values[gain_name(other)] = returns - contest.joined(other, "returns")
-    if not any(task.success for task in contest.info.tasks):
+    if not _criteria(contest, contest.info.tasks):
         del values["success"]
     return values | ({"exploitability": gaps[:, -1]} if gaps.size else {})
 
@@ -49,17 +62,15 @@ def _entries(
         own = values[name][metric][rows]
         entry = estimate.fields()
         entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
-        entry["unit"], entry["better"] = (
-            "return",
-            "lower" if metric == "exploitability" else "higher",
-        )
+        entry["unit"], entry["better"] = _UNIT_AND_BETTER.get(metric, ("return", "higher"))
+        if metric == "length":
+            entry["terminated"] = int(contest.joined(name, "terminated")[rows][own > 0].sum())
         if metric == "success":
             rate = stats.clopper_pearson(
                 np.nansum(own), entry["n"], confidence=resampling.confidence
             )
-            criteria = dict.fromkeys(task.success.name for task in tasks if task.success)
             entry |= {"ci": [rate.low, rate.high], "degenerate": False, "unit": ""}
-            entry["criterion"] = ", ".join(criteria)
+            entry["criterion"] = _criteria(contest, tasks)
             if entry["failed"]:
                 entry["worst_case_mean"] = np.nansum(own) / (entry["n"] + entry["failed"])
         entries[name][metric] = entry
@@ -91,16 +102,13 @@ def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[
     return {"exploitability": curve}
 
 
-def _skipped(config: MpcConfig, contest: Contest, name: str, values: Any) -> dict[str, str]:
+def _skipped(contest: Contest, name: str, values: Any) -> dict[str, str]:
     reasons = {
         "success": "the task has no success criterion",
         "exploitability": "it was not asked for"
         if contest.scorers[name].in_returns
         else "its scores are not predictions of the task's return",
-        **{
-            gain_name(other): "there is no training split to learn from"
-            for other in config.references
-        },
+        **{gain_name(other): why for other, why in contest.left_out.items()},
     }
     return {metric: reason for metric, reason in reasons.items() if metric not in values}
 
@@ -125,13 +133,14 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             "reference": name in config.references,
             "privileged": scorer.privileged,
             "scores_from": scorer.scores_from,
+            **({"ignores_ends": True} if scorer.ignores_ends else {}),
             "metrics": overall[name],
             **{kind: {key: own[name] for key, own in by.items()} for kind, by in groups.items()},
             "nan_scores": int(contest.joined(name, "nan_scores").sum()),
             "blind_decisions": int(contest.joined(name, "blind_decisions").sum()),
             "curves": _curve(config, contest.joined(name, "exploitability"), resampling),
             "efficiency": efficiency(config, contest, name),
-            "skipped": _skipped(config, contest, name, values[name]),
+            "skipped": _skipped(contest, name, values[name]),
             "failures": [{"context_id": id_, **failure} for id_ in unstable[:MAX_LISTED_FAILURES]],
             "failure_count": len(unstable),
         }
@@ -173,6 +182,7 @@ def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list
 
 def _rows(contest: Contest, name: str) -> pa.Table:
     size, values = len(contest.labels["task"]), _values(contest, name)
+    kept = ["nan_scores", "blind_decisions", *(["terminated"] if contest.has_ends else [])]
     names = {"benchmark": contest.info.name, "model": name}
     return pa.table(
         {
@@ -180,7 +190,7 @@ def _rows(contest: Contest, name: str) -> pa.Table:
             **contest.labels,
             "status": np.where(np.isnan(values["return"]), "failed", "scored"),
             **{metric: pa.array(own, from_pandas=True) for metric, own in values.items()},
-            **{key: contest.joined(name, key) for key in ("nan_scores", "blind_decisions")},
+            **{key: contest.joined(name, key) for key in kept},
         }
     )
 
@@ -198,6 +208,7 @@ def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Co
             "tasks": describe_tasks(own.info.tasks),
             "weighted_by": "episode",
             "recipe": dict(own.info.recipe),
+            **({"notes": own.info.notes} if own.info.notes else {}),
         }
         for own in contests
     }

@@ -34,7 +34,7 @@ def _cell(metrics: Json, name: str) -> Cell:
 
 
 def _outcomes(title: str, models: Models, found: Sequence[Json]) -> Table:
-    names = ["success", "return", "utility_gain", "exploitability"]
+    names = ["success", "return", "length", "utility_gain", "exploitability"]
     names = [name for name in names if any(name in metrics for metrics in found)]
     criterion = found[0].get("success", {}).get("criterion")
     header = [f"success ({criterion})" if name == "success" else name for name in names]
@@ -92,7 +92,7 @@ def _cost(name: str, model: Json) -> dict[str, Cell]:
     peak = number((cost["peak_memory_bytes"] or 0) / 1e9)
     return {
         "scorer": marked(name, model),
-        "scores from": model["scores_from"],
+        "scores from": model["scores_from"].replace("_", " "),
         "runs": "compiled" if cost["compiled"] else "in turn",
         "first call (s)": number(cost["first_call_seconds"]),
         "ms a decision": _milliseconds(cost["seconds_per_decision"]),
@@ -129,12 +129,20 @@ def _figures(models: Models) -> Iterator[Figure]:
 
 def _cautions(models: Models) -> Iterator[tuple[str, str]]:
     for name, model in models.items():
+        length = model["metrics"].get("length")
         if model["nan_scores"]:
             held = counted(model["blind_decisions"], "decision")
             yield (
                 f"{name} gave {counted(model['nan_scores'], 'score')} of NaN or infinity.",
                 f"None was preferred to a number. "
-                f"At {held} no score was usable, and the choice was random.",
+                f"At {held} no score was usable, and the choice was random."
+                + (" A `terminated` outside 0 to 1 counts as NaN." if length else ""),
+            )
+        if model.get("ignores_ends") and length["terminated"]:
+            yield (
+                f"{name} predicts no termination, so it plans as if no episode could end.",
+                f"The environment ended {length['terminated']:,} of its "
+                f"{counted(length['n'], 'episode')}. Return wp.Transition(..., terminated=...).",
             )
         if model["failure_count"]:
             yield (
@@ -162,14 +170,26 @@ def _method(result: Result) -> str:
     )
 
 
+def _notes(result: Result) -> Iterator[str]:
+    """The references that could not play, and what each simulator says of itself."""
+    from wamprobe_jax.control.summary import gain_name
+
+    for name, models in result.summary["results"].items():
+        for reference in result.summary["settings"]["references"]:
+            if why := models["random"]["skipped"].get(gain_name(reference)):
+                yield f"On {name}, {reference} is left out, as {why}."
+        yield from result.summary["benchmarks"][name].get("notes", ())
+
+
 def _findings(result: Result) -> list[Paragraph]:
     claims = (claim for item in result.summary["results"].items() for claim in _claims(*item))
-    return [*findings(claims), *faint([_method(result)])]
+    return [*findings(claims), *faint([*_notes(result), _method(result)])]
 
 
 def _headline(result: Result, name: str) -> Table:
     benchmark, models = result.summary["benchmarks"][name], result.summary["results"][name]
-    size = f"{counted(benchmark['episodes'], 'episode')} of {counted(benchmark['steps'], 'step')}"
+    of = "of up to" if "length" in models["random"]["metrics"] else "of"
+    size = f"{counted(benchmark['episodes'], 'episode')} {of} {counted(benchmark['steps'], 'step')}"
     weighted = ", averaged over episodes and not tasks" if len(benchmark["tasks"]) > 1 else ""
     return _outcomes(f"{name}: {size}{weighted}", models, [m["metrics"] for m in models.values()])
 
@@ -214,7 +234,9 @@ def report(result: Result) -> Document:
     blocks: list[Block] = [Paragraph(lead), Section("Findings", _findings(result))]
     blocks += (_benchmark(result, *item) for item in result.summary["results"].items())
     blocks.append(Section("Provenance", facts))
-    return Document(blocks, "mpc", "Does the model help to control the robot?", _method(result))
+    has_ends = any("length" in m["random"]["metrics"] for m in result.summary["results"].values())
+    title = f"Does the model help to control the {'agent' if has_ends else 'robot'}?"
+    return Document(blocks, "mpc", title, _method(result))
 
 
 def summary(result: Result) -> Document:

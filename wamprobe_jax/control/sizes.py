@@ -1,0 +1,98 @@
+"""How large a closed-loop run is: its time limit, an environment's defaults, and its batches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jax.tree_util import Partial
+
+from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MpcConfig
+from wamprobe_jax.control.scorers import Scorer, has_episodes
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.placement import device_memory, devices
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
+
+DEFAULT_STEPS = 30
+# Where every step earns the same, candidates differ only if the horizon reaches their ends.
+# CartPole's cart drifts off its track unless the planner sees about 64 steps ahead.
+_BOX: dict[str, Any] = {"horizon": 32, "execute": 4}
+_DISCRETE: dict[str, Any] = {"horizon": 64, "execute": 2, "spread": 0.4}
+_CANDIDATES, _ROUNDS, _STEPS_PER_KNOT = 32, 2, 4
+# By default a scorer plays about so many steps, on the host or in JAX.
+_HOST_STEPS, _TRACED_STEPS, _LEAST_EPISODES = 4000, 16_000, 4
+# On a CPU a batch that fits the cache is the fastest.
+_CPU_CANDIDATE_STEPS, _FRAME_BYTES = 2**16, 2**29
+# On an accelerator, these leave room for a model's hidden layers.
+_BYTES_PER_CANDIDATE_STEP, _FRAME_SHARE = 8192, 64
+_STATE_NUMBERS = 2**27
+"""Of the episodes in one batch, which are held up to the time limit."""
+
+
+def time_limit(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
+    own = (getattr(simulator, "episode_steps", DEFAULT_STEPS) for simulator in benchmark.simulators)
+    steps = config.steps or min(max(own), MAX_EPISODE_STEPS)
+    size = max(task.layout.size for task in benchmark.info.tasks)
+    if "terminated" in benchmark.info.holds and steps * size > _STATE_NUMBERS:
+        raise InputError(
+            f"An episode of {benchmark.name} would hold {steps:,} states of {size:,} numbers. "
+            f"Give --steps of {_STATE_NUMBERS // size:,} or fewer."
+        )
+    return steps
+
+
+def _episodes(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
+    is_traced = all(getattr(own, "traceable", False) for own in benchmark.simulators)
+    count = (_TRACED_STEPS if is_traced else _HOST_STEPS) // time_limit(config, benchmark)
+    count = min(max(count, _LEAST_EPISODES * len(benchmark.groups())), config.episodes)
+    return most_contexts(benchmark.simulators, benchmark.splits, count)
+
+
+def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
+    """Sizes for long episodes that can end, wherever the user gave none."""
+    simulators = [simulator for benchmark in benchmarks for simulator in benchmark.simulators]
+    is_discrete = any(own.task.layout.action.choices for own in simulators)
+    if not any(map(has_episodes, simulators)):
+        knots = {"knots": config.planner.horizon} if is_discrete else {}
+        return config.sized(config.episodes, **knots)
+    usual = _DISCRETE if is_discrete else _BOX
+    horizon = config.given("horizon") or usual["horizon"]
+    rounds = 1 if config.planner.kind == "shooting" else _ROUNDS
+    sizes = {
+        "candidates": _CANDIDATES * _ROUNDS // rounds,
+        "iterations": rounds,
+        "execute": min(usual["execute"], max(1, horizon // 4)),
+        "knots": horizon if is_discrete else max(2, horizon // _STEPS_PER_KNOT),
+    }
+    return config.sized(min(_episodes(config, own) for own in benchmarks), **usual | sizes)
+
+
+def batch_size(
+    config: MpcConfig,
+    simulator: Any,
+    scorers: Sequence[Scorer],
+    count: int,
+    steps: int,
+    hosts: int | None,
+) -> int:
+    """Equal batches of `count` episodes, so that all share a program, and one for each host.
+
+    With `hosts` None, the size depends on no device and no host.
+    """
+    most = config.run.batch_size
+    if most is None:
+        budget, frame_bytes = _CPU_CANDIDATE_STEPS, _FRAME_BYTES
+        if hosts and (memory := device_memory()):
+            spreads = all(isinstance(scorer.score, Partial) for scorer in scorers)
+            budget = memory // _BYTES_PER_CANDIDATE_STEP * (len(devices()) if spreads else 1)
+            frame_bytes = memory // _FRAME_SHARE
+        each = max(scorer.bytes_per_step * scorer.samples for scorer in scorers)
+        if has_episodes(simulator):
+            each = max(each, 12 * simulator.task.layout.size * config.samples)
+        if getattr(simulator, "poses_are_frames", False):
+            each = max(each, sum(6 * high * wide for high, wide in simulator.cameras.values()))
+        most = min(budget // config.samples, frame_bytes // max(1, each))
+        most //= config.planner.candidates * config.planner.horizon
+        if has_episodes(simulator):
+            most = min(most, _STATE_NUMBERS // (steps * max(1, simulator.task.layout.size)))
+    most = max(1, min(most, *(scorer.batch_limit or most for scorer in scorers)))
+    batches = -(-count // most)
+    return -(-count // (batches + -batches % (hosts or 1)))
