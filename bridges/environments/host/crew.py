@@ -109,7 +109,7 @@ class Crew:
             # Other workers played most of them, and for longer than the test of resets did.
             pairs = zip(episodes, self.call("rehearse", episodes), strict=True)
             if not options.restore_tolerance and any(own.mark not in (None, m) for own, m in pairs):
-                self.plan = Plan(repeats=False)
+                self.plan = Plan(repeats=False, always_renders=self.plan.always_renders)
         self.plan, self.restore_note = choose(
             self.name, self.plan, options, lambda method: self.call("try_method", method, episodes)
         )

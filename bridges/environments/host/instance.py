@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host import setters
+from wamprobe_jax.bridges.environments.host import graphics, setters
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.frames import resized
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Origin, Setup, Trace
@@ -45,10 +45,15 @@ class Instance:
         self.observation: Any = None
         self.info: dict[str, Any] = {}
         self.steps, self.has_ended = 0, False
+        self.always_renders, self._picture = False, None
         self.cameras = dict(self.space.cameras)
         self._rendered_size = self._first_render(setup.render) if setup.render else None
         if self._rendered_size:
             self.cameras[RENDERED] = self._rendered_size
+
+    def __del__(self) -> None:
+        if hasattr(self, "cameras"):
+            graphics.release(self.env)
 
     def _first_render(self, wanted: Any) -> tuple[int, int]:
         """Always of the same state, since a renderer may aim its camera at what it first sees."""
@@ -72,6 +77,7 @@ class Instance:
     def reset(self, origin: Origin) -> None:
         """Besides `reset(seed)`, this seeds the generators that some environments use instead."""
         seed, inner = origin.seed, self.env.unwrapped
+        graphics.make_current(self.env)
         seed_globals(seed)
         inner.np_random = np.random.default_rng(seed)
         for space in {id(own.action_space): own.action_space for own in self.layers()}.values():
@@ -81,6 +87,7 @@ class Instance:
         if not isinstance(outcome, tuple) or len(outcome) != 2:
             raise InputError("The environment's reset must return (observation, info).")
         (self.observation, self.info), self.steps, self.has_ended = outcome, 0, False
+        self._picture = self.env.render() if self.always_renders else None
 
     def _reset_to(self, origin: Origin) -> Any:
         """Set the state inside the reset, so that wrappers take its observation as the first."""
@@ -113,11 +120,14 @@ class Instance:
     def _step(self, move: Any) -> tuple[float, bool, bool]:
         self.observation, reward, terminated, truncated, self.info = self.env.step(move)
         self.steps += 1
+        if self.always_renders:
+            self._picture = self.env.render()
         self.has_ended = bool(terminated or truncated)
         return reward, terminated, truncated
 
     def play(self, moves: Iterable[Any]) -> None:
         """Take the environment's own actions, until they or the episode end."""
+        graphics.make_current(self.env)
         for move in () if self.has_ended else moves:
             self._step(move)
             if self.has_ended:
@@ -127,6 +137,7 @@ class Instance:
         """`play` for at most so many steps, and keep what each showed."""
         rows, pictures, size = np.empty((steps, self.space.size + FLAGS)), [], self.space.size
         count = 0
+        graphics.make_current(self.env)
         for move in () if self.has_ended else itertools.islice(moves, steps):
             reward, terminated, truncated = self._step(move)
             row, count = rows[count], count + 1
@@ -139,17 +150,19 @@ class Instance:
                 break
         return Trace(rows[:count], np.stack(pictures) if pictures else None)
 
-    def present(self) -> Trace:
+    def present(self, *, frames: bool = True) -> Trace:
         """What it shows now, as one step with no reward."""
         row = np.zeros(self.space.size + FLAGS)
         self.space.write(self.observation, row)
-        return Trace(row[None], self.frames()[None] if self.cameras else None)
+        return Trace(row[None], self.frames()[None] if frames and self.cameras else None)
 
     def frames(self) -> np.ndarray:
         """Every camera's frame, flat and joined."""
         frames = self.space.frames(self.observation)
         if self._rendered_size:
-            frames.append(resized(np.asarray(self.env.render())[..., :3], self._rendered_size))
+            graphics.make_current(self.env)
+            picture = self._picture if self.always_renders else self.env.render()
+            frames.append(resized(np.asarray(picture)[..., :3], self._rendered_size))
         return np.concatenate([frame.ravel() for frame in frames])
 
     def mark(self) -> int:

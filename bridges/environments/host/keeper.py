@@ -43,6 +43,7 @@ class Keeper:
             self.kept.clear()
         if self.plan.remake or not self.spare:
             self.spare = [self.make()]
+        self.spare[-1].always_renders = self.plan.always_renders
         self.spare[-1].reset(origin)
         return self.spare[-1]
 

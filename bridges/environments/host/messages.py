@@ -34,6 +34,8 @@ class Plan(NamedTuple):
     """They do so only in a new object."""
     alone: bool = False
     """Its objects share state, so a worker can hold only one episode at a time."""
+    always_renders: bool = False
+    """Rendering changes it, as LunarLander's exhaust fades, so no step may go unrendered."""
 
 
 class Origin(NamedTuple):

@@ -81,7 +81,7 @@ class Operations:
         try:
             if rehearsal is None or not plan.repeats:
                 rehearsal = trial.rehearse(keeper, [Address.of(own) for own in episodes])
-            return trial.try_method(keeper, rehearsal)
+            return trial.try_method(keeper, rehearsal, self._setup.tolerance)
         except Exception as error:
             return {"failure": str(error).strip().rpartition("\n")[2][:200] or repr(error)}
 

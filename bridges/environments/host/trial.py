@@ -13,13 +13,13 @@ from wamprobe_jax.bridges.environments.host.keeper import Keeper
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
 from wamprobe_jax.bridges.environments.host.randomness import save_globals
 
-_RESET_STEPS, _WINDOW, _TIMINGS = 20, 16, 5
+_RESET_STEPS, _WINDOW, _TIMINGS, _ENOUGH_FAILURES = 20, 16, 5, 4
 
 
-def _watch(actions: np.ndarray, instance: Instance) -> Trace:
-    """Rendering is slow, so only the last frames stand for them all."""
+def _watch(actions: np.ndarray, instance: Instance, *, renders: bool = False) -> Trace:
+    """The last frames stand for them all. Rendering is slow, so few runs ask for it."""
     rows = instance.record(instance.actions.theirs(actions), len(actions)).rows
-    return Trace(rows, instance.present().frames)
+    return Trace(rows, instance.present(frames=renders or bool(instance.space.images)).frames)
 
 
 def try_resets(first: Instance, make: Callable[[], Instance], tolerance: float) -> Plan:
@@ -31,16 +31,18 @@ def try_resets(first: Instance, make: Callable[[], Instance], tolerance: float) 
         restore_globals = save_globals()
         meanwhile()
         restore_globals()
-        return instance.present().then(_watch(actions, instance))
+        return instance.present(frames=bool(instance.space.images)).then(_watch(actions, instance))
 
     truth = play(first, 1)
+    is_rendered = len(first.cameras) > len(first.space.cameras)
+    plan = Plan(always_renders=is_rendered and not np.array_equal(first.frames(), first.frames()))
     play(first, 2)
     reused, other = play(first, 1), make()
     if truth.gap(play(other, 1)) > tolerance:
-        return Plan(repeats=False)
+        return plan._replace(repeats=False)
     remake = truth.gap(reused) > tolerance
     shared = play(make() if remake else first, 1, lambda: play(other, 2))
-    return Plan(remake=remake, alone=truth.gap(shared) > tolerance)
+    return plan._replace(remake=remake, alone=truth.gap(shared) > tolerance)
 
 
 def replay_gap(keeper: Keeper, episode: Address) -> float:
@@ -66,7 +68,7 @@ class Rehearsal(NamedTuple):
     step_seconds: float
 
 
-def _windows(episode: Address, instance: Instance) -> tuple[list[Window], int]:
+def _windows(episode: Address, renders: bool, instance: Instance) -> tuple[list[Window], int]:
     """From the start, the middle and the end, where a time limit shows."""
     actions, found = episode.actions, []
     third, last = len(actions) // 3, max(2 * len(actions) // 3, len(actions) - _WINDOW)
@@ -75,7 +77,7 @@ def _windows(episode: Address, instance: Instance) -> tuple[list[Window], int]:
         instance.play(instance.actions.theirs(actions[instance.steps : start]))
         if start < stop and not instance.has_ended:
             address, ahead = Address(episode.origin, actions[:start]), actions[start:stop]
-            found.append(Window(address, ahead, _watch(ahead, instance)))
+            found.append(Window(address, ahead, _watch(ahead, instance, renders=renders)))
     return found, instance.mark()
 
 
@@ -84,7 +86,9 @@ def rehearse(keeper: Keeper, episodes: Sequence[Address]) -> Rehearsal:
     windows, marks, started = [], [], time.perf_counter()
     for episode in episodes:
         start = Address(episode.origin, episode.actions[:0])
-        own, mark = keeper.visit(start, functools.partial(_windows, episode), resumes=False)
+        own, mark = keeper.visit(
+            start, functools.partial(_windows, episode, not marks), resumes=False
+        )
         windows += enumerate(own)
         marks.append(mark)
     seconds = (time.perf_counter() - started) / sum(len(own.actions) for own in episodes)
@@ -100,24 +104,30 @@ def _least_seconds(call: Callable[[], Any]) -> float:
     return min(once() for _ in range(_TIMINGS))
 
 
-def try_method(keeper: Keeper, rehearsal: Rehearsal) -> dict[str, float]:
+def try_method(keeper: Keeper, rehearsal: Rehearsal, tolerance: float) -> dict[str, float]:
     """How far off it is after other actions have been tried, and what a restore costs."""
-    rng, gap = np.random.default_rng(0), 0.0
+    rng, gaps = np.random.default_rng(0), [0.0]
     keeper.patience = 5 + round(100 * _WINDOW * rehearsal.step_seconds)
 
     def stray(instance: Instance) -> None:
         instance.play(instance.actions.theirs(instance.actions.random(rng, _WINDOW)))
 
     for address, actions, truth in rehearsal.windows:
-        jobs: list[Any] = [stray, functools.partial(_watch, actions)]
-        gap = max(gap, truth.gap(keeper.branches(address, jobs)[1]))
+        jobs: list[Any] = [
+            stray,
+            functools.partial(_watch, actions, renders=truth.frames is not None),
+        ]
+        if gap := truth.gap(keeper.branches(address, jobs)[1]):
+            gaps.append(gap)
+        if sum(gap > tolerance for gap in gaps) == _ENOUGH_FAILURES:
+            break
 
     def nothing(instance: Instance) -> None:
         return None
 
     restore = _least_seconds(lambda: keeper.branches(address, [nothing]))
     return {
-        "gap": gap,
+        "gap": max(gaps),
         "restore_seconds": restore,
         "step_seconds": rehearsal.step_seconds,
         "reset_seconds": _least_seconds(lambda: keeper.reset(address.origin)),

@@ -1,0 +1,28 @@
+"""Lets several of Gymnasium's MuJoCo environments render in one process.
+
+Each has an OpenGL context, but draws into whichever is current, and frees its buffers there too.
+"""
+
+from typing import Any
+
+_current: list[Any] = []
+
+
+def _viewer(env: Any) -> Any:
+    return getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None)
+
+
+def make_current(env: Any) -> None:
+    if viewer := _viewer(env):
+        viewer.make_context_current()
+        _current[:] = [viewer]
+
+
+def release(env: Any) -> None:
+    """Before an environment is dropped."""
+    if viewer := _viewer(env):
+        viewer.make_context_current()
+        viewer.con.free()
+        _current[:] = [own for own in _current if own is not viewer]
+        for other in _current:
+            other.make_context_current()
