@@ -41,7 +41,7 @@ class RunningOnly:
         found = getattr(self._simulator, name)
         if name == "expert_actions":  # Not a method, since some simulators must go without it.
             return lambda own, horizon: own.filled(found(own.state, horizon))
-        return found
+        return RunningOnly(found) if name == "without_frames" else found
 
     def rollout(self, own: RunningState, actions: Array) -> Any:
         return own.filled(self._simulator.rollout(own.state, fetched(actions)[own.running]))

@@ -105,7 +105,7 @@ def true_returns(
     simulator: Any, decision: Decision, actions: Array, steps: tuple[int, ...] | None = None
 ) -> Array:
     """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
-    rolled = simulator.rollout(decision.state, actions)
+    rolled = getattr(simulator, "without_frames", simulator).rollout(decision.state, actions)
     check_rollout(simulator, rolled, actions.shape[:3])
     if has_episodes(simulator):
         rewards = within_episode(EpisodeSteps.of(rolled))[0].rewards

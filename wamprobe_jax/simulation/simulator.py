@@ -176,6 +176,7 @@ class Simulator(Protocol):
         max_contexts: `(split) -> int | None`, where its starts are stored.
         takes_any_batch: True if no result depends on the batch, so the last need not be filled.
         is_one_program: True if `starts` can be traced too, and equal simulators trace alike.
+        without_frames: Itself, but with a `rollout` that is quicker and gives no usable poses.
         refreshed: `() -> Simulator` with its policy's present weights, for a run that begins.
         notes: Sentences for its results, such as how it restores a state.
     """

@@ -17,6 +17,7 @@ from wamprobe_jax.bridges.environments.host.policy import HostPolicy
 from wamprobe_jax.bridges.environments.host.shipping import SUCCESS_KEYS, launch_of
 from wamprobe_jax.bridges.workers.pool import MAX_PROCESSES, Pool
 from wamprobe_jax.core.errors import unknown_name
+from wamprobe_jax.core.hashing import digest
 
 DEFAULT_STEPS, _LONGEST_DEFAULT = 1000, 10_000
 # Each part of the survey is whole episodes. With only images there are no spreads to measure.
@@ -92,7 +93,7 @@ class Crew:
         keys = {key for part in played for key in part["info_keys"]}
         if options.success and options.success not in keys:
             raise unknown_name(f"key in the info of {self.name}", options.success, keys)
-        self.marks = [own.mark for own in episodes]
+        self.images = digest([own.mark for own in episodes]) if self.observed_cameras else None
         self.survey = Survey(
             self.parts,
             self._bounds,
@@ -103,6 +104,12 @@ class Crew:
             control_rate=self._control_rate,
         )
         return episodes
+
+    def refresh(self, options: HostOptions) -> None:
+        """Survey again if the policy has changed: a benchmark's identity follows from that."""
+        if self.policy and self.policy.has_changed():
+            self.policy = HostPolicy(options.policy, self.actions)
+            self._survey(options)
 
     def _choose(self, episodes: list[Address], options: HostOptions) -> None:
         if self.plan.repeats:

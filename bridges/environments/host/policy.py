@@ -41,7 +41,7 @@ class HostPolicy:
             list(policy.modules()) if torch and isinstance(policy, torch.nn.Module) else []
         )
         self._policy, self._actions, self._lock = policy, actions, threading.Lock()
-        self.repeats, self._asked = True, 0
+        self.repeats, self._first_answers = True, list[tuple[Any, int, np.ndarray]]()
 
     @contextlib.contextmanager
     def playing(self) -> Iterator[None]:
@@ -89,13 +89,19 @@ class HostPolicy:
         row = actions.ours(values, "The policy")
         return row if actions.is_discrete else row.clip(actions.low, actions.high).astype(row.dtype)
 
+    def has_changed(self) -> bool:
+        """Whether it now answers its first questions otherwise, as after more training."""
+        with self.playing():
+            answers = self._first_answers if self.repeats else ()
+            return any((self._action(sent, seed) != old).any() for sent, seed, old in answers)
+
     def __call__(self, question: tuple[Any, int, int]) -> np.ndarray:
         """The [1, A] action for an observation at a step of the episode with some seed."""
         sent, seed, step = question
         own_seed = (seed * 1_000_003 + step) % 2**32
         with self._lock:
             action = self._action(sent, own_seed)
-            if self.repeats and self._asked < _ASKED_TWICE:
-                self._asked += 1
+            if self.repeats and len(self._first_answers) < _ASKED_TWICE:
+                self._first_answers.append((sent, own_seed, action))
                 self.repeats = np.array_equal(action, self._action(sent, own_seed))
         return action

@@ -1,5 +1,6 @@
 """A Gymnasium environment as a Simulator. Its state is an array of Positions."""
 
+import copy
 import itertools
 import math
 import re
@@ -17,7 +18,6 @@ from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.positions import Position
 from wamprobe_jax.bridges.environments.host.stored import Log, Seen
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.simulation.contexts import world_keys
 from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Starts
@@ -52,6 +52,7 @@ class HostEnvironment(Environment):
     def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
         self._crew = crew = Crew(source, name, options)
         super().__init__(crew.name, options)
+        self._survey, self._branches_have_frames = crew.survey, bool(crew.cameras)
         self.episode_steps, self.poses_are_frames = crew.episode_steps, bool(crew.cameras)
         self._frame_bytes = sum(3 * math.prod(size) for size in crew.cameras.values())
         try:
@@ -77,7 +78,21 @@ class HostEnvironment(Environment):
 
     @property
     def survey(self) -> Survey:
-        return self._crew.survey
+        return self._survey
+
+    def refreshed(self) -> Self:
+        """With the policy as it is now. Each run begins with this."""
+        self._crew.refresh(self.options)
+        if self._survey is not self._crew.survey:
+            self._survey = self._crew.survey
+            vars(self).pop("task", None)
+        return self
+
+    @property
+    def without_frames(self) -> Self:
+        blind = copy.copy(self)
+        blind._branches_have_frames = False
+        return blind
 
     @property
     def cameras(self) -> Mapping[str, Resolution]:
@@ -100,7 +115,7 @@ class HostEnvironment(Environment):
             "backend": "gymnasium",
             "episode_steps": self.episode_steps,
             "cameras": dict(self.cameras),
-            "images": digest(crew.marks) if crew.observed_cameras else None,
+            "images": crew.images,
             "success": options.success,
             "log": self._log and self._log.digest,
             "restore_tolerance": options.restore_tolerance,
@@ -269,7 +284,7 @@ class HostEnvironment(Environment):
         own: Any = successes if self.survey.has_success else None
         return states, poses, rewards.copy(), terminated, truncated, own
 
-    def rollout(self, state: np.ndarray, actions: Array, *, frames: bool = True) -> EpisodeRollout:
+    def rollout(self, state: np.ndarray, actions: Array) -> EpisodeRollout:
         """With too few states to keep every worker busy, several share the branches of each."""
         actions, workers = self._checked(state, actions, "NKHA"), len(self._crew.pool)
         rows, count = [row for row, own in enumerate(state) if not own.has_ended], actions.shape[1]
@@ -284,7 +299,8 @@ class HostEnvironment(Environment):
             (state[row].number + own.start, (state[row].address, actions[row, own]))
             for row, own in places
         ]
-        whole = self._blank(actions.shape[:3], frames=frames and bool(self.cameras))
+        frames = self._branches_have_frames
+        whole = self._blank(actions.shape[:3], frames=frames)
         for place, part in zip(
             places, self._crew.map("branches", calls, frames=frames), strict=True
         ):
