@@ -7,7 +7,7 @@ from typing import Any
 from wamprobe_jax.checks.probe import Finding, probe, refuse_other_tasks
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.jobs import plan_model
-from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import resolve
 
@@ -27,12 +27,12 @@ def probe_model(
 
     Args:
         model: A model, or what `--model` takes.
-        benchmark: A name, a YAML file, a dataset or a mapping. One that the model's manifest
-            rules out raises UnsupportedCapabilityError.
+        benchmark: What `wp.evaluate` takes, such as a name, an environment or a Suite. One that
+            the model's manifest rules out raises UnsupportedCapabilityError.
         probe_contexts: How many to ask about. The default is 4.
         tolerance: The share of the largest value within which answers agree. The default is 1e-4.
         sampling: Settings that reach the model with every request.
-        options: Keys of a config, such as `horizon`, `branches`, `samples` or `seed`.
+        options: Keys of a config, such as `horizon`, `branches`, `policy`, `samples` or `seed`.
 
     >>> [found.check for found in probe_model(lambda s, a: s) if found.status == "broken"]
     ['action']
@@ -41,11 +41,13 @@ def probe_model(
     entry: dict[str, Any] = {"source": str(model) if is_named else type(model).__name__}
     entry |= {} if sampling is None else {"sampling": dict(sampling)}
     config = resolve(model=[entry], benchmark=[benchmark], **options)
-    source = config.benchmark[0]
+    (selection,) = config.benchmark
     with loaded_models(config, {} if is_named else {0: model}) as (loaded,):
-        plan = plan_model(config, load_benchmark(source), loaded, Readouts())
+        (source,) = benchmarks_for([load_benchmark(selection)], [loaded])
+        plan = plan_model(config, source, loaded, Readouts())
         refuse_other_tasks(loaded, plan)
-        return list(probe(loaded, source, plan, contexts=probe_contexts, tolerance=tolerance))
+        found = probe(loaded, selection, source, plan, contexts=probe_contexts, tolerance=tolerance)
+        return list(found)
 
 
 def check_model(model: Any, benchmark: Any = "pointmass", **options: Any) -> list[Finding]:

@@ -26,5 +26,4 @@ def test_a_benchmark_whose_objects_are_rarely_touched_gets_notes():
     assert notes(touched=2, unstable=1) == [
         "The simulation went unstable in 1 of the branches.",
         "In 75% of the contexts, every branch of 't' moves the objects alike.",
-        "In 75% of the contexts, every branch of 't' has the same return, so none can be ranked.",
     ]

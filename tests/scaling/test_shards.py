@@ -156,3 +156,13 @@ def test_a_host_that_does_not_share_the_folder_is_refused(tmp_path):
     follower = Hosts(1, 2, lambda own: [str(tmp_path / "elsewhere"), own])
     with pytest.raises(wp.InputError, match="Hosts must share the output folder"):
         follower.share_folder(tmp_path)
+
+
+def test_hosts_and_a_resumed_run_warn_as_one_host_would(stopped, tmp_path, monkeypatch):
+    monkeypatch.setattr("wamprobe_jax.evaluation.variety.CHECKED_CONTEXTS", 27)
+    monkeypatch.setattr("wamprobe_jax.evaluation.variety._MOST_REPEATS", -1)
+    resumed = on_hosts([Drifting(), Drifting()], tmp_path, **stopped())[0]
+    whole = wp.evaluate(Drifting(), "pointmass", **SMALL)
+    notes, expected = (own.summary["benchmarks"]["pointmass"]["notes"] for own in (resumed, whole))
+    assert notes == expected
+    assert "in the first 27 contexts of pointmass: 0 of 216" in notes[0]

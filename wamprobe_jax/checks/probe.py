@@ -1,20 +1,22 @@
 """Checks what a model declares against what it does. docs/checking-models.md lists the checks."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.checks.probe_calls import BY_BRANCH, Answers, Subject, gap
+from wamprobe_jax.checks.probe_calls import BY_BRANCH, BY_FRAME, Answers, Subject, gap
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.limits import check_range
-from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.core.suite import Benchmark, Suite
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import error_text
 from wamprobe_jax.runtime.config import BenchmarkConfig
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 CONTEXTS, TOLERANCE = 4, 1e-4
 """Another batch size may sum in another order, and a rollout amplifies float32's 1e-7."""
@@ -63,15 +65,21 @@ class _Checks:
         return gap(a, b) > max(_LAST_BITS, _ABOVE_NOISE * self._noise.get(name, 0))
 
     def _bad_value(self) -> str | None:
-        whole = np.asarray(self._subject.suite.valid).all(2)
+        steps = np.array(self._subject.situation.steps) - 1
+        valid = np.asarray(self._subject.suite.valid)[:, :, steps]
         for name, array in self._first.items():
             if name in BY_BRANCH and self._declared.takes_actions:
-                # What pads a short branch is meaningless, and so is the answer to it.
-                array = array.swapaxes(1, 2)[whole]
+                # As in a run, what follows the end of a branch is not looked at.
+                array = np.moveaxis(array, 1, -1)[valid if name in BY_FRAME else valid[:, :, 0]]
             if not np.isfinite(array).all():
                 return f"its {name} holds NaN or infinity"
             if name == "variance" and (array < 0).any():
                 return "its variance is negative"
+            if name == "terminated" and (abs(array - 0.5) > 0.5).any():
+                return (
+                    f"its terminated spans {array.min():.3g} to {array.max():.3g}, and must be a "
+                    "probability, not a logit"
+                )
             is_float_frame = self._declared.future == "pixels" and array.dtype != np.uint8
             if (
                 name == "future"
@@ -219,14 +227,25 @@ def _findings(subject: Subject, tolerance: float) -> Iterator[Finding]:
         yield Finding(subject.suite.task.name, check.__name__.replace("_", " "), status, detail)
 
 
-def _first_contexts(config: BenchmarkConfig, plan: Plan, count: int) -> Iterator[Suite]:
-    """Of one task for each layout. Only so many are generated."""
-    info, layouts = plan.situation.info, set()
-    few = {"contexts": None, "max_contexts": min(count * len(info.tasks), info.contexts)}
-    for chunk in load_benchmark(config.model_copy(update=few)).chunks():
-        if chunk.task.layout not in layouts:
-            layouts.add(chunk.task.layout)
+def _first_contexts(config: BenchmarkConfig, benchmark: Benchmark, count: int) -> Iterator[Suite]:
+    """Of one task for each layout. Only so many are generated or read."""
+    info = benchmark.info
+    few, layouts = min(count * len(info.tasks), info.contexts), {own.layout for own in info.tasks}
+    if isinstance(benchmark, GeneratedBenchmark):
+        # With the same simulators, since an environment takes a while to start and to survey.
+        benchmark = dataclasses.replace(
+            benchmark, contexts=min(few * len(info.splits), info.contexts)
+        )
+    elif config.built is None:
+        benchmark = load_benchmark(
+            config.model_copy(update={"contexts": None, "max_contexts": few})
+        )
+    for chunk in benchmark.chunks():
+        if chunk.task.layout in layouts:
+            layouts.remove(chunk.task.layout)
             yield chunk.take(slice(count))
+        if not layouts:
+            return
 
 
 def refuse_other_tasks(loaded: LoadedModel, plan: Plan) -> None:
@@ -240,7 +259,8 @@ def refuse_other_tasks(loaded: LoadedModel, plan: Plan) -> None:
 
 def probe(
     loaded: LoadedModel,
-    benchmark: BenchmarkConfig,
+    config: BenchmarkConfig,
+    benchmark: Benchmark,
     plan: Plan,
     *,
     contexts: int | None = None,
@@ -255,7 +275,7 @@ def probe(
     check_range("The number of contexts to probe", contexts, 2, _MAX_CONTEXTS)
     if not 0 <= tolerance < 1:
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}.")
-    for suite in _first_contexts(benchmark, plan, contexts):
+    for suite in _first_contexts(config, benchmark, contexts):
         situation, sampling = plan.situations[suite.task.name], loaded.config.sampling
-        subject = Subject(loaded.model, situation, suite, benchmark.seed, sampling)
+        subject = Subject(loaded.model, situation, suite, config.seed, sampling)
         yield from _findings(subject, tolerance)

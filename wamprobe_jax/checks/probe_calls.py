@@ -14,7 +14,9 @@ from wamprobe_jax.evaluation.predict.model_calls import Caller
 
 Answers = dict[str, np.ndarray]
 """Each declared output, with one row for each context."""
-BY_BRANCH = ("future", "variance", "scores")
+BY_FRAME = ("future", "variance", "rewards", "terminated")
+"""Outputs that are [N, S, K, F, ...]."""
+BY_BRANCH = (*BY_FRAME, "scores")
 """Outputs that are [N, S, K, ...]."""
 
 

@@ -1,11 +1,13 @@
 """Finds every fault of a benchmark in one pass."""
 
+import contextlib
 import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from wamprobe_jax.datasets.manifest import read_manifest
 from wamprobe_jax.datasets.windows import WindowedBenchmark
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.run import run
+from wamprobe_jax.evaluation.variety import Variety, are_alike
+from wamprobe_jax.evaluation.variety import log as variety_log
+from wamprobe_jax.placement import fetched
 from wamprobe_jax.runtime.config import BenchmarkConfig, resolve
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
@@ -32,11 +37,12 @@ _BOUND_SLACK = 1e-6
 
 @dataclass
 class Findings:
-    """Sentences: the checks that passed, those that could not run, and what is wrong."""
+    """Sentences: the checks that passed, remarks, what weakens it, and what is wrong."""
 
     passed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     _subjects: set[str] = field(default_factory=set, repr=False)
 
     def check(self, what: str, found: Iterable[str]) -> None:
@@ -69,13 +75,17 @@ def _subject(fault: str) -> str:
 
 
 def validate_benchmark(
-    source: str | Path, *, contexts: int | None = None, backend: str | None = None
+    source: str | Path, *, contexts: int | None = None, backend: str | None = None, **drawing: Any
 ) -> Findings:
     """Check all of a stored benchmark, or `contexts` of a generated one.
 
-    The default is its configured size, up to `GENERATED_CONTEXTS`.
+    The default is its configured size, up to `GENERATED_CONTEXTS`. `drawing` holds keys of a
+    config that decide what is generated, such as `horizon` or `policy`.
     """
-    config = resolve(None, benchmark=source, contexts=contexts, backend=backend).benchmark[0]
+    asked = {
+        key: value for key, value in {"contexts": contexts, **drawing}.items() if value is not None
+    }
+    config = resolve(None, benchmark=source, backend=backend, **asked).benchmark[0]
     path, benchmark, findings = Path(config.source), None, Findings()
     if config.source in BENCHMARKS or stored_kind(path) is None:
         # Stored data is checked whole, whatever the count.
@@ -90,20 +100,23 @@ def validate_benchmark(
             f"This checked {benchmark.contexts:,} generated contexts of "
             f"{', '.join(benchmark.splits)}. A built dataset is checked whole."
         )
-    elif contexts is not None:
-        raise InputError(f"{source} is stored data, which is checked whole. Leave out --contexts.")
-    survey, is_streamed = _Survey(), benchmark is not None
+    elif asked:
+        flags = ", ".join(f"--{key}" for key in asked)
+        raise InputError(f"{source} is stored data, which is checked whole. Leave out {flags}.")
+    is_streamed = benchmark is not None
     try:
         benchmark = benchmark or _opened(path, findings)
     except InputError as error:
         findings.stop("the contents", error)
     if benchmark is None:
         return findings
-    findings.check("action bounds and finite values", _array_faults(benchmark, survey))
+    survey, variety = _Survey(), Variety(benchmark.info)
+    findings.check("action bounds and finite values", _array_faults(benchmark, survey, variety))
     if is_streamed and survey.labels:
         labels = map(np.concatenate, zip(*survey.labels, strict=True))
         findings.check("splits", faults.split_faults(*labels))
-    findings.notes += survey.notes()
+    findings.notes += [*benchmark.info.notes, *survey.notes()]
+    findings.warnings += variety.warnings()
     if benchmark.info.cameras and isinstance(benchmark, BranchedBenchmark | WindowedBenchmark):
         findings.check("frames", _frame_faults(benchmark))
 
@@ -150,37 +163,34 @@ class _Survey:
     labels: list[tuple[np.ndarray, ...]] = field(default_factory=list)
     marks: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     unstable: int = 0
+    ended: int = 0
+    branches: int = 0
 
     def add(self, suite: Suite) -> None:
         contexts, task = suite.contexts, suite.task
         self.labels.append((contexts.ids, contexts.episodes, contexts.splits))
         self.unstable += 0 if suite.unstable is None else int(np.sum(suite.unstable))
         valid, objects = np.asarray(suite.valid), task.layout.column_mask("object")
+        self.branches += int(valid[:, :, 0].sum())
+        self.ended += 0 if suite.terminated is None else int(np.sum(suite.terminated))
         if valid.shape[1] < 2:
             return
         if suite.futures is not None and objects.any():
             paths = np.asarray(suite.futures)[..., objects]
             said = f"every branch of {task.name!r} moves the objects alike"
-            self.marks[said].append(_are_alike(paths, valid[..., None], task.tolerance))
-        if suite.returns is not None:
-            said = f"every branch of {task.name!r} has the same return, so none can be ranked"
-            returns = np.asarray(suite.returns)
-            self.marks[said].append(_are_alike(returns, valid[:, :, 0], task.tolerance))
+            self.marks[said].append(are_alike(paths, valid[..., None], task.tolerance))
 
     def notes(self) -> Iterator[str]:
         if self.unstable:
             yield f"The simulation went unstable in {self.unstable:,} of the branches."
+        if self.ended:
+            yield (
+                f"The episode ends in {self.ended:,} of {self.branches:,} branches, whose later "
+                "steps are not scored."
+            )
         for said, marks in self.marks.items():
             if (share := np.concatenate(marks).mean()) > 0.5:
                 yield f"In {share:.0%} of the contexts, {said}."
-
-
-def _are_alike(values: np.ndarray, valid: np.ndarray, tolerance: float) -> np.ndarray:
-    """[N]: whether no two valid branches of [N, K, ...] values differ anywhere."""
-    values = values.astype(np.result_type(values, np.float32), copy=False)
-    highest = values.max(1, where=valid, initial=-np.inf)
-    lowest = values.min(1, where=valid, initial=np.inf)
-    return (highest <= lowest + tolerance).reshape(len(values), -1).all(1)
 
 
 def _out_of_bounds(suite: Suite) -> np.ndarray:
@@ -188,13 +198,19 @@ def _out_of_bounds(suite: Suite) -> np.ndarray:
     low, high = np.array([spec.low, spec.high])
     outside = actions < low - _BOUND_SLACK * np.abs(low)
     outside |= actions > high + _BOUND_SLACK * np.abs(high)
+    if spec.choices:
+        outside |= actions % 1 != 0
     return (outside.any(-1) & np.asarray(suite.valid)).any((1, 2))
 
 
-def _array_faults(benchmark: Benchmark, survey: _Survey) -> Iterator[str]:
+def _array_faults(benchmark: Benchmark, survey: _Survey, variety: Variety) -> Iterator[str]:
     offenders: dict[str, list[str]] = defaultdict(list)
+    first = 0
     for suite in benchmark.chunks():
         survey.add(suite)
+        variety.begin(suite.task, first)
+        variety.add(suite, first, slice(None), fetched(variety.arrays(suite, first)))
+        first += len(suite)
         ids = suite.contexts.ids
         # Without a manifest the bounds are only a recorded range.
         if suite.actions is not None and not isinstance(benchmark, WindowedBenchmark):
@@ -218,16 +234,29 @@ def _frame_faults(benchmark: Benchmark) -> Iterator[str]:
     yield from found
 
 
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A run would log the warnings that are already among the findings."""
+    was_disabled, variety_log.disabled = variety_log.disabled, True
+    try:
+        yield
+    finally:
+        variety_log.disabled = was_disabled
+
+
 def _separation_faults(config: BenchmarkConfig, benchmark: Benchmark) -> Iterator[str]:
     """In each task, ignoring the action must cost more error than the task's tolerance."""
     info = benchmark.info
     prefix, metric = ("", "ade") if "futures" in info.holds else ("pixel-", "feature_ade")
     models = [f"{prefix}oracle", f"{prefix}action-agnostic"]
     count = max(len(info.tasks), min(info.contexts, SEPARATION_CONTEXTS))
+    # The same simulators, since an environment takes a while to start and to survey.
+    source = benchmark if isinstance(benchmark, GeneratedBenchmark) else config
     settings = resolve(
-        benchmark=config, model=models, metrics=metric, split=info.splits, max_contexts=count
+        benchmark=source, model=models, metrics=metric, split=info.splits, max_contexts=count
     )
-    (results,) = run(settings).summary["results"].values()
+    with _without_warnings():
+        (results,) = run(settings).summary["results"].values()
     for task in info.tasks:
         oracle, agnostic = (
             results[model]["by_task"][task.name][metric]["mean"] for model in models

@@ -70,24 +70,27 @@ def build(
 
 
 @app.command()
-@options.shared("backend")
+@options.shared("branches", "horizon", "families", "backend", "policy", "spread")
 def validate(
     benchmark: Annotated[
-        str, typer.Argument(help="A dataset folder, a WAMProbe export, or any other benchmark.")
+        str, typer.Argument(help="A dataset, a WAMProbe export, gym:ID, or any other benchmark.")
     ],
     contexts: Annotated[
         int | None, typer.Option(help="To generate, if it is not stored. Default: at most 100.")
     ] = None,
     **shared: Any,
 ) -> None:
-    """List every fault of a benchmark. Exits with 1 if there is one."""
+    """List a benchmark's faults, and warn of what weakens it. Exits with 1 on a fault."""
     from wamprobe_jax.checks.validation import validate_benchmark
 
     findings = validate_benchmark(benchmark, contexts=contexts, **shared)
-    labelled = {"ok": findings.passed, "note": findings.notes, "FAULT": findings.faults}
+    labelled = {"ok": findings.passed, "note": findings.notes}
+    labelled |= {"warning": findings.warnings, "FAULT": findings.faults}
     for label, lines in labelled.items():
         for line in lines:
             say(f"{label}: {printable(line)}")
-    say(f"{counted(len(findings.faults), 'fault')}." if findings.faults else "No faults.")
+    tally = counted(len(findings.faults), "fault") if findings.faults else "No faults"
+    warned = f", {counted(len(findings.warnings), 'warning')}" if findings.warnings else ""
+    say(f"{tally}{warned}.")
     if findings.faults:
         raise typer.Exit(exit_codes.FAULT)

@@ -26,7 +26,8 @@ def _print_plan(plan: "Plan") -> None:
     by_reason = defaultdict(list)
     for name, reason in plan.skipped.items():
         by_reason[reason].append(name)
-    for reason, names in by_reason.items():
+    # The ranking's reason comes first, since it holds the remedy that most users need.
+    for reason, names in sorted(by_reason.items(), key=lambda item: "spearman" not in item[1]):
         say(f"  skipped, as {reason}: {', '.join(names)}")
 
 
@@ -58,7 +59,7 @@ def doctor(
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
     from wamprobe_jax.evaluation.jobs import plan_model
     from wamprobe_jax.evaluation.loading import UNBUILT, is_checkpoint, load_readouts
-    from wamprobe_jax.evaluation.run import loaded_models
+    from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
     from wamprobe_jax.runtime import hardware
     from wamprobe_jax.runtime.config import resolve
     from wamprobe_jax.runtime.provenance import software
@@ -74,9 +75,13 @@ def doctor(
     if warning := hardware.unused_accelerator():
         say(f"Warning: {warning}", err=True)
     refused = broken = False
-    benchmarks = [(entry, load_benchmark(entry)) for entry in settings.benchmark]
+    sources = [load_benchmark(entry) for entry in settings.benchmark]
+    for source in sources:
+        for note in source.info.notes:
+            say(f"Note: {note}" if len(sources) == 1 else f"Note on {source.info.name}: {note}")
     unbuilt = dict.fromkeys(range(len(settings.model)), UNBUILT)
-    with loaded_models(settings, {} if probe else unbuilt) as models:
+    with loaded_models(settings, {} if probe else unbuilt, sources) as models:
+        benchmarks = zip(settings.benchmark, benchmarks_for(sources, models), strict=True)
         readouts = load_readouts(settings, {})
         for (entry, source), loaded in itertools.product(benchmarks, models):
             say(f"\n{loaded.capabilities.name} on {source.info.name}")
@@ -91,8 +96,7 @@ def doctor(
                 continue
             _print_plan(plan)
             if probe:
-                broken |= _print_findings(
-                    probing.probe(loaded, entry, plan, contexts=probe_contexts, tolerance=tolerance)
-                )
+                sizes: Any = {"contexts": probe_contexts, "tolerance": tolerance}
+                broken |= _print_findings(probing.probe(loaded, entry, source, plan, **sizes))
     if refused or broken:
         raise typer.Exit(UnsupportedCapabilityError.exit_code if refused else exit_codes.FAULT)

@@ -245,6 +245,11 @@ class _JoinedFrames:
         self._pieces: list[tuple[Any, Any]] = [(s.frames, s.frame_rows) for s in suites]
         self._starts = np.cumsum([0, *map(len, suites)])
 
+    @property
+    def history_poses(self) -> np.ndarray:
+        """Only frames that are rendered have them."""
+        return np.concatenate([np.asarray(own.history_poses)[rows] for own, rows in self._pieces])
+
     def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
         return self._gather(rows, lambda frames, own: frames.history(own, camera, size))
 

@@ -14,6 +14,7 @@ from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
+from wamprobe_jax.evaluation.variety import Variety
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.contexts import NumberedContexts
 
@@ -70,6 +71,7 @@ class ContextTable:
         self._pieces: dict[int, TablePiece] = {}
         self._whole: pa.Table | None = None
         self.unstable: dict[int, Failure] = {}
+        self.variety = Variety(info)
         self.size = 0
         # Statistics of a whole suite, and the null, use a fixed sample of a large one.
         branches = min(info.branches, MAX_PAIRED_BRANCHES)
@@ -91,7 +93,9 @@ class ContextTable:
     def add(self, first: int, chunk: Suite, rows: slice) -> None:
         """Record these rows as the contexts from position `first` on, which come in any order."""
         wanted: Any = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
-        found = fetched((chunk.unstable, wanted if self.with_branches else ()))
+        for_table = (chunk.unstable, wanted if self.with_branches else ())
+        found, checked = fetched((for_table, self.variety.arrays(chunk, first)))
+        self.variety.add(chunk, first, rows, checked)
         unstable, arrays = jax.tree.map(lambda array: array[rows].copy(), found)
         is_stable = unstable is None or not unstable.any()
         for row in [] if is_stable else np.flatnonzero(unstable.any(1)).tolist():

@@ -96,6 +96,7 @@ class Evaluator:
         for chunk in chunks_for(self.benchmark, share, most, snapshots=executes):
             chunk, contexts = chunk._replace(suite=sliceable(chunk.suite)), chunk.contexts
             self._longest = max(self._longest, sizing.rounded(len(contexts)))
+            self.table.variety.begin(chunk.suite.task, contexts.start)
             for source in self.sources:
                 source.begin(chunk.suite, len(contexts))
             if self.save_chunk and within(share, contexts.start, contexts.start + 1):

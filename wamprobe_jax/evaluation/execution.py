@@ -124,6 +124,7 @@ class Runner:
         if any(report["has_training"] for report in reports):
             training.load()
         self.space.finish_job(job, table, scores, list(training.suites.values()))
+        table.variety.log_warnings()
         calls = zip(*(report["calls"] for report in reports), strict=True)
         return _Scored(
             *summarise(table, scores, config),

@@ -19,6 +19,7 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores, TablePiece
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Failure
 from wamprobe_jax.evaluation.stretches import merged, within
+from wamprobe_jax.evaluation.variety import Marks
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def _packed_table(table: ContextTable, stretch: range) -> dict[str, Any]:
         "contexts": np.frombuffer(sink.getvalue(), np.uint8),
         "branches": piece.branches,
         "unstable": _failures_in(table.unstable, stretch),
+        "variety": [[row, *own] for row, own in table.variety.marks.items() if row in stretch],
     }
 
 
@@ -148,6 +150,7 @@ class Shards:
         contexts = pa.ipc.open_stream(pa.py_buffer(packed["contexts"])).read_all()
         self._table.put(stretch.start, TablePiece(contexts, packed["branches"]))
         self._table.unstable |= _failures_of(packed["unstable"])
+        self._table.variety.marks |= {row: Marks(*own) for row, *own in packed.get("variety", ())}
         for scores, own in zip(self._models, packed["models"], strict=True):
             _unpack_scores(scores, stretch, own)
 

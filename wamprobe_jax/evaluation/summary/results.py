@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
@@ -16,12 +17,16 @@ from wamprobe_jax.evaluation.scoring import ERROR_METRICS
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
-from wamprobe_jax.evaluation.summary.verdicts import own_action_verdict, verdict
+from wamprobe_jax.evaluation.summary.verdicts import WARNING, own_action_verdict, verdict
 
 MAX_LISTED_FAILURES = 1000
 Models = Mapping[str, ModelScores]
 Entries = dict[str, dict[str, dict[str, Any]]]
 """By model, then by metric."""
+
+
+def _has_arm(task: Task) -> bool:
+    return any(field.role in PARTS["robot"] for field in task.layout.fields)
 
 
 def _metrics(model: ModelScores, by_phase: bool) -> list[Metric]:
@@ -130,8 +135,10 @@ def model_results(
         situation = scores.plan.situation
         takes, metrics = situation.capabilities.takes_actions, overall[name]
         _seed_spread(scores, metrics)
+        has_arm = any(map(_has_arm, table.info.tasks))
+        judged = verdict(metrics, null, has_arm=has_arm) if takes else own_action_verdict(metrics)
         results[name] = {
-            "verdict": (verdict(metrics, null) if takes else own_action_verdict(metrics))._asdict(),
+            "verdict": judged._asdict(),
             "future": situation.future,
             "privileged": situation.capabilities.privileged,
             "samples": situation.samples,
@@ -153,12 +160,23 @@ def model_results(
     return plain(results)
 
 
-def describe_tasks(tasks: Sequence[Task]) -> dict[str, Any]:
+def describe_tasks(tasks: Sequence[Task], holds: Sequence[str] = ()) -> dict[str, Any]:
+    """`own` names what comes from the simulator or the data, and not from a formula."""
+
+    def own(task: Task) -> list[str]:
+        has_own = {
+            "reward": "rewards" in holds or ("returns" in holds and not task.reward),
+            "success": "successes" in holds and not task.success,
+        }
+        return [name for name, is_own in has_own.items() if is_own]
+
     return {
         task.name: {
             "hash": task.hash,
             "reward": task.reward,
             "success": task.success and {**plain(task.success), "hash": task.success.hash},
+            "has_arm": _has_arm(task),
+            "own": own(task),
         }
         for task in tasks
     }
@@ -166,7 +184,7 @@ def describe_tasks(tasks: Sequence[Task]) -> dict[str, Any]:
 
 def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: bool) -> Any:
     """`benchmarks[BENCHMARK]`"""
-    notes = list(info.notes)
+    notes = [*(WARNING + text for text in table.variety.warnings()), *info.notes]
     if not repeats(info.recipe):
         notes.append("Its simulator does not repeat exactly, so nothing is cached or resumed.")
     if info.branches > MAX_PAIRED_BRANCHES:
@@ -180,7 +198,7 @@ def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: b
         {
             "identity": info.identity,
             **sizes,
-            "tasks": describe_tasks(info.tasks),
+            "tasks": describe_tasks(info.tasks, info.holds),
             "resampled_by": "episode" if clustered else "context",
             "weighted_by": "context",
             "recipe": dict(info.recipe),

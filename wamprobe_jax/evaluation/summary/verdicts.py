@@ -6,6 +6,8 @@ NEGLIGIBLE = 0.1
 CLEAR = 0.5
 _NULL_LEVEL = 0.01
 TAKES_NONE = "takes_none"
+WARNING = "Warning: "
+"""Begins those of a benchmark's notes that put its verdicts in doubt."""
 
 
 class Verdict(NamedTuple):
@@ -59,7 +61,9 @@ def own_action_verdict(metrics: dict[str, Any]) -> Verdict:
     return Verdict(TAKES_NONE, sentence, f"{test} lies above 0")
 
 
-def verdict(metrics: dict[str, Any], null: dict[str, Any] | None) -> Verdict:
+def verdict(
+    metrics: dict[str, Any], null: dict[str, Any] | None, *, has_arm: bool = True
+) -> Verdict:
     """A model is said to ignore the action only when its whole interval is negligible."""
     direction, objects = _interval(metrics, "cda"), _interval(metrics, "cda_objects")
     if direction is None:
@@ -89,10 +93,13 @@ def verdict(metrics: dict[str, Any], null: dict[str, Any] | None) -> Verdict:
         test_objects = _within("cda_objects", objects)
         if objects[1] < -NEGLIGIBLE:
             test += f", and {test_objects} below -{NEGLIGIBLE}"
-            return Verdict("wrong_way", "moves the arm rightly but the object the wrong way", test)
+            moves = "the arm rightly but the object" if has_arm else "the object"
+            return Verdict("wrong_way", f"moves {moves} the wrong way", test)
         if objects[1] <= NEGLIGIBLE:
             test += f", and {test_objects} does not rise above {NEGLIGIBLE}"
-            return Verdict("arm_only", "moves the arm but not the object", test)
+            if has_arm:
+                return Verdict("arm_only", "moves the arm but not the object", test)
+            return Verdict("misses_object", "follows the action, but not for the object", test)
         if objects[0] <= CLEAR:
             test += f", but {test_objects} does not lie above {CLEAR}"
             return Verdict("weak", "follows the action, but not clearly for the object", test)
