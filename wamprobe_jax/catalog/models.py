@@ -24,7 +24,7 @@ MODELS = Registry(
         _model(
             "action-agnostic",
             "baselines:action_agnostic",
-            "The expert's future, whatever the action.",
+            "The reference branch's future, whatever the action.",
             default=True,
         ),
         _model("copy-last", "baselines:copy_last", "Nothing moves.", default=True),
@@ -54,7 +54,7 @@ MODELS = Registry(
         _model(
             "pixel-action-agnostic",
             "other_spaces:pixel_action_agnostic",
-            "The expert's frames, whatever the action.",
+            "The reference branch's frames, whatever the action.",
         ),
         _model("pixel-dark", "other_spaces:pixel_dark", "The true frames, light and dark swapped."),
         _model("pixel-bgr", "other_spaces:pixel_bgr", "The true frames, red and blue swapped."),
@@ -63,7 +63,7 @@ MODELS = Registry(
         _model(
             "latent-action-agnostic",
             "other_spaces:latent_action_agnostic",
-            "The expert's future as latents, whatever the action.",
+            "The reference branch's future as latents, whatever the action.",
         ),
         _model("expert-policy", "policies:expert_policy", "Acts as the expert, and predicts that."),
         _model(

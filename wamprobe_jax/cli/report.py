@@ -1,5 +1,6 @@
 """`wamprobe-jax report`"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,13 @@ from wamprobe_jax.cli.process import say
 
 
 def report(
-    run: Annotated[Path, typer.Argument(help="A run folder.", show_default=False)],
+    run: Annotated[
+        list[Path],
+        typer.Argument(
+            help="A run folder. Or several, a folder of them or a pattern, to plot by step.",
+            show_default=False,
+        ),
+    ],
     formats: Annotated[
         list[str] | None,
         typer.Option(
@@ -18,20 +25,31 @@ def report(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(help="A folder, or a file for one format. Default: the run folder."),
+        typer.Option(help="A folder, or a file for one format. Default: where the runs are."),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace other files at --output.")
     ] = False,
 ) -> None:
-    """Write a stored run's HTML report, its Markdown, CSV and LaTeX tables, and a model card."""
-    from wamprobe_jax.reporting.files import write_reports
+    """Write a stored run's page, tables and model card, or plot checkpoints against their step."""
+    from wamprobe_jax.comparing.checkpoints import load_checkpoints
+    from wamprobe_jax.reporting.files import write_checkpoints, write_reports
     from wamprobe_jax.reporting.glossary import PARTIAL
     from wamprobe_jax.runtime.result import Result
+    from wamprobe_jax.storage.run_folder import METADATA
 
-    result = Result.load(run)
     names = [name.strip().lower() for given in formats or () for name in given.split(",")]
-    for path in write_reports(result, output or result.folder or run, names, overwrite=overwrite):
+    first = run[0]
+    # Unlike Path.exists, this takes a list of folders that is too long a name.
+    if len(run) > 1 or not (first.name == "summary.json" or os.path.exists(first / METADATA)):  # noqa: PTH110
+        found = load_checkpoints(run)
+        for path in write_checkpoints(found, output or found.folder, names, overwrite=overwrite):
+            say(path)
+        for warning in found.warnings:
+            say(f"Warning: {warning}", err=True)
+        return
+    result = Result.load(first)
+    for path in write_reports(result, output or result.folder or first, names, overwrite=overwrite):
         say(path)
     if result.summary["partial"]:
         say(PARTIAL, err=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.catalog.models import MODELS, PIXEL_BASELINES
 from wamprobe_jax.comparing.suite_pairing import differences, is_same_suite, suite_difference
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.paths import expanded
@@ -46,14 +46,17 @@ class Pair(NamedTuple):
 
 def is_baseline(name: str, model: Mapping[str, Any]) -> bool:
     """Whether a model of a summary is one of ours, which a user's is set beside."""
-    return bool(model.get("privileged")) or (name in MODELS and MODELS[name].default)
+    is_default = name in ("action-only", *PIXEL_BASELINES) or (
+        name in MODELS and MODELS[name].default
+    )
+    return is_default or bool(model.get("privileged"))
 
 
 def _holds_predictions(path: Path) -> bool:
     return path.is_file() or (path / MANIFEST).is_file() or any(path.glob("[!.]*.npz"))
 
 
-def _paths(text: str) -> list[Path]:
+def run_paths(text: str) -> list[Path]:
     """A path that exists is never split at its commas, or read as a pattern."""
     path = expanded(text)
     if os.path.exists(path):  # noqa: PTH110 (a long list of folders is too long a name for Path)
@@ -68,11 +71,11 @@ def _paths(text: str) -> list[Path]:
         return inner or [path]
     if "," in text:
         parts = filter(None, map(str.strip, text.split(",")))
-        return [found for part in parts for found in _paths(part)]
+        return [found for part in parts for found in run_paths(part)]
     matches = sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     if not (matches := [match for match in matches if match.is_dir() or match.suffix == ".npz"]):
         raise InputError(f"{text} does not exist, and matches no run folder or predictions.")
-    return [found for match in matches for found in _paths(str(match))]
+    return [found for match in matches for found in run_paths(str(match))]
 
 
 def _opened(path: Path, metrics: str | Sequence[str] | None) -> Result:
@@ -111,7 +114,7 @@ def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None
     for item in [given] if isinstance(given, Result | str | os.PathLike) else given:
         if not isinstance(item, Result | str | os.PathLike):
             raise InputError(f"Side {side} takes results or folders, not {type(item).__name__}.")
-        for found in [item] if isinstance(item, Result) else _paths(os.fspath(item)):
+        for found in [item] if isinstance(item, Result) else run_paths(os.fspath(item)):
             result = found if isinstance(found, Result) else _opened(found, metrics)
             path = found.folder if isinstance(found, Result) else found
             label = str(path or f"result {len(runs) + 1} of {side}")
@@ -144,11 +147,14 @@ def _same_benchmark(first: Run, name: str, other: Run) -> str | None:
     return own or None
 
 
-def _own_models(run: Run, benchmark: str) -> list[str]:
+def own_models(models: Mapping[str, Any]) -> list[str]:
     """The user's models, or else the baselines, or else the reference scorers of `mpc`."""
-    models = run.result.summary["results"][benchmark]
     named = [name for name, model in models.items() if not model.get("reference")]
     return [name for name in named if not is_baseline(name, models[name])] or named or list(models)
+
+
+def _own_models(run: Run, benchmark: str) -> list[str]:
+    return own_models(run.result.summary["results"][benchmark])
 
 
 def _chosen(run: Run, benchmark: str, name: str | None, other: str | None, flag: str) -> str:

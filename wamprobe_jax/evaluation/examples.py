@@ -2,12 +2,14 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
+from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import FAMILIES
 from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Signals
@@ -16,6 +18,7 @@ from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.pytrees import take, take_contexts
 
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
+_TELLING_COLUMNS, _CHOICES = 3, 24
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
 
 
@@ -34,37 +37,81 @@ def _png(frames: np.ndarray) -> str:
     return base64.b64encode(stream.getvalue()).decode()
 
 
+def _telling_columns(signals: Signals, branches: np.ndarray) -> list[int]:
+    """The two columns that the action moves most, and of the rest the worst predicted."""
+    weights = np.concatenate([field.weights for field in signals.layout.fields])
+    valid = signals["valid"][0, branches, :, None]
+    truth, predicted = (
+        np.where(valid, signals[name][0, branches], 0) * weights
+        for name in ("true_whole_states", "whole_states")
+    )
+    middle = truth.sum(0) / np.maximum(valid.sum(0), 1)
+    effects, errors = (
+        np.abs(gap).sum((0, 1)) for gap in (valid * (truth - middle), predicted - truth)
+    )
+    scored = np.flatnonzero(weights).tolist()
+    moved = sorted(scored, key=lambda column: (-effects[column], -errors[column]))
+    rest = sorted(moved[_TELLING_COLUMNS - 1 :], key=lambda column: -errors[column])
+    return [*moved[: _TELLING_COLUMNS - 1], *rest[:1]]
+
+
 def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
-    """The first two columns of each scored field, with the start first where there is one."""
+    """The first two columns of each scored field, with the start first where there is one.
+
+    A state with no place in a plane or a room also gives its most telling `columns`.
+    """
     suite, layout, lengths = signals.suite, signals.layout, signals["valid"][0].sum(1)
     start = None if suite.initial is None else suite.initial[0]
     shown = [_spread_out(lengths[branch], _STEPS) for branch in branches]
 
-    def paths(signal: str, name: str) -> list[Any]:
-        states, columns = signals[signal][0], layout.columns(name)
+    def paths(signal: str, columns: Sequence[int]) -> list[Any]:
+        states = signals[signal][0]
         whole = [states[branch, frames] for branch, frames in zip(branches, shown, strict=True)]
         whole = whole if start is None else [np.vstack([start, path]) for path in whole]
-        return [path[:, columns][:, :_COLUMNS].astype(float).round(5).tolist() for path in whole]
+        return [path[:, columns].astype(float).round(5).tolist() for path in whole]
+
+    def drawn(field: Field, name: str, columns: Sequence[int]) -> dict[str, Any]:
+        return {
+            "name": name,
+            "role": field.role,
+            "kind": field.kind,
+            "unit": field.unit,
+            "truth": paths("true_whole_states", columns),
+            "predicted": paths("whole_states", columns),
+        }
+
+    def column(number: int) -> dict[str, Any]:
+        field, place = [(f, n) for f in layout.fields for n in range(f.size)][number]
+        return drawn(field, f"{field.name}[{place}]" if field.size > 1 else field.name, [number])
 
     def at_start(name: str) -> list[float] | None:
         return None if start is None else start[layout.columns(name)].tolist()
 
     steps, first = np.array(signals.scoring.steps), [] if start is None else [0]
-    return {
+    found = {
         "steps": [first + steps[frames].tolist() for frames in shown],
         "fields": [
-            {
-                "name": field.name,
-                "role": field.role,
-                "kind": field.kind,
-                "unit": field.unit,
-                "truth": paths("true_whole_states", field.name),
-                "predicted": paths("whole_states", field.name),
-            }
+            drawn(field, field.name, range(layout.size)[layout.columns(field.name)][:_COLUMNS])
             for field in layout.scored()[:8]
         ],
         "settings": {f.name: at_start(f.name) for f in layout.fields if f.role == "setting"},
     }
+    if not any(f.kind == "position" and f.size in (2, 3) for f in layout.scored()[:8]):
+        found["columns"] = list(map(column, _telling_columns(signals, branches)))
+    return found
+
+
+def _episodes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
+    """Each branch's first discrete choices, and the step that ends its episode, if one does."""
+    suite, found = signals.suite, dict[str, Any]()
+    lengths = suite.valid[0].sum(1)
+    if suite.actions is not None and signals.layout.action.choices:
+        choices = (suite.actions[0, branch, : lengths[branch]] for branch in branches)
+        found["choices"] = [own[:_CHOICES].astype(int).tolist() for own in choices]
+    if suite.terminated is not None:
+        has_ended = suite.terminated[0].any(1)
+        found["ends"] = [int(lengths[branch]) if has_ended[branch] else None for branch in branches]
+    return found
 
 
 def _strips(signals: Signals, branches: np.ndarray) -> list[dict[str, Any]]:
@@ -101,6 +148,8 @@ def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, A
     }
     if is_own:
         example["branches"] = ["its own action"]
+    else:
+        example |= _episodes(signals, branches)
     if batch.scoring.states_from:
         example |= _paths(signals, branches)
     if batch.scoring.future == "pixels":

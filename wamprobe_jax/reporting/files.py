@@ -1,12 +1,20 @@
 """Writes reports and comparisons to files, and replaces nothing of the user's unless asked."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wamprobe_jax.comparing.checkpoints import Checkpoints
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.reporting.content import closed_loop, comparison, run, run_extracts, study
+from wamprobe_jax.reporting.content import (
+    checkpoints,
+    closed_loop,
+    comparison,
+    run,
+    run_extracts,
+    study,
+)
 from wamprobe_jax.reporting.document import Document, Records
 from wamprobe_jax.reporting.formats import csv, html, latex, markdown
 from wamprobe_jax.reporting.glossary import Json
@@ -40,6 +48,12 @@ _CLOSED_LOOP: dict[str, Callable[[Result], str]] = {
     "latex": lambda result: latex.render(closed_loop.report(result)),
     "csv": _RUN["csv"],
 }
+_CHECKPOINTS: dict[str, Callable[[Checkpoints], str]] = {
+    "html": lambda found: html.render(checkpoints.report(found)),
+    "markdown": lambda found: markdown.render(checkpoints.report(found)),
+    "csv": lambda found: csv.render(checkpoints.records(found)),
+    "latex": lambda found: latex.render(checkpoints.paper_tables(found)),
+}
 
 
 def _writers(result: Result) -> dict[str, Callable[[Result], str]]:
@@ -68,14 +82,13 @@ def _write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]
     return list(texts)
 
 
-def write_reports(
-    result: Result, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
-) -> list[Path]:
-    """Write a run's `formats`, or all of them, into a folder. One format may go to a named file."""
-    known = _writers(result)
+def _places(
+    subject: str, known: Collection[str], output: Path, formats: Sequence[str]
+) -> dict[str, Path]:
+    """The file of each of the `formats`, or of all that are `known`."""
     for name in formats:
         if name in FILES and name not in known:
-            raise InputError(f"A closed-loop run has no {name}. It has {', '.join(known)}.")
+            raise InputError(f"{subject} has no {name}. It has {', '.join(known)}.")
         if name not in known:
             raise unknown_name("format", name, known)
     paths = {name: output / FILES[name] for name in formats or known}
@@ -86,9 +99,34 @@ def write_reports(
                 f"{output} can hold only --format {' or '.join(fitting)}. Give a folder."
             )
         paths = {(formats or fitting)[0]: output}
+    return paths
+
+
+def write_reports(
+    result: Result, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
+) -> list[Path]:
+    """Write a run's `formats`, or all of them, into a folder. One format may go to a named file."""
+    known = _writers(result)
+    paths = _places("A closed-loop run", known, output, formats)
     own = {(result.folder / FILES[name]).resolve() for name in known if result.folder}
     texts = {path: render(result, name) for name, path in paths.items()}
     return _write_all(texts, replaceable=lambda path: overwrite or path.resolve() in own)
+
+
+def write_checkpoints(
+    found: Checkpoints, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
+) -> list[Path]:
+    """As `write_reports`. An earlier such report beside the runs is replaced unasked."""
+    paths = _places("A report of several runs", _CHECKPOINTS, output, formats)
+    texts = {path: _CHECKPOINTS[name](found) for name, path in paths.items()}
+
+    def is_earlier_report(path: Path) -> bool:
+        if path.is_dir() or path.parent.resolve() != found.folder.resolve():
+            return False
+        mark = texts[path].splitlines()[0] if path.suffix == ".csv" else checkpoints.TITLE
+        return path.name in FILES.values() and mark.encode() in path.read_bytes()
+
+    return _write_all(texts, replaceable=lambda path: overwrite or is_earlier_report(path))
 
 
 def _texts(

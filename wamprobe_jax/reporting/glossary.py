@@ -32,8 +32,12 @@ _HEADLINES = (
     ("ads",),
     ("cda",),
     ("spearman", "goal_spearman"),
+    ("action_cost_spearman",),
     ("cda_objects", "shuffle_drop", "cross_shuffle_drop"),
     ("normalized_regret",),
+    ("reward_error",),
+    ("termination_brier",),
+    ("termination_accuracy",),
     ("own_action_consistency",),
     ("own_action_gain",),
     ("action_error",),
@@ -49,6 +53,7 @@ class Term(NamedTuple):
     section: str
     card: Card | None
     range: tuple[float | None, float | None]
+    part: str | None = None
 
 
 @functools.cache
@@ -57,7 +62,7 @@ def term(name: str) -> Term:
         metric = entry_for(name)
     except InputError:
         return Term("This metric is not installed here.", "other", None, (None, None))
-    return Term(Prose(metric.meaning), metric.card.section, metric.card, metric.range)
+    return Term(Prose(metric.meaning), metric.card.section, metric.card, metric.range, metric.part)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -144,6 +149,11 @@ def size(benchmark: Json) -> str:
     steps = counted(benchmark["horizon"], "step")
     branches = "1 branch" if benchmark["branches"] == 1 else f"{benchmark['branches']:,} branches"
     return f"{counted(benchmark['contexts'], 'context')}, {branches} of {steps}"
+
+
+def has_arm(benchmark: Json) -> bool:
+    """Results from before this was recorded are taken to have one."""
+    return any(task.get("has_arm", True) for task in benchmark["tasks"].values())
 
 
 def criteria(tasks: Json) -> str:

@@ -21,8 +21,8 @@ _DIRECTION = Card(
     formula="The mean cosine of `p[i] - p[j]` with `y[i] - y[j]`, each flattened, over pairs "
     "whose true futures differ. A zero predicted difference counts 0. A pair is small when its "
     "actions are no further apart than the mean pair of its context.",
-    fooled_by="It ignores size, and any error that all branches share. The robot's own motion "
-    "swamps the objects' (`arm-only`), so read `cda_objects` too.",
+    fooled_by="It ignores size, and any error that all branches share. What the action moves "
+    "directly swamps the objects that it pushes, so read `cda_objects` too.",
 )
 _INVERSE = Card(
     "Action recovery",
@@ -31,8 +31,8 @@ _INVERSE = Card(
     formula="A ridge regression, fitted on true transitions of the training split alone, maps "
     "the start, a frame's state and its change to the action, with each axis over half its usual "
     "range. A branch's family is read as that of the candidate nearest the recovered actions.",
-    fooled_by="The probe is linear and reads mostly the robot, so a perfect arm with frozen "
-    "objects passes. Blocked motion hides the action even in the truth, hence `afcc_gap`.",
+    fooled_by="The probe is linear and reads mostly what the action moves directly, so frozen "
+    "objects pass. Blocked motion hides the action even in the truth, hence `afcc_gap`.",
 )
 _SHUFFLE = Card(
     "Shuffle and mask drops",

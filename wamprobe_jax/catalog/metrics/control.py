@@ -10,7 +10,7 @@ _RANKING = Card(
     "and latents the goal score, averaged over samples. Spearman uses average ranks, Kendall is "
     "tau-b, and NDCG has the linear gain `r - min r`. NDCG and pairwise accuracy take tied scores "
     "at their expectation over random tie-breaks. The metrics are undefined when all returns tie.",
-    fooled_by="Easy candidates flatter it: telling the expert from its reverse takes little "
+    fooled_by="Easy candidates flatter it: telling an action from its reverse takes little "
     "physics. Chance is 0 for the correlations and 0.5 for pairwise accuracy, but far above 0 for "
     "NDCG, so compare with `random-scorer`.",
 )
@@ -20,15 +20,15 @@ _REGRET = Card(
     question="How much return is lost by taking the model's first choice?",
     formula="`max r` less the mean `r` of the top-scored branches, and that over `max r - min r`. "
     "When all returns tie, the first is 0 and the second undefined.",
-    fooled_by="It sees only the top choice. Where the expert is nearly always best, recognising "
-    "its actions is enough.",
+    fooled_by="It sees only the top choice. Where one family of branches is nearly always best, "
+    "recognising its actions is enough.",
 )
 _GOAL = Card(
     "Ranking by the goal, and ceilings",
     "control",
     question="How well can frames or latents rank actions, and how much of a miss is the readout?",
     formula="A goal score is minus the feature distance from a branch's last frame to the goal: "
-    "the true last frame of the expert's branch, or else of the best one. A ceiling applies the "
+    "the true last frame of the reference branch, or else of the best one. A ceiling applies the "
     "same readout to the true frames.",
     fooled_by="Distance to a goal image saturates once objects stop overlapping it, and favours "
     "the branch that the goal came from. The ceiling shows the first, not the second.",

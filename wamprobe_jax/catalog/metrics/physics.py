@@ -5,7 +5,7 @@ from wamprobe_jax.core.metric import Card, Metric
 NO_OP = Card(
     "No-op error",
     "physics",
-    question="When the robot holds still, does the model predict what the world does by itself?",
+    question="Under the no-op, does the model predict what the world does by itself?",
     formula="ADE on the no-op branch, against the truth rather than the start, since real worlds "
     "move on their own. Drift is the mean distance from the start.",
     fooled_by="In a still world `copy-last` is perfect.",
@@ -145,7 +145,7 @@ ENTRIES = [
     ),
     ADE.variant(
         "noop_error",
-        "Mean distance from the truth when the robot holds still.",
+        "Mean distance from the truth under the no-op.",
         card=NO_OP,
         inputs="predicted=predicted_states truth=true_states where=no_op_valid "
         "rotations=state_rotations",

@@ -27,6 +27,7 @@ from wamprobe_jax.reporting.text import axis_title
 _TOP, _GAP, _RIGHT = 36, 12, 5
 # The least side of a plot, by which its y title is wrapped before the margin is known.
 _LEAST_SIDE = 100
+_ROW, _SHOWN_CHOICES = 92, 14
 _EPISODE_WIDTH, _MOST_POINTS = (WIDTH - 8) // 2, 200
 Json = Mapping[str, Any]
 
@@ -35,6 +36,11 @@ def _goal(x: float, y: float) -> str:
     return (
         f'<path d="M{x - 5:.1f} {y - 5:.1f}l10 10m0-10l-10 10" stroke="{INK}" stroke-width="1.6"/>'
     )
+
+
+def _stop(x: float, y: float) -> str:
+    """Where an episode ends. It stands just past the path's last marker."""
+    return f'<path class="stop" d="M{x + 6:.1f} {y - 5:.1f}v10" stroke="{INK}" stroke-width="2"/>'
 
 
 def _start(x: float, y: float) -> str:
@@ -75,9 +81,8 @@ def _paths(frame: Frame, fields: Sequence[Json], source: str, *, from_start: boo
     yield from (*ends, *starts)
 
 
-def _over_time(example: Json) -> dict[str, Any]:
-    """The first field's first column against the step, for a state with no plane to draw."""
-    field = example["fields"][0]
+def _over_time(example: Json, field: Json) -> dict[str, Any]:
+    """A field's first column against the step, for a state with no plane to draw."""
     return field | {
         source: [
             [(step, point[0]) for step, point in zip(steps, path, strict=True)]
@@ -99,12 +104,33 @@ def _axes(points: Sequence[Any], *, is_plane: bool) -> tuple[Axis, Axis]:
 
 
 def _titles(field: Json, *, is_plane: bool) -> tuple[str, str]:
+    unit = "unscaled" if field["unit"] == "native" else field["unit"]
     if is_plane:
-        return axis_title("x", field["unit"]), axis_title("y", field["unit"])
-    return "step", axis_title(field["name"], field["unit"])
+        return axis_title("x", unit), axis_title("y", unit)
+    return "step", axis_title(field["name"], unit)
 
 
-def _branch_keys(example: Json, fields: Sequence[Json], *, has_goal: bool) -> list[list[Key]]:
+def _spelt(choices: Sequence[Sequence[int]]) -> str:
+    """
+    >>> _spelt([[1], [0]]), _spelt([[1, 0, 2]] * 9)
+    ('1 0', '1,0,2 1,0,2 1,0,2 1,0,2 …')
+    """
+    most = max(1, _SHOWN_CHOICES // len(choices[0]))
+    shown = " ".join(",".join(map(str, choice)) for choice in choices[:most])
+    return f"{shown} …" if len(choices) > most else shown
+
+
+def named_branches(example: Json, *, has_arm: bool) -> Json:
+    """The example with a label for each branch: its family, and its choices if it has any."""
+    names = ["policy" if n == "expert" and not has_arm else n for n in example["branches"]]
+    if choices := example.get("choices"):
+        names = [f"{name}: {_spelt(own)}" for name, own in zip(names, choices, strict=True)]
+    return {**example, "branches": names}
+
+
+def _branch_keys(
+    example: Json, fields: Sequence[Json], *, is_plane: bool, has_goal: bool
+) -> list[list[Key]]:
     def action(outline: str, colour: str, name: str) -> Key:
         line = sample_line(palette.stroke(colour, 1.8), 9)
         return line + palette.shape(outline, colour, 9, 0, hollow=False), name
@@ -113,42 +139,64 @@ def _branch_keys(example: Json, fields: Sequence[Json], *, has_goal: bool) -> li
     if any(_is_shared(field[source]) for field in fields for source in ("truth", "predicted")):
         actions.append(action(STAR, FAINT, "every action"))
     marks = [_field_key(fields, place, SHAPES[0], INK) for place in range(len(fields))]
+    marks = marks if is_plane else []
     if example["steps"][0][0] == 0:
         marks.append((_start(9, 0), "start"))
+    if any(example.get("ends", ())):
+        marks.append((_stop(3, 0), "the true episode ends"))
     return [actions, [*marks, (_goal(9, 0), "goal")] if has_goal else marks]
 
 
+def _stops(frame: Frame, example: Json, paths: Sequence[Any]) -> Iterator[str]:
+    for path, end in zip(paths, example.get("ends", ()), strict=False):
+        yield from (_stop(*at) for at in frame.places(path[-1:]) if end)
+
+
+def _planar_fields(example: Json) -> list[Json]:
+    """The positions that share one plane, or none where `columns` are drawn over time."""
+    fields = [] if example.get("columns") else example["fields"]
+    fields = [f for f in fields if f["kind"] == "position" and len(f["truth"][0][0]) == 2]
+    return [field for field in fields if field["unit"] == fields[0]["unit"]]
+
+
 def branch_picture(example: Json, model: str) -> Markup | None:
-    """An entry of examples.json, seen along its first two coordinates. None if it has no states."""
+    """An entry of examples.json, true beside predicted. None if it has no states.
+
+    Positions are seen along their first two coordinates. Other states get a row for each column.
+    """
     if not example.get("fields") or not example["branches"]:
         return None
-    fields = [
-        f for f in example["fields"] if f["kind"] == "position" and len(f["truth"][0][0]) == 2
-    ]
-    fields = [field for field in fields if field["unit"] == fields[0]["unit"]]
-    is_plane, goal = bool(fields), (example["settings"].get("goal") or [])[:2]
-    goals = [goal] if is_plane and len(goal) == 2 else []
-    fields = fields or [_over_time(example)]
-    points = goals + [p for f in fields for path in f["truth"] + f["predicted"] for p in path]
-    x, y = _axes(points, is_plane=is_plane)
-    x_title, y_title = _titles(fields[0], is_plane=is_plane)
-    left = left_margin(y, y_title, _LEAST_SIDE)
-    side, parts = (WIDTH - left - _GAP - _RIGHT) // 2, []
-    count = len(example["branches"])
-    for place, (source, title) in enumerate((("truth", "True"), ("predicted", "Predicted"))):
-        frame = Frame(left + place * (side + _GAP), _TOP, side, side, x, y)
-        parts.append(frame.axes(x_title, None if place else y_title))
-        parts.append(heading(frame.left, 13, title, side))
-        said = f"by {model}" if place else f"{count} actions" if count > 1 else "1 action"
-        said = lettering.shortened(said, side + _RIGHT)
-        parts.append(label(frame.left, 27, said, f'{START} fill="{FAINT}"'))
-        parts += [_goal(*at) for at in frame.places(goals)]
-        parts += _paths(frame, fields, source, from_start=example["steps"][0][0] == 0)
-    keys, bottom = legend(
-        _branch_keys(example, fields, has_goal=bool(goals)), frame.bottom(x_title)
+    planar, goal = _planar_fields(example), (example["settings"].get("goal") or [])[:2]
+    is_plane, goals = bool(planar), [goal] if planar and len(goal) == 2 else []
+    columns = example.get("columns") or example["fields"][:1]
+    rows = [planar] if planar else [[_over_time(example, column)] for column in columns]
+    points = (
+        [p for f in row for path in f["truth"] + f["predicted"] for p in path] for row in rows
     )
+    axes = [_axes(goals + own, is_plane=is_plane) for own in points]
+    titles = [_titles(row[0], is_plane=is_plane) for row in rows]
+    least = _ROW if len(rows) > 1 else _LEAST_SIDE
+    left = max(left_margin(y, own[1], least) for (_, y), own in zip(axes, titles, strict=True))
+    side, count, parts = (WIDTH - left - _GAP - _RIGHT) // 2, len(example["branches"]), []
+    starts, top = (left, left + side + _GAP), float(_TOP)
+    captions = f"{count} actions" if count > 1 else "1 action", f"by {model}"
+    for start, title, caption in zip(starts, ("True", "Predicted"), captions, strict=True):
+        caption = lettering.shortened(caption, side + _RIGHT)
+        parts.append(heading(start, 13, title, side))
+        parts.append(label(start, 27, caption, f'{START} fill="{FAINT}"'))
+    for fields, (x, y), (x_title, y_title) in zip(rows, axes, titles, strict=True):
+        for start, source in zip(starts, ("truth", "predicted"), strict=True):
+            frame = Frame(start, top, side, _ROW if len(rows) > 1 else side, x, y)
+            parts.append(frame.axes(x_title, y_title if source == "truth" else None))
+            parts += [_goal(*at) for at in frame.places(goals)]
+            parts += _paths(frame, fields, source, from_start=example["steps"][0][0] == 0)
+            parts += _stops(frame, example, fields[0][source])
+        top = frame.bottom(x_title) + 6
+    every = [field for fields in rows for field in fields]
+    keys = _branch_keys(example, every, is_plane=is_plane, has_goal=bool(goals))
+    drawn_keys, bottom = legend(keys, frame.bottom(x_title))
     title = f"True futures of {example['context_id']}, and those that {model} predicts"
-    return picture(WIDTH, bottom, title, parts + keys)
+    return picture(WIDTH, bottom, title, parts + drawn_keys)
 
 
 def _is_plane(scorers: Mapping[str, Json]) -> bool:

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from wamprobe_jax.evaluation.summary.verdicts import TAKES_NONE
+from wamprobe_jax.evaluation.summary.verdicts import CLEAR, TAKES_NONE, WARNING
 from wamprobe_jax.reporting.document import Paragraph, findings
-from wamprobe_jax.reporting.glossary import Json, Models, own_first
+from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, own_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
 
-_BLIND = ("ignores", "wrong_way", "unrelated", "arm_only")
+_BLIND = ("ignores", "wrong_way", "unrelated", "arm_only", "misses_object")
+_HIDERS = {"arm_only": "The robot's own motion", "misses_object": "The rest of the state's motion"}
 _MOST = 3
 _ACCURATE = "Looking accurate is not enough."
 Finding = tuple[str, str]
@@ -52,7 +53,7 @@ def _still_but_wrong(models: Models) -> Iterator[Finding]:
         if model["verdict"]["code"] == "wrong_way" and error and error["ci"][1] == 0:
             yield (
                 _ACCURATE,
-                f"{name} has no error when the robot holds still, yet "
+                f"{name} has no error under the no-op, yet "
                 f"{model['verdict']['sentence']} when it acts.",
             )
 
@@ -71,13 +72,25 @@ def _dependent_but_wrong(models: Models) -> Iterator[Finding]:
             )
 
 
-def _arm_hides_object(models: Models) -> Iterator[Finding]:
+def _object_is_hidden(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
-        if model["verdict"]["code"] == "arm_only" and cda and objects:
+        if (hider := _HIDERS.get(model["verdict"]["code"])) and cda and objects:
             yield (
-                "The robot's own motion hides the object's.",
+                f"{hider} hides the object's.",
                 f"{name} has a cda of {_said(cda)}, but {_said(objects)} on the objects alone.",
+            )
+
+
+def _ranked_by_cost(models: Models) -> Iterator[Finding]:
+    for name, model in models.items():
+        ranking, cost = _whole(model, "spearman"), _whole(model, "action_cost_spearman")
+        is_model = name != "action-only"
+        if is_model and ranking and cost and min(ranking["ci"][0], cost["ci"][0]) > CLEAR:
+            yield (
+                "Much of the ranking is the action's cost.",
+                f"{name} has a spearman of {_said(ranking)}, but that cost alone, with no model "
+                f"of the world, ranks the branches at {_said(cost)}.",
             )
 
 
@@ -98,11 +111,36 @@ def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
 def run_findings(results: Mapping[str, Models]) -> list[Paragraph]:
     """One example of each way that a usual score misleads here. Users' models come first."""
     found: dict[str, str] = {}
-    for kind in (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _arm_hides_object):
+    causal = (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _object_is_hidden)
+    for kind in (_ranked_by_cost, *causal):
         for benchmark, models in results.items():
             for claim, evidence in kind(own_first(models)):
                 found.setdefault(claim, f"On {benchmark}, {evidence}")
     return findings(_takes_no_action(results) + list(found.items())[:_MOST])
+
+
+def suite_warnings(benchmark: Json) -> list[Paragraph]:
+    """Those of a benchmark's notes that warn."""
+    notes = (note for note in benchmark.get("notes", ()) if note.startswith(WARNING))
+    return [Paragraph(note, "warning") for note in notes]
+
+
+def plain_notes(benchmark: Json) -> list[str]:
+    return [note for note in benchmark["notes"] if not note.startswith(WARNING)]
+
+
+def unranked_warnings(results: Mapping[str, Models]) -> Iterator[Paragraph]:
+    """Where the data could judge a ranking and the model gave none: why, with the remedy."""
+    for benchmark, models in results.items():
+        names_by_reason: dict[str, list[str]] = {}
+        for name, model in models.items():
+            reason = model["skipped"].get("spearman")
+            is_asked = reason and model["verdict"]["code"] != TAKES_NONE
+            if is_asked and not reason.startswith("the data ") and not is_baseline(name, model):
+                names_by_reason.setdefault(reason, []).append(name)
+        for reason, names in names_by_reason.items():
+            text = f"On {benchmark}, ranking is skipped for {', '.join(names)}, as {reason}."
+            yield Paragraph(text, "warning")
 
 
 def failure_warnings(results: Mapping[str, Models]) -> Iterator[Paragraph]:

@@ -4,10 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts import panels
-from wamprobe_jax.reporting.charts.branches import branch_picture
+from wamprobe_jax.reporting.charts.branches import branch_picture, named_branches
 from wamprobe_jax.reporting.charts.plots import Series, chart
-from wamprobe_jax.reporting.content import tables
-from wamprobe_jax.reporting.content.findings import failure_warnings, run_findings
+from wamprobe_jax.reporting.content import checkpoints, tables
+from wamprobe_jax.reporting.content.findings import (
+    failure_warnings,
+    plain_notes,
+    run_findings,
+    suite_warnings,
+    unranked_warnings,
+)
 from wamprobe_jax.reporting.document import (
     Block,
     Document,
@@ -64,8 +70,13 @@ def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
     return Figure(caption, list(pictures), f"{kind.capitalize()}:")
 
 
-def _branches(models: Models, examples: Json, whole: Models) -> Iterator[Section]:
+def _branches(benchmark: Json, models: Models, stored: Json, whole: Models) -> Iterator[Section]:
     """The user's models start open, or else the most telling baseline."""
+    has_arm = glossary.has_arm(benchmark)
+    examples = {
+        name: {kind: named_branches(own, has_arm=has_arm) for kind, own in by_kind.items()}
+        for name, by_kind in stored.items()
+    }
     names = [name for name in models if examples.get(name)]
     order = {"wrong_way": 0, "follows": 2}
     telling = sorted(names, key=lambda name: order.get(models[name]["verdict"]["code"], 1))
@@ -85,6 +96,14 @@ def _branches(models: Models, examples: Json, whole: Models) -> Iterator[Section
     )
     if "own_action_consistency" in glossary.metric_names(models):
         note += " For a model's own action, the truth is that action run in the simulator."
+    shown = [example for name in names for example in examples[name].values()]
+    if any(len(example.get("columns", ())) > 2 for example in shown):
+        note += (
+            " The rows are the two columns that the action moves most, and of the rest the worst "
+            "predicted."
+        )
+    if any("choices" in example for example in shown):
+        note += " The numbers after a branch's name are its choices, in order."
     if folds:
         yield Section("Predicted and true branches", folds, [note], page_only=True)
 
@@ -135,19 +154,20 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
     benchmark, models = result.summary["benchmarks"][name], result.summary["results"][name]
     facts = [tables.tasks(benchmark), tables.suite_facts(benchmark)]
     facts += (tables.model_facts(result, name, model) for model in models)
-    record = [folded(tables.failures(models), "open"), folded(tables.skips(models))]
+    record = [folded(tables.failures(models), "open"), folded(tables.skips(benchmark, models))]
     record.append(Section("Tasks, suite and models", facts, fold="closed"))
     blocks = [
         *_headlines(benchmark, models, glossary.level(result.summary["settings"])),
         tables.latency_by_steps(models),
-        *_branches(models, result.examples["examples"].get(name, {}), whole),
+        *checkpoints.in_one_run(result, name),
+        *_branches(benchmark, models, result.examples["examples"].get(name, {}), whole),
         Section("Curves", [Gallery(list(_curves(models)))], page_only=True),
         Section("Every metric", list(_every_metric(benchmark, models))),
         Section("Tests", list(_tests(result, name, models))),
         Section("What was and was not measured", record),
     ]
     size = f"{glossary.size(benchmark)}. Split: {', '.join(benchmark['splits'])}."
-    note = " ".join([size, glossary.basis(benchmark), *benchmark["notes"]]).strip()
+    note = " ".join([size, glossary.basis(benchmark), *plain_notes(benchmark)]).strip()
     return Section(name, blocks, [note], kind="benchmark")
 
 
@@ -187,6 +207,8 @@ def report(whole: Result, abridged: Result | None = None) -> Document:
         "a context share its start, and differ only in the action. There is no overall score."
     )
     first: list[Block] = [*run_findings(stored), *failure_warnings(results)]
+    first += (own for name in results for own in suite_warnings(summary["benchmarks"][name]))
+    first += unranked_warnings(results)
     first += [_verdicts(results), *faint([*glossary.cautions(summary), *summary["notes"]])]
     blocks: list[Block] = [
         *faint([lead]),

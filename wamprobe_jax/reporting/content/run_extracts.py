@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.content import tables
-from wamprobe_jax.reporting.content.findings import failure_warnings, run_findings
+from wamprobe_jax.reporting.content.findings import (
+    failure_warnings,
+    plain_notes,
+    run_findings,
+    suite_warnings,
+    unranked_warnings,
+)
 from wamprobe_jax.reporting.document import (
     Block,
     Document,
@@ -19,9 +25,10 @@ from wamprobe_jax.reporting.text import counted
 from wamprobe_jax.runtime.result import Result
 
 _LEAST_HEADLINES = 4
+_OF_EPISODES = ("action_cost_spearman", "reward_error", "termination_brier", "termination_accuracy")
 _SCOPE = (
     "These figures hold for the suites, splits and horizons above. They are open-loop, and say "
-    "nothing of other robots, tasks or longer horizons. There is no overall score."
+    "nothing of other tasks or longer horizons. There is no overall score."
 )
 
 
@@ -31,12 +38,22 @@ def _how_to_read(summary: Json) -> list[str]:
     return [glossary.PARTIAL, *notes] if summary["partial"] else notes
 
 
-def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> Iterator[Block]:
+def _headline_tables(models: Models) -> Iterator[Table]:
+    """An environment's ranking, rewards and ends get a table of their own, which is never cut."""
     names = glossary.metric_names(models)
-    if shown := glossary.headlines(names):
-        table = tables.by_model("", models, shown, brief=True)
+    shown, apart = glossary.headlines(names), []
+    if set(shown) & set(_OF_EPISODES):
+        apart = [name for name in shown if glossary.term(name).section == "control"]
+    if usual := [name for name in shown if name not in apart]:
+        table = tables.by_model("", models, usual, brief=True)
         optional = table.header[1 + _LEAST_HEADLINES :] if len(names) > len(shown) else ()
         yield table._replace(optional=[[title] for title in optional], stacked=True)
+    if apart:
+        yield tables.by_model("", models, apart, brief=True)._replace(stacked=True)
+
+
+def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> Iterator[Block]:
+    yield from _headline_tables(models)
     if metric := glossary.task_metric(benchmark, models):
         yield tables.task_scores(benchmark, models, metric, brief=True)._replace(stacked=True)
     yield from faint([glossary.basis(benchmark)])
@@ -45,7 +62,8 @@ def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> 
         verdict = model["verdict"]
         yield Paragraph(f"{verdict['sentence']}:", lead=name, details=[f"{verdict['test']}."])
     yield from failure_warnings({benchmark_name: models})
-    yield from (Paragraph(f"Note: {note}") for note in benchmark["notes"])
+    yield from (*unranked_warnings({benchmark_name: models}), *suite_warnings(benchmark))
+    yield from (Paragraph(f"Note: {note}") for note in plain_notes(benchmark))
 
 
 def terminal_summary(result: Result) -> Document:
@@ -73,7 +91,9 @@ def notebook_summary(result: Result) -> Document:
             for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
         ]
         blocks.append(Table(f"{name}: {size}", ["model", "verdict", *scores.header[1:]], rows, 2))
+        blocks += suite_warnings(summary["benchmarks"][name])
     blocks += [*faint(_how_to_read(summary)), *failure_warnings(summary["results"])]
+    blocks += unranked_warnings(summary["results"])
     return Document(blocks)
 
 
@@ -95,7 +115,8 @@ def paper_tables(result: Result) -> Document:
 def _card_section(result: Result, benchmark: str, name: str) -> Section:
     models, described = (result.summary[key][benchmark] for key in ("results", "benchmarks"))
     model, alone = models[name], {name: models[name]}
-    beside = {key: models[key] for key in (name, "oracle", "copy-last") if key in models}
+    baselines = ("oracle", "copy-last", "action-only")
+    beside = {key: models[key] for key in (name, *baselines) if key in models}
     verdict = (
         f"On {glossary.size(described)}, {name} {model['verdict']['sentence']}: "
         f"{model['verdict']['test']}. It has failures in "
@@ -104,10 +125,11 @@ def _card_section(result: Result, benchmark: str, name: str) -> Section:
     found = [tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items()]
     found += (table for kind in GROUPS for table in tables.breakdowns(described, alone, kind))
     found += [tables.efficiency(alone), tables.failures(alone)]
-    found.append(tables.skips(alone)._replace(title="Not measured"))
+    found.append(tables.skips(described, alone)._replace(title="Not measured"))
     found += [tables.tasks(described), tables.suite_facts(described)]
     found.append(tables.model_facts(result, benchmark, name)._replace(title="Model"))
-    return Section(benchmark, found, [verdict.strip()])
+    warnings = [*suite_warnings(described), *unranked_warnings({benchmark: alone})]
+    return Section(benchmark, [*warnings, *found], [verdict.strip()])
 
 
 def model_cards(result: Result) -> Document:

@@ -210,17 +210,31 @@ def efficiency(models: Models) -> Table:
     return Table.of(glossary.SECTION_TITLES["efficiency"], rows, 2, note)
 
 
-def skips(models: Models) -> Table:
-    """One row for each reason and set of metrics."""
+def _needs_roles(metric: str, reason: str) -> bool:
+    is_about_layout = reason.startswith(
+        ("the layout ", "the task declares ", "the task has no gra")
+    )
+    return is_about_layout or glossary.term(metric).part == "robot"
+
+
+def skips(benchmark: Json, models: Models) -> Table:
+    """One row for each reason and set of metrics. With no arm, those that need one are counted."""
     groups: dict[tuple[str, str], list[str]] = {}
+    foreign: set[str] = set()
     for name, model in models.items():
-        for reason in dict.fromkeys(model["skipped"].values()):
-            metrics = ", ".join(key for key, why in model["skipped"].items() if why == reason)
+        if not glossary.has_arm(benchmark):
+            foreign |= {key for key, why in model["skipped"].items() if _needs_roles(key, why)}
+        skipped = {key: why for key, why in model["skipped"].items() if key not in foreign}
+        for reason in dict.fromkeys(skipped.values()):
+            metrics = ", ".join(key for key, why in skipped.items() if why == reason)
             groups.setdefault((reason, metrics), []).append(name)
     rows = [
         [*key, "every model" if len(names) == len(models) > 1 else ", ".join(names)]
         for key, names in sorted(groups.items())
     ]
+    if foreign:
+        reason = "they need fields with roles, such as objects, or declared kinematics or contacts"
+        rows.append([reason, f"{len(foreign):,} more, which doctor lists", "every model"])
     return Table("Skipped metrics", ["reason", "metrics", "models"], rows, 3)
 
 
@@ -276,10 +290,12 @@ def tasks(benchmark: Json) -> Table:
         held = f", for {success['steps']} steps" if success["steps"] > 1 else ""
         return [success["name"], f"{success['condition']} (when: {success['when']}{held})"]
 
-    rows = [
-        [name, *criterion(task["success"]), task["reward"] or "none"]
-        for name, task in benchmark["tasks"].items()
-    ]
+    def row(task: Json) -> list[str]:
+        own = dict.fromkeys(task.get("own", ()), "the benchmark's own")
+        success = [own["success"], ""] if "success" in own else criterion(task["success"])
+        return [*success, own.get("reward") or task["reward"] or "none"]
+
+    rows = [[name, *row(task)] for name, task in benchmark["tasks"].items()]
     return Table("Tasks", ["task", "success criterion", "condition", "reward"], rows, 4)
 
 
