@@ -56,12 +56,15 @@ def _candidates(task: Task, decision: Decision, actions: Array, *, has_ends: boo
     )
 
 
-def _suite(simulator: Any, decision: Decision, actions: Array, *, simulated: bool) -> Suite:
-    """The candidates with their frames, and if `simulated` with their true futures."""
+def _suite(
+    simulator: Any, decision: Decision, actions: Array, *, simulated: bool, drawn: bool = True
+) -> Suite:
+    """The candidates, with their true futures if `simulated`, and those frames if `drawn`."""
     suite = _candidates(simulator.task, decision, actions, has_ends=has_episodes(simulator))
     truth, poses = dict[str, Any](), None
     if simulated:
-        rolled = sliceable(simulator.rollout(decision.state, actions))
+        quickest = simulator if drawn else getattr(simulator, "without_frames", simulator)
+        rolled = sliceable(quickest.rollout(decision.state, actions))
         states, poses = rolled.states, rolled.poses
         if has_episodes(simulator):
             episode, valid = sliceable(within_episode(EpisodeSteps.of(rolled)))
@@ -75,13 +78,13 @@ def _suite(simulator: Any, decision: Decision, actions: Array, *, simulated: boo
     return dataclasses.replace(suite, frame_rows=np.arange(len(actions)), frames=frames, **truth)
 
 
-def _revealed(simulator: Any, decision: Decision, actions: Array) -> Suite:
+def _revealed(simulator: Any, decision: Decision, actions: Array, *, drawn: bool) -> Suite:
     """The true futures that a baseline edits, after those of the no-op and the expert."""
     xp, expert = actions.__array_namespace__(), decision.expert[:, None]
     hold = simulator.task.layout.no_op(decision.history[:, -1], xp)[:, None, None]
     branches = xp.concatenate([xp.broadcast_to(hold, expert.shape), expert, actions], axis=1)
     families = np.array([*_KNOWN_BRANCHES, *[OTHER] * actions.shape[1]], np.int8)
-    suite = _suite(simulator, decision, branches, simulated=True)
+    suite = _suite(simulator, decision, branches, simulated=True, drawn=drawn)
     return dataclasses.replace(suite, families=np.tile(families, (len(actions), 1)))
 
 
@@ -152,7 +155,7 @@ class _TracedBaseline:
     scoring: Scoring
 
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
-        suite, unnamed = _revealed(simulator, decision, actions), np.zeros(0)
+        suite, unnamed = _revealed(simulator, decision, actions, drawn=False), np.zeros(0)
         inputs = (Observation(), suite.actions, actions.shape[2], decision.seeds)
         request = Request(suite.task, unnamed, unnamed, *inputs, privileged=suite)
         given = self.model.predict_future(request)
@@ -209,7 +212,8 @@ class _Called:
 
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
         if self.situation.capabilities.privileged:
-            suite = _revealed(simulator, decision, actions)
+            drawn = not isinstance(self.loaded.model, EditedTruth)
+            suite = _revealed(simulator, decision, actions, drawn=drawn)
         else:
             suite = _suite(simulator, decision, actions, simulated=False)
         try:
