@@ -1,5 +1,7 @@
 """Programs: one trace for each static argument, kept between processes, and never a stale one."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from wamprobe_jax.evaluation.scoring import candidate_scores
 from wamprobe_jax.evaluation.signals import Scoring
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.pytrees import unlabelled
+from wamprobe_jax.toysim import pointmass
 
 SCORES = np.arange(8, dtype=np.float32).reshape(2, 2, 2)
 MEANS = [[1, 2], [5, 6]]
@@ -64,6 +67,28 @@ def test_code_from_outside_the_package_is_never_stored(traces):
 
     assert Program(scaled)(np.float32(2), by=3) == 6
     assert not list(traces.iterdir())
+
+
+def test_a_task_with_a_users_code_is_never_stored(traces):
+    class Mine(wp.Criterion):
+        pass
+
+    suite = unlabelled(wp.suite("pointmass", contexts=2, branches=2))
+    task = dataclasses.replace(suite.task, success=Mine("mine", suite.task.success.condition))
+    stored, scoring = set(traces.iterdir()), Scoring((1,), "none", 2, scores_from="model")
+    inputs = dataclasses.replace(suite, task=task), {"scores": SCORES}
+    assert (
+        np.asarray(Program(candidate_scores.function)(*inputs, scoring=scoring)).tolist() == MEANS
+    )
+    assert set(traces.iterdir()) == stored
+
+
+def test_a_patched_world_shares_no_trace_with_the_real_one(traces, monkeypatch):
+    real = programs._trace_path([pointmass.PointMass()], [])
+    monkeypatch.setattr(pointmass, "A_CONSTANT", 2, raising=False)
+    assert real != programs._trace_path([pointmass.PointMass()], []) is not None
+    monkeypatch.setattr(pointmass.PointMass, "step", lambda self, state, action, noise: state)
+    assert programs._trace_path([pointmass.PointMass()], []) is None
 
 
 def test_a_program_is_traced_once_and_can_be_traced_into():

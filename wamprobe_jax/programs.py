@@ -7,6 +7,7 @@ import functools
 import hashlib
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ _OLDER_EMITTERS = (
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, **_OLDER_EMITTERS}
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
 _QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512, **_OLDER_EMITTERS}
+_TRUSTED = {"wamprobe_jax", "jax", *sys.stdlib_module_names}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 with jax.core.eval_context():
@@ -100,9 +102,7 @@ class Program(Generic[Arguments, Output]):
 
         flat.__name__ = self.function.__name__
         options: Any = self._cpu_options if platform == "cpu" else None
-        path = _trace_path(
-            [self.function, str(structure), sorted(static.items()), platform], leaves
-        )
+        path = _trace_path([self.function, structure, sorted(static.items()), platform], leaves)
         if path is None:
             return jax.jit(flat, compiler_options=options)
         if (trace := _read(path)) is None:
@@ -163,6 +163,10 @@ def _described(value: Any) -> Any:
         return value
     if type(value) in (tuple, list):
         return [_described(item) for item in value]
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        # A Suite's task is in here.
+        kind, data = value.node_data() or (None, None)
+        return [repr(kind), _described(data), _described(value.children())]
     code = value if inspect.isfunction(value) else type(value)
     if not code.__module__.startswith("wamprobe_jax.") or "<" in code.__qualname__:
         raise _ForeignCodeError
@@ -172,8 +176,21 @@ def _described(value: Any) -> Any:
     if isinstance(value, tuple):
         return [name, _described(tuple(value))]
     if dataclasses.is_dataclass(value):
-        return [name, [_described(getattr(value, f.name)) for f in dataclasses.fields(value)]]
+        fields = [_described(getattr(value, own.name)) for own in dataclasses.fields(value)]
+        return [name, fields, _constants_behind(code)]
     raise _ForeignCodeError
+
+
+def _constants_behind(kind: type) -> list[Any]:
+    """The numbers in a class's modules, which a user may have patched, as they may its methods."""
+    found = []
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("wamprobe_jax.")):
+        members = {**vars(sys.modules[base.__module__]), **vars(base)}
+        found += [item for item in members.items() if isinstance(item[1], int | float)]
+        homes = (own.__module__ for own in members.values() if inspect.isfunction(own))
+        if {str(home).partition(".")[0] for home in homes} - _TRUSTED:
+            raise _ForeignCodeError
+    return found
 
 
 @functools.cache
