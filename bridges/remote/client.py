@@ -131,6 +131,8 @@ class _Line:
 class RemoteModel(Model):
     """`close` leaves the server running, for the next client."""
 
+    is_served = True
+
     def __init__(self, line: _Line, retries: int) -> None:
         self._line, self._retries = line, retries
         self._fingerprints: dict[str, tuple[bytes, str | None]] = {}

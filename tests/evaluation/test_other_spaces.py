@@ -139,3 +139,13 @@ def test_dinov2_distance_on_the_real_weights():
     ]
     assert entry["mean"] > 1e-3
     assert entry["unit"].startswith("facebook/dinov2-small@")
+
+
+def test_a_readout_that_no_metric_needs_is_not_called():
+    def refuse(*inputs):
+        raise AssertionError
+
+    options = {"contexts": 3, "branches": 2, "horizon": 2, "save_branches": False}
+    readouts = {"tracker": refuse, "features": refuse, "reward": refuse}
+    result = wp.evaluate("pixel-oracle", "pointmass", metrics="psnr", **readouts, **options)
+    assert result.scalars() == {"pointmass/pixel-oracle/psnr": 100}

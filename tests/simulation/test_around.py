@@ -151,3 +151,13 @@ def test_a_simulators_wrong_shape_is_named(episodic, method, array):
 
     with pytest.raises(wp.InputError, match=rf"must give \w+\.{array} as \[contexts"):
         wp.suite(type("Wrong", (episodic.Walk,), {method: wrong})(), contexts=3)
+
+
+def test_a_host_simulators_poses_keep_their_precision(episodic):
+    class Precise(episodic.Walk):
+        def starts(self, *given):
+            starts = super().starts(*given)
+            return starts._replace(poses=np.full(starts.poses.shape, 2**40 + 5))
+
+    frames = wp.suite(Precise(), contexts=3).frames
+    assert frames._pieces[0][0].history_poses[0, 0, 0] == 2**40 + 5

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from wamprobe_jax.core import exit_codes
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.reporting.text import printable
 
 if TYPE_CHECKING:
@@ -70,7 +71,15 @@ def on_every_host(work: Callable[..., "Result"]) -> "Result":
 
             hosts = stack.enter_context(together(arguments, timeout))
         progress = stack.enter_context(progress_bar()) if hosts.leads else None
-        result = work(hosts=hosts, progress=progress)
+        try:
+            result = work(hosts=hosts, progress=progress)
+        except (ValueError, RuntimeError) as error:
+            if hosts.count == 1 or "addressable" not in str(error):
+                raise
+            raise InputError(
+                f"An array lies on another host's device: {str(error)[:200]} On several hosts, "
+                "place a model with jax.local_devices(), and not jax.devices()."
+            ) from error
     if not hosts.leads:
         raise typer.Exit
     return result

@@ -247,5 +247,11 @@ class Model(Protocol):
         return
 
 
+def reads_ids(model: Model) -> bool:
+    """False only for our own models that say so. A user's wrapper may pass their attributes on."""
+    is_ours = type(model).__module__.startswith("wamprobe_jax.")
+    return not is_ours or getattr(model, "reads_ids", True)
+
+
 def refuse(model: Model, what: str) -> NoReturn:
     raise UnsupportedCapabilityError(f"The model {model.capabilities.name!r} does not {what}.")

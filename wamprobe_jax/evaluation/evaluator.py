@@ -98,7 +98,7 @@ class Evaluator:
             self._longest = max(self._longest, sizing.rounded(len(contexts)))
             self.table.variety.begin(chunk.suite.task, contexts.start)
             for source in self.sources:
-                source.begin(chunk.suite, len(contexts))
+                source.begin(chunk.suite, chunk.fixed)
             if self.save_chunk and within(share, contexts.start, contexts.start + 1):
                 self.save_chunk(chunk.number, take_contexts(chunk.suite, np.arange(len(contexts))))
             for stretch in within(share, contexts.start, contexts.stop):

@@ -52,8 +52,16 @@ def readout_of(situation: Situation, kind: str) -> Readout | None:
 @functools.lru_cache
 def _wanted(scoring: Scoring) -> list[str]:
     named = {name for metric in scoring.metrics for name in arguments(metric.inputs).values()}
-    wanted = {"tracker/future", "tracker/own_future", "reward/future"}
-    wanted |= {f"features/{name}" for name in _FRAMES}
+    needs = {need for metric in scoring.metrics for need in metric.needs.split()}
+    # A planner has no metrics, and asks only for scores.
+    ranks = "scores" in needs or scoring.with_branches or not scoring.metrics
+    ranked_by, wanted = scoring.scores_from if ranks else None, set()
+    if "states" in needs or ranked_by == "states":
+        wanted |= {"tracker/future", "tracker/own_future"}
+    if ranked_by == "reward":
+        wanted.add("reward/future")
+    if needs & {"future", "own_future"} or ranked_by == "goal":
+        wanted |= {f"features/{name}" for name in _FRAMES}
     wanted |= {_READ_FOR[name] for name in named & _READ_FOR.keys()}
     if "true_scores" in named:
         wanted.add(f"{'tracker' if scoring.scores_from == 'states' else 'reward'}/true_future")

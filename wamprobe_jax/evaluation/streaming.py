@@ -14,6 +14,8 @@ class Chunk(NamedTuple):
     """Their positions in the benchmark."""
     suite: Suite
     """It may run on past `contexts`, with repeats of the last."""
+    fixed: int
+    """How many of its first contexts it has on any device. Only those may lend to others."""
 
 
 def chunks_for(
@@ -27,7 +29,7 @@ def chunks_for(
     first = 0
     if not isinstance(benchmark, GeneratedBenchmark):
         for number, suite in enumerate(benchmark.chunks(snapshots=snapshots) if share else ()):
-            yield Chunk(number, range(first, first + len(suite)), suite)
+            yield Chunk(number, range(first, first + len(suite)), suite, len(suite))
             first += len(suite)
             if first >= share[-1].stop:
                 return
@@ -43,4 +45,5 @@ def chunks_for(
     numbers = sorted(needed)
     suites = benchmark.generate([batches[number] for number in numbers], snapshots=snapshots)
     for number, suite in zip(numbers, suites, strict=True):
-        yield Chunk(number, places[number], suite)
+        usual = batches[number].simulator.batch_size(benchmark.branches, benchmark.info.horizon)
+        yield Chunk(number, places[number], suite, min(usual, batches[number].size))

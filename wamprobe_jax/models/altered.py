@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from wamprobe_jax.core.model import Model, Predictions, Provenance, Request
+from wamprobe_jax.core.model import Model, Predictions, Provenance, Request, reads_ids
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.baselines import process_noise
 from wamprobe_jax.models.other_spaces import with_white_noise
@@ -43,7 +43,7 @@ class Borrowed:
     """The model itself, but for `close`, so that it outlives one run."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self.reads_ids = model, reads_ids(model)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)

@@ -15,7 +15,7 @@ from wamprobe_jax.core.limits import MAX_CONTEXTS, MAX_SEED, check_range
 from wamprobe_jax.routing import answers
 from wamprobe_jax.routing.families import KEEP, PHASES, Family, View, phase_indices
 from wamprobe_jax.routing.problem import Problem
-from wamprobe_jax.simulation.generated import context_keys
+from wamprobe_jax.simulation.contexts import world_keys
 
 BATCH = 128
 """Episodes in each compiled call. It is fixed, so that no number of episodes compiles anew."""
@@ -90,7 +90,7 @@ def scenes(problem: Problem, split: str, count: int, seed: int, stream: str = ""
     check_range("The number of scenes", count, 1, MAX_CONTEXTS)
     check_range("seed", seed, 0, MAX_SEED)
     indices = np.arange(count)
-    keys = context_keys(simulator.task, f"{split}-{stream}", indices, seed)[1]
+    keys = world_keys(simulator.task, f"{split}-{stream}", indices, seed)
     starts = in_batches(
         lambda own, _: simulator.starts(own[0], split, own[1], 1), (keys[:, :2], indices)
     )

@@ -52,7 +52,12 @@ class _Past(NamedTuple):
     history: Array
     visible: Array
     actions: Array
-    poses: Array
+
+
+def _padded(array: Array, history: int) -> Array:
+    """[N, history, ...]. A task with a shorter history repeats its oldest step."""
+    steps = np.arange(array.shape[1] - history, array.shape[1])
+    return array if steps[0] == 0 else array[:, np.maximum(steps, 0)]
 
 
 @Program
@@ -81,8 +86,8 @@ def _suite_arrays(
     *,
     task: Task,
     history: int,
-) -> tuple[dict[str, Array], Array]:
-    """The arrays of a Suite, and the poses of its history."""
+) -> dict[str, Array]:
+    """The arrays of a Suite."""
     initial, horizon = past.history[:, -1], actions.shape[2]
     valid = ~unstable[:, :, None] & (np.arange(horizon) < branching.steps)[None, None]
     own: dict[str, Array] = {}
@@ -98,13 +103,8 @@ def _suite_arrays(
         returns = episode.rewards.sum(2)
         successes = successes if episode.successes is None else episode.successes.any(2)
 
-    # Tasks with a shorter history repeat their oldest step, marked hidden.
-    steps = np.arange(past.history.shape[1] - history, past.history.shape[1])
-
-    def padded(array: Array) -> Array:
-        return array if steps[0] == 0 else array[:, np.maximum(steps, 0)]
-
-    visible = padded(past.visible) & (steps >= 0)[None, :, None]
+    is_real = np.arange(history) >= history - past.history.shape[1]
+    visible = _padded(past.visible, history) & is_real[None, :, None]
     lead_in = jnp.concatenate([task.layout.no_op(initial, jnp)[:, None], past.actions], axis=1)
     lead_in = lead_in.astype(actions.dtype)
     arrays = {
@@ -112,9 +112,9 @@ def _suite_arrays(
         "actions": actions,
         "futures": futures,
         "initial": initial,
-        "history": jnp.where(visible, padded(past.history), 0),
+        "history": jnp.where(visible, _padded(past.history, history), 0),
         "visible": visible,
-        "past_actions": padded(lead_in)[:, 1:],
+        "past_actions": _padded(lead_in, history)[:, 1:],
         "families": jnp.broadcast_to(branching.families[None], unstable.shape),
         "returns": returns,
         "successes": successes,
@@ -122,7 +122,7 @@ def _suite_arrays(
     }
     if not task.layout.size:  # All that it observes is frames.
         arrays |= dict.fromkeys(("futures", "initial", "history", "visible"))
-    return arrays | own, padded(past.poses)
+    return arrays | own
 
 
 def simulate(
@@ -146,10 +146,12 @@ def simulate(
     check_rollout(simulator, rolled, actions.shape[:3])
     states, poses, unstable = rolled[:3]
     episode = EpisodeSteps.of(rolled) if isinstance(rolled, EpisodeRollout) else None
-    past = _Past(starts.history, starts.visible, starts.past_actions, starts.poses)
-    arrays, history_poses = _suite_arrays(
+    past = _Past(starts.history, starts.visible, starts.past_actions)
+    arrays = _suite_arrays(
         past, actions, states, unstable, episode, branching, task=task, history=history
     )
+    # Poses stay out of the program, which would cut a host simulator's to 32 bits.
+    history_poses = _padded(starts.poses, history)
     future_poses = None if poses is states else poses
     labels = (starts.phases, starts.episodes, starts.instructions)
     return Simulated(arrays, starts.state, history_poses, future_poses, *labels)

@@ -10,7 +10,15 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.layout import PARTS, Layout
-from wamprobe_jax.core.model import Model, Observation, Predictions, Proposal, Request, Scores
+from wamprobe_jax.core.model import (
+    Model,
+    Observation,
+    Predictions,
+    Proposal,
+    Request,
+    Scores,
+    reads_ids,
+)
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.placement import sliceable
@@ -121,19 +129,19 @@ class Caller:
         declared, contexts = situation.capabilities, suite.contexts
         _, branches, horizon = suite.valid.shape
         # Making text takes longer than a compiled model does, so ours are given row numbers.
-        reads_ids = getattr(model, "reads_ids", True)
+        is_named = reads_ids(model)
         observation, actions, order, revealed = Observation(), suite.actions, None, None
         if not declared.privileged:
             draws = contexts.seeds(seed, branches, purpose="order")
             observation, actions, order = _observed(situation, suite, draws)
-        elif reads_ids:
+        elif is_named:
             observation = _observed(situation, suite, None)[0]
             revealed = dataclasses.replace(suite, contexts=as_text(contexts))
         else:
             revealed = suite
         request = Request(
             task=suite.task,
-            context_ids=contexts.ids.copy() if reads_ids else np.arange(len(suite)),
+            context_ids=contexts.ids.copy() if is_named else np.arange(len(suite)),
             branch_ids=np.arange(branches),
             observation=observation,
             actions=actions,

@@ -58,7 +58,7 @@ class Source(Protocol):
     plan: Plan
 
     def begin(self, chunk: Suite, count: int) -> None:
-        """Called with each chunk, of `count` contexts, before its batches are asked for."""
+        """Called with each chunk before its batches. Its first `count` contexts may be donors."""
         return
 
     def answers(self, suite: Suite, count: int) -> Answers:

@@ -100,7 +100,9 @@ class Predictor:
         # Time limits are checked between calls, and one seed for a batch needs the same batches
         # on any machine. Otherwise a call takes the evaluator's batch, which is sized by memory.
         is_short = config.timeout or config.max_seconds or capabilities.seeding == "batch"
-        usual = SHORT_CALL if is_short and not capabilities.compiled else 2**31
+        # A server has its own memory, and limits on the time and the size of a call.
+        is_served = getattr(model, "is_served", False)
+        usual = SHORT_CALL if is_served or (is_short and not capabilities.compiled) else 2**31
         self._limit = capabilities.batch_limit or usual
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.questioners: dict[str, Questioner] = {}

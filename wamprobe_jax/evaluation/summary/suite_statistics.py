@@ -77,8 +77,11 @@ def suite_estimates(
             units = sampling_units(len(contexts), resampling.clusters_at(contexts))
             # Resamples of unequal episodes differ in size, which these kernels cannot take.
             has_interval = metric.aggregation == "rows" and units.are_equal
-            samples[metric.name] = inputs, units if has_interval else None
-            kernels.append(import_object(metric.kernel))
+            if has_interval or metric.kernel.startswith("wamprobe_jax."):
+                samples[metric.name] = inputs, units if has_interval else None
+                kernels.append(import_object(metric.kernel))
+            else:  # A plug-in's kernel may be any Python.
+                entries[metric.name]["mean"] = float(import_object(metric.kernel)(*inputs))
     if samples:
         found = _suite_intervals(
             as_key(resampling.seed),
