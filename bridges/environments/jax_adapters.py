@@ -115,13 +115,15 @@ class JaxEnvironment(Environment):
                 f"half end within {np.median(lengths):.0f}. Lower history, or give a policy that "
                 "lasts longer."
             )
-        found = jax_episodes.starts(self._world, self._behaviour, keys, self.history, horizon)
+        found = jax_episodes.starts(
+            keys, world=self._world, act=self._behaviour, history=self.history, horizon=horizon
+        )
         return found._replace(episodes=indices)
 
     def episode_starts(
         self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
     ) -> Starts:
-        found = jax_episodes.resets(self._world, self._behaviour, keys, horizon)
+        found = jax_episodes.resets(keys, world=self._world, act=self._behaviour, horizon=horizon)
         return found._replace(episodes=indices)
 
     def rollout(self, state: Running, actions: Array) -> Any:
@@ -131,7 +133,9 @@ class JaxEnvironment(Environment):
         return rollout.advance(self._world, state, actions)
 
     def expert_actions(self, state: Running, horizon: int) -> Array:
-        return jax_episodes.next_actions(self._world, self._behaviour, state, horizon)
+        return jax_episodes.next_actions(
+            state, world=self._world, act=self._behaviour, horizon=horizon
+        )
 
     def snapshot(self, state: Running) -> np.ndarray:
         return snapshots.to_bytes(state)

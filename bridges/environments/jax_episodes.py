@@ -1,6 +1,5 @@
 """Plays a JAX environment's episodes on the device, to find starts and to survey it."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,8 @@ import numpy as np
 from wamprobe_jax.bridges.environments.jax_policies import Behaviour
 from wamprobe_jax.bridges.environments.jax_world import EnvironmentWorld, Moment, fold_in
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.rollout import Running
 from wamprobe_jax.simulation.simulator import Starts
@@ -131,16 +132,16 @@ def _following(world: EnvironmentWorld, act: Behaviour, now: Moment, horizon: in
     return jax.lax.scan(step, _begun(world, now), length=horizon)[1]
 
 
-@functools.partial(jax.jit, static_argnames=("world", "act", "history", "horizon"))
+@Program
 def starts(
-    world: EnvironmentWorld, act: Behaviour, keys: jax.Array, history: int, horizon: int
+    keys: Array, *, world: EnvironmentWorld, act: Behaviour, history: int, horizon: int
 ) -> Starts:
     """A context for each of [N, 2] keys, each from an episode of its own."""
     return jax.vmap(lambda words: _start(world, act, words, history, horizon))(keys)
 
 
-@functools.partial(jax.jit, static_argnames=("world", "act", "horizon"))
-def resets(world: EnvironmentWorld, act: Behaviour, keys: jax.Array, horizon: int) -> Starts:
+@Program
+def resets(keys: Array, *, world: EnvironmentWorld, act: Behaviour, horizon: int) -> Starts:
     """The first step of the episode that each key tries first. Nothing comes before it."""
 
     def start(words: jax.Array) -> Starts:
@@ -151,19 +152,19 @@ def resets(world: EnvironmentWorld, act: Behaviour, keys: jax.Array, horizon: in
     return jax.vmap(start)(keys)
 
 
-@functools.partial(jax.jit, static_argnames=("world", "act", "horizon"))
-def next_actions(world: EnvironmentWorld, act: Behaviour, state: Running, horizon: int) -> Any:
+@Program
+def next_actions(state: Running, *, world: EnvironmentWorld, act: Behaviour, horizon: int) -> Any:
     """[N, H, A]: what the behaviour would do from N states."""
     return jax.vmap(lambda now: _following(world, act, now, horizon))(with_typed_keys(state.world))
 
 
-@functools.partial(jax.jit, static_argnames="world")
-def _survey_resets(world: EnvironmentWorld, keys: jax.Array) -> _Playing:
+@Program
+def _survey_resets(keys: Array, *, world: EnvironmentWorld) -> _Playing:
     return jax.vmap(lambda words: _begun(world, world.reset(words)))(keys)
 
 
-@functools.partial(jax.jit, static_argnames=("world", "act"))
-def _survey_block(world: EnvironmentWorld, act: Behaviour, playing: _Playing) -> tuple[Any, Any]:
+@Program
+def _survey_block(playing: _Playing, *, world: EnvironmentWorld, act: Behaviour) -> tuple[Any, Any]:
     def step(at: _Playing, _: None) -> tuple[_Playing, Any]:
         after = _played_until(world, act, at, at.now.time + 1)
         return after, (~at.has_ended, world.observe(at.now), after.action, after.reward)
@@ -178,11 +179,10 @@ def played(world: EnvironmentWorld, act: Behaviour) -> Played:
     kept: list[np.ndarray] = []
     lengths: list[int] = []
     while sum(lengths) < _SURVEY_STEPS:
-        playing = _survey_resets(
-            world, rng.integers(2**32, size=(_SURVEY_EPISODES, 2), dtype=np.uint32)
-        )
+        keys = rng.integers(2**32, size=(_SURVEY_EPISODES, 2), dtype=np.uint32)
+        playing = _survey_resets.hasty(keys, world=world)
         for _ in range(0, _SURVEY_LENGTH, _SURVEY_BLOCK):
-            playing, block = _survey_block(world, act, playing)
+            playing, block = _survey_block(playing, world=world, act=act)
             (is_live, *arrays), has_ended = jax.device_get((block, playing.has_ended))
             rows = [rng.random(is_live.sum()), *(array[is_live] for array in arrays)]
             if not ((rows[2] >= np.float32(spec.low)) & (rows[2] <= np.float32(spec.high))).all():

@@ -113,9 +113,9 @@ def _is_wrapped(env: Any) -> bool:
         is_wrapped = True
         if not (type(layer).__module__.startswith("gymnax.") and hasattr(env, "is_truncated")):
             raise InputError(
-                f"{type(layer).__name__} has its own step or reset. That may reset at the end, and so "
-                "hide an episode's last observation. Give the environment inside it, or make the "
-                "same change in a subclass's step_env and reset_env."
+                f"{type(layer).__name__} has its own step or reset. It may reset at the end, and "
+                "so hide an episode's last observation. Give the environment inside it, or make "
+                "the same change in a subclass's step_env and reset_env."
             )
     return is_wrapped
 

@@ -46,8 +46,7 @@ def traced(what: str, trace: Callable[[], Any]) -> Any:
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         raise InputError(
-            f"{what} must be a function that jax.jit can trace, for one state and not a batch. "
-            f"It raised {cause}"
+            f"{what} raised {cause}\nCheck that it runs under jax.jit, on one state and not a batch."
         ) from error
 
 
@@ -83,7 +82,7 @@ class EnvironmentWorld:
             )
         self.episode_steps = episode_steps or own_limit or dynamics.usual_length
         self._reset, self._step = jax.jit(dynamics.reset), jax.jit(dynamics.step)
-        self._shapes, steps = traced(f"Each of reset and step of {name}", self._settled_shapes)
+        self._shapes, steps = traced(f"The reset or the step of {name}", self._settled_shapes)
         if any(leaf.size != 1 for leaf in jax.tree.leaves(steps)):
             raise InputError(
                 f"A step of {name} must give one reward and one flag for its end, not arrays of "

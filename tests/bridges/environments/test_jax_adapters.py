@@ -164,7 +164,7 @@ def test_training_wrappers_come_off_and_an_image_is_a_camera():
         (Fuse(), {"params": {"max_steps": 3}}, "max_steps_in_episode"),
         (Fuse(), {"episode_steps": 11}, "Raise the limit in its params"),
         (Fuse(), {"policy": lambda seen: jnp.zeros(3)}, "argmax"),
-        (Fuse(), {"policy": lambda seen, key: int(seen["time"])}, "jax.jit can trace"),
+        (Fuse(), {"policy": lambda seen, key: int(seen["time"])}, "runs under jax.jit"),
     ],
 )
 def test_what_cannot_run_is_refused_with_the_remedy(env, options, message):
