@@ -46,7 +46,7 @@ def traced(what: str, trace: Callable[[], Any]) -> Any:
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         raise InputError(
-            f"{what} raised {cause}\nCheck that it runs under jax.jit, on one state and not a batch."
+            f"{what} raised {cause}\nCheck that it runs under jax.jit, for one state, not a batch."
         ) from error
 
 
