@@ -165,11 +165,11 @@ class Variety:
         if arrays is None:
             return
         chosen = np.arange(len(suite))[rows][: self._left(suite.task, first)]
-        own = [None if array is None else array[chosen] for array in arrays[:-1]]
+        own: list[Array] = [None if array is None else array[chosen] for array in arrays[:-1]]
         poses = None
         if arrays.poses is not None and suite.frame_rows is not None:
             poses = arrays.poses[suite.frame_rows[chosen], -1]
-        self.marks.update(enumerate(_marks(suite.task, Arrays(*own, poses)), first))
+        self.marks.update(enumerate(_marks(suite.task, Arrays._make([*own, poses])), first))
 
     def log_warnings(self) -> None:
         for warning in self.warnings():

@@ -83,7 +83,7 @@ def _paths(frame: Frame, fields: Sequence[Json], source: str, *, from_start: boo
 
 def _over_time(example: Json, field: Json) -> dict[str, Any]:
     """A field's first column against the step, for a state with no plane to draw."""
-    return field | {
+    return dict(field) | {
         source: [
             [(step, point[0]) for step, point in zip(steps, path, strict=True)]
             for steps, path in zip(example["steps"], field[source], strict=True)
@@ -107,7 +107,11 @@ def _titles(field: Json, *, is_plane: bool) -> tuple[str, str]:
     unit = "unscaled" if field["unit"] == "native" else field["unit"]
     if is_plane:
         return axis_title("x", unit), axis_title("y", unit)
-    return "step", axis_title(field["name"], unit)
+    # A long title then wraps before a column's number, and not inside it.
+    name = (
+        field["name"].replace("[", " [") if lettering.width(field["name"]) > _ROW else field["name"]
+    )
+    return "step", axis_title(name, unit)
 
 
 def _spelt(choices: Sequence[Sequence[int]]) -> str:
@@ -169,7 +173,7 @@ def branch_picture(example: Json, model: str) -> Markup | None:
     planar, goal = _planar_fields(example), (example["settings"].get("goal") or [])[:2]
     is_plane, goals = bool(planar), [goal] if planar and len(goal) == 2 else []
     columns = example.get("columns") or example["fields"][:1]
-    rows = [planar] if planar else [[_over_time(example, column)] for column in columns]
+    rows: list[list[Json]] = [planar] if planar else [[_over_time(example, c)] for c in columns]
     points = (
         [p for f in row for path in f["truth"] + f["predicted"] for p in path] for row in rows
     )

@@ -70,7 +70,8 @@ def _series(points: Sequence[Point], metric: str) -> Iterator[Series]:
                 line,
                 [point.step for point in own],
                 [entry["mean"] for entry in entries],
-                *zip(*(entry["ci"] for entry in entries), strict=True),
+                low=[entry["ci"][0] for entry in entries],
+                high=[entry["ci"][1] for entry in entries],
                 line=len({point.suite for point in own}) == 1,
                 style=style,
             )
@@ -87,7 +88,7 @@ def _charts(points: Sequence[Point]) -> Iterator[Block]:
             continue
         guide = _baseline(points, metric, unit)
         reach = [0, *(mean for mean in (guide.y if guide else ()) if mean is not None)]
-        reach += term.range if None not in term.range and not unit else ()  # type: ignore[arg-type]
+        reach += term.range if None not in term.range and not unit else ()
         drawn = chart(
             list(_series(points, metric)),
             x_title="step",
