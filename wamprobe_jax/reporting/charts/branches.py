@@ -182,7 +182,7 @@ def branch_picture(example: Json, model: str) -> Markup | None:
     least = _ROW if len(rows) > 1 else _LEAST_SIDE
     left = max(left_margin(y, own[1], least) for (_, y), own in zip(axes, titles, strict=True))
     side, count, parts = (WIDTH - left - _GAP - _RIGHT) // 2, len(example["branches"]), []
-    starts, top = (left, left + side + _GAP), float(_TOP)
+    starts, top = (left, left + side + _GAP), _TOP
     captions = f"{count} actions" if count > 1 else "1 action", f"by {model}"
     for start, title, caption in zip(starts, ("True", "Predicted"), captions, strict=True):
         caption = lettering.shortened(caption, side + _RIGHT)
@@ -195,7 +195,7 @@ def branch_picture(example: Json, model: str) -> Markup | None:
             parts += [_goal(*at) for at in frame.places(goals)]
             parts += _paths(frame, fields, source, from_start=example["steps"][0][0] == 0)
             parts += _stops(frame, example, fields[0][source])
-        top = frame.bottom(x_title) + 6
+        top = math.ceil(frame.bottom(x_title)) + 6
     every = [field for fields in rows for field in fields]
     keys = _branch_keys(example, every, is_plane=is_plane, has_goal=bool(goals))
     drawn_keys, bottom = legend(keys, frame.bottom(x_title))
