@@ -29,6 +29,8 @@ STATED = {
     "A reference model": "models.learned.base.MAX_WIDTH MAX_DEPTH",
     "`rescore`": "rescoring.criteria_files.MAX_CRITERIA rescoring.run.MAX_MODELS "
     "rescoring.table_fields.MAX_COMPONENTS",
+    "A Gymnasium": "bridges.environments.host.options.MAX_EPISODE_STEPS MAX_RENDER_SIZE "
+    "bridges.environments.host.worker.spaces.MAX_CHOICES bridges.workers.pool.MAX_PROCESSES",
     "`stats`": "comparing.table_groups.MAX_GROUPS",
     "The statistics": "stats.inputs.MAX_ROWS MAX_RESAMPLES stats.correlations.MAX_KENDALL_ROWS",
     "A YAML": "core.limits.MAX_TEXT_FILE_BYTES MAX_NESTING MAX_YAML_VALUES",

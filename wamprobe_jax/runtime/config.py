@@ -25,6 +25,7 @@ _CODE_KEYS = (
     "branch_actions",
     "get_state",
     "set_state",
+    "python",
 )
 
 

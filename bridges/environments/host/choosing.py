@@ -83,5 +83,5 @@ def choose(
         saved = trial["restore_seconds"] - trial["reset_seconds"]
         plan = plan._replace(replay_below=saved / trial["step_seconds"])
         words += ", or by replay where that is quicker"
-    error = f"within {options.restore_tolerance:g}" if trial["gap"] else "exactly"
-    return plan, f"{name} is restored by {words}. That matched uninterrupted episodes {error}."
+    how = f"within {options.restore_tolerance:g}" if trial["gap"] else "exactly"
+    return plan, f"{name} is restored by {words}. That matched uninterrupted episodes {how}."

@@ -53,7 +53,7 @@ class Crew:
         requests = {w: {**request, "calls": [calls[r][1] for r in own]} for w, own in rows.items()}
         with self.policy.playing() if shared.get("by_policy") else contextlib.nullcontext():  # type: ignore[union-attr]
             replies = self.pool.assign(requests, self.policy)
-        results = {}
+        results: dict[int, Any] = {}
         for own, reply in zip(rows.values(), replies, strict=True):
             results.update(zip(own, reply, strict=True))
         return [results[row] for row in range(len(calls))]
@@ -69,7 +69,7 @@ class Crew:
         self.parts: dict[str, int] = dict(said["parts"])
         self.cameras, self.observed_cameras = said["cameras"], said["observed_cameras"]
         self.actions = actions = Actions(*said["actions"])
-        self._bounds = {"low": actions.low, "high": actions.high}
+        self._bounds: dict[str, Any] = {"low": actions.low, "high": actions.high}
         if actions.is_discrete:
             self._bounds = {"choices": actions.choices}
         action_spec(self.name, **self._bounds)  # Refuses what no actions could be drawn from.
@@ -99,7 +99,7 @@ class Crew:
             self._bounds,
             rows[np.isfinite(rows).all(1), :-FLAGS].astype(np.float32),
             np.concatenate([own.actions for own in episodes]),
-            rows[:, -FLAGS],
+            rows[:, -FLAGS].round(6).astype(np.float32),  # Its last bits may not repeat.
             has_success=bool(options.success or keys.intersection(SUCCESS_KEYS)),
             control_rate=self._control_rate,
         )

@@ -80,16 +80,21 @@ class Trace(NamedTuple):
     """[T, P] uint8"""
 
     def then(self, later: "Trace") -> "Trace":
-        pairs = zip(self, later, strict=True)
-        return Trace(*(own if more is None else np.concatenate([own, more]) for own, more in pairs))
+        frames = [own for own in (self.frames, later.frames) if own is not None]
+        return Trace(np.vstack([self.rows, later.rows]), np.vstack(frames) if frames else None)
 
     def gap(self, other: "Trace") -> float:
-        """The largest difference. A run that ends sooner differs in a flag."""
+        """The largest difference. A run that ends sooner differs in a flag.
+
+        A reward's last bits are left out. PushT adds up areas in the order of memory addresses.
+        """
         gaps = [0.0]
         for ours, theirs in zip(self, other, strict=True):
             if ours is not None and theirs is not None:
                 a, b = ours[: len(theirs)], theirs[: len(ours)]
                 differs = (a != b) & ~((a != a) & (b != b))
+                if ours is self.rows:
+                    differs[:, -FLAGS] &= ~np.isclose(a[:, -FLAGS], b[:, -FLAGS], 1e-12, 1e-12)
                 gaps.extend(np.nan_to_num(abs(a[differs].astype(float) - b[differs]), nan=np.inf))
         return float(max(gaps)) or float(len(self.rows) != len(other.rows))
 

@@ -104,7 +104,7 @@ def launch_of(source: Any, options: HostOptions) -> Launch:
     return Launch(
         "environment's",
         python,
-        "wamprobe_jax.bridges.environments.host.worker",
+        "wamprobe_jax.bridges.environments.host.worker.server",
         remedy="Check that the environment runs by itself there.",
         variables=variables,
         greeting={"operation": "setup", "calls": setup},

@@ -75,7 +75,7 @@ class Log:
                 )
             content.update(repr((episode.seed, episode.actions.shape)).encode())
             for array in (episode.actions, *(states or {}).values()):
-                content.update(np.ascontiguousarray(array))
+                content.update(array.tobytes())
             lengths.append(len(episode.actions))
             self.is_checked &= episode.observations is not None
         self.digest, self._lengths = content.hexdigest(), np.array(lengths)

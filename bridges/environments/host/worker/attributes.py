@@ -50,7 +50,7 @@ def _model_memory(model: Any) -> list[np.ndarray]:
             runs[-1][1] = max(runs[-1][1], stop)
         else:
             runs.append([start, stop])
-    return [np.frombuffer((ctypes.c_char * (b - a)).from_address(a), np.uint8) for a, b in runs]
+    return [np.asarray((ctypes.c_uint8 * (b - a)).from_address(a)) for a, b in runs]
 
 
 def _restore_options(model: Any, saved: Any) -> None:
@@ -111,7 +111,7 @@ def _visit(value: Any, undo: list[Undo]) -> Iterator[Any]:
         raise TypeError(f"the state of a {type(value).__name__} is out of Python's reach")
     elif not _is_from(type(value), _LEFT_ALONE):
         yield getattr(value, "__dict__", None)
-        for slot in _slots(type(value)):
+        for slot in _slots(value.__class__):
             with contextlib.suppress(AttributeError):  # It is unset.
                 undo.append(later(slot.__set__, value, slot.__get__(value)))
                 yield slot.__get__(value)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host.instance import Instance
-from wamprobe_jax.bridges.environments.host.keeper import Keeper
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
 from wamprobe_jax.bridges.environments.host.randomness import save_globals
+from wamprobe_jax.bridges.environments.host.worker.instance import Instance
+from wamprobe_jax.bridges.environments.host.worker.keeper import Keeper
 
 _RESET_STEPS, _WINDOW, _TIMINGS, _ENOUGH_FAILURES = 20, 16, 5, 4
 
@@ -83,7 +83,7 @@ def _windows(episode: Address, renders: bool, instance: Instance) -> tuple[list[
 
 def rehearse(keeper: Keeper, episodes: Sequence[Address]) -> Rehearsal:
     """Play these episodes with no interruption."""
-    windows, marks, started = [], [], time.perf_counter()
+    windows, marks, started = list[tuple[int, Window]](), list[int](), time.perf_counter()
     for episode in episodes:
         start = Address(episode.origin, episode.actions[:0])
         own, mark = keeper.visit(

@@ -10,7 +10,7 @@ from wamprobe_jax.bridges.environments.host.frames import SMALLEST_IMAGE, as_fra
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
 
-_MOST_CHOICES = 2**16
+MAX_CHOICES = 2**16
 
 
 class Part(NamedTuple):
@@ -109,9 +109,9 @@ def describe_actions(space: Any) -> dict[str, Any]:
             "MultiBinary are supported: turn it into one with gymnasium.wrappers.TransformAction."
         )
     low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
-    if space.dtype.kind != "f" and (high - low).max() >= _MOST_CHOICES:
+    if space.dtype.kind != "f" and (high - low).max() >= MAX_CHOICES:
         raise InputError(
-            f"An axis of the action has more than {_MOST_CHOICES:,} choices. Make it a Box of "
+            f"An axis of the action has more than {MAX_CHOICES:,} choices. Make it a Box of "
             "floats with gymnasium.wrappers.TransformAction."
         )
     return {"low": low, "high": high, "shape": space.shape, "dtype": space.dtype.name}

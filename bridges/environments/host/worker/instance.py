@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host import graphics, setters
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.frames import resized
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Origin, Setup, Trace
 from wamprobe_jax.bridges.environments.host.randomness import seed_globals
-from wamprobe_jax.bridges.environments.host.spaces import Observations, describe_actions
+from wamprobe_jax.bridges.environments.host.worker import graphics, setters
+from wamprobe_jax.bridges.environments.host.worker.spaces import Observations, describe_actions
 from wamprobe_jax.core.errors import InputError
 
 RENDERED = "render"
@@ -58,7 +58,7 @@ class Instance:
     def _first_render(self, wanted: Any) -> tuple[int, int]:
         """Always of the same state, since a renderer may aim its camera at what it first sees."""
         self.reset(Origin(0))
-        frame = self.env.render() if self.env.render_mode == "rgb_array" else None
+        frame: Any = self.env.render() if self.env.render_mode == "rgb_array" else None
         if np.ndim(frame) != 3:
             raise InputError('To render, make the environment with render_mode="rgb_array".')
         if isinstance(wanted, int):

@@ -14,10 +14,11 @@ from wamprobe_jax.core.errors import InputError, MissingExtraError, require
 
 def _maker(source: Any, keywords: Mapping[str, Any], render: Any) -> Any:
     """`source` is a function, dm_control's domain and task, or Gymnasium's id or EnvSpec."""
-    from wamprobe_jax.bridges.environments.host import dm_control_env, making
+    from wamprobe_jax.bridges.environments.host.worker import dm_control_env, making
 
     if isinstance(source, tuple):
-        return functools.partial(dm_control_env.ControlSuite, *source, keywords, render)
+        domain, task = source
+        return functools.partial(dm_control_env.ControlSuite, domain, task, keywords, render)
     if callable(source):
         return functools.partial(source, **keywords)
     return functools.partial(making.make_registered, source, keywords, render)
@@ -32,8 +33,8 @@ def _operations(setup: Setup, pipes: Pipes) -> Any:
     sys.path.extend(setup.folders)
     try:
         require("gymnasium", extra="gymnasium")
-        from wamprobe_jax.bridges.environments.host.instance import Code
-        from wamprobe_jax.bridges.environments.host.operations import Operations
+        from wamprobe_jax.bridges.environments.host.worker.instance import Code
+        from wamprobe_jax.bridges.environments.host.worker.operations import Operations
 
         source, keywords, *functions = pickle.loads(setup.code)
         code = Code(_maker(source, keywords, setup.render), *functions)

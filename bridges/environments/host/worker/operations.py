@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host import trial
-from wamprobe_jax.bridges.environments.host.instance import Code, Instance
-from wamprobe_jax.bridges.environments.host.keeper import MOST_KEPT, Keeper
 from wamprobe_jax.bridges.environments.host.messages import (
     FLAGS,
     Address,
@@ -19,6 +16,9 @@ from wamprobe_jax.bridges.environments.host.messages import (
     Trace,
     encoded,
 )
+from wamprobe_jax.bridges.environments.host.worker import trial
+from wamprobe_jax.bridges.environments.host.worker.instance import Code, Instance
+from wamprobe_jax.bridges.environments.host.worker.keeper import MOST_KEPT, Keeper
 from wamprobe_jax.core.errors import InputError, WamprobeError
 
 # For every so many steps of work, one more goes to replaying a branch from the reset.
@@ -103,7 +103,7 @@ class Operations:
 
     def survey(self, seed: int, steps: int, limit: int, by_policy: bool) -> dict[str, Any]:
         """Whole episodes from seeds that count up in twos, until they have so many steps."""
-        episodes, rows, keys = [], [], set[str]()
+        episodes, rows, keys = list[Address](), list[np.ndarray](), set[str]()
         while sum(map(len, rows)) < steps:
             origin, taken = Origin(seed + 2 * len(episodes)), list[np.ndarray]()
             instance = self._keeper.reset(origin)

@@ -6,9 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host.instance import Instance
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
-from wamprobe_jax.bridges.environments.host.restoring import SAVERS, Back, Result, forked, save
+from wamprobe_jax.bridges.environments.host.worker.instance import Instance
+from wamprobe_jax.bridges.environments.host.worker.restoring import (
+    SAVERS,
+    Back,
+    Result,
+    forked,
+    save,
+)
 from wamprobe_jax.core.errors import InputError
 
 # A state that is not kept is reached by replay. An instance can be slow to make, so only a closed

@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from wamprobe_jax.bridges.environments.host.attributes import save_attributes
-from wamprobe_jax.bridges.environments.host.instance import Instance
 from wamprobe_jax.bridges.environments.host.randomness import save_globals
-from wamprobe_jax.bridges.environments.host.setters import own_setter
+from wamprobe_jax.bridges.environments.host.worker.attributes import save_attributes
+from wamprobe_jax.bridges.environments.host.worker.instance import Instance
+from wamprobe_jax.bridges.environments.host.worker.setters import own_setter
 from wamprobe_jax.core.errors import WamprobeError
 
 Result = TypeVar("Result")
