@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import study as study
     from wamprobe_jax.api import suite as suite
     from wamprobe_jax.api import write_dataset as write_dataset
+    from wamprobe_jax.bridges.environments.adapters import from_dm_control as from_dm_control
+    from wamprobe_jax.bridges.environments.adapters import from_gymnasium as from_gymnasium
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
     from wamprobe_jax.bridges.remote.client import connect as connect
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
@@ -92,6 +94,7 @@ else:
                 "suite",
                 "write_dataset",
             ),
+            "bridges.environments.adapters": ("from_dm_control", "from_gymnasium"),
             "bridges.pytorch": ("from_torch",),
             "bridges.remote.client": ("connect",),
             "bridges.wamprobe.adapters": ("from_wamprobe",),
