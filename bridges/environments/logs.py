@@ -228,11 +228,11 @@ class _Episodes:
         if name is None:
             return None
         seeds = _whole(self.table.columns[name])
-        return (
-            seeds.reshape(self.rows, -1)[:, 0]
-            if self.is_stack and seeds.ndim > 1
-            else seeds.ravel()
-        )
+        if self.is_stack and seeds.shape[:1] == (self.rows,) and seeds.size > self.rows:
+            by_step = seeds.reshape(self.rows, -1)
+            if by_step.shape[1] >= self.columns[self.actions[0]].shape[1]:
+                return by_step[:, 0]
+        return seeds.ravel()
 
     def _seed(self, number: int) -> int | None:
         seeds, steps = self._seeds, self.table.one("steps")

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import wamprobe_jax as wp
+from wamprobe_jax.bridges.environments.logs import read_episodes
 from wamprobe_jax.bridges.lerobot.pictures import encode_png
 from wamprobe_jax.checks.validation import validate_benchmark
 from wamprobe_jax.core.errors import InputError
@@ -257,3 +258,11 @@ def test_a_reward_column_with_gaps_is_left_out_with_a_note(tmp_path):
     info = with_columns(tmp_path, reward=np.where(np.arange(90) == 45, np.nan, 0.0)).info
     assert "rewards" not in info.holds
     assert info.notes == ("reward is not one finite number in every frame, so it is not used.",)
+
+
+def test_a_recording_gives_its_logged_episodes(folder):
+    log = read_episodes(folder, {"state": "observation.state"})
+    assert [len(episode.actions) for episode in log] == LENGTHS.tolist()
+    assert log[2].states["state"].tolist() == [[56, 2], [57, 2], [58, 2]]
+    assert log[2].actions[:, 0].tolist() == [0.56, 0.57, 0.58]
+    assert log[2].observations["images/top"][:, 0, 0, 0].tolist() == [112, 114, 116]
