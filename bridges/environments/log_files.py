@@ -170,13 +170,16 @@ def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+
+
 def _is_ragged(value: Any) -> bool:
     """Whether it lists episodes of different lengths."""
     is_objects = isinstance(value, np.ndarray) and value.dtype.hasobject and value.ndim == 1
     if not (is_objects or isinstance(value, list | tuple)):
         return False
-    is_run = all(isinstance(own, list | tuple) or getattr(own, "shape", ()) for own in value)
-    return is_run and len(set(map(len, value))) > 1
+    return all(map(_has_rows, value)) and len(set(map(len, value))) > 1
 
 
 def _in_memory(source: Any) -> Columns:
@@ -193,7 +196,7 @@ def _in_memory(source: Any) -> Columns:
     leaves = dict(_leaves(tree))
     if count := next((len(value) for value in leaves.values() if _is_ragged(value)), 0):
         for name, value in list(leaves.items()):
-            if isinstance(value, list | tuple) or getattr(value, "shape", ()):
+            if _has_rows(value):
                 if len(value) != count:
                     raise InputError(f"{name} lists {len(value):,} episodes, and not {count:,}.")
                 leaves |= {f"{number}/{name}": own for number, own in enumerate(leaves.pop(name))}

@@ -157,8 +157,9 @@ class _Episodes:
             starts = starts[starts < self.rows]
             return starts, np.diff(starts, append=self.rows)
         lengths = lengths.ravel().astype(int)
-        has_offsets = starts is not None and not self._is_flags(starts)
-        starts = np.ravel(starts).astype(int) if has_offsets else np.cumsum(lengths) - lengths
+        if starts is None or self._is_flags(starts):
+            starts = np.cumsum(lengths) - lengths
+        starts = starts.ravel().astype(int)
         fits = len(starts) == len(lengths) > 0 and min(starts.min(), lengths.min()) >= 0
         if not fits or (starts + lengths).max() != self.rows:
             raise table.error(

@@ -102,3 +102,9 @@ def test_it_scores_as_the_live_suite_does(walk, episodic):
     assert "walk/true_step/reward_error" in live.scalars()
     assert stored.scalars() == live.scalars()
     assert validate_benchmark(walk[1]).faults == []
+
+
+def test_a_kept_suite_is_written_as_it_is(walk, tmp_path, assert_same):
+    suite = wp.suite(walk[0]).take(slice(5))
+    wp.write_dataset(suite, tmp_path)
+    assert_same(wp.open_dataset(tmp_path).chunks(), [suite])

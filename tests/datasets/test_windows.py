@@ -266,3 +266,11 @@ def test_a_recording_gives_its_logged_episodes(folder):
     assert log[2].states["state"].tolist() == [[56, 2], [57, 2], [58, 2]]
     assert log[2].actions[:, 0].tolist() == [0.56, 0.57, 0.58]
     assert log[2].observations["images/top"][:, 0, 0, 0].tolist() == [112, 114, 116]
+
+
+@pytest.mark.integration
+def test_predicted_rewards_are_scored_against_the_recorded_ones(tmp_path):
+    benchmark = with_columns(tmp_path, next_reward=np.arange(90) / 2)
+    model = wp.from_jax(lambda state, action: wp.Transition(state, 50 * action[0] + 1), name="m")
+    found = wp.evaluate(model, benchmark, bootstrap=50).scalars()
+    assert found[f"{tmp_path.name}/m/reward_error"] == pytest.approx(1, abs=1e-4)

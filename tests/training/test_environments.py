@@ -45,17 +45,20 @@ def test_a_suite_with_no_training_contexts_is_refused(episodic):
 
 
 @pytest.mark.integration
-def test_a_trained_model_ranks_by_its_own_rewards(episodic, tmp_path):
+def test_a_trained_model_ranks_and_plans_by_its_own_rewards(episodic, tmp_path):
     world = episodic.Walk(discrete=True)
     suite = wp.suite(world, **SIZES | {"contexts": 512, "split": "train"})
     wp.train(suite, steps=600, options={"members": 1}, output=tmp_path)
     model = training.load(tmp_path)
     found = wp.evaluate(model, world, **SIZES, bootstrap=50).summary["results"]["walk"]["mlp"]
     means = {name: own["mean"] for name, own in found["metrics"].items()}
-    # A step's reward ranges over 6, and 1 step in 12 ends an episode.
     assert means["reward_error"] < 0.1
     assert means["termination_brier"] < 0.02
     assert means["spearman"] > 0.9
+    planner = {"kind": "shooting", "candidates": 16, "horizon": 6}
+    played = wp.mpc(model, world, planner=planner, episodes=8, references="random").scalars()
+    # Staying between 2 and 3 earns at least 2 in each of an episode's 20 steps.
+    assert played["walk/mlp/return"] > 20 > played["walk/random/return"]
 
 
 @pytest.mark.integration

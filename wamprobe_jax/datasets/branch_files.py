@@ -13,7 +13,7 @@ from wamprobe_jax.bridges.lerobot import names, pictures
 from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
 from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, texts, values
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.suite import FAMILIES, Contexts, Resolution, Suite
+from wamprobe_jax.core.suite import FAMILIES, Array, Contexts, Resolution, Suite
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.parts import CONTEXT_ARRAYS, STEP_ARRAYS, STEP_OUTCOMES
 
@@ -97,7 +97,7 @@ class BranchFiles:
             for name in ("episode_index", "start_frame")
         )
         picked = (np.arange(count)[:, None], slots)
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, Array] = {}
 
         owners, branches, steps = np.nonzero(valid)
         for name, key in STEP_ARRAYS.items():

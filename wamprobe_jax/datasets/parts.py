@@ -84,7 +84,7 @@ def write_part(
     advance: Callable[[int], None],
 ) -> dict[str, Any]:
     """Give a chunk's rows to `append(table name, rows)`, write its videos, and describe it."""
-    arrays = {name: np.asarray(array) for name, array in suite.arrays().items()}
+    arrays: dict[str, Any] = {name: np.asarray(array) for name, array in suite.arrays().items()}
     valid = arrays["valid"]
     if valid.shape[1:] != (plan.info.branches, plan.info.horizon):
         raise InputError(f"A chunk of {plan.info.name} is not padded to its branches and horizon.")

@@ -15,7 +15,7 @@ from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
 from wamprobe_jax.bridges.lerobot.tables import texts
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, digest, file_digest
-from wamprobe_jax.core.suite import OTHER, BenchmarkInfo, Contexts, Resolution, Suite
+from wamprobe_jax.core.suite import OTHER, Array, BenchmarkInfo, Contexts, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.datasets import selection as select
 from wamprobe_jax.datasets.parts import STEP_OUTCOMES
@@ -116,12 +116,12 @@ def _outcomes(
 ) -> dict[str, np.ndarray]:
     """The Suite's arrays from [N, H, 1] columns. `is_last` marks an episode's last step."""
     steps = {name: np.where(valid, column[..., 0], 0)[:, None] for name, column in columns.items()}
-    arrays, is_cut = {}, steps.get("truncated", 0)
+    arrays: dict[str, np.ndarray] = {}
     if "rewards" in steps:
         arrays |= {"rewards": steps["rewards"], "returns": steps["rewards"].sum(2)}
     if "terminated" in steps:
         # Where the recording went on, a flag did not end the episode.
-        arrays["terminated"] = (steps["terminated"] > is_cut) & is_last[:, None]
+        arrays["terminated"] = (steps["terminated"] > steps.get("truncated", 0)) & is_last[:, None]
     if "step_successes" in steps:
         flags = steps["step_successes"] != 0
         arrays |= {"step_successes": flags, "successes": flags.any(2)}
@@ -251,7 +251,7 @@ class WindowedBenchmark:
                 )
             return joined.reshape(count, len(offsets), -1)
 
-        arrays: dict[str, np.ndarray] = {}
+        arrays: dict[str, Array] = {}
         if self._state_keys:
             states = along(self._state_keys, offsets)
             visible = np.repeat(exists[:, :HISTORY, None], states.shape[2], axis=2)

@@ -30,7 +30,7 @@ class Targets(NamedTuple):
 def head_scales(targets: Targets) -> Scales:
     """With these, an untrained head gives the mean reward and the usual chance of ending."""
     seen = {name: own[targets.begun].astype(np.float64) for name, own in targets.values.items()}
-    scales = {}
+    scales: Scales = {}
     if "rewards" in seen:
         scales |= {"reward_centre": seen["rewards"].mean(), "reward_spread": seen["rewards"].std()}
     if "terminated" in seen:
