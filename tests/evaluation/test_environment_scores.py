@@ -190,7 +190,7 @@ def test_objects_in_a_benchmarks_options_arrive_unchanged(episodic, tmp_path):
     assert wp.Result.load(result.folder).metadata["step"] == 7
 
 
-def test_the_history_is_as_long_as_a_model_declares_and_never_padding(episodic):
+def test_the_history_is_as_long_as_a_model_declares_and_never_padding(episodic, kept):
     seen = []
 
     class Looking(wp.Model):
@@ -204,3 +204,5 @@ def test_the_history_is_as_long_as_a_model_declares_and_never_padding(episodic):
     scored(Looking(), episodic.Walk(discrete=True), **SIZES, metrics="spearman")
     assert seen[0].visible.all()
     np.testing.assert_array_equal(np.diff(seen[0].states[:, :, 1]), np.full((32, 6), 100))
+    with pytest.raises(wp.InputError, match="an environment with history=7"):
+        scored(Looking(), kept)

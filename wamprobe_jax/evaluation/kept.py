@@ -91,6 +91,15 @@ class KeptSuite:
         pieces = (suite.take(slice(first, first + size)) for first in range(0, len(suite), size))
         return cls(info, tuple(pieces), suite.origin)
 
+    def with_history(self, steps: int) -> "KeptSuite":
+        """An environment's history is never padding, and a kept one cannot be made longer."""
+        if steps > self.info.history and "terminated" in self.info.holds:
+            raise InputError(
+                f"A model needs a history of {steps} steps, and the suite of {self.info.name} has "
+                f"{self.info.history}. Make it from an environment with history={steps}."
+            )
+        return self
+
     def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
         return (dataclasses.replace(piece, origin=None) for piece in self.pieces)
 
