@@ -120,7 +120,7 @@ def key_groups() -> list[Keys]:
 
 
 def keys(group: Keys) -> list[str]:
-    left_out = {*group.without, "schema_version"}
+    left_out = {*group.without, "schema_version", "built"}
     return [key for key in group.settings.model_fields if key not in left_out]
 
 

@@ -177,7 +177,7 @@ def _described(value: Any) -> Any:
         return [name, _described(tuple(value))]
     if dataclasses.is_dataclass(value):
         fields = [_described(getattr(value, own.name)) for own in dataclasses.fields(value)]
-        return [name, fields, _constants_behind(code)]
+        return [name, fields, _constants_behind(type(value))]
     raise _ForeignCodeError
 
 

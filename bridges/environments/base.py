@@ -114,7 +114,7 @@ class Environment:
         """A policy's weights cannot be hashed, nor all of an environment. What they do can."""
         survey, played = self.survey, hashlib.sha256()
         for array in (survey.observations, survey.actions, survey.rewards):
-            played.update(np.ascontiguousarray(array))
+            played.update(np.asarray(array).tobytes())
         recipe: dict[str, Any] = {
             "environment": self.name,
             "history": self.history,

@@ -66,15 +66,15 @@ def _field(keywords: Mapping[str, Any]) -> Field:
         raise unknown_name("key of a field", key, known)
     if "name" not in keywords:
         raise InputError(f"The field {dict(keywords)} needs a name.")
-    given = {key: tuple(v) if isinstance(v, list) else v for key, v in keywords.items()}
-    return Field(**{"kind": "scalar", **given})
+    given: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in keywords.items()}
+    return Field(**{"kind": "scalar"} | given)
 
 
 def _named_fields(parts: Mapping[str, int], fields: Fields | None) -> list[Field]:
     if fields is not None and not isinstance(fields, Mapping):
         return [own if isinstance(own, Field) else _field(own) for own in fields]
     sizes = {field_name(key): size for key, size in parts.items()}
-    said = {
+    said: dict[str, Any] = {
         field_name(name): {"role": own} if isinstance(own, str) else own
         for name, own in (fields or {}).items()
     }

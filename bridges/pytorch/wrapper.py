@@ -172,7 +172,7 @@ class TorchModel(Model):
         picture = (rows, steps, *(model.resolution or _PROBE_RESOLUTION), 3)
         cameras = (model.cameras or ("",)) if "pixels" in model.inputs else ()
         states = random.random((rows, steps, task.layout.size), np.float32)
-        actions = 2 * random.random((rows, steps - 1 + horizon, width), np.float32) - 1
+        actions: Any = 2 * random.random((rows, steps - 1 + horizon, width), np.float32) - 1
         if choices := task.layout.action.choices:
             actions = random.integers(choices, size=actions.shape, dtype=np.int32)
         seen = Observation(

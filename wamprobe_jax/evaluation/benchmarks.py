@@ -124,8 +124,6 @@ def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchma
     if isinstance(made, Path):
         from wamprobe_jax.datasets import open_dataset
 
-        if "spread" in asked:
-            raise InputError(f"{config.source} is stored data, so its branches take no spread.")
         return open_dataset(made, config, name=name)
     if isinstance(made, Suite):
         made = KeptSuite.of(made, config, name)

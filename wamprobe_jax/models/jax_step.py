@@ -38,7 +38,7 @@ def _shared_program(function: Callable[..., Any], *arguments: Any) -> Callable[.
     def roll_out(constants: list[Any], leaves: list[Any]) -> list[Any]:
         return jax.core.eval_jaxpr(jaxpr, constants, *leaves)
 
-    program = jax.jit(roll_out)
+    program: Any = jax.jit(roll_out)
     if key := program_digest(program.trace(constants, jax.tree.leaves(arguments))):
         _PROGRAMS[key] = program = _PROGRAMS.pop(key, program)
         for oldest in list(_PROGRAMS)[:-_KEPT_PROGRAMS]:

@@ -37,7 +37,7 @@ class EpisodeSteps(NamedTuple):
 
         The step that ends an episode is valid, and is rewarded.
         """
-        flags = [None if x is None else x.astype(bool) for x in self[1:]]
+        flags: list[Any] = [None if x is None else x.astype(bool) for x in self[1:]]
         ends = flags[0] if flags[1] is None else flags[0] | flags[1]
         valid = allowed & (jnp.cumsum(ends, axis=-1) - ends == 0)
         rewards = jnp.where(valid, self.rewards, 0).astype(np.float32)

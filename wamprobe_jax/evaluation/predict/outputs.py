@@ -25,7 +25,16 @@ RETRIED = ("exception", "out_of_memory", "timeout")
 """The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
 DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
 _ERROR_LENGTH = 500
-_TRUTH = ("futures", "initial", "families", "returns", "successes", "rewards", "terminated")
+_TRUTH = (
+    "futures",
+    "initial",
+    "families",
+    "returns",
+    "successes",
+    "rewards",
+    "terminated",
+    "step_successes",
+)
 
 
 def has_samples(name: str) -> bool:

@@ -26,6 +26,7 @@ def counted(s: Signals) -> Array:
     They go on past the true end, or the mask would tell the model which branches fail. They stop
     at a time limit, which is the same for every branch.
     """
+    assert s.suite.terminated is not None
     valid, ended = s.suite.valid, s.suite.terminated.any(2, keepdims=True)
     running = (valid & ~ended).any(1, keepdims=True)
     in_time = running | ~running.any(2, keepdims=True)
