@@ -39,7 +39,8 @@ def _unscored_velocities(scene: Scene) -> Iterator[str]:
 def _is_position_servo(model: mujoco.MjModel, index: int) -> bool:
     """Whether its control is a place to go to. That of an `intvelocity` is the place's speed."""
     is_spring = model.actuator_biastype[index] == _AFFINE and model.actuator_biasprm[index, 1] < 0
-    return bool(is_spring and model.actuator_dyntype[index] != _INTEGRATOR)
+    holds_orientation = model.actuator_gaintype[index] == int(mujoco.mjtGain.mjGAIN_SO3)
+    return bool((is_spring or holds_orientation) and model.actuator_dyntype[index] != _INTEGRATOR)
 
 
 def _names_read(scene: Scene, texts: Sequence[str]) -> set[str]:

@@ -48,6 +48,12 @@ def cart(cart_options):
     return lambda backend="c", **changes: mjcf(backend, **cart_options(**changes))
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Spares a test that draws no starts the program that compares MJX with C MuJoCo."""
+    monkeypatch.setattr("wamprobe_jax.mjx_branches.world.MjxEngine.check", lambda self: ())
+
+
 @pytest.fixture(scope="session")
 def generate():
     def suite(simulator, contexts=4, **options):

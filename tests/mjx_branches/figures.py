@@ -1,12 +1,19 @@
-"""Prints the tables of docs/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]"""
+"""Prints the tables of docs/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]
 
+With `gymnasium` as its first argument, it checks Gymnasium's scenes against C MuJoCo instead.
+"""
+
+import importlib.util
 import itertools
 import sys
+from pathlib import Path
 
+import mujoco
 import numpy as np
 
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import EXPERT, concatenate
-from wamprobe_jax.mjx_branches.benchmarks import built_in
+from wamprobe_jax.mjx_branches.benchmarks import built_in, mjcf
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 CONTEXTS = 256
@@ -48,6 +55,29 @@ def position_errors(suite, states):
     return worst[free], worst[~free]
 
 
+def gymnasium_scene(path, backend):
+    """One of Gymnasium's MJCF files, with an axis for each motor and 10 timesteps a step."""
+    model = mujoco.MjModel.from_xml_path(str(path))
+    axes = {f"a{n}": {"range": own.tolist()} for n, own in enumerate(model.actuator_ctrlrange)}
+    return mjcf(
+        backend,
+        scene_path=path,
+        control_rate=0.1 / model.opt.timestep,
+        fields={"last": {"body": model.nbody - 1}},
+        action={"axes": axes, "actuators": dict(enumerate(axes))},
+    )
+
+
+def check_gymnasium(backend="mjx"):
+    """Whether each of Gymnasium's MJCF files passes the check against C MuJoCo."""
+    folder = Path(importlib.util.find_spec("gymnasium").origin).parent / "envs/mujoco/assets"
+    for path in sorted(folder.glob("*.xml")):
+        try:
+            row(path.name, "passes", *gymnasium_scene(path, backend).engine.check())
+        except InputError as error:
+            row(path.name, "refused", error)
+
+
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
@@ -79,4 +109,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["gymnasium"]:
+        check_gymnasium(*sys.argv[2:])
+    else:
+        main()

@@ -1,9 +1,7 @@
 """MJX and Warp give C MuJoCo's physics, or do not run."""
 
 import importlib.util
-from pathlib import Path
 
-import mujoco
 import numpy as np
 import pytest
 
@@ -173,14 +171,3 @@ def test_a_body_that_mjx_leaves_behind_its_mocap_body_is_refused(options):
     rig = options(drives={"mocap": {"guide": "push"}}, bodies=carried)
     with pytest.raises(InputError, match=r"cannot run on MJX: .* a body inside a mocap body"):
         mjcf("mjx", **rig)
-
-
-@slow
-def test_gymnasiums_inverted_pendulum_passes():
-    folder = Path(pytest.importorskip("gymnasium").__file__).parent / "envs/mujoco/assets"
-    path = folder / "inverted_pendulum.xml"
-    assert mujoco.MjModel.from_xml_path(str(path)).jnt_limited.all()
-    action = {"axes": {"push": {"range": [-3, 3]}}, "actuators": {0: "push"}}
-    simulator = mjcf("mjx", scene_path=path, fields={"pole": {"body": "pole"}}, action=action)
-    assert simulator.recipe["backend"] == "mjx"
-    assert not any("compared" in note for note in simulator.notes)

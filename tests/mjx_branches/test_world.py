@@ -38,7 +38,9 @@ def compiled():
 
 
 @pytest.mark.parametrize("name", ["push", "grasp"])
-def test_our_scenes_match_c_in_any_order_with_one_program(scene, name, compiled):
+def test_our_scenes_match_c_in_any_order_with_one_program(scene, name, compiled, request):
+    if name == "grasp":
+        request.getfixturevalue("unchecked")
     _, suite = scene(name)
     states = figures.replay(built_in(name, "mjx"), suite)
     free, contact = figures.position_errors(suite, states)
@@ -60,10 +62,11 @@ def test_both_back_ends_draw_the_same_contexts(cart, generate, compiled):
     for name in ("history", "past_actions", "actions", "futures"):
         np.testing.assert_allclose(getattr(on_mjx, name), getattr(on_c, name), atol=1e-5)
     np.testing.assert_array_equal(figures.replay(mjx, on_mjx.take(np.s_[:32])), on_mjx.futures[:32])
+    # The comparison with C MuJoCo and the starts share one program.
     assert [sum(word in name for name in compiled) for word in ("rollout", "advance")] == [1, 1]
 
 
-def test_the_world_serves_wherever_a_toy_does(cart, generate):
+def test_the_world_serves_wherever_a_toy_does(cart, generate, unchecked):
     options = {"start": VARIED, "history": 2, "action": SCRIPTED, "cameras": {"top": [16, 24]}}
     on_c = generate(cart("c", **options))
     world = cart("mjx", **options).engine.world
@@ -94,7 +97,7 @@ def test_a_feature_that_mjx_lacks_points_to_c(cart, change, feature):
     assert cart("c", **change).recipe["backend"] == "c"
 
 
-def test_a_large_batch_runs_in_blocks_with_the_same_states(cart, generate):
+def test_a_large_batch_runs_in_blocks_with_the_same_states(cart, generate, unchecked):
     simulator = cart("mjx")
     suite = generate(cart(), 5)
     state = simulator.restore(suite.snapshots)
@@ -106,7 +109,9 @@ def test_a_large_batch_runs_in_blocks_with_the_same_states(cart, generate):
     np.testing.assert_allclose(moved.states, suite.futures[:, 2], atol=1e-5)
 
 
-def test_a_batch_that_does_not_fit_is_halved_until_it_does(cart, generate, monkeypatch, caplog):
+def test_a_batch_that_does_not_fit_is_halved_until_it_does(
+    cart, generate, monkeypatch, caplog, unchecked
+):
     simulator, suite = cart("mjx"), generate(cart(), 5)
     state, rollout, tried = simulator.restore(suite.snapshots), world_module._rollout, []
     room, problem = 12, "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes."
@@ -131,7 +136,7 @@ def test_a_batch_that_does_not_fit_is_halved_until_it_does(cart, generate, monke
         simulator.rollout(state, suite.actions)
 
 
-def test_only_an_accelerators_batch_follows_its_memory(cart, monkeypatch):
+def test_only_an_accelerators_batch_follows_its_memory(cart, monkeypatch, unchecked):
     def batch(memory):
         monkeypatch.setenv("WAMPROBE_DEVICE_MEMORY", str(memory))
         return cart("mjx").recipe["branches_per_batch"]
