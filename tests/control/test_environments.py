@@ -103,10 +103,20 @@ def test_returns_are_the_environments_own_sums_and_stop_at_the_end(played):
 
 def test_an_exact_model_plans_by_its_rewards_and_ends_as_the_oracle_does(played):
     stored, found = episodes(played), played.summary["results"]["walk"]["exact"]
-    # Only the oracle knows the time limit, which comes into view at step 18.
-    np.testing.assert_array_equal(stored["exact"].actions[:, :18], stored["oracle"].actions[:, :18])
+    np.testing.assert_array_equal(stored["exact"].actions, stored["oracle"].actions)
     assert (found["scores_from"], found["verdict"]["code"]) == ("predicted_rewards", "ranks")
     assert abs(found["metrics"]["exploitability"]["mean"]) < 1e-5
+
+
+@pytest.mark.integration
+def test_no_scorer_counts_the_steps_past_the_time_limit(episodic, walks, tmp_path):
+    model, options = wp.from_jax(episodic.true_step, name="exact"), {"output": tmp_path / "run"}
+    result = wp.mpc(model, walks[0](discrete=True), **SMALL, **options, steps=1)
+    # A step pays x + move - move², so with one step left a move to the left only costs.
+    for name in ("exact", "oracle"):
+        own = episodes(result)[name]
+        np.testing.assert_allclose(own.returns, own.states[:, 0, 0], atol=1e-6)
+        assert result.scalars()[f"walk/{name}/exploitability"] == pytest.approx(0, abs=1e-6)
 
 
 def test_with_no_policy_behaviour_is_left_out_and_the_report_says_why(played):
@@ -117,6 +127,7 @@ def test_with_no_policy_behaviour_is_left_out_and_the_report_says_why(played):
     assert "success (own-flag)" in page
 
 
+@pytest.mark.integration
 def test_the_compiled_loop_plays_the_same_episodes(episodic, walks, played, tmp_path):
     model = wp.from_jax(episodic.true_step, name="exact")
     options = {**SMALL, "references": "random", "output": tmp_path / "run"}

@@ -206,3 +206,31 @@ def test_an_mpc_run_is_reproduced_and_looser_is_never_lower(cli, env, criteria):
         means = [entry["mean"] for entry in others[-4:]]
         assert means == sorted(means)
         assert means[1] == first["mean"]
+
+
+def test_steps_after_an_environments_end_are_ignored(store, file):
+    # The first ends with a success at step 2, and the second falls at step 1.
+    x = [[5, 0, np.nan, 5], [5, 0, 0, 0], [5, 5, 5, 0]]
+    folder = store(
+        x,
+        rewards=np.array([[1, 1, 9, np.nan], [1, 9, 9, 9], [1, 1, 1, 1]], "f4"),
+        lengths=np.array([2, 1, 4]),
+        terminated=np.array([True, True, False]),
+        success_flags=np.array([[0, 1, 0, 0], [0, 1, 1, 1], [0, 0, 0, 0]], bool),
+        successes=np.array([True, False, False]),
+    )
+    criteria = """criteria:
+      - {name: arrived, value: x, below: 1}
+      - {name: stayed, value: x, below: 1, when: held, steps: 2}
+      - {name: earned, condition: return > 1.5 and return < 2.5}
+      - {name: jackpot, value: reward, above: 5, when: any}
+      - {name: fell-early, condition: terminated and step < 2, when: any}
+    """
+    rescored = rescore(folder, file("criteria.yaml", criteria))
+    won = {name: [] for name in rescored.document["results"]["b"]["criteria"]}
+    for row in rescored.episodes().to_pylist():
+        won[row["criterion"]] += [row["episode"]] * (row["outcome"] == "success")
+    expected = {"own-flag": ["0"], "arrived": ["0", "2"], "earned": ["0"], "fell-early": ["1"]}
+    assert won == {"stayed": [], "jackpot": [], **expected}
+    [warning] = rescored.document["warnings"]
+    assert "1 of 3 episodes were ended early by the environment, with a success" in warning

@@ -83,7 +83,6 @@ def _first_decision(simulator: Any, starts: Starts, keys: np.ndarray, length: in
         (past[:, seen[:-1]] * exists[:, :-1]).astype(simulator.task.layout.action.dtype),
         starts.poses[:, seen],
         keys,
-        running=np.ones(len(keys), bool) if has_episodes(simulator) else None,
     )
 
 
@@ -121,12 +120,13 @@ def _executed(simulator: Any, before: Decision, choice: planners.Choice) -> tupl
     check_advanced(simulator, moved, choice.actions.shape[:2])
     poses = None if getattr(simulator, "poses_are_frames", False) else moved.poses
     record = _Record(moved.states, choice.actions, poses, choice.nan_scores, choice.is_blind)
-    state, running = moved.state, None
+    state, running, steps_left = moved.state, None, None
     if before.running is not None:
         steps = EpisodeSteps.of(moved)
         steps = steps if "successes" in simulator.gives else steps._replace(successes=None)
         episode, valid, running = sliceable(_judged(steps, moved.states, before.running))
         record = record._replace(episode=episode, valid=valid)
+        steps_left = before.steps_left - valid.shape[1]
         if isinstance(simulator, RunningOnly):
             state = simulator.without_ended(state, fetched(running))
     after = before._replace(
@@ -136,6 +136,7 @@ def _executed(simulator: Any, before: Decision, choice: planners.Choice) -> tupl
         past_actions=_slid(before.past_actions, choice.actions, running),
         poses=_slid(before.poses, moved.poses, running),
         running=running,
+        steps_left=steps_left,
     )
     return after, record
 
@@ -239,7 +240,11 @@ class Player:
     def _first(self) -> Decision:
         keys = context_seeds(self.contexts.ids, self.seed, 2, purpose="planner")
         length = self.scorer.history or self.simulator.history
-        return _first_decision(self.simulator, self.starts, keys, length)
+        first = _first_decision(self.simulator, self.starts, keys, length)
+        if not has_episodes(self.simulator):
+            return first
+        steps_left = np.full(len(keys), self.steps, np.int32)
+        return first._replace(running=steps_left > 0, steps_left=steps_left)
 
     def _texts(self, decision: int) -> Contexts:
         ids = np.strings.add(self.contexts.ids, f"/{decision}")

@@ -41,17 +41,17 @@ from wamprobe_jax.simulation.pytrees import unlabelled
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
 
 
-def _candidates(task: Task, decision: Decision, actions: Array, *, has_ends: bool) -> Suite:
+def _candidates(task: Task, decision: Decision, actions: Array) -> Suite:
     """Nothing of what is to come, so that only a model's own ends can stop its returns."""
-    never = np.zeros(actions.shape[:3], bool)
+    shape, has_ends = actions.shape[:3], decision.running is not None
     seen = {"initial": decision.history[:, -1], "history": decision.history}
     return Suite(
         task,
         decision.texts,
-        valid=~never,
+        valid=decision.in_time(shape),
         actions=actions,
         past_actions=decision.past_actions,
-        terminated=never if has_ends else None,
+        terminated=np.zeros(shape, bool) if has_ends else None,
         **({**seen, "visible": decision.visible} if task.layout.size else {}),
     )
 
@@ -60,14 +60,14 @@ def _suite(
     simulator: Any, decision: Decision, actions: Array, *, simulated: bool, drawn: bool = True
 ) -> Suite:
     """The candidates, with their true futures if `simulated`, and those frames if `drawn`."""
-    suite = _candidates(simulator.task, decision, actions, has_ends=has_episodes(simulator))
+    suite = _candidates(simulator.task, decision, actions)
     truth, poses = dict[str, Any](), None
     if simulated:
         quickest = simulator if drawn else getattr(simulator, "without_frames", simulator)
         rolled = sliceable(quickest.rollout(decision.state, actions))
         states, poses = rolled.states, rolled.poses
         if has_episodes(simulator):
-            episode, valid = sliceable(within_episode(EpisodeSteps.of(rolled)))
+            episode, valid = sliceable(within_episode(EpisodeSteps.of(rolled), suite.valid))
             states, poses = held((states, poses), valid)
             xp = valid.__array_namespace__()
             rewards = xp.where(rolled.unstable[..., None], np.nan, episode.rewards)
@@ -121,7 +121,7 @@ def _predicted_returns(
 ) -> Array:
     seen = jnp.where(decision.visible, decision.history, 0)
     given = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
-    suite = _candidates(task, decision, actions, has_ends=decision.running is not None)
+    suite = _candidates(task, decision, actions)
     outputs = _outputs(*given) if isinstance(given, Transition) else _outputs(given)
     return _scores(suite, outputs, scoring=scoring)
 
@@ -161,7 +161,7 @@ class _TracedBaseline:
         given = self.model.predict_future(request)
         outputs = _outputs(given.future, given.rewards, given.terminated)
         outputs = {name: array[:, :, len(_KNOWN_BRANCHES) :] for name, array in outputs.items()}
-        unseen = _candidates(suite.task, decision, actions, has_ends=has_episodes(simulator))
+        unseen = _candidates(suite.task, decision, actions)
         return _scores(unseen, outputs, scoring=self.scoring)
 
 
@@ -185,7 +185,7 @@ class _Called:
         if has_behaviour(simulator):
             actions = decision.expert
         else:
-            returns, actions = suite.returns, fetched(suite.actions)
+            returns, actions = suite.returns, np.asarray(suite.actions)
             returns = true_returns(simulator, decision, actions) if returns is None else returns
             best = np.nan_to_num(fetched(returns), nan=-np.inf).argmax(1)
             actions = actions[np.arange(len(best)), best]
@@ -227,7 +227,7 @@ class _Called:
             ) from error
         scoring = Scoring.of(self.situation)
         outputs |= readings(self.situation, scoring, suite, outputs)
-        unseen = _candidates(suite.task, decision, suite.actions, has_ends=has_episodes(simulator))
+        unseen = _candidates(suite.task, decision, suite.actions)
         scores = _scores(unseen, outputs, scoring=scoring)
         return sliceable(scores)[:, -actions.shape[1] :]
 

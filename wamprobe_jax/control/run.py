@@ -53,8 +53,9 @@ def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchma
     horizon, branches = config.planner.horizon, benchmark.branches
     for choices in (own.task.layout.action.choices for own in benchmark.simulators):
         branches = min(branches, math.prod(choices) ** min(horizon, 64)) if choices else branches
-    sizes = {"contexts": config.episodes, "horizon": horizon, "branches": branches}
-    return dataclasses.replace(benchmark, **sizes)
+    return dataclasses.replace(
+        benchmark, contexts=config.episodes, horizon=horizon, branches=branches
+    )
 
 
 def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, Any]]:

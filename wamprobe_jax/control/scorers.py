@@ -23,6 +23,8 @@ from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.shapes import check_rollout
 
 _VALUE_CONTEXTS, _VALUE_BATCHES = 1024, 8
+# Each of an environment's contexts is reached by playing an episode up to it.
+_EPISODE_CONTEXTS = 128
 
 
 class Decision(NamedTuple):
@@ -44,6 +46,15 @@ class Decision(NamedTuple):
     """The `Contexts`, which are absent inside a compiled episode."""
     running: Array = None
     """[N]: the episodes that have not ended. None where no episode can end."""
+    steps_left: Array = None
+    """[N] until the time limit, where episodes can end."""
+
+    def in_time(self, shape: tuple[int, ...]) -> Array:
+        """Which of the [N, K, H] steps of candidates count. Every scorer knows the time limit."""
+        if self.steps_left is None:
+            return np.ones(shape, bool)
+        is_allowed = self.steps_left[:, None, None] > np.arange(shape[2])[None, None]
+        return is_allowed.__array_namespace__().broadcast_to(is_allowed, shape)
 
 
 @dataclass(frozen=True)
@@ -96,9 +107,9 @@ def held(arrays: Any, valid: Array) -> Any:
 
 
 @jax.jit
-def within_episode(episode: EpisodeSteps) -> tuple[EpisodeSteps, Array]:
-    """Candidates' steps up to their end, and which those are."""
-    return episode.within(np.ones(episode.rewards.shape, bool))
+def within_episode(episode: EpisodeSteps, allowed: Array) -> tuple[EpisodeSteps, Array]:
+    """`EpisodeSteps.within` as one program."""
+    return episode.within(allowed)
 
 
 def true_returns(
@@ -108,7 +119,8 @@ def true_returns(
     rolled = getattr(simulator, "without_frames", simulator).rollout(decision.state, actions)
     check_rollout(simulator, rolled, actions.shape[:3])
     if has_episodes(simulator):
-        rewards = within_episode(EpisodeSteps.of(rolled))[0].rewards
+        allowed = decision.in_time(actions.shape[:3])
+        rewards = within_episode(EpisodeSteps.of(rolled), allowed)[0].rewards
         return jnp.where(rolled.unstable, jnp.nan, rewards.sum(2))
     states = rolled.states if steps is None else rolled.states[:, :, np.array(steps) - 1]
     steps = steps or tuple(range(1, actions.shape[2] + 1))
@@ -174,7 +186,12 @@ def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
     """Ridge regression within contexts, since only differences between candidates matter."""
     batch = simulator.batch_size(benchmark.branches, benchmark.horizon)
     alone = dataclasses.replace(benchmark, simulators=(simulator,))
-    data = concatenate(list(alone.training(min(_VALUE_CONTEXTS, _VALUE_BATCHES * batch)).chunks()))
+    count = (
+        _EPISODE_CONTEXTS
+        if has_episodes(simulator)
+        else min(_VALUE_CONTEXTS, _VALUE_BATCHES * batch)
+    )
+    data = concatenate(list(alone.training(count).chunks()))
     data = data.take(np.flatnonzero(data.valid[:, :, 0].all(1)))
     assert data.returns is not None
     inputs, targets = _action_features(simulator.task, data.actions), data.returns[..., None]
