@@ -220,8 +220,8 @@ def test_steps_after_an_environments_end_are_ignored(store, file):
         successes=np.array([True, False, False]),
     )
     criteria = """criteria:
-      - {name: arrived, value: x, below: 1}
-      - {name: stayed, value: x, below: 1, when: held, steps: 2}
+      - {name: arrived, value: x, below: 1 m}
+      - {name: stayed, value: x, below: 1 m, when: held, steps: 2}
       - {name: earned, condition: return > 1.5 and return < 2.5}
       - {name: jackpot, value: reward, above: 5, when: any}
       - {name: fell-early, condition: terminated and step < 2, when: any}
