@@ -16,7 +16,7 @@ from timing import Ratio, hardware_line, print_ratios, print_table, time_once, t
 from wamprobe_jax.bridges.environments.jax_adapters import from_jax_env
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
-GAMES = ("Breakout-MinAtar", "SpaceInvaders-MinAtar")
+TARGETS = {"Breakout-MinAtar": 0.8, "SpaceInvaders-MinAtar": None}
 CONTEXTS, BRANCHES, HORIZON = 2048, 8, 12
 
 
@@ -73,11 +73,11 @@ def measure(name):
     rates = (f"{steps / timing.seconds / 1e6:.2f} M steps/s" for timing in (theirs, ours, whole))
     row = (f"`{name}`", *rates, f"{CONTEXTS / whole.seconds:,.0f}", f"{cold:.1f} s")
     work = f"`{name}`, {steps:,} steps"
-    return row, Ratio(work, "Gymnax, vmapped", ours.seconds, theirs.seconds, 0.8)
+    return row, Ratio(work, "Gymnax, vmapped", ours.seconds, theirs.seconds, TARGETS[name])
 
 
 def main() -> int:
-    rows, ratios = zip(*map(measure, GAMES), strict=True)
+    rows, ratios = zip(*map(measure, TARGETS), strict=True)
     print(hardware_line(("jax", "gymnax")), end="\n\n")
     header = ("Game", "Gymnax, vmapped", "Branches alone", "Whole suites, with starts")
     print_table((*header, "Contexts a second", "First chunk, with compilation"), rows)

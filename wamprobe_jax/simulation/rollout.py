@@ -145,29 +145,33 @@ def _starts(world: World, keys: jax.Array, split: str, horizon: int) -> Starts:
 
 @functools.partial(jax.jit, static_argnames="world")
 def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
-    def branch(start: Running, own: jax.Array) -> tuple[Any, EpisodeSteps | None]:
+    def branch(start: Running, own: jax.Array) -> tuple[Any, EpisodeSteps | None, Any]:
         # A step carries in the next one's inputs, since XLA's CPU code for arithmetic that also
         # indexes by the step is not vectorised.
         def advance(carry: tuple[State, Any], upcoming: Any) -> tuple[Any, Any]:
             now, inputs = carry
             after, episode = _step(world, now, *inputs)
-            return (after, upcoming), (_changes(now, after), episode)
+            if episode is None:
+                return (after, upcoming), (_changes(now, after), None, None)
+            # An environment's observation may be wide. A product sums it quickest, while in cache.
+            seen = _observation_and_pose(world, after)
+            return (after, upcoming), (seen, episode, seen[0] @ jnp.ones_like(seen[0]))
 
         def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None]:
             return _observation_and_pose(world, _changed(start.world, changes))
 
         inputs = (own, noise_draws(world, start, len(own)))
         first, rest = [x[0] for x in inputs], [jnp.roll(x, -1, 0) for x in inputs]
-        changes, episode = jax.lax.scan(advance, (start.world, first), rest)[1]
-        return jax.vmap(look)(changes), episode
+        stored, episode, sums = jax.lax.scan(advance, (start.world, first), rest)[1]
+        return jax.vmap(look)(stored) if episode is None else stored, episode, sums
 
     branches = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))
-    (states, poses), episode = branches(with_typed_keys(state), actions)
+    (states, poses), episode, sums = branches(with_typed_keys(state), actions)
     # A sum is not finite if any term is not, and it takes a fraction of the time of `all`.
     if episode is None:
         return Rollout(states, poses, ~jnp.isfinite(states.reshape(*states.shape[:2], -1).sum(2)))
     valid = episode.within(True)[1]
-    unstable = (valid & ~jnp.isfinite(states.sum(3) + episode.rewards)).any(2)
+    unstable = (valid & ~jnp.isfinite(sums + episode.rewards)).any(2)
     if state.is_lost is not None:
         unstable |= state.is_lost[:, None]
     return EpisodeRollout(states, poses, unstable, *episode)
