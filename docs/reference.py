@@ -120,8 +120,9 @@ def key_groups() -> list[Keys]:
 
 
 def keys(group: Keys) -> list[str]:
-    left_out = {*group.without, "schema_version", "built"}
-    return [key for key in group.settings.model_fields if key not in left_out]
+    left_out = {*group.without, "schema_version"}
+    fields = group.settings.model_fields
+    return [key for key in fields if key not in left_out and not fields[key].exclude]
 
 
 def _values(schema: Mapping[str, Any]) -> str:

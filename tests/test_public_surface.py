@@ -129,7 +129,7 @@ def flags():
 
 def keys(**configs):
     for name, config in configs.items():
-        for key, field in config.model_fields.items():
+        for key, field in (item for item in config.model_fields.items() if not item[1].exclude):
             yield f"{name}: {key}" + ("" if field.is_required() else f" = {default(field.default)}")
 
 

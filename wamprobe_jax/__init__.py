@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.api import write_dataset as write_dataset
     from wamprobe_jax.bridges.environments.adapters import from_dm_control as from_dm_control
     from wamprobe_jax.bridges.environments.adapters import from_gymnasium as from_gymnasium
+    from wamprobe_jax.bridges.environments.jax_adapters import from_jax_env as from_jax_env
     from wamprobe_jax.bridges.pytorch import from_torch as from_torch
     from wamprobe_jax.bridges.remote.client import connect as connect
     from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe as from_wamprobe
@@ -95,6 +96,7 @@ else:
                 "write_dataset",
             ),
             "bridges.environments.adapters": ("from_dm_control", "from_gymnasium"),
+            "bridges.environments.jax_adapters": ("from_jax_env",),
             "bridges.pytorch": ("from_torch",),
             "bridges.remote.client": ("connect",),
             "bridges.wamprobe.adapters": ("from_wamprobe",),
