@@ -40,6 +40,16 @@ def plain_branches(env, starts, actions):
     return states, rewards
 
 
+def plain_episodes(env, count):
+    """What choosing starts takes in a plain loop: whole episodes, with each state kept."""
+    for seed in range(count):
+        env.reset(seed=seed)
+        states, terminated = [], False
+        while not terminated:
+            states.append((env.data.qpos.copy(), env.data.qvel.copy()))
+            terminated = env.step(env.np_random.uniform(-1, 1, 3))[2]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--contexts", type=int, default=256)
@@ -59,8 +69,9 @@ def main():
         "ours": lambda: env.rollout(state, suite.actions),
         "plain": lambda: plain_branches(theirs, starts, suite.actions),
         "suite": lambda: wp.suite(env, **sizes),
+        "episodes": lambda: plain_episodes(theirs, options.contexts),
     }
-    ours, plain, whole = time_rounds(calls, rounds=options.rounds).values()
+    ours, plain, whole, episodes = time_rounds(calls, rounds=options.rounds).values()
     # `set_state` leaves the solver's warm start as it was, which moves the last digits.
     valid, (states, rewards) = suite.valid, plain.result
     np.testing.assert_allclose(ours.result.states[valid], states[valid], atol=1e-5)
@@ -68,15 +79,11 @@ def main():
     np.testing.assert_array_equal(ours.result.states[valid], whole.result.futures[valid])
     branches = f"{options.contexts * BRANCHES:,} Hopper branches of {options.horizon} steps"
     beside = "a loop of set_state and step"
+    both = plain.seconds + episodes.seconds
     is_met = print_ratios(
         [
             Ratio(branches, beside, ours.seconds, plain.seconds, TARGET),
-            Ratio(
-                "The same, with the episodes that lead to them",
-                beside,
-                whole.seconds,
-                plain.seconds,
-            ),
+            Ratio("wp.suite: those, and their episodes", "the same loop", whole.seconds, both),
         ]
     )
     print(f"Starting the workers and testing the restore took {making:.2g} s, once.")

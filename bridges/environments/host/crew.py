@@ -21,7 +21,7 @@ from wamprobe_jax.core.hashing import digest
 
 DEFAULT_STEPS, _LONGEST_DEFAULT = 1000, 10_000
 # Each part of the survey is whole episodes. With only images there are no spreads to measure.
-_SURVEY_PARTS, _IMAGE_SURVEY_PARTS, _SURVEY_STEPS = 8, 2, 128
+_SURVEY_PARTS, _IMAGE_SURVEY_PARTS, _SURVEY_STEPS = 8, 3, 128
 
 
 def _cores() -> int:
@@ -73,7 +73,7 @@ class Crew:
         if actions.is_discrete:
             self._bounds = {"choices": actions.choices}
         action_spec(self.name, **self._bounds)  # Refuses what no actions could be drawn from.
-        self._control_rate = said["seconds"] and round(1 / said["seconds"], 6)
+        self._control_rate = said["control_rate"]
         limit = min(said["time_limit"] or DEFAULT_STEPS, _LONGEST_DEFAULT)
         self.episode_steps: int = options.episode_steps or limit
         if options.policy is not None:
@@ -84,7 +84,7 @@ class Crew:
         played = self.map(
             "survey",
             [(number, (2 * _SURVEY_STEPS * number,)) for number in numbers],
-            steps=_SURVEY_STEPS,
+            steps=_SURVEY_STEPS if self.parts else 1,
             limit=min(self.episode_steps, DEFAULT_STEPS),
             by_policy=self.policy is not None,
         )

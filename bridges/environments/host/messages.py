@@ -90,7 +90,7 @@ class Trace(NamedTuple):
         """
         gaps = [0.0]
         for ours, theirs in zip(self, other, strict=True):
-            if ours is not None and theirs is not None:
+            if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
                 a, b = ours[: len(theirs)], theirs[: len(ours)]
                 differs = (a != b) & ~((a != a) & (b != b))
                 if ours is self.rows:

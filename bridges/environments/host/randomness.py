@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,10 @@ def seed_globals(seed: int) -> None:
 def save_globals() -> Callable[[], None]:
     """A function that puts them back as they are now."""
     torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
+    numpys: Any = np.random.get_state(legacy=False)  # noqa: NPY002
+    if "key" in numpys["state"]:  # NumPy reads a list several times faster than an array.
+        numpys["state"]["key"] = numpys["state"]["key"].tolist()
+    states = random.getstate(), numpys, torch and torch.get_rng_state()
 
     def restore() -> None:
         random.setstate(states[0])

@@ -79,10 +79,11 @@ def _graphics(source: Any, options: HostOptions) -> dict[str, str]:
     """Defaults that need no screen. Mesa's threads would not survive a fork."""
     variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "LP_NUM_THREADS": "0"}
     if not options.render and isinstance(source, tuple):
-        variables["MUJOCO_GL"] = "disable"
-    elif options.render and sys.platform == "linux":
-        variables["MUJOCO_GL"] = "egl" if ctypes.util.find_library("EGL") else "osmesa"
-    return variables
+        return variables | {"MUJOCO_GL": "disable"}
+    # Even without `render`, a Gymnasium environment may render its observations.
+    libraries = ("EGL", "OSMesa") if sys.platform == "linux" else ()
+    found = next(filter(ctypes.util.find_library, libraries), None)
+    return variables | ({"MUJOCO_GL": found.lower()} if found else {})
 
 
 def launch_of(source: Any, options: HostOptions) -> Launch:
@@ -105,7 +106,7 @@ def launch_of(source: Any, options: HostOptions) -> Launch:
         "environment's",
         python,
         "wamprobe_jax.bridges.environments.host.worker.server",
-        remedy="Check that the environment runs by itself there.",
+        remedy="Check that it has Gymnasium, and that the environment runs there by itself.",
         variables=variables,
         greeting={"operation": "setup", "calls": setup},
     )

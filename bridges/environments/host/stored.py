@@ -80,6 +80,7 @@ class Log:
             self.is_checked &= episode.observations is not None
         self.digest, self._lengths = content.hexdigest(), np.array(lengths)
         self.longest, self.has_actions = max(lengths), any(lengths)
+        self._unobserved: set[str] = set()  # Such as a video, which is then not decoded again.
         self.episode = functools.lru_cache(maxsize=64)(self.episodes.__getitem__)
 
     def _counts(self, history: int) -> np.ndarray:
@@ -129,8 +130,10 @@ class Log:
     def gap(self, number: int, steps: slice, seen: Seen) -> float:
         """How far what is `seen` lies from the observations that were logged at these steps."""
         logged = self.episode(number).observations or {}
-        gaps = [_gap(key, np.asarray(logged[key])[steps], seen) for key in logged]
-        if gaps and all(gap is None for gap in gaps):
+        wanted = (key for key in logged if key not in self._unobserved)
+        gaps = {key: _gap(key, np.asarray(logged[key])[steps], seen) for key in wanted}
+        self._unobserved.update(key for key, gap in gaps.items() if gap is None)
+        if logged and self._unobserved.issuperset(logged):
             shapes = {key: logged[key].shape[1:] for key in logged}
             ours = {key: own.shape[1:] for key, own in {**seen.parts, **seen.frames}.items()}
             raise InputError(
@@ -138,7 +141,7 @@ class Log:
                 "checked. Make the environment as it was logged, or name the logged observation "
                 "with columns=."
             )
-        return max((gap for gap in gaps if gap is not None), default=0.0)
+        return max((gap for gap in gaps.values() if gap is not None), default=0.0)
 
 
 @functools.lru_cache(maxsize=2)

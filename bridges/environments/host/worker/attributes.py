@@ -9,6 +9,7 @@ import functools
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ _LEFT_ALONE = (
 _ENGINES = ("Box2D", "pymunk", "pybullet", "pybullet_utils", "ale_py", "sapien")
 # Meshes and textures. A larger array of a model is taken to be constant, unless it is terrain.
 _MOST_MODEL_BYTES, _MODEL_ALIGNMENT = 2**16, 64
+_OPTIONS = ("timestep", "density", "viscosity", "impratio", "disableflags", "disableactuator")
 
 
 def _is_from(kind: type, modules: Iterable[str]) -> bool:
@@ -53,10 +55,19 @@ def _model_memory(model: Any) -> list[np.ndarray]:
     return [np.asarray((ctypes.c_uint8 * (b - a)).from_address(a)) for a, b in runs]
 
 
-def _restore_options(model: Any, saved: Any) -> None:
-    for name in dir(saved) if model.opt != saved else ():
-        if not name.startswith("_"):
-            setattr(model.opt, name, getattr(saved, name))
+@functools.lru_cache(maxsize=16)
+def _spare_copies(data: Any) -> list[Any]:
+    """A new MjData takes a hundred times as long as filling an old one."""
+    return []
+
+
+def _save_data(data: Any) -> Undo:
+    copy_data, spare = sys.modules["mujoco"].mj_copyData, _spare_copies(data)
+    saved = spare.pop() if spare else copy.copy(data)
+    copy_data(saved, data.model, data)
+    undo = functools.partial(copy_data, data, data.model, saved)
+    weakref.finalize(undo, spare.append, saved)
+    return undo
 
 
 def _refill(container: Any, items: Any) -> None:
@@ -103,10 +114,11 @@ def _visit(value: Any, undo: list[Undo]) -> Iterator[Any]:
                 undo.append(later(setattr, cell, "cell_contents", cell.cell_contents))
                 yield cell.cell_contents
     elif mujoco and isinstance(value, mujoco.MjData):
-        undo.append(later(mujoco.mj_copyData, value, value.model, copy.copy(value)))
+        undo.append(_save_data(value))
     elif mujoco and isinstance(value, mujoco.MjModel):  # Resets move goals and change masses.
-        undo.append(later(_restore_options, value, copy.copy(value.opt)))
-        yield from _model_memory(value)
+        options = value.opt
+        undo.extend(later(setattr, options, name, getattr(options, name)) for name in _OPTIONS)
+        yield from (options.gravity, options.wind, options.magnetic, *_model_memory(value))
     elif _is_from(type(value), _ENGINES):
         raise TypeError(f"the state of a {type(value).__name__} is out of Python's reach")
     elif not _is_from(type(value), _LEFT_ALONE):

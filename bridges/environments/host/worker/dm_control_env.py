@@ -7,15 +7,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from wamprobe_jax.core.errors import require, unknown_name
+from wamprobe_jax.core.errors import unknown_name
 
 
 class ControlSuite(gymnasium.Env):
     """`reset(seed=s)` is `suite.load(..., task_kwargs={"random": s}).reset()`."""
 
     def __init__(self, domain: str, task: str, keywords: Mapping[str, Any], render: Any) -> None:
-        suite = require("dm_control.suite", extra="dm-control")
-        self._diverged = require("dm_control.rl.control", extra="dm-control").PhysicsError
+        from dm_control import suite
+        from dm_control.rl.control import PhysicsError
+
+        self._diverged = PhysicsError
         if domain not in suite.TASKS_BY_DOMAIN:
             raise unknown_name("dm_control domain", domain, suite.TASKS_BY_DOMAIN)
         if task not in suite.TASKS_BY_DOMAIN[domain]:

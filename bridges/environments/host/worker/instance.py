@@ -1,6 +1,5 @@
 """One environment object, which is reset, stepped and watched."""
 
-import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -135,20 +134,21 @@ class Instance:
 
     def record(self, moves: Iterable[Any], steps: int, *, frames: bool = False) -> Trace:
         """`play` for at most so many steps, and keep what each showed."""
-        rows, pictures, size = np.empty((steps, self.space.size + FLAGS)), [], self.space.size
-        count = 0
+        rows, flags, pictures = np.empty((steps, self.space.size + FLAGS)), list[Any](), []
         graphics.make_current(self.env)
-        for move in () if self.has_ended else itertools.islice(moves, steps):
+        for row, move in zip(() if self.has_ended else rows, moves, strict=False):
             reward, terminated, truncated = self._step(move)
-            row, count = rows[count], count + 1
             self.space.write(self.observation, row)
-            succeeded = any(self.info.get(key) for key in self.success_keys)
-            row[size:] = np.asarray(reward).item(), bool(terminated), bool(truncated), succeeded
+            reward = reward if isinstance(reward, float) else np.asarray(reward).item()
+            succeeded = any(map(self.info.get, self.success_keys))
+            flags.append((reward, bool(terminated), bool(truncated), succeeded))
             if frames and self.cameras:
                 pictures.append(self.frames())
             if self.has_ended:
                 break
-        return Trace(rows[:count], np.stack(pictures) if pictures else None)
+        rows = rows[: len(flags)]
+        rows[:, -FLAGS:] = flags or 0
+        return Trace(rows, np.stack(pictures) if pictures else None)
 
     def present(self, *, frames: bool = True) -> Trace:
         """What it shows now, as one step with no reward."""

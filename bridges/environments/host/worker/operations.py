@@ -22,12 +22,20 @@ from wamprobe_jax.bridges.environments.host.worker.keeper import MOST_KEPT, Keep
 from wamprobe_jax.core.errors import InputError, WamprobeError
 
 # For every so many steps of work, one more goes to replaying a branch from the reset.
-_STEPS_PER_CHECKED_STEP = 16
+_STEPS_PER_CHECKED_STEP = 32
 _WITNESS_STEPS, _ATTEMPTS = 2, 100
 
 
 def _record(actions: np.ndarray, instance: Instance, *, frames: bool = False) -> Trace:
     return instance.record(instance.actions.theirs(actions), len(actions), frames=frames)
+
+
+def _control_rate(env: Any) -> float | None:
+    """Steps a second. Where there is a `control_hz`, as in PushT, `dt` is only a substep."""
+    seconds = getattr(env, "dt", None)
+    by_step = 1 / seconds if isinstance(seconds, float) and seconds > 0 else None
+    rate = getattr(env, "control_hz", None) or by_step or env.metadata.get("render_fps")
+    return round(float(rate), 6) if isinstance(rate, (int, float)) and rate > 0 else None
 
 
 class Operations:
@@ -53,7 +61,6 @@ class Operations:
         first = self._first
         layers = list(first.layers())
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers]
-        seconds = getattr(layers[-1], "dt", None) or getattr(layers[-1], "tau", None)
         return {
             "name": getattr(layers[-1].spec, "id", None) or type(layers[-1]).__name__,
             "parts": [(part.name, part.size) for part in first.space.vectors],
@@ -61,7 +68,7 @@ class Operations:
             "observed_cameras": list(first.space.cameras),
             "actions": first.actions,
             "time_limit": min(filter(None, limits), default=None),
-            "seconds": seconds if isinstance(seconds, float) and seconds > 0 else None,
+            "control_rate": _control_rate(layers[-1]),
         }
 
     def try_resets(self) -> Plan:

@@ -9,7 +9,9 @@ from typing import Any
 
 from wamprobe_jax.bridges.environments.host.messages import Plan, Setup
 from wamprobe_jax.bridges.workers.serving import Pipes
-from wamprobe_jax.core.errors import InputError, MissingExtraError, require
+from wamprobe_jax.core.errors import InputError, MissingExtraError
+
+_EXTRAS = {"gymnasium": "gymnasium", "dm_control": "dm-control"}
 
 
 def _maker(source: Any, keywords: Mapping[str, Any], render: Any) -> Any:
@@ -32,7 +34,6 @@ def _operations(setup: Setup, pipes: Pipes) -> Any:
         )
     sys.path.extend(setup.folders)
     try:
-        require("gymnasium", extra="gymnasium")
         from wamprobe_jax.bridges.environments.host.worker.instance import Code
         from wamprobe_jax.bridges.environments.host.worker.operations import Operations
 
@@ -40,10 +41,10 @@ def _operations(setup: Setup, pipes: Pipes) -> Any:
         code = Code(_maker(source, keywords, setup.render), *functions)
         return Operations(code, setup, pipes.ask)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"{sys.executable} has no module {error.name}. Install it there, or give the Python "
-            "that has it as python=."
-        ) from error
+        extra = None if setup.folders else _EXTRAS.get(error.name or "")
+        remedy = f'In the wamprobe-jax checkout, run: pip install ".[{extra}]"'
+        remedy = remedy if extra else "Install it there, or give the Python that has it as python=."
+        raise MissingExtraError(f"{sys.executable} has no module {error.name}. {remedy}") from error
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Between Gymnasium's spaces and our arrays: a state vector, frames, and a row of actions."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,9 @@ class Part(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "_".join(map(str, self.path)) or ("pixels" if self.is_image else "observation")
+        is_named = self.path and isinstance(self.path[0], str)
+        kind = [] if is_named else ["pixels" if self.is_image else "observation"]
+        return "_".join(map(str, [*kind, *self.path]))
 
     @property
     def is_image(self) -> bool:
@@ -44,10 +47,12 @@ class Part(NamedTuple):
             observation = observation[key]
         return observation
 
-    def numbers(self, value: Any) -> np.ndarray:
-        """As `gymnasium.spaces.flatten` has them, so a discrete value is one-hot."""
-        is_array = isinstance(self.space, (spaces.Box, spaces.MultiBinary))
-        return np.ravel(value) if is_array else spaces.flatten(self.space, value)
+    @property
+    def flatten(self) -> Callable[[Any], np.ndarray]:
+        """As `gymnasium.spaces.flatten` has it, so a discrete value is one-hot."""
+        if isinstance(self.space, (spaces.Box, spaces.MultiBinary)):
+            return lambda value: np.asarray(value).ravel()
+        return functools.partial(spaces.flatten, self.space)
 
 
 def _parts(space: Any, path: tuple[Any, ...] = ()) -> Iterator[Part]:
@@ -74,19 +79,20 @@ class Observations:
         self.images = [part for part in self.parts if part.is_image]
         self.vectors = [part for part in self.parts if not part.is_image]
         ends = np.cumsum([0, *(part.size for part in self.vectors)]).tolist()
-        self.size, self._columns = ends[-1], list(map(slice, ends, ends[1:]))
+        self.size, flattens = ends[-1], (part.flatten for part in self.vectors)
+        self._writers = list(zip(self.vectors, flattens, ends, ends[1:], strict=False))
         check_range("The size of an observation", self.size, int(not self.images), MAX_STATE_SIZE)
         self.cameras = {p.name: as_frame(p.space.low).shape[:2] for p in self.images}
 
     def write(self, observation: Any, row: np.ndarray) -> None:
-        for number, part in enumerate(self.vectors):
-            numbers, columns = part.numbers(part.of(observation)), row[self._columns[number]]
-            if len(numbers) != len(columns):
+        for part, flatten, start, stop in self._writers:
+            numbers = flatten(part.of(observation))
+            if len(numbers) != stop - start:
                 raise InputError(
                     f"The environment gave {len(numbers)} numbers for {part.name}, and its "
-                    f"observation_space says {len(columns)}. Mend one of them."
+                    f"observation_space says {stop - start}. Mend one of them."
                 )
-            columns[:] = numbers
+            row[start:stop] = numbers
 
     def frames(self, observation: Any) -> list[np.ndarray]:
         return [as_frame(part.of(observation)) for part in self.images]

@@ -14,6 +14,8 @@ from wamprobe_jax.bridges.environments.host.worker.instance import Instance
 from wamprobe_jax.bridges.environments.host.worker.keeper import Keeper
 
 _RESET_STEPS, _WINDOW, _TIMINGS, _ENOUGH_FAILURES = 20, 16, 5, 4
+# A trial goes on past errors this small, so as not to report them in place of larger ones.
+_ROUNDING = 1e-6
 
 
 def _watch(actions: np.ndarray, instance: Instance, *, renders: bool = False) -> Trace:
@@ -119,7 +121,7 @@ def try_method(keeper: Keeper, rehearsal: Rehearsal, tolerance: float) -> dict[s
         ]
         if gap := truth.gap(keeper.branches(address, jobs)[1]):
             gaps.append(gap)
-        if sum(gap > tolerance for gap in gaps) == _ENOUGH_FAILURES:
+        if sum(gap > max(tolerance, _ROUNDING) for gap in gaps) == _ENOUGH_FAILURES:
             break
 
     def nothing(instance: Instance) -> None:

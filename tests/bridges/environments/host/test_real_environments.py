@@ -203,6 +203,23 @@ def test_rendered_frames_are_those_of_an_episode_that_is_watched(name, tmp_path)
     assert (before != after).any()
 
 
+def test_mujoco_observed_through_a_camera_has_frames_and_no_state():
+    def make():
+        env = gym.make("InvertedPendulum-v5", render_mode="rgb_array", width=24, height=24)
+        return gym.wrappers.AddRenderObservation(env)
+
+    with wp.from_gymnasium(make, history=2, episode_steps=3, processes=1) as env:
+        suite = wp.suite(env, contexts=2, branches=2, horizon=3)
+    assert (env.cameras, suite.futures) == ({"pixels": (24, 24)}, None)
+    assert "a full copy" in env.notes[0]
+    assert np.ptp(suite.future_frames("pixels", (24, 24), [1]), axis=(3, 4)).min() > 0
+
+
+def test_ants_own_setter_is_refused():
+    with pytest.raises(wp.InputError, match=r"its own setter: off by (?!.*e-)"):
+        wp.from_gymnasium("Ant-v5", restore="setter", episode_steps=30, processes=1)
+
+
 def test_a_dataset_of_an_environment_scores_as_the_live_one(tmp_path):
     with wp.from_gymnasium("Pendulum-v1", episode_steps=20) as env:
         wp.write_dataset({"source": env, **SIZES}, tmp_path / "data")
