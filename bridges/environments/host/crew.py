@@ -38,8 +38,7 @@ class Crew:
         try:
             self._describe(name, options)
             self.plan = Plan(*self.call("try_resets"))
-            episodes = self._survey(options)
-            self._choose(trial_episodes(episodes), options)
+            self._choose(self._rehearsed(options), options)
         except BaseException:
             self.pool.close()
             raise
@@ -111,12 +110,21 @@ class Crew:
             self.policy = HostPolicy(options.policy, self.actions)
             self._survey(options)
 
+    def _rehearsed(self, options: HostOptions) -> list[Address]:
+        """Survey, and play some episodes again. That is a longer test of resets, across workers."""
+        episodes = trial_episodes(self._survey(options))
+        if not self.plan.repeats:
+            return episodes
+        pairs = zip(episodes, self.call("rehearse", episodes), strict=True)
+        if options.restore_tolerance or all(own.mark in (None, mark) for own, mark in pairs):
+            return episodes
+        if self.plan.remake:
+            self.plan = Plan(repeats=False, always_renders=self.plan.always_renders)
+            return episodes
+        self.plan = self.plan._replace(remake=True)
+        return self._rehearsed(options)
+
     def _choose(self, episodes: list[Address], options: HostOptions) -> None:
-        if self.plan.repeats:
-            # Other workers played most of them, and for longer than the test of resets did.
-            pairs = zip(episodes, self.call("rehearse", episodes), strict=True)
-            if not options.restore_tolerance and any(own.mark not in (None, m) for own, m in pairs):
-                self.plan = Plan(repeats=False, always_renders=self.plan.always_renders)
         self.plan, self.restore_note = choose(
             self.name, self.plan, options, lambda method: self.call("try_method", method, episodes)
         )

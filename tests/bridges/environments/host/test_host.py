@@ -133,6 +133,7 @@ def test_damaged_snapshots_and_wrong_actions_are_refused(stacked):
         pytest.param("Hidden", {"restore": "replay"}, "replay from the reset", marks=slow),
         pytest.param("Drift", {"restore": "deepcopy"}, "deepcopy", marks=slow),
         pytest.param("Ageing", {}, "a full copy", marks=slow),
+        pytest.param("AgeingLate", {}, "a full copy", marks=slow),
     ],
 )
 def test_each_way_to_restore_gives_the_same_episodes(toys, plain, kind, options, words):

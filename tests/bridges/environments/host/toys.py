@@ -80,6 +80,18 @@ class Ageing(Drift):
         return 0.01 * self.age
 
 
+class AgeingLate(Ageing):
+    """That shows only after some steps, later than a short test of resets looks."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def wind(self, action):
+        self.steps += 1
+        return super().wind(action) * (self.steps > 22)
+
+
 class OnDisk(Drift):
     """Part of its state is in a file, which all of a process's objects and forks share."""
 
