@@ -5,6 +5,7 @@ are also compared in free motion, where they must agree: contact amplifies round
 """
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -113,12 +114,14 @@ def _sample(scene: Scene, reference: CEngine) -> _Steps:
 
 
 @contextlib.contextmanager
-def _no_contacts(scene: Scene) -> Iterator[None]:
-    flags = scene.model.opt.disableflags
+def no_contacts(scene: Scene) -> Iterator[Scene]:
+    """The scene with contacts off, under another identity. It borrows the same models."""
+    flags, free = scene.model.opt.disableflags, copy.copy(scene)
+    free.compiled = scene.compiled._replace(digest=f"{scene.compiled.digest} without contacts")
     try:
         for model in scene.compiled.models:
             model.opt.disableflags = flags | int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
-        yield
+        yield free
     finally:
         for model in scene.compiled.models:
             model.opt.disableflags = flags
@@ -175,8 +178,8 @@ def compare(scene: Scene, engine: Any, rows: int) -> tuple[str, ...]:
     with np.errstate(all="ignore"):
         steps = _sample(scene, reference)
     expected = reference.advance(*steps)[0].physics
-    with _no_contacts(scene):
-        untouched = reference.advance(*steps)[0].physics
+    with no_contacts(scene) as free:
+        untouched = CEngine(free).advance(*steps)[0].physics
     found, seen = _advance(engine, steps, rows)
     # An unstable step is never silent: its branch is flagged.
     kept = np.isfinite([expected, untouched, found]).all((0, 2))

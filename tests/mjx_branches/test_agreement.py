@@ -157,6 +157,16 @@ def test_a_saturated_servo_is_refused_on_mjx_and_falls_back_from_it(options, mon
 
 
 @slow
+def test_a_joint_that_never_leaves_contact_is_compared_with_contacts_off(options):
+    floor = '<geom type="plane" size="9 9 1" pos="0 0 -0.049" friction="0.01"/>'
+    rig = options(**SATURATED, bodies=floor, geom='friction="0.01"')
+    scene = mjcf("c", **rig).scene
+    assert "rail could not be compared" in compare(scene, Single(scene), 192)[0]
+    with pytest.raises(InputError, match="in free motion the joint rail differs"):
+        mjcf("mjx", **rig)
+
+
+@slow
 @needs_warp
 def test_an_arm_on_a_mocap_body_is_refused_on_mjx_and_runs_on_warp(options):
     rig = options(CRANK, {"mocap": {"guide": "0.3 + 0.1 * push"}})
