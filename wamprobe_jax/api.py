@@ -64,7 +64,7 @@ def evaluate(
 
 
 def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> Result:
-    """Control a robot with world models as the scorers, as `wamprobe-jax mpc` does.
+    """Control an agent with world models as the scorers, as `wamprobe-jax mpc` does.
 
     Args:
         model: As in `evaluate`.

@@ -144,18 +144,28 @@ def whole_shares(rows: int) -> int:
     return rows + -rows % len(devices())
 
 
+@functools.cache
+def _splitter(sharding: NamedSharding) -> Callable[[list[Any]], list[Any]]:
+    return jax.jit(lambda arrays: arrays, out_shardings=sharding)
+
+
 def spread(tree: Tree) -> Tree:
     """Each array with its first axis split among the devices. If it is uneven, each has all."""
     if len(devices()) == 1:
         return tree
-    over = mesh()
-
-    def put(leaf: Any) -> Any:
-        is_even = np.ndim(leaf) > 0 and len(leaf) % over.size == 0
-        axes = PartitionSpec(AXIS) if is_even else PartitionSpec()
-        return jax.device_put(leaf, NamedSharding(over, axes))
-
-    return jax.tree.map(put, tree)
+    over, (leaves, structure) = mesh(), jax.tree.flatten(tree)
+    split, whole = NamedSharding(over, PartitionSpec(AXIS)), NamedSharding(over, PartitionSpec())
+    places = [split if np.ndim(x) > 0 and len(x) % over.size == 0 else whole for x in leaves]
+    # A program gives each device all of a constant, which `device_put` would split on the host.
+    constants = [
+        number
+        for number, (leaf, place) in enumerate(zip(leaves, places, strict=True))
+        if place is split and is_spread(leaf) and leaf.sharding == whole
+    ]
+    pieces = _splitter(split)([leaves[number] for number in constants]) if constants else []
+    for number, piece in zip(constants, pieces, strict=True):
+        leaves[number] = piece
+    return jax.tree.unflatten(structure, jax.device_put(leaves, places))
 
 
 def replicated(tree: Tree) -> Tree:

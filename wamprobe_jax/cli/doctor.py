@@ -54,7 +54,7 @@ def doctor(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Say which metrics `run` would score or skip, and why. Only --probe calls the model."""
+    """Say which metrics `run` would score or skip, and why. With --probe, check the model too."""
     from wamprobe_jax.checks import probe as probing
     from wamprobe_jax.evaluation.benchmarks import load_benchmark
     from wamprobe_jax.evaluation.jobs import plan_model
@@ -86,7 +86,8 @@ def doctor(
         for (entry, source), loaded in itertools.product(benchmarks, models):
             say(f"\n{loaded.capabilities.name} on {source.info.name}")
             try:
-                plan = plan_model(settings, source, loaded, readouts)
+                tries_a_step = probe or "rewards" in source.info.holds
+                plan = plan_model(settings, source, loaded, readouts, tries_a_step=tries_a_step)
                 # A checkpoint answers from its description, but other models may run to answer.
                 if probe or is_checkpoint(loaded.config.source):
                     probing.refuse_other_tasks(loaded, plan)

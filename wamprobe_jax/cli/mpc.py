@@ -41,7 +41,7 @@ def mpc(
     batch_size: Annotated[int | None, flag(_EPISODES, "The most episodes at once.")] = None,
     **shared: Any,
 ) -> None:
-    """Control a robot with a world model as the scorer. Run it again to resume."""
+    """Control an agent with a world model as the scorer. Run it again to resume."""
     flags = options.given(locals())
     from wamprobe_jax.control.config import resolve_mpc
 

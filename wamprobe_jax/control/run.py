@@ -33,7 +33,7 @@ def _environment(config: Any) -> GeneratedBenchmark:
     benchmark = load_benchmark(config.model_copy(update={"contexts": None, "horizon": None}))
     if not isinstance(benchmark, GeneratedBenchmark):
         hint = " For LIBERO, use --env libero." if "libero" in config.source else ""
-        raise InputError(f"{config.source} is stored data, and a robot needs a simulator.{hint}")
+        raise InputError(f"{config.source} is stored data, and control needs a simulator.{hint}")
     for simulator in benchmark.simulators:
         if not hasattr(simulator, "advance"):
             raise InputError(f"The simulator of {simulator.task.name} has no method `advance`.")

@@ -205,7 +205,7 @@ def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Co
             "episodes": own.info.contexts,
             "steps": own.steps,
             "splits": own.info.splits,
-            "tasks": describe_tasks(own.info.tasks),
+            "tasks": describe_tasks(own.info.tasks, own.info.holds),
             "weighted_by": "episode",
             "recipe": dict(own.info.recipe),
             **({"notes": own.info.notes} if own.info.notes else {}),

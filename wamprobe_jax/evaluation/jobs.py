@@ -99,9 +99,16 @@ def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
 
 
 def plan_model(
-    config: RunConfig, benchmark: Benchmark, loaded: LoadedModel, readouts: Readouts
+    config: RunConfig,
+    benchmark: Benchmark,
+    loaded: LoadedModel,
+    readouts: Readouts,
+    *,
+    tries_a_step: bool = True,
 ) -> Plan:
-    info, capabilities = benchmark.info, _capabilities(loaded, benchmark.info)
+    """Without `tries_a_step`, the model gives rewards and ends only if it declares them."""
+    info = benchmark.info
+    capabilities = _capabilities(loaded, info) if tries_a_step else loaded.capabilities
     steps = capabilities.frame_steps(info.horizon)
     samples = config.samples if capabilities.stochastic else 1
     situation = dataclasses.replace(

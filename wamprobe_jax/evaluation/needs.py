@@ -147,7 +147,14 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
         lambda s: s.capabilities.gives_termination,
         "the model does not predict when an episode ends",
     ),
-    "success": (lambda s: s.task.success, "the task has no success criterion"),
+    "success": (
+        lambda s: s.task.success,
+        lambda s: (
+            "success is the simulator's own flag, which no predicted state can show"
+            if "successes" in s.info.holds
+            else "the task has no success criterion"
+        ),
+    ),
     "training": (lambda s: s.info.has_training_split, "the data has no training split"),
     "kinematics": (lambda s: s.task.kinematics, "the task declares no kinematics"),
     "limits": (
