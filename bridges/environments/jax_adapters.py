@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -62,13 +62,13 @@ class JaxEnvironment(Environment):
     def _identity(self) -> tuple[Any, ...]:
         return self._world, self._behaviour, self.history
 
-    def refreshed(self) -> Self:
+    def refreshed(self) -> "JaxEnvironment":
         """With the weights that the policy has now. Each run begins with this."""
         behaviour = Behaviour(self._world, self.options.policy)
         if behaviour == self._behaviour:
             return self
         if behaviour != self._latest._behaviour:
-            self._latest = type(self)(self._world, behaviour, self.options)
+            self._latest = JaxEnvironment(self._world, behaviour, self.options)
         return self._latest.with_history(self.history)
 
     @functools.cached_property

@@ -101,11 +101,12 @@ def _start(
 
     plan = (jnp.int32(0), jnp.int32(0), jnp.int32(world.episode_steps), jnp.bool_(False))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, plan)[1:])
-    (*_, is_found), now, observations, poses, actions = jax.lax.while_loop(
+    last: Any = jax.lax.while_loop(
         lambda made: ~made[0][3] & (made[0][0] < _MOST_TRIES),
         lambda made: attempt(made[0]),
         (plan, *blank),
     )
+    (*_, is_found), now, observations, poses, actions = last
     following = actions[lead:] if act.reads_observations else _drawn(act, now, horizon)
     return _as_starts(_running(now, ~is_found), observations, poses, actions[:lead], following)
 
@@ -146,8 +147,9 @@ def resets(keys: Array, *, world: EnvironmentWorld, act: Behaviour, horizon: int
 
     def start(words: jax.Array) -> Starts:
         now = world.reset(fold_in(words, 0))
-        seen, actions = (world.observe(now), world.pose(now)), _following(world, act, now, horizon)
-        return _as_starts(_running(now, False), *(x[None] for x in seen), actions[:0], actions)
+        seen, pose = world.observe(now)[None], world.pose(now)[None]
+        actions = _following(world, act, now, horizon)
+        return _as_starts(_running(now, False), seen, pose, actions[:0], actions)
 
     return jax.vmap(start)(keys)
 
@@ -175,6 +177,7 @@ def _survey_block(playing: _Playing, *, world: EnvironmentWorld, act: Behaviour)
 def played(world: EnvironmentWorld, act: Behaviour) -> Played:
     """An even sample of the steps of whole episodes, under a fixed seed."""
     rng, spec = np.random.default_rng(0), world.action
+    low, high = np.array([spec.low, spec.high], np.float32)
     most = max(256, _SURVEY_NUMBERS // max(1, sum(world.parts.values())))
     kept: list[np.ndarray] = []
     lengths: list[int] = []
@@ -185,7 +188,7 @@ def played(world: EnvironmentWorld, act: Behaviour) -> Played:
             playing, block = _survey_block(playing, world=world, act=act)
             (is_live, *arrays), has_ended = jax.device_get((block, playing.has_ended))
             rows = [rng.random(is_live.sum()), *(array[is_live] for array in arrays)]
-            if not ((rows[2] >= np.float32(spec.low)) & (rows[2] <= np.float32(spec.high))).all():
+            if not ((rows[2] >= low) & (rows[2] <= high)).all():
                 raise InputError(
                     f"The policy must return actions of {spec.name} from {spec.low} to "
                     f"{spec.high}, and gave {rows[2].min():g} to {rows[2].max():g}."
@@ -197,4 +200,5 @@ def played(world: EnvironmentWorld, act: Behaviour) -> Played:
             if has_ended.all():
                 break
         lengths += jax.device_get(playing.now.time).tolist()
-    return Played(*kept[1:], np.array(lengths))
+    _, observations, actions, rewards = kept
+    return Played(observations, actions, rewards, np.array(lengths))

@@ -220,7 +220,7 @@ def _expert_actions(world: World, state: Running, horizon: int) -> jax.Array:
 
 
 @functools.cache
-def _state_shapes(world: World) -> Running:
+def _state_shapes(world: Any) -> Running:
     """The shapes and types of one context's state."""
     words = jax.ShapeDtypeStruct((2,), np.uint32)
     return jax.eval_shape(lambda key: _start(world, key, "test", 1).state, words)
@@ -245,7 +245,7 @@ class WorldSimulator:
     traceable = True
 
     def __init__(self, world: World) -> None:
-        self.world = world
+        self.world: Any = world
         self.task, self.history, self.phases = world.task, world.history, world.phases
         self.cameras, self.tracker = world.cameras, world.tracker
         self._is_ours = type(world).__module__.startswith("wamprobe_jax.")
@@ -269,7 +269,7 @@ class WorldSimulator:
 
     @property
     def recipe(self) -> Mapping[str, Any]:
-        world: Any = self.world
+        world = self.world
         return {
             "world": type(world).__name__,
             "version": world.version,
