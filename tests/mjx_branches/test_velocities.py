@@ -16,7 +16,8 @@ def test_wrong_velocities_cost_the_distance_of_a_step_or_are_noted(cart_options)
         return state.at[0].set(place + 0.1 * speed + 55e-4 * push).at[1].add(0.1 * push + 1)
 
     def scored(**changes):
-        benchmark = {"source": "mjcf", "backend": "c", "options": cart_options(**changes)}
+        options = cart_options(start={"uniform": {"x": [0, 1]}, "joints": {"rail": "x"}}, **changes)
+        benchmark = {"source": "mjcf", "backend": "c", "options": options}
         result = wp.evaluate(wp.from_jax(step), benchmark, contexts=4, horizon=1, metrics="ade")
         return result.per_context["ade"].to_numpy(), result.summary["benchmarks"]["cart"]["notes"]
 
