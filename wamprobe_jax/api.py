@@ -1,6 +1,7 @@
 """The Python calls behind `import wamprobe_jax as wp`."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from wamprobe_jax.rescoring.run import Paths, Rescored
     from wamprobe_jax.studies.run import StudyResult
 
+log = logging.getLogger(__name__)
+
 
 def _functions(options: dict[str, Any]) -> dict[str, Any]:
     """Take out the readouts that are given as functions, which a config cannot hold."""
@@ -31,6 +34,13 @@ def _functions(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_report(result: Result) -> Result:
+    """The command prints failures and exits with 4. A training loop would not notice them."""
+    for benchmark, models in result.summary["results"].items():
+        for name, model in (item for item in models.items() if item[1]["failures"]):
+            count, first = model["failure_count"], model["failures"][0]["message"]
+            log.warning(
+                "%s failed on %d contexts of %s. The first: %s", name, count, benchmark, first
+            )
     if result.folder is not None:
         from wamprobe_jax.reporting.files import write_reports
 

@@ -78,12 +78,26 @@ def _named_fields(parts: Mapping[str, int], fields: Fields | None) -> list[Field
         field_name(name): {"role": own} if isinstance(own, str) else own
         for name, own in (fields or {}).items()
     }
-    if said and all("size" in own for own in said.values()):
+    names_parts = all(
+        own.get("size", sizes.get(name)) == sizes.get(name, 0) for name, own in said.items()
+    )
+    if not names_parts and all("size" in own for own in said.values()):
         sizes = {name: own["size"] for name, own in said.items()}
     for name in said.keys() - sizes.keys():
         hint = " To split a vector, give each field a size, in order."
         raise InputError(f"{unknown_name('part of the observation', name, sizes)}{hint}")
     return [_field({"name": name, "size": sizes[name], **said.get(name, {})}) for name in sizes]
+
+
+def _refuse_misplaced(parts: Mapping[str, int], fields: Sequence[Field]) -> None:
+    """A library may sort a dictionary's keys, so fields in the user's order could swap them."""
+    starts = dict(zip(map(field_name, parts), np.cumsum([0, *parts.values()]), strict=False))
+    for field, start in zip(fields, np.cumsum([0, *(own.size for own in fields)]), strict=False):
+        if len(parts) > 1 and starts.get(field.name, start) != start:
+            raise InputError(
+                f"The field {field.name} is not where that part of the observation is. Give the "
+                f"fields in this order: {dict(parts)}."
+            )
 
 
 def _spreads(observations: np.ndarray) -> list[float]:
@@ -109,6 +123,7 @@ def environment_layout(
     named = _named_fields(parts, fields)
     if (covered := sum(field.size for field in named)) != (size := sum(parts.values())):
         raise InputError(f"The fields cover {covered} numbers, and the observation has {size}.")
+    _refuse_misplaced(parts, named)
     for field in (field for field in named if field.role not in _ROLES):
         raise unknown_name(f"role of the field {field.name}", field.role, _ROLES)
     if unit is not None:

@@ -69,7 +69,8 @@ def test_a_model_that_knows_rewards_and_ends_ranks_perfectly(episodic, kept):
     assert means["spearman"] == means["termination_accuracy"] == 1
     assert means["reward_error"] == pytest.approx(0, abs=1e-6)
     assert means["termination_brier"] == 0
-    costs = (kept.actions != 0).sum((2, 3))
+    in_time = kept.initial[:, None, None, 1] + 100 * np.arange(1, 7)[None, None] <= 2000
+    costs = ((kept.actions[..., 0] != 0) & in_time).sum(2)
     assert means["action_cost_spearman"] == pytest.approx(mean_spearman(-costs, kept.returns))
 
 
@@ -206,3 +207,97 @@ def test_the_history_is_as_long_as_a_model_declares_and_never_padding(episodic, 
     np.testing.assert_array_equal(np.diff(seen[0].states[:, :, 1]), np.full((32, 6), 100))
     with pytest.raises(wp.InputError, match="an environment with history=7"):
         scored(Looking(), kept)
+
+
+def test_the_actions_cost_is_measured_from_the_no_op_and_matches_a_model_of_it(episodic):
+    model = wp.from_jax(lambda s, a: wp.Transition(s, -((a[0] - 1) ** 2)), name="cost")
+    walk = episodic.Walk(discrete=True, no_op=1)
+    means = wp.evaluate([model, "action-only"], walk, **SIZES, **QUICK, metrics=METRICS).scalars()
+    assert means["walk/cost/spearman"] == means["walk/action-only/spearman"]
+    assert means["walk/cost/spearman"] == means["walk/cost/action_cost_spearman"]
+
+
+@pytest.mark.parametrize("ends", [None, False])
+def test_a_branch_that_is_cut_short_gives_no_ranking_away(kept, ends):
+    """As where a simulator truncates by the state, or a file has no `terminated`."""
+    paid = kept.valid.astype(np.float32)
+    terminated = None if ends is None else np.zeros_like(kept.valid)
+    suite = dataclasses.replace(kept, rewards=paid, returns=paid.sum(2), terminated=terminated)
+    model = wp.from_jax(lambda state, action: wp.Transition(state, 1.0), name="constant")
+    assert scored(model, suite, metrics="spearman")[0] == {"spearman": 0}
+
+
+def test_the_goal_gives_no_ranking_away_to_frames_that_ignore_the_action(episodic):
+    walk = episodic.FilmedWalk(discrete=True)
+    assert scored("pixel-action-agnostic", walk, **SIZES, metrics="spearman")[0] == {"spearman": 0}
+
+
+@pytest.mark.parametrize("end", [-4.0, np.nan])
+def test_the_end_from_a_users_reward_is_checked(kept, end):
+    model = wp.from_jax(lambda state, action: state, name="still")
+    entry = scored(model, kept, reward=lambda s, a, after: (s[0], end), metrics="spearman")[1]
+    assert (entry["failure_count"], entry["failures"][0]["kind"]) == (32, "termination")
+
+
+def test_a_proposal_is_judged_by_the_environments_rewards_up_to_its_own_end(episodic, kept):
+    class Rightwards(wp.Model):
+        capabilities = wp.Capabilities("right", takes_actions=False, proposes_actions=True)
+        choice = 2.0
+
+        def predict_action(self, request):
+            return wp.Proposal(request.context_ids, np.full((32, 1, 6, 1), self.choice))
+
+        def predict_future(self, request):
+            steps = np.arange(1, 7)[:, None] * [1, 100]
+            future = request.observation.states[:, None, None, -1:] + steps[None, None, None]
+            return wp.Predictions(request.context_ids, request.branch_ids, future)
+
+    names, walk = "own_action_consistency,executed_*,chunk_continuity", episodic.Walk(discrete=True)
+    means, _ = scored(Rightwards(), walk, **SIZES, metrics=names)
+    places = kept.initial[:, :1] + np.arange(1, 7)[None]
+    valid = (places < 4) & (kept.initial[:, 1:] + 100 * np.arange(1, 7)[None] <= 2000)
+    assert means["own_action_consistency"] == pytest.approx(0, abs=1e-6)
+    assert means["executed_return"] == pytest.approx(((places - 1) * valid).sum(1).mean(), 1e-5)
+    assert means["executed_success"] == (valid & (places >= 3)).any(1).mean()
+    assert means["chunk_continuity"] == 0
+    Rightwards.choice = 1.5
+    assert scored(Rightwards(), walk, **SIZES, metrics=names)[1]["failures"][0]["kind"] == "choice"
+
+
+@pytest.mark.integration
+def test_every_metric_runs_on_discrete_actions(episodic):
+    means, entry = scored("noisy-linear", episodic.Walk(discrete=True), **SIZES, metrics="all")
+    assert (entry["failure_count"], means["afcc_gap"]) == (0, pytest.approx(0, abs=0.1))
+    assert entry["skipped"]["afcc_family_accuracy"] == "all branches are of one family"
+
+
+@pytest.mark.integration
+def test_mpc_does_not_resume_what_another_closure_scored(episodic, tmp_path):
+    def plan(sign, **options):
+        model = wp.from_jax(lambda s, a: episodic.true_step(s, a)[0], name="states")
+        sizes = {"episodes": 2, "steps": 2, "horizon": 2, "candidates": 8, "references": "random"}
+        reward = lambda state, action, after: sign * after[0]  # noqa: E731
+        result = wp.mpc(model, episodic.Walk(), reward=reward, output=tmp_path, **sizes, **options)
+        return result.scalars()["walk/states/return"]
+
+    first = plan(1)
+    with pytest.raises(wp.InputError, match="may not come out the same again"):
+        plan(-1)
+    assert plan(-1, overwrite=True) < first
+
+
+def test_fields_that_are_named_like_the_parts_go_by_name_or_are_refused(episodic):
+    swapped = {"count": {"size": 1, "role": "setting"}, "x": {"size": 1, "role": "effector"}}
+    fields = episodic.Walk(fields=swapped).task.layout.fields
+    assert [(own.name, own.role) for own in fields] == [("x", "effector"), ("count", "setting")]
+    with pytest.raises(wp.InputError, match="Give the fields in this order"):
+        wp.suite(episodic.Walk(fields=[wp.Field("count"), wp.Field("x")]))
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "remedy"),
+    [("Hopper-v5", "gym:Hopper-v5"), ("gymnasium:Ant-v5", "gym:Ant-v5"), (object(), "from_gym")],
+)
+def test_an_environment_without_its_adapter_is_told_of_it(benchmark, remedy):
+    with pytest.raises(wp.InputError, match=remedy):
+        wp.suite(benchmark)

@@ -16,7 +16,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress
-from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
+from wamprobe_jax.evaluation.jobs import Job, plan_job, readouts_of, refuse_repeats, scores_repeat
 from wamprobe_jax.evaluation.loading import load_readouts
 from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
 from wamprobe_jax.evaluation.workspace import attempting_jobs
@@ -70,7 +70,7 @@ def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, An
         identity=digest(["mpc", settings, run.batch_size, keys]),
         config=own | shared | inputs,
         metadata={"seed": run.seed, "run": shared | inputs, "models": models},
-        repeatable=is_repeatable(jobs),
+        repeatable=scores_repeat(jobs),
         matmul_precision=run.matmul_precision,
     )
     return spec, settings

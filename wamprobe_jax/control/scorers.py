@@ -164,10 +164,7 @@ def _action_features(task: Task, actions: Array) -> Array:
     """
     xp, spec = actions.__array_namespace__(), task.layout.action
     if spec.choices:
-        axes = np.repeat(np.arange(spec.size), spec.choices)
-        choices = np.concatenate([np.arange(count) for count in spec.choices])
-        is_made = actions[..., axes] == choices[None, None, None]
-        return is_made.reshape(*actions.shape[:2], -1).astype(np.float32)
+        return spec.features(actions).reshape(*actions.shape[:2], -1)
     # Far from zero, an action and its square could not be told apart.
     origin = np.clip(0, spec.low, spec.high).astype(np.float32)
     scaled = (actions - origin[None, None, None]) / spec.usual_size[None, None, None]

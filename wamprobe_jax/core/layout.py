@@ -138,18 +138,42 @@ class ActionSpec:
         array([1., 1.], dtype=float32)
         """
         spans = self.half_range
-        for axis in self.motion_axes if self.no_op is not None else ():
-            # A no-op that is no plain number follows the state.
-            with contextlib.suppress(ValueError):
-                rest = float(self.no_op[axis]) if self.no_op else 0.0
+        for axis, rest in self._fixed_no_ops().items():
+            if axis in self.motion_axes:
                 spans[axis] = max(self.high[axis] - rest, rest - self.low[axis])
         return spans
 
+    def _fixed_no_ops(self) -> dict[int, float]:
+        """By axis. One that is no plain number follows the state."""
+        fixed = {}
+        for axis in range(self.size) if self.no_op is not None else ():
+            with contextlib.suppress(ValueError):
+                fixed[axis] = float(self.no_op[axis]) if self.no_op else 0.0
+        return fixed
+
     def cost(self, actions: Any) -> Any:
-        """[...] sizes of [..., H, A] actions: their squares in half ranges, or choices but 0."""
-        scale = self.half_range.reshape(*[1] * (actions.ndim - 1), -1)
-        sizes = actions != 0 if self.choices else (actions / scale) ** 2
-        return sizes.sum((-2, -1)).astype(np.float32)
+        """[...] sizes of [..., A] actions, from a fixed no-op or else from 0.
+
+        Each axis adds its square in half ranges, or 1 for another choice.
+        """
+        fixed, shape = self._fixed_no_ops(), (*[1] * (actions.ndim - 1), -1)
+        rest = np.array([fixed.get(axis, 0) for axis in range(self.size)], np.float32)
+        moves = (actions - rest.reshape(shape)) / self.half_range.reshape(shape)
+        return (moves != 0 if self.choices else moves**2).sum(-1).astype(np.float32)
+
+    def features(self, actions: Any) -> Any:
+        """[..., A] actions on one scale: over their usual size, or a column for each choice.
+
+        >>> spec = ActionSpec("a", ("x", "y"), (0, 0), (2, 1), choices=(3, 2))
+        >>> spec.features(np.array([2, 0])).tolist()
+        [0.0, 0.0, 1.0, 1.0, 0.0]
+        """
+        shape = (*[1] * (actions.ndim - 1), -1)
+        if not self.choices:
+            return actions / self.usual_size.reshape(shape)
+        axes = np.repeat(np.arange(self.size), self.choices)
+        choices = np.concatenate([np.arange(count) for count in self.choices])
+        return (actions[..., axes] == choices.reshape(shape)).astype(np.float32)
 
     @property
     def usual_size(self) -> np.ndarray:

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import logging
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,15 @@ from wamprobe_jax.catalog.benchmarks import BENCHMARKS, ENVIRONMENTS
 from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.evaluation.kept import KeptSuite
 from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.simulation import generated
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.storage.documents import checked
+
+log = logging.getLogger(__name__)
 
 
 def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, Any]) -> Any:
@@ -48,6 +53,9 @@ def _factory(config: BenchmarkConfig) -> tuple[Any, dict[str, Any], str | None]:
         return Path(source), {}, None
     if colon and prefix in ENVIRONMENTS:
         return functools.partial(import_object(ENVIRONMENTS[prefix].factory), rest), {}, None
+    gym_id = source.removeprefix("gymnasium:")
+    if source not in BENCHMARKS and re.fullmatch(r"[\w/-]+-v\d+", gym_id):
+        raise InputError(f"Unknown benchmark {source!r}. For Gymnasium's, write gym:{gym_id}.")
     if source in BENCHMARKS or not (colon or "/" in source):
         entry = BENCHMARKS[source]
         # `mjcf` is every user's scene, so it would give two of them one name.
@@ -71,13 +79,15 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
         if config.backend and "backend" in inspect.signature(factory).parameters:
             options["backend"] = config.backend
         made = call_factory(source, factory, options)
-    elif options and (config.built is not None or "policy" in options or isinstance(factory, Path)):
+    elif options and (config.built is not None or isinstance(factory, Path) or "policy" in options):
         what = "stored data" if isinstance(factory, Path) else "already built"
         raise InputError(
             f"{source} is {what}, and takes no options, such as {next(iter(options))}."
         )
     else:
         made = factory
+        if options:
+            log.warning("%s is already built, so it ignores %s.", source, ", ".join(options))
     if isinstance(made, Path | Suite) or hasattr(made, "chunks"):
         return _ready_made(made, config, config.name or name)
     return _generated(made, config, name)
@@ -87,10 +97,11 @@ def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmar
     source = config.source
     parts = made if isinstance(made, tuple | list) else (made,)
     parts = [part.refreshed() if hasattr(part, "refreshed") else part for part in parts]
-    if not all(hasattr(part, "task") for part in parts):
+    if not all(isinstance(getattr(part, "task", None), Task) for part in parts):
         raise InputError(
-            f"{source} must be a World or a Simulator, not {type(made).__name__}. Give an outside "
-            "environment to wp.from_gymnasium, wp.from_dm_control or wp.from_jax_env first."
+            f"{source} must be a World or a Simulator, not {type(made).__name__}. For an outside "
+            "environment, give wp.from_gymnasium its id or a function that makes it, or use "
+            "wp.from_dm_control or wp.from_jax_env. A file's class is gym:file.py:Class."
         )
     simulators = tuple(WorldSimulator(part) if hasattr(part, "reset") else part for part in parts)
     splits = config.split or ("test",)

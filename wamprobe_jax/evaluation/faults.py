@@ -20,6 +20,7 @@ _NOT_FINITE = Failure(
 _BAD_PIXELS = Failure("pixel_range", "Float frames must lie in [0, 1]. For 0 to 255, use uint8.")
 _BAD_VARIANCE = Failure("variance", "The variance is negative.")
 _BAD_CHANCE = Failure("termination", "terminated must be a probability, and not a logit.")
+_BAD_CHOICE = Failure("choice", "A proposed action is none of the discrete action's choices.")
 _BAD_READING = Failure("readout", "gave NaN.")
 _BLEW_UP = Failure("unstable_execution", "The simulation went unstable under the model's action.")
 
@@ -41,6 +42,8 @@ _CHECKS = (
     *(_Check(name, -_PIXEL_SLACK, 1 + _PIXEL_SLACK, _BAD_PIXELS) for name in _FUTURES),
     _Check("blew_up", 0, 0, _BLEW_UP),
     _Check("terminated", 0, 1, _BAD_CHANCE),
+    _Check("ends/future", 0, 1, _BAD_CHANCE),
+    _Check("proposal", 0, np.inf, _BAD_CHOICE),
 )
 """A context fails by the first of these that it breaks."""
 
@@ -49,6 +52,8 @@ def _breaks(s: Signals, check: _Check) -> Array:
     """[N]. Masked steps may hold anything, but all of a proposal is executed."""
     array = s.outputs[check.output]
     outside = ~((array >= check.low) & (array <= check.high))
+    if check.failure is _BAD_CHOICE:
+        outside = s.layout.action.features(array).sum(-1) < s.layout.action.size
     if check.output not in ("proposal", "blew_up"):
         valid = s["valid"].any(1, keepdims=True) if "own_" in check.output else s["valid"]
         outside = outside if has_samples(check.output) else outside[:, None]
@@ -62,6 +67,7 @@ def faults(s: Signals) -> Array:
     found = jnp.zeros(len(s.suite), np.int8)
     for number, check in reversed(list(enumerate(_CHECKS, 1))):
         applies = check.failure is not _BAD_PIXELS or s.scoring.future == "pixels"
+        applies &= check.failure is not _BAD_CHOICE or bool(s.layout.action.choices)
         if applies and check.output in s.outputs and s.outputs[check.output].dtype != np.uint8:
             found = jnp.where(_breaks(s, check), np.int8(number), found)
     return found

@@ -53,6 +53,12 @@ def is_repeatable(jobs: Sequence[Job]) -> bool:
     return all(entrant.key for job in jobs for entrant in job.entrants)
 
 
+def scores_repeat(jobs: Sequence[Job]) -> bool:
+    """Whether the same holds for scores, which the user's readouts decide too."""
+    readouts = vars(jobs[0].entrants[0].plan.situation.readouts).values()
+    return is_repeatable(jobs) and all(own.is_hashed for own in readouts if own)
+
+
 def readouts_of(jobs: Sequence[Job]) -> dict[str, str]:
     """The identities of the tracker, the reward and the feature maps, which all jobs share."""
     return jobs[0].entrants[0].plan.situation.readouts.identities()

@@ -124,6 +124,10 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
     "initial": _holds("initial", "initial states"),
     "returns": _holds("returns", "returns"),
     "families": _holds("families", "branch families"),
+    "two_families": (
+        lambda s: s.info.families != ("random_valid",),
+        "all branches are of one family",
+    ),
     "one_branch": (
         lambda s: s.info.branches == 1 and s.info.contexts > 1 and not s.capabilities.privileged,
         "it is for unprivileged models on data without branches",
@@ -207,7 +211,11 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
         "the data has no expert branch",
     ),
     "past_actions": (lambda s: s.info.history >= 2, "the data has no action before the start"),
-    "reward": (lambda s: s.task.reward, "the task has no reward"),
+    "reward": (lambda s: s.task.reward or "rewards" in s.info.holds, "the task has no reward"),
+    "any_success": (
+        lambda s: s.task.success or "step_successes" in s.info.holds,
+        "the task has no success criterion",
+    ),
     "live_model": (lambda s: s.saved is None, "it needs the model itself"),
     **{name: _called(name) for name in EXTRA_CALLS},
 }

@@ -74,6 +74,13 @@ class Plan:
         wanted |= {name: self.needs(name) for name in ("proposal", "own_future", "executed")}
         wanted["proposal"] |= not (wanted.get("future") or wanted.get("scores"))
         wanted["blew_up"] = wanted["executed"]
+        if wanted["executed"] and "rewards" in s.info.holds:
+            has_flags = "step_successes" in s.info.holds
+            wanted |= {
+                "executed_valid": True,
+                "executed_rewards": True,
+                "executed_flags": has_flags,
+            }
         if wanted["own_future"] and s.future == "pixels":
             wanted |= {"executed_frames": True, "last_frame": True}
         return tuple(name for name, is_wanted in wanted.items() if is_wanted)

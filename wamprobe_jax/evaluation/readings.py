@@ -20,6 +20,7 @@ from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.placement import array_module, gathered, sliceable
 
 _FRAMES = ("future", "true_future", "own_future", "executed_frames", *EXTRA_CALLS)
+_REWARD_FORMS = " A reward takes (state, action, next_state), or whole (futures, initial)."
 _READ_FOR = {
     "read_true_states": "tracker/true_future",
     "read_whole_states": "tracker/true_future",
@@ -74,7 +75,9 @@ def _read(situation: Situation, kind: str, suite: Suite, futures: Array) -> Arra
     futures = gathered(unit_range(futures) if situation.future == "pixels" else futures)
     if kind in ("tracker", "reward"):
         shape = (*futures.shape[:3], *[suite.task.layout.size] * (kind == "tracker"))
-        return sliceable(readout(futures, gathered(suite.initial), shape=shape)).astype(np.float32)
+        hint = _REWARD_FORMS if kind == "reward" else ""
+        read = readout(futures, gathered(suite.initial), shape=shape, hint=hint)
+        return sliceable(read).astype(np.float32)
     flat = futures.reshape(-1, *futures.shape[-3:])
     return sliceable(readout(flat, shape=(len(flat), None))).reshape(*futures.shape[:-3], -1)
 

@@ -40,7 +40,7 @@ class Training:
             shown = tuple(step for step in steps if step <= suite.valid.shape[2])
             layout, frames = suite.task.layout, np.array(shown) - 1
             inputs = probe_inputs(layout, np.asarray(suite.futures)[:, :, frames], suite.initial)
-            actions = frame_actions(suite.actions / layout.action.usual_size, shown)
+            actions = frame_actions(layout.action.features(suite.actions), shown)
             valid = suite.valid[:, :, frames]
             self._probes[task, steps] = LinearProbe.fit(inputs[valid], actions[valid])
         return self._probes[task, steps]

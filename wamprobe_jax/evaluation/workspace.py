@@ -11,7 +11,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation import shards
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of
+from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of, scores_repeat
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
@@ -69,11 +69,7 @@ class Workspace:
         self.keeps = keeps_predictions(config, jobs)
         self._root = folder / "predictions" if folder and self.keeps else None
         # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
-        self.resumes_scores = (
-            not (self.keeps or config.max_seconds)
-            and is_repeatable(jobs)
-            and not any(identity.endswith("@unhashed") for identity in readouts_of(jobs).values())
-        )
+        self.resumes_scores = not (self.keeps or config.max_seconds) and scores_repeat(jobs)
 
     def _model_folder(self, job: Job, entrant: Entrant) -> Path:
         assert self._root is not None

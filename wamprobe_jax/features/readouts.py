@@ -29,6 +29,15 @@ class Readout:
         return cls(function, str(getattr(function, "identity", f"{name}@{source}")))
 
     @property
+    def is_hashed(self) -> bool:
+        """Whether its identity tells it from any other, as that of a lambda or a closure cannot."""
+        function = self.function
+        if hasattr(function, "identity"):
+            return True
+        is_plain = inspect.isfunction(function) and "<" not in function.__qualname__
+        return is_plain and not self.identity.endswith("@unhashed")
+
+    @property
     def reads_transitions(self) -> bool:
         """Whether it takes a state, an action and the next state."""
         try:
@@ -37,19 +46,23 @@ class Readout:
             return False
         return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 3
 
-    def __call__(self, *inputs: Array, shape: tuple[int | None, ...]) -> Array:
+    def __call__(self, *inputs: Array, shape: tuple[int | None, ...], hint: str = "") -> Array:
         """Its output, which must have this shape. None stands for any size."""
         try:
             output = self.function(*inputs)
         except WamprobeError:
             raise
         except Exception as error:
-            raise InputError(f"{self.identity} raised {type(error).__name__}: {error}") from error
+            raise InputError(
+                f"{self.identity} raised {type(error).__name__}: {error}{hint}"
+            ) from error
         if not hasattr(output, "__array_namespace__"):
             output = np.asarray(output)
         sizes = zip(output.shape, shape, strict=False)
         if output.ndim != len(shape) or any(want not in (None, got) for got, want in sizes):
-            raise InputError(f"{self.identity} must return the shape {shape}, not {output.shape}.")
+            raise InputError(
+                f"{self.identity} must return the shape {shape}, not {output.shape}.{hint}"
+            )
         return output
 
 

@@ -115,7 +115,7 @@ def wrong_direction() -> Model:
 class ActionOnly(Model):
     """Scores from the actions alone, which a reward with a control cost may favour."""
 
-    reads_ids = False
+    reads_ids, scores_each_step = False, True
     capabilities = Capabilities(
         "action-only",
         future="none",

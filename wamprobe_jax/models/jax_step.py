@@ -151,6 +151,7 @@ class JaxStepModel(Model):
             raise InputError(
                 f"The step function of {self.capabilities.name!r} cannot be traced with a state "
                 f"of {size} and an action of {width} numbers, as {task.name} has. "
+                "A function that uses PyTorch needs wp.from_torch. "
                 f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
             ) from error
 

@@ -27,10 +27,12 @@ class _EditedFrames(Model):
 
     def predict_future(self, request: Request) -> Predictions:
         camera, seen = next(iter(request.observation.frames.items()))
-        steps = range(1, request.horizon + 1)
-        frames = np.asarray(revealed(request).future_frames(camera, seen.shape[2:4], steps))[
-            :, None
-        ]
+        suite, steps = revealed(request), np.arange(request.horizon)
+        frames = np.asarray(suite.future_frames(camera, seen.shape[2:4], range(1, len(steps) + 1)))
+        if suite.terminated is not None:  # A branch that has ended keeps its last frame.
+            last = np.maximum(np.asarray(suite.valid).sum(2, keepdims=True) - 1, 0)
+            frames = frames[(*np.indices(last.shape)[:2], np.minimum(steps, last))]
+        frames = frames[:, None]
         edited = self._edit(request, frames, np.asarray(seen[:, -1]), **self._options)
         future = np.broadcast_to(edited, (*request.seeds.shape, *frames.shape[2:]))
         return Predictions(request.context_ids, request.branch_ids, future)

@@ -1,6 +1,7 @@
 """A run's settings. Flags, config keys and Python arguments share these names."""
 
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,6 +28,7 @@ _CODE_KEYS = (
     "set_state",
     "python",
 )
+_PLAIN = (str, bytes, int, float, list, tuple, set, dict, date, Path, type(None))
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -196,7 +198,7 @@ def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> An
         item = {"source": str(item)}
     source = item.get("source") if isinstance(item, dict) else item
     # Anything that a YAML file can hold is left for the check to name.
-    if kind is BenchmarkConfig and (callable(source) or {"task", "chunks"} & set(dir(source))):
+    if kind is BenchmarkConfig and (callable(source) or not isinstance(source, _PLAIN)):
         return {
             **(item if isinstance(item, dict) else {}),
             "source": _label(source),

@@ -166,7 +166,7 @@ ENTRIES = [
         "afcc_family_accuracy",
         "The share of branches whose action family is recovered.",
         output="family_accuracy",
-        needs="states initial actions training two_branches families",
+        needs="states initial actions training two_branches families two_families",
         unit="",
         range=(0.0, 1.0),
         better="higher",

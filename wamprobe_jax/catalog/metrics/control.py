@@ -59,8 +59,8 @@ _COST = Card(
     "control",
     question="How much of a ranking needs no world model at all?",
     formula="`spearman` of minus each branch's summed squared actions, in half ranges, or of minus "
-    "its count of choices other than 0. It is the same for every model, and is what `action-only` "
-    "scores.",
+    "its count of other choices, measured from a fixed no-op or else from 0, up to the time limit. "
+    "It is the same for every model, and is what `action-only` scores.",
     fooled_by="It knows one shortcut. A reward may favour some actions in other ways.",
 )
 

@@ -125,7 +125,7 @@ ENTRIES = [
         "executed_success",
         "The share of executed proposals that meet the success criterion.",
         inputs="outcome=executed_successes where=was_executed",
-        needs="proposal executed success",
+        needs="proposal executed any_success",
         unit="",
         range=(0.0, 1.0),
     ),

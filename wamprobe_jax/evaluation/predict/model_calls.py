@@ -237,11 +237,12 @@ class Caller:
         return arrays if given == steps else {k: v[:, :, :, 1:] for k, v in arrays.items()}
 
     def scores(self) -> Array:
-        """[N, S, K]"""
+        """[N, S, K], or from `action-only` [N, S, K, H], to be summed up to the time limit."""
         output = self._call(self.model.score_actions, self._fresh())
         if not isinstance(output, Scores):
             raise InputError(f"{self._name('scores')} must be Scores, not {type(output)}.")
-        return self._arranged(output, "scores", (), "")
+        steps = (self.request.horizon,) if getattr(self.model, "scores_each_step", False) else ()
+        return self._arranged(output, "scores", steps, "")
 
     def proposal(self) -> np.ndarray:
         """[N, S, 1, H, A]: the model's own actions."""

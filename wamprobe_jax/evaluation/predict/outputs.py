@@ -17,6 +17,7 @@ from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.replay import replay
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import fetched
+from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.simulator import Simulator
 
 Outputs = dict[str, Array]
@@ -169,13 +170,19 @@ class Questioner:
         # A context whose action is not finite fails in scoring. Until then, it must do no harm.
         spec = suite.task.layout.action
         actions = np.nan_to_num(proposal).clip(*np.array([spec.low, spec.high], np.float32))
+        actions = actions.astype(spec.dtype)
         if "own_future" in self.wanted:
             outputs["own_future"] = caller.own_future(actions)
         if "executed" in self.wanted:
             assert self.simulator is not None
             assert suite.snapshots is not None
-            states, poses, unstable = replay(self.simulator, suite.snapshots, actions[:, :, 0])
+            rolled = replay(self.simulator, suite.snapshots, actions[:, :, 0])
+            states, poses, unstable = rolled[:3]
             outputs |= {"executed": np.nan_to_num(states)[:, :, None], "blew_up": unstable}
+        if "executed_valid" in self.wanted:
+            episode, valid = fetched(EpisodeSteps.of(rolled).within(np.True_))
+            own = {"valid": valid, "rewards": episode.rewards, "flags": episode.successes}
+            outputs |= {f"executed_{k}": v[:, :, None] for k, v in own.items() if v is not None}
         if "executed_frames" in self.wanted:
             assert self.simulator is not None
             shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(situation.steps) - 1])

@@ -1,15 +1,17 @@
 """Runs new actions from the snapshots of a suite's contexts."""
 
+from typing import Any
+
 import numpy as np
 
-from wamprobe_jax.simulation.simulator import Rollout, Simulator
+from wamprobe_jax.simulation.simulator import EpisodeRollout, Rollout, Simulator
 
 _COMPILED_BACKENDS = ("jax", "mjx", "warp")
 _COMPILED_BATCH = 32
 
 
-def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> Rollout:
-    """Restore N contexts and run their [N, K, H, A] actions. The result is on the host.
+def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> Any:
+    """Restore N contexts and run their [N, K, H, A] actions. The rollout is on the host.
 
     Compiled physics gets padded batches of one size, so it compiles once, and no result depends
     on how many contexts came with it.
@@ -19,6 +21,8 @@ def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> 
         size = min(_COMPILED_BATCH, simulator.batch_size(*actions.shape[1:3]))
     batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
     pieces = [
-        simulator.rollout(simulator.restore(snapshots[rows]), actions[rows])[:3] for rows in batches
+        simulator.rollout(simulator.restore(snapshots[rows]), actions[rows]) for rows in batches
     ]
-    return Rollout(*(np.concatenate(arrays)[:count] for arrays in zip(*pieces, strict=True)))
+    kind = EpisodeRollout if isinstance(pieces[0], EpisodeRollout) else Rollout
+    columns = list(zip(*pieces, strict=True))[: len(kind._fields)]
+    return kind._make(None if own[0] is None else np.concatenate(own)[:count] for own in columns)

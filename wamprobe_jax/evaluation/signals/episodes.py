@@ -19,23 +19,39 @@ def begun(s: Signals) -> Array:
     return _by_frame(s, s.suite.valid) > 0
 
 
+def has_episodes(s: Signals) -> bool:
+    """Whether a branch's length may be its outcome, which no score may then depend on."""
+    return s.suite.terminated is not None or s.suite.rewards is not None
+
+
+@signal("truth")
+def in_time(s: Signals) -> Array:
+    """[N, 1, H]: the steps before the context's time limit, as far as its branches show that."""
+    valid = s.suite.valid
+    if s.suite.terminated is None:
+        return valid.any(1, keepdims=True)
+    has_ended = s.suite.terminated.any(2) | ~valid[:, :, 0]
+    return valid.any(1, keepdims=True) | has_ended.all(1)[:, None, None]
+
+
 @signal("truth")
 def counted(s: Signals) -> Array:
-    """[N, K, F]: the frames whose predicted rewards count towards a predicted return.
+    """[N, K, F], or [N, 1, F]: the frames whose predicted rewards add up to a predicted return.
 
-    They go on past the true end, or the mask would tell the model which branches fail. They stop
-    at a time limit, which is the same for every branch.
+    In episodes they go on past the true end, or they would tell the model which branches fail.
     """
-    assert s.suite.terminated is not None
-    valid, ended = s.suite.valid, s.suite.terminated.any(2, keepdims=True)
-    running = (valid & ~ended).any(1, keepdims=True)
-    in_time = running | ~running.any(2, keepdims=True)
-    first_steps = np.array((0, *s.scoring.steps[:-1]))
-    return (valid | (ended & in_time))[:, :, first_steps]
+    if not has_episodes(s):
+        return s["valid"]
+    return s["in_time"][:, :, np.array((0, *s.scoring.steps[:-1]))]
+
+
+@signal("truth")
+def action_savings(s: Signals) -> Array:
+    """[N, K]: minus the cost of each branch's actions."""
+    return -jnp.where(s["in_time"], s.layout.action.cost(s.suite.actions), 0).sum(2)
 
 
 signal("truth", name="true_rewards")(lambda s: _by_frame(s, s.suite.rewards))
 signal("truth", name="true_ends")(lambda s: _by_frame(s, s.suite.terminated) > 0)
 signal("sample", name="predicted_rewards")(lambda s: s.output("rewards"))
 signal("sample", name="predicted_ends")(lambda s: s.output("terminated"))
-signal("truth", name="action_savings")(lambda s: -s.layout.action.cost(s.suite.actions))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -203,10 +202,7 @@ def true_pair_sums(s: Signals) -> Array:
 def actions(s: Signals) -> Array:
     """[N, K, H, A], with each axis over half its usual range, or a column for each choice."""
     assert s.suite.actions is not None
-    if choices := s.layout.action.choices:
-        axes = [jax.nn.one_hot(s.suite.actions[..., n], size) for n, size in enumerate(choices)]
-        return jnp.concatenate(axes, axis=3)
-    return s.suite.actions / s.layout.action.usual_size[None, None, None]
+    return s.layout.action.features(s.suite.actions)
 
 
 @signal("truth")

@@ -18,18 +18,27 @@ _AS_EXECUTION = {"own_future": "future", "executed_frames": "true_future"}
 
 
 def _scaled(s: Signals, actions: Array) -> Array:
-    return actions / s.layout.action.usual_size[None, None, None]
+    return s.layout.action.features(actions)
 
 
 def _motion(s: Signals, actions: Array) -> Array:
     """An action that is all gripper has no other motion to judge."""
+    if s.layout.action.choices:
+        return actions
     return actions[..., np.array(s.layout.action.motion_axes or s.layout.action.gripper_axes)]
 
 
 @signal("truth")
 def proposed_steps(s: Signals) -> Array:
-    """[N, 1, H]: the steps of the context's longest branch."""
-    return s.suite.valid.any(1, keepdims=True)
+    """[N, 1, H]"""
+    return s["in_time"]
+
+
+@signal("sample")
+def executed_steps(s: Signals) -> Array:
+    """[N, 1, H]: up to the end of the execution's own episode."""
+    has_ends = "executed_valid" in s.outputs
+    return s["proposed_steps"] & s.output("executed_valid") if has_ends else s["proposed_steps"]
 
 
 @signal("truth")
@@ -58,7 +67,8 @@ def last_motion(s: Signals) -> Array:
     """[N, 1, A]: the action that led to the start. NaN where the data does not show it."""
     suite, past = s.suite, s.suite.past_actions
     if past is None or not past.shape[1]:
-        return _motion(s, np.full((len(suite), 1, s.layout.action.size), np.nan, np.float32))
+        blank = _scaled(s, np.zeros((len(suite), 1, s.layout.action.size), np.float32))
+        return _motion(s, blank * np.nan)
     last = _motion(s, _scaled(s, past[:, None, -1:]))[:, 0]
     if suite.visible is None or not suite.visible.size:
         return last
@@ -70,7 +80,7 @@ def execution(s: Signals) -> Signals:
     """This sample as a batch of its own, in which the execution is the one true branch."""
     suite = dataclasses.replace(
         s.suite,
-        valid=s["proposed_steps"],
+        valid=s["executed_steps"],
         actions=s.output("proposal"),
         futures=s.output("executed"),
         families=None,
@@ -79,6 +89,7 @@ def execution(s: Signals) -> Signals:
         unstable=None,
         rewards=None,
         terminated=None,
+        step_successes=None,
     )
     outputs = {"last_frame": s.output("last_frame")} if "last_frame" in s.outputs else {}
     for name in s.outputs:
@@ -115,9 +126,14 @@ def was_executed(s: Signals) -> Array:
 @signal("sample")
 def executed_outcomes(s: Signals) -> judging.Outcomes:
     """Judged on every step, whichever frames the model predicts."""
-    suite, valid = s.suite, s["proposed_steps"]
+    suite, valid = s.suite, s["executed_steps"]
     steps = tuple(range(1, valid.shape[2] + 1))
-    return judging.outcomes(suite.task, s.output("executed"), suite.initial, valid, steps)
+    judged = judging.outcomes(suite.task, s.output("executed"), suite.initial, valid, steps)
+    if "executed_rewards" in s.outputs:
+        judged = judged._replace(returns=jnp.where(valid, s.output("executed_rewards"), 0).sum(2))
+    if "executed_flags" in s.outputs:
+        judged = judged._replace(successes=(valid & s.output("executed_flags")).any(2))
+    return judged
 
 
 signal("sample", name="executed_returns")(lambda s: s["executed_outcomes"].returns)

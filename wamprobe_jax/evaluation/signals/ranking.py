@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.suite import Array
+from wamprobe_jax.evaluation.signals.episodes import has_episodes
 from wamprobe_jax.evaluation.signals.futures import at_last_frame, at_reference
 from wamprobe_jax.evaluation.signals.lookup import Signals, of_both, signal
 from wamprobe_jax.simulation import outcomes as judging
@@ -15,12 +16,10 @@ def _judged(s: Signals, states: Array) -> judging.Outcomes:
 
 def _summed(s: Signals, rewards: Array) -> Array:
     """[N, K] predicted returns. Where episodes end, they stop where the model says that they do."""
-    if s.suite.terminated is None:
-        return jnp.where(s["valid"], rewards, 0).sum(2)
-    ends = next(
-        (s.output(name) for name in ("terminated", "ends/future") if name in s.outputs), None
-    )
-    return judging.expected_returns(rewards, ends, s["counted"])
+    if not has_episodes(s):
+        return jnp.where(s["counted"], rewards, 0).sum(2)
+    ends = [s.output(name) for name in ("terminated", "ends/future") if name in s.outputs]
+    return judging.expected_returns(rewards, ends[0] if ends else None, s["counted"])
 
 
 def _spans(s: Signals) -> np.ndarray:
@@ -32,15 +31,20 @@ def _by_reward(s: Signals, output: str) -> Array:
 
 
 def _by_states(s: Signals, states: Array, judged: judging.Outcomes) -> Array:
-    if s.suite.terminated is None:
+    if not has_episodes(s):
         return judged.returns
     states = judging.with_true_settings(s.layout, states, s.suite.initial)
     return _summed(s, s.layout.evaluate(str(s.suite.task.reward), states, jnp) * _spans(s))
 
 
-def _by_goal(s: Signals, features: Array) -> Array:
-    goals = at_reference(s, at_last_frame(s, s["truth"]))
-    return -jnp.linalg.norm(at_last_frame(s, features) - goals, axis=2)
+def _by_goal(s: Signals, features: Array, *, are_true: bool = False) -> Array:
+    """In episodes every branch is read at the goal's frame, which tells nothing of its own end."""
+    last = jnp.maximum(s["valid"].sum(2) - 1, 0)
+    if has_episodes(s):
+        shared = jnp.broadcast_to(at_reference(s, last), last.shape)
+        last = jnp.minimum(shared, last) if are_true else shared
+    reached = jnp.take_along_axis(features, last[:, :, None, None], axis=2)[:, :, 0]
+    return -jnp.linalg.norm(reached - at_reference(s, at_last_frame(s, s["truth"])), axis=2)
 
 
 @of_both
@@ -72,7 +76,8 @@ def sample_goal_scores(s: Signals) -> Array:
 def sample_scores(s: Signals) -> Array:
     match s.scoring.scores_from:
         case "model":
-            return s.output("scores")
+            given = s.output("scores")
+            return given if given.ndim == 2 else jnp.where(s["in_time"], given, 0).sum(2)
         case "reward":
             return _by_reward(s, "future")
         case "predicted_rewards":
@@ -95,7 +100,7 @@ def goal_scores(s: Signals) -> Array:
 
 @signal("model")
 def true_goal_scores(s: Signals) -> Array:
-    return _by_goal(s, s["truth"])
+    return _by_goal(s, s["truth"], are_true=True)
 
 
 @signal("model")

@@ -56,17 +56,8 @@ def is_flag(field: Field) -> bool:
 
 
 def one_hot_actions(spec: ActionSpec, actions: Array) -> Array:
-    """[..., A] actions with a column for each choice, if they are discrete.
-
-    >>> spec = ActionSpec("a", ("x", "y"), (0, 0), (2, 1), choices=(3, 2))
-    >>> one_hot_actions(spec, np.array([2, 0])).tolist()
-    [0.0, 0.0, 1.0, 1.0, 0.0]
-    """
-    if not spec.choices:
-        return actions
-    columns = actions[..., np.repeat(np.arange(spec.size), spec.choices)]
-    values = np.concatenate([np.arange(count, dtype=np.int32) for count in spec.choices])
-    return (columns == values.reshape(*[1] * (actions.ndim - 1), -1)).astype(np.float32)
+    """[..., A] actions with a column for each choice, if they are discrete."""
+    return spec.features(actions) if spec.choices else actions
 
 
 @dataclass(frozen=True)
