@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import FAMILIES
-from wamprobe_jax.evaluation.scoring import ERROR_METRICS, BatchScores, means_of
+from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
 from wamprobe_jax.placement import fetched

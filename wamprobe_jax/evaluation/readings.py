@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.core.task import Task
@@ -57,7 +58,9 @@ def _wanted(scoring: Scoring) -> list[str]:
     # A planner has no metrics, and asks only for scores.
     ranks = "scores" in needs or scoring.with_branches or not scoring.metrics
     ranked_by, wanted = scoring.scores_from if ranks else None, set()
-    if "states" in needs or ranked_by == "states":
+    # A report draws the tracked paths of the contexts that an error metric picks.
+    is_pictured = any(metric.name in ERROR_METRICS for metric in scoring.metrics)
+    if "states" in needs or ranked_by == "states" or is_pictured:
         wanted |= {"tracker/future", "tracker/own_future"}
     if ranked_by == "reward":
         wanted.add("reward/future")

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.catalog.metrics import causal, physics, proposals
+from wamprobe_jax.catalog.metrics import ERROR_METRICS, causal, physics
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import Array, Suite
@@ -20,8 +20,6 @@ from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.metrics.pairs import PairSums
 from wamprobe_jax.programs import Program, storable
 
-ERROR_METRICS = ("ade", "feature_ade", proposals.CONSISTENCY.name)
-"""The first of these that a model has gives its error curve and its pictured contexts."""
 Shared = tuple[tuple[str, str | None], ...]
 """Signals of the truth, each with its part of the state."""
 storable(PairSums)

@@ -4,6 +4,8 @@ from wamprobe_jax.catalog.metrics import auxiliary, causal, control, physics, pr
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import Registry
 
+ERROR_METRICS = ("ade", "feature_ade", proposals.CONSISTENCY.name)
+"""The first of these that a model has gives its error curve and its pictured contexts."""
 METRICS = Registry(
     "metric",
     "wamprobe_jax.metrics",

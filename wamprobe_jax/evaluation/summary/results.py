@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
-from wamprobe_jax.evaluation.scoring import ERROR_METRICS
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
