@@ -87,3 +87,77 @@ def test_a_run_scores_again_from_its_folder_and_from_plain_arrays(episodic, tmp_
         found = means(wp.score(**arrays, **given, metrics=f"{METRICS},action_cost_*", **options))
         assert found == pytest.approx({name: live[name] for name in found}, abs=1e-5)
         assert len(found) == 4
+
+
+def plain():
+    truth = np.arange(12.0).reshape(3, 2, 2, 1)
+    return {"predicted": truth + 0.5, "truth": truth, "actions": truth}
+
+
+@pytest.mark.parametrize(
+    "name", ["rewards", "terminated", "choices", "predicted_rewards", "predicted_terminated"]
+)
+def test_a_file_may_hold_anything_under_their_names(name, tmp_path, caplog):
+    steps = np.ones((3, 2, 2))
+    misfits = [steps[..., 0], 1.0, [], None, steps.astype(str), steps * 1j, steps * np.nan, [2]]
+    misfits += [steps.cumsum(0) - 2] if "terminated" in name else []
+    for misfit in misfits:
+        caplog.clear()
+        np.savez(tmp_path / "old", **plain(), **{name: misfit})
+        assert means(wp.score(tmp_path / "old.npz", metrics="ade", bootstrap=50)) == {"ade": 0.5}
+        assert f"{name!r} is not used" in caplog.text
+
+
+@pytest.mark.parametrize("second", [{}, {"rewards": np.ones((3, 2))}])
+def test_the_files_of_a_folder_may_differ_in_them(second, tmp_path, caplog):
+    np.savez(tmp_path / "a", **plain(), **second)
+    np.savez(tmp_path / "b", **plain(), rewards=np.ones((3, 2, 2)))
+    assert means(wp.score(tmp_path, metrics="ade", bootstrap=50)) == {"ade": 0.5}
+    assert "'rewards' is not used" in caplog.text
+
+
+def test_a_benchmark_keeps_its_own_rewards_and_ends(episodic, tmp_path, caplog):
+    suite = wp.suite(episodic.Walk(), **SIZES)
+    arrays = {"predicted": suite.futures, "context_ids": suite.contexts.ids}
+    arrays |= {"rewards": suite.rewards, "terminated": suite.valid, "choices": [3]}
+    options = {"benchmark": episodic.Walk(), "metrics": "ade", "bootstrap": 50, **SIZES}
+    np.savez(tmp_path / "old", **arrays)
+    assert means(wp.score(tmp_path / "old.npz", **options)) == {"ade": 0}
+    assert caplog.text.count("cannot be used with --benchmark") == 3
+    with pytest.raises(wp.InputError, match="own go in predicted_terminated"):
+        wp.score(**arrays, **options)
+
+
+FAR = np.random.default_rng(0).permutation(120).reshape(4, 5, 6, 1) / 64 + 5000
+
+
+@pytest.mark.parametrize(
+    ("future", "reward"),
+    [
+        ("states", lambda state, action, after: -abs(after[0] - 5001) * (state[0] > 4000)),
+        ("states", lambda after, start: -abs(after[..., 0] - 5001) * (start[..., None] == 5000)),
+        ("latents", lambda after, start: -abs(after[..., 0] - 5001)),
+    ],
+)
+def test_a_reward_reads_the_users_numbers_however_large(future, reward, caplog):
+    arrays = {"predicted": FAR, "truth": FAR, "actions": FAR, "initial": np.full((4, 1), 5000.0)}
+    arrays["rewards"] = -abs(FAR[..., 0] - 5001)
+    result = wp.score(**arrays, future=future, reward=reward, metrics="spearman", bootstrap=50)
+    assert means(result) == pytest.approx({"spearman": 1})
+    assert "float32" not in caplog.text
+
+
+def test_a_tracker_reads_the_users_latents_however_large(episodic):
+    suite = wp.suite(episodic.Walk(), **SIZES)
+    latents = suite.futures + np.float64(5000)
+    arrays = {"predicted": latents, "truth": latents, "context_ids": suite.contexts.ids}
+    options = {"benchmark": episodic.Walk(), "future": "latents", "bootstrap": 50, **SIZES}
+    result = wp.score(**arrays, **options, tracker=lambda own, start: own - 5000, metrics="ade")
+    # Float32 has steps of 0.0005 at 5,000.
+    assert means(result)["ade"] < 0.001
+
+
+def test_differences_that_a_reward_cannot_see_get_a_warning(caplog):
+    arrays = {"predicted": FAR + 1e8, "truth": FAR + 1e8, "returns": FAR.sum((2, 3))}
+    wp.score(**arrays, reward=lambda own, start: own[..., 0], metrics="spearman", bootstrap=50)
+    assert "reads float32" in caplog.text

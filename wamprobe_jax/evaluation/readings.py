@@ -4,6 +4,7 @@ They may be any Python, so they run before `score`, which gets their readings as
 named as in `tracker/future`.
 """
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -20,6 +21,8 @@ from wamprobe_jax.evaluation.transition_rewards import transition_rewards
 from wamprobe_jax.features.readouts import Readout
 from wamprobe_jax.placement import array_module, gathered, sliceable
 
+UNMOVED = "unmoved/"
+"""Starts the name of an output as the user saved it, where metrics measure it from an origin."""
 _FRAMES = ("future", "true_future", "own_future", "executed_frames", *EXTRA_CALLS)
 _REWARD_FORMS = " A reward takes (state, action, next_state), or whole (futures, initial)."
 _READ_FOR = {
@@ -88,6 +91,8 @@ def _read(situation: Situation, kind: str, suite: Suite, futures: Array) -> Arra
 def readings(situation: Situation, scoring: Scoring, suite: Suite, outputs: Outputs) -> Outputs:
     """What the readouts make of these outputs. Each is given one sample at a time."""
     found: Outputs = {}
+    outputs = outputs | {k.removeprefix(UNMOVED): x for k, x in outputs.items() if UNMOVED in k}
+    suite = dataclasses.replace(suite, initial=outputs.get("initial", suite.initial))
     for name in _wanted(scoring):
         kind, source = name.split("/")
         if source not in outputs or (readout := readout_of(situation, kind)) is None:

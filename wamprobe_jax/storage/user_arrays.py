@@ -226,6 +226,29 @@ def lazy_members(path: Path) -> dict[str, LazyMember]:
         return {own.filename[:-4]: LazyMember(path, archive, own) for own in entries}
 
 
+@contextlib.contextmanager
+def _unless_misfit(name: str) -> Iterator[None]:
+    """A file may hold anything under one of `EPISODE_NAMES`, so a fault there is a warning."""
+    try:
+        yield
+    except (InputError, *ARCHIVE_ERRORS) as error:
+        if name not in EPISODE_NAMES:
+            raise
+        log.warning("The array %r is not used: %s", name, error)
+
+
+def _joined(path: Path, name: str, pieces: Sequence[_OnDisk | None]) -> Rows:
+    held = [piece for piece in pieces if piece is not None]
+    if len(held) < len(pieces):
+        raise InputError(f"Only some of the files in {path} hold it.")
+    if name in _SHARED or (name == "families" and len(held[0].shape) == 1):
+        first, *others = (Rows(f"{path}: {name}", [piece]).whole() for piece in held)
+        if not all(np.array_equal(first, other) for other in others):
+            raise InputError(f"The files in {path} disagree on {name}.")
+        held = held[:1]
+    return Rows(f"{path}: {name}", held)
+
+
 def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
     refuse_pickle(path)
     with path.open("rb") as stream:
@@ -242,8 +265,11 @@ def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
                 raise InputError(f"{path}: {unknown_name('array', name, missing)}")
             hint = f" Did you mean {near[0]!r}?" if near else ""
             log.warning("%s: the array %r is not used.%s", path, name, hint)
-        known = (name for name in ARRAY_NAMES if name in entries)
-        return {name: _member(path, archive, entries[name], scratch) for name in known}
+        members = {}
+        for name in (name for name in ARRAY_NAMES if name in entries):
+            with _unless_misfit(name):
+                members[name] = _member(path, archive, entries[name], scratch)
+        return members
 
 
 @contextlib.contextmanager
@@ -255,17 +281,12 @@ def open_arrays(path: Path) -> Iterator[dict[str, Rows]]:
     with tempfile.TemporaryDirectory(prefix="wamprobe-") as scratch:
         shards = [_members(file, Path(scratch)) for file in files]
         for file, shard in zip(files, shards, strict=True):
-            if shard.keys() != shards[0].keys():
+            if (shard.keys() ^ shards[0].keys()) - set(EPISODE_NAMES):
                 raise InputError(
                     f"{file} holds {list(shard)}, but {files[0]} holds {list(shards[0])}."
                 )
         arrays = {}
-        for name in shards[0]:
-            pieces = [shard[name] for shard in shards]
-            if name in _SHARED or (name == "families" and len(pieces[0].shape) == 1):
-                first, *others = (Rows(f"{path}: {name}", [piece]).whole() for piece in pieces)
-                if not all(np.array_equal(first, other) for other in others):
-                    raise InputError(f"The files in {path} disagree on {name}.")
-                pieces = pieces[:1]
-            arrays[name] = Rows(f"{path}: {name}", pieces)
+        for name in dict.fromkeys(name for shard in shards for name in shard):
+            with _unless_misfit(name):
+                arrays[name] = _joined(path, name, [shard.get(name) for shard in shards])
         yield arrays

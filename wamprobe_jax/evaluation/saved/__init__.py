@@ -101,7 +101,8 @@ def score_predictions(
                 arrays = user_arrays.in_memory(predictions)
             truth = None if benchmark is None else load_benchmark(config.benchmark[0])
             readers = load_readouts(config, readouts or {})
-            jobs = [array_job(arrays, truth, name or "model", future, config, readers)]
+            name, from_file = name or "model", isinstance(predictions, Path)
+            jobs = [array_job(arrays, truth, name, future, config, readers, from_file=from_file)]
         if benchmark is None:
             config = config.model_copy(update={"benchmark": ()})
         return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)

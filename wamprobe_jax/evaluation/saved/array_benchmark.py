@@ -33,6 +33,11 @@ def origins(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return np.where(np.abs(first) > _LARGE_OFFSET, first, 0)
 
 
+def may_move(truth: Rows) -> bool:
+    """Whether `origins` could be other than 0 for any of these [N, K, H, D] values."""
+    return any((np.abs(block[:, :, 0]) > _LARGE_OFFSET).any() for block in truth.blocks())
+
+
 def moved(values: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """[N, ..., D] values from those origins, in float32."""
     if origin.any():
@@ -54,7 +59,7 @@ def _is_one_choice(arrays: Mapping[str, Rows]) -> bool:
     return actions is not None and len(actions.shape) == 3 and actions.dtype.kind in "iub"
 
 
-def _choices(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
+def choices_of(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
     """How many values each axis of a discrete action takes, or nothing for a continuous one."""
     if "choices" not in arrays:
         if not _is_one_choice(arrays):
@@ -71,7 +76,7 @@ def _choices(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
     return tuple(counts)
 
 
-def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
+def check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     shape = arrays["truth"].shape
     tail = ("height", "width", "channels") if future == "pixels" else ("D",)
     array_checks.check_shape("truth", shape, dict.fromkeys(("N", "K", "H", *tail)))
@@ -85,7 +90,7 @@ def _check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
         "initial": n | dict(zip(tail, shape[3:], strict=True)),
         "actions": n | k | h | {"A": None},
         "returns": n | k,
-        **dict.fromkeys(("valid", "rewards", "terminated"), n | k | h),
+        "valid": n | k | h,
         "families": k if "families" in arrays and len(arrays["families"].shape) == 1 else n | k,
         "episodes": n,
         "truth_ids": n,
@@ -105,7 +110,7 @@ def _task(arrays: Mapping[str, Rows], future: str) -> Task:
     width = math.prod(arrays["actions"].shape[2:]) // frames if "actions" in arrays else 0
     axes = tuple(f"axis_{axis}" for axis in range(width))
     action = ActionSpec("unknown", axes, (-1.0,) * width, (1.0,) * width, control="unknown")
-    if choices := _choices(arrays):
+    if choices := choices_of(arrays):
         choices *= width // len(choices)
         high = tuple(count - 1.0 for count in choices)
         action = replace(action, low=(0.0,) * width, high=high, no_op=None, choices=choices)
@@ -121,6 +126,29 @@ def _family_codes(names: np.ndarray) -> np.ndarray:
     return np.array(codes, np.int8)[inverse].reshape(names.shape)
 
 
+def truth_ids(arrays: Mapping[str, Rows]) -> np.ndarray:
+    count = arrays["truth"].shape[0]
+    if named := next((name for name in ("truth_ids", "context_ids") if name in arrays), None):
+        array_checks.check_shape(named, arrays[named].shape, {"N": count})
+        return array_checks.unique_ids(named, arrays[named])
+    return np.arange(count).astype(f"U{len(str(count))}")
+
+
+def valid_steps(arrays: Mapping[str, Rows], rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """[rows, K, H]: `valid`, up to each branch's true end."""
+    valid = np.ones((len(rows), *arrays["truth"].shape[1:3]), bool)
+    if "valid" in arrays:
+        valid = arrays["valid"][rows].astype(bool)
+        if (gaps := (valid[:, :, 1:] & ~valid[:, :, :-1]).any((1, 2))).any():
+            raise InputError(
+                f"valid has a gap in context {ids[gaps][0]}: a branch may only end early."
+            )
+    if "terminated" in arrays:
+        ends = arrays["terminated"][rows] != 0
+        valid &= ends.cumsum(2) == ends
+    return valid
+
+
 @dataclass(frozen=True)
 class ArrayBenchmark:
     arrays: Mapping[str, Rows]
@@ -131,12 +159,9 @@ class ArrayBenchmark:
 
     @classmethod
     def of(cls, arrays: Mapping[str, Rows], future: str) -> "ArrayBenchmark":
-        _check_shapes(arrays, future)
+        """From arrays that have passed `check_shapes`, and the checks of `episode_arrays`."""
         count, branches, horizon, *tail = arrays["truth"].shape
-        ids = np.arange(count).astype(f"U{len(str(count))}")
-        if named := next((name for name in ("truth_ids", "context_ids") if name in arrays), None):
-            array_checks.check_shape(named, arrays[named].shape, {"N": count})
-            ids = array_checks.unique_ids(named, arrays[named])
+        ids = truth_ids(arrays)
         families = _family_codes(arrays["families"].whole()) if "families" in arrays else None
         given = {*arrays, *["returns"] * ("rewards" in arrays)}
         names = ("actions", "returns", "families", "rewards", "terminated")
@@ -171,24 +196,9 @@ class ArrayBenchmark:
 
     def _suite(self, rows: np.ndarray) -> Suite:
         info, arrays, ids = self.info, self.arrays, self.ids[rows]
-        valid = np.ones((len(rows), info.branches, info.horizon), bool)
-        if "valid" in arrays:
-            valid = arrays["valid"][rows].astype(bool)
-            if (gaps := (valid[:, :, 1:] & ~valid[:, :, :-1]).any((1, 2))).any():
-                raise InputError(
-                    f"valid has a gap in context {ids[gaps][0]}: a branch may only end early."
-                )
-        found: dict[str, Array] = {}
+        valid, found = valid_steps(arrays, rows, ids), dict[str, Array]()
         if "terminated" in arrays:
-            flags = arrays["terminated"][rows]
-            ends = flags != 0
-            valid &= ends.cumsum(2) == ends
-            if not np.isin(flags[valid], (0, 1)).all():
-                raise InputError(
-                    "terminated holds the true ends, as true or false. A model's probabilities go "
-                    "in predicted_terminated."
-                )
-            found["terminated"] = ends & valid
+            found["terminated"] = (arrays["terminated"][rows] != 0) & valid
         if "futures" in info.holds:
             truth = arrays["truth"][rows]
             origin = origins(truth, valid)
@@ -200,7 +210,7 @@ class ArrayBenchmark:
             actions = arrays["actions"][rows].reshape(*valid.shape, -1)
             actions, spec = actions.astype(np.float32), info.tasks[0].layout.action
             if spec.choices:
-                _check_choices(actions, spec, valid, ids)
+                check_choices(actions, spec.choices, valid, ids)
             # Zeros after the true end would tell a ranking by actions which branches fail.
             is_kept = valid | (("terminated" in arrays) & np.isfinite(actions).all(3))
             found["actions"] = known("actions", actions, is_kept, ids).astype(spec.dtype)
@@ -223,13 +233,13 @@ class ArrayBenchmark:
         )
 
 
-def _check_choices(
-    actions: np.ndarray, spec: ActionSpec, valid: np.ndarray, ids: np.ndarray
+def check_choices(
+    actions: np.ndarray, choices: tuple[int, ...], valid: np.ndarray, ids: np.ndarray
 ) -> None:
-    is_choice = (actions == actions.round()) & (actions >= 0) & (actions <= np.array(spec.high))
+    is_choice = (actions == actions.round()) & (actions >= 0) & (actions < np.array(choices))
     if (broken := (valid & ~is_choice.all(3)).any((1, 2))).any():
         raise InputError(
-            f"Discrete actions must be whole numbers from 0 and below {list(spec.choices)}, and "
+            f"Discrete actions must be whole numbers from 0 and below {list(choices)}, and "
             f"those of context {ids[broken][0]} are not. Give amounts as [N, K, H, A], with no "
             "choices."
         )

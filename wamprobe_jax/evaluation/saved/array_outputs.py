@@ -11,6 +11,7 @@ from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Answers, Failure, Outputs, Source, assemble
+from wamprobe_jax.evaluation.readings import UNMOVED
 from wamprobe_jax.evaluation.saved import array_checks
 from wamprobe_jax.evaluation.saved.array_benchmark import (
     known,
@@ -26,6 +27,12 @@ STEP_OUTPUTS = {"predicted_rewards": "rewards", "predicted_terminated": "termina
 _MISSING = Failure("missing", "The predictions have no row with this id.")
 
 
+def _spread(values: np.ndarray) -> np.ndarray:
+    """The range of each column. A constant one has no differences to lose."""
+    spread = np.ptp(values, 0)
+    return np.where(spread > 0, spread, np.inf)
+
+
 @dataclass
 class ArrayOutputs(Source):
     plan: Plan
@@ -35,7 +42,10 @@ class ArrayOutputs(Source):
     branch_order: np.ndarray | slice
     pixel_range: array_checks.PixelRange
     own_truth: bool
+    keeps_unmoved: bool
+    """The user's own functions read values that are scored from an origin."""
     checked_axes: bool = False
+    warned_of_rounding: bool = False
 
     def _frames(self, frames: np.ndarray) -> np.ndarray:
         low, high = self.pixel_range
@@ -76,6 +86,19 @@ class ArrayOutputs(Source):
             if np.abs(said.swapaxes(1, 2) - true).mean() < np.abs(said - true).mean() / 2:
                 log.warning("predicted fits the truth far better with its K and H axes swapped.")
 
+    def _unmoved(self, given: Outputs, valid: np.ndarray, truth: np.ndarray) -> Outputs:
+        """The user's numbers in float32, as a run would give them to the user's functions."""
+        true = truth[valid].astype(np.float64)
+        rounding = np.abs(true - moved(true, np.zeros(0))).max(0, initial=0)
+        if not self.warned_of_rounding and len(true) and (rounding > _spread(true) / 100).any():
+            self.warned_of_rounding = True
+            log.warning(
+                "Your reward or tracker reads float32, which rounds the truth by up to %.2g. If it "
+                "needs finer differences, subtract the offset from your arrays.",
+                rounding.max(),
+            )
+        return {UNMOVED + name: moved(array, np.zeros(0)) for name, array in given.items()}
+
     def _outputs(self, suite: Suite, rows: np.ndarray) -> Outputs:
         situation, arrays, ids = self.plan.situation, self.arrays, suite.contexts.ids
         is_pixels, truth_rows = situation.future == "pixels", self.truth_rows.find(ids)[1]
@@ -98,6 +121,13 @@ class ArrayOutputs(Source):
         if situation.future == "latents":
             outputs["true_future"] = known("truth", moved(truth, origin), valid, ids)
         outputs["future"] = self._frames(future) if is_pixels else moved(future, origin)
+        if self.keeps_unmoved:
+            given = {"future": future}
+            if situation.future == "latents":
+                given["true_future"] = known("truth", truth, valid, ids)
+            elif "initial" in arrays:
+                given["initial"] = arrays["initial"][truth_rows]
+            outputs |= self._unmoved(given, valid, truth)
         if "variance" in arrays:
             outputs["variance"] = self._predicted("variance", rows, future.ndim).astype(np.float32)
         for name in arrays.keys() & STEP_OUTPUTS:

@@ -1,6 +1,7 @@
 """The job that scores a user's arrays, against their own truth or against a benchmark."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
 
@@ -13,13 +14,18 @@ from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo
 from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
 from wamprobe_jax.evaluation.needs import Situation
-from wamprobe_jax.evaluation.saved import array_checks
-from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE, ArrayBenchmark
+from wamprobe_jax.evaluation.saved import array_checks, episode_arrays
+from wamprobe_jax.evaluation.saved.array_benchmark import (
+    TRUTH_SIDE,
+    ArrayBenchmark,
+    check_shapes,
+    may_move,
+)
 from wamprobe_jax.evaluation.saved.array_outputs import STEP_OUTPUTS, ArrayOutputs
 from wamprobe_jax.evaluation.saved.truth_hashes import truth_hashes
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
-from wamprobe_jax.storage.user_arrays import Rows
+from wamprobe_jax.storage.user_arrays import EPISODE_NAMES, Rows
 
 log = logging.getLogger(__name__)
 _TEXT = ("context_ids", "truth_ids", "episodes", "families")
@@ -55,15 +61,13 @@ def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) ->
             hint = "They say which of the benchmark's contexts each row is for."
         held = f": they hold {', '.join(arrays)}" if arrays else ""
         raise InputError(f"The predictions lack {' and '.join(missing)}{held}. {hint}")
-    usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions", *STEP_OUTPUTS}
+    usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions", *EPISODE_NAMES}
     usable |= {"initial"} if future == "states" else set()
     if unusable := ["steps"] * ("steps" in arrays) if own_truth else sorted(arrays.keys() - usable):
         case = "without" if own_truth else "with"
-        own = [name for name, true in STEP_OUTPUTS.items() if true in unusable]
-        hint = f" A model's own go in {' and '.join(own)}." if own else ""
-        raise InputError(f"{', '.join(unusable)} cannot be used {case} --benchmark.{hint}")
+        raise InputError(f"{', '.join(unusable)} cannot be used {case} --benchmark.")
     for name, rows in arrays.items():
-        if name not in _TEXT and rows.dtype.kind in "US":
+        if name not in (*_TEXT, *EPISODE_NAMES) and rows.dtype.kind in "US":
             raise InputError(f"{name} must hold numbers, not text.")
 
 
@@ -79,11 +83,10 @@ def _samples(arrays: Mapping[str, Rows], axes: dict[str, int | None]) -> int:
         raise InputError(
             f"variance must be {predicted}, as predicted is, not {arrays['variance'].shape}."
         )
-    for name, names in {"scores": "NSK", **dict.fromkeys(STEP_OUTPUTS, "NSKH")}.items():
-        if name in arrays:
-            shape = arrays[name].shape
-            own = names if len(shape) == len(names) else names.replace("S", "")
-            array_checks.check_shape(name, shape, {axis: with_samples[axis] for axis in own})
+    if "scores" in arrays:
+        shape = arrays["scores"].shape
+        own = "NSK" if len(shape) == 3 else "NK"
+        array_checks.check_shape("scores", shape, {axis: with_samples[axis] for axis in own})
     return samples
 
 
@@ -135,6 +138,8 @@ def array_job(
     future: str | None,
     config: RunConfig,
     readouts: Readouts,
+    *,
+    from_file: bool = False,
 ) -> Job:
     own_truth = benchmark is None
     shape = arrays["predicted"].shape if "predicted" in arrays else ()
@@ -148,12 +153,22 @@ def array_job(
         if is_pixels and len(rows.shape) >= 4:
             array_checks.check_channels_last(key, rows.shape)
 
+    if own_truth:
+        check_shapes(arrays, future)
+    usable = functools.partial(episode_arrays.usable, from_file=from_file)
+    check_truth = episode_arrays.check_truth if own_truth else episode_arrays.refuse_truth
+    arrays = usable(arrays, episode_arrays.TRUE_NAMES, check_truth)
     benchmark = benchmark or _own_benchmark(arrays, future)
     info, steps = benchmark.info, _steps(arrays, benchmark.info)
     axes = _axes(arrays, info, future, len(steps))
     samples = _samples(arrays, axes)
     if "truth" in arrays and not own_truth:
         array_checks.check_shape("truth", arrays["truth"].shape, axes)
+    shown = tuple(step for step in steps if step)
+    check = functools.partial(
+        episode_arrays.check_predicted, axes=axes | {"S": samples}, steps=shown
+    )
+    arrays = usable(arrays, STEP_OUTPUTS, check)
     capabilities = Capabilities(
         name,
         future,  # type: ignore[arg-type]
@@ -166,11 +181,10 @@ def array_job(
         gives_termination="predicted_terminated" in arrays,
     )
     saved = ("last_frame",) if is_pixels and ("initial" in arrays or not own_truth) else ()
-    shown = tuple(step for step in steps if step)
-    if arrays.keys() & STEP_OUTPUTS and len(set(np.diff(shown, prepend=0))) > 1:
-        raise InputError(f"Predicted rewards and ends need evenly spaced steps, not {shown}.")
     situation = Situation(info, info.tasks[0], capabilities, shown, samples, readouts, saved=saved)
     plan = plan_for(config, situation)
+    is_read = bool(readouts.reward or readouts.tracker) and not is_pixels
+    keeps_unmoved = is_read and "truth" in arrays and may_move(arrays["truth"])
     source = ArrayOutputs(
         plan,
         arrays,
@@ -178,8 +192,11 @@ def array_job(
         _branch_order(arrays, info.branches),
         array_checks.common_pixel_range(frames) if is_pixels else (0, 1),
         own_truth,
+        keeps_unmoved,
     )
     # The benchmark's identity already covers the truth.
     own = arrays.keys() - set(TRUTH_SIDE if own_truth else ())
     key = digest({name: arrays[name].digest() for name in own})
+    if keeps_unmoved:  # Earlier releases gave readouts moved values: never resume their scores.
+        key = digest([key, "unmoved"])
     return Job(benchmark, (Entrant(plan, key, key, saved=lambda: source),))
