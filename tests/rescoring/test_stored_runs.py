@@ -234,3 +234,20 @@ def test_steps_after_an_environments_end_are_ignored(store, file):
     assert won == {"stayed": [], "jackpot": [], **expected}
     [warning] = rescored.document["warnings"]
     assert "1 of 3 episodes were ended early by the environment, with a success" in warning
+
+
+@pytest.mark.parametrize("has_flag", [True, False])
+def test_a_success_before_the_last_step_did_not_end_the_episode(store, has_flag):
+    # Both reach the goal at step 1. Only the first is still there when it ends, at step 2.
+    x = np.array([[0, 0, 5, 5], [0, 5, 0, 0]])
+    folder = store(
+        x,
+        own=Criterion("near", "distance(x, goal) < 0.01", "any"),
+        rewards=np.zeros((2, 4), "f4"),
+        lengths=np.array([2, 2]),
+        terminated=np.array([True, True]),
+        success_flags=x == 0 if has_flag else None,
+        successes=np.array([True, True]),
+    )
+    [warning] = rescore(folder).document["warnings"]
+    assert "1 of 2 episodes were ended early by the environment" in warning

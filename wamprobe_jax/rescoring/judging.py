@@ -57,12 +57,13 @@ class Judged:
     def stopped(self) -> np.ndarray:
         """[N]: shorter than the longest, and not recorded as a failure.
 
-        In an environment, those that it ended early with a success.
+        In an environment, those that it ended early, on a step that was a success.
         """
         lengths, recorded = self.rollouts.lengths, self.rollouts.recorded
         if (terminated := self.rollouts.terminated) is not None:
             is_won = False if recorded is None else recorded & ~self.rollouts.unstable
-            return terminated & is_won & (lengths < self.rollouts.time_limit)
+            ended = terminated & is_won & (lengths < self.rollouts.time_limit)
+            return ended & _succeeds_at_end(self.rollouts) if ended.any() else ended
         is_short = lengths < lengths.max()
         return is_short if recorded is None else is_short & (recorded != 0)
 
@@ -118,6 +119,18 @@ class _Frames:
 
     def lacks(self, name: str) -> np.ndarray:
         return ~np.all([np.isfinite(own).all(-1) for own in self.fields[name]], 0)
+
+
+def _succeeds_at_end(rollouts: Rollouts) -> np.ndarray:
+    """[N]: the flag, or else the task's own condition, holds at the last step."""
+    met = np.zeros(len(rollouts.ids), bool)
+    if (own := rollouts.task.success) is not None:
+        at_end, names = Criterion(own.name, own.condition), set(formula.field_names(own.condition))
+        for batch in rollouts.batches(names):
+            with np.errstate(all="ignore"):
+                frames = _Frames(batch, names, {}, only_last=True)
+                met[batch.places] = frames.met(at_end, own.condition)
+    return met
 
 
 def _check_timing(rollouts: Rollouts, criterion: Criterion) -> None:
