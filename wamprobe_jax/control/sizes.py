@@ -23,7 +23,7 @@ _HOST_STEPS, _TRACED_STEPS, _LEAST_EPISODES = 4000, 16_000, 4
 _CPU_CANDIDATE_STEPS, _FRAME_BYTES = 2**16, 2**29
 # On an accelerator, these leave room for a model's hidden layers.
 _BYTES_PER_CANDIDATE_STEP, _FRAME_SHARE = 8192, 64
-_STATE_NUMBERS = 2**27
+MAX_STATE_NUMBERS = 2**27
 """Of the episodes in one batch, which are held up to the time limit."""
 
 
@@ -31,10 +31,10 @@ def time_limit(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
     own = (getattr(simulator, "episode_steps", DEFAULT_STEPS) for simulator in benchmark.simulators)
     steps = config.steps or min(max(own), MAX_EPISODE_STEPS)
     size = max(task.layout.size for task in benchmark.info.tasks)
-    if "terminated" in benchmark.info.holds and steps * size > _STATE_NUMBERS:
+    if "terminated" in benchmark.info.holds and steps * size > MAX_STATE_NUMBERS:
         raise InputError(
             f"An episode of {benchmark.name} would hold {steps:,} states of {size:,} numbers. "
-            f"Give --steps of {_STATE_NUMBERS // size:,} or fewer."
+            f"Give --steps of {MAX_STATE_NUMBERS // size:,} or fewer."
         )
     return steps
 
@@ -92,7 +92,7 @@ def batch_size(
         most = min(budget // config.samples, frame_bytes // max(1, each))
         most //= config.planner.candidates * config.planner.horizon
         if has_episodes(simulator):
-            most = min(most, _STATE_NUMBERS // (steps * max(1, simulator.task.layout.size)))
+            most = min(most, MAX_STATE_NUMBERS // (steps * max(1, simulator.task.layout.size)))
     most = max(1, min(most, *(scorer.batch_limit or most for scorer in scorers)))
     batches = -(-count // most)
     return -(-count // (batches + -batches % (hosts or 1)))
