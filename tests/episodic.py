@@ -110,6 +110,11 @@ class FilmedWalk(Walk):
         rolled = super().rollout(state, actions)
         return rolled._replace(states=rolled.states[..., :0])
 
+    def advance(self, state, actions):
+        moved = super().advance(state, actions)
+        poses = super().rollout(state, np.asarray(actions)[:, None]).poses[:, 0]
+        return moved._replace(state=poses[:, -1], poses=poses)
+
     def render(self, poses, camera, size):
         grey = (128 + 30 * np.nan_to_num(np.asarray(poses)[..., 0])).astype(np.uint8)
         return np.broadcast_to(grey[..., None, None, None], (*grey.shape, *size, 3))

@@ -335,3 +335,12 @@ def test_an_environment_sizes_only_what_the_user_left_open(episodic):
     assert sizes(steps=1000) == (4, 64, 64)
     assert sizes(steps=1000, episodes=200, horizon=8, knots=2) == (200, 8, 2)
     assert sizes({"kind": "cem"}, steps=100) == (40, 8, 8)
+
+
+def test_the_oracle_plans_where_there_are_only_frames(episodic):
+    returns = []
+    for world in (episodic.FilmedWalk(), episodic.Walk()):
+        (results,) = wp.mpc("oracle", world, bootstrap=50, **SMALL).summary["results"].values()
+        returns.append(results["oracle"]["metrics"]["return"]["mean"])
+    assert returns[0] == pytest.approx(returns[1])
+    assert returns[0] > 0

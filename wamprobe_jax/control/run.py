@@ -8,7 +8,7 @@ from typing import Any
 from wamprobe_jax.control.config import MpcConfig
 from wamprobe_jax.control.model_scorers import refuse_unable
 from wamprobe_jax.control.records import Records
-from wamprobe_jax.control.runner import Runner, scorer_names
+from wamprobe_jax.control.runner import Runner, as_planners, scorer_names
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.control.sizes import with_defaults
 from wamprobe_jax.control.summary import summarise
@@ -98,7 +98,7 @@ def run_mpc(
             own if all(hasattr(s, "episode_starts") for s in own.simulators) else longer
             for own, longer in zip(benchmarks, benchmarks_for(benchmarks, loaded), strict=True)
         ]
-        jobs = [plan_job(run, benchmark, loaded, readers) for benchmark in benchmarks]
+        jobs = [plan_job(run, own, as_planners(loaded, own.info), readers) for own in benchmarks]
         for entrant in (entrant for job in jobs for entrant in job.entrants):
             for situation in entrant.plan.situations.values():
                 refuse_unable(situation)

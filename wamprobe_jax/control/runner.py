@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from wamprobe_jax.control.records import Records, Score, kept
 from wamprobe_jax.control.scorers import Scorer, reference, why_left_out
 from wamprobe_jax.control.sizes import batch_size, time_limit
 from wamprobe_jax.core.hashing import digest
-from wamprobe_jax.core.suite import Contexts
+from wamprobe_jax.core.suite import BenchmarkInfo, Contexts
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
+from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.placement import fetched, sliceable, whole_shares
 from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.simulation.generated import context_keys
@@ -63,7 +65,24 @@ def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -
 
 def _is_reference(entrant: Entrant) -> bool:
     assert entrant.model is not None
-    return entrant.name == entrant.model.config.source == "oracle"
+    return _is_oracle(entrant.model)
+
+
+def _is_oracle(loaded: LoadedModel) -> bool:
+    return loaded.capabilities.name == loaded.config.source == "oracle"
+
+
+def as_planners(models: Sequence[LoadedModel], info: BenchmarkInfo) -> list[LoadedModel]:
+    """The oracle plans by the simulator's returns, so it needs no states where there are none."""
+
+    def by_returns(loaded: LoadedModel) -> LoadedModel:
+        own = dataclasses.replace(
+            loaded.capabilities, future="none", inputs=(), scores_actions=True
+        )
+        return dataclasses.replace(loaded, capabilities=own)
+
+    has_states = "futures" in info.holds
+    return [by_returns(own) if _is_oracle(own) and not has_states else own for own in models]
 
 
 @dataclasses.dataclass
