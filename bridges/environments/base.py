@@ -111,7 +111,7 @@ class Environment:
 
     @property
     def recipe(self) -> Mapping[str, Any]:
-        """A policy's weights cannot be hashed, nor all of an environment. What they do can."""
+        """What the survey played. It may miss rare states, so a subclass adds the code."""
         survey, played = self.survey, hashlib.sha256()
         for array in (survey.observations, survey.actions, survey.rewards):
             played.update(np.asarray(array).tobytes())
@@ -123,9 +123,18 @@ class Environment:
         }
         if function := self.options.branch_actions:
             name = getattr(function, "__qualname__", type(function).__qualname__)
-            # Its closure may hold anything, so no earlier result can stand in for a new one.
-            recipe |= {"branch_actions": [name, source_digest([function])], "repeatable": False}
-        return recipe
+            recipe["branch_actions"] = [name, source_digest([function])]
+        return recipe | ({"repeatable": False} if self.doubts else {})
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """A note for each reason that an earlier result cannot stand in for a new one."""
+        if self.options.branch_actions:
+            return (self._unhashed("branch_actions function", "it may draw from anything"),)
+        return ()
+
+    def _unhashed(self, what: str, why: str) -> str:
+        return f"The {what} of {self.name} cannot be hashed ({why}), so a change may go unseen."
 
     def with_history(self, steps: int) -> Self:
         if steps <= self.history:

@@ -49,7 +49,7 @@ class JaxEnvironment(Environment):
         super().__init__(world.task.name, options)
         self._world: Any = world
         self._behaviour, self._latest = behaviour, self
-        self.episode_steps, self.notes = world.episode_steps, world.dynamics.notes
+        self.episode_steps = world.episode_steps
 
     # Equal ones share their compiled programs.
     def __eq__(self, other: object) -> bool:
@@ -94,8 +94,19 @@ class JaxEnvironment(Environment):
             "backend": "jax",
             "episode_steps": self.episode_steps,
             "settings": digest(self._world.dynamics.settings),
-            "policy": self._behaviour.digest,
+            "code": self._world.digests,
+            "policy": None if self._behaviour.calls_python else self._behaviour.digest,
         }
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        calls = {"code": None in self._world.digests, "policy": self._behaviour.calls_python}
+        own = (self._unhashed(what, "it calls back to Python") for what in calls if calls[what])
+        return (*super().doubts, *own)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self._world.dynamics.notes, *self.doubts)
 
     @functools.cached_property
     def _state_shapes(self) -> Running:

@@ -57,6 +57,11 @@ def _played_until(world: EnvironmentWorld, act: Behaviour, at: _Playing, time: A
     return jax.lax.while_loop(lambda at: (at.now.time < time) & ~at.has_ended, step, at)
 
 
+def _again_if(is_over: Any, first: _Playing, at: _Playing) -> _Playing:
+    """Past the end come the episode's first actions. A held one would show a model the end."""
+    return jax.lax.cond(is_over, lambda: first, lambda: at)
+
+
 def _running(now: Moment, is_lost: Any) -> Running:
     # A Moment holds its own key, so the rollout draws no noise.
     return Running(with_plain_keys(now), jnp.zeros(0, np.uint32), now.time, jnp.asarray(is_lost))
@@ -88,7 +93,11 @@ def _start(
 
         # The walk to the oldest step, the history and what follows share one loop, to compile once.
         def record(carry: tuple[_Playing, _Playing], step: jax.Array) -> tuple[Any, Any]:
-            at = _played_until(world, act, carry[0], oldest + step)
+            at, time = carry[0], oldest + step
+            if act.reads_observations:
+                at = _again_if(at.has_ended & (step > lead), first, at)
+                time = jnp.where(step > lead, at.now.time + 1, time)
+            at = _played_until(world, act, at, time)
             start = jax.lax.cond(step == lead, lambda: at, lambda: carry[1])
             return (at, start), (world.observe(at.now), world.pose(at.now), at.action)
 
@@ -122,11 +131,13 @@ def _as_starts(state: Running, observations: Any, poses: Any, past: Any, followi
 
 
 def _following(world: EnvironmentWorld, act: Behaviour, now: Moment, horizon: int) -> jax.Array:
-    """The next [H, A] actions. A policy's last one is repeated once its episode has ended."""
+    """The next [H, A] actions."""
     if not act.reads_observations:
         return _drawn(act, now, horizon)
+    first = _begun(world, world.reset(now.key))
 
     def step(at: _Playing, _: None) -> tuple[_Playing, jax.Array]:
+        at = _again_if(at.has_ended, first, at)
         at = _played_until(world, act, at, at.now.time + 1)
         return at, at.action
 

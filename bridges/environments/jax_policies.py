@@ -56,6 +56,7 @@ class Behaviour:
     def __init__(self, world: EnvironmentWorld, policy: Callable[..., Any] | None) -> None:
         self._spec, self.digest = world.action, "random"
         self._policy: Callable[..., Any] | None = None
+        self.calls_python = False
         if policy is None:
             return
         if not callable(policy):
@@ -69,7 +70,8 @@ class Behaviour:
         inputs = (world.observation_shapes, np.zeros(2, np.uint32))
         trace = traced("The policy", lambda: jax.jit(act).trace(*inputs))
         # A call back to Python may read anything, so it never equals an earlier one.
-        self.digest = program_digest(trace) or uuid.uuid4().hex
+        program = program_digest(trace)
+        self.digest, self.calls_python = program or uuid.uuid4().hex, program is None
         # A training loop may overwrite its arrays, or donate them.
         weights = [
             weight.copy() if hasattr(weight, "copy") else weight for weight in trace.jaxpr.consts

@@ -45,7 +45,8 @@ def _environment(config: Any) -> GeneratedBenchmark:
             "long_horizon and ood_action_scale change only the offline branches. In closed loop, "
             "raise --steps, --horizon or the planner's `reach`."
         )
-    return dataclasses.replace(benchmark, splits=splits)
+    simulators = tuple(getattr(own, "in_closed_loop", own) for own in benchmark.simulators)
+    return dataclasses.replace(benchmark, simulators=simulators, splits=splits)
 
 
 def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchmark:

@@ -174,6 +174,8 @@ def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return anchored(value, folder)
         if not isinstance(value, str) or value in BENCHMARKS:
             return value
+        if value.startswith("gym:") and ".py:" in value:
+            return "gym:" + anchor(key, value.removeprefix("gym:"))
         target = value.rpartition(":")[0] if ".py:" in value else value
         if str(key).endswith("_path") or (key in _CODE_KEYS and _is_beside(folder, target)):
             return str(folder / expanded(value))

@@ -172,6 +172,7 @@ class Simulator(Protocol):
             gives an EpisodeRollout, and `advance` an EpisodeAdvanced.
         branch_rule: A BranchRule, in place of the families that are made for an arm.
         episode_starts: As `starts`, but at the reset, where closed-loop episodes begin.
+        in_closed_loop: Itself, but without the stored starts and actions that episodes do not use.
         poses_are_frames: True if its poses are frames, which episodes do not store.
         has_behaviour: False if its `expert_actions` are only random.
         with_history: `(steps) -> Simulator`, whose starts have at least so many observed steps.

@@ -11,6 +11,7 @@ from wamprobe_jax.bridges.environments.base import Survey
 from wamprobe_jax.bridges.environments.description import action_spec
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.choosing import choose, trial_episodes
+from wamprobe_jax.bridges.environments.host.fingerprints import Fingerprint
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Plan
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.policy import HostPolicy
@@ -73,6 +74,9 @@ class Crew:
             self._bounds = {"choices": actions.choices}
         action_spec(self.name, **self._bounds)  # Refuses what no actions could be drawn from.
         self._control_rate = said["control_rate"]
+        own = self.call("identify")
+        self.code, self.setter = Fingerprint(*own["code"]), Fingerprint(*own["setter"])
+        self.packages, self.first_frame = own["packages"], own["frame"]
         limit = min(said["time_limit"] or DEFAULT_STEPS, _LONGEST_DEFAULT)
         self.episode_steps: int = options.episode_steps or limit
         if options.policy is not None:
@@ -93,13 +97,15 @@ class Crew:
         if options.success and options.success not in keys:
             raise unknown_name(f"key in the info of {self.name}", options.success, keys)
         self.images = digest([own.mark for own in episodes]) if self.observed_cameras else None
+        flags = sorted(keys.intersection([options.success] if options.success else SUCCESS_KEYS))
+        self.success, self.ends = flags, digest(rows[:, 1 - FLAGS :] != 0)
         self.survey = Survey(
             self.parts,
             self._bounds,
             rows[np.isfinite(rows).all(1), :-FLAGS].astype(np.float32),
             np.concatenate([own.actions for own in episodes]),
             rows[:, -FLAGS].round(6).astype(np.float32),  # Its last bits may not repeat.
-            has_success=bool(options.success or keys.intersection(SUCCESS_KEYS)),
+            has_success=bool(flags),
             control_rate=self._control_rate,
         )
         return episodes

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 from wamprobe_jax.bridges.environments.base import Options
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.limits import check_range
+from wamprobe_jax.core.limits import MAX_EPISODE_STEPS, check_range
 from wamprobe_jax.core.user_code import load_user_object
 
 METHODS = ("copy", "setter", "deepcopy", "fork", "replay")
 RENDER_SIZE, MAX_RENDER_SIZE = 128, 2048
-MAX_EPISODE_STEPS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.bridges.environments.host.actions import Actions
+from wamprobe_jax.bridges.environments.host.fingerprints import fingerprint
 from wamprobe_jax.bridges.environments.host.messages import decoded
 from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_globals
 from wamprobe_jax.core.errors import InputError
@@ -42,6 +43,8 @@ class HostPolicy:
         )
         self._policy, self._actions, self._lock = policy, actions, threading.Lock()
         self.repeats, self._first_answers = True, list[tuple[Any, int, np.ndarray]]()
+        with self.playing():
+            self.fingerprint = fingerprint(policy)
 
     @contextlib.contextmanager
     def playing(self) -> Iterator[None]:
@@ -90,8 +93,10 @@ class HostPolicy:
         return row if actions.is_discrete else row.clip(actions.low, actions.high).astype(row.dtype)
 
     def has_changed(self) -> bool:
-        """Whether it now answers its first questions otherwise, as after more training."""
+        """Whether its code, its values or its first answers differ, as after more training."""
         with self.playing():
+            if fingerprint(self._policy) != self.fingerprint:
+                return True
             answers = self._first_answers if self.repeats else ()
             return any((self._action(sent, seed) != old).any() for sent, seed, old in answers)
 

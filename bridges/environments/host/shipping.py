@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from wamprobe_jax.bridges.environments.host.fingerprints import is_installed
 from wamprobe_jax.bridges.environments.host.messages import Setup
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.workers.pool import Launch
@@ -20,15 +21,11 @@ from wamprobe_jax.core.paths import expanded
 SUCCESS_KEYS = ("is_success", "success")
 
 
-def _is_installed(path: str) -> bool:
-    return "-packages" in path or path.startswith(os.path.join(sys.base_prefix, "lib", "python"))  # noqa: PTH118
-
-
 def _unimportable_modules() -> Iterator[types.ModuleType]:
     """Those that were run from a file, as `file.py:object` is. A worker cannot import them."""
     for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
-        is_users = isinstance(file, str) and not _is_installed(file) and module.__name__ == name
+        is_users = isinstance(file, str) and not is_installed(file) and module.__name__ == name
         if is_users and top != "wamprobe_jax":
             finders = (own for own in sys.meta_path if hasattr(own, "find_spec"))
             if not any(finder.find_spec(top, None) for finder in finders):
@@ -97,7 +94,7 @@ def launch_of(source: Any, options: HostOptions) -> Launch:
     setup = Setup(
         pickled,
         sys.version_info[:2] if b"_make_function" in pickled else None,
-        [own for own in folders if not _is_installed(own)] if options.python else [],
+        [own for own in folders if not is_installed(own)] if options.python else [],
         options.render_size,
         (options.success,) if options.success else SUCCESS_KEYS,
         options.restore_tolerance,

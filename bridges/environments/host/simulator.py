@@ -12,6 +12,7 @@ import numpy as np
 from wamprobe_jax.bridges.environments.base import Environment, Survey
 from wamprobe_jax.bridges.environments.host import positions
 from wamprobe_jax.bridges.environments.host.crew import Crew
+from wamprobe_jax.bridges.environments.host.fingerprints import Fingerprint
 from wamprobe_jax.bridges.environments.host.frames import resized
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Origin, Trace
 from wamprobe_jax.bridges.environments.host.options import HostOptions
@@ -103,36 +104,56 @@ class HostEnvironment(Environment):
         return super().has_behaviour or bool(self._log and self._log.has_actions)
 
     @property
-    def _policy_repeats(self) -> bool:
-        return self._crew.policy is None or self._crew.policy.repeats
+    def in_closed_loop(self) -> Self:
+        """Episodes begin at the reset, so a log gives them neither starts nor actions."""
+        unlogged = copy.copy(self)
+        unlogged._log = None
+        return unlogged
+
+    @property
+    def _fingerprints(self) -> dict[str, Fingerprint]:
+        """Without a log, `set_state` only restores, and that changes no result."""
+        crew = self._crew
+        return {
+            "code": crew.code,
+            **({"policy": crew.policy.fingerprint} if crew.policy else {}),
+            **({"set_state": crew.setter} if self._log else {}),
+        }
 
     @property
     def recipe(self) -> Mapping[str, Any]:
-        crew, options = self._crew, self.options
-        recipe = {
+        crew = self._crew
+        return {
             **super().recipe,
+            **{what: own.digest for what, own in self._fingerprints.items()},
             "version": VERSION,
             "backend": "gymnasium",
+            "packages": crew.packages,
             "episode_steps": self.episode_steps,
             "cameras": dict(self.cameras),
             "images": crew.images,
-            "success": options.success,
+            "first_frame": crew.first_frame,
+            "success": crew.success,
+            "ends": crew.ends,
             "log": self._log and self._log.digest,
-            "restore_tolerance": options.restore_tolerance,
+            "restore_tolerance": self.options.restore_tolerance,
         }
-        return (
-            recipe if crew.plan.repeats and self._policy_repeats else recipe | {"repeatable": False}
-        )
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        notes, name = [self._crew.restore_note], self.name
-        if not self._crew.plan.repeats:
+    def doubts(self) -> tuple[str, ...]:
+        notes, crew, name = list(super().doubts), self._crew, self.name
+        if not crew.plan.repeats:
             notes.append(f"A seed does not decide the episodes of {name}, so runs will differ.")
-        if not self._policy_repeats:
+        if crew.policy and not crew.policy.repeats:
             notes.append(
                 f"The policy of {name} has its own memory or generator, so runs will differ."
             )
+        found = self._fingerprints.items()
+        return (*notes, *(self._unhashed(what, why) for what, (_, why) in found if why))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes, name = [self._crew.restore_note, *self.doubts], self.name
         if self._log:
             notes.append(
                 f"Only the test split of {name} is from the log. Training starts at resets."
@@ -233,7 +254,7 @@ class HostEnvironment(Environment):
                     gap = log.gap(episode, shown, self._seen(Trace(*context["past"])))
                 if gap <= self.options.log_tolerance:
                     actions = log.actions(episode)
-                    ahead = actions[np.minimum(step + np.arange(horizon), len(actions) - 1)]
+                    ahead = actions[(step + np.arange(horizon)) % len(actions)]
                     found[row] = {**context, "ahead": ahead}
                 elif not ways[row] and "refusal" in context:
                     raise InputError(context["refusal"])

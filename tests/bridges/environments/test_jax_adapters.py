@@ -108,6 +108,34 @@ def test_a_policy_acts_with_the_weights_that_it_has_when_a_run_begins():
     assert env.refreshed().recipe != env.recipe
 
 
+@pytest.mark.integration
+def test_past_the_end_a_policys_branch_has_its_episodes_first_actions():
+    env = from_jax_env(Fuse(), policy=lambda seen: seen["time"].astype(int) % 3, history=2)
+    starts = env.starts(np.arange(32, dtype=np.uint32).reshape(16, 2), "test", np.arange(16), 12)
+    _, length, time, _ = np.asarray(starts.history)[:, -1].T[..., None]
+    expected = (time + np.arange(12)) % np.minimum(length, 10) % 3
+    np.testing.assert_array_equal(starts.expert_actions[..., 0], expected)
+    np.testing.assert_array_equal(env.expert_actions(starts.state, 12)[..., 0], expected)
+
+
+@pytest.mark.integration
+def test_code_that_no_survey_reaches_is_in_the_identity_or_else_noted():
+    def made(bonus):
+        class Rare(Fuse):
+            def step_env(self, *inputs):
+                seen, state, reward, *rest = super().step_env(*inputs)
+                return seen, state, jnp.where(seen["total"] > 99, bonus(), reward), *rest
+
+        return from_jax_env(Rare())
+
+    first, same, other = (made(lambda own=own: own).recipe for own in (1.0, 1.0, 2.0))
+    assert first == same
+    assert {key for key in first if first[key] != other[key]} == {"code"}
+    hidden = made(lambda: jax.pure_callback(lambda: np.float32(1), jnp.float32(0)))
+    assert ("repeatable" in first, hidden.recipe["repeatable"]) == (False, False)
+    assert "calls back to Python" in hidden.notes[0]
+
+
 class Glowing(NamedTuple):
     obs: dict
     reward: float = 0.0

@@ -24,6 +24,8 @@ class Code(NamedTuple):
     make: Callable[[], Any]
     get_state: Callable[[Any], Any] | None = None
     set_state: Callable[[Any, Any], Any] | None = None
+    given: Any = None
+    """The function or dm_control's task, where there is no id, and the keywords."""
 
 
 class Instance:
@@ -45,6 +47,7 @@ class Instance:
         self.info: dict[str, Any] = {}
         self.steps, self.has_ended = 0, False
         self.always_renders, self._picture = False, None
+        self.first_frame: int | None = None  # A checksum.
         self.cameras = dict(self.space.cameras)
         self._rendered_size = self._first_render(setup.render) if setup.render else None
         if self._rendered_size:
@@ -60,6 +63,7 @@ class Instance:
         frame: Any = self.env.render() if self.env.render_mode == "rgb_array" else None
         if np.ndim(frame) != 3:
             raise InputError('To render, make the environment with render_mode="rgb_array".')
+        self.first_frame = zlib.crc32(np.asarray(frame).tobytes())
         if isinstance(wanted, int):
             shape = np.shape(frame)[:2]
             wanted = [max(1, round(side * wanted / max(shape))) for side in shape]

@@ -10,6 +10,9 @@ import gymnasium
 
 from wamprobe_jax.core.errors import InputError, MissingExtraError
 
+# Namespaces that are not the name of the module that registers them.
+_MODULES = {"ALE": "ale_py"}
+
 
 def _registered(name: str) -> Any:
     """`gym_pusht/PushT-v0` is registered by importing gym_pusht, which `gymnasium.make` omits."""
@@ -17,11 +20,13 @@ def _registered(name: str) -> Any:
     namespace = plain.rpartition("/")[0]
     if not module and namespace and plain not in gymnasium.registry:
         known = {spec.namespace for spec in gymnasium.registry.values()}
-        if namespace.isidentifier() and importlib.util.find_spec(namespace):
-            module = namespace
+        home = _MODULES.get(namespace, namespace)
+        package = home.replace("_", "-") if namespace in _MODULES else home
+        if home.isidentifier() and importlib.util.find_spec(home):
+            module = home
         elif namespace not in known:
             raise MissingExtraError(
-                f"{sys.executable} has no package {namespace} to register {name}. Install it, "
+                f"{sys.executable} has no package {package} to register {name}. Install it, "
                 f"name the module that registers it, as in my_module:{name}, or give the Python "
                 "that has it as python=."
             )

@@ -16,7 +16,7 @@ from wamprobe_jax.bridges.environments.host.messages import (
     Trace,
     encoded,
 )
-from wamprobe_jax.bridges.environments.host.worker import trial
+from wamprobe_jax.bridges.environments.host.worker import identity, trial
 from wamprobe_jax.bridges.environments.host.worker.instance import Code, Instance
 from wamprobe_jax.bridges.environments.host.worker.keeper import MOST_KEPT, Keeper
 from wamprobe_jax.core.errors import InputError, WamprobeError
@@ -71,6 +71,9 @@ class Operations:
             "control_rate": _control_rate(layers[-1]),
         }
 
+    def identify(self) -> dict[str, Any]:
+        return identity.identify(self._first)
+
     def try_resets(self) -> Plan:
         return trial.try_resets(self._first, self._make, self._setup.tolerance)
 
@@ -121,11 +124,15 @@ class Operations:
             episodes.append(Address(origin, self._joined(taken, instance.steps), instance.mark()))
         return {"episodes": episodes, "rows": np.concatenate(rows), "info_keys": sorted(keys)}
 
-    def _behave(self, seed: int, steps: int, instance: Instance) -> tuple[np.ndarray, Trace]:
-        """The policy's next actions and their trace. Past the episode's end the last repeats."""
-        taken: list[np.ndarray] = []
+    def _behave(self, start: Address, steps: int, instance: Instance) -> tuple[np.ndarray, Trace]:
+        """The policy's next actions and their trace.
+
+        Past the end come the episode's first actions. A held one would show a model the end.
+        """
+        taken, seed = list[np.ndarray](), start.origin.seed
         trace = instance.record(self._moves(instance, seed, steps, True, taken), steps)
-        return np.concatenate(taken + taken[-1:] * (steps - len(taken))), trace
+        whole = np.concatenate([start.actions, *taken])
+        return whole[(len(start.actions) + np.arange(steps)) % len(whole)], trace
 
     def _random(self, address: Address, steps: int) -> np.ndarray:
         rng = np.random.default_rng([address.origin.seed, len(address.actions), 2])
@@ -161,7 +168,7 @@ class Operations:
             return {"address": address, "past": past, "ahead": look_ahead(address, instance)}
 
         def look_ahead(address: Address, instance: Instance) -> np.ndarray:
-            behave = functools.partial(self._behave, origin.seed, horizon)
+            behave = functools.partial(self._behave, address, horizon)
             if not keeper.saves:
                 return (
                     keeper.branch(address, behave)[0]
@@ -275,5 +282,5 @@ class Operations:
         start = Address.of(address)
         if not by_policy:
             return self._random(start, horizon)
-        behave = functools.partial(self._behave, start.origin.seed, horizon)
+        behave = functools.partial(self._behave, start, horizon)
         return self._keeper.branches(start, [behave])[0][0]

@@ -40,7 +40,7 @@ def _with_setter(instance: Instance, set_back: Callable[[], Any]) -> Back:
 
 
 def _by_given(instance: Instance) -> Back:
-    _, get_state, set_state = instance.code
+    _, get_state, set_state, _ = instance.code
     assert get_state is not None
     assert set_state is not None
     state = copy.deepcopy(get_state(instance.env))

@@ -37,8 +37,9 @@ def _operations(setup: Setup, pipes: Pipes) -> Any:
         from wamprobe_jax.bridges.environments.host.worker.instance import Code
         from wamprobe_jax.bridges.environments.host.worker.operations import Operations
 
-        source, keywords, *functions = pickle.loads(setup.code)
-        code = Code(_maker(source, keywords, setup.render), *functions)
+        source, keywords, get_state, set_state = pickle.loads(setup.code)
+        given = source if callable(source) or isinstance(source, tuple) else None
+        code = Code(_maker(source, keywords, setup.render), get_state, set_state, (given, keywords))
         return Operations(code, setup, pipes.ask)
     except ModuleNotFoundError as error:
         extra = None if setup.folders else _EXTRAS.get(error.name or "")

@@ -266,6 +266,7 @@ def test_an_unsupported_space_is_named_with_its_remedy(toys, arguments, message)
     [
         ("CartPol-v1", {}, "Did you mean: `CartPole`"),
         ("no_such_package/Task-v0", {}, "has no package no_such_package.*python="),
+        ("ALE/Pong-v0", {}, "has no package ale-py|`v0` for environment `ALE/Pong`"),
         ("no_such_package:Task-v0", {}, "has no module no_such_package.*python="),
         ("CartPole-v1", {"make": {"colour": 1}}, "unexpected keyword argument 'colour'"),
         ("CartPole-v1", {"success": "won"}, "Unknown key in the info of CartPole-v1 'won'"),
@@ -406,6 +407,7 @@ def test_every_logged_step_is_a_context_once(cartpole_log, tmp_path, has_seeds):
         seen = np.vstack([starts.history[n], futures[n]])
         np.testing.assert_allclose(seen, logged[step - 3 : step + 2], atol=1e-6)
         np.testing.assert_array_equal(starts.expert_actions[n, : 9 - step, 0], actions[step:])
+        assert (starts.expert_actions[n, 9 - step :, 0] == actions[: H - 9 + step]).all()
         found.add((episode, step))
     assert len(found) == 18
 
