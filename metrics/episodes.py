@@ -47,4 +47,4 @@ def termination_accuracy(
     """
     assert where is not None
     accuracy = outcome_accuracy((predicted > 0.5).ravel(), truth.ravel(), where=where.ravel())
-    return nan_unless_finite(accuracy, jnp.where(where, predicted, 0))
+    return nan_unless_finite(accuracy.astype(predicted.dtype), jnp.where(where, predicted, 0))

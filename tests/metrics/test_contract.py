@@ -56,6 +56,8 @@ SHAPES = {
     "long_horizon_score": [(20, 2, 2)] * 2,
     "mask_drop": [*BRANCHES, [4]],
     "moving_region_error": [(12, 12, 1)] * 3,
+    "reward_error": PATHS,
+    **dict.fromkeys(["termination_accuracy", "termination_brier"], ((4, 2), [4, 2])),
     "sample_spread": [(3, 4, 2)],
     "violation_rate": [*PATHS, ()],
 }

@@ -3,9 +3,11 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import gymnasium
 import numpy as np
+from gymnasium.utils import seeding
 
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.frames import resized
@@ -28,12 +30,19 @@ class Code(NamedTuple):
     """The function or dm_control's task, where there is no id, and the keywords."""
 
 
+def _made_alike(make: Callable[[], Any]) -> Any:
+    """Some wrappers reset with no seed as they are made, and aim the camera at what they find."""
+    seeded = seeding.np_random
+    seed_globals(0)
+    with mock.patch.object(seeding, "np_random", lambda seed=None: seeded(seed or 0)):
+        return make()
+
+
 class Instance:
     """`steps` counts from the reset, and `success_keys` are looked up in each step's info."""
 
     def __init__(self, code: Code, setup: Setup) -> None:
-        seed_globals(0)
-        self.code, self.env = code, code.make()
+        self.code, self.env = code, _made_alike(code.make)
         if not isinstance(self.env, gymnasium.Env):
             raise InputError(
                 f"The function must return one gymnasium.Env, not a {type(self.env).__name__}. "

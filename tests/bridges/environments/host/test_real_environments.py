@@ -212,6 +212,7 @@ def test_mujoco_observed_through_a_camera_has_frames_and_no_state():
         suite = wp.suite(env, contexts=2, branches=2, horizon=3)
     assert (env.cameras, suite.futures) == ({"pixels": (24, 24)}, None)
     assert "a full copy" in env.notes[0]
+    assert env.recipe.get("repeatable", True)
     assert np.ptp(suite.future_frames("pixels", (24, 24), [1]), axis=(3, 4)).min() > 0
 
 
