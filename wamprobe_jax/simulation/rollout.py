@@ -37,7 +37,7 @@ class Running(NamedTuple):
     noise_key: jax.Array
     time: jax.Array
     is_lost: jax.Array | None = None
-    """True if its episode ended before the start. Its branches then count as unstable."""
+    """Where episodes end: true if that was before the start, which makes its branches unstable."""
 
 
 class Stepped(NamedTuple):
@@ -165,8 +165,15 @@ def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
         stored, episode, sums = jax.lax.scan(advance, (start.world, first), rest)[1]
         return jax.vmap(look)(stored) if episode is None else stored, episode, sums
 
-    branches = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))
-    (states, poses), episode, sums = branches(with_typed_keys(state), actions)
+    if state.is_lost is None:
+        rolled = jax.vmap(jax.vmap(branch, in_axes=(None, 0)))(with_typed_keys(state), actions)
+    else:
+        # A game's step indexes its grids, which a CPU does a tenth quicker along one batch axis.
+        rows = actions.shape[:2]
+        copies = with_typed_keys(jax.tree.map(lambda x: jnp.repeat(x, rows[1], 0), state))
+        flat = jax.vmap(branch)(copies, actions.reshape(-1, *actions.shape[2:]))
+        rolled = jax.tree.map(lambda x: x.reshape(*rows, *x.shape[1:]), flat)
+    (states, poses), episode, sums = rolled
     # A sum is not finite if any term is not, and it takes a fraction of the time of `all`.
     if episode is None:
         return Rollout(states, poses, ~jnp.isfinite(states.reshape(*states.shape[:2], -1).sum(2)))
