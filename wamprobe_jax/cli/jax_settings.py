@@ -6,15 +6,11 @@ import ctypes
 import gc
 import os
 import sys
-from pathlib import Path
+
+from wamprobe_jax.core.caches import cache_folder
 
 # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
 _MALLOC_OPTIONS = {-1: 2**28, -2: 2**26, -3: 2**25}
-
-
-def cache_home() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wamprobe-jax"
-    return Path(os.environ.get("WAMPROBE_CACHE") or usual)
 
 
 def configure_jax() -> None:
@@ -23,10 +19,10 @@ def configure_jax() -> None:
         return
     # Small runs spend most of their time tracing and compiling.
     with contextlib.suppress(OSError):
-        (folder := cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
+        (folder := cache_folder("compiled")).mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("WAMPROBE_TRACES", str(cache_home() / "traces"))
+    os.environ.setdefault("WAMPROBE_TRACES", str(cache_folder("traces")))
     _reuse_memory()
     # Importing and tracing make millions of lasting objects, which the collector would search over
     # and over, and once more at the exit.

@@ -1,7 +1,9 @@
 """The entry point. It imports nothing heavy, so `--help` and `list` answer at once."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -9,6 +11,7 @@ import typer
 from wamprobe_jax import __version__
 from wamprobe_jax.cli import (
     benchmark,
+    cache,
     compare,
     doctor,
     listing,
@@ -25,6 +28,7 @@ from wamprobe_jax.cli import (
 from wamprobe_jax.cli.compile_cache import drop_unreadable_entries
 from wamprobe_jax.cli.jax_settings import configure_jax
 from wamprobe_jax.cli.process import leaving_stuck_calls, say
+from wamprobe_jax.core import caches
 from wamprobe_jax.core.errors import WamprobeError
 
 app = typer.Typer(
@@ -47,6 +51,7 @@ app.command()(mpc.mpc)
 app.command()(study.study)
 app.command()(rescore.rescore)
 app.command()(stats.stats)
+app.command()(cache.cache)
 
 
 def _version(asked: bool) -> None:
@@ -69,7 +74,20 @@ def _options(
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"Warning: {record.getMessage()}", err=True)
+        kind = "" if getattr(record, "is_notice", False) else "Warning: "
+        say(kind + record.getMessage(), err=True)
+
+
+@contextlib.contextmanager
+def _within_cache_limit() -> Iterator[None]:
+    """Refuse a bad limit before the work, and trim the caches after it."""
+    caches.size_limit()
+    try:
+        yield
+    finally:
+        # A command that never loaded JAX has added nothing.
+        if "jax" in sys.modules:
+            caches.trim()
 
 
 def invoke(arguments: list[str]) -> None:
@@ -77,7 +95,8 @@ def invoke(arguments: list[str]) -> None:
     logger, warnings = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
     logger.addHandler(warnings)
     try:
-        app([word for word in arguments if word != "--traceback"], prog_name="wamprobe-jax")
+        with _within_cache_limit():
+            app([word for word in arguments if word != "--traceback"], prog_name="wamprobe-jax")
     except (WamprobeError, OSError) as error:
         if "--traceback" in arguments:
             raise

@@ -4,7 +4,7 @@ import functools
 from typing import Annotated, Any
 
 from wamprobe_jax.cli import options, process
-from wamprobe_jax.cli.jax_settings import cache_home
+from wamprobe_jax.core.caches import cache_folder
 
 _NoCache = Annotated[bool, options.flag(options.RUNNING, "Use no prediction cache.", "--no-cache")]
 
@@ -15,7 +15,7 @@ def run(*, no_cache: _NoCache = False, **flags: Any) -> None:
     from wamprobe_jax.runtime.config import resolve
 
     settings = resolve(flags.pop("config"), **flags)
-    folder = None if no_cache else settings.cache or cache_home() / "predictions"
+    folder = None if no_cache else settings.cache or cache_folder("predictions")
     from wamprobe_jax.evaluation.run import run as evaluate
 
     settings = settings.model_copy(update={"cache": folder})

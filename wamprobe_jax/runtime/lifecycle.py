@@ -128,12 +128,16 @@ def _logging_to(path: Path) -> Iterator[None]:
     path.parent.mkdir(exist_ok=True)
     handler, level = logging.FileHandler(path, encoding="utf-8"), logger.level
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger.addHandler(handler)
+    # Python prints warnings only while a logger has no handler, and the file must not hide them.
+    printer = [logging.lastResort] if logging.lastResort and not logger.hasHandlers() else []
+    for own in (handler, *printer):
+        logger.addHandler(own)
     logger.setLevel(logging.INFO)
     try:
         yield
     finally:
         logger.setLevel(level)
-        logger.removeHandler(handler)
+        for own in (handler, *printer):
+            logger.removeHandler(own)
         with contextlib.suppress(OSError):
             handler.close()
