@@ -23,7 +23,7 @@ _UNITS = {
     "dinov2": "DINOv2's",
 }
 # These only say that an extra model call, or a part of the layout, is there.
-_IMPLIED = {"part", "short", "crossed", "masked", "shuffled"}
+_IMPLIED = {"part", "short", "crossed", "masked", "shuffled", "changed", "redrawn"}
 
 
 def _needs(words: str) -> str:

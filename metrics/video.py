@@ -29,6 +29,19 @@ def psnr(
     return nan_unless_finite(jnp.minimum(-10 * jnp.log10(error), cap), error)
 
 
+@kernel(frames="height width C", altered="height width C", where="height width")
+def pixel_change(
+    frames: jax.Array, altered: jax.Array, *, where: jax.Array | None = None
+) -> jax.Array:
+    """Mean absolute difference of two [height, width, C] frames. NaN if every pixel is masked.
+
+    >>> float(pixel_change([[[0.0], [0.0]]], [[[0.5], [1.0]]], where=[[True, False]]))
+    0.5
+    """
+    assert where is not None
+    return ratio(jnp.where(where, jnp.abs(altered - frames).mean(-1), 0).sum(), where.sum())
+
+
 def _gaussian_band(size: int) -> np.ndarray:
     offsets = np.arange(size)[None] - np.arange(size - _WINDOW + 1)[:, None] - _WINDOW // 2
     weights = np.exp(-(offsets**2) / (2 * _SIGMA**2)) * (np.abs(offsets) <= _WINDOW // 2)

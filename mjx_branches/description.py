@@ -66,6 +66,7 @@ class FieldSource(Section):
     scale: float | None = Field(None, ge=0)
     low: Numbers | None = None
     high: Numbers | None = None
+    inert: bool = False
 
     @model_validator(mode="after")
     def _one_source(self) -> "FieldSource":
@@ -212,6 +213,7 @@ class Description(Section):
         action = {key: True for key in ("mocap", "align_welds") if not getattr(self.action, key)}
         unused: Any = {"scene_path": True, "action": action}
         unused |= {} if self.score_velocities else {"score_velocities": True}
+        unused["fields"] = {name: {"inert"} for name, own in self.fields.items() if not own.inert}
         return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")

@@ -88,7 +88,7 @@ def _read_field(
         indices = np.concatenate([drawn[value] for value in source.values])
     given = {key: getattr(source, key) for key in ("role", "kind", "unit", "scale", "low", "high")}
     settings = defaults | {key: value for key, value in given.items() if value is not None}
-    return Reading(array, indices, Field(name, len(indices), **settings))
+    return Reading(array, indices, Field(name, len(indices), inert=source.inert, **settings))
 
 
 def _dof_lengths(model: mujoco.MjModel, readings: Sequence[Reading]) -> np.ndarray:

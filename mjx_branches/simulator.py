@@ -87,7 +87,7 @@ def _uniforms(keys: jax.Array, count: int) -> jax.Array:
 class MujocoSimulator:
     """Draws starts along the expert's episodes, and branches from them."""
 
-    tracker = None
+    tracker, has_plain_state = None, True
 
     def __init__(self, scene: Scene, backend: str | None = None) -> None:
         self.scene, (self.engine, caveats) = scene, _checked_engine(scene, backend)
@@ -95,6 +95,10 @@ class MujocoSimulator:
         self.history, self.cameras = scene.description.history, scene.description.cameras
         self.notes = (*caveats, *scene_notes(scene))
         self.traceable = self.engine.recipe["backend"] == "mjx"
+        variants, fields = scene.description.variants.values, scene.description.fields
+        self.compiled_settings = tuple(
+            name for name, field in fields.items() if variants.keys() & set(field.values or ())
+        )
         if scene.has_expert:
             self.expert_actions = self._expert_actions
 

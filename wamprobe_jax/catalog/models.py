@@ -40,6 +40,7 @@ MODELS = Registry(
         _model("action-only", "baselines:ActionOnly", "Prefers small actions, and sees no state."),
         _model("arm-only", "faults:arm_only", "The true robot, with the objects' no-op future."),
         _model("moves-untouched", "faults:moves_untouched", "Objects follow the arm from afar."),
+        _model("goal-seeking", "faults:goal_seeking", "Objects drift towards the goal."),
         _model("passes-through", "faults:passes_through", "The robot sinks into what it pushes."),
         _model("slipping-grasp", "faults:slipping_grasp", "A held object slides from the grasp."),
         _model("teleporting", "faults:teleporting", "Objects jump away for a single step."),

@@ -29,6 +29,7 @@ class Field:
 
     A `setting` is constant within a context, like a goal or a size. Settings and flags are never
     scored, and rewards read settings from the true start, so a model cannot move the goal.
+    An `inert` setting is one that the physics ignores, so no prediction should depend on it.
     `scale` turns the field's unit into the layout's, and 0 leaves the field out of distances.
     In distances each column is also divided by its `spread`, where the field has them.
     Quaternions are (w, x, y, z). An `alive` field named `cup_alive` belongs to the field `cup`.
@@ -44,6 +45,7 @@ class Field:
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
     spread: tuple[float, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
+    inert: bool = dataclasses.field(default=False, metadata=UNLESS_EMPTY)
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():
@@ -54,6 +56,8 @@ class Field:
             raise InputError(f"The field {self.name!r} needs {self.size} values in each limit.")
         if self.spread and (len(self.spread) != self.size or not min(self.spread) > 0):
             raise InputError(f"The field {self.name!r} needs {self.size} spreads above 0.")
+        if self.inert and self.role != "setting":
+            raise InputError(f"The field {self.name!r} is inert, so its role must be 'setting'.")
 
     @property
     def weight(self) -> float:

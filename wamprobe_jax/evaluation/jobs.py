@@ -1,6 +1,7 @@
 """A job is one benchmark with the models to score on it, planned but not yet run."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from wamprobe_jax.core.fingerprints import declared_fingerprint, named_object
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, repeats
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation, scores_episodes, scores_proposals
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
 from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.simulation.settings import InertSettings, inert_settings
 from wamprobe_jax.simulation.simulator import Simulator
 
 log = logging.getLogger(__name__)
@@ -77,6 +80,14 @@ def simulators_of(benchmark: Benchmark) -> dict[str, Simulator]:
     return {simulator.task.name: simulator for simulator in getattr(benchmark, "simulators", ())}
 
 
+def _inert_settings(benchmark: Benchmark, task: Task) -> InertSettings:
+    """A kept suite's settings are tried in its origin's simulator, but its frames are fixed."""
+    origin = getattr(benchmark, "origin", None)
+    simulator = simulators_of(origin or benchmark).get(task.name)
+    inert = inert_settings(task, simulator if simulator and simulator.task == task else None)
+    return inert._replace(in_poses=None) if origin else inert
+
+
 def plan_for(config: RunConfig, situation: Situation) -> Plan:
     names, tasks = [*config.metrics, *config.primary], situation.info.tasks
     metrics = choose_metrics(names, tasks)
@@ -121,6 +132,7 @@ def plan_model(
         Situation(info, info.tasks[0], capabilities, steps, samples, readouts),
         simulated=bool(simulators_of(benchmark)),
         matmul_precision=config.matmul_precision,
+        find_inert=functools.cache(functools.partial(_inert_settings, benchmark)),
     )
     return plan_for(config, situation)
 

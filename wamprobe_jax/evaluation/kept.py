@@ -19,6 +19,7 @@ class Origin:
 
     def __init__(self, benchmark: Benchmark) -> None:
         self._benchmark, self.info = benchmark, benchmark.info
+        self.simulators = getattr(benchmark, "simulators", ())
         self._training: dict[int, Benchmark] = {}
 
     def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:

@@ -11,8 +11,9 @@ from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import Precision
+from wamprobe_jax.simulation.settings import InertSettings, goals, inert_settings
 
-EXTRA_CALLS = ("short", "crossed", "masked", "shuffled")
+EXTRA_CALLS = ("short", "crossed", "masked", "shuffled", "changed")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
 TAKES_NO_ACTIONS = "the model takes no candidate actions"
 _UNSAVED = "it needs a further model call, which was not saved"
@@ -33,6 +34,12 @@ class Situation:
     simulated: bool = False
     """Its contexts can be restored in a simulator, to run new actions from them."""
     matmul_precision: Precision | None = None
+    find_inert: Callable[[Task], InertSettings] = inert_settings
+    """It may run the simulator, so it is called only for a metric that needs it."""
+
+    @property
+    def inert(self) -> InertSettings:
+        return self.find_inert(self.task)
 
     @property
     def future(self) -> str:
@@ -102,6 +109,11 @@ def no_scores(s: Situation) -> str:
         "the model predicts no rewards: return wp.Transition(next_state, reward=...), or give "
         "--reward a function of (state, action, next_state)"
     )
+
+
+def _can_show_settings(s: Situation) -> bool:
+    has_frames = s.future == "pixels" or "pixels" in s.capabilities.inputs
+    return s.saved is not None or not has_frames or s.inert.in_poses is not None
 
 
 def _holds(name: str, what: str) -> tuple[Callable[[Situation], object], str]:
@@ -216,6 +228,12 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
         lambda s: s.task.success or "step_successes" in s.info.holds,
         "the task has no success criterion",
     ),
+    "goal": (
+        lambda s: any(field.kind == "position" for field in goals(s.task)),
+        "the task's reward and success criterion read no goal position",
+    ),
+    "inert_settings": (lambda s: s.saved is not None or s.inert.names, lambda s: s.inert.why_none),
+    "redrawn": (_can_show_settings, "the frames cannot be drawn again with another setting"),
     "live_model": (lambda s: s.saved is None, "it needs the model itself"),
     **{name: _called(name) for name in EXTRA_CALLS},
 }

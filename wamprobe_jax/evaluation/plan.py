@@ -69,6 +69,10 @@ class Plan:
             "decoded": s.states_from == "probe",
             "true_decoded": s.states_from == "probe",
             **{name: self.needs(name) for name in EXTRA_CALLS},
+            "is_changed": self.needs("changed"),
+            "true_changed": self.needs("changed") and s.future == "pixels",
+            "changed_decoded": self.needs("changed") and s.states_from == "probe",
+            "true_changed_decoded": self.needs("changed") and s.states_from == "probe",
         }
         wanted = of_candidates if s.capabilities.takes_actions else {}
         wanted |= {name: self.needs(name) for name in ("proposal", "own_future", "executed")}

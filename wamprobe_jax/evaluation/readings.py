@@ -23,7 +23,8 @@ from wamprobe_jax.placement import array_module, gathered, sliceable
 
 UNMOVED = "unmoved/"
 """Starts the name of an output as the user saved it, where metrics measure it from an origin."""
-_FRAMES = ("future", "true_future", "own_future", "executed_frames", *EXTRA_CALLS)
+_COMPARED_AS_FEATURES = tuple(name for name in EXTRA_CALLS if name != "changed")
+_FRAMES = ("future", "true_future", "own_future", "executed_frames", *_COMPARED_AS_FEATURES)
 _REWARD_FORMS = " A reward takes (state, action, next_state), or whole (futures, initial)."
 _READ_FOR = {
     "read_true_states": "tracker/true_future",
@@ -70,6 +71,8 @@ def _wanted(scoring: Scoring) -> list[str]:
     if needs & {"future", "own_future"} or ranked_by == "goal":
         wanted |= {f"features/{name}" for name in _FRAMES}
     wanted |= {_READ_FOR[name] for name in named & _READ_FOR.keys()}
+    if "changed_states" in named:
+        wanted |= {"tracker/changed", "tracker/true_changed", "tracker/true_future"}
     if "true_scores" in named:
         wanted.add(f"{'tracker' if scoring.scores_from == 'states' else 'reward'}/true_future")
     return sorted(wanted)

@@ -10,6 +10,7 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.baselines import error_scales, scored_noise
 from wamprobe_jax.models.stored_futures import EditedTruth, Truth
 from wamprobe_jax.simulation import draws
+from wamprobe_jax.simulation.settings import goals
 
 
 def _columns(task: Task, part: str) -> np.ndarray:
@@ -43,6 +44,23 @@ def _pulled(task: Task, truth: Truth, *, pull: float) -> jax.Array:
 def moves_untouched(pull: float = 0.1) -> Model:
     """Objects also follow the share `pull` of the effector's motion, touched or not."""
     return EditedTruth("moves-untouched", _pulled, {"pull": pull}, needs="contacts")
+
+
+def _drawn_to_goal(task: Task, truth: Truth, *, pull: float) -> jax.Array:
+    layout, goal = task.layout, next(field for field in goals(task) if field.kind == "position")
+    steps = np.arange(1, truth.futures.shape[1] + 1, dtype=np.float32)[None, :, None]
+    fields = (*layout.scored("objects"), *layout.scored())
+    moved = next((f for f in fields if f.kind == "position" and f.size >= goal.size), None)
+    if moved is None:
+        return truth.futures
+    columns = layout.columns(moved.name).start + np.arange(goal.size)
+    way = truth.initial[layout.columns(goal.name)] - truth.initial[columns]
+    return truth.futures.at[..., columns].add(pull * steps * way[None, None])
+
+
+def goal_seeking(pull: float = 0.01) -> Model:
+    """Each step, the object (or else the robot) also goes the share `pull` of its way to goal."""
+    return EditedTruth("goal-seeking", _drawn_to_goal, {"pull": pull}, needs="goal")
 
 
 def _slipping(task: Task, truth: Truth, *, slip: float) -> jax.Array:

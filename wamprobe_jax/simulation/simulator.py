@@ -181,6 +181,9 @@ class Simulator(Protocol):
         is_one_program: True if `starts` can be traced too, and equal simulators trace alike.
         without_frames: Itself, but with a `rollout` that is quicker and gives no usable poses.
         refreshed: `() -> Simulator` with its policy's present weights, for a run that begins.
+        has_plain_state: True if its state is a pytree of [N, ...] arrays, in which a setting can
+            be changed. That of a `traceable` one is.
+        compiled_settings: The fields that its state only records, and cannot change.
         notes: Sentences for its results, such as how it restores a state.
     """
 

@@ -1,6 +1,14 @@
 """Metrics by name. The evaluator, `list`, `doctor`, the report and the docs all read these."""
 
-from wamprobe_jax.catalog.metrics import auxiliary, causal, control, physics, proposals, uncertainty
+from wamprobe_jax.catalog.metrics import (
+    auxiliary,
+    causal,
+    control,
+    physics,
+    proposals,
+    settings,
+    uncertainty,
+)
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import Registry
 
@@ -11,7 +19,7 @@ METRICS = Registry(
     "wamprobe_jax.metrics",
     [
         entry
-        for family in (causal, physics, control, proposals, uncertainty, auxiliary)
+        for family in (causal, settings, physics, control, proposals, uncertainty, auxiliary)
         for entry in family.ENTRIES
     ],
 )

@@ -18,6 +18,7 @@ from wamprobe_jax.evaluation.predict.replay import replay
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
+from wamprobe_jax.simulation.settings import with_settings
 from wamprobe_jax.simulation.simulator import Simulator
 
 Outputs = dict[str, Array]
@@ -36,11 +37,19 @@ _TRUTH = (
     "terminated",
     "step_successes",
 )
+_WITHOUT_SAMPLES = (
+    "true_future",
+    "true_decoded",
+    "last_frame",
+    "is_changed",
+    "true_changed",
+    "true_changed_decoded",
+)
 
 
 def has_samples(name: str) -> bool:
     """Whether this output, or a reading of it such as `tracker/future`, is [N, S, ...]."""
-    return name.rpartition("/")[2] not in ("true_future", "true_decoded", "last_frame")
+    return name.rpartition("/")[2] not in _WITHOUT_SAMPLES
 
 
 class Failure(NamedTuple):
@@ -123,7 +132,7 @@ class Questioner:
     seed: int
     sampling: Mapping[str, Any]
     donors: Suite | None
-    """The task's first contexts, which lend their actions and features whatever the batch size."""
+    """The task's first contexts, which lend actions, features and settings in any batch."""
     training: Suite | None
     simulator: Simulator | None = None
     _fitted: dict[str, Any] = field(default_factory=dict)
@@ -138,6 +147,8 @@ class Questioner:
         unread: dict[str, Any] = dict.fromkeys(_TRUTH)
         if self.situation.future == "latents":
             del unread["futures"]
+        if "changed" in self.wanted:
+            del unread["initial"]
         return dataclasses.replace(suite, **unread)
 
     def _in_batches(self, suite: Suite, method: str) -> np.ndarray:
@@ -190,6 +201,21 @@ class Questioner:
             outputs["executed_frames"] = np.asarray(frames)
         return outputs
 
+    def _with_other_settings(self, suite: Suite) -> Outputs:
+        """The prediction, and how the truth looks, with another context's inert settings."""
+        assert self.donors is not None
+        situation, borrowed = self.situation, np.asarray(self.donors.initial)[self._donors(suite)]
+        other = with_settings(suite, situation.inert, borrowed)
+        caller, is_changed = self.caller(other), (other.initial != np.asarray(suite.initial)).any(1)
+        outputs = {"changed": caller.futures()["future"], "is_changed": is_changed}
+        if "true_changed" in self.wanted:
+            camera, size = next(iter(situation.cameras.items()))
+            outputs["true_changed"] = other.future_frames(camera, size, situation.steps)
+        if "changed_decoded" in self.wanted:
+            outputs["changed_decoded"] = self._state_probe()(outputs["changed"])
+            outputs["true_changed_decoded"] = self._state_probe()(caller.true_latents())
+        return outputs
+
     def outputs(self, suite: Suite) -> Outputs:
         caller, situation, wanted = self.caller(suite), self.situation, self.wanted
         request = caller.request
@@ -234,4 +260,6 @@ class Questioner:
         if "decoded" in wanted:
             outputs["decoded"] = self._state_probe()(outputs["future"])
             outputs["true_decoded"] = self._state_probe()(outputs["true_future"])
+        if "changed" in wanted and situation.inert.names:
+            outputs |= self._with_other_settings(suite)
         return outputs

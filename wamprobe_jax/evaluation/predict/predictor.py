@@ -113,7 +113,7 @@ class Predictor:
         task = chunk.task.name
         if task not in self.questioners:
             wanted, rows = self.plan.outputs, np.arange(min(count, DONORS))
-            borrows = "crossed" in wanted or "shuffled" in wanted
+            borrows = not {"crossed", "shuffled", "changed"}.isdisjoint(wanted)
             self.questioners[task] = Questioner(
                 self._model,
                 self.plan.situations[task],

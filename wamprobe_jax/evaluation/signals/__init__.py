@@ -3,7 +3,15 @@
 Each is a pure function of a suite and a model's outputs, traced when a program first asks for it.
 """
 
-from wamprobe_jax.evaluation.signals import episodes, futures, physics, proposals, ranking, samples
+from wamprobe_jax.evaluation.signals import (
+    episodes,
+    futures,
+    physics,
+    proposals,
+    ranking,
+    samples,
+    settings,
+)
 from wamprobe_jax.evaluation.signals.lookup import Scoring, Signals, arguments
 
 __all__ = [
@@ -16,4 +24,5 @@ __all__ = [
     "proposals",
     "ranking",
     "samples",
+    "settings",
 ]
