@@ -30,7 +30,7 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range
-from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.summary.estimates import Resampling, clipped, episode_clusters
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.documents import checked
 
@@ -158,7 +158,7 @@ def _estimates(
     return [
         {
             "difference": difference,
-            "ci": np.clip([low, high], *limits),
+            "ci": clipped(np.array([low, high]), limits),
             "effect_size": effect,
             "n": int(n),
             "p": p,

@@ -49,6 +49,11 @@ class Margins(NamedTuple):
     degenerate: bool = False
 
 
+def clipped(ends: np.ndarray, limits: Range) -> np.ndarray:
+    """An interval's ends within a metric's range. NumPy 2.0 refuses to clip with no limit."""
+    return ends if all(limit is None for limit in limits) else np.clip(ends, *limits)
+
+
 class Estimate(NamedTuple):
     """A column's statistics and the interval of its mean. A difference has a p-value too."""
 
@@ -57,7 +62,7 @@ class Estimate(NamedTuple):
     p_value: float
 
     def interval(self, limits: Range = (None, None)) -> np.ndarray:
-        return np.clip(np.add(self.description.mean, self.margins[:2]), *limits)
+        return clipped(np.add(self.description.mean, self.margins[:2]), limits)
 
     def fields(self, limits: Range = (None, None)) -> dict[str, Any]:
         """As a metric's entry in `summary.json` holds them."""
