@@ -23,8 +23,8 @@ from wamprobe import closed_loop
 
 import wamprobe_jax as wp
 from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
-from wamprobe_jax.control import planners
 from wamprobe_jax.control.config import Planner
+from wamprobe_jax.planning import planners
 from wamprobe_jax.toysim.pointmass import PointMass
 
 EPISODES, STEPS = 2048, 30

@@ -27,6 +27,7 @@ from wamprobe_jax.metrics.control import (
     spearman,
     top1_regret,
 )
+from wamprobe_jax.metrics.decisions import decision_optimism, decision_regret
 from wamprobe_jax.metrics.dependence_null import action_dependence_null
 from wamprobe_jax.metrics.episodes import reward_error, termination_accuracy, termination_brier
 from wamprobe_jax.metrics.kinematics import (
@@ -71,6 +72,8 @@ __all__ = [
     "command_tracking",
     "contact_time_error",
     "contrast",
+    "decision_optimism",
+    "decision_regret",
     "direction_cosine",
     "discontinuity",
     "drift",

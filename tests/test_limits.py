@@ -24,7 +24,7 @@ STATED = {
     "Samples": "core.limits.MAX_SAMPLES",
     "Resamples": "core.limits.MAX_RESAMPLES",
     "Seed": "core.limits.MAX_SEED",
-    "`mpc`": "control.config.MAX_EPISODES MAX_EPISODE_STEPS MAX_ITERATIONS "
+    "`mpc`": "control.config.MAX_EPISODES MAX_EPISODE_STEPS planning.settings.MAX_ITERATIONS "
     "control.sizes.MAX_STATE_NUMBERS",
     "`train`": "training.loop.MAX_STEPS MAX_BATCH training.examples.MAX_BYTES",
     "A reference model": "models.learned.base.MAX_WIDTH MAX_DEPTH",

@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from wamprobe_jax import InputError
-from wamprobe_jax.control import planners
 from wamprobe_jax.control.config import Planner, load_planner
 from wamprobe_jax.core.layout import ActionSpec, Layout
+from wamprobe_jax.planning import planners
 from wamprobe_jax.toysim.gripper_catch import GripperCatch
 
 LAYOUT = GripperCatch.task.layout

@@ -47,6 +47,8 @@ SHAPES = {
     "calibration_error": [(5, 9)],
     "chunk_continuity": [(4, 2), (2,)],
     "contrast": [*BRANCHES, (4, 3, 2)],
+    "decision_optimism": [(6,)] * 3,
+    "decision_regret": [(6,)] * 2,
     "drift": [(4, 2), (2,)],
     "energy_distance": BRANCHES,
     "excess_motion": [*PATHS, [4], [4]],

@@ -12,11 +12,12 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.reporting.text import counted, printable
 
 app = typer.Typer(help="Write a benchmark as a dataset, or check one.", no_args_is_help=True)
+_SHARED = tuple(options.SUITE.keys() - {"contexts", "max_contexts", "split"})
 _Frames = Literal["none", "images", "video"]
 
 
 @app.command()
-@options.shared("branches", "horizon", "families", "backend", "policy", "spread")
+@options.shared(*_SHARED)
 def build(
     output: Annotated[Path, typer.Option(help="The folder to write.")],
     benchmark: Annotated[
@@ -70,7 +71,7 @@ def build(
 
 
 @app.command()
-@options.shared("branches", "horizon", "families", "backend", "policy", "spread")
+@options.shared(*_SHARED)
 def validate(
     benchmark: Annotated[
         str, typer.Argument(help="A dataset, a WAMProbe export, gym:ID, or any other benchmark.")

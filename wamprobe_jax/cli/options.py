@@ -47,6 +47,8 @@ SUITE = _panel(
     families=(list[str], "Only branches of these action families."),
     policy=(str, "file.py:object that acts in an environment. Default: random actions."),
     spread=(float, "How far branches lie from the policy, in half ranges. Default: 0.3."),
+    branching=(str, "families (the default), or decisions: 256 contexts along good episodes."),
+    continuation=(str, "Who plays on in a decision suite: oracle, policy, search or auto."),
     backend=(str, "For MuJoCo: c, mjx or warp. Default: by device."),
 )
 SCORING = _panel(

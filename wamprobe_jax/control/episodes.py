@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from wamprobe_jax.control import planners
 from wamprobe_jax.control.config import Planner
 from wamprobe_jax.control.running import RunningOnly, RunningState, running_scores
 from wamprobe_jax.control.scorers import Decision, Scorer, has_episodes, held, true_returns
@@ -29,6 +28,7 @@ from wamprobe_jax.placement import (
     sliceable,
     spread,
 )
+from wamprobe_jax.planning import planners
 from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.shapes import check_advanced
 from wamprobe_jax.simulation.simulator import Starts

@@ -17,7 +17,6 @@ from wamprobe_jax.control.scorers import (
     has_episodes,
     held,
     true_returns,
-    within_episode,
 )
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.model import Model, Observation, Request, Transition
@@ -32,6 +31,7 @@ from wamprobe_jax.evaluation.scoring import candidate_scores
 from wamprobe_jax.evaluation.signals import Scoring
 from wamprobe_jax.models.stored_futures import EditedTruth
 from wamprobe_jax.placement import fetched, sliceable
+from wamprobe_jax.planning.returns import within_episode
 from wamprobe_jax.runtime.config import Precision
 from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.simulation.generated import RenderedFrames

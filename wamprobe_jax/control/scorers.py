@@ -12,15 +12,14 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import Planner
-from wamprobe_jax.control.planners import round_words
 from wamprobe_jax.core.suite import Array, concatenate
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import is_traced
+from wamprobe_jax.planning.planners import round_words
+from wamprobe_jax.planning.returns import rolled_returns
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
-from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
-from wamprobe_jax.simulation.shapes import check_rollout
 
 _VALUE_CONTEXTS, _VALUE_BATCHES = 1024, 8
 # Each of an environment's contexts is reached by playing an episode up to it.
@@ -106,27 +105,13 @@ def held(arrays: Any, valid: Array) -> Any:
     return jax.tree.map(filled, arrays)
 
 
-@jax.jit
-def within_episode(episode: EpisodeSteps, allowed: Array) -> tuple[EpisodeSteps, Array]:
-    """`EpisodeSteps.within` as one program."""
-    return episode.within(allowed)
-
-
 def true_returns(
     simulator: Any, decision: Decision, actions: Array, steps: tuple[int, ...] | None = None
 ) -> Array:
     """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
-    rolled = getattr(simulator, "without_frames", simulator).rollout(decision.state, actions)
-    check_rollout(simulator, rolled, actions.shape[:3])
-    if has_episodes(simulator):
-        allowed = decision.in_time(actions.shape[:3])
-        rewards = within_episode(EpisodeSteps.of(rolled), allowed)[0].rewards
-        return jnp.where(rolled.unstable, jnp.nan, rewards.sum(2))
-    states = rolled.states if steps is None else rolled.states[:, :, np.array(steps) - 1]
-    steps = steps or tuple(range(1, actions.shape[2] + 1))
-    valid = np.ones(states.shape[:3], bool)
-    returns = outcomes(simulator.task, states, decision.history[:, -1], valid, steps).returns
-    return jnp.where(rolled.unstable, jnp.nan, returns)
+    allowed = decision.in_time(actions.shape[:3])
+    now = decision.history[:, -1]
+    return rolled_returns(simulator, decision.state, now, actions, allowed=allowed, steps=steps)
 
 
 def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:

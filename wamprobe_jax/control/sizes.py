@@ -9,9 +9,9 @@ from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MpcConfig
 from wamprobe_jax.control.scorers import Scorer, has_episodes
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.placement import device_memory, devices
+from wamprobe_jax.planning.returns import DEFAULT_STEPS
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
 
-DEFAULT_STEPS = 30
 # Where every step earns the same, candidates differ only if the horizon reaches their ends.
 # CartPole's cart drifts off its track unless the planner sees about 64 steps ahead.
 _BOX: dict[str, Any] = {"horizon": 32, "execute": 4}

@@ -126,6 +126,8 @@ class Suite:
     """[N, K, H]: the episode ended with this step, which is then the branch's last valid one."""
     origin: "Benchmark | None" = field(default=None, repr=False)
     """What `wp.suite` drew it from, which knows its name, its cameras and its training split."""
+    values: Array | None = None
+    """[N, K] in a decision suite: the reward of a branch's executed steps and what best follows."""
 
     def __len__(self) -> int:
         return len(self.valid)

@@ -19,11 +19,13 @@ from wamprobe_jax.datasets.parts import CONTEXT_ARRAYS, STEP_ARRAYS, STEP_OUTCOM
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "whole numbers": ("chunk", "branch_id", "episode_index", "start_frame", "horizon"),
-    "numbers": ("return",),
+    "numbers": ("return", "value"),
     "lists of numbers": (*CONTEXT_ARRAYS, *(f"masked_{name}" for name in STEP_ARRAYS)),
     "true or false": ("success",),
     "bytes": ("snapshot",),
 }
+# The Suite arrays with one entry a branch: their columns, and what a missing branch has.
+_BRANCH_ARRAYS = {"returns": ("return", 0), "successes": ("success", False), "values": ("value", 0)}
 
 
 def _kind_of(column: str) -> Kind:
@@ -123,7 +125,7 @@ class BranchFiles:
         for name, shape in zip(CONTEXT_ARRAYS, shapes, strict=True):
             if name in dtypes:
                 arrays[name] = self.context_array(name, rows, *shape)
-        for name, column, empty in (("returns", "return", 0), ("successes", "success", False)):
+        for name, (column, empty) in _BRANCH_ARRAYS.items():
             if name in dtypes:
                 flat = values(self.branch_column(column, rows, slots), empty=empty)
                 arrays[name] = flat.reshape(slots.shape)

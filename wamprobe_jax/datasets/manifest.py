@@ -45,6 +45,7 @@ ArrayName = Literal[
     "rewards",
     "terminated",
     "step_successes",
+    "values",
 ]
 Side = Annotated[int, Field(ge=1, le=limits.MAX_CAMERA_SIDE)]
 DataType = Annotated[str, Field(pattern=r"^(bool|float(16|32|64)|u?int(8|16|32|64))$")]

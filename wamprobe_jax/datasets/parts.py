@@ -264,4 +264,5 @@ def _intervention_columns(
         "success": outcome(suite.successes, pa.bool_()),
         "termination_reason": pa.array(_REASONS).take(reasons),
         "state_snapshot_hash": starts.take(owners),
+        **({} if suite.values is None else {"value": outcome(suite.values, pa.float64())}),
     }

@@ -89,7 +89,10 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
         if options:
             log.warning("%s is already built, so it ignores %s.", source, ", ".join(options))
     if isinstance(made, Path | Suite) or hasattr(made, "chunks"):
-        return _ready_made(made, config, config.name or name)
+        benchmark = _ready_made(made, config, config.name or name)
+        if not isinstance(benchmark, generated.GeneratedBenchmark):
+            _check_branching(benchmark.info, config)
+        return benchmark
     return _generated(made, config, name)
 
 
@@ -109,18 +112,41 @@ def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmar
         from wamprobe_jax.datasets.selection import chosen_splits
 
         splits = chosen_splits(simulators[0].splits, config, source)
-    most = config.max_contexts or generated.DEFAULT_CONTEXTS
-    return generated.GeneratedBenchmark(
+    kind: Any = generated.GeneratedBenchmark
+    usual: Any = generated
+    if config.branching == "decisions":
+        from wamprobe_jax.decisions import benchmark as usual
+
+        kind = functools.partial(usual.DecisionBenchmark, continuation=config.continuation)
+        simulators = tuple(getattr(own, "in_closed_loop", own) for own in simulators)
+    elif config.continuation:
+        raise InputError("continuation is for decision suites. Add --branching decisions.")
+    most = config.max_contexts or usual.DEFAULT_CONTEXTS
+    return kind(
         name=config.name or name or simulators[0].task.name,
         simulators=simulators,
         contexts=config.contexts or generated.most_contexts(simulators, splits, most),
-        branches=config.branches or generated.DEFAULT_BRANCHES,
-        horizon=config.horizon or generated.DEFAULT_HORIZON,
+        branches=config.branches or usual.DEFAULT_BRANCHES,
+        horizon=config.horizon or usual.DEFAULT_HORIZON,
         splits=splits,
         seed=config.seed,
         families=config.families,
         spread=config.spread,
     )
+
+
+def _check_branching(info: BenchmarkInfo, config: BenchmarkConfig) -> None:
+    """Stored branches cannot be drawn or valued again."""
+    has_values, source = "values" in info.holds, config.source
+    if config.branching == "decisions" and not has_values:
+        raise InputError(
+            f"A decision suite needs a simulator to play episodes and to value its candidates, and "
+            f"{source} holds only stored branches. Give the benchmark that they came from."
+        )
+    if config.branching == "families" and has_values:
+        raise InputError(f"{source} is a decision suite, so its branching cannot be families.")
+    if config.continuation:
+        raise InputError(f"{source} is already simulated, so it takes no continuation.")
 
 
 def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
@@ -130,6 +156,9 @@ def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchma
     if isinstance(made, generated.GeneratedBenchmark):
         own = {key: getattr(made, key) for key in ("branches", "horizon", "families", "spread")}
         own |= {"split": made.splits, "max_contexts": made.contexts}
+        if "values" in made.info.holds and config.branching != "families":
+            own["branching"] = "decisions"
+            own["continuation"] = config.continuation or getattr(made, "continuation", None)
         own |= {} if "seed" in config.model_fields_set else {"seed": made.seed}
         return _generated(made.simulators, config.model_copy(update=own | asked), name or made.name)
     if isinstance(made, Path):

@@ -15,7 +15,12 @@ from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation, scores_episodes, scores_proposals
+from wamprobe_jax.evaluation.needs import (
+    Situation,
+    scores_decisions,
+    scores_episodes,
+    scores_proposals,
+)
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
 from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.features.readouts import Readouts
@@ -97,6 +102,8 @@ def plan_for(config: RunConfig, situation: Situation) -> Plan:
         metrics = tuple(m for m in metrics if m in asked or not scores_proposals(m))
     if not {"rewards", "terminated"} & set(situation.info.holds):
         metrics = tuple(m for m in metrics if m in asked or not scores_episodes(m))
+    if "values" not in situation.info.holds:
+        metrics = tuple(m for m in metrics if m in asked or not scores_decisions(m))
     return make_plan(dataclasses.replace(situation, ranking=config.ranking), metrics)
 
 

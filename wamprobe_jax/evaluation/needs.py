@@ -156,6 +156,18 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
     "no_op": (lambda s: "no_op" in s.info.families, "the data has no no_op branch"),
     "scores": (lambda s: s.scores_from, no_scores),
     "readout": (lambda s: s.scores_from in ("reward", "states", "goal"), "its scores are its own"),
+    "values": (
+        lambda s: "values" in s.info.holds,
+        "it is for decision suites: give --branching decisions",
+    ),
+    "predicted_returns": (
+        lambda s: (
+            s.scores_from not in ("model", "goal")
+            or s.capabilities.gives_rewards
+            or (s.states_from and s.task.reward)
+        ),
+        "its scores have a scale of their own, and it predicts nothing to work a return out from",
+    ),
     "rewards": _holds("rewards", "rewards of its own for each step"),
     "terminated": _holds("terminated", "episodes that end"),
     "predicted_rewards": (lambda s: s.capabilities.gives_rewards, "the model predicts no rewards"),
@@ -264,6 +276,11 @@ def scores_episodes(metric: Metric) -> bool:
     return bool({"rewards", "terminated"} & set(metric.needs.split()))
 
 
+def scores_decisions(metric: Metric) -> bool:
+    """Whether it is for decision suites."""
+    return "values" in metric.needs.split()
+
+
 def why_skipped(metric: Metric, situation: Situation) -> str | None:
     """The reason why this metric cannot be scored, or None if it can."""
     on_candidates = not scores_proposals(metric) and metric.aggregation != "timing"
@@ -323,7 +340,7 @@ def incompatibility(situation: Situation) -> str | None:
         )
     first = next((why for found, why in problems if found), None)
     needs = model.needs
-    if model.privileged and layout.action.no_op is None:
-        # Where no action holds still, baselines measure effects from the reference branch.
+    if model.privileged and (layout.action.no_op is None or "values" in info.holds):
+        # Where no branch holds still, baselines measure effects from the reference branch.
         needs = needs.replace("no_op", "two_branches")
     return first or action_mismatch(model, layout.action) or unmet(needs, situation)

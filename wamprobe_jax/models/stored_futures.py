@@ -99,8 +99,9 @@ def _edited(
         return jax.vmap(sample)(seeds)
 
     reference = suite.reference_branch()
-    # Where no action holds still, effects are measured from the reference branch.
-    still = reference if suite.task.layout.action.no_op is None else suite.marks(NO_OP).argmax(1)
+    # Where no branch holds still, effects are measured from the reference branch.
+    has_still = suite.task.layout.action.no_op is not None and suite.values is None
+    still = suite.marks(NO_OP).argmax(1) if has_still else reference
     return jax.vmap(context)(suite, still, reference, seeds)
 
 

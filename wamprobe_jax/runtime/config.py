@@ -94,6 +94,8 @@ class Selection(Section):
     backend: str | None = None
     spread: float | None = Field(None, gt=0, le=2)
     policy: Anything = None
+    branching: Literal["families", "decisions"] | None = None
+    continuation: Literal["auto", "oracle", "policy", "search"] | None = None
 
     @model_validator(mode="after")
     def _one_count(self) -> "Selection":

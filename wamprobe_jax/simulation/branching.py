@@ -15,7 +15,7 @@ from wamprobe_jax.simulation.families import branch_actions
 from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.simulation.shapes import check_rollout, check_starts
-from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, State
+from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, Starts, State
 
 
 class Branching(NamedTuple):
@@ -142,9 +142,24 @@ def simulate(
         actions = users_actions(function, task, keys[:, 2:], starts, len(branching.families))
     else:
         actions = _actions(keys[:, 2:], branching, starts.history, starts.expert_actions, task=task)
+    return rolled_out(simulator, starts, actions, branching, history=history)
+
+
+def rolled_out(
+    simulator: Simulator,
+    starts: Starts,
+    actions: Array,
+    branching: Branching,
+    *,
+    history: int,
+    lost: Array | None = None,
+) -> Simulated:
+    """Run [N, K, H, A] actions from these starts. [N, K] `lost` branches count as unstable."""
+    task = simulator.task
     rolled: Any = simulator.rollout(starts.state, sliceable(actions))
     check_rollout(simulator, rolled, actions.shape[:3])
     states, poses, unstable = rolled[:3]
+    unstable = unstable if lost is None else sliceable(unstable) | lost
     episode = EpisodeSteps.of(rolled) if isinstance(rolled, EpisodeRollout) else None
     past = _Past(starts.history, starts.visible, starts.past_actions)
     arrays = _suite_arrays(

@@ -23,6 +23,18 @@ _REGRET = Card(
     fooled_by="It sees only the top choice. Where one family of branches is nearly always best, "
     "recognising its actions is enough.",
 )
+_DECISIONS = Card(
+    "Decisions",
+    "control",
+    question="What does it cost to act on the model's choice, all along a good episode?",
+    formula="On a decision suite, a candidate's value is the true reward of its first 2 steps plus "
+    "the best continuation found from there. `decision_regret` is the best value less that of the "
+    "top-scored candidate. `decision_optimism` is that candidate's predicted return less its true "
+    "one. Tied scores are taken at their expectation over random tie-breaks.",
+    fooled_by="The true model has some regret too, since it ranks by whole returns: compare with "
+    "`oracle`. Candidates lie near a good plan, so an error that a planner finds only far from it "
+    "is missed. Optimism can cancel against pessimism elsewhere, so it ranks no models.",
+)
 _GOAL = Card(
     "Ranking by the goal, and ceilings",
     "control",
@@ -86,6 +98,28 @@ TOP1_REGRET = SPEARMAN.variant(
     range=(0.0, None),
     better="lower",
 )
+DECISION_REGRET = Metric(
+    "decision_regret",
+    _DECISIONS,
+    "Value lost by executing the start of the top-scored candidate.",
+    kernel="wamprobe_jax.metrics:decision_regret",
+    inputs="scores values where=branches score_tolerance",
+    needs="values scores",
+    unit="return",
+    per_sample=False,
+    selection="default",
+    by_phase=True,
+)
+DECISION_OPTIMISM = DECISION_REGRET.variant(
+    "decision_optimism",
+    "Predicted less true return of the top-scored candidate. The truth has 0.",
+    kernel="wamprobe_jax.metrics:decision_optimism",
+    inputs="scores predicted=predicted_returns returns=shown_returns where=branches "
+    "score_tolerance",
+    needs="values scores predicted_returns",
+    range=(None, None),
+    better=None,
+)
 _OPTIMISM = Metric(
     "optimism_bias",
     _OUTCOME,
@@ -133,6 +167,8 @@ def _readouts(metric: Metric) -> list[Metric]:
 
 
 ENTRIES = [
+    DECISION_REGRET,
+    DECISION_OPTIMISM,
     SPEARMAN,
     SPEARMAN.variant(
         "kendall_tau", "Kendall's tau-b of the scores with the returns.", output="kendall_tau"

@@ -36,6 +36,7 @@ _TRUTH = (
     "rewards",
     "terminated",
     "step_successes",
+    "values",
 )
 _WITHOUT_SAMPLES = (
     "true_future",

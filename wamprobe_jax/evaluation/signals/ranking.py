@@ -72,9 +72,8 @@ def sample_goal_scores(s: Signals) -> Array:
     return _by_goal(s, s["predicted"])
 
 
-@signal("sample")
-def sample_scores(s: Signals) -> Array:
-    match s.scoring.scores_from:
+def _scores_from(s: Signals, source: str | None) -> Array:
+    match source:
         case "model":
             given = s.output("scores")
             return given if given.ndim == 2 else jnp.where(s["in_time"], given, 0).sum(2)
@@ -85,6 +84,36 @@ def sample_scores(s: Signals) -> Array:
         case "states":
             return _by_states(s, s["whole_states"], s["outcomes"])
     return s["sample_goal_scores"]
+
+
+@signal("sample")
+def sample_scores(s: Signals) -> Array:
+    return _scores_from(s, s.scoring.scores_from)
+
+
+@signal("truth")
+def values(s: Signals) -> Array:
+    return s.suite.values
+
+
+@signal("model")
+def predicted_returns(s: Signals) -> Array:
+    """[N, K], averaged over samples. They are the `scores`, unless those have their own scale."""
+    source = s.scoring.scores_from
+    if source not in ("model", "goal"):
+        return s["scores"]
+    source = "predicted_rewards" if "rewards" in s.outputs else "states"
+    return s.each_sample(lambda one: _scores_from(one, source)).mean(1)
+
+
+@signal("model")
+def shown_returns(s: Signals) -> Array:
+    """[N, K] true returns at the model's own frames, so that skipping steps is no optimism."""
+    if has_episodes(s):
+        return s["true_rewards"].sum(2)
+    if "rewards" in s.outputs and s.scoring.scores_from not in ("states", "reward"):
+        return s["returns"]
+    return s["true_outcomes"].returns
 
 
 @signal("model")

@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.control.config import Planner
 from wamprobe_jax.core.layout import ActionSpec, Layout
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.placement import scan, sliceable
+from wamprobe_jax.planning.settings import Planner
 from wamprobe_jax.simulation.draws import normal, uniform
 
 
@@ -61,18 +61,59 @@ def _by_axis(spec: ActionSpec, units: jax.Array) -> list[jax.Array]:
     return jnp.split(units, np.cumsum(spec.choices)[:-1], axis=-1)
 
 
+def _unit_sizes(planner: Planner, layout: Layout, now: jax.Array) -> tuple[jax.Array, np.ndarray]:
+    """The [N, A] actions that a continuous axis has at 0, and the [A] sizes of one unit."""
+    spec = layout.action
+    is_motion = np.isin(np.arange(spec.size), spec.motion_axes)
+    low, high = np.array([spec.low, spec.high], np.float32)
+    centre = jnp.where(is_motion[None], layout.no_op(now, jnp), (low + high)[None] / 2)
+    size = np.where(is_motion, planner.reach, 1).astype(np.float32) * spec.usual_size
+    return centre, size * (spec.span / spec.half_range)
+
+
 def _actions(planner: Planner, layout: Layout, now: jax.Array, units: jax.Array) -> jax.Array:
     """[N, K, H, A] actions from their units and the [N, D] present states."""
     spec = layout.action
     if spec.choices:
         return jnp.stack([own.argmax(-1) for own in _by_axis(spec, units)], -1).astype(np.int32)
-    is_motion = np.isin(np.arange(spec.size), spec.motion_axes)
     low, high = np.array([spec.low, spec.high], np.float32)
-    centre = jnp.where(is_motion[None], layout.no_op(now, jnp), (low + high)[None] / 2)
-    size = np.where(is_motion, planner.reach, 1).astype(np.float32) * spec.usual_size
-    size = size * (spec.span / spec.half_range)
+    centre, size = _unit_sizes(planner, layout, now)
     low, high, size = (row[None, None, None] for row in (low, high, size))
     return jnp.clip(centre[:, None, None] + size * units, low, high)
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def as_units(planner: Planner, layout: Layout, now: jax.Array, plans: jax.Array) -> jax.Array:
+    """[N, H, A] actions in units, from which a search can start."""
+    if choices := layout.action.choices:
+        one_hot = functools.partial(jax.nn.one_hot, dtype=np.float32)
+        units = [one_hot(plans[..., axis], n) - 1 / n for axis, n in enumerate(choices)]
+        return jnp.concatenate(units, axis=-1)
+    centre, size = _unit_sizes(planner, layout, now)
+    return (plans - centre[:, None]) / size[None, None]
+
+
+def _noise(planner: Planner, size: int, words: jax.Array, count: int) -> jax.Array:
+    """[N, count, H, size] standard normal draws that change smoothly over the steps."""
+    weights, rows = _interpolation(planner), jnp.arange(count)
+    draws = jax.vmap(lambda own: normal(own, rows, weights.shape[1] * size))(words)
+    # One product for all axes, which also keeps XLA from repeating the cipher at every step.
+    spreading = np.kron(weights.T, np.eye(size, dtype=np.float32))
+    return jnp.matmul(draws, spreading, precision="highest").reshape(*draws.shape[:2], -1, size)
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def perturbed(
+    planner: Planner, layout: Layout, now: Array, plans: Array, keys: Array, spreads: Array
+) -> jax.Array:
+    """[N, K, H, A] continuous actions around [N, H, A] plans, one for each of [K] spreads.
+
+    They stay within the planner's reach, or within the plan's own where that is greater.
+    """
+    mean = as_units(planner, layout, now, plans)[:, None]
+    noise = _noise(planner, layout.action.size, keys, len(spreads))
+    units = mean + spreads[None, :, None, None] * noise
+    return _actions(planner, layout, now, units.clip(jnp.minimum(mean, -1), jnp.maximum(mean, 1)))
 
 
 def _categorical(planner: Planner, spec: ActionSpec, search: Search, words: jax.Array) -> jax.Array:
@@ -103,12 +144,7 @@ def propose(
     if layout.action.choices:
         units = _categorical(planner, layout.action, search, round_words(keys, round_))
         return units, _actions(planner, layout, now, units)
-    weights, size = _interpolation(planner), layout.action.size
-    knots, rows = weights.shape[1], jnp.arange(planner.candidates)
-    draws = jax.vmap(lambda words: normal(words, rows, knots * size))(round_words(keys, round_))
-    # One product for all axes, which also keeps XLA from repeating the cipher at every step.
-    spreading = np.kron(weights.T, np.eye(size, dtype=np.float32))
-    noise = jnp.matmul(draws, spreading, precision="highest").reshape(*draws.shape[:2], -1, size)
+    noise = _noise(planner, layout.action.size, round_words(keys, round_), planner.candidates)
     units = jnp.clip(search.mean[:, None] + search.spread[:, None] * noise, -1, 1)
     return units, _actions(planner, layout, now, units)
 

@@ -1,0 +1,160 @@
+"""Plays good episodes, and picks moments all along them."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.limits import MAX_CONTEXTS
+from wamprobe_jax.decisions.guides import Guide, Situation, shifted
+from wamprobe_jax.placement import fetched, sliceable
+from wamprobe_jax.simulation.contexts import world_keys
+from wamprobe_jax.simulation.outcomes import EpisodeSteps
+from wamprobe_jax.simulation.pytrees import take
+from wamprobe_jax.simulation.shapes import check_advanced, check_starts
+from wamprobe_jax.simulation.simulator import Advanced, EpisodeAdvanced, Simulator, Starts
+
+_KEPT_PER_DOUBLING, _MOST_TRIES = 16, 200
+
+
+class Past(NamedTuple):
+    """The last steps of N episodes, as in Starts."""
+
+    history: np.ndarray
+    visible: np.ndarray
+    poses: np.ndarray
+    past_actions: np.ndarray
+
+
+class Moments(NamedTuple):
+    """N restorable states, each with a good plan."""
+
+    snapshots: np.ndarray
+    past: Past
+    plans: np.ndarray
+    """[N, H, A]"""
+    sequels: np.ndarray
+    """[N, H, A]: the same plans, from the step after the executed ones."""
+
+
+class Picked(NamedTuple):
+    moments: Moments
+    progress: np.ndarray
+    """[N]: the share of its episode that lies before each moment."""
+    instructions: np.ndarray | None
+
+
+def padded(count: int, size: int, simulator: Simulator) -> np.ndarray:
+    """`count` rows, of which the last repeats up to `size` where a new size would compile."""
+    length = size if getattr(simulator, "traceable", False) else count
+    return np.minimum(np.arange(length), count - 1)
+
+
+def _is_kept(decision: int) -> bool:
+    """Kept decisions thin out with time, since an episode's length is known only at its end.
+
+    >>> [number for number in range(30, 40) if _is_kept(number)]
+    [30, 31, 32, 34, 36, 38]
+    """
+    return decision % max(1, 2 ** decision.bit_length() // (2 * _KEPT_PER_DOUBLING)) == 0
+
+
+def _first(guide: Guide, split: str, numbers: np.ndarray, seed: int) -> tuple[Starts, np.ndarray]:
+    """Where these episodes of a closed-loop run start, and [N, 2] keys for their planner."""
+    simulator = guide.simulator
+    indices = numbers * getattr(simulator, "contexts_per_episode", 1)
+    keys = world_keys(simulator.task, split, indices, seed)
+    ahead = guide.episode_steps + guide.executed + guide.horizon if guide.is_recorded else 1
+    begin = getattr(simulator, "episode_starts", simulator.starts)
+    starts = sliceable(begin(keys[:, :2], split, indices, ahead))
+    check_starts(simulator.task, starts, len(keys), ahead)
+    return starts, keys[:, 2:]
+
+
+def _later(past: Past, moved: Advanced | EpisodeAdvanced, actions: np.ndarray, steps: int) -> Past:
+    """At most `steps` observed steps. An unstable episode's NaN must not reach a planner."""
+    new = (np.nan_to_num(moved.states, posinf=0, neginf=0), moved.visible, moved.poses, actions)
+    joined = [
+        np.concatenate([old, own.astype(old.dtype)], 1) for old, own in zip(past, new, strict=True)
+    ]
+    first = max(0, joined[0].shape[1] - steps)
+    return Past(*(array[:, first:] for array in joined))
+
+
+def _counted(moved: Advanced | EpisodeAdvanced) -> tuple[np.ndarray, np.ndarray]:
+    """How many of its steps each of N episodes took, and whether it goes on."""
+    valid = np.logical_and.accumulate(np.isfinite(moved.states).all(2), axis=1)
+    if not isinstance(moved, EpisodeAdvanced):
+        return valid.sum(1), valid[:, -1]
+    episode, valid = fetched(EpisodeSteps.of(moved).within(valid))
+    ends = episode.terminated | (False if episode.truncated is None else episode.truncated)
+    return valid.sum(1), valid[:, -1] & ~ends.any(1)
+
+
+def _played(
+    guide: Guide, starts: Starts, keys: np.ndarray
+) -> tuple[dict[int, Moments], np.ndarray]:
+    """The kept moments that have a whole history, by their step, and each episode's length."""
+    simulator, executed, horizon = guide.simulator, guide.executed, guide.horizon
+    past = Past(*fetched((starts.history, starts.visible, starts.poses, starts.past_actions)))
+    past = past._replace(past_actions=past.past_actions.astype(simulator.task.layout.action.dtype))
+    state, sequels, kept = starts.state, None, {}
+    lengths, running = np.zeros(len(keys), int), np.ones(len(keys), bool)
+    for decision, step in enumerate(range(0, guide.episode_steps, executed)):
+        has_history = past.history.shape[1] >= simulator.history
+        keeps = has_history and (_is_kept(decision) or not kept)
+        if guide.is_recorded:
+            ahead = fetched(starts.expert_actions)[:, step : step + executed + horizon]
+            plans, sequels = ahead[:, :horizon], ahead[:, executed:]
+        else:
+            if guide.kind == "policy":
+                plans = guide.policy_actions(state, horizon if keeps else executed)
+            else:
+                at = Situation(state, past.history[:, -1], keys)
+                plans = guide.improved(at, sequels, decision)
+            sequels = shifted(plans, executed)
+        if keeps:
+            kept[step] = Moments(simulator.snapshot(state), past, plans, sequels)
+        moved = sliceable(simulator.advance(state, plans[:, :executed]))
+        check_advanced(simulator, moved, (len(keys), executed))
+        state, moved = moved.state, fetched(moved._replace(state=None))
+        past = _later(past, moved, plans[:, :executed], simulator.history)
+        taken, goes_on = _counted(moved)
+        lengths += running * taken
+        if not (running := running & goes_on).any():
+            break
+    return kept, np.minimum(lengths, guide.episode_steps)
+
+
+def pick_moments(
+    guide: Guide, split: str, seed: int, episodes: np.ndarray, shares: np.ndarray, *, batch: int
+) -> Picked:
+    """Stop each of [N] `episodes` after its [N] share. They may repeat, and are played once.
+
+    One that ends before it has a whole history is replaced by a fresh one.
+    """
+    simulator, found = guide.simulator, dict[int, Picked]()
+    waiting = [(number, 0) for number in np.unique(episodes).tolist()]
+    while waiting:
+        playing, waiting = waiting[:batch], waiting[batch:]
+        numbers = np.array([number + tries * MAX_CONTEXTS for number, tries in playing])
+        starts, keys = _first(guide, split, numbers[padded(len(playing), batch, simulator)], seed)
+        kept, lengths = _played(guide, starts, keys)
+        steps = np.array(list(kept), int)
+        for row, (number, tries) in enumerate(playing):
+            if not kept or lengths[row] <= steps[0]:
+                if tries + 1 == _MOST_TRIES:
+                    raise InputError(
+                        f"{_MOST_TRIES} episodes of {simulator.task.name} in a row ended or went "
+                        f"unstable before a decision with a history of {simulator.history} steps. "
+                        "Give it a shorter history, or a better policy."
+                    )
+                waiting.append((number, tries + 1))
+                continue
+            for context in np.flatnonzero(episodes == number).tolist():
+                wanted = steps[0] + shares[context] * (lengths[row] - steps[0])
+                step = steps[steps <= wanted][-1]
+                whole = Picked(kept[step], step / np.maximum(lengths, 1), starts.instructions)
+                found[context] = take(whole, np.array([row]))
+    return jax.tree.map(lambda *rows: np.concatenate(rows), *(found[n] for n in sorted(found)))

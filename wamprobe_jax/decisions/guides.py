@@ -1,0 +1,155 @@
+"""Who plays a decision suite's episodes, and continues after each candidate's executed steps."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.placement import fetched
+from wamprobe_jax.planning import planners
+from wamprobe_jax.planning.returns import DEFAULT_STEPS, rolled_returns
+from wamprobe_jax.planning.settings import Planner
+from wamprobe_jax.simulation.rollout import WorldSimulator
+from wamprobe_jax.simulation.simulator import State
+
+EXECUTED = 2
+"""The steps of a candidate that are taken before the next decision."""
+_CEM: dict[str, dict[str, Any]] = {
+    "oracle": {"candidates": 64, "iterations": 3},
+    "search": {"candidates": 8, "iterations": 2, "elite_share": 0.25},
+}
+_SEARCHED_STEPS, _STEPS_PER_KNOT, _DISCRETE_SPREAD = 200, 4, 0.4
+
+
+class Situation(NamedTuple):
+    """N states at the moment of choosing."""
+
+    state: State
+    now: Array
+    """[N, D]"""
+    keys: Array
+    """[N, 2]"""
+
+
+def _has_policy(simulator: Any) -> bool:
+    """Whether an expert or the user's policy acts in it."""
+    return getattr(simulator, "has_behaviour", True) and getattr(simulator, "has_expert", True)
+
+
+def shifted(plans: np.ndarray, steps: int) -> np.ndarray:
+    """[N, H, A] plans after their first steps. The last action fills the end.
+
+    >>> shifted(np.arange(4).reshape(1, 4, 1), 2).ravel().tolist()
+    [2, 3, 3, 3]
+    """
+    horizon = plans.shape[1]
+    return plans[:, np.minimum(np.arange(horizon) + steps, horizon - 1)]
+
+
+@dataclass(frozen=True)
+class Guide:
+    """`kind` is "oracle", "search" or "policy". docs/decisions.md describes them."""
+
+    simulator: Any
+    kind: str
+    horizon: int
+
+    @classmethod
+    def of(cls, simulator: Any, asked: str | None, horizon: int) -> "Guide":
+        """By default, only a World is taken to be cheap enough for the oracle's planning."""
+        has_policy, name = _has_policy(simulator), simulator.task.name
+        if asked == "policy" and not has_policy:
+            raise InputError(
+                f"{name} has no expert or policy to continue with. Give --policy, or another "
+                "--continuation: oracle or search."
+            )
+        cheaper = "policy" if has_policy else "search"
+        usual = "oracle" if isinstance(simulator, WorldSimulator) else cheaper
+        return cls(simulator, usual if asked in (None, "auto") else str(asked), horizon)
+
+    @property
+    def executed(self) -> int:
+        return min(EXECUTED, self.horizon)
+
+    @property
+    def reacts(self) -> bool:
+        """Whether it has a policy that can be asked in any state."""
+        return _has_policy(self.simulator) and hasattr(self.simulator, "expert_actions")
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether it replays the actions of the expert's own episode."""
+        return self.kind == "policy" and not self.reacts
+
+    @property
+    def episode_steps(self) -> int:
+        steps = getattr(self.simulator, "episode_steps", DEFAULT_STEPS)
+        return min(steps, _SEARCHED_STEPS) if self.kind == "search" else steps
+
+    @property
+    def planner(self) -> Planner:
+        """It concludes with its whole plan. A policy uses only the shape of its noise."""
+        sizes: dict[str, Any] = {"knots": max(2, self.horizon // _STEPS_PER_KNOT)}
+        if self.simulator.task.layout.action.choices:
+            sizes = {"knots": self.horizon, "spread": _DISCRETE_SPREAD}
+        sizes |= _CEM.get(self.kind, {"candidates": 1})
+        return Planner(kind="cem", horizon=self.horizon, execute=self.horizon, **sizes)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        recipe = {"continuation": self.kind, "episode_steps": self.episode_steps}
+        return recipe if self.kind == "policy" else recipe | {"cem": _CEM[self.kind]}
+
+    @property
+    def note(self) -> str:
+        """Says in the results what the values rest on."""
+        if self.kind == "policy":
+            who = "the expert's recorded actions" if self.is_recorded else "its expert or policy"
+            how = f"follow {who}, in place of the oracle's planning"
+        else:
+            sizes = "{iterations} rounds of {candidates} plans".format(**_CEM[self.kind])
+            how = f"are planned by the oracle's CEM, with {sizes}"
+            if self.kind == "search":
+                how = f"come from a small search ({sizes}), in place of the oracle's planning"
+        return (
+            f"The episodes of {self.simulator.task.name} (up to {self.episode_steps} steps) and "
+            f"the {self.horizon} steps after each candidate's first {self.executed} {how}."
+        )
+
+    def policy_actions(self, state: State, steps: int) -> np.ndarray:
+        """[N, steps, A]. Once a simulation is unstable they are arbitrary, but finite."""
+        spec = self.simulator.task.layout.action
+        actions = fetched(self.simulator.expert_actions(state, steps))
+        return np.where(np.isfinite(actions), actions, spec.centre).astype(spec.dtype)
+
+    def improved(
+        self, at: Situation, plans: np.ndarray | None, decision: int, returns: Any = None
+    ) -> np.ndarray:
+        """The best [N, H, A] plans that CEM finds from these, or from rest.
+
+        `returns` scores [N, K, H, A] actions. By default it rolls them out from `at`.
+        """
+        planner, task = self.planner, self.simulator.task
+
+        def score(actions: Array, _: Array) -> Array:
+            if returns is not None:
+                return returns(actions)
+            return rolled_returns(self.simulator, at.state, at.now, actions)
+
+        if plans is None:
+            mean = planners.first_mean(planner, task.layout, len(at.now))
+        else:
+            mean = planners.as_units(planner, task.layout, at.now, plans)
+        choice = planners.plan(
+            planner,
+            task.layout,
+            score,
+            now=at.now,
+            mean=mean,
+            keys=at.keys,
+            decision=np.int32(decision),
+            tolerance=task.tolerance,
+        )
+        return fetched(choice.actions)

@@ -1,0 +1,1 @@
+"""The planners, which closed-loop runs and decision suites share."""
