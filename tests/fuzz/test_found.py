@@ -19,6 +19,8 @@ from wamprobe_jax.storage.archives import read_archive
 from wamprobe_jax.storage.documents import read_yaml
 from wamprobe_jax.storage.user_arrays import open_arrays
 from wamprobe_jax.storage.user_tables import read_table
+from wamprobe_jax.storage.user_tables.labels import read_labels
+from wamprobe_jax.storage.user_tables.values import read_values
 
 SAMPLES = Path(__file__).parent.parent / "formats" / "v1"
 DATA, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"
@@ -110,8 +112,9 @@ def test_ids_as_bytes_are_utf8_and_faults_name_the_file():
 
 def test_a_tables_cells_that_python_cannot_hold():
     pq.write_table(pa.table({"x": pa.array([2**52], pa.timestamp("ms"))}), "t.parquet")
-    with pytest.raises(wp.InputError, match=r"t\.parquet is cut or damaged"):
-        read_table(Path("t.parquet"), ["x"])
+    for read in (read_values, read_labels):
+        with pytest.raises(wp.InputError, match=r"t\.parquet is cut or damaged"):
+            read(read_table(Path("t.parquet"), ["x"]), "x")
 
 
 def test_a_runs_provenance_cannot_change_unnoticed():

@@ -42,7 +42,8 @@ from wamprobe_jax.storage.episodes import read_episodes, stored_parts
 from wamprobe_jax.storage.prediction_store import PredictionStore
 from wamprobe_jax.storage.user_arrays import open_arrays
 from wamprobe_jax.storage.user_tables import read_table
-from wamprobe_jax.storage.user_tables_cells import read_labels, read_values
+from wamprobe_jax.storage.user_tables.labels import read_labels
+from wamprobe_jax.storage.user_tables.values import read_values
 
 SAMPLES = Path(__file__).parent.parent / "formats" / "v1"
 MANIFEST = "wamprobe_manifest.json"

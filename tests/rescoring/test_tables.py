@@ -44,6 +44,9 @@ def as_lines(*cups):
         ("cup[0],cup[1]\n10,1010\n10,1020", ", fields: {cup: {unit: mm}}"),
         ("a,b\n101,1\n102,1", ", fields: {cup: {columns: [b, a], unit: cm}}"),
         (as_lines([0.01, 1.01], [0.01, 1.02]), ""),
+        (as_lines({"x": 0.01, "y": 1.01}, {"y": 1.02, "x": 0.01}), ""),
+        (',cup\n0,"[0.01, 1.01]"\n1,"[0.01, 1.02]"', ""),
+        ('"cup_x" "cup_y"\n"1" 0.01 1.01\n"2" 0.01 1.02', ""),
     ],
 )
 def test_fields_and_units_as_tables_give_them(judged, table, fields):
@@ -146,12 +149,31 @@ def test_a_fault_in_a_table_is_named(judged, table, criteria, message):
 
 
 def test_an_episode_split_by_a_mistyped_label_is_warned_of(judged):
-    rows = ["Pi,1,0,9", "pi,1.0,1,2", "pi,2,0,9", "pi,2,1,9", "pi,1,0,9", "pi,1,1,9"]
+    rows = ["Pi,1,0,9", "pi,1.,1,2", "pi,2,0,9", "pi,2,1,9", "pi,1,0,9", "pi,1,1,9"]
     table = "\n".join(["model,episode,step,error_cm", *rows])
     said = " ".join(judged(table, "{name: c, value: error, within: 3 cm}").document["warnings"])
     assert "'Pi' and 'pi' are kept apart" in said
-    assert "'1' and '1.0' are kept apart" in said
+    assert "'1' and '1.' are kept apart" in said
     assert "1 episode(s) start after step 0, the first on line 3" in said
+
+
+def test_an_episode_is_one_whether_its_id_is_written_1_or_1_point_0(judged):
+    rescored = judged("episode,step,error_cm\n1.0,0,9\n1,1,2\n01,0,2\n01,1,9", ERROR)
+    assert outcomes(rescored, "end") == ["success", "failure"]
+
+
+def test_a_partitioned_folder_is_a_table_and_not_a_run(file, tmp_path):
+    rows = {"model": ["a", "a", "b"], "task": ["t"] * 3, "error_cm": [2, 9, 2]}
+    folder = tmp_path / "episodes.v1"
+    pq.write_to_dataset(
+        pa.table(rows), folder, ["model", "task"], basename_template="part-{i}.parquet"
+    )
+    rescored = rescore(folder, file("c.yaml", "{name: c, value: error, within: 3 cm}"))
+    models = rescored.document["results"]["episodes.v1"]["models"]
+    assert {name: own["criteria"]["c"]["mean"] for name, own in models.items()} == {
+        "a": 0.5,
+        "b": 1,
+    }
 
 
 def test_steps_that_never_restart_are_no_early_stop(judged):

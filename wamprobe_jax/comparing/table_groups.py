@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.storage.user_tables import UserTable
-from wamprobe_jax.storage.user_tables_cells import read_labels
+from wamprobe_jax.storage.user_tables.labels import read_labels
 
 MAX_GROUPS = 50
 UNGROUPED = "all"
+_LISTED = 10
 
 
 class Group(NamedTuple):
@@ -25,9 +27,40 @@ class Group(NamedTuple):
     missing: int
 
 
-def listed(items: Sequence[str] | np.ndarray, most: int = 10) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
+class _Labels(NamedTuple):
+    """A column of labels, as codes, which sort and match much faster."""
+
+    codes: np.ndarray
+    names: np.ndarray
+
+    @property
+    def is_missing(self) -> np.ndarray:
+        return (self.names == "")[self.codes]
+
+
+def listed(items: Sequence[str] | np.ndarray, count: int | None = None) -> str:
+    """The first few of `count` items."""
+    count = len(items) if count is None else count
+    more = f" and {count - _LISTED:,} more" if count > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def _groups(table: UserTable, column: str | None) -> _Labels:
+    """Coded in the file's order."""
+    if column is None:
+        return _Labels(np.zeros(len(table.positions), int), np.array([UNGROUPED], object))
+    labels = read_labels(table, column)
+    return _Labels(labels.indices.to_numpy(), labels.dictionary.to_numpy(zero_copy_only=False))
+
+
+def _ids(table: UserTable, column: str | None) -> _Labels | None:
+    """Coded in sorted order, which does not depend on the file's."""
+    if column is None:
+        return None
+    labels = read_labels(table, column, is_id=True)
+    order = pc.sort_indices(labels.dictionary).to_numpy()
+    names = labels.dictionary.take(order).to_numpy(zero_copy_only=False)
+    return _Labels(np.argsort(order)[labels.indices.to_numpy()], names)
 
 
 def split_groups(
@@ -37,19 +70,22 @@ def split_groups(
     label_columns: tuple[str | None, str | None, str | None],
     notes: list[str],
 ) -> list[Group]:
-    labels = {name: read_labels(table, name) for name in label_columns if name is not None}
+    by = _groups(table, label_columns[0])
+    ids, clusters = (_ids(table, column) for column in label_columns[1:])
+    missing = {value: np.isnan(values)}
+    for column, labels in zip(label_columns, (by, ids, clusters), strict=True):
+        if column is not None and labels is not None:
+            missing[column] = labels.is_missing | missing.get(column, False)
     usable = np.ones(len(values), bool)
-    for name, empty in {value: np.isnan(values), **{k: v == "" for k, v in labels.items()}}.items():
+    for name, empty in missing.items():
         if empty.all():
             raise InputError(f"{table.path}: every cell of the column {name!r} is empty.")
-        if empty.any():
-            places = listed([table.place(row) for row in np.flatnonzero(empty).tolist()])
-            notes.append(f"Left out {empty.sum():,} row(s) with {name!r} missing: {places}.")
+        if len(rows := np.flatnonzero(empty)):
+            places = listed([table.place(row) for row in rows[:_LISTED].tolist()], len(rows))
+            notes.append(f"Left out {len(rows):,} row(s) with {name!r} missing: {places}.")
         usable &= ~empty
 
-    by, ids, clusters = (None if name is None else labels[name] for name in label_columns)
-    by = np.full(len(values), UNGROUPED, object) if by is None else by
-    names = [name for name in dict.fromkeys(by) if name]
+    names = [name for name in by.names if name]
     if len(names) > MAX_GROUPS:
         raise InputError(
             f"{table.path}: --by gives {len(names):,} groups, and the limit is {MAX_GROUPS}. "
@@ -59,33 +95,31 @@ def split_groups(
     if alike := [repr(n) for n, s in zip(names, spellings, strict=True) if spellings.count(s) > 1]:
         notes.append(f"Kept apart groups that are spelt almost alike: {listed(alike)}.")
 
-    # Sorted codes stand for the labels from here on, since they sort and match much faster.
-    keys = [
-        np.unique(column, return_inverse=True)[1]
-        for column in (ids, clusters)
-        if column is not None
-    ]
-    order = np.lexsort([values, *keys])
+    order = np.lexsort([values, *(own.codes for own in (ids, clusters) if own is not None)])
     groups = []
-    for name in names:
-        member = by == name
+    for code in np.flatnonzero(by.names != ""):
+        name, member = by.names[code], by.codes == code
         if ids is not None:
-            _refuse_repeats(table, name, ids, np.flatnonzero(member & (ids != "")))
+            _refuse_repeats(table, name, ids, np.flatnonzero(member & ~ids.is_missing))
         rows = order[(member & usable)[order]]
-        own_ids, own_clusters = (None if x is None else x[rows] for x in (ids, clusters))
+        own_ids, own_clusters = (
+            None if own is None else own.names[own.codes[rows]] for own in (ids, clusters)
+        )
         groups.append(Group(name, values[rows], own_ids, own_clusters, member.sum() - len(rows)))
     return groups
 
 
-def _refuse_repeats(table: UserTable, group: str, ids: np.ndarray, rows: np.ndarray) -> None:
-    first: dict[str, int] = {}
-    repeats = {ids[row]: row for row in rows if first.setdefault(ids[row], row) != row}
-    if repeats:
-        named = [
-            f"{name!r} ({table.place(first[name])} and {table.place(row)})"
-            for name, row in repeats.items()
-        ]
+def _refuse_repeats(table: UserTable, group: str, ids: _Labels, rows: np.ndarray) -> None:
+    codes = ids.codes[rows]
+    repeated = rows[np.bincount(codes)[codes] > 1]
+    if len(repeated):
+        distinct, firsts = np.unique(ids.codes[repeated], return_index=True)
+        named = []
+        for code in distinct[np.argsort(firsts)[:_LISTED]]:
+            first, last = repeated[ids.codes[repeated] == code][[0, -1]]
+            named.append(f"{ids.names[code]!r} ({table.place(first)} and {table.place(last)})")
         raise InputError(
-            f"{table.path}: pair ids repeat within the group {group!r}: {listed(named)}. Remove "
-            "or average the repeats, or pair on a column that is unique within each group."
+            f"{table.path}: pair ids repeat within the group {group!r}: "
+            f"{listed(named, len(distinct))}. Remove or average the repeats, or pair on a column "
+            "that is unique within each group."
         )

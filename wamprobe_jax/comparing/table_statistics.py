@@ -15,7 +15,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.storage.user_tables import read_table
-from wamprobe_jax.storage.user_tables_cells import read_values
+from wamprobe_jax.storage.user_tables.values import read_values
 
 STATS_VERSION = 1
 

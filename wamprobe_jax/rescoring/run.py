@@ -30,6 +30,10 @@ from wamprobe_jax.rescoring.judging import Judged, judge
 from wamprobe_jax.rescoring.rates import model_entries
 from wamprobe_jax.rescoring.rollouts import Rollouts, Source, read_run
 from wamprobe_jax.rescoring.table_rollouts import RECORDED, TableOptions, read_episode_table
+from wamprobe_jax.storage.episodes import EPISODES_FOLDER
+from wamprobe_jax.storage.run_folder import METADATA
+from wamprobe_jax.storage.user_tables import table_name
+from wamprobe_jax.storage.user_tables.arrow_files import parquet_files
 
 RESCORE_VERSION = 1
 MAX_MODELS = 200
@@ -56,16 +60,27 @@ def _paths(given: Paths) -> list[Path]:
     return [Path(own) for own in _several(given)]
 
 
+def _is_table(path: Path) -> bool:
+    """Whether it is a file, or a folder of Parquet files that no run wrote."""
+    if not path.is_dir():
+        return True
+    if (path / METADATA).exists() or (path / EPISODES_FOLDER).is_dir():
+        return False
+    # A run's `episodes` folder is laid out like a table with two keys, but names no key.
+    parts = (own.relative_to(path) for own in path.glob("*/*/part-*.parquet"))
+    return all("=" in str(own) for own in parts) and bool(parquet_files(path))
+
+
 def _read(
     paths: Sequence[Path], criteria: Criteria, table: TableOptions, factors: Sequence[str]
 ) -> Source:
     """A model that several sources have under the same conditions is named after each."""
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Give each run or table once, and at least one.")
-    tables = [path for path in paths if not path.is_dir()]
+    tables = [path for path in paths if _is_table(path)]
     if not tables and (table.by or table.columns):
         raise InputError("--by and --column are for tables, and no table was given.")
-    benchmark = tables[0].stem if len(tables) == 1 else "tables"
+    benchmark = table_name(tables[0]) if len(tables) == 1 else "tables"
     sources = [
         read_episode_table(path, benchmark, criteria, table, factors)
         if path in tables

@@ -1,6 +1,5 @@
 """Finds fields such as `block` in a table's columns, such as `block_x (mm)`, and reads them."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.formulas import units
 from wamprobe_jax.rescoring.criteria_files import FieldSpec
 from wamprobe_jax.storage.user_tables import UserTable
-from wamprobe_jax.storage.user_tables_cells import read_values
+from wamprobe_jax.storage.user_tables.lists import read_components
 
 MAX_COMPONENTS = 256
 _UNIT = re.compile(r"(.+?)(?:\s*[(\[]\s*([^\d()\[\]][^()\[\]]*?)\s*[)\]]|[_ ](m|cm|mm|rad|deg))")
@@ -79,25 +78,6 @@ def columns_of(
     return ways[0] if ways else None
 
 
-def _components(table: UserTable, column: str, decimal: str | None) -> list[np.ndarray]:
-    """One array, or one for each entry where the cells are lists."""
-    cells = table.columns[column]
-    size = next((len(cell) for cell in cells if isinstance(cell, list) and cell), 0)
-    if not size:
-        return [read_values(table, column, decimal=decimal)]
-    for row, cell in enumerate(cells):
-        if size > MAX_COMPONENTS or (
-            cell not in (None, []) and (not isinstance(cell, list) or len(cell) != size)
-        ):
-            raise InputError(
-                f"{table.path}, {table.place(row)}, column {column!r}: every cell needs a list of "
-                f"the same length, at most {MAX_COMPONENTS}. The first has {size} entries."
-            )
-    entries = ({column: [cell[at] if cell else None for cell in cells]} for at in range(size))
-    tables = (dataclasses.replace(table, columns=own) for own in entries)
-    return [read_values(own, column, decimal=decimal) for own in tables]
-
-
 def read_field(
     table: UserTable, columns: Columns, spec: FieldSpec, decimal: str | None
 ) -> tuple[list[np.ndarray], str]:
@@ -109,7 +89,7 @@ def read_field(
         if units.base_unit(stated) not in (None, (base, factor)):
             raise InputError(f"The column {column!r} is in {stated}, but `fields` says {unit}.")
         with np.errstate(over="ignore"):
-            values = _components(table, column, decimal)
+            values = read_components(table, column, most=MAX_COMPONENTS, decimal=decimal)
             components += [(own * float(factor)).astype(np.float32) for own in values]
         found.add(base)
     if len(found) > 1:

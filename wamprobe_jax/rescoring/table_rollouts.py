@@ -19,8 +19,9 @@ from wamprobe_jax.rescoring import table_fields
 from wamprobe_jax.rescoring.criteria_files import Criteria, FieldSpec
 from wamprobe_jax.rescoring.rollouts import Batch, Rollouts, Source
 from wamprobe_jax.rescoring.table_fields import Columns, identifier
-from wamprobe_jax.storage.user_tables import UserTable, read_table
-from wamprobe_jax.storage.user_tables_cells import read_labels, read_values
+from wamprobe_jax.storage.user_tables import UserTable, read_table, table_name
+from wamprobe_jax.storage.user_tables.labels import read_labels
+from wamprobe_jax.storage.user_tables.values import read_values
 
 # Each role, and the names that its column is known by.
 ROLES = {
@@ -86,14 +87,17 @@ class _Choice:
         return list(dict.fromkeys([*self.roles.values(), *self.by, *read]))
 
 
-def _coded(table: UserTable, column: str | None, default: str) -> tuple[np.ndarray, list[str]]:
+def _coded(
+    table: UserTable, column: str | None, default: str, *, is_id: bool = False
+) -> tuple[np.ndarray, list[str]]:
     """Each row's label as a number, and the labels in order of first appearance."""
     if column is None:
         return np.zeros(len(table.positions), np.int32), [default]
-    labels = read_labels(table, column)
-    _refuse(table, column, labels == "", "is empty. Fill it in on every row.")
-    coded = pa.array(labels, pa.string()).dictionary_encode()
-    return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    coded = read_labels(table, column, is_id=is_id)
+    codes, labels = coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    if "" in labels:
+        _refuse(table, column, codes == labels.index(""), "is empty. Fill it in on every row.")
+    return codes, labels
 
 
 def _lookalikes(column: str, labels: Sequence[str]) -> Iterator[str]:
@@ -205,16 +209,16 @@ def read_episode_table(
     roles, count = choice.roles, len(table.positions)
     fields, values, notes = _fields(table, choice, criteria, decimal)
 
-    conditions = [_coded(table, roles.get("model"), path.stem)]
+    conditions = [_coded(table, roles.get("model"), table_name(path))]
     conditions += [_coded(table, column, "") for column in choice.by]
-    conditions.append(_coded(table, roles.get("task"), benchmark))
+    conditions.append(_coded(table, roles.get("task"), benchmark, is_id=True))
     steps = _steps(table, roles, decimal)
     episodes, names = (
         np.arange(count),
         [f"{path.name}, {table.place(row)}" for row in range(count * ("episode" not in roles))],
     )
     if "episode" in roles:
-        episodes, names = _coded(table, roles["episode"], "")
+        episodes, names = _coded(table, roles["episode"], "", is_id=True)
     order = np.lexsort([steps, episodes, *(codes for codes, _ in reversed(conditions))])
     is_new_group = np.any([np.diff(codes[order], prepend=-1) != 0 for codes, _ in conditions], 0)
     is_first = is_new_group | (np.diff(episodes[order], prepend=-1) != 0)

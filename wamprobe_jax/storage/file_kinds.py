@@ -1,0 +1,145 @@
+"""Says what a file is, when it was given to a reader of something else.
+
+Readers go by the suffix. First bytes only word an error, and tell Parquet under any name.
+"""
+
+import contextlib
+import mimetypes
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from wamprobe_jax.core.errors import InputError
+
+
+class Kind(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...] = ()
+    signatures: tuple[bytes, ...] = ()
+    """The first bytes that its format prescribes. No table or config starts with them."""
+    advice: str = ""
+
+
+_NEVER_LOADED = "It is never loaded, because that can run code."
+_UNPACK = "Unpack it first."
+HDF5 = Kind("an HDF5 file", (".h5", ".hdf5", ".hdf"), (b"\x89HDF\r\n",))
+NPY = Kind("a NumPy .npy file of one array", (".npy",), (b"\x93NUMPY",))
+NPZ = Kind("a NumPy .npz file of arrays", (".npz",))
+SAFETENSORS = Kind("a safetensors file", (".safetensors",))
+VIDEO = Kind("a video", (".mp4", ".mov", ".avi", ".mkv", ".webm"), (b"\x1aE\xdf\xa3",))
+PARQUET = Kind("a Parquet table", (".parquet", ".pq"), (b"PAR1",))
+FEATHER = Kind("a Feather table", (".feather", ".arrow", ".ipc"), (b"ARROW1\0",))
+WORKBOOK = Kind("an Excel workbook", (".xlsx", ".xlsm"))
+TEXT_TABLE = Kind("a text table", (".csv", ".tsv"))
+JSON = Kind("a JSON file", (".json", ".jsonl", ".ndjson"))
+YAML = Kind("a YAML file", (".yaml", ".yml"))
+ZIP = Kind("a zip archive", (".zip",), (b"PK\3\4", b"PK\5\6"), _UNPACK)
+COMPRESSED = Kind(
+    "a compressed file",
+    (".gz", ".bz2", ".zst"),
+    (b"\x1f\x8b", b"BZh91AY", b"\x28\xb5\x2f\xfd"),
+    _UNPACK,
+)
+_PICKLE = Kind(
+    "a pickle",
+    (".pkl", ".pickle", ".joblib"),
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"),
+    _NEVER_LOADED,
+)
+_R_DATA = Kind("an R data file", (".rds", ".rdata", ".rda"))
+_PYTORCH = Kind("a pickle saved by PyTorch", (".pt", ".pth", ".ckpt"), (), _NEVER_LOADED)
+_TAR = Kind("a tar archive", (".tar", ".tgz"), (), _UNPACK)
+_ZIPPED_SHEET = Kind("an OpenDocument, Numbers or binary workbook", (".ods", ".numbers", ".xlsb"))
+_DOCUMENT = Kind("a Word or PowerPoint document", (".docx", ".pptx"))
+_KINDS = (
+    *(HDF5, NPY, NPZ, SAFETENSORS, VIDEO, PARQUET, FEATHER, WORKBOOK, TEXT_TABLE, JSON, YAML),
+    *(ZIP, COMPRESSED, _PICKLE, _PYTORCH, _R_DATA, _TAR, _ZIPPED_SHEET, _DOCUMENT),
+    Kind(
+        "a Git LFS pointer",
+        signatures=(b"version https://git-lfs",),
+        advice="Its content was not downloaded: run `git lfs pull`.",
+    ),
+    Kind(
+        "an old Excel workbook (.xls) or an Office file with a password",
+        (".xls",),
+        (b"\xd0\xcf\x11\xe0",),
+    ),
+    Kind("an xz-compressed file", (".xz",), (b"\xfd7zXZ",), _UNPACK),
+    Kind("a 7z or RAR archive", (".7z", ".rar"), (b"7z\xbc\xaf", b"Rar!\x1a"), _UNPACK),
+    Kind("an image", (".webp",), (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")),
+    Kind("a PDF document", (".pdf",), (b"%PDF-",)),
+    Kind("a web page", (".html", ".htm"), (b"<!DOCTYPE html", b"<!doctype html", b"<html")),
+    Kind("an SQLite database", (".sqlite", ".sqlite3", ".db"), (b"SQLite format 3\0",)),
+    Kind("a MATLAB file", (".mat",), (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")),
+    Kind("a table in Feather's old version 1", signatures=(b"FEA1",), advice="Save it again."),
+    Kind("an Arrow stream", (".arrows",), (b"\xff\xff\xff\xff",)),
+    Kind("a Stata, SPSS or SAS table", (".dta", ".sav", ".sas7bdat")),
+    Kind("a TFRecord file", (".tfrecord", ".tfrecords")),
+    Kind("a Zarr store", (".zarr",)),
+)
+_MEDIA = {"image": Kind("an image"), "video": VIDEO, "audio": Kind("a sound recording")}
+_SIGNATURE_BYTES = 32
+
+
+def plain_name(path: Path) -> Path:
+    """The path without the suffix of its compression.
+
+    >>> plain_name(Path("a.csv.gz")).name, plain_name(Path("a.csv")).name
+    ('a.csv', 'a.csv')
+    """
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED.suffixes else path
+
+
+def kind_by_name(path: Path) -> Kind | None:
+    """What its suffix says. Of `a.pkl.gz` that is a pickle, and of `a.csv.gz` a compressed file."""
+    plain = plain_name(path)
+    kind = next((own for own in _KINDS if plain.suffix.lower() in own.suffixes), None)
+    if plain != path and kind not in (_PICKLE, _TAR):
+        return COMPRESSED
+    return kind or _MEDIA.get((mimetypes.guess_type(plain.name)[0] or "").partition("/")[0])
+
+
+def kind_by_content(path: Path) -> Kind | None:
+    """What its first bytes say."""
+    try:
+        # Bytes taken from a pipe would be lost to the reader.
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            start = file.read(_SIGNATURE_BYTES)
+    except OSError:
+        return None
+    kind = next((own for own in _KINDS if start.startswith(own.signatures)), None)
+    named = kind_by_name(path)
+    # Many formats are a zip or gzip file, and only the name tells which.
+    is_zipped = kind == ZIP and named in (NPZ, WORKBOOK, _PYTORCH, _ZIPPED_SHEET, _DOCUMENT)
+    is_packed = kind == COMPRESSED and named in (_PICKLE, _TAR, _R_DATA)
+    return named if is_zipped or is_packed else kind
+
+
+@contextlib.contextmanager
+def expecting(path: Path, wanted: str, kinds: Collection[Kind], remedy: str = "") -> Iterator[None]:
+    """Around a reader of `kinds`, say what the file is if it is something else.
+
+    Content of another kind is refused at once. A suffix of another kind only explains a failure,
+    since a file may be misnamed: many programs export text as `.xls`.
+    """
+
+    def refusal(kind: Kind) -> InputError:
+        parts = (f"{path} is {kind.name}, not {wanted}.", kind.advice, remedy)
+        return InputError(" ".join(filter(None, parts)))
+
+    held, named = kind_by_content(path), kind_by_name(path)
+    # An .npz is a zip archive, whatever its name.
+    if held and held not in kinds and not (held == ZIP and NPZ in kinds and named != ZIP):
+        raise refusal(held)
+    try:
+        yield
+    except InputError:
+        if held and held != named and held not in (ZIP, PARQUET):
+            raise InputError(
+                f"{path} is {held.name}, and is read as one if its name ends in {held.suffixes[0]}."
+            ) from None
+        if not held and named and named not in kinds and path.exists():
+            raise refusal(named) from None
+        raise
