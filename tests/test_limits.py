@@ -39,7 +39,7 @@ STATED = {
     "A scene's": "core.limits.MAX_FORMULA_LENGTH",
     "A scene": "mjx_branches.description.MAX_VARIANTS mjx_branches.scene.MAX_SUBSTEPS "
     "mjx_branches.description.MAX_IMAGE_SIDE",
-    "A table": "storage.user_tables.MAX_ROWS MAX_COLUMNS MAX_TEXT_BYTES",
+    "A table": "storage.user_tables.table.MAX_ROWS MAX_COLUMNS MAX_TEXT_BYTES",
     "A JSON": "core.limits.MAX_JSON_BYTES MAX_JSON_NESTING",
     "LeRobot": "bridges.lerobot.reader.MAX_INFO_BYTES",
     "A dataset's": "core.limits.MAX_CAMERA_SIDE",
