@@ -18,9 +18,11 @@ Names load on first use, so importing the package, or its kernels, loads nothing
 
 from typing import TYPE_CHECKING
 
-from wamprobe_jax.core import lazy
+from wamprobe_jax.core import lazy, printable
 
 __version__ = "0.1.0"
+
+printable.escape_logs()
 
 if TYPE_CHECKING:
     from wamprobe_jax import metrics as metrics

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.python_calls import python_call
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.kept import Origin
@@ -48,6 +49,7 @@ def _with_report(result: Result) -> Result:
     return result
 
 
+@python_call
 def evaluate(
     model: Any = None, benchmark: Any = None, *, config: str | Path | None = None, **options: Any
 ) -> Result:
@@ -73,6 +75,7 @@ def evaluate(
     return _with_report(run(resolved, models=objects, readouts=readouts))
 
 
+@python_call
 def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> Result:
     """Control an agent with world models as the scorers, as `wamprobe-jax mpc` does.
 
@@ -90,6 +93,7 @@ def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> 
     return _with_report(run_mpc(config, models=objects, readouts=readouts))
 
 
+@python_call
 def study(
     name: str,
     *,
@@ -114,6 +118,7 @@ def study(
     )
 
 
+@python_call
 def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """A benchmark's contexts as NumPy arrays, to learn from, or to keep for `evaluate`.
 
@@ -131,6 +136,7 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     return dataclasses.replace(joined, origin=Origin(source))
 
 
+@python_call
 def open_dataset(path: str | Path, **options: Any) -> Benchmark:
     """Stored data as a stream of suites, once every hash that it has is checked.
 
@@ -142,6 +148,7 @@ def open_dataset(path: str | Path, **options: Any) -> Benchmark:
     return datasets.open_dataset(path, checked(Selection, options, "open_dataset"))
 
 
+@python_call
 def write_dataset(benchmark: Any, output: str | Path, **options: Any) -> "Manifest":
     """Store a benchmark, or finish a stopped build, as `wamprobe-jax benchmark build` does.
 
@@ -157,6 +164,7 @@ def write_dataset(benchmark: Any, output: str | Path, **options: Any) -> "Manife
     return datasets.write_dataset(benchmark, output, **options)
 
 
+@python_call
 def score(predictions: str | Path | None = None, **options: Any) -> Result:
     """Score saved predictions with no model, as `wamprobe-jax score` does.
 
@@ -181,6 +189,7 @@ def score(predictions: str | Path | None = None, **options: Any) -> Result:
     return _with_report(score_predictions(source, readouts=readouts, **options))
 
 
+@python_call
 def compare(
     run_a: "Runs",
     run_b: "Runs",
@@ -230,6 +239,7 @@ def compare(
     return comparison
 
 
+@python_call
 def rescore(
     sources: "Paths",
     criteria: "Paths" = (),

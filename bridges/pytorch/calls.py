@@ -1,14 +1,16 @@
 """One call of a user's module: what it takes, and what is said when it goes wrong."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from typing import Any
 
 from wamprobe_jax.bridges.pytorch.exchange import map_batch, torch
 from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
+from wamprobe_jax.bridges.pytorch.signatures import PAST_ACTIONS, Signature
+from wamprobe_jax.core.blame import model_code
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Transition, check_sampling
+from wamprobe_jax.core.output_keys import OutputKeys, choosing_hint
 
 log = logging.getLogger(__name__)
 
@@ -17,48 +19,54 @@ class SwappedAxesError(InputError):
     """The frames have the right sizes in another order."""
 
 
-def _keywords(module: Any) -> tuple[set[str], bool]:
-    """The names that it takes after its two inputs, and whether it takes any name."""
-    try:
-        parameters = list(inspect.signature(getattr(module, "forward", module)).parameters.values())
-    except (TypeError, ValueError):
-        return set(), False
-    return {p.name for p in parameters[2:]}, any(p.kind is p.VAR_KEYWORD for p in parameters)
-
-
 def _shapes(batch: Any) -> Any:
     return map_batch(lambda leaf: list(leaf.shape) if torch.is_tensor(leaf) else "text", batch)
+
+
+def refuse_non_numbers(tensor: Any, subject: str) -> None:
+    """Booleans and complex numbers would otherwise be cast to floats in silence."""
+    if tensor.dtype == torch.bool or tensor.is_complex():
+        raise InputError(f"{subject} must return real numbers, not {tensor.dtype}.")
 
 
 class ModuleCall:
     """Calls a module with frames in its own order, and checks what comes back."""
 
     def __init__(
-        self, module: Any, capabilities: Capabilities, sequence: bool, pixels: PixelFormat
+        self,
+        module: Any,
+        capabilities: Capabilities,
+        sequence: bool,
+        pixels: PixelFormat,
+        output: OutputKeys,
     ) -> None:
         self._module, self._model, self._is_sequence = module, capabilities, sequence
         self._pixels, self._is_sure_of_axes = pixels, pixels.has_given_axes
         self._sees_frames = "pixels" in capabilities.inputs and capabilities.future != "latents"
-        self._keywords, self._takes_any_keyword = _keywords(module)
-        self.takes_past_actions = "past_actions" in self._keywords
+        self._signature, self._output = Signature.of(module), output
+        self.takes_past_actions = self._signature.takes_past_actions
 
     def check_sampling(self, options: Mapping[str, Any]) -> None:
-        if not self._takes_any_keyword:
-            check_sampling(self._model.name, options, self._keywords - {"past_actions"})
+        if self._signature.options is not None:
+            check_sampling(self._model.name, options, self._signature.options)
 
     def __call__(
         self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]
     ) -> Transition:
         """Its answer, which must have `shape`. Frames come and go as [B, T, 3, h, w]."""
-        more = {} if past is None else {"past_actions": past.clone()}
+        more = {} if past is None else {PAST_ACTIONS: past.clone()}
+        third = [more.pop(PAST_ACTIONS)] if more and self._signature.by_position else []
         if self._sees_frames:
             now = map_batch(self._pixels.to_module, now)
         try:
-            after = self._module(now, actions.clone(), **more, **options)
+            with model_code():
+                answer = self._module(now, actions.clone(), *third, **more, **options)
+                after, *scalars = self._output.pick(answer)
+        except InputError:
+            raise
         except Exception as error:
             error.add_note(self._what_it_got(now, actions))
             raise
-        after, *scalars = after if isinstance(after, Transition) else Transition(after)
         rows = shape[: 1 + self._is_sequence]
         reward, ends = map(self._per_step, Transition._fields[1:], scalars, (rows, rows))
         return Transition(self._frames(after, shape, actions), reward, ends)
@@ -75,6 +83,7 @@ class ModuleCall:
     def _frames(self, after: Any, shape: tuple[int, ...], actions: Any) -> Any:
         if self._model.future != "pixels":
             self._check_shape(after, shape, actions)
+            refuse_non_numbers(after, f"The module of {self._model.name!r}")
             return after
         self._check_shape(after, self._pixels.shape(shape), actions)
         if not after.is_floating_point():
@@ -120,8 +129,8 @@ class ModuleCall:
         )
         if isinstance(found, str):
             raise InputError(
-                f"{said} Wrap it in a function that picks out the tensor, or that returns "
-                "wp.Transition(next_state, reward=...)."
+                f"{said}{choosing_hint(after)} `output` picks out the tensor, and a wp.Transition "
+                "of keys there, or of tensors as the answer, adds a reward."
             )
         letters = self._pixels.letters(len(shape)) if model.future == "pixels" else "BT"
         if model.future == "pixels" and sorted(found) == sorted(shape):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wamprobe_jax.bridges.pytorch.exchange import to_torch, torch
+from wamprobe_jax.bridges.pytorch.signatures import layers
 
 
 def _reached(own: Any) -> list[Any]:
@@ -23,7 +24,7 @@ def _reached(own: Any) -> list[Any]:
 
 
 def _roots(callables: Sequence[Any]) -> list[Any]:
-    reached = itertools.chain.from_iterable(map(_reached, callables))
+    reached = (part for own in callables for layer in layers(own) for part in _reached(layer))
     owners = (own.__self__ if inspect.ismethod(own) else own for own in reached)
     return [owner for owner in owners if isinstance(owner, torch.nn.Module)]
 
@@ -53,7 +54,8 @@ class Runtime:
             self._generators += torch.cuda.default_generators
         for generator in self._generators:
             restore.callback(generator.set_state, generator.get_state())
-        for part in parts:
+        # A frozen TorchScript module has no mode.
+        for part in (part for part in parts if hasattr(part, "training")):
             restore.callback(setattr, part, "training", part.training)
 
     def enter_eval(self) -> None:

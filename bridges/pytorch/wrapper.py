@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.pytorch.calls import ModuleCall, SwappedAxesError
+from wamprobe_jax.bridges.pytorch.calls import ModuleCall, SwappedAxesError, refuse_non_numbers
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, map_batch, share_gpu, torch
 from wamprobe_jax.bridges.pytorch.fingerprints import modules_digest
 from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
 from wamprobe_jax.bridges.pytorch.runtime import Runtime, submodules
+from wamprobe_jax.bridges.pytorch.signatures import unwrapped
 from wamprobe_jax.core.action_space import ActionSpace
+from wamprobe_jax.core.blame import model_code
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import (
@@ -23,6 +25,7 @@ from wamprobe_jax.core.model import (
     Transition,
     declare,
 )
+from wamprobe_jax.core.output_keys import Key, OutputKeys, choosing_hint
 from wamprobe_jax.core.task import Task
 
 _PROBE_STATES, _PROBE_IMAGES, _PROBE_RESOLUTION = 16, 2, (64, 64)
@@ -48,18 +51,26 @@ def _as_one_tensor(answer: Any) -> Any:
 class TorchModel(Model):
     """Every tensor that the module gets is its own, and every one that it returns is copied."""
 
+    marks_model_code = True
+
     def __init__(
-        self, module: Any, capabilities: Capabilities, sequence: bool, pixels: PixelFormat
+        self,
+        module: Any,
+        capabilities: Capabilities,
+        sequence: bool,
+        pixels: PixelFormat,
+        output: OutputKeys,
     ) -> None:
         self.capabilities, self._is_sequence, self._pixels = capabilities, sequence, pixels
-        self._call = ModuleCall(module, capabilities, sequence, pixels)
+        self._call = ModuleCall(module, capabilities, sequence, pixels, output)
         self._callables = [module]
         self._has_window = (capabilities.history or 1) > 1
         self._runtime: Runtime | None = None
 
     def _running(self) -> Runtime:
         self._runtime = self._runtime or Runtime(*self._callables)
-        self._runtime.enter_eval()
+        with model_code():
+            self._runtime.enter_eval()
         return self._runtime
 
     def close(self) -> None:
@@ -159,7 +170,12 @@ class TorchModel(Model):
         return Transition(frames, *(None if last is None else array for array, last in given))
 
     def predict_future(self, request: Request) -> Predictions:
-        future, rewards, ends = (x if x is None else hand_over(x) for x in self._futures(request))
+        futures = self._futures(request)
+        if futures.next_state.is_cuda:
+            # A GPU reports the module's errors late.
+            with model_code():
+                torch.cuda.synchronize(futures.next_state.device)
+        future, rewards, ends = (x if x is None else hand_over(x) for x in futures)
         ids = request.context_ids, request.branch_ids
         return Predictions(*ids, future, rewards=rewards, terminated=ends)
 
@@ -238,10 +254,12 @@ class LatentTorchModel(TorchModel):
         capabilities: Capabilities,
         sequence: bool,
         pixels: PixelFormat,
+        output: OutputKeys,
         encoder: Callable[..., Any],
+        encoder_output: OutputKeys,
     ) -> None:
-        super().__init__(module, capabilities, sequence, pixels)
-        self._encoder = encoder
+        super().__init__(module, capabilities, sequence, pixels, output)
+        self._encoder, self._encoder_output = encoder, encoder_output
         self._callables.append(encoder)
 
     def _start(self, runtime: Runtime, seen: Observation, seed: int) -> Any:
@@ -253,13 +271,17 @@ class LatentTorchModel(TorchModel):
         )
         # Not the rollout's seed, which would give both the same noise.
         runtime.seed(seed ^ 0xFFFFFFFF)
-        latents = self._encoder(map_batch(self._pixels.to_module, flat))
+        flat = map_batch(self._pixels.to_module, flat)
+        with model_code():
+            latents = self._encoder_output.pick(self._encoder(flat)).next_state
         if not torch.is_tensor(latents) or latents.ndim < 2 or len(latents) != count * steps:
             found = tuple(latents.shape) if torch.is_tensor(latents) else type(latents).__name__
             raise InputError(
                 f"The encoder of {self.capabilities.name!r} must return latents of shape [B, ...], "
                 f"but for B = {count * steps} it returned {found}."
+                + choosing_hint(latents, "encoder_output")
             )
+        refuse_non_numbers(latents, f"The encoder of {self.capabilities.name!r}")
         return latents.to(runtime.dtype, copy=True).unflatten(0, (count, steps))
 
     @torch.no_grad()
@@ -309,6 +331,8 @@ def from_torch(
     actions: ActionSpace | Mapping[str, Any] | None = None,
     pixel_axes: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    output: Key | Transition | None = None,
+    encoder_output: Key | None = None,
     **capabilities: Any,
 ) -> Model:
     """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`, or one of the forms below.
@@ -324,6 +348,10 @@ def from_torch(
         pixel_axes: The order of the axes of the frames that it takes and returns: "BTCHW" by
             default, for batch, time, channel, height and width. A single frame has no T.
         pixel_range: Black and white in those frames: (0, 1) by default.
+        output: The key, position or attribute of the prediction in a dictionary, a tuple or a
+            distribution, such as "next", 0, "mean" or "sample". A tuple of these is a path, and a
+            `Transition` of them names a reward and an end too.
+        encoder_output: The same for the encoder's latent.
         capabilities: Fields of `Capabilities`. With `future="pixels"`, frames take the place of
             states. With a `history` of T above 1, the first argument has T steps. With several
             `inputs`, it is a dict of `state`, `pixels` and `language`.
@@ -334,6 +362,9 @@ def from_torch(
     if not callable(module):
         raise InputError(f"from_torch needs a module, not {type(module).__name__}.")
     future = capabilities.get("future", "states" if encoder is None else "latents")
+    keys, encoder_keys = OutputKeys.of(output), OutputKeys.of(encoder_output, "encoder_output")
+    if keys.samples or encoder_keys.samples:
+        capabilities.setdefault("stochastic", True)
     defaults = {
         "future": future,
         "inputs": ("pixels" if future == "pixels" else "state",),
@@ -341,6 +372,7 @@ def from_torch(
         "seeding": "batch" if capabilities.get("stochastic") else "context",
     }
     manifest = declare(module, name, {**defaults, **capabilities})
+    manifest = encoder_keys.recorded_in(keys.recorded_in(manifest))
     pixels = PixelFormat.of(pixel_axes, pixel_range)
     describes_frames = pixel_axes is not None or pixel_range is not None
     _check_form(manifest, sequence, describes_frames)
@@ -349,13 +381,14 @@ def from_torch(
         steps = {**manifest.provenance.preprocessing, **record}
         provenance = dataclasses.replace(manifest.provenance, preprocessing=steps)
         manifest = dataclasses.replace(manifest, provenance=provenance)
-    model = TorchModel(module, manifest, sequence, pixels)
+    model = TorchModel(module, manifest, sequence, pixels, keys)
     if future == "latents":
-        encoder = getattr(module, "encode", None) if encoder is None else encoder
+        if encoder is None:
+            encoder = getattr(module, "encode", getattr(unwrapped(module), "encode", None))
         if not callable(encoder):
             raise InputError("A latent module needs a method `encode`, or from_torch(encoder=...).")
-        model = LatentTorchModel(module, manifest, sequence, pixels, encoder)
-    elif encoder is not None:
+        model = LatentTorchModel(module, manifest, sequence, pixels, keys, encoder, encoder_keys)
+    elif encoder is not None or encoder_output is not None:
         raise InputError(f"An encoder is for a model that predicts latents, not {future}.")
     if any(w.is_cuda for part in submodules([module, encoder]) for w in part.parameters(False)):
         share_gpu()

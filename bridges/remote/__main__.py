@@ -10,6 +10,7 @@ from wamprobe_jax.bridges.remote import DEFAULT_HOST, DEFAULT_MEGABYTES, DEFAULT
 from wamprobe_jax.bridges.remote.hosted import Hosted
 from wamprobe_jax.bridges.remote.server import serve
 from wamprobe_jax.core import exit_codes
+from wamprobe_jax.core.blame import blaming, no_exit
 from wamprobe_jax.core.declarations import held_to, is_built
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.model import Capabilities
@@ -28,12 +29,8 @@ def _mapping(text: str) -> dict[str, Any]:
 def _load(source: str, options: dict[str, Any]) -> Hosted:
     model = named = load_user_object(source)
     if callable(model) and not is_built(model):
-        try:
+        with blaming(f"Building {source}"):
             model = model(**options)
-        except WamprobeError:
-            raise
-        except Exception as error:
-            raise InputError(f"Building {source} raised {type(error).__name__}: {error}") from error
     elif options:
         raise InputError(f"{source} is already built, so it takes no options.")
     if not isinstance(getattr(model, "capabilities", None), Capabilities):
@@ -63,7 +60,8 @@ def main(arguments: list[str] | None = None) -> int:
     settings = vars(parser.parse_args(arguments))
     source, options, traceback = map(settings.pop, ("model", "options", "traceback"))
     try:
-        serve(lambda: _load(source, options), **settings)
+        with no_exit(InputError, "The model"):
+            serve(lambda: _load(source, options), **settings)
     except KeyboardInterrupt:
         return exit_codes.INTERRUPTED
     except WamprobeError as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from wamprobe_jax import __version__
 from wamprobe_jax.bridges.remote import protocol
+from wamprobe_jax.core.blame import no_exit
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.fingerprints import declared_fingerprint, origin
 from wamprobe_jax.core.hashing import digest
@@ -66,7 +67,8 @@ class Hosted:
         """The result or the exception, packed before the model can reuse its buffers."""
         what = f"The answer of {self.capabilities.name!r} to {method}"
         try:
-            return protocol.dumps(self._call(method, argument), what)
+            with no_exit():
+                return protocol.dumps(self._call(method, argument), what)
         except Exception as error:
             # Tracebacks stay on this machine. Splitting a failed batch repeats them many times.
             if not isinstance(error, WamprobeError) and self._tracebacks < _SHOWN_TRACEBACKS:

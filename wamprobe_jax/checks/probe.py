@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wamprobe_jax.checks.probe_calls import BY_BRANCH, BY_FRAME, Answers, Subject, gap
+from wamprobe_jax.core.blame import is_from_model
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.suite import Benchmark, Suite
@@ -209,10 +210,10 @@ def _verdict(check: Callable[[], Verdict]) -> Verdict:
         return check()
     except (InputError, UnsupportedCapabilityError) as error:
         return "broken", str(error).rstrip(".")
-    except WamprobeError:
-        # A lost server or a missing package says nothing about the model's claims.
-        raise
     except Exception as error:
+        # A lost server, a missing package or a bug of ours says nothing about the model's claims.
+        if isinstance(error, WamprobeError) or not is_from_model(error):
+            raise
         return "broken", f"it raised {error_text(error)}".rstrip(".")
 
 

@@ -3,10 +3,13 @@
 import contextlib
 import logging
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from wamprobe_jax import __version__
 from wamprobe_jax.cli import (
@@ -29,9 +32,20 @@ from wamprobe_jax.cli.compile_cache import drop_unreadable_entries
 from wamprobe_jax.cli.jax_settings import configure_jax
 from wamprobe_jax.cli.process import leaving_stuck_calls, say
 from wamprobe_jax.core import caches
-from wamprobe_jax.core.errors import WamprobeError
+from wamprobe_jax.core.blame import no_exit
+from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.printable import printable_lines
+
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        """Commands end with `typer.Exit`, so a `sys.exit` in one comes from the user's code."""
+        with no_exit(InputError, "Your code"):
+            return super().invoke(context)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Does a robot world model's future follow the action that it was given?",
     no_args_is_help=True,
     add_completion=False,
@@ -92,18 +106,30 @@ def _within_cache_limit() -> Iterator[None]:
 
 def invoke(arguments: list[str]) -> None:
     """Run a command. An error that is the user's to fix is one message and an exit code."""
-    logger, warnings = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
-    logger.addHandler(warnings)
+    logger, handler = logging.getLogger("wamprobe_jax"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
     try:
         with _within_cache_limit():
             app([word for word in arguments if word != "--traceback"], prog_name="wamprobe-jax")
     except (WamprobeError, OSError) as error:
         if "--traceback" in arguments:
             raise
-        say(f"Error: {error}", err=True)
+        say(f"Error: {getattr(error, 'message', error)}", err=True)
         sys.exit(getattr(error, "exit_code", WamprobeError.exit_code))
     finally:
-        logger.removeHandler(warnings)
+        logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _escaping_pythons_messages() -> Iterator[None]:
+    """A traceback, or a library's warning, may quote a file's control characters too."""
+    formatted = warnings.formatwarning
+    warnings.formatwarning = lambda *parts, **named: printable_lines(formatted(*parts, **named))
+    try:
+        yield
+    except Exception:
+        say(traceback.format_exc().rstrip("\n"), err=True)
+        sys.exit(1)
 
 
 def main() -> None:
@@ -112,5 +138,5 @@ def main() -> None:
     drop_unreadable_entries()
     # Loading a checkpoint gives the root logger a handler, which would print the run's log too.
     logging.getLogger("wamprobe_jax").propagate = False
-    with leaving_stuck_calls():
+    with leaving_stuck_calls(), _escaping_pythons_messages():
         invoke(sys.argv[1:])

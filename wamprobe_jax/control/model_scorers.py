@@ -18,13 +18,14 @@ from wamprobe_jax.control.scorers import (
     held,
     true_returns,
 )
+from wamprobe_jax.core.blame import is_from_model
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.model import Model, Observation, Request, Transition
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation, no_scores
-from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.evaluation.predict.model_calls import Caller, refuse_non_numbers
 from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.readings import readings
 from wamprobe_jax.evaluation.scoring import candidate_scores
@@ -111,6 +112,7 @@ def _scores(suite: Suite, outputs: Outputs, *, scoring: Scoring) -> Array:
 
 
 def _outputs(future: Array, rewards: Array = None, terminated: Array = None) -> Outputs:
+    refuse_non_numbers(future, "A traced model's future")
     named = {"future": future, "rewards": rewards, "terminated": terminated}
     return {name: array.astype(np.float32) for name, array in named.items() if array is not None}
 
@@ -218,9 +220,9 @@ class _Called:
             suite = _suite(simulator, decision, actions, simulated=False)
         try:
             outputs = self._outputs(simulator, decision, suite)
-        except WamprobeError:
-            raise
         except Exception as error:
+            if isinstance(error, WamprobeError) or not is_from_model(error):
+                raise
             raise InputError(
                 f"The model {self.loaded.capabilities.name!r} raised {type(error).__name__}: "
                 f"{error}. With an output folder and a fingerprint, the same run resumes."

@@ -5,11 +5,23 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from wamprobe_jax.core.printable import printable_lines
+
 
 class WamprobeError(Exception):
     """A failure whose message names the cause and the remedy, so it needs no traceback."""
 
     exit_code = 2
+    in_python = ""
+    """A sentence that gives the keywords for the flags in the message. A Python call sets it."""
+
+    @property
+    def message(self) -> str:
+        """The text for the command line, with any control characters from a file spelt out."""
+        return printable_lines(super().__str__())
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.in_python}" if self.in_python else self.message
 
 
 class InputError(WamprobeError, ValueError):

@@ -14,7 +14,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
+from wamprobe_jax.core.blame import blaming
+from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest, file_digest
 
 USER_MODULE_PREFIX = "wamprobe_user_"
@@ -62,12 +63,8 @@ def load_user_object(reference: str) -> Any:
     if is_file and not Path(source).is_file():
         raise InputError(f"There is no file {source} (from {reference!r}).")
     _make_importable(Path(source).resolve().parent if is_file else Path.cwd())
-    try:
+    with blaming(f"Loading {source}"):
         module = _run_file(Path(source).resolve()) if is_file else importlib.import_module(source)
-    except WamprobeError:
-        raise
-    except Exception as error:
-        raise InputError(f"Loading {source} raised {type(error).__name__}: {error}") from error
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.core.blame import blaming
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.features.readouts import Readout
@@ -45,10 +46,8 @@ def transition_rewards(readout: Readout, suite: Suite, futures: Array) -> dict[s
     start = jnp.broadcast_to(initial[:, None, None], (*after.shape[:2], 1, size))
     before = jnp.concatenate([start, after[:, :, :-1]], axis=2)
     actions = jnp.broadcast_to(actions[:, None], (*rows, actions.shape[3]))
-    try:
+    with blaming(readout.identity):
         given = _each_step(readout, *(x.reshape(-1, x.shape[-1]) for x in (before, actions, after)))
-    except Exception as error:
-        raise InputError(f"{readout.identity} raised {type(error).__name__}: {error}") from error
     if len(given) > 2 or any(x is None or x.size != np.prod(rows) for x in given):
         raise InputError(
             f"{readout.identity} gets one state, action and next state, and must return one "

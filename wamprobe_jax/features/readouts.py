@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.blame import blaming
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.user_code import source_digest
 
@@ -48,14 +49,8 @@ class Readout:
 
     def __call__(self, *inputs: Array, shape: tuple[int | None, ...], hint: str = "") -> Array:
         """Its output, which must have this shape. None stands for any size."""
-        try:
+        with blaming(self.identity, hint):
             output = self.function(*inputs)
-        except WamprobeError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{self.identity} raised {type(error).__name__}: {error}{hint}"
-            ) from error
         if not hasattr(output, "__array_namespace__"):
             output = np.asarray(output)
         sizes = zip(output.shape, shape, strict=False)

@@ -1,13 +1,17 @@
 """A user's JAX step function as a model."""
 
+import inspect
+import itertools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import Partial
 
+from wamprobe_jax.core.blame import is_from_model, model_code
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import (
     Capabilities,
@@ -18,7 +22,9 @@ from wamprobe_jax.core.model import (
     check_sampling,
     declare,
 )
+from wamprobe_jax.core.output_keys import Key, OutputKeys, choosing_hint
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.models.jax_modules import EvaluationCopies, split_params
 from wamprobe_jax.programs import program_digest
 from wamprobe_jax.simulation.rollout import as_key
 
@@ -32,29 +38,64 @@ def _shared_program(function: Callable[..., Any], *arguments: Any) -> Callable[.
 
     So the next checkpoint compiles nothing, even where the function closes over its weights.
     """
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    with model_code():
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     jaxpr, constants = closed.jaxpr, jax.device_put(closed.consts)
 
-    def roll_out(constants: list[Any], leaves: list[Any]) -> list[Any]:
-        return jax.core.eval_jaxpr(jaxpr, constants, *leaves)
+    # One flat list, since equal programs may hold a weight as a constant or as an argument.
+    def roll_out(*leaves: Any) -> list[Any]:
+        count = len(jaxpr.constvars)
+        return jax.core.eval_jaxpr(jaxpr, leaves[:count], *leaves[count:])
 
     program: Any = jax.jit(roll_out)
-    if key := program_digest(program.trace(constants, jax.tree.leaves(arguments))):
+    if key := program_digest(program.trace(*constants, *jax.tree.leaves(arguments))):
         _PROGRAMS[key] = program = _PROGRAMS.pop(key, program)
         for oldest in list(_PROGRAMS)[:-_KEPT_PROGRAMS]:
             del _PROGRAMS[oldest]
     structure = jax.tree.structure(shapes)
-    return lambda *given: jax.tree.unflatten(structure, program(constants, jax.tree.leaves(given)))
+    return lambda *given: jax.tree.unflatten(
+        structure, program(*constants, *jax.tree.leaves(given))
+    )
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _key_place(step: Callable[..., Any], position: int, *, is_asked_for: bool) -> str | None:
+    """How a stochastic step takes its key: "by name", "by position", or not at all."""
+    parameters = _parameters(step)
+    if "key" in parameters and parameters["key"].kind == inspect.Parameter.KEYWORD_ONLY:
+        return "by name"
+    positional = [own for own in parameters.values() if own.kind <= own.VAR_POSITIONAL]
+    is_open = not positional or positional[-1].kind == inspect.Parameter.VAR_POSITIONAL
+    return "by position" if is_asked_for or is_open or len(positional) > position else None
+
+
+def _drawn(sample: Callable[..., Any], key: jax.Array) -> Any:
+    """Distrax and TensorFlow Probability take a `seed`, and NumPyro takes a key first."""
+    return sample(seed=key) if "seed" in _parameters(sample) else sample(key)
 
 
 class JaxStepModel(Model):
     reads_ids = False
+    marks_model_code = True
 
     def __init__(
-        self, step: Callable[..., Any], params: Any, carry: Any, capabilities: Capabilities
+        self,
+        step: Callable[..., Any],
+        params: Any,
+        carry: Any,
+        capabilities: Capabilities,
+        output: OutputKeys,
+        key_place: str | None,
     ) -> None:
         self._step, self._params, self._carry = step, params, carry
-        self.capabilities = capabilities
+        self.capabilities, self._output, self._key_place = capabilities, output, key_place
+        self._has_generators = False
         self._rolls: dict[Hashable, Callable[..., Any]] = {}
 
     def _scalar(self, what: str, value: Any) -> jax.Array | None:
@@ -68,25 +109,36 @@ class JaxStepModel(Model):
     def _advance(
         self, params: Any, state: jax.Array, action: jax.Array, carry: Any, key: jax.Array
     ) -> tuple[Transition, Any]:
+        # The step, its NNX generators and its distributions each get noise of their own.
+        copies = EvaluationCopies(jax.random.fold_in(key, 2**31))
+        draws = (jax.random.fold_in(key, 2**31 + number) for number in itertools.count(1))
         arguments = [
-            *([] if self._params is None else [params]),
+            *([] if self._params is None else [copies.of_params(params)]),
             state,
             action,
             *([] if self._carry is None else [carry]),
-            *([key] if self.capabilities.stochastic else []),
+            *([key] if self._key_place == "by position" else []),
         ]
-        after = self._step(*arguments)
+        named = {"key": key} if self._key_place == "by name" else {}
+        after = copies.of(self._step)(*arguments, **named)
+        copies.refuse_lost_state(self.capabilities.name)
+        self._has_generators = copies.has_generators
         if self._carry is not None:
             if not isinstance(after, tuple | list) or len(after) != 2:
                 raise InputError("With a carry, the step function must return (state, carry).")
             after, carry = after
-        after, reward, ends = after if isinstance(after, Transition) else Transition(after)
-        shape = getattr(after, "shape", type(after).__name__)
+        after, reward, ends = self._output.pick(after, lambda sample: _drawn(sample, next(draws)))
+        shape = after.shape if hasattr(after, "ndim") else type(after).__name__
         if shape != state.shape:
             hint = " For a reward too, return wp.Transition." if isinstance(after, tuple) else ""
             raise InputError(
                 f"The step function of {self.capabilities.name!r} must return the next state, "
-                f"of shape {state.shape}, but returned {shape}.{hint}"
+                f"of shape {state.shape}, but returned {shape}.{choosing_hint(after)}{hint}"
+            )
+        if not any(jnp.issubdtype(after.dtype, kind) for kind in (jnp.floating, jnp.integer)):
+            raise InputError(
+                f"The step function of {self.capabilities.name!r} must return real numbers, "
+                f"not {after.dtype}."
             )
         scalars = self._scalar("reward", reward), self._scalar("terminated", ends)
         return Transition(after.astype(state.dtype), *scalars), carry
@@ -113,9 +165,15 @@ class JaxStepModel(Model):
         rolled = jax.vmap(lambda own: jax.lax.scan(imagine, start, (own, ahead))[1])(actions)
         return rolled.next_state if rolled.reward is rolled.terminated is None else rolled
 
-    def _batched(self) -> Callable[..., Any]:
-        samples = jax.vmap(self._sample, in_axes=(None, None, None, None, 0))
-        return jax.vmap(samples, in_axes=(None, 0, 0, 0, 0))
+    def _batched(self) -> tuple[Callable[..., Any], list[Any]]:
+        """The rollout of a batch, and its first argument: the arrays now in `params`."""
+        weights, join = split_params(self._params)
+
+        def sample(weights: list[Any], *inputs: jax.Array) -> jax.Array | Transition:
+            return self._sample(join(weights), *inputs)
+
+        samples = jax.vmap(sample, in_axes=(None, None, None, None, 0))
+        return jax.vmap(samples, in_axes=(None, 0, 0, 0, 0)), weights
 
     def _traced_on(self, task: Task) -> Any:
         """Its program for one step of one context."""
@@ -126,7 +184,20 @@ class JaxStepModel(Model):
             np.zeros((1, 1, 1, action.size), action.dtype),
             np.zeros((1, 1), np.uint32),
         ]
-        return jax.jit(self._batched()).trace(self._params, *arrays)
+        batched, weights = self._batched()
+        with model_code():
+            return jax.jit(batched).trace(weights, *arrays)
+
+    def _refuse_undeclared_noise(self, traced: Any) -> None:
+        """An NNX module holds its own generators, so only its program shows that it samples."""
+        if self._has_generators and not self.capabilities.stochastic:
+            program = traced.jaxpr.jaxpr
+            *_, reads_seeds = dce_jaxpr(program, [True] * len(program.outvars))[1]
+            if reads_seeds:
+                raise InputError(
+                    f"The module of {self.capabilities.name!r} draws random numbers, even in "
+                    "evaluation mode. Wrap it with wp.from_jax(module, stochastic=True)."
+                )
 
     def step_outputs(self, task: Task) -> tuple[str, ...]:
         """Which of rewards and ends the step function gives."""
@@ -144,37 +215,40 @@ class JaxStepModel(Model):
         """
         size, width = task.layout.size, task.layout.action.size
         try:
-            return program_digest(self._traced_on(task), *jax.tree.leaves(self._params))
-        except InputError:
-            raise
+            traced = self._traced_on(task)
         except Exception as error:
+            if isinstance(error, InputError) or not is_from_model(error):
+                raise
             raise InputError(
                 f"The step function of {self.capabilities.name!r} cannot be traced with a state "
                 f"of {size} and an action of {width} numbers, as {task.name} has. "
                 "A function that uses PyTorch needs wp.from_torch. "
                 f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
             ) from error
+        self._refuse_undeclared_noise(traced)
+        return program_digest(traced, *split_params(self._params)[0])
 
     def predict_future(self, request: Request) -> Predictions:
         check_sampling(self.capabilities.name, request.options)
-        seen = request.observation
-        inputs = (self._params, seen.states, seen.past_actions, request.actions, request.seeds)
+        seen, (batched, weights) = request.observation, self._batched()
+        inputs = (weights, seen.states, seen.past_actions, request.actions, request.seeds)
         types = tuple(map(jax.typeof, inputs[1:]))
         if types not in self._rolls:
-            self._rolls[types] = _shared_program(self._batched(), *inputs)
-        rolled = self._rolls[types](*inputs)
+            self._rolls[types] = _shared_program(batched, *inputs)
+        with model_code():
+            rolled = self._rolls[types](*inputs)
         future, rewards, ends = rolled if isinstance(rolled, Transition) else Transition(rolled)
         ids = request.context_ids, request.branch_ids
         return Predictions(*ids, future, rewards=rewards, terminated=ends)
 
     def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
         check_sampling(self.capabilities.name, options)
-        batched = self._batched()
+        batched, weights = self._batched()
 
-        def predict(params: Any, states: jax.Array, visible: jax.Array, *others: Any) -> Any:
-            return batched(params, states, *others)
+        def predict(weights: Any, states: jax.Array, visible: jax.Array, *others: Any) -> Any:
+            return batched(weights, states, *others)
 
-        return Partial(predict, self._params)
+        return Partial(predict, weights)
 
     def close(self) -> None:
         # The next evaluation traces again, and so sees what its fingerprint sees.
@@ -188,18 +262,23 @@ def from_jax(
     params: Any = None,
     carry: Any = None,
     key: bool = False,
+    output: Key | Transition | None = None,
     **capabilities: Any,
 ) -> Model:
     """Wrap `step(state[D], action[A]) -> next state[D]`, which is vmapped and scanned for you.
 
     It may return `Transition(next_state, reward, terminated)`. A discrete action is int32.
     Each option adds an argument: `step([params,] state, action[, carry][, key])`.
+    Equinox and Flax NNX modules, as `step` or in `params`, run as copies in evaluation mode.
 
     Args:
-        params: A pytree of arrays, passed first.
+        params: A pytree, passed first. Its arrays are traced, and its functions and settings kept.
         carry: The first value of a recurrent state. `step` then returns `(state, carry)`, and is
             run over the observed history before it predicts.
         key: True for a stochastic model, which gets a new key at each step.
+        output: The key, position or attribute of the next state in a dictionary, a tuple or a
+            distribution, such as "next", 0, "mean" or "sample". A tuple of these is a path, and a
+            `Transition` of them names a reward and an end too.
         capabilities: Further fields of `Capabilities`, such as `max_horizon`.
 
     >>> from_jax(lambda state, action: state, name="still").capabilities.future
@@ -207,5 +286,9 @@ def from_jax(
     """
     if not callable(step):
         raise InputError(f"from_jax needs a function, not {type(step).__name__}.")
-    declared = {"stochastic": bool(key), "compiled": True, **capabilities}
-    return JaxStepModel(step, params, carry, declare(step, name, declared))
+    keys, position = OutputKeys.of(output), 2 + (params is not None) + (carry is not None)
+    declared = {"stochastic": bool(key) or keys.samples, "compiled": True, **capabilities}
+    manifest = keys.recorded_in(declare(step, name, declared))
+    gets_key = manifest.stochastic and (key or "stochastic" in capabilities)
+    place = _key_place(step, position, is_asked_for=bool(key)) if gets_key else None
+    return JaxStepModel(step, params, carry, manifest, keys, place)

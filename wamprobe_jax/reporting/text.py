@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from wamprobe_jax.core.printable import printable as printable
+
 MISSING, SKIPPED = "n/a", "-"
-# Control characters drive a terminal, and direction overrides reorder the text around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Prose(str):
@@ -16,16 +16,6 @@ class Prose(str):
 def without_backticks(text: str) -> str:
     """For a format that does not set code apart."""
     return text.replace("`", "") if isinstance(text, Prose) else text
-
-
-def printable(text: object) -> str:
-    r"""One line, with control characters spelt out.
-
-    >>> print(printable("a\x1b[31m\nb"))
-    a\x1b[31m\nb
-    """
-    line = str(text)
-    return line if line.isprintable() else _UNPRINTABLE.sub(lambda c: ascii(c[0])[1:-1], line)
 
 
 def number(value: float | None, decimals: int = 3) -> str:

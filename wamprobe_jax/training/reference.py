@@ -13,6 +13,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.python_calls import python_call
 from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.architectures import build
@@ -157,6 +158,7 @@ class _Training:
         return {steps: model(steps, params) for steps, params in fitted.kept.items()}
 
 
+@python_call
 def train(
     benchmark: Any = None,
     *,
@@ -189,6 +191,7 @@ def train(
     return model
 
 
+@python_call
 def train_series(
     benchmark: Any,
     at: Collection[int],

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from wamprobe_jax.core.blame import model_code
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.runtime.precision import matmul_precision
 
@@ -36,7 +37,7 @@ def measure(caller: Caller) -> dict[str, Any]:
     if not declared.takes_actions or not (calls or declared.scores_actions):
         calls.insert(0, model.predict_action)
     seconds = []
-    with matmul_precision(caller.situation.matmul_precision):
+    with matmul_precision(caller.situation.matmul_precision), model_code():
         for _ in range(1 + _STEADY_CALLS):
             start = time.perf_counter()
             jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])

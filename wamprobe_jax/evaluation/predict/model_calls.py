@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from wamprobe_jax.core.blame import calling, model_code
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.layout import PARTS, Layout
 from wamprobe_jax.core.model import (
@@ -21,6 +22,7 @@ from wamprobe_jax.core.model import (
 )
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.predict.timeouts import within
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.programs import Program
 from wamprobe_jax.runtime.precision import matmul_precision
@@ -79,11 +81,25 @@ def _observed(situation: Situation, suite: Suite, draws: Array) -> tuple[Observa
     return Observation(states, visible, past, frames, words), actions, order
 
 
-def _numbers(value: Any, what: str) -> Array:
+def refuse_non_numbers(array: Array, what: str, *, flags: bool = False) -> None:
+    """Casting would parse text and count booleans in silence. With `flags`, booleans pass."""
+    kinds = [np.floating, np.integer, *([np.bool_] if flags else [])]
+    is_time = getattr(array.dtype, "kind", None) == "m"  # NumPy counts durations as integers.
+    if is_time or not any(jax.dtypes.issubdtype(array.dtype, kind) for kind in kinds):
+        found = "text" if getattr(array.dtype, "kind", "V") in "SUT" else array.dtype
+        raise InputError(f"{what} must hold real numbers, not {found}.")
+
+
+def _numbers(value: Any, what: str, *, flags: bool = True) -> Array:
     if not isinstance(value, np.ndarray | jax.Array):
         raise InputError(f"{what} must be a NumPy or JAX array, not {type(value).__name__}.")
-    # A model may reuse its own buffer for the next call.
-    return value.copy() if isinstance(value, np.ndarray) else sliceable(value)
+    refuse_non_numbers(value, what, flags=flags)
+    if isinstance(value, np.ndarray):
+        # A model may reuse its own buffer for the next call.
+        return value.copy()
+    # A device reports the model's errors only when its answer is read.
+    with model_code():
+        return sliceable(value)
 
 
 def _reordered(array: Array, order: Array, axis: int) -> Array:
@@ -121,6 +137,8 @@ class Caller:
     request: Request
     order: Array | None
     """[N, K]: the suite's branch at each position of the request."""
+    timeout: float | None = None
+    """Seconds for each call of the model. Our own work between calls does not count."""
 
     @classmethod
     def of(
@@ -175,8 +193,15 @@ class Caller:
         return Request(**{**arrays, "observation": seen})
 
     def _call(self, method: Any, argument: Request | Observation) -> Any:
-        with matmul_precision(self.situation.matmul_precision):
-            return method(argument)
+        def call() -> Any:
+            with matmul_precision(self.situation.matmul_precision), calling(self.model):
+                output = method(argument)
+            if self.timeout is not None:
+                with model_code():
+                    jax.block_until_ready([output, getattr(output, "__dict__", None)])
+            return output
+
+        return within(self.timeout, call)
 
     def _name(self, what: str) -> str:
         return f"The {what} of {self.situation.capabilities.name!r}"
@@ -184,7 +209,8 @@ class Caller:
     def _arranged(
         self, output: Predictions | Scores, what: str, tail: tuple[int | None, ...], axes: str
     ) -> Array:
-        array, request = _numbers(getattr(output, what), self._name(what)), self.request
+        flags, request = what not in ("future", "variance"), self.request
+        array = _numbers(getattr(output, what), self._name(what), flags=flags)
         expected = (*request.seeds.shape, len(request.branch_ids), *tail)
         sizes = zip(array.shape, expected, strict=False)
         if array.ndim != len(expected) or any(want not in (None, got) for got, want in sizes):
@@ -302,7 +328,7 @@ class Caller:
         words = None if words is None else np.repeat(words, branches)
         encode = self._method("encode", "predicts latents")
         output = self._call(encode, Observation(states, visible, None, frames, words))
-        latents = _numbers(output, self._name("encoding"))
+        latents = _numbers(output, self._name("encoding"), flags=False)
         expected = (count * branches, len(situation.steps))
         if latents.ndim != 3 or latents.shape[:2] != expected:
             raise InputError(

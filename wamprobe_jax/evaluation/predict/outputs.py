@@ -136,10 +136,12 @@ class Questioner:
     """The task's first contexts, which lend actions, features and settings in any batch."""
     training: Suite | None
     simulator: Simulator | None = None
+    timeout: float | None = None
     _fitted: dict[str, Any] = field(default_factory=dict)
 
     def caller(self, suite: Suite) -> Caller:
-        return Caller.of(self.model, self.situation, suite, self.seed, self.sampling)
+        caller = Caller.of(self.model, self.situation, suite, self.seed, self.sampling)
+        return dataclasses.replace(caller, timeout=self.timeout)
 
     def needed(self, suite: Suite) -> Suite:
         """The suite without the arrays that no call of this model reads."""
