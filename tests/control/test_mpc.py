@@ -179,9 +179,9 @@ def test_a_stopped_run_resumes_with_the_same_numbers_at_another_batch_size(playe
     with pytest.raises(wp.InputError, match=r"RuntimeError: out of order.*resume"):
         wp.mpc(Plain(dies_after=11), "pointmass", **options)
     result = wp.mpc(second := Plain(), "pointmass", **options)
-    assert {request.context_ids[0].split("/")[0] for request in second.requests} == {
-        "pointmass-test-6"
-    }
+    asked = {tuple(own.split("/")[0] for own in r.context_ids) for r in second.requests}
+    replayed, remaining = (0, 2, 5), range(6, 12)
+    assert asked == {tuple(f"pointmass-test-{n}" for n in own) for own in (replayed, remaining)}
     for name in ("plain", "random"):
         np.testing.assert_allclose(column(result, name), column(played[0], name), atol=1e-5)
     with pytest.raises(wp.InputError, match="other settings"):

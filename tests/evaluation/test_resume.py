@@ -13,6 +13,9 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.storage.schemas import json_schema
 
+RECHECKED = 8
+"""Of 32 stored contexts, so many are predicted again before any is reused."""
+
 
 @pytest.fixture
 def hashed(integrator):
@@ -40,7 +43,7 @@ def test_the_cache_answers_by_content(hashed, on_pointmass, tmp_path):
     repeated, _ = on_pointmass(again, cache=tmp_path, batch_size=7, output=tmp_path / "run")
     on_pointmass(edited, cache=tmp_path)
     on_pointmass(reseeded, cache=tmp_path, seed=1)
-    assert [m.contexts_seen for m in (first, again, edited, reseeded)] == [32, 0, 32, 32]
+    assert [m.contexts_seen for m in (first, again, edited, reseeded)] == [32, RECHECKED, 32, 32]
     assert repeated.per_context.equals(result.per_context)
     assert wp.score(tmp_path / "run").per_context.equals(result.per_context)
 
@@ -77,7 +80,7 @@ def test_an_ablation_of_one_checkpoint_has_its_own_predictions(hashed, on_pointm
 
 def test_overwriting_a_finished_run_predicts_again(hashed, on_pointmass, tmp_path):
     model = hashed()
-    for overwrite, seen in ((False, 32), (False, 32), (True, 64)):
+    for overwrite, seen in ((False, 32), (False, 32 + RECHECKED), (True, 64 + RECHECKED)):
         on_pointmass(model, output=tmp_path, overwrite=overwrite)
         assert model.contexts_seen == seen
 
@@ -87,6 +90,7 @@ def test_a_time_limit_gives_a_partial_result_that_resumes(hashed, on_pointmass, 
     model = hashed()
     for pending in (24, 16, 8, 0):
         result, found = on_pointmass(model, output=tmp_path, max_seconds=1e-6)
+        assert result.metadata["models"]["pointmass"]["mine"]["predicted"] == 8
         assert (found["pending"], result.summary["partial"]) == (pending, pending > 0)
         assert (found["metrics"]["ade"]["n"], found["metrics"]["ade"]["undefined"]) == (
             32 - pending,
@@ -95,7 +99,6 @@ def test_a_time_limit_gives_a_partial_result_that_resumes(hashed, on_pointmass, 
         if pending:
             with pytest.raises(wp.InputError, match="Finish the run"):
                 wp.score(tmp_path)
-    assert model.contexts_seen == 32
     assert result.summary["results"] == whole.summary["results"]
 
 
@@ -109,7 +112,7 @@ def test_failed_contexts_are_saved_as_failures_and_tried_again(hashed, on_pointm
     assert wp.score(tmp_path).summary["results"] == failed.summary["results"]
     model = hashed()
     assert on_pointmass(model, output=tmp_path)[0].failure_count == 0
-    assert model.contexts_seen == 1
+    assert model.contexts_seen == 1 + RECHECKED
 
 
 @pytest.mark.parametrize("damage", [cut, flip, os.remove])
@@ -122,7 +125,7 @@ class TestDamage:
         damage(victim)
         model = hashed()
         assert on_pointmass(model, cache=tmp_path)[0].per_context.equals(result.per_context)
-        assert model.contexts_seen == 8
+        assert model.contexts_seen == 8 + RECHECKED
         assert (victim.name in caplog.text) == (damage is not os.remove)
 
     @pytest.mark.parametrize("pattern", ["part-*.npz", "truth-*.npz", "manifest.json"])

@@ -125,8 +125,10 @@ def test_a_run_loses_a_host_and_resumes_on_two_under_slurm(launch, tmp_path, sam
     assert not (tmp_path / "out" / "summary.json").exists()
 
     finish(processes := launch(RUN, as_slurm))
-    for process, split in zip(processes, SPLITS[1::2], strict=True):
-        assert seen(tmp_path, process.pid) == {f"pointmass-{split}-{n}" for n in range(8)}
+    for process, split, rechecked in zip(processes, SPLITS[1::2], (8, 0), strict=True):
+        own = {f"pointmass-{split}-{n}" for n in range(8)}
+        assert own <= seen(tmp_path, process.pid)
+        assert len(seen(tmp_path, process.pid) - own) == rechecked
     result = Result.load(tmp_path / "out")
     assert (result.metadata["hosts"], result.metadata["resumed_contexts"]) == (2, 16)
     assert (tmp_path / "out" / "report.html").exists()
@@ -140,7 +142,8 @@ def test_planning_loses_its_leader_and_resumes_on_one_host(launch, tmp_path, sam
     kill_one(tmp_path, launch(arguments, by_hand, hangs), victim=0)
 
     finish(processes := launch(arguments, lambda *_: {"WAMPROBE_HOSTS": "1"}, [""]))
-    assert seen(tmp_path, processes[0].pid) == {f"pointmass-test-{n}" for n in range(2, 6)}
+    # Of the two stored episodes, the first is played again as a check.
+    assert seen(tmp_path, processes[0].pid) == {f"pointmass-test-{n}" for n in (0, 2, 3, 4, 5)}
     alone = wp.mpc("slow.py:model", "pointmass", references="random", **PLANNER)
     same_results(Result.load(tmp_path / "out"), alone)
 

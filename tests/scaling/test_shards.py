@@ -132,7 +132,8 @@ def stopped(tmp_path, monkeypatch):
 def test_scores_resume_on_other_hosts_without_predictions(stopped, alone, same_results, tmp_path):
     models = [Drifting(), Drifting()]
     result = on_hosts(models, tmp_path, **stopped())[0]
-    assert [len(model.seen) for model in models] == [8, 8]
+    # The leader first scores 8 of the 16 stored contexts again.
+    assert [len(model.seen) for model in models] == [8 + 8, 8]
     assert result.metadata["resumed_contexts"] == 16
     assert not (tmp_path / "predictions").exists()
     same_results(result, alone)

@@ -87,19 +87,12 @@ def on_every_host(work: Callable[..., "Result"]) -> "Result":
 
 def finish(result: "Result") -> None:
     """Write the report, print the tables, and exit with 4 if any context failed."""
-    from wamprobe_jax.reporting.content.closed_loop import is_closed_loop
     from wamprobe_jax.reporting.display import print_result
     from wamprobe_jax.reporting.files import write_reports
 
     assert result.folder is not None
     write_reports(result, result.folder, ["html"])
     print_result(result)
-    # Only an open-loop run predicts, and has a record for each benchmark and model.
-    by_benchmark = {} if is_closed_loop(result) else result.metadata["models"]
-    if reused := sum(m.get("reused", 0) for own in by_benchmark.values() for m in own.values()):
-        say(f"Reused {reused:,} stored predictions.", err=True)
-    if resumed := result.metadata.get("resumed_contexts"):
-        say(f"Resumed after {resumed:,} scored contexts.", err=True)
     if result.failure_count:
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)
 

@@ -48,6 +48,9 @@ class Score(NamedTuple):
     lengths: np.ndarray | None = None
     """Where episodes can end."""
     terminated: np.ndarray | None = None
+    starts: np.ndarray | None = None
+    """[N, P] sketches of the starts and of the episodes, for a resumed run to check."""
+    sketch: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -141,6 +144,12 @@ class Records:
         arrays["episodes"] = file_digest(path)
         key = f"{self.identity}/{benchmark}/{scorer}/{part}"
         write_archive(self._paths(benchmark, scorer, part)[0], arrays, key=key)
+
+    def drop(self, benchmark: str, scorer: str) -> None:
+        """Remove one scorer's parts."""
+        for first in self._paths(benchmark, scorer, 0):
+            for path in first.parent.glob(f"part-*{first.suffix}"):
+                path.unlink()
 
     def clear(self) -> None:
         """Remove the parts of an earlier run, which `rescore` would otherwise count."""

@@ -117,5 +117,5 @@ def run_mpc(
             contests = [runner.contest(job) for job in jobs]
             hosts.leave_to_leader()
             result = summarise(config, settings, contests)
-            attempt.finish(result)
+            attempt.finish(result, resumed_episodes=runner.resumed)
     return result

@@ -1,6 +1,7 @@
 """Every scorer plays the same episodes, in batches that the hosts share out."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,9 +13,11 @@ from wamprobe_jax.control.contest import Contest
 from wamprobe_jax.control.episodes import Player
 from wamprobe_jax.control.model_scorers import model_scorer
 from wamprobe_jax.control.records import Records, Score, kept
+from wamprobe_jax.control.resuming import ScoreTally, episode_sketch, plays_otherwise, start_sketch
 from wamprobe_jax.control.scorers import Scorer, reference, why_left_out
 from wamprobe_jax.control.sizes import batch_size, time_limit
 from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.recheck import announce, sketches_differ
 from wamprobe_jax.core.suite import BenchmarkInfo, Contexts
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
@@ -24,6 +27,9 @@ from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.simulation.generated import context_keys
 from wamprobe_jax.simulation.shapes import check_starts
 from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.storage.episodes import Episodes
+
+log = logging.getLogger(__name__)
 
 
 class _Group(NamedTuple):
@@ -41,6 +47,25 @@ class _Batch(NamedTuple):
     part: int
     numbers: np.ndarray
     real: int
+
+    @property
+    def episodes(self) -> range:
+        return range(self.numbers[0], self.numbers[0] + self.real)
+
+
+class _Stage(NamedTuple):
+    """A group with its scorers and its batches."""
+
+    group: _Group
+    scorers: dict[str, Scorer]
+    batches: list[_Batch]
+    starts: dict[range, np.ndarray]
+    """Sketches of the batches' starts, as far as a resumed run has needed them."""
+
+
+def _takes_any_batch(job: Job) -> bool:
+    """False if a model has one seed for a batch, so that its draws change with its batches."""
+    return all(own.plan.situation.capabilities.seeding == "context" for own in job.entrants)
 
 
 def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -94,6 +119,7 @@ class Runner:
     total: int
     hosts: Hosts
     done: int = 0
+    resumed: int = 0
 
     def _scorers(self, job: Job, simulator: Any) -> dict[str, Scorer]:
         config, scorers = self.config, {}
@@ -115,13 +141,21 @@ class Runner:
             )
         return scorers
 
-    def _play(self, player: Player, count: int, place: tuple[str, str, int]) -> Score:
+    def _play(
+        self, group: _Group, scorer: Scorer, starts: Any, steps: int, count: int
+    ) -> tuple[Score, Episodes]:
+        """One scorer from `_starts`, of which the first `count` are kept."""
+        config, tally = self.config, ScoreTally(scorer)
+        inputs: Any = (*starts, steps, config.run.seed, config.compiled)
+        player = Player(group.simulator, config.planner, tally.scorer, *inputs)
         played = player.play()
-        is_measured = self.with_exploitability and player.scorer.in_returns
+        is_measured = self.with_exploitability and scorer.in_returns
         gaps = player.exploitability() if is_measured else None
-        score = Score.of(played, gaps, count, is_compiled=player.is_compiled)
-        self.records.write(*place, score, kept(played.episodes, count))
-        return score
+        score = Score.of(played, gaps, count, is_compiled=player.is_compiled)._replace(
+            starts=start_sketch(starts[0])[:count],
+            sketch=episode_sketch(played.episodes, gaps, tally)[:count],
+        )
+        return score, kept(played.episodes, count)
 
     def _scores(self, contest: Contest, group: _Group, batch: _Batch) -> dict[str, Score]:
         """Every scorer on one batch, from its record where there is one."""
@@ -130,22 +164,69 @@ class Runner:
             score = self.records.read(name, scorer_name, batch.part)
             if score is None:
                 starts = starts or _starts(config, group, batch.numbers, contest.steps)
-                inputs: Any = (*starts, contest.steps, config.run.seed, config.compiled)
-                player = Player(group.simulator, config.planner, scorer, *inputs)
-                score = self._play(player, batch.real, (name, scorer_name, batch.part))
+                score, episodes = self._play(group, scorer, starts, contest.steps, batch.real)
+                self.records.write(name, scorer_name, batch.part, score, episodes)
             scores[scorer_name] = score
             self.done += batch.real
             if self.progress:
                 self.progress(f"{name}: {scorer_name}", self.done, self.total)
         return scores
 
-    def _batches(self, job: Job, group: _Group, contest: Contest, part: int) -> list[_Batch]:
-        # The draws of a model with one seed for a batch would change with its batches.
-        is_free = all(e.plan.situation.capabilities.seeding == "context" for e in job.entrants)
-        scorers, hosts = list(contest.scorers.values()), self.hosts.count if is_free else None
-        size = batch_size(
-            self.config, group.simulator, scorers, group.episodes, contest.steps, hosts
-        )
+    def _why_stale(
+        self, job: Job, contest: Contest, stage: _Stage, name: str, stored: dict[range, Score]
+    ) -> str | None:
+        """Hold one scorer's stored batches against the live simulator, model and reward."""
+        group, scorer, steps = stage.group, stage.scorers[name], contest.steps
+        batches = {batch.episodes: batch for batch in stage.batches}
+
+        def play(numbers: np.ndarray, count: int | None = None) -> Score:
+            starts = _starts(self.config, group, numbers, steps)
+            return self._play(group, scorer, starts, steps, count or len(numbers))[0]
+
+        if any(score.sketch is None for score in stored.values()):
+            return "an earlier release stored nothing to check them by"
+        for episodes, score in stored.items():
+            if episodes not in stage.starts:
+                starts = _starts(self.config, group, batches[episodes].numbers, steps)[0]
+                stage.starts[episodes] = start_sketch(starts)[: len(episodes)]
+            if sketches_differ(score.starts, stage.starts[episodes]):
+                return "they began at other starts"
+        # A compiled batch is quicker to play again than one of another size is to compile.
+        is_whole = not _takes_any_batch(job) or any(own.is_compiled for own in stored.values())
+        if plays_otherwise(
+            stored, None if is_whole else play, lambda own: play(batches[own].numbers, len(own))
+        ):
+            return "played again, they come out otherwise"
+        return None
+
+    def _recheck(self, job: Job, contest: Contest, stages: Sequence[_Stage]) -> None:
+        """Drop every stored episode of a scorer that now plays otherwise, and announce the rest."""
+        place, resumed = contest.info.name, dict[str, int]()
+        for name in scorer_names(self.config, job):
+            for stage in stages:
+                found = ((own, self.records.read(place, name, own.part)) for own in stage.batches)
+                if not (stored := {batch.episodes: score for batch, score in found if score}):
+                    continue
+                if reason := self._why_stale(job, contest, stage, name, stored):
+                    message = "The stored episodes of %s on %s are stale: %s. They are dropped."
+                    log.warning(message, name, place, reason)
+                    self.records.drop(place, name)
+                    resumed.pop(name, None)
+                    break
+                resumed[name] = resumed.get(name, 0) + sum(map(len, stored))
+        if resumed:
+            self.resumed += sum(resumed.values())
+            announce(
+                f"Reused {sum(resumed.values()):,} stored episodes of {', '.join(resumed)} on "
+                f"{place}. Some were played again, and came out the same."
+            )
+
+    def _batches(
+        self, job: Job, group: _Group, scorers: list[Scorer], steps: int, part: int
+    ) -> list[_Batch]:
+        is_free = _takes_any_batch(job)
+        hosts = self.hosts.count if is_free else None
+        size = batch_size(self.config, group.simulator, scorers, group.episodes, steps, hosts)
         if self.hosts.leads:
             names = [job.benchmark.info.name, group.simulator.task.name, group.split]
             size = self.records.batch_size(digest(names), size)
@@ -167,11 +248,18 @@ class Runner:
         steps, left_out = time_limit(config, benchmark), _left_out(config, job)
         has_flag = any("successes" in getattr(own, "gives", ()) for own in benchmark.simulators)
         contest = Contest(benchmark.info, steps, left_out, has_flag)
+        stages = []
         for simulator, split, episodes in benchmark.groups():
             group = _Group(simulator, split, episodes, benchmark.seed)
-            contest.scorers = self._scorers(job, group.simulator)
-            batches = self._batches(job, group, contest, parts)
+            scorers = self._scorers(job, group.simulator)
+            batches = self._batches(job, group, list(scorers.values()), steps, parts)
             parts += len(batches)
+            stages.append(_Stage(group, scorers, batches, {}))
+        if hosts.leads:
+            self._recheck(job, contest, stages)
+        hosts.share(None)
+        for group, scorers, batches, _ in stages:
+            contest.scorers = scorers
             mine = batches[hosts.index :: hosts.count]
             own = {batch.part: self._scores(contest, group, batch) for batch in mine}
             hosts.gather(None)

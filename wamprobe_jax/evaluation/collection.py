@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wamprobe_jax.core.recheck import evenly
 from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
@@ -15,6 +16,7 @@ from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.variety import Variety
+from wamprobe_jax.evaluation.witnesses import Witnesses
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.contexts import NumberedContexts
 
@@ -29,7 +31,7 @@ Totals = dict[str, dict[str, Any]]
 def evenly_spaced(size: int, count: int) -> np.ndarray:
     """[size] booleans, of which at most `count` are true."""
     chosen = np.zeros(size, bool)
-    chosen[np.linspace(0, size - 1, min(size, count)).round().astype(int)] = True
+    chosen[evenly(size, count)] = True
     return chosen
 
 
@@ -172,6 +174,7 @@ class ModelScores:
         self.patterns: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self.efficiency: dict[str, Any] | None = None
         self.examples: dict[str, dict[str, Any]] = {}
+        self.witnesses = Witnesses()
 
     def fail(self, first: int, failures: dict[int, Failure]) -> None:
         """List these rows of the batch whose row 0 is context `first`."""

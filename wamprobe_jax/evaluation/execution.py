@@ -1,5 +1,6 @@
 """Scores one planned job, on this host or shared among several."""
 
+import collections
 import functools
 import logging
 from collections.abc import Callable, Sequence
@@ -9,17 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import pyarrow as pa
 
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.evaluator import Evaluator
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
-from wamprobe_jax.evaluation.predict.outputs import Source
+from wamprobe_jax.evaluation.predict.outputs import RETRIED, Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
-from wamprobe_jax.evaluation.shards import Shards
+from wamprobe_jax.evaluation.predict.reuse import Reuse
 from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.summary.benchmark import summarise
 from wamprobe_jax.evaluation.tables import branch_rows, context_rows
 from wamprobe_jax.evaluation.training import Training
+from wamprobe_jax.evaluation.witnesses import Sketches, why_stale
 from wamprobe_jax.evaluation.workspace import Workspace
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
@@ -59,7 +63,9 @@ class Runner:
         if self.progress:
             self.progress(name, self.done, self.total)
 
-    def _source(self, job: Job, entrant: Entrant, training: Training) -> Source:
+    def _source(
+        self, job: Job, entrant: Entrant, training: Training, reuse: Reuse | None
+    ) -> Source:
         if entrant.saved is not None:
             return entrant.saved()
         assert entrant.model is not None
@@ -68,16 +74,67 @@ class Runner:
             entrant.plan,
             self.config,
             sampling=entrant.model.config.sampling,
-            stores=self.space.stores(job, entrant),
+            reuse=reuse,
             training=training.suite,
             simulators=simulators_of(job.benchmark),
             deadline=self.deadline,
         )
 
-    def _evaluate(self, evaluator: Evaluator, shards: Shards | None) -> list[dict[str, Any]]:
+    def _evaluator(self, job: Job, training: Training, reuses: Sequence[Reuse | None]) -> Evaluator:
+        """One that has scored nothing yet."""
+        info, pairs = job.benchmark.info, zip(job.entrants, reuses, strict=True)
+        table = ContextTable(info, with_branches=self.with_branches)
+        scores = [ModelScores(entrant.plan, table) for entrant in job.entrants]
+        for own in scores if self.space.folder and self.space.resumes_scores else ():
+            own.witnesses.watch(info.contexts)
+        return Evaluator(
+            job.benchmark,
+            [self._source(job, entrant, training, reuse) for entrant, reuse in pairs],
+            training,
+            table,
+            scores,
+            self.config.batch_size,
+            self.deadline,
+            functools.partial(self.space.save_chunk, job) if self.space.saves_truth else None,
+            on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
+        )
+
+    def _why_stale(
+        self, job: Job, training: Training, shards: list[range], stored: list[Sketches]
+    ) -> str | None:
+        """Hold an earlier attempt's scores against the live simulator, models and readouts."""
+        names = [entrant.name for entrant in job.entrants]
+
+        def rescore(share: Sequence[range]) -> dict[str, Sketches]:
+            evaluator = self._evaluator(job, training, [None] * len(names))
+            evaluator.on_progress = lambda count: None
+            collections.deque(evaluator.run(share), maxlen=0)
+            by_name = dict(zip(names, evaluator.collected, strict=True))
+            for name, scores in by_name.items():
+                for failure in (own for own in scores.failures.values() if own.kind in RETRIED):
+                    raise InputError(
+                        f"The stored scores cannot be checked, since {name} now fails where it had "
+                        f"answered: {failure.message} They are kept. Run it again to resume, or "
+                        "add --overwrite to start anew."
+                    )
+            return {name: scores.witnesses.sketches for name, scores in by_name.items()}
+
+        models = [entrant.plan.situation.capabilities for entrant in job.entrants]
+        is_whole = any(own.seeding == "batch" for own in models)
+        by_name = dict(zip(names, stored, strict=True))
+        return why_stale(shards, by_name, rescore, takes_whole_calls=is_whole)
+
+    def _evaluate(self, job: Job, evaluator: Evaluator) -> list[dict[str, Any]]:
         """Score this host's share. The leader then adds the others', and gets their reports."""
         hosts, info, sources = self.hosts, evaluator.benchmark.info, evaluator.sources
-        done = shards.resume() if shards and hosts.leads and self.space.resumes_scores else []
+        shards = self.space.shards(job, self.identity, evaluator.table, evaluator.collected)
+        check = functools.partial(self._why_stale, job, evaluator.training)
+        done = shards.resume(check) if shards and hosts.leads and self.space.resumes_scores else []
+        if done:
+            announce(
+                f"Resumed after {sum(map(len, done)):,} scored contexts of {info.name}. A few were "
+                "scored again, and came out the same."
+            )
         done = [range(*ends) for ends in hosts.share([(own.start, own.stop) for own in done])]
         self.resumed += sum(map(len, done))
         self._advance(info.name, sum(map(len, done)) * len(sources))
@@ -100,36 +157,40 @@ class Runner:
             shards.load(range(*ends))
         return reports
 
+    def _has_scored_stale(self, reuses: Sequence[Reuse]) -> bool:
+        """Whether any host has scored predictions from a store that later proved stale."""
+        findings = zip(*self.hosts.exchange([own.findings() for own in reuses]), strict=True)
+        settled = [own.settle(found) for own, found in zip(reuses, findings, strict=True)]
+        return any(settled)
+
     def score(self, job: Job) -> _Scored | None:
-        """None on a host that does not lead."""
+        """Score every model on one benchmark. It gives None on a host that does not lead."""
         config, info, training = self.config, job.benchmark.info, Training(job.benchmark)
-        names = [entrant.name for entrant in job.entrants]
+        names, done = [entrant.name for entrant in job.entrants], self.done
         log.info("Scoring %s on %s.", names, info.name)
-        table = ContextTable(info, with_branches=self.with_branches)
-        scores = [ModelScores(entrant.plan, table) for entrant in job.entrants]
-        evaluator = Evaluator(
-            job.benchmark,
-            [self._source(job, entrant, training) for entrant in job.entrants],
-            training,
-            table,
-            scores,
-            config.batch_size,
-            self.deadline,
-            functools.partial(self.space.save_chunk, job) if self.space.saves_truth else None,
-            on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
-        )
-        reports = self._evaluate(evaluator, self.space.shards(job, self.identity, table, scores))
+        reuses = [self.space.reuse(job, entrant) for entrant in job.entrants]
+        while True:
+            reports = self._evaluate(job, evaluator := self._evaluator(job, training, reuses))
+            if not self._has_scored_stale([own for own in reuses if own]):
+                break
+            log.warning("%s is scored again, without the stale predictions.", info.name)
+            self.done = done
+            for own in filter(None, reuses):
+                own.restart()
         if not self.hosts.leads:
             return None
+        table, scores = evaluator.table, evaluator.collected
         if any(report["has_training"] for report in reports):
             training.load()
         self.space.finish_job(job, table, scores, list(training.suites.values()))
         table.variety.log_warnings()
         calls = zip(*(report["calls"] for report in reports), strict=True)
+        models = dict(zip(names, map(_model_record, job.entrants, calls), strict=True))
+        _announce_reuse(info.name, models)
         return _Scored(
             *summarise(table, scores, config),
             examples=dict(zip(names, (own.examples for own in scores), strict=True)),
-            models=dict(zip(names, map(_model_record, job.entrants, calls), strict=True)),
+            models=models,
             per_context=[context_rows(table, own) for own in scores],
             per_branch=[branch_rows(table, own) for own in scores if self.with_branches],
         )
@@ -139,13 +200,26 @@ def _calls(source: Source) -> dict[str, Any]:
     """What one host's calls of a live model came to. Each entry adds up over hosts."""
     if not isinstance(source, Predictor):
         return {}
+    reuse = source.reuse
     return {
-        "predicted": source.predicted,
-        "reused": source.reused,
+        "predicted": source.predicted + (reuse.read_back if reuse else 0),
+        "reused": reuse.reused if reuse else 0,
+        "rechecked": reuse.rechecked if reuse else 0,
         "out_of_memory_retries": source.halvings,
-        "damaged": [path for store in source.stores for path in store.damaged],
+        "damaged": [path for store in (reuse.stores if reuse else ()) for path in store.damaged],
         "failed": len(source.failures),
     }
+
+
+def _announce_reuse(benchmark: str, models: dict[str, dict[str, Any]]) -> None:
+    if reusing := {name: own for name, own in models.items() if own.get("reused")}:
+        reused, rechecked = (
+            sum(own[k] for own in reusing.values()) for k in ("reused", "rechecked")
+        )
+        announce(
+            f"Reused {reused:,} stored predictions of {', '.join(reusing)} on {benchmark}. "
+            f"{rechecked:,} were predicted again, and came out the same."
+        )
 
 
 def _model_record(entrant: Entrant, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:

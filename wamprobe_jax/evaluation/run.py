@@ -79,6 +79,7 @@ def run_jobs(
             for job in jobs
             if not deadline.passed and (scores := runner.score(job))
         }
+        space.trim_cache()
         hosts.leave_to_leader()
         result = _joined(scored, len(jobs), settings, space.notes())
         is_complete = not result.summary["partial"]

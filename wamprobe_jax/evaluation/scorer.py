@@ -91,6 +91,7 @@ class Scorer:
             self._collected.fail(batch.first, failures)
             kept = asked & (scores.faults == 0)
             self._collected.add(batch.first, batch.wanted, kept, picked, scoring, scores)
+            self._collected.witnesses.add(batch.first, asked, suite, outputs, scores.values)
             update_examples(self._collected.examples, Signals(scoring, suite, outputs), scores)
 
         return collect

@@ -8,7 +8,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from wamprobe_jax.evaluation.collection import ContextTable, ModelScores, TableP
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Failure
 from wamprobe_jax.evaluation.stretches import merged, within
 from wamprobe_jax.evaluation.variety import Marks
+from wamprobe_jax.evaluation.witnesses import Sketches
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
-FOLDER, SHARD_VERSION, SHARD_SECONDS = "shards", 1, 30
+FOLDER, SHARD_VERSION, SHARD_SECONDS = "shards", 2, 30
 
 
 def _failures_in(failures: dict[int, Failure], stretch: range) -> list[Any]:
@@ -68,6 +69,7 @@ def _packed_scores(scores: ModelScores, stretch: range) -> dict[str, Any]:
         "patterns": _sampled(scores.patterns, stretch),
         "efficiency": scores.efficiency,
         "examples": scores.examples,
+        "witnesses": [own for own in scores.witnesses.sketches.items() if own[0] in stretch],
     }
 
 
@@ -158,9 +160,29 @@ class Shards:
         """Add a shard that another host has just written."""
         self._unpack(stretch, _read(*self._place(stretch)))
 
-    def resume(self) -> list[range]:
-        """Add the shards of earlier attempts, but for those in which a model's call failed."""
-        done: list[range] = []
+    def resume(self, why_stale: Callable[[list[range], list[Sketches]], str | None]) -> list[range]:
+        """Add the shards of earlier attempts, unless they are stale.
+
+        `why_stale` is given their contexts, and each model's witnesses.
+        """
+        earlier = self._earlier()
+        witnesses: list[Sketches] = [
+            dict(own for packed in earlier.values() for own in packed["models"][n]["witnesses"])
+            for n in range(len(self._models))
+        ]
+        if earlier and (reason := why_stale(list(earlier), witnesses)):
+            message = "The scores in %s are stale: %s. They are dropped, and made again."
+            log.warning(message, self._folder, reason)
+            for stretch in earlier:
+                self._place(stretch)[0].unlink(missing_ok=True)
+            return []
+        for stretch, packed in earlier.items():
+            self._unpack(stretch, packed)
+        return merged(list(earlier))
+
+    def _earlier(self) -> dict[range, dict[str, Any]]:
+        """The shards of earlier attempts, but for those in which a model's call failed."""
+        done: dict[range, dict[str, Any]] = {}
         for path in sorted(self._folder.glob("*.npz")):
             if not (ends := re.fullmatch(r"(\d{9})-(\d{9})", path.stem)):
                 continue
@@ -172,9 +194,8 @@ class Shards:
                 path.unlink(missing_ok=True)
                 continue
             kinds = {kind for own in packed["models"] for _, kind, _ in own["failures"]}
-            if kinds.intersection(RETRIED) or within(done[-1:], stretch.start, stretch.stop):
+            if kinds.intersection(RETRIED) or within(list(done)[-1:], stretch.start, stretch.stop):
                 path.unlink(missing_ok=True)
                 continue
-            self._unpack(stretch, packed)
-            done.append(stretch)
-        return merged(done)
+            done[stretch] = packed
+        return done

@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
+import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wamprobe_jax import __version__
+from wamprobe_jax.core import caches
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation import shards
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of, scores_repeat
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
+from wamprobe_jax.evaluation.predict.reuse import Reuse
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.runtime.launch import seconds_from
@@ -20,7 +23,7 @@ from wamprobe_jax.runtime.lifecycle import Attempt, RunSpec, attempting
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.atomic import write_json
-from wamprobe_jax.storage.prediction_store import PredictionStore, SharedCache
+from wamprobe_jax.storage.prediction_store import WRITER_LENGTH, PredictionStore, SharedCache
 
 MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, predictions and per-branch rows are opt-in."""
@@ -66,6 +69,7 @@ class Workspace:
     ) -> None:
         self._config, self._jobs, self.folder, self._hosts = config, jobs, folder, hosts
         self._runs: list[saved.SavedRun] = []
+        self._writer = hosts.share(secrets.token_hex(WRITER_LENGTH // 2))
         self.keeps = keeps_predictions(config, jobs)
         self._root = folder / "predictions" if folder and self.keeps else None
         # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
@@ -76,16 +80,23 @@ class Workspace:
         key = entrant.key or saved.UNFINGERPRINTED
         return saved.model_folder(self._root, job.benchmark.info, entrant.name, key)
 
-    def stores(self, job: Job, entrant: Entrant) -> list[PredictionStore]:
+    def reuse(self, job: Job, entrant: Entrant) -> Reuse | None:
+        """Where this model's predictions are stored and found again. None if they are not."""
         stores, key = [], entrant.key or saved.UNFINGERPRINTED
         if self._root is not None:
-            stores.append(PredictionStore(self._model_folder(job, entrant), key, repair=True))
+            folder, manifest = self._model_folder(job, entrant), self._root / saved.MANIFEST
+            stores.append(PredictionStore(folder, key, repair=True, manifest=manifest))
         # Baselines are quicker to work out again than to keep.
         model = entrant.plan.situation.capabilities
         is_baseline = model.privileged or not model.inputs
         if self.keeps and self._config.cache and entrant.key and not is_baseline:
             stores.append(SharedCache(self._config.cache / key, key, repair=True))
-        return stores
+        return Reuse(stores, model, job.benchmark.info.contexts, self._writer) if stores else None
+
+    def trim_cache(self) -> None:
+        """Bring the prediction cache within its size limit."""
+        if self._config.cache:
+            caches.trim({"predictions": self._config.cache})
 
     @property
     def saves_truth(self) -> bool:

@@ -1,10 +1,11 @@
 """Gets a live model's outputs: from a store where it can, and with each failure kept to itself."""
 
 import concurrent.futures
+import functools
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -24,11 +25,11 @@ from wamprobe_jax.evaluation.predict.outputs import (
     assemble,
     error_text,
 )
+from wamprobe_jax.evaluation.predict.reuse import Reuse, input_sketch
 from wamprobe_jax.placement import chosen_device, fetched, gathered, on_device, spread
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.simulation.pytrees import take_contexts
 from wamprobe_jax.simulation.simulator import Simulator
-from wamprobe_jax.storage.prediction_store import PredictionStore
 
 log = logging.getLogger(__name__)
 SHORT_CALL = 128
@@ -78,7 +79,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 class Predictor:
-    """The Source of a live model. New outputs go to every store, the run's own first."""
+    """The Source of a live model. With `reuse`, its outputs are stored and served again."""
 
     def __init__(
         self,
@@ -87,13 +88,13 @@ class Predictor:
         config: RunConfig,
         *,
         sampling: Mapping[str, Any],
-        stores: Sequence[PredictionStore],
+        reuse: Reuse | None,
         training: Callable[[str], Suite],
         deadline: Deadline,
         simulators: Mapping[str, Simulator] | None = None,
     ) -> None:
         self._simulators = simulators or {}
-        self.plan, self.stores = plan, stores
+        self.plan, self.reuse = plan, reuse
         self._model, self._config, self._sampling = model, config, sampling
         self._training, self._deadline = training, deadline
         self._capabilities = capabilities = plan.situation.capabilities
@@ -107,7 +108,7 @@ class Predictor:
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.questioners: dict[str, Questioner] = {}
         self.failures: dict[str, Failure] = {}
-        self.reused = self.predicted = self.halvings = 0
+        self.predicted = self.halvings = 0
 
     def begin(self, chunk: Suite, count: int) -> None:
         task = chunk.task.name
@@ -127,39 +128,59 @@ class Predictor:
 
     def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
         """`wanted` are the rows that this host scores, if that is not all."""
-        asked = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
-        pieces = self._stored(suite.contexts.ids, asked) if self.stores else []
-        missing = np.zeros(count, bool)
-        missing[asked] = True
-        for rows, _ in pieces:
-            missing[rows] = False
-        failures: dict[int, Failure] = {}
-        if self._capabilities.seeding == "batch" and missing.any():
+        missing = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
+        pieces, failures = list[tuple[np.ndarray, Outputs]](), dict[int, Failure]()
+        if self.reuse:
+            given = self.questioners[suite.task.name].needed(suite)
+            inputs = input_sketch(given, self._capabilities)
+            ask = functools.partial(self._asked_again, suite, count)
+            pieces = self.reuse.read(suite, inputs, missing, self._limit, ask)
+            for rows, _ in pieces:
+                missing = np.setdiff1d(missing, rows, assume_unique=True)
+        for rows, outcome in self._calls(suite, missing, count, self._deadline):
+            if isinstance(outcome, dict):
+                pieces.append((rows, outcome))
+                if self.reuse:
+                    self.reuse.write(suite, inputs, rows, outcome)
+                self.predicted += len(rows)
+            else:
+                failures.update(dict.fromkeys(rows.tolist(), outcome))
+                self.failures.update(dict.fromkeys(suite.contexts.ids[rows].tolist(), outcome))
+            self._deadline.progressed = True
+        return assemble(pieces, len(suite), failures)
+
+    def _asked_again(self, suite: Suite, count: int, rows: np.ndarray) -> Answers:
+        """Live answers to check stored ones against. They are neither stored nor counted."""
+        pieces, failures = [], {}
+        for own, outcome in self._calls(suite, rows, count, Deadline(None)):
+            if isinstance(outcome, dict):
+                pieces.append((own, fetched(outcome)))
+            else:
+                failures.update(dict.fromkeys(own.tolist(), outcome))
+        return assemble(pieces, len(suite), failures)
+
+    def _calls(
+        self, suite: Suite, wanted: np.ndarray, count: int, deadline: Deadline
+    ) -> Iterator[tuple[np.ndarray, Outputs | Failure]]:
+        """The rows of each call with its outcome. A call that fails is split, to find its cause."""
+        if self._capabilities.seeding == "batch":
             # Its draws depend on the batch, so it must get the batches of an unbroken run.
             calls = np.arange(count) // self._limit
-            missing = np.isin(calls, calls[missing])
-        pending = [np.flatnonzero(missing)] if missing.any() else []
-        while pending and not self._deadline.passed:
+            wanted = np.flatnonzero(np.isin(calls, calls[wanted]))
+        pending = [wanted] if len(wanted) else []
+        while pending and not deadline.passed:
             rows = pending.pop()
             if len(rows) > self._limit:
                 pending += [rows[self._limit :], rows[: self._limit]]
                 continue
             outcome = self._attempt(suite, rows, count)
-            if isinstance(outcome, dict):
-                pieces.append((rows, outcome))
-                if self.stores:
-                    self._store(suite.contexts.ids[rows], outcome, self.stores)
-                self.predicted += len(rows)
-            elif len(rows) > 1 and outcome.kind != "timeout":
+            if isinstance(outcome, Failure) and len(rows) > 1 and outcome.kind != "timeout":
                 if outcome.kind == "out_of_memory":
                     self._limit, self.halvings = (len(rows) + 1) // 2, self.halvings + 1
                     log.warning("Out of memory. Retrying with %d contexts a call.", self._limit)
                 pending += np.array_split(rows, 2)[::-1]
             else:
-                failures.update(dict.fromkeys(rows.tolist(), outcome))
-                self.failures.update(dict.fromkeys(suite.contexts.ids[rows].tolist(), outcome))
-            self._deadline.progressed |= bool(self.predicted or self.failures)
-        return assemble(pieces, len(suite), failures)
+                yield rows, outcome
 
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
         """`measure` on one call's worth of the suite, or why that failed."""
@@ -171,24 +192,6 @@ class Predictor:
             raise
         except Exception as error:
             return {"error": error_text(error)}
-
-    def _stored(self, ids: np.ndarray, asked: np.ndarray) -> list[tuple[np.ndarray, Outputs]]:
-        pieces, missing = [], asked
-        for position, store in enumerate(self.stores):
-            found = [(missing[rows], outputs) for rows, outputs in store.read(ids[missing])]
-            for rows, outputs in found:
-                self._store(ids[rows], outputs, self.stores[:position])
-                missing = np.setdiff1d(missing, rows, assume_unique=True)
-            pieces += found
-        self.reused += len(asked) - len(missing)
-        return pieces
-
-    @staticmethod
-    def _store(ids: np.ndarray, outputs: Outputs, stores: Sequence[PredictionStore]) -> None:
-        written = None
-        for store in stores:
-            real = {name: fetched(array)[: len(ids)] for name, array in outputs.items()}
-            written = store.write(ids, real, twin=written)
 
     def _ask(self, batch: Suite) -> Outputs:
         questioner, shape = self.questioners[batch.task.name], (batch.task.name, len(batch))
@@ -202,7 +205,7 @@ class Predictor:
             return self._ask(batch)
         # A device reports errors late. A compiled program that has run once needs no such wait.
         is_proven = self._capabilities.compiled and shape in self._tried
-        if not is_proven or self._config.timeout or self.stores:
+        if not is_proven or self._config.timeout or self.reuse:
             jax.block_until_ready(outputs)
             self._tried.add(shape)
         return outputs

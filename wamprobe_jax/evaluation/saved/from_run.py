@@ -35,6 +35,8 @@ class _SavedOutputs(Source):
     def answers(self, suite: Suite, count: int) -> Answers:
         ids = suite.contexts.ids[:count]
         answers = assemble(list(self._store.read(ids)), len(suite), {})
+        # An earlier attempt may have stored an answer where the model has since failed.
+        answers.done[:count] &= ~np.isin(ids, list(self.model.failures))
         for row in np.flatnonzero(~answers.done[:count]).tolist():
             if ids[row] not in self.model.failures:
                 raise DamagedFileError(f"{self.folder} has lost its prediction for {ids[row]}.")
