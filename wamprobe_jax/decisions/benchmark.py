@@ -11,12 +11,13 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, numbered_seeds, plain
-from wamprobe_jax.core.suite import BenchmarkInfo, Suite
+from wamprobe_jax.core.suite import Array, BenchmarkInfo, Suite
 from wamprobe_jax.decisions import values
 from wamprobe_jax.decisions.episodes import Picked, padded, pick_moments
 from wamprobe_jax.decisions.guides import Guide
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.around import rule_schedule
-from wamprobe_jax.simulation.branching import Branching, rolled_out
+from wamprobe_jax.simulation.branching import Branching, Simulated, rolled_out
 from wamprobe_jax.simulation.contexts import NumberedContexts
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, PhysicsBatch, RenderedFrames
 from wamprobe_jax.simulation.pytrees import take
@@ -53,6 +54,14 @@ def places(contexts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     episodes = contexts // BLOCK * EPISODES + contexts % EPISODES
     return episodes, (_ROUNDS[contexts % BLOCK // EPISODES] + episodes * _GOLDEN) % 1
+
+
+@Program
+def _branches(
+    starts: Starts, actions: Array, branching: Branching, lost: Array, *, guide: Guide, history: int
+) -> Simulated:
+    made = rolled_out(guide.simulator, starts, actions, branching, history=history, lost=lost)
+    return made._replace(state=None)
 
 
 @dataclass(frozen=True)
@@ -179,9 +188,8 @@ class DecisionBenchmark(GeneratedBenchmark):
         families = np.full(self.branches, values.PERTURBED, np.int8)
         branching = Branching(families, np.float32(1), np.int32(self._steps(batch.split)))
         is_lost = ~np.isfinite(decisions.values)
-        made = rolled_out(
-            simulator, starts, decisions.actions, branching, history=self.info.history, lost=is_lost
-        )
+        inputs = (starts, decisions.actions, branching, is_lost)
+        made = self._guide(simulator).run(_branches, *inputs, history=self.info.history)
         contexts: Any = NumberedContexts(
             task, batch.split, STAGES, numbers, episodes, stages, instructions
         )

@@ -1,5 +1,6 @@
 """Plays good episodes, and picks moments all along them."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -7,13 +8,16 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_CONTEXTS
-from wamprobe_jax.decisions.guides import Guide, Situation, shifted
-from wamprobe_jax.placement import fetched, sliceable
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.decisions.guides import Guide, shifted
+from wamprobe_jax.placement import fetched
+from wamprobe_jax.planning.returns import rolled_returns
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.contexts import world_keys
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.pytrees import take
 from wamprobe_jax.simulation.shapes import check_advanced, check_starts
-from wamprobe_jax.simulation.simulator import Advanced, EpisodeAdvanced, Simulator, Starts
+from wamprobe_jax.simulation.simulator import Advanced, EpisodeAdvanced, Simulator, Starts, State
 
 _KEPT_PER_DOUBLING, _MOST_TRIES = 16, 200
 
@@ -60,16 +64,37 @@ def _is_kept(decision: int) -> bool:
     return decision % max(1, 2 ** decision.bit_length() // (2 * _KEPT_PER_DOUBLING)) == 0
 
 
-def _first(guide: Guide, split: str, numbers: np.ndarray, seed: int) -> tuple[Starts, np.ndarray]:
-    """Where these episodes of a closed-loop run start, and [N, 2] keys for their planner."""
+@Program
+def _starts(keys: Array, indices: Array, *, guide: Guide, split: str) -> Starts:
     simulator = guide.simulator
-    indices = numbers * getattr(simulator, "contexts_per_episode", 1)
-    keys = world_keys(simulator.task, split, indices, seed)
     ahead = guide.episode_steps + guide.executed + guide.horizon if guide.is_recorded else 1
-    begin = getattr(simulator, "episode_starts", simulator.starts)
-    starts = sliceable(begin(keys[:, :2], split, indices, ahead))
+    starts = getattr(simulator, "episode_starts", simulator.starts)(keys, split, indices, ahead)
     check_starts(simulator.task, starts, len(keys), ahead)
-    return starts, keys[:, 2:]
+    return starts
+
+
+def episode_starts(
+    guide: Guide, split: str, numbers: np.ndarray, seed: int
+) -> tuple[Starts, np.ndarray]:
+    """Where these episodes of a closed-loop run start, and [N, 2] keys for their planner."""
+    indices = numbers * getattr(guide.simulator, "contexts_per_episode", 1)
+    keys = world_keys(guide.simulator.task, split, indices, seed)
+    return guide.run(_starts, keys[:, :2], indices, split=split), keys[:, 2:]
+
+
+@Program
+def _planned(
+    state: State, now: Array, sequels: Array, keys: Array, decision: Array, *, guide: Guide
+) -> Array:
+    returns = functools.partial(rolled_returns, guide.simulator, state, now)
+    return guide.improved(returns, now, sequels, keys, decision)
+
+
+@Program
+def _advanced(state: State, actions: Array, *, guide: Guide) -> Advanced | EpisodeAdvanced:
+    moved = guide.simulator.advance(state, actions)
+    check_advanced(guide.simulator, moved, actions.shape[:2])
+    return moved
 
 
 def _later(past: Past, moved: Advanced | EpisodeAdvanced, actions: np.ndarray, steps: int) -> Past:
@@ -97,9 +122,11 @@ def _played(
 ) -> tuple[dict[int, Moments], np.ndarray]:
     """The kept moments that have a whole history, by their step, and each episode's length."""
     simulator, executed, horizon = guide.simulator, guide.executed, guide.horizon
+    spec = simulator.task.layout.action
     past = Past(*fetched((starts.history, starts.visible, starts.poses, starts.past_actions)))
-    past = past._replace(past_actions=past.past_actions.astype(simulator.task.layout.action.dtype))
-    state, sequels, kept = starts.state, None, {}
+    past = past._replace(past_actions=past.past_actions.astype(spec.dtype))
+    state, kept = starts.state, {}
+    sequels = np.zeros((len(keys), horizon, spec.size), spec.dtype)
     lengths, running = np.zeros(len(keys), int), np.ones(len(keys), bool)
     for decision, step in enumerate(range(0, guide.episode_steps, executed)):
         has_history = past.history.shape[1] >= simulator.history
@@ -109,15 +136,14 @@ def _played(
             plans, sequels = ahead[:, :horizon], ahead[:, executed:]
         else:
             if guide.kind == "policy":
-                plans = guide.policy_actions(state, horizon if keeps else executed)
+                plans = fetched(guide.policy_actions(state, horizon if keeps else executed))
             else:
-                at = Situation(state, past.history[:, -1], keys)
-                plans = guide.improved(at, sequels, decision)
+                inputs = (state, past.history[:, -1], sequels, keys, np.int32(decision))
+                plans = fetched(guide.run(_planned, *inputs))
             sequels = shifted(plans, executed)
         if keeps:
             kept[step] = Moments(simulator.snapshot(state), past, plans, sequels)
-        moved = sliceable(simulator.advance(state, plans[:, :executed]))
-        check_advanced(simulator, moved, (len(keys), executed))
+        moved = guide.run(_advanced, state, plans[:, :executed])
         state, moved = moved.state, fetched(moved._replace(state=None))
         past = _later(past, moved, plans[:, :executed], simulator.history)
         taken, goes_on = _counted(moved)
@@ -139,7 +165,8 @@ def pick_moments(
     while waiting:
         playing, waiting = waiting[:batch], waiting[batch:]
         numbers = np.array([number + tries * MAX_CONTEXTS for number, tries in playing])
-        starts, keys = _first(guide, split, numbers[padded(len(playing), batch, simulator)], seed)
+        rows = padded(len(playing), batch, simulator)
+        starts, keys = episode_starts(guide, split, numbers[rows], seed)
         kept, lengths = _played(guide, starts, keys)
         steps = np.array(list(kept), int)
         for row, (number, tries) in enumerate(playing):

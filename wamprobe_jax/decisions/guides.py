@@ -1,19 +1,23 @@
 """Who plays a decision suite's episodes, and continues after each candidate's executed steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array
-from wamprobe_jax.placement import fetched
+from wamprobe_jax.placement import sliceable
 from wamprobe_jax.planning import planners
-from wamprobe_jax.planning.returns import DEFAULT_STEPS, rolled_returns
+from wamprobe_jax.planning.returns import DEFAULT_STEPS
 from wamprobe_jax.planning.settings import Planner
+from wamprobe_jax.programs import Program
+from wamprobe_jax.simulation.generated import is_one_program
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.simulation.simulator import State
 
+Output = TypeVar("Output")
 EXECUTED = 2
 """The steps of a candidate that are taken before the next decision."""
 _CEM: dict[str, dict[str, Any]] = {
@@ -21,16 +25,6 @@ _CEM: dict[str, dict[str, Any]] = {
     "search": {"candidates": 8, "iterations": 2, "elite_share": 0.25},
 }
 _SEARCHED_STEPS, _STEPS_PER_KNOT, _DISCRETE_SPREAD = 200, 4, 0.4
-
-
-class Situation(NamedTuple):
-    """N states at the moment of choosing."""
-
-    state: State
-    now: Array
-    """[N, D]"""
-    keys: Array
-    """[N, 2]"""
 
 
 def _has_policy(simulator: Any) -> bool:
@@ -118,38 +112,39 @@ class Guide:
             f"the {self.horizon} steps after each candidate's first {self.executed} {how}."
         )
 
-    def policy_actions(self, state: State, steps: int) -> np.ndarray:
+    def run(self, stage: Program[..., Output], *arrays: Any, **static: Any) -> Output:
+        """`stage(*arrays, guide=self)`: as one program, unless the simulator works on the host."""
+        runner = stage if is_one_program(self.simulator) else stage.function
+        return sliceable(runner(*arrays, guide=self, **static))
+
+    def policy_actions(self, state: State, steps: int) -> Array:
         """[N, steps, A]. Once a simulation is unstable they are arbitrary, but finite."""
         spec = self.simulator.task.layout.action
-        actions = fetched(self.simulator.expert_actions(state, steps))
-        return np.where(np.isfinite(actions), actions, spec.centre).astype(spec.dtype)
+        actions = sliceable(self.simulator.expert_actions(state, steps))
+        xp = actions.__array_namespace__()
+        return xp.where(xp.isfinite(actions), actions, spec.centre[None, None]).astype(spec.dtype)
 
     def improved(
-        self, at: Situation, plans: np.ndarray | None, decision: int, returns: Any = None
-    ) -> np.ndarray:
-        """The best [N, H, A] plans that CEM finds from these, or from rest.
+        self,
+        returns: Callable[[Array], Array],
+        now: Array,
+        plans: Array,
+        keys: Array,
+        decision: Array,
+    ) -> Array:
+        """The best [N, H, A] plans that CEM finds from these, or at decision 0 from rest.
 
-        `returns` scores [N, K, H, A] actions. By default it rolls them out from `at`.
+        `returns` scores [N, K, H, A] actions from the [N, D] states `now`.
         """
         planner, task = self.planner, self.simulator.task
-
-        def score(actions: Array, _: Array) -> Array:
-            if returns is not None:
-                return returns(actions)
-            return rolled_returns(self.simulator, at.state, at.now, actions)
-
-        if plans is None:
-            mean = planners.first_mean(planner, task.layout, len(at.now))
-        else:
-            mean = planners.as_units(planner, task.layout, at.now, plans)
         choice = planners.plan(
             planner,
             task.layout,
-            score,
-            now=at.now,
-            mean=mean,
-            keys=at.keys,
-            decision=np.int32(decision),
+            lambda actions, _: returns(actions),
+            now=now,
+            mean=sliceable(planners.as_units(planner, task.layout, now, plans)) * (decision > 0),
+            keys=keys,
+            decision=decision,
             tolerance=task.tolerance,
         )
-        return fetched(choice.actions)
+        return choice.actions

@@ -3,15 +3,18 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.suite import FAMILIES, Array
 from wamprobe_jax.decisions.episodes import Moments
-from wamprobe_jax.decisions.guides import Guide, Situation
-from wamprobe_jax.placement import fetched, sliceable
+from wamprobe_jax.decisions.guides import Guide
+from wamprobe_jax.placement import fetched, is_traced, sliceable
 from wamprobe_jax.planning import planners
 from wamprobe_jax.planning.returns import rolled_returns
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.around import actions_around
+from wamprobe_jax.simulation.simulator import State
 
 SPREADS = (0.05, 0.7)
 """Of the nearest and the farthest candidate, in usual ranges."""
@@ -44,34 +47,50 @@ def contexts_per_call(guide: Guide, moments: Moments, branches: int) -> int:
     return max(1, _NUMBERS_PER_CALL // (steps * width))
 
 
-def values(guide: Guide, moments: Moments, actions: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """[N, K]: the reward of each candidate's executed steps and of the best continuation found.
-
-    NaN where the simulation is unstable. The searches of one context share their draws, so that
-    luck does not tell its candidates apart.
-    """
-    simulator, (count, branches) = guide.simulator, actions.shape[:2]
-    state, now = simulator.restore(moments.snapshots), moments.past.history[:, -1]
-    executed = actions[:, :, : guide.executed].reshape(count * branches, guide.executed, -1)
-
-    def for_each_candidate(array: np.ndarray) -> np.ndarray:
-        return np.repeat(array, branches, axis=0)
+@Program
+def _values(
+    state: State,
+    copies: State,
+    now: Array,
+    taken: Array,
+    sequels: Array,
+    keys: Array,
+    *,
+    guide: Guide,
+) -> Array:
+    """[N * K], from N states and what is known of their N * K candidates."""
+    simulator, count, xp = guide.simulator, len(now), jnp if is_traced(taken) else np
 
     def returns(continuations: Array) -> Array:
         """[N * K, C] from [N * K, C, H, A]. One rollout of both parts sees where episodes end."""
-        xp, tries = continuations.__array_namespace__(), continuations.shape[1]
-        first = xp.broadcast_to(executed[:, None], (len(executed), tries, *executed.shape[1:]))
-        whole = xp.concatenate([first, continuations], axis=2)
-        whole = whole.reshape(count, branches * tries, *whole.shape[2:])
+        tries, own = continuations.shape[1], continuations.__array_namespace__()
+        first = own.broadcast_to(taken[:, None], (len(taken), tries, *taken.shape[1:]))
+        whole = own.concatenate([first, continuations], axis=2)
+        whole = whole.reshape(count, -1, *whole.shape[2:])
         return sliceable(rolled_returns(simulator, state, now, whole)).reshape(-1, tries)
 
-    sequels = for_each_candidate(moments.sequels).astype(actions.dtype)
     if guide.is_recorded:
-        return fetched(returns(sequels[:, None])).reshape(count, branches)
-    moved = simulator.advance(simulator.restore(for_each_candidate(moments.snapshots)), executed)
+        return returns(sequels[:, None])[:, 0]
+    moved = sliceable(simulator.advance(copies, taken))
     found = [guide.policy_actions(moved.state, guide.horizon)] if guide.reacts else []
     if guide.kind != "policy":
-        reached = np.nan_to_num(fetched(moved.states)[:, -1], posinf=0, neginf=0)
-        at = Situation(moved.state, reached, for_each_candidate(keys))
-        found += [sequels, guide.improved(at, sequels, 0, returns)]
-    return np.fmax.reduce(fetched(returns(np.stack(found, 1))), axis=1).reshape(count, branches)
+        reached = xp.nan_to_num(moved.states[:, -1], posinf=0, neginf=0)
+        found += [sequels, guide.improved(returns, reached, sequels, keys, np.int32(1))]
+    tried = returns(xp.stack(found, 1))
+    return xp.where(xp.isfinite(tried), tried, -np.inf).max(1)
+
+
+def values(guide: Guide, moments: Moments, actions: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """[N, K]: the reward of each candidate's executed steps and of the best continuation found.
+
+    It is not finite where the simulation is unstable. The searches of one context share their
+    draws, so that luck does not tell its candidates apart.
+    """
+    restore, (count, branches) = guide.simulator.restore, actions.shape[:2]
+    taken = actions[:, :, : guide.executed].reshape(count * branches, guide.executed, -1)
+    snapshots, sequels, keys = (
+        np.repeat(array, branches, axis=0) for array in (moments.snapshots, moments.sequels, keys)
+    )
+    starts = (restore(moments.snapshots), restore(snapshots), moments.past.history[:, -1])
+    found = guide.run(_values, *starts, taken, sequels.astype(taken.dtype), keys)
+    return fetched(found).reshape(count, branches)
