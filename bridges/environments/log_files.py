@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from wamprobe_jax.core.rows import locate
 from wamprobe_jax.storage import user_arrays
 from wamprobe_jax.storage.archives import ARCHIVE_ERRORS
 
+log = logging.getLogger(__name__)
 _HDF5 = (".h5", ".hdf5", ".hdf")
 _SUFFIXES = (".npz", ".npy", *_HDF5)
 _UNNAMED = "arr_0"
@@ -109,14 +111,19 @@ class _LeRobotColumn:
 
 def _lerobot(folder: Path) -> Columns:
     from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
+    from wamprobe_jax.bridges.lerobot.tables import is_downloaded
 
     data = LeRobotFolder(folder)
+    count, episodes = data.frame_count, np.arange(len(data.lengths))
     columns: Columns = {"episode_lengths": data.lengths}
     for key, feature in data.info.features.items():
         if size := feature.resolution:
-            columns[key] = _LeRobotColumn(data, key, (len(data.data), *size, 3), np.dtype("uint8"))
-        elif re.fullmatch(r"bool|float(16|32|64)|u?int(8|16|32|64)", feature.dtype):
-            shape = (len(data.data), *feature.shape)
+            if all(map(is_downloaded, data.videos(key, episodes))):
+                columns[key] = _LeRobotColumn(data, key, (count, *size, 3), np.dtype("uint8"))
+            else:
+                log.warning("%s lacks videos of %s, so that camera is left out.", folder, key)
+        elif feature.is_numeric:
+            shape = (count, *feature.shape)
             columns[key] = _LeRobotColumn(data, key, shape, np.dtype(feature.dtype))
     return columns
 

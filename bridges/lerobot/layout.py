@@ -1,18 +1,18 @@
 """A layout for a dataset that declares none, from the names of its features."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from wamprobe_jax.bridges.lerobot import names
 from wamprobe_jax.bridges.lerobot.reader import Feature, LeRobotFolder
+from wamprobe_jax.bridges.lerobot.roles import Roles
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout, Role
 from wamprobe_jax.storage.documents import parse_json
 
-# The features that make up the state, in order.
-STATE_ROLES: dict[str, Role] = {names.STATE: "joint", "observation.environment_state": "object"}
 UNIT = "stored units"
 
 
@@ -35,27 +35,26 @@ def column_names(feature: Feature) -> list[str] | None:
     return [str(name) for name in flat] if len(flat) == feature.width else None
 
 
-def _fields(features: dict[str, Feature]) -> tuple[Field, ...]:
+def state_fields(data: LeRobotFolder, keys: Sequence[str]) -> tuple[Field, ...]:
+    """A field for each named column of these features, or for a whole feature that names none."""
     fields: dict[str, Field] = {}
-    for key, role in STATE_ROLES.items():
-        if key in features:
-            columns = column_names(features[key])
-            for text in columns or [key.rpartition(".")[2]]:
-                name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
-                name = name if name.isidentifier() else f"column_{name}"
-                name = f"{name}_{len(fields)}" if name in fields else name
-                own = "gripper" if role == "joint" and "gripper" in name.lower() else role
-                fields[name] = Field(
-                    name, 1 if columns else features[key].width, own, "scalar", UNIT
-                )
+    for key in keys:
+        role: Role = "object" if key == names.ENVIRONMENT_STATE else "joint"
+        width, columns = data.width(key), column_names(data.info.features[key])
+        for text in columns or [key.rpartition(".")[2]]:
+            name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
+            name = name if name.isidentifier() else f"column_{name}"
+            name = f"{name}_{len(fields)}" if name in fields else name
+            own = "gripper" if role == "joint" and "gripper" in name.lower() else role
+            fields[name] = Field(name, 1 if columns else width, own, "scalar", UNIT)
     return tuple(fields.values())
 
 
-def _action_range(data: LeRobotFolder, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _action_range(data: LeRobotFolder, key: str, width: int) -> tuple[np.ndarray, np.ndarray]:
     """From stats.json, or else from the data."""
     path = data.folder / names.STATS
     if path.exists():
-        entry = parse_json(path).get(names.ACTION, {})
+        entry = parse_json(path).get(key, {})
         try:
             ends = [np.array(entry.get(end, []), np.float64).ravel() for end in ("min", "max")]
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
@@ -67,21 +66,19 @@ def _action_range(data: LeRobotFolder, width: int) -> tuple[np.ndarray, np.ndarr
             return ends[0], ends[1]
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for episodes, frames in data.all_frames():
-        actions = data.vectors(names.ACTION, episodes, frames)
+        actions = data.vectors(key, episodes, frames)
         low, high = np.fmin(low, np.fmin.reduce(actions)), np.fmax(high, np.fmax.reduce(actions))
     return low, high
 
 
-def inferred_layout(data: LeRobotFolder) -> Layout:
+def inferred_layout(data: LeRobotFolder, roles: Roles) -> Layout:
     """Every state column counts alike in distances. The action's bounds are its recorded range."""
-    features = data.info.features
-    for key in STATE_ROLES.keys() & features.keys():
-        data.width(key)
-    axes, low, high = [], np.zeros(0), np.zeros(0)
-    if names.ACTION in features:
-        width = data.width(names.ACTION)
-        axes = column_names(features[names.ACTION]) or [f"axis_{i}" for i in range(width)]
-        low, high = _action_range(data, width)
+    axes: list[str] = []
+    low, high = np.zeros(0), np.zeros(0)
+    for key in roles.actions:
+        width, stem = data.width(key), key if len(roles.actions) > 1 else "axis"
+        axes += column_names(data.info.features[key]) or [f"{stem}_{i}" for i in range(width)]
+        low, high = map(np.append, (low, high), _action_range(data, key, width))
     # An axis that never moves still needs a range.
     margin = np.where(low < high, 0, 1)
     action = ActionSpec(
@@ -94,4 +91,4 @@ def inferred_layout(data: LeRobotFolder) -> Layout:
         frame="unknown",
         unit=UNIT,
     )
-    return Layout(_fields(features), action, UNIT)
+    return Layout(state_fields(data, roles.state), action, UNIT)

@@ -11,6 +11,8 @@ DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 FILES_PER_CHUNK = 1000
 STATE, ACTION, CAMERA_PREFIX = "observation.state", "action", "observation.images."
+ENVIRONMENT_STATE = "observation.environment_state"
+COUNTERS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 # What follows from a frame's action.
 REWARD, DONE, SUCCESS = "next.reward", "next.done", "next.success"
 

@@ -1,8 +1,9 @@
 """Random access to the frames of a LeRobot v3 folder."""
 
+import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pydantic
 
-from wamprobe_jax.bridges.lerobot import names, pictures
+from wamprobe_jax.bridges.lerobot import episode_rows, names, pictures
 from wamprobe_jax.bridges.lerobot.tables import Kind, Rows, values
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_CAMERA_SIDE, MAX_TEXT_FILE_BYTES
@@ -28,6 +29,8 @@ class Feature(pydantic.BaseModel):
     shape: tuple[pydantic.NonNegativeInt, ...]
     names: Any = None
     info: dict[str, Any] | None = None
+    video_info: Any = None
+    """Where older datasets keep `info`."""
 
     @pydantic.model_validator(mode="after")
     def _bounded(self) -> "Feature":
@@ -40,10 +43,18 @@ class Feature(pydantic.BaseModel):
         return math.prod(self.shape)
 
     @property
+    def is_numeric(self) -> bool:
+        return bool(re.fullmatch(r"bool|float(16|32|64)|u?int(8|16|32|64)", self.dtype))
+
+    @property
+    def is_depth(self) -> bool:
+        marks = (own.items() for own in (self.info, self.video_info) if isinstance(own, dict))
+        return any(key.endswith("is_depth_map") and on for own in marks for key, on in own)
+
+    @property
     def resolution(self) -> Resolution | None:
         """Height and width, if this is a colour camera. Datasets put channels first or last."""
-        is_depth = any(key.endswith("is_depth_map") and on for key, on in (self.info or {}).items())
-        if self.dtype not in ("image", "video") or len(self.shape) != 3 or is_depth:
+        if self.dtype not in ("image", "video") or len(self.shape) != 3 or self.is_depth:
             return None
         if self.shape[2] == 3:
             return self.shape[0], self.shape[1]
@@ -72,6 +83,12 @@ def read_info(folder: Path) -> Info:
             f"{folder} is a LeRobot {version} dataset, and wamprobe-jax reads "
             f"{names.VERSION}.{remedy}"
         )
+    storage = data.get("storage_format") or ("lance" if any(folder.glob("*.lance")) else "lerobot")
+    if storage != "lerobot" and not any(folder.glob("data/*/*.parquet")):
+        raise InputError(
+            f"{folder} is a LeRobot dataset in {str(storage).title():.40} storage, and "
+            "wamprobe-jax reads LeRobot's default one, of Parquet and MP4 files."
+        )
     return checked(Info, data, path, extra="ignore")
 
 
@@ -95,14 +112,11 @@ class LeRobotFolder:
                 f"{self.info.total_episodes}. The dataset is empty or incomplete."
             )
         self.lengths = self._numbers("length")
-        self._first_rows = np.cumsum(self.lengths) - self.lengths
-        self._episode_numbers = self._numbers("episode_index")
-        self.data = Rows(*self._files("data", self.info.data_path)[0], kind_of=self._data_kind)
-        if self.lengths.min() < 0 or len(self.data) != sum(self.lengths.tolist()):
-            raise InputError(
-                f"The episodes of {folder} have {self.lengths.sum()} frames, but its data files "
-                f"have {len(self.data)}."
-            )
+        self.frame_count: int = sum(self.lengths.tolist())
+        listed = self._files("data", self.info.data_path)[0]
+        self.data = episode_rows.data_rows(folder, listed, self.frame_count, self._data_kind)
+        numbers = self._numbers("episode_index")
+        self._first_rows = episode_rows.first_rows(folder, self.data, numbers, self.lengths)
         self._videos: dict[str, tuple[list[Path], np.ndarray, np.ndarray]] = {}
 
     def _data_kind(self, column: str) -> Kind:
@@ -138,7 +152,10 @@ class LeRobotFolder:
             return result[positions]
         paths, owners, starts = self._video_index(key)
         self._checked_rows(episodes, frames)
-        times = starts[episodes] + frames / self.info.fps
+        if self.is_retimed:
+            times = starts[episodes] + self.vectors("timestamp", episodes, frames)[:, 0]
+        else:
+            times = starts[episodes] + frames / self.info.fps
         for owner in np.unique(owners[episodes]):
             own = owners[episodes] == owner
             result[own] = pictures.read_video(paths[owner], times[own], self.info.fps, size)
@@ -146,9 +163,25 @@ class LeRobotFolder:
 
     def all_frames(self, size: int = 100_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The episodes and frames of the whole dataset, `size` at a time."""
-        for first in range(0, len(self.data), size):
-            rows = np.arange(first, min(first + size, len(self.data)))
-            yield locate(self._first_rows, rows)
+        starts = np.cumsum(self.lengths) - self.lengths
+        for first in range(0, self.frame_count, size):
+            yield locate(starts, np.arange(first, min(first + size, self.frame_count)))
+
+    @functools.cached_property
+    def is_retimed(self) -> bool:
+        """Whether rows were dropped while the videos were kept, so that timestamps skip frames.
+
+        LeRobot finds a row's picture by its timestamp, which must fall on a frame.
+        """
+        if "timestamp" not in self.info.features:
+            return False
+        skips = False
+        for episodes, frames in self.all_frames():
+            shown = self.vectors("timestamp", episodes, frames)[:, 0] * self.info.fps
+            if not (np.isfinite(shown).all() and (abs(shown - np.rint(shown)) < 0.1).all()):
+                return False
+            skips |= bool((np.rint(shown) != frames).any())
+        return skips
 
     def instructions(self) -> dict[int, str]:
         """The text of each `task_index`."""
@@ -165,24 +198,27 @@ class LeRobotFolder:
         )
         return {index: str(text) for index, text in pairs}
 
-    def files(self, episodes: np.ndarray) -> list[Path]:
-        """The data and colour video files that hold these episodes."""
-        found = self.data.files(self._first_rows[episodes])
-        for key, feature in self.info.features.items():
-            if feature.dtype == "video" and feature.resolution:
-                paths, owners, _ = self._video_index(key)
-                found += [paths[owner] for owner in np.unique(owners[episodes])]
-        return found
+    def files(self, episodes: np.ndarray, cameras: Collection[str]) -> list[Path]:
+        """The data files, and the video files of these features, that hold these episodes."""
+        firsts = self._first_rows[episodes]
+        found = self.data.files(np.append(firsts, firsts + self.lengths[episodes] - 1))
+        keys = (key for key in self.info.features if key in cameras)
+        return found + [path for key in keys for path in self.videos(key, episodes)]
+
+    def videos(self, key: str, episodes: np.ndarray) -> list[Path]:
+        """The files of a camera that hold these episodes. A camera of images has none."""
+        if self._feature(key).dtype != "video":
+            return []
+        paths, owners, _ = self._video_index(key)
+        return [paths[owner] for owner in np.unique(owners[episodes])]
 
     def _checked_rows(self, episodes: np.ndarray, frames: np.ndarray) -> np.ndarray:
         exist = ((episodes >= 0) & (episodes < len(self.lengths))).all()
         if not exist or not ((frames >= 0) & (frames < self.lengths[episodes])).all():
             raise InputError(f"{self.folder} lacks an episode or a frame that its index lists.")
         rows = self._first_rows[episodes] + frames
-        expected = {"episode_index": self._episode_numbers[episodes], "frame_index": frames}
-        for name, numbers in expected.items():
-            if not np.array_equal(values(self.data.take(name, rows)), numbers):
-                raise InputError(f"{self.folder}: {name} in data disagrees with meta/episodes.")
+        if not np.array_equal(values(self.data.take("frame_index", rows)), frames):
+            raise InputError(f"{self.folder}: frame_index in data disagrees with meta/episodes.")
         return rows
 
     def _video_index(self, key: str) -> tuple[list[Path], np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from wamprobe_jax.core.rows import locate
 from wamprobe_jax.storage.tables import reading
 
 ROW_GROUP_BYTES = 8_000_000
+_LFS_POINTER = b"version https://git-lfs"
 Kind = Literal[
     "whole numbers",
     "numbers",
@@ -25,6 +26,14 @@ Kind = Literal[
     "lists of bytes",
     "images",
 ]
+
+
+def is_downloaded(path: Path) -> bool:
+    """False if the file is absent, or is the pointer that a clone without Git LFS leaves."""
+    if not path.is_file():
+        return False
+    with reading(path), path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) != _LFS_POINTER
 
 
 def _kinds(stored: pa.DataType) -> set[str]:
@@ -77,6 +86,8 @@ class Rows:
         self._groups: list[tuple[Path, Any, int]] = []
         self._held: dict[str, tuple[int, pa.Array]] = {}
         for path in paths:
+            if path.is_file() and not is_downloaded(path):
+                raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull`.")
             with reading(path):
                 footer = pq.read_metadata(path)
             counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
@@ -93,8 +104,12 @@ class Rows:
         """The files that hold these rows."""
         return sorted({self._groups[owner][0] for owner in np.unique(self._locate(rows)[0])})
 
+    def pieces(self, name: str) -> Iterator[pa.Array]:
+        """A column, one row group at a time."""
+        return (self._group(name, owner) for owner in range(len(self._groups)))
+
     def column(self, name: str) -> pa.Array:
-        pieces = [self._group(name, owner) for owner in range(len(self._groups))]
+        pieces = list(self.pieces(name))
         with reading(self.paths[0]):
             return pa.concat_arrays(pieces)
 

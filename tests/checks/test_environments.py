@@ -68,7 +68,7 @@ def test_frames_alone_are_validated_and_probed(episodic):
             return np.broadcast_to(grey[..., None, None, None], (*grey.shape, *size, 3))
 
     findings = validate_benchmark(Seen(discrete=True), contexts=32, **SMALL)
-    assert (findings.faults, len(findings.passed)) == ([], 3)
+    assert (findings.faults, len(findings.passed)) == ([], 4)
     assert any("Repeated starts in the 32 contexts" in said for said in findings.warnings)
     assert broken("pixel-oracle", Seen(discrete=True)) == {}
     assert list(broken("pixel-copy-last", Seen(discrete=True))) == ["action"]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from wamprobe_jax.checks.validation import _Survey
+from wamprobe_jax.checks.survey import Survey
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.suite import Contexts, Suite
 from wamprobe_jax.core.task import Task
@@ -13,7 +13,7 @@ def notes(touched, unstable):
     futures, broken = np.zeros((4, 2, 3, 2), np.float32), np.zeros((4, 2), bool)
     futures[:, 1, :, 0] = futures[:touched, 1, -1, 1] = 1
     broken[:unstable, 1] = True
-    ids, survey = np.array(list("abcd")), _Survey()
+    ids, survey = np.array(list("abcd")), Survey()
     valid = np.repeat(~broken[..., None], 3, -1)
     arrays = {"futures": futures, "returns": futures[:, :, -1, 1], "unstable": broken}
     survey.add(Suite(task, Contexts(*[ids] * 5), valid, **arrays))

@@ -82,4 +82,5 @@ def test_a_generated_benchmark_is_validated_on_a_sample(flags, count):
     checked = command("validate", "pointmass", *flags)
     assert checked.exit_code == 0
     assert f"checked {count} generated contexts of test" in checked.stdout
-    assert "ok: splits" in checked.stdout
+    assert "ok: distinct context ids" in checked.stdout
+    assert "not checked: splits, as a leak takes both" in checked.stdout

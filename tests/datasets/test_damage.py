@@ -143,3 +143,70 @@ def test_validation_finds_leaks_in_a_dataset_whose_hashes_are_right(ragged, tmp_
         "An episode is in two splits (a test split and train)",
         "The same snapshot is in two splits (test and train)",
     ]
+
+
+def without(*names):
+    return lambda suite: dataclasses.replace(suite, **dict.fromkeys(names))
+
+
+def unbounded(suite):
+    size, layout = suite.task.layout.action.size, suite.task.layout
+    action = dataclasses.replace(layout.action, low=(-np.inf,) * size, high=(np.inf,) * size)
+    task = dataclasses.replace(suite.task, layout=dataclasses.replace(layout, action=action))
+    return dataclasses.replace(suite, task=task)
+
+
+def relabelled(name, text):
+    def edit(suite):
+        contexts = dataclasses.replace(suite.contexts, **{name: np.full(len(suite), text)})
+        return dataclasses.replace(suite, contexts=contexts)
+
+    return edit
+
+
+def masked(suite):
+    return dataclasses.replace(suite, valid=np.zeros_like(suite.valid))
+
+
+@pytest.mark.parametrize(
+    ("edit", "unchecked", "fault"),
+    [
+        (unbounded, ["action bounds"], None),
+        (relabelled("splits", "test"), ["splits"], None),
+        (relabelled("episodes", ""), ["splits"], None),
+        (without("snapshots"), ["snapshots", "one start snapshot for each context"], None),
+        (without("initial"), ["one start state for each context"], None),
+        (without("actions", "past_actions"), ["action bounds"], "It has no actions"),
+    ],
+)
+def test_a_check_with_nothing_to_look_at_does_not_pass(ragged, tmp_path, edit, unchecked, fault):
+    write_dataset(ragged(edit), tmp_path)
+    # This fault spares the check of separation, which would compile a run.
+    remove(tmp_path / "meta/stats.json")
+    findings = validate_benchmark(tmp_path)
+    skipped = {said.partition(", as ")[0] for said in findings.unchecked}
+    assert {"frames", *unchecked} <= skipped
+    assert skipped.isdisjoint(findings.passed)
+    assert [fault in said for said in findings.faults[1:]] == [True] * bool(fault)
+
+
+def test_a_manifest_that_omits_a_hash_does_not_vouch_for_the_file(copy):
+    files = read_sealed(copy / MANIFEST)[0]["files"]
+    reseal(copy, files={name: own for name, own in files.items() if name != VIDEO})
+    assert validate_benchmark(copy).faults == [f"{copy / VIDEO} is not in the manifest."]
+
+
+def test_a_benchmark_object_with_nothing_to_score_is_a_fault(ragged):
+    findings = validate_benchmark(ragged(masked, cameras={}))
+    assert findings.faults == ["No branch has a valid step."]
+    assert findings.passed == ["distinct context ids", "splits"]
+    (fault,) = validate_benchmark(ragged(without("futures"), cameras={})).faults
+    assert "nothing to predict" in fault
+
+
+def test_a_benchmark_object_must_give_what_it_declares(ragged):
+    findings = validate_benchmark(ragged(without("frames", "frame_rows"), contexts=20))
+    assert findings.faults == [
+        "It declares 20 contexts, and gives 18.",
+        "It declares cameras, but no context has frames.",
+    ]

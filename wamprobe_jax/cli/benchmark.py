@@ -85,7 +85,7 @@ def validate(
     from wamprobe_jax.checks.validation import validate_benchmark
 
     findings = validate_benchmark(benchmark, contexts=contexts, **shared)
-    labelled = {"ok": findings.passed, "note": findings.notes}
+    labelled = {"ok": findings.passed, "not checked": findings.unchecked, "note": findings.notes}
     labelled |= {"warning": findings.warnings, "FAULT": findings.faults}
     for label, lines in labelled.items():
         for line in lines:

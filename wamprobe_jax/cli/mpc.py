@@ -12,7 +12,7 @@ _ENV = "A benchmark that has a simulator, or an environment such as gym:ID. Repe
 _SHARED = ("matmul_precision", "seed", "bootstrap", "confidence", "interval", "output", "overwrite")
 
 
-@options.shared("policy", *_SHARED, *options.READOUTS, without=("extractor",))
+@options.shared("policy", "columns", *_SHARED, *options.READOUTS, without=("extractor",))
 def mpc(
     model: Annotated[list[str], flag(_WHAT, _MODEL, "--world-model", "--model")],
     benchmark: Annotated[list[str], flag(_WHAT, _ENV, "--env", "--benchmark")],

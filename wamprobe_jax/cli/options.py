@@ -9,6 +9,10 @@ import typer
 
 Command: TypeAlias = Callable[..., None]
 WHAT, RUNNING = "What to run", "Output, time and memory"
+COLUMNS = (
+    "ROLE=KEY,KEY: a LeRobot dataset's state, actions or cameras, or a column of logged episodes. "
+    "Repeatable."
+)
 
 
 def flag(panel: str | None, text: str, *spellings: str, **settings: Any) -> Any:
@@ -49,6 +53,7 @@ SUITE = _panel(
     spread=(float, "How far branches lie from the policy, in half ranges. Default: 0.3."),
     branching=(str, "families (the default), or decisions: 256 contexts along good episodes."),
     continuation=(str, "Who plays on in a decision suite: oracle, policy, search or auto."),
+    columns=(list[str], COLUMNS),
     backend=(str, "For MuJoCo: c, mjx or warp. Default: by device."),
 )
 SCORING = _panel(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from wamprobe_jax.cli import process
-from wamprobe_jax.cli.options import flag, given
+from wamprobe_jax.cli.options import COLUMNS, flag, given
 from wamprobe_jax.core.errors import InputError
 
 _WHAT, _HOW, _OUTPUT = "What to train", "Optimisation", "Output"
@@ -31,6 +31,7 @@ def train(
     spread: Annotated[
         float | None, flag(_WHAT, "How far branches lie from the policy. Default: 0.3.")
     ] = None,
+    columns: Annotated[list[str] | None, flag(_WHAT, COLUMNS)] = None,
     config: Annotated[
         Path | None, flag(_WHAT, "A YAML file of these settings. Flags override it.")
     ] = None,
@@ -82,4 +83,5 @@ def train(
     )
     words = ["wamprobe-jax", "run", "--benchmark", str(held_out), "--model", str(settings.output)]
     words += ["--policy", source.policy] if source.policy else []
+    words += [word for pair in columns or () for word in ("--columns", pair)]
     process.say(f"Evaluate it with: {shlex.join(words)}")

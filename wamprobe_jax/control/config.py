@@ -16,7 +16,7 @@ MAX_EPISODES, MAX_EPISODE_STEPS = 10_000_000, limits.MAX_EPISODE_STEPS
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
     *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),
-    "policy",
+    *("policy", "columns"),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark
+from wamprobe_jax.datasets import foreign
 from wamprobe_jax.datasets.branch_files import BranchFiles
 from wamprobe_jax.datasets.branched import select_branches
 from wamprobe_jax.datasets.build import write_dataset
@@ -15,17 +16,19 @@ from wamprobe_jax.datasets.windows import WindowedBenchmark
 from wamprobe_jax.runtime.config import Selection
 from wamprobe_jax.storage.atomic import UNFINISHED
 
-__all__ = ["open_dataset", "stored_kind", "write_dataset"]
+__all__ = ["open_dataset", "refuse_columns", "stored_kind", "write_dataset"]
 _VALIDATE = "`wamprobe-jax benchmark validate` lists every fault."
 
 
 def stored_kind(path: Path) -> Literal["branches", "lerobot", "wamprobe"] | None:
     """The format that a path is meant to hold, even if it is damaged."""
     if path.is_file():
-        return "wamprobe"
+        return None if foreign.file_kind(path) else "wamprobe"
     if any((path / name).exists() for name in (MANIFEST, INTERVENTIONS, UNFINISHED)):
         return "branches"
-    return "lerobot" if (path / INFO).parent.is_dir() else None
+    if (path / INFO).exists() or ((path / INFO).parent.is_dir() and not foreign.folder_kind(path)):
+        return "lerobot"
+    return None
 
 
 def open_dataset(
@@ -40,6 +43,7 @@ def open_dataset(
     for key in ("spread", "policy"):
         if getattr(config, key, None) is not None:
             raise InputError(f"The branches of {path} are stored, so it takes no {key}.")
+    refuse_columns(path, config)
     match stored_kind(path):
         case "branches":
             manifest, faults = read_manifest(path)
@@ -56,7 +60,13 @@ def open_dataset(
             return ExportBenchmark(export, config, name)
         case "lerobot":
             return WindowedBenchmark(path, config, name)
-    raise InputError(f"{path} is not a dataset: it has no {MANIFEST} and no {INFO}.")
+    raise foreign.not_a_dataset(path)
+
+
+def refuse_columns(path: Path, config: Selection) -> None:
+    """Our datasets and WAMProbe's exports declare their own state, action and cameras."""
+    if config.columns and stored_kind(path) in ("branches", "wamprobe"):
+        raise InputError(f"{path} declares its state and action, so it takes no columns.")
 
 
 def _refuse(faults: list[str]) -> None:

@@ -14,6 +14,10 @@ from wamprobe_jax.datasets.branch_files import BranchFiles, own_table
 from wamprobe_jax.datasets.parts import snapshot_hashes
 
 
+class NothingToCheckError(Exception):
+    """A check found none of what it checks, so it neither passed nor failed. The text says why."""
+
+
 def listed(problem: str, offenders: Iterable[str]) -> Iterator[str]:
     """One fault that names the first few offenders and counts the rest, or none.
 
@@ -46,17 +50,37 @@ def _in_two_splits(
         yield from listed(f"{problem} in two splits ({pair})", offenders)
 
 
-def split_faults(ids: np.ndarray, episodes: np.ndarray, splits: np.ndarray) -> Iterator[str]:
-    """Test splits may share an episode, but none may share one with the training split."""
+def id_faults(ids: np.ndarray, splits: np.ndarray) -> Iterator[str]:
     yield from _in_two_splits("A context is", ids, splits, ids)
     yield from listed("A context id is used twice", ids[_repeated(np.strings.add(splits, ids))])
+
+
+def split_faults(episodes: np.ndarray, splits: np.ndarray) -> Iterator[str]:
+    """Test splits may share an episode, but none may share one with the training split."""
+    if len(np.unique(splits == "train")) < 2:
+        raise NothingToCheckError("a leak takes both a training split and a test split")
+    if len(np.unique(splits[episodes != ""] == "train")) < 2:
+        raise NothingToCheckError("its contexts do not name their episodes")
     sides = np.where(splits == "train", "train", "a test split")
     yield from _in_two_splits("An episode is", episodes, sides, episodes)
 
 
+def stored_id_faults(folder: Path) -> Iterator[str]:
+    table = own_table(folder / stored.CONTEXTS)
+    yield from id_faults(texts(table.column("context_id")), texts(table.column("split")))
+
+
 def stored_split_faults(folder: Path) -> Iterator[str]:
     table = own_table(folder / stored.CONTEXTS)
-    yield from split_faults(*(texts(table.column(x)) for x in ("context_id", "episode", "split")))
+    yield from split_faults(texts(table.column("episode")), texts(table.column("split")))
+
+
+def unhashed_faults(folder: Path, manifest: stored.Manifest) -> Iterator[str]:
+    """Files that are read by name, for which the manifest has no hash to check."""
+    read = (stored.CONTEXTS, stored.INTERVENTIONS, stored.SNAPSHOTS, names.INFO, "videos/*/*/*.mp4")
+    for path in (path for pattern in read for path in sorted(folder.glob(pattern))):
+        if path.relative_to(folder).as_posix() not in manifest.files and path.name[0] != ".":
+            yield f"{path} is not in the manifest."
 
 
 def _batches(files: BranchFiles) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -85,6 +109,8 @@ def snapshot_faults(files: BranchFiles) -> Iterator[str]:
         cited = texts(files.branch_column("state_snapshot_hash", rows, slots[:, :1]))
         differs = (found != declared[rows]) | (found != cited)
         wrong.extend(ids[differs & ((declared[rows] != "") | (cited != ""))])
+    if not wrong and (declared == "").all():
+        raise NothingToCheckError("no context has one")
     yield from listed("A snapshot has a wrong hash", wrong)
     ids, splits = (texts(files.contexts.column(name)) for name in ("context_id", "split"))
     yield from _in_two_splits("The same snapshot is", declared, splits, ids)
@@ -92,14 +118,19 @@ def snapshot_faults(files: BranchFiles) -> Iterator[str]:
 
 def cited_start_faults(files: BranchFiles) -> Iterator[str]:
     different: list[str] = []
+    is_cited = False
     for rows, slots, ids in _batches(files):
         cited = texts(files.branch_column("state_snapshot_hash", rows, slots)).reshape(slots.shape)
         different.extend(ids[(cited != cited[:, :1]).any(1)])
+        is_cited |= bool((cited != "").any())
+    if not is_cited or files.manifest.branches < 2:
+        raise NothingToCheckError("no context has two branches that cite one")
     yield from listed("Branches have different starts, by their snapshot hashes", different)
 
 
 def recorded_start_faults(files: BranchFiles) -> Iterator[str]:
     different: list[str] = []
+    compared = 0
     for rows, slots, ids in _batches(files):
         task = files.manifest.tasks[files.tasks[rows[0]]]
         if not {"initial", "futures"} <= files.manifest.dtypes(task).keys():
@@ -113,4 +144,7 @@ def recorded_start_faults(files: BranchFiles) -> Iterator[str]:
         initial = files.context_array("initial", rows, task.layout.size)
         owners = np.nonzero(exists)[0]
         different.extend(ids[owners[(states != initial[owners]).any(1)]])
+        compared += states.size
+    if not compared:
+        raise NothingToCheckError("no branch has a first state")
     yield from listed("Branches have different starts, by their first states", different)

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from wamprobe_jax.bridges.lerobot import names
-from wamprobe_jax.bridges.lerobot.layout import STATE_ROLES, inferred_layout
+from wamprobe_jax.bridges.lerobot.layout import inferred_layout
 from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
-from wamprobe_jax.bridges.lerobot.tables import texts
+from wamprobe_jax.bridges.lerobot.roles import chosen_roles, standard_roles, unfound
+from wamprobe_jax.bridges.lerobot.tables import is_downloaded, texts
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.core.hashing import context_seeds, digest, file_digest
+from wamprobe_jax.core.hashing import context_seeds, digest, file_digest, plain
 from wamprobe_jax.core.suite import OTHER, Array, BenchmarkInfo, Contexts, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.datasets import selection as select
@@ -181,23 +183,34 @@ class WindowedBenchmark:
         kept = _sample(data, episodes, starts, select.context_count(len(starts), selection, name))
         self._episodes, self._starts = episodes[kept], starts[kept]
 
-        features = data.info.features
-        self._state_keys = [key for key in STATE_ROLES if key in features]
-        self._cameras = {
-            key.removeprefix(names.CAMERA_PREFIX).removeprefix("observation."): key
-            for key, feature in features.items()
-            if feature.resolution
-        }
-        if not self._state_keys and not self._cameras:
-            raise InputError(f"{folder} has no {names.STATE} and no camera, so nothing to predict.")
-        self._instructions = data.instructions()
-        holds = ("actions",) * (names.ACTION in features)
-        holds += ("futures", "initial", "history") * bool(self._state_keys)
+        features, columns = data.info.features, selection.columns or {}
+        roles = self.roles = chosen_roles(features, columns)
         self._outcome_keys, notes = _outcome_keys(data)
+        self.unfound = dict(unfound(features, roles, columns, self._outcome_keys))
+        """For the state or the action, if it was not found, how to name it."""
+        self.lacking = self._lacking_videos()
+        """For each camera that is left out, its video files that are not there."""
+        self._cameras = {name: key for name, key in roles.cameras if name not in self.lacking}
+        gaps = [*self.unfound.values(), *map(self.video_note, self.lacking)]
+        if not roles.state and not self._cameras:
+            said = f"{folder} has no state and no camera, so nothing to predict."
+            raise InputError(" ".join([said, *gaps]))
+        self._instructions = data.instructions()
+        holds = ("actions",) * bool(roles.actions)
+        holds += ("futures", "initial", "history") * bool(roles.state)
         holds += tuple(name for name in STEP_OUTCOMES if name in self._outcome_keys)
         holds += ("returns",) * ("rewards" in holds) + ("successes",) * ("step_successes" in holds)
-        task = Task(name, inferred_layout(data), control_rate=data.info.fps)
-        recipe = {"lerobot": self._content_hash(), "history": HISTORY}
+        task = Task(name, inferred_layout(data, roles), control_rate=data.info.fps)
+        recipe: dict[str, Any] = {"lerobot": self._content_hash(), "history": HISTORY}
+        # These enter only where they apply, so that other datasets keep their released identity.
+        if roles != standard_roles(features):
+            recipe["columns"] = plain(roles)
+        if (
+            any(features[key].dtype == "video" for key in self._cameras.values())
+            and data.is_retimed
+        ):
+            recipe["frames_by"] = "timestamp"
+            notes.append("Its timestamps skip frames of its videos, so steps may differ in length.")
         self.info = BenchmarkInfo(
             name=name,
             identity=digest([recipe, horizon, self._episodes, self._starts]),
@@ -212,7 +225,7 @@ class WindowedBenchmark:
             cameras={k: features[key].resolution or (0, 0) for k, key in self._cameras.items()},
             has_training_split="train" in held and "train" not in splits,
             recipe=recipe,
-            notes=tuple(notes),
+            notes=(*gaps, *notes),
         )
 
     def training(self, contexts: int) -> "WindowedBenchmark":
@@ -224,14 +237,36 @@ class WindowedBenchmark:
         for run in select.runs(np.zeros(self.info.contexts), size):
             yield self._read(self._episodes[run], self._starts[run])
 
+    def video_note(self, camera: str) -> str:
+        """Why a camera of `lacking` is left out."""
+        first, *others = self.lacking[camera]
+        return (
+            f"The camera {camera} is left out, since its videos were not downloaded: "
+            f"{first.relative_to(self.data.folder)}{f' and {len(others):,} more' * bool(others)}."
+        )
+
+    def has_some_videos(self, camera: str) -> bool:
+        needed = self.data.videos(dict(self.roles.cameras)[camera], np.unique(self._episodes))
+        return len(self.lacking[camera]) < len(needed)
+
+    def _lacking_videos(self) -> dict[str, list[Path]]:
+        episodes, lacking = np.unique(self._episodes), {}
+        for name, key in self.roles.cameras:
+            if paths := [p for p in self.data.videos(key, episodes) if not is_downloaded(p)]:
+                if "cameras" in (self._selection.columns or {}):
+                    raise InputError(f"The camera {name} needs {paths[0]}. Download it.")
+                lacking[name] = paths
+        return lacking
+
     def _content_hash(self) -> str:
         """Of the metadata and of the files that the chosen windows lie in."""
         folder, hashes = self.data.folder, []
         metadata = [folder / name for name in (names.INFO, names.TASKS, names.STATS)]
         paths = [*filter(Path.exists, metadata), *self.data.episodes.paths]
-        for path in paths + self.data.files(np.unique(self._episodes)):
+        cameras = dict(self.roles.cameras).values()
+        for path in paths + self.data.files(np.unique(self._episodes), cameras):
             with reading(path):
-                hashes.append(file_digest(path))
+                hashes.append(file_digest(path) if path.is_file() else "not downloaded")
         return digest(hashes)
 
     def _read(self, episodes: np.ndarray, starts: np.ndarray) -> Suite:
@@ -252,13 +287,13 @@ class WindowedBenchmark:
             return joined.reshape(count, len(offsets), -1)
 
         arrays: dict[str, Array] = {}
-        if self._state_keys:
-            states = along(self._state_keys, offsets)
+        if self.roles.state:
+            states = along(self.roles.state, offsets)
             visible = np.repeat(exists[:, :HISTORY, None], states.shape[2], axis=2)
             arrays |= {"initial": states[:, HISTORY - 1], "futures": states[:, None, HISTORY:]}
             arrays |= {"history": np.where(visible, states[:, :HISTORY], 0), "visible": visible}
         if "actions" in self.info.holds:
-            actions = along([names.ACTION], offsets[:-1])
+            actions = along(self.roles.actions, offsets[:-1])
             arrays["past_actions"] = actions[:, : HISTORY - 1]
             arrays["actions"] = actions[:, None, HISTORY - 1 :]
         steps = offsets[HISTORY - 1 : -1]

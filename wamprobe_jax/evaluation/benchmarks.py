@@ -66,7 +66,19 @@ def _factory(config: BenchmarkConfig) -> tuple[Any, dict[str, Any], str | None]:
         )
     if colon:
         return load_user_object(source), {}, None
-    raise InputError(f"There is no benchmark file or folder at {source}.")
+    hint = ""
+    if re.fullmatch(r"\w[\w-]*/\w[\w-]*", source):
+        hint = (
+            " Nothing is downloaded: for a dataset of the Hugging Face Hub, first run "
+            f"`hf download {source} --repo-type dataset --local-dir {source}`."
+        )
+    raise InputError(f"There is no benchmark file or folder at {source}.{hint}")
+
+
+def _log_columns(given: Any) -> dict[str, Any]:
+    from wamprobe_jax.bridges.environments.log_columns import checked_names
+
+    return dict(checked_names(given))
 
 
 def load_benchmark(config: BenchmarkConfig) -> Benchmark:
@@ -75,6 +87,13 @@ def load_benchmark(config: BenchmarkConfig) -> Benchmark:
     options |= config.options
     if config.policy is not None:
         options["policy"] = config.policy
+    if config.columns and options.keys() & {"episodes_path", "stored"}:
+        options["columns"] = _log_columns(options.get("columns")) | config.columns
+    elif config.columns and not isinstance(factory, Path):
+        raise InputError(
+            f"columns are for a LeRobot folder, or for an environment's episodes_path, and "
+            f"{source} has neither. In a config, put them under the benchmark that they are for."
+        )
     if callable(factory):
         if config.backend and "backend" in inspect.signature(factory).parameters:
             options["backend"] = config.backend

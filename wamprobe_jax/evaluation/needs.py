@@ -299,6 +299,8 @@ def incompatibility(situation: Situation) -> str | None:
     sees_pixels = "pixels" in model.inputs or model.future == "pixels"
     sees_states = {"state", "proprioception"} & set(model.inputs)
     missing = [name for name in model.cameras if name not in info.cameras]
+    # A recording's notes say which features were not found, and which videos are lacking.
+    why = f" ({' '.join(info.notes)[:-1]})" if info.notes and "lerobot" in info.recipe else ""
     problems = [
         (
             model.future == "none" and not (model.scores_actions or model.proposes_actions),
@@ -312,11 +314,14 @@ def incompatibility(situation: Situation) -> str | None:
             model.scores_actions and not model.takes_actions,
             "it declares that it scores actions, but that it takes none",
         ),
-        (live and "actions" not in info.holds, "the data has no actions"),
-        (live and sees_states and "history" not in info.holds, "the data has no states"),
-        (model.future == "states" and "futures" not in info.holds, "the data has no true states"),
-        (sees_pixels and not info.cameras, "it needs frames, and the data has none"),
-        (missing, f"it needs the cameras {missing}, and the data has {list(info.cameras)}"),
+        (live and "actions" not in info.holds, f"the data has no actions{why}"),
+        (live and sees_states and "history" not in info.holds, f"the data has no states{why}"),
+        (
+            model.future == "states" and "futures" not in info.holds,
+            f"the data has no true states{why}",
+        ),
+        (sees_pixels and not info.cameras, f"it needs frames, and the data has none{why}"),
+        (missing, f"it needs the cameras {missing}, and the data has {list(info.cameras)}{why}"),
         (
             not situation.steps,
             f"it gives a frame every {model.actions_per_frame} steps, and the horizon is shorter",
@@ -338,7 +343,7 @@ def incompatibility(situation: Situation) -> str | None:
                 f"its {name} is {declared}, and the task's is {actual}",
             )
         )
-    first = next((why for found, why in problems if found), None)
+    first = next((said for found, said in problems if found), None)
     needs = model.needs
     if model.privileged and (layout.action.no_op is None or "values" in info.holds):
         # Where no branch holds still, baselines measure effects from the reference branch.

@@ -28,6 +28,7 @@ _CODE_KEYS = (
     "set_state",
     "python",
 )
+_PLURALS = {"action": "actions", "camera": "cameras"}
 _PLAIN = (str, bytes, int, float, list, tuple, set, dict, date, Path, type(None))
 
 
@@ -43,6 +44,30 @@ def _names(value: Any) -> Any:
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return value
     return [name.strip() for item in items for name in item.split(",") if name.strip()]
+
+
+def _columns(value: Any) -> Any:
+    """A mapping of roles, or flags that spell one: `ROLE=KEY,KEY`, or `ROLE.NAME=KEY` within it.
+
+    >>> _columns(["state=arm,grip", "action=ctrl", "cameras.front=image"])
+    {'state': ['arm', 'grip'], 'actions': 'ctrl', 'cameras': {'front': 'image'}}
+    """
+    if isinstance(value, Mapping):
+        return {_PLURALS.get(role, role): keys for role, keys in value.items()}
+    if not isinstance(value, str | list | tuple):
+        return value
+    found: dict[str, Any] = {}
+    for flag in [value] if isinstance(value, str) else value:
+        place, equals, text = str(flag).partition("=")
+        if not equals or "=" in text:
+            raise InputError(f"columns takes one ROLE=KEY, as in state=qpos, not {flag!r:.80}.")
+        role, _, name = place.strip().partition(".")
+        role, keys = _PLURALS.get(role, role), _names(text)
+        owner = found.setdefault(role, {}) if name else found
+        if not isinstance(owner, dict) or (name or role) in owner:
+            raise InputError(f"columns names {role} twice. Separate its keys with commas.")
+        owner[name or role] = keys if len(keys) > 1 else next(iter(keys), None)
+    return found
 
 
 def _label(value: Any) -> str:
@@ -64,6 +89,7 @@ def _recorded(value: Any) -> Any:
 Anything = Annotated[Any, PlainSerializer(_recorded)]
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Columns = Annotated[dict[str, Anything], BeforeValidator(_columns)]
 Precision = Literal["highest", "high", "medium"]
 """Float32 throughout, at least TF32, or at least bfloat16. These are PyTorch's names."""
 
@@ -94,6 +120,7 @@ class Selection(Section):
     backend: str | None = None
     spread: float | None = Field(None, gt=0, le=2)
     policy: Anything = None
+    columns: Columns | None = None
     branching: Literal["families", "decisions"] | None = None
     continuation: Literal["auto", "oracle", "policy", "search"] | None = None
 
@@ -222,7 +249,10 @@ def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> An
 
 
 def overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Either way of counting contexts replaces the other."""
+    """Either way of counting contexts replaces the other, and `columns` change role by role."""
+    old, new = _columns(base.get("columns")), _columns(changes.get("columns"))
+    if isinstance(old, dict) and isinstance(new, dict):
+        changes = {**changes, "columns": old | new}
     counts = {"contexts", "max_contexts"}
     dropped = counts if any(changes.get(key) is not None for key in counts) else ()
     return {**{key: value for key, value in base.items() if key not in dropped}, **changes}

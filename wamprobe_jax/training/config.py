@@ -10,6 +10,7 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.runtime.config import (
     BenchmarkConfig,
+    Columns,
     Section,
     Whole,
     anchored,
@@ -28,6 +29,7 @@ class TrainConfig(Section):
     benchmark: Any = None
     policy: Any = None
     spread: float | None = Field(None, gt=0, le=2)
+    columns: Columns | None = None
     architecture: str = "mlp"
     options: Mapping[str, Any] = {}
     hide_action: bool = False
@@ -64,4 +66,4 @@ def resolve_training(file: Path | None, **overrides: Any) -> tuple[TrainConfig, 
     acting = {"policy": config.policy, "spread": config.spread}
     if file is not None and "policy" not in flags:
         acting = anchored(acting, file.resolve().parent)
-    return config, resolve(benchmark=[benchmark], **acting).benchmark[0]
+    return config, resolve(benchmark=[benchmark], columns=config.columns, **acting).benchmark[0]

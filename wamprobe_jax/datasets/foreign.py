@@ -1,0 +1,80 @@
+"""Says what a file or a folder is, by its names alone, when it is not a dataset that we read."""
+
+from pathlib import Path
+
+from wamprobe_jax.bridges.lerobot.names import INFO
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.datasets.manifest import MANIFEST
+
+_CONVERT = "Convert it to LeRobot v3, or give its arrays to wp.write_dataset."
+_LOG = f"Logged episodes can start an environment's contexts, as its episodes_path. Or: {_CONVERT}"
+_ARRAYS = f"Saved predictions go to `wamprobe-jax score`. {_LOG}"
+_MODEL = "Give a model to --model."
+# What it is, what to do with it, and the endings of its name.
+_FILES = (
+    ("an HDF5 file", _LOG, ".h5 .hdf5 .hdf"),
+    ("a file of NumPy arrays", _ARRAYS, ".npz .npy"),
+    ("a table", "Tables go to `stats` or `rescore`.", ".parquet .arrow .feather .csv .tsv .xlsx"),
+    ("an archive", "Unpack it, and give the folder.", ".zip .tar .tgz .gz .bz2 .xz .zst .7z"),
+    ("a video", "It holds no actions.", ".mp4 .mkv .avi .mov .webm"),
+    ("a pickle, which is never loaded", _CONVERT, ".pkl .pickle"),
+    ("a file of tensors, such as a checkpoint", _MODEL, ".pt .pth .ckpt .safetensors"),
+    ("a TFRecord file", _CONVERT, ".tfrecord .tfrecords"),
+    ("a robot's message log", _CONVERT, ".bag .mcap .db3"),
+    ("Python code", "Name the world in it, as in file.py:World.", ".py"),
+)
+# Likewise, with patterns for what the folder holds.
+_FOLDERS = (
+    ("the results of a run", "`report` and `compare` take those.", "run_metadata.json"),
+    ("a model's checkpoint", _MODEL, "model.json *.safetensors *.ckpt"),
+    ("a LeRobot v1 dataset", "Convert it to v3.0 with LeRobot's scripts.", "meta_data/info.json"),
+    ("a Zarr store", _CONVERT, ".zgroup .zarray zarr.json *.zarr"),
+    ("Lance storage", _CONVERT, "*.lance _versions/*.manifest"),
+    ("an RLDS or TFRecord dataset", _CONVERT, "*.tfrecord* */*.tfrecord*"),
+    ("a Hugging Face dataset of Arrow files", _CONVERT, "dataset_dict.json *.arrow"),
+    ("a folder of HDF5 files", _LOG, "*.h5 *.hdf5 data/*.hdf5"),
+    ("a folder of NumPy arrays", _ARRAYS, "*.npz *.npy"),
+)
+
+
+def file_kind(path: Path) -> str | None:
+    """What the file is and what to do with it, unless it could be a WAMProbe export.
+
+    >>> file_kind(Path("bridge-train.tfrecord-00003-of-01024"))[:16], file_kind(Path("a.jsonl"))
+    ('a TFRecord file.', None)
+    """
+    if path.name == MANIFEST or path.parts[-2:] == Path(INFO).parts:
+        return "a dataset's description. Give the dataset's folder."
+    ending = path.suffix.lower().partition("-")[0]
+    found = (f"{what}. {remedy}" for what, remedy, endings in _FILES if ending in endings.split())
+    return next(found, None)
+
+
+def folder_kind(path: Path) -> str | None:
+    """What the folder is and what to do with it, if its files' names tell."""
+    for what, remedy, patterns in _FOLDERS:
+        if any(any(path.glob(pattern)) for pattern in patterns.split()):
+            return f"{what}. {remedy}"
+    return None
+
+
+def not_a_dataset(path: Path) -> InputError:
+    """The error for a path that `stored_kind` does not know."""
+    if not path.exists():
+        return InputError(f"There is no benchmark file or folder at {path}.")
+    # The Hub's cache keeps a download in snapshots/REVISION, and LeRobot's in OWNER/NAME.
+    inner = [
+        own.parents[1] for depth in ("*", "*/*") for own in sorted(path.glob(f"{depth}/{INFO}"))
+    ]
+    outer = [own for own in path.absolute().parents[:4] if (own / INFO).is_file()]
+    if inner:
+        said = f"it holds {len(inner):,} of them. Give one, such as {inner[0]}."
+    elif outer:
+        said = f"it is a part of one. Give {outer[0]}."
+    elif kind := (folder_kind if path.is_dir() else file_kind)(path):
+        said = f"it is {kind}"
+    elif any(path.glob("data/*/*.parquet")):
+        said = f"it has the data files of a LeRobot dataset, but no {INFO}. Download meta/ too."
+    else:
+        said = f"it has no {MANIFEST} and no {INFO}."
+    return InputError(f"{path} is not a dataset that wamprobe-jax reads: {said}")
