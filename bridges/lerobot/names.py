@@ -15,6 +15,7 @@ ENVIRONMENT_STATE = "observation.environment_state"
 COUNTERS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 # What follows from a frame's action.
 REWARD, DONE, SUCCESS = "next.reward", "next.done", "next.success"
+SUCCESSES = (SUCCESS, "success", "next.is_success", "is_success")
 
 
 def numbered(template: str, number: int, video_key: str = "") -> str:

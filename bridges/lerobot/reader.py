@@ -113,6 +113,8 @@ class LeRobotFolder:
             )
         self.lengths = self._numbers("length")
         self.frame_count: int = sum(self.lengths.tolist())
+        if self.frame_count < 1:
+            raise InputError(f"The episodes of {folder} have {self.frame_count} frames.")
         listed = self._files("data", self.info.data_path)[0]
         self.data = episode_rows.data_rows(folder, listed, self.frame_count, self._data_kind)
         numbers = self._numbers("episode_index")

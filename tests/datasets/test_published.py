@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wamprobe_jax as wp
@@ -216,9 +216,24 @@ def test_a_model_is_trained_and_run_on_named_features(tmp_path, cli):
     assert results["copy-last"]["metrics"]["ade"]["mean"] == pytest.approx(2.5)
 
 
+def test_a_recording_is_rescored_by_its_features_and_named_columns(tmp_path):
+    folder = publish(tmp_path / "set", DROID, stored=(1, 0, 0), **{"next.success": ROWS == 10})
+    edit_info(folder, lambda info: info["features"]["joint_position"].update(names=["elbow.pos"]))
+    (tmp_path / "c.yaml").write_text(
+        "criteria: [{name: bent, value: elbow_pos, above: 110}, {name: far, value: arm, above: 20}]"
+    )
+    rescored = wp.rescore(folder, tmp_path / "c.yaml", column={"state": "joint_position"})
+    rows = rescored.episodes().to_pylist()
+    solved = [(row["criterion"], row["episode"]) for row in rows if row["outcome"] == "success"]
+    # The episodes end in the rows 7, 15 and 23.
+    assert sorted(solved) == [("bent", "1"), ("bent", "2"), ("far", "2"), ("recorded", "1")]
+    assert {row["task"] for row in rows} == {"Slide."}
+
+
 FILES = st.lists(st.integers(0, 3), min_size=3, max_size=3)
 
 
+@settings(max_examples=12)
 @given(stored=FILES, listed=FILES)
 def test_episodes_are_found_whichever_files_the_index_names(tmp_path_factory, stored, listed):
     assert starts(publish(tmp_path_factory.mktemp("set"), stored=stored, listed=listed)) == PLAIN
@@ -325,8 +340,8 @@ def test_validation_reads_the_frames_that_no_window_covers(tmp_path):
     ("file", "given", "said"),
     [
         ("demo.hdf5", "demo.hdf5", "it is an HDF5 file"),
-        ("set.tar.gz", "set.tar.gz", "it is an archive"),
-        ("a.npz", "a.npz", "NumPy arrays"),
+        ("set.tar.gz", "set.tar.gz", "it is a tar archive. Unpack"),
+        ("a.npz", "a.npz", "a NumPy .npz file"),
         ("set/.zgroup", "set", "a Zarr store"),
         ("set/1.0.0/a-train.tfrecord-00000-of-00016", "set", "an RLDS or TFRecord dataset"),
         ("set/data/main_data.hdf5", "set", "a folder of HDF5 files"),

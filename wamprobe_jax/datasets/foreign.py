@@ -1,29 +1,26 @@
-"""Says what a file or a folder is, by its names alone, when it is not a dataset that we read."""
+"""Says what a file or a folder is, when it is not a dataset that we read."""
 
+import re
 from pathlib import Path
 
 from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.datasets.manifest import MANIFEST
+from wamprobe_jax.storage import file_kinds as kinds
 
 _CONVERT = "Convert it to LeRobot v3, or give its arrays to wp.write_dataset."
-_LOG = f"Logged episodes can start an environment's contexts, as its episodes_path. Or: {_CONVERT}"
+_LOG = f"{_CONVERT} An environment can also start from logged episodes, as its episodes_path."
 _ARRAYS = f"Saved predictions go to `wamprobe-jax score`. {_LOG}"
 _MODEL = "Give a model to --model."
-# What it is, what to do with it, and the endings of its name.
-_FILES = (
-    ("an HDF5 file", _LOG, ".h5 .hdf5 .hdf"),
-    ("a file of NumPy arrays", _ARRAYS, ".npz .npy"),
-    ("a table", "Tables go to `stats` or `rescore`.", ".parquet .arrow .feather .csv .tsv .xlsx"),
-    ("an archive", "Unpack it, and give the folder.", ".zip .tar .tgz .gz .bz2 .xz .zst .7z"),
-    ("a video", "It holds no actions.", ".mp4 .mkv .avi .mov .webm"),
-    ("a pickle, which is never loaded", _CONVERT, ".pkl .pickle"),
-    ("a file of tensors, such as a checkpoint", _MODEL, ".pt .pth .ckpt .safetensors"),
-    ("a TFRecord file", _CONVERT, ".tfrecord .tfrecords"),
-    ("a robot's message log", _CONVERT, ".bag .mcap .db3"),
-    ("Python code", "Name the world in it, as in file.py:World.", ".py"),
-)
-# Likewise, with patterns for what the folder holds.
+_TABLES = "Tables go to `stats` or `rescore`."
+_REMEDIES = {
+    kinds.HDF5: _LOG,
+    kinds.NPY: _ARRAYS,
+    kinds.NPZ: _ARRAYS,
+    kinds.SAFETENSORS: _MODEL,
+    **dict.fromkeys((kinds.PARQUET, kinds.FEATHER, kinds.WORKBOOK, kinds.TEXT_TABLE), _TABLES),
+}
+# What a folder is, what to do with it, and patterns for what it holds.
 _FOLDERS = (
     ("the results of a run", "`report` and `compare` take those.", "run_metadata.json"),
     ("a model's checkpoint", _MODEL, "model.json *.safetensors *.ckpt"),
@@ -45,9 +42,15 @@ def file_kind(path: Path) -> str | None:
     """
     if path.name == MANIFEST or path.parts[-2:] == Path(INFO).parts:
         return "a dataset's description. Give the dataset's folder."
-    ending = path.suffix.lower().partition("-")[0]
-    found = (f"{what}. {remedy}" for what, remedy, endings in _FILES if ending in endings.split())
-    return next(found, None)
+    if path.suffix == ".py":
+        return f"Python code. Name the world in it, as in {path.name}:World."
+    unsharded = Path(re.sub(r"-\d+-of-\d+$", "", path.name))
+    kind = kinds.kind_by_content(path) or kinds.kind_by_name(unsharded)
+    if kind is None or kind == kinds.JSON:
+        return None
+    if kind == kinds.COMPRESSED and kinds.kind_by_name(kinds.plain_name(path)) == kinds.JSON:
+        return None
+    return f"{kind.name}. {kind.advice or _REMEDIES.get(kind, _CONVERT)}"
 
 
 def folder_kind(path: Path) -> str | None:

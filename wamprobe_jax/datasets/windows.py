@@ -31,7 +31,7 @@ _OUTCOME_KEYS = {
     "rewards": (names.REWARD, "reward"),
     "terminated": ("next.terminated", "terminated", names.DONE, "done"),
     "truncated": ("next.truncated", "truncated"),
-    "step_successes": (names.SUCCESS, "success", "next.is_success", "is_success"),
+    "step_successes": names.SUCCESSES,
 }
 
 

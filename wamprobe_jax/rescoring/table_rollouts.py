@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.criteria.compiler import located
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.formulas import units
@@ -17,6 +18,7 @@ from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.task import Criterion, Task
 from wamprobe_jax.rescoring import table_fields
 from wamprobe_jax.rescoring.criteria_files import Criteria, FieldSpec
+from wamprobe_jax.rescoring.recordings import read_recording
 from wamprobe_jax.rescoring.rollouts import Batch, Rollouts, Source
 from wamprobe_jax.rescoring.table_fields import Columns, identifier
 from wamprobe_jax.storage.user_tables import UserTable, read_table, table_name
@@ -40,7 +42,7 @@ Values = Mapping[str, Sequence[np.ndarray]]
 @dataclass(frozen=True)
 class TableOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
-    """The column for a role, where it has none of the usual names."""
+    """The column for a role, where it has none of the usual names. `state` is for LeRobot."""
     by: Sequence[str] = ()
     """Columns of conditions, such as the wording, whose episodes are kept apart."""
     decimal: str | None = None
@@ -48,8 +50,8 @@ class TableOptions:
 
     def __post_init__(self) -> None:
         for role in self.columns:
-            if role not in ROLES:
-                raise unknown_name("role of a column", role, ROLES)
+            if role not in (*ROLES, "state"):
+                raise unknown_name("role of a column", role, [*ROLES, "state"])
 
 
 class _Choice:
@@ -204,8 +206,14 @@ def read_episode_table(
 ) -> Source:
     """Only the columns that the criteria mention are read. `factors` may be columns too."""
     choice, decimal = _Choice(path, criteria, options, factors), options.decimal
-    hints = [*(name for usual in ROLES.values() for name in usual), *options.columns.values()]
-    table = read_table(path, [*hints, *criteria.words], encoding=options.encoding, choose=choice)
+    usual, state = [name for own in ROLES.values() for name in own], options.columns.get("state")
+    if (path / INFO).exists():
+        table = read_recording(path, choice, state=state, reserved=usual)
+    elif state:
+        raise InputError(f"--column state is for a LeRobot dataset, and {path} is a table.")
+    else:
+        hints = [*usual, *options.columns.values(), *criteria.words]
+        table = read_table(path, hints, encoding=options.encoding, choose=choice)
     roles, count = choice.roles, len(table.positions)
     fields, values, notes = _fields(table, choice, criteria, decimal)
 
