@@ -190,6 +190,35 @@ def test_a_stopped_run_resumes_with_the_same_numbers_at_another_batch_size(playe
     assert len(list((tmp_path / "run").glob("episodes/*/*/*.parquet"))) == 2
 
 
+class Reward:
+    """Its identity does not follow its weights, as that of a learned reward would not."""
+
+    identity = "learned"
+
+    def __init__(self, weight=1.0, bonus=0.0):
+        self.weight, self.bonus = weight, bonus
+
+    def __call__(self, futures, initial):
+        distances = np.linalg.norm(futures[..., :2] - initial[:, None, None, 2:4], axis=-1)
+        return self.bonus * futures[..., 0] - self.weight * distances
+
+
+@pytest.mark.parametrize(
+    ("change", "resumed"), [({}, 24), ({"weight": -1}, 12), ({"bonus": 1e-3}, 12)]
+)
+def test_stored_episodes_are_reused_only_while_the_reward_is_the_same(
+    change, resumed, tmp_path, caplog
+):
+    options = {**SMALL, "references": "random", "bootstrap": 8}
+    wp.mpc(Plain(), "pointmass", reward=Reward(), output=tmp_path, **options)
+    result = wp.mpc(Plain(), "pointmass", reward=Reward(**change), output=tmp_path, **options)
+    assert result.metadata["resumed_episodes"] == resumed
+    assert f"Reused {resumed} stored episodes" in caplog.text
+    assert ("episodes of plain on pointmass are stale" in caplog.text) == bool(change)
+    fresh = wp.mpc(Plain(), "pointmass", reward=Reward(**change), **options)
+    np.testing.assert_array_equal(column(result, "plain"), column(fresh, "plain"))
+
+
 def test_a_seeded_benchmark_with_two_splits_and_a_model_of_few_frames(tmp_path):
     env = {"source": "pointmass", "seed": 7, "split": ["test", "ood_layout"]}
     options = {**SMALL, "references": "random", "output": tmp_path / "run"}

@@ -25,11 +25,12 @@ SMALL = {"contexts": 32, "split": ["test", "ood_action_scale"], "metrics": "ade,
 class Drifting(wp.Model):
     """Moves a little along its actions, with noise from its seeds, or from its batch's first."""
 
-    def __init__(self, stops_at=None, fails_at=None, **declared):
+    def __init__(self, stops_at=None, fails_at=None, drifts_from=None, **declared):
         provenance = wp.Provenance(checkpoint_hash="1")
         declared = {"stochastic": True, "provenance": provenance, **declared}
         self.capabilities = wp.Capabilities("drifting", **declared)
         self.stops_at, self.fails_at, self.seen = stops_at, fails_at, []
+        self.drifts_from = drifts_from
 
     def predict_future(self, request):
         if self.stops_at in request.context_ids:
@@ -43,6 +44,9 @@ class Drifting(wp.Model):
         start = request.observation.states[:, -1, None, None, None]
         future = start + 0.01 * noise[:, :, None, None, None] * np.ones((8, 12, 1))
         future[..., :2] += 0.02 * request.actions.cumsum(2)[:, None]
+        if self.drifts_from is not None:  # A small change at the last step, which no hash shows.
+            names = np.array([int(own.rpartition("-")[2]) for own in request.context_ids])
+            future[names >= self.drifts_from, :, :, -1, 0] += 1e-3
         return wp.Predictions(request.context_ids, request.branch_ids, future)
 
 
@@ -151,6 +155,31 @@ def test_a_shard_that_cannot_be_trusted_is_scored_again(
     same_results(wp.evaluate(model := Drifting(), "pointmass", **options), alone)
     assert len(model.seen) == 32
     assert ("scored again" in caplog.text) == (cause == "damage")
+
+
+def test_shards_of_a_model_that_has_since_changed_are_dropped(
+    stopped, same_results, tmp_path, caplog
+):
+    result = on_hosts([Drifting(drifts_from=12) for _ in range(2)], tmp_path, **stopped())[0]
+    assert (result.metadata["resumed_contexts"], "are stale" in caplog.text) == (0, True)
+    same_results(result, wp.evaluate(Drifting(drifts_from=12), "pointmass", **SMALL))
+
+
+def test_shards_that_cannot_be_checked_are_kept(stopped, tmp_path, caplog):
+    options = {**stopped(), "output": tmp_path}
+    with pytest.raises(wp.InputError, match=r"cannot be checked.*out of order"):
+        wp.evaluate(Drifting(fails_at="pointmass-test-0"), "pointmass", **options)
+    assert wp.evaluate(Drifting(), "pointmass", **options).metadata["resumed_contexts"] == 16
+    assert "Resumed after 16 scored contexts" in caplog.text
+
+
+def test_what_one_host_finds_stale_no_other_reuses(same_results, tmp_path):
+    options = {**SMALL, "split": "test"}
+    on_hosts([Drifting(), Drifting()], tmp_path, **options)
+    result = on_hosts([Drifting(drifts_from=16) for _ in range(2)], tmp_path, **options)[0]
+    assert result.metadata["models"]["pointmass"]["drifting"]["reused"] == 0
+    same_results(result, wp.evaluate(Drifting(drifts_from=16), "pointmass", **options))
+    same_results(wp.score(tmp_path / "predictions"), result)
 
 
 def test_a_host_that_does_not_share_the_folder_is_refused(tmp_path):

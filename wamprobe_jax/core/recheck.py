@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.core.suite import Resolution, Suite
 
 log = logging.getLogger(__name__)
 _LEAST_SAMPLE, _LARGEST_SAMPLE = 8, 64
 _MOST_CANDIDATES, _MOST_FEATURES = 4096, 64
+_SKETCHED_CONTEXTS = 16
 _EPSILON = float(np.finfo(np.float32).eps)
 _LAST_PLACES, _SHARE_OF_RANGE = 8, 1e-5
 _ROUNDED_PIXELS = 1e-3
@@ -57,8 +58,12 @@ def extremes(features: np.ndarray, count: int) -> np.ndarray:
     rows = evenly(len(features), _MOST_CANDIDATES)
     columns = features[rows][:, evenly(features.shape[1], _MOST_FEATURES)].T
     ranks = np.stack([np.searchsorted(np.sort(column), column) for column in columns], 1)
-    low = high = np.median(ranks, axis=0)
-    chosen: list[int] = []
+    ranks = ranks[:, ranks.any(0)]
+    chosen = list(dict.fromkeys([*ranks.argmin(0), *ranks.argmax(0)]))
+    # Where there are too many ends to take each, a row is worth as much as it widens the ranges.
+    chosen = chosen if len(chosen) <= count else []
+    middle = np.median(ranks, axis=0, keepdims=True)
+    low, high = (reduce(np.concatenate([middle, ranks[chosen]]), 0) for reduce in (np.min, np.max))
     while len(chosen) < count:
         gains = (np.maximum(ranks - high, 0) + np.maximum(low - ranks, 0)).sum(1)
         if not gains.any():
@@ -158,6 +163,19 @@ def sketch(arrays: Iterable[Any]) -> np.ndarray:
     changes once a row moves by a few millionths of its norm.
     """
     return np.concatenate([_sketch(np.asarray(x)) for x in arrays if x is not None], axis=1)
+
+
+def suite_sketch(suite: Suite, cameras: Mapping[str, Resolution]) -> list[list[float]]:
+    """Plain data that tells whether a simulator still makes this chunk.
+
+    It covers a few contexts over their whole horizon, and how the cameras show their starts.
+    """
+    suite = suite.take(evenly(len(suite), _SKETCHED_CONTEXTS))
+    valid = np.asarray(suite.valid)
+    paths = (np.asarray(own) for own in (suite.actions, suite.futures) if own is not None)
+    frames = (suite.history_frames(name, cameras[name]) for name in sorted(cameras))
+    masked = (np.where(valid[..., None], own, 0) for own in paths)
+    return sketch([valid, suite.history, suite.rewards, *masked, *frames]).tolist()
 
 
 def numbers_of(suite: Suite) -> list[Any]:

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from wamprobe_jax.core.fingerprints import declared_fingerprint
+from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Model, Predictions, Provenance, Request, reads_ids
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.models.baselines import process_noise
@@ -25,13 +27,22 @@ _PASSED_ON = (
 
 
 class _Altered:
-    """It has no fingerprint, so it is never taken for the model inside."""
+    """`change` says what was altered, so that it is never taken for the model inside."""
 
-    def __init__(self, model: Model, **declared: Any) -> None:
-        self._model = model
+    def __init__(self, model: Model, change: Any, **declared: Any) -> None:
+        self._model, self._change = model, change
         self.capabilities = dataclasses.replace(
             model.capabilities, provenance=Provenance(), **declared
         )
+
+    def fingerprint(self, task: Task) -> str | None:
+        inner: Any = self._model
+        own = (
+            inner.fingerprint(task)
+            if hasattr(inner, "fingerprint")
+            else declared_fingerprint(inner)
+        )
+        return own and digest([own, inner.capabilities, type(self).__name__, self._change])
 
     def __getattr__(self, name: str) -> Any:
         if name not in _PASSED_ON:
@@ -56,7 +67,7 @@ class Viewing(_Altered):
     """A model that takes any camera, given this one."""
 
     def __init__(self, model: Model, camera: str) -> None:
-        super().__init__(model, cameras=(camera,))
+        super().__init__(model, camera, cameras=(camera,))
 
 
 @functools.partial(jax.jit, static_argnames="task")
@@ -79,6 +90,7 @@ class Noisy(_Altered):
         # Its own scores would not show the noise, so they come from its futures.
         super().__init__(
             model,
+            level,
             stochastic=True,
             scores_actions=False,
             gives_variance=False,

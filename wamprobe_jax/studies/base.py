@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -23,6 +24,8 @@ class Progress:
     trouble: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often each thing went wrong for each model. The report says so."""
     at_end: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    work: Path | None = None
+    """A folder for what a stopped study resumes from. None if the study writes no files."""
 
     def __call__(self, what: str, done: int, total: int) -> None:
         if self.show:

@@ -238,6 +238,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     for module in ("flax", "optax", "orbax.checkpoint"):
         require(module, extra="train")
     from wamprobe_jax.routing import comparison
+    from wamprobe_jax.studies.routing_trials import TrialStore
 
     runner = _runner(settings, progress)
     split = "test" if settings.scenes == "test" else "train"
@@ -245,25 +246,31 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     sizes = {"roots", "continuations", "budgets", "exploration", "training_steps"}
     numbers = np.arange(1, settings.training_seeds + 1).astype(str)
     seeds = context_seeds(numbers, settings.seed, 1, purpose="routing")[:, 0]
-    trials = [
-        comparison.trial(
+    fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
+    fixed[FIXED] = by_phase(runner, settings.hand_over)
+    unlearned = {name: play(runner, scenes, router) for name, router in fixed.items()}
+    store = TrialStore(progress.work, list(unlearned.values()))
+
+    def trial(number: str, seed: int) -> comparison.Trial:
+        return comparison.trial(
             runner,
             scenes,
-            seed=int(seed),
-            progress=lambda what, *done, n=number: progress(f"seed {n}: {what}", *done),
+            seed=seed,
+            progress=lambda what, *done: progress(f"seed {number}: {what}", *done),
             **settings.model_dump(include=sizes),
         )
+
+    trials = [
+        store.read(number) or store.write(number, trial(number, int(seed)))
         for number, seed in zip(numbers, seeds, strict=True)
     ]
 
     def learned(*names: str) -> dict[str, list[Played]]:
         return {name: [own.played[name] for own in trials] for name in names}
 
-    fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
-    fixed[FIXED] = by_phase(runner, settings.hand_over)
     methods = {
         **learned(comparison.COORDINATOR),
-        **{name: [play(runner, scenes, router)] for name, router in fixed.items()},
+        **{name: [played] for name, played in unlearned.items()},
         **learned(comparison.PER_EPISODE, comparison.UNTRAINED, comparison.UNPAIRED),
     }
     outcome = Outcome(notes=_notes(settings, runner.problem))
