@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.core.errors import InputError, WamprobeError, require
+from wamprobe_jax.storage import file_kinds
+
+_KINDS = (file_kinds.PYTORCH, file_kinds.PICKLE, file_kinds.ZIP, file_kinds.TAR)
 
 
 def usual_device() -> str:
@@ -26,13 +29,14 @@ def stopping_the_run(what: str) -> Iterator[None]:
 def read_tensors(path: Path) -> Mapping[str, Any]:
     """A `torch.save` file of tensors and plain data."""
     torch = require("torch", extra="torch")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # The unpickler raises many kinds on a damaged file.
-        raise InputError(
-            f"{path} is damaged, or holds more than tensors and plain data, which could run code. "
-            "If you trust it, load it yourself and save its tensors alone."
-        ) from error
+    with file_kinds.expecting(path, "a PyTorch checkpoint", _KINDS):
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:  # The unpickler raises many kinds on a damaged file.
+            raise InputError(
+                f"{path} is damaged, or holds more than tensors and plain data, which could run code. "
+                "If you trust it, load it yourself and save its tensors alone."
+            ) from error
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not named tensors.")
     return content

@@ -11,6 +11,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.mjx_branches.description import Description
 from wamprobe_jax.mjx_branches.terms import Scope, Terms
+from wamprobe_jax.storage import file_kinds
 
 INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 ALIGNED_WELD = (0, 0, 0, 0, 0, 0, 1, 0, 0, 0)
@@ -121,7 +122,9 @@ def compile_variants(description: Description, terms: Terms) -> Compiled:
     except InputError:
         raise
     except (ValueError, mujoco.FatalError) as error:
-        raise InputError(f"MuJoCo cannot load {path}: {' '.join(str(error).split())}") from None
+        with file_kinds.expecting(path, "an MJCF scene", ()):
+            cause = " ".join(str(error).split())
+            raise InputError(f"MuJoCo cannot load {path}: {cause}") from None
     return Compiled(tuple(models), np.array(rows, np.float64), usual, digest.hexdigest())
 
 

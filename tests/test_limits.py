@@ -39,7 +39,12 @@ STATED = {
     "A scene's": "core.limits.MAX_FORMULA_LENGTH",
     "A scene": "mjx_branches.description.MAX_VARIANTS mjx_branches.scene.MAX_SUBSTEPS "
     "mjx_branches.description.MAX_IMAGE_SIDE",
-    "A table": "storage.user_tables.table.MAX_ROWS MAX_COLUMNS MAX_TEXT_BYTES",
+    "A table": "storage.user_tables.table.MAX_ROWS MAX_COLUMNS MAX_TEXT_BYTES "
+    "core.limits.MAX_JSON_NESTING",
+    "A workbook": "storage.user_tables.workbooks.MAX_UNPACKED_BYTES",
+    "A folder of Parquet": "storage.user_tables.arrow_files.MAX_FILES",
+    "A clip": "core.limits.MAX_HORIZON storage.clips.MAX_CLIP_BYTES",
+    "Predictions in HDF5": "storage.array_files.MAX_HDF5_EXPANSION ANY_EXPANSION_BYTES",
     "A JSON": "core.limits.MAX_JSON_BYTES MAX_JSON_NESTING",
     "LeRobot": "bridges.lerobot.reader.MAX_INFO_BYTES",
     "A dataset's": "core.limits.MAX_CAMERA_SIDE",

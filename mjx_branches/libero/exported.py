@@ -12,6 +12,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.mjx_branches.models import find
+from wamprobe_jax.storage import file_kinds
 
 __all__ = ["load"]
 
@@ -53,6 +54,11 @@ class ExportedScene:
 
 
 def load(path: str | Path) -> ExportedScene:
+    with file_kinds.expecting(Path(path), "an exported LIBERO scene", [file_kinds.NPZ]):
+        return _load(path)
+
+
+def _load(path: str | Path) -> ExportedScene:
     try:
         with np.load(path, allow_pickle=False) as file:
             if sum(member.file_size for member in file.zip.infolist()) > MAX_FILE_BYTES:

@@ -17,7 +17,7 @@ from wamprobe_jax.models.learned.trees import read_tree, write_tree
 from wamprobe_jax.runtime.config import resolve
 from wamprobe_jax.storage.archives import read_archive
 from wamprobe_jax.storage.documents import read_yaml
-from wamprobe_jax.storage.user_arrays import open_arrays
+from wamprobe_jax.storage.prediction_files import open_arrays
 from wamprobe_jax.storage.user_tables import read_table
 from wamprobe_jax.storage.user_tables.labels import read_labels
 from wamprobe_jax.storage.user_tables.values import read_values

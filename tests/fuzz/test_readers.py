@@ -39,8 +39,8 @@ from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.documents import checked, read_yaml
 from wamprobe_jax.storage.episodes import read_episodes, stored_parts
+from wamprobe_jax.storage.prediction_files import open_arrays
 from wamprobe_jax.storage.prediction_store import PredictionStore
-from wamprobe_jax.storage.user_arrays import open_arrays
 from wamprobe_jax.storage.user_tables import read_table
 from wamprobe_jax.storage.user_tables.labels import read_labels
 from wamprobe_jax.storage.user_tables.values import read_values

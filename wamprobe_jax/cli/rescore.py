@@ -23,7 +23,7 @@ def _roles(items: list[str]) -> dict[str, str]:
 def rescore(
     sources: Annotated[
         list[Path],
-        typer.Argument(help="Folders of `mpc` runs, or CSV, JSONL or Parquet tables of episodes."),
+        typer.Argument(help="Folders of `mpc` runs, or tables of episodes, as `stats` reads them."),
     ],
     criteria: Annotated[
         list[Path] | None, flag(_JUDGING, "A YAML file of criteria. Repeatable.")

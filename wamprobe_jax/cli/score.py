@@ -10,14 +10,17 @@ from wamprobe_jax.cli import options, process
 from wamprobe_jax.core.errors import InputError
 
 _SHARED = (*options.SUITE, *options.SCORING, *options.READOUTS, "output", "overwrite")
-_PREDICTIONS = "A run's predictions/ folder, an .npz, or a folder of .npz files."
+_PREDICTIONS = (
+    "A run's predictions/ folder; an .npz, HDF5 or safetensors file; or a folder of those, of .npy "
+    "files or of MP4 clips."
+)
 
 
 @options.shared(*_SHARED, "batch_size", "save_branches", without=("samples",))
 def score(
     predictions: Annotated[list[Path], typer.Option(help=_PREDICTIONS, metavar="<path>")],
     benchmark: Annotated[
-        str | None, typer.Option(help="The benchmark that holds the truth, if the .npz does not.")
+        str | None, typer.Option(help="The benchmark that holds the truth, if the files do not.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The model's name. Default: the file's.")] = None,
     future: Annotated[

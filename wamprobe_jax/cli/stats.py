@@ -14,7 +14,9 @@ def _column(help: str) -> Any:
 
 
 def stats(
-    table: Annotated[Path, typer.Argument(help="A CSV, TSV, JSONL or Parquet file of results.")],
+    table: Annotated[
+        Path, typer.Argument(help="A table of results: CSV, JSON, Parquet, Feather or .xlsx.")
+    ],
     value: Annotated[str, _column("The scores, or true/false successes.")],
     by: Annotated[str | None, _column("The groups to compare, such as the model.")] = None,
     pair: Annotated[str | None, _column("An id that matches rows between groups.")] = None,

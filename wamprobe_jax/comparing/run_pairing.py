@@ -13,6 +13,7 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.prediction_files import SUFFIXES, holds_arrays
 from wamprobe_jax.storage.run_folder import METADATA
 from wamprobe_jax.storage.saved_predictions import MANIFEST
 
@@ -53,7 +54,7 @@ def is_baseline(name: str, model: Mapping[str, Any]) -> bool:
 
 
 def _holds_predictions(path: Path) -> bool:
-    return path.is_file() or (path / MANIFEST).is_file() or any(path.glob("[!.]*.npz"))
+    return path.is_file() or (path / MANIFEST).is_file() or holds_arrays(path)
 
 
 def run_paths(text: str) -> list[Path]:
@@ -73,7 +74,7 @@ def run_paths(text: str) -> list[Path]:
         parts = filter(None, map(str.strip, text.split(",")))
         return [found for part in parts for found in run_paths(part)]
     matches = sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
-    if not (matches := [match for match in matches if match.is_dir() or match.suffix == ".npz"]):
+    if not (matches := [own for own in matches if own.is_dir() or own.suffix.lower() in SUFFIXES]):
         raise InputError(f"{text} does not exist, and matches no run folder or predictions.")
     return [found for match in matches for found in run_paths(str(match))]
 
@@ -85,7 +86,7 @@ def _opened(path: Path, metrics: str | Sequence[str] | None) -> Result:
     if not _holds_predictions(path):
         raise InputError(
             f"{path} is not a run folder, and holds no saved predictions: it has no {METADATA}, "
-            f"no {MANIFEST} and no .npz file."
+            f"no {MANIFEST} and no .npz, HDF5, safetensors or predicted.npy file."
         )
     # Comparing stored runs, and reporting them, need none of the evaluator.
     from wamprobe_jax.evaluation.saved import score_predictions

@@ -21,6 +21,7 @@ from wamprobe_jax.core.limits import (
     MAX_YAML_VALUES,
     check_version,
 )
+from wamprobe_jax.storage import file_kinds
 
 Checked = TypeVar("Checked")
 CONFIG_VERSION = 1
@@ -124,7 +125,11 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a YAML file, in UTF-8 or UTF-16, with any line ending."""
-    content = _read_bytes(path, MAX_TEXT_FILE_BYTES)
+    with file_kinds.expecting(path, "a YAML file", [file_kinds.YAML, file_kinds.JSON]):
+        return _parse_yaml(path, _read_bytes(path, MAX_TEXT_FILE_BYTES))
+
+
+def _parse_yaml(path: Path, content: bytes) -> dict[str, Any]:
     try:
         data = yaml.load(content, _Loader)
     except (yaml.YAMLError, ValueError, OverflowError) as error:
@@ -143,11 +148,12 @@ def shipped_configs(kind: str) -> dict[str, Path]:
 
 def parse_json(path: Path, limit: int = MAX_JSON_BYTES) -> dict[str, Any]:
     """The object in a JSON file of up to `limit` bytes."""
-    content = _read_bytes(path, limit)
-    try:
-        data = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is cut or damaged: {error}.") from None
+    with file_kinds.expecting(path, "a JSON file", [file_kinds.JSON]):
+        content = _read_bytes(path, limit)
+        try:
+            data = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is cut or damaged: {error}.") from None
     if not isinstance(data, dict):
         raise InputError(f"{path} is cut or damaged: it holds no JSON object.")
     level: list[Any] = [data]

@@ -40,36 +40,36 @@ COMPRESSED = Kind(
     (b"\x1f\x8b", b"BZh91AY", b"\x28\xb5\x2f\xfd"),
     _UNPACK,
 )
-_PICKLE = Kind(
+PICKLE = Kind(
     "a pickle",
     (".pkl", ".pickle", ".joblib"),
     (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"),
     _NEVER_LOADED,
 )
 _R_DATA = Kind("an R data file", (".rds", ".rdata", ".rda"))
-_PYTORCH = Kind("a pickle saved by PyTorch", (".pt", ".pth", ".ckpt"), (), _NEVER_LOADED)
-_TAR = Kind("a tar archive", (".tar", ".tgz"), (), _UNPACK)
+PYTORCH = Kind("a pickle saved by PyTorch", (".pt", ".pth", ".ckpt"), (), _NEVER_LOADED)
+TAR = Kind("a tar archive", (".tar", ".tgz"), (), _UNPACK)
 _ZIPPED_SHEET = Kind("an OpenDocument, Numbers or binary workbook", (".ods", ".numbers", ".xlsb"))
 _DOCUMENT = Kind("a Word or PowerPoint document", (".docx", ".pptx"))
 _KINDS = (
     *(HDF5, NPY, NPZ, SAFETENSORS, VIDEO, PARQUET, FEATHER, WORKBOOK, TEXT_TABLE, JSON, YAML),
-    *(ZIP, COMPRESSED, _PICKLE, _PYTORCH, _R_DATA, _TAR, _ZIPPED_SHEET, _DOCUMENT),
+    *(ZIP, COMPRESSED, PICKLE, PYTORCH, _R_DATA, TAR, _ZIPPED_SHEET, _DOCUMENT),
     Kind(
         "a Git LFS pointer",
         signatures=(b"version https://git-lfs",),
         advice="Its content was not downloaded: run `git lfs pull`.",
     ),
+    # Not by its suffix, under which many programs export text.
     Kind(
         "an old Excel workbook (.xls) or an Office file with a password",
-        (".xls",),
-        (b"\xd0\xcf\x11\xe0",),
+        signatures=(b"\xd0\xcf\x11\xe0",),
     ),
     Kind("an xz-compressed file", (".xz",), (b"\xfd7zXZ",), _UNPACK),
     Kind("a 7z or RAR archive", (".7z", ".rar"), (b"7z\xbc\xaf", b"Rar!\x1a"), _UNPACK),
     Kind("an image", (".webp",), (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")),
     Kind("a PDF document", (".pdf",), (b"%PDF-",)),
     Kind("a web page", (".html", ".htm"), (b"<!DOCTYPE html", b"<!doctype html", b"<html")),
-    Kind("an SQLite database", (".sqlite", ".sqlite3", ".db"), (b"SQLite format 3\0",)),
+    Kind("an SQLite database", signatures=(b"SQLite format 3\0",)),
     Kind("a MATLAB file", (".mat",), (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")),
     Kind("a table in Feather's old version 1", signatures=(b"FEA1",), advice="Save it again."),
     Kind("an Arrow stream", (".arrows",), (b"\xff\xff\xff\xff",)),
@@ -94,7 +94,7 @@ def kind_by_name(path: Path) -> Kind | None:
     """What its suffix says. Of `a.pkl.gz` that is a pickle, and of `a.csv.gz` a compressed file."""
     plain = plain_name(path)
     kind = next((own for own in _KINDS if plain.suffix.lower() in own.suffixes), None)
-    if plain != path and kind not in (_PICKLE, _TAR):
+    if plain != path and kind not in (PICKLE, TAR):
         return COMPRESSED
     return kind or _MEDIA.get((mimetypes.guess_type(plain.name)[0] or "").partition("/")[0])
 
@@ -112,8 +112,8 @@ def kind_by_content(path: Path) -> Kind | None:
     kind = next((own for own in _KINDS if start.startswith(own.signatures)), None)
     named = kind_by_name(path)
     # Many formats are a zip or gzip file, and only the name tells which.
-    is_zipped = kind == ZIP and named in (NPZ, WORKBOOK, _PYTORCH, _ZIPPED_SHEET, _DOCUMENT)
-    is_packed = kind == COMPRESSED and named in (_PICKLE, _TAR, _R_DATA)
+    is_zipped = kind == ZIP and named in (NPZ, WORKBOOK, PYTORCH, _ZIPPED_SHEET, _DOCUMENT)
+    is_packed = kind == COMPRESSED and named in (PICKLE, TAR, _R_DATA)
     return named if is_zipped or is_packed else kind
 
 
@@ -122,7 +122,7 @@ def expecting(path: Path, wanted: str, kinds: Collection[Kind], remedy: str = ""
     """Around a reader of `kinds`, say what the file is if it is something else.
 
     Content of another kind is refused at once. A suffix of another kind only explains a failure,
-    since a file may be misnamed: many programs export text as `.xls`.
+    since a file may be misnamed.
     """
 
     def refusal(kind: Kind) -> InputError:
@@ -131,12 +131,12 @@ def expecting(path: Path, wanted: str, kinds: Collection[Kind], remedy: str = ""
 
     held, named = kind_by_content(path), kind_by_name(path)
     # An .npz is a zip archive, whatever its name.
-    if held and held not in kinds and not (held == ZIP and NPZ in kinds and named != ZIP):
+    if held and held not in kinds and not (held == ZIP and NPZ in kinds):
         raise refusal(held)
     try:
         yield
     except InputError:
-        if held and held != named and held not in (ZIP, PARQUET):
+        if held and held != named and held in (HDF5, FEATHER, COMPRESSED):
             raise InputError(
                 f"{path} is {held.name}, and is read as one if its name ends in {held.suffixes[0]}."
             ) from None

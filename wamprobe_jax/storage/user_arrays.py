@@ -1,29 +1,29 @@
-"""Reads users' `.npz` files row by row, so that they may be larger than memory. Never unpickles."""
+"""Users' arrays and `.npz` files, read row by row so that they may be larger than memory."""
 
 import contextlib
-import difflib
 import functools
 import hashlib
-import logging
 import math
 import shutil
 import struct
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_CONTEXTS, check_range
 from wamprobe_jax.core.rows import gather
 from wamprobe_jax.storage.archives import ARCHIVE_ERRORS, array_header
+from wamprobe_jax.storage.array_files import Mapped, refuse_objects
+from wamprobe_jax.storage.ids import plain_ids
 
-log = logging.getLogger(__name__)
 # Files saved before these were read may hold near misses, such as `reward`, which stay unused.
 EPISODE_NAMES = ("rewards", "terminated", "predicted_rewards", "predicted_terminated", "choices")
 ARRAY_NAMES = (
@@ -43,24 +43,22 @@ ARRAY_NAMES = (
     "steps",
     *EPISODE_NAMES,
 )
-_SHARED = ("branch_ids", "steps", "choices")
 _BLOCK_BYTES, _SMALL_BYTES = 2**24, 2**18
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-@dataclass(frozen=True)
-class _OnDisk:
-    path: Path
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fortran: bool
+def _is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """NumPy and h5py save it as two opaque bytes, which is how they save no other type."""
+    return dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        # A map that is dropped after each read never holds more than those rows.
-        order: Any = "F" if self.fortran else "C"
-        mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)
-        return np.array(mapped[rows])
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """bfloat16 as float32, of which it is the upper half."""
+    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def _read_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float32) if _is_bfloat16(dtype) else dtype
 
 
 def _text(name: str, array: np.ndarray) -> np.ndarray:
@@ -78,13 +76,14 @@ class Rows:
     """Arrays joined along their first axis, and read only when indexed."""
 
     def __init__(self, name: str, pieces: Sequence[Any]) -> None:
-        self._name, self._pieces, self.dtype = name, pieces, pieces[0].dtype
+        self.name, self._pieces, self.dtype = name, pieces, _read_as(pieces[0].dtype)
         for piece in pieces:
-            if piece.dtype.hasobject or piece.dtype.kind not in "biufUS":
+            kind = _read_as(piece.dtype).kind
+            if kind not in "biufUS":
                 raise InputError(f"{name} must hold numbers or text, not {piece.dtype}.")
             if not piece.shape or 0 in piece.shape:
                 raise InputError(f"{name} is empty or has no axes: its shape is {piece.shape}.")
-            if piece.shape[1:] != pieces[0].shape[1:] or piece.dtype.kind != self.dtype.kind:
+            if piece.shape[1:] != pieces[0].shape[1:] or kind != self.dtype.kind:
                 raise InputError(
                     f"{name} is {pieces[0].dtype} {pieces[0].shape} in one file, but "
                     f"{piece.dtype} {piece.shape} in another."
@@ -96,7 +95,9 @@ class Rows:
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         def read(piece: int, own: np.ndarray) -> np.ndarray:
             found = self._pieces[piece][own]
-            return _text(self._name, found) if self.dtype.kind in "US" else found
+            if _is_bfloat16(found.dtype):
+                return _widened(found)
+            return _text(self.name, found) if self.dtype.kind in "US" else found
 
         return gather(self._starts, rows, read)
 
@@ -117,6 +118,37 @@ class Rows:
         return summary.hexdigest()
 
 
+@dataclass(frozen=True)
+class _Reshaped:
+    rows: Rows
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.rows[rows].reshape(len(rows), *self.shape[1:])
+
+
+def merge_last_axes(rows: Rows, count: int) -> Rows:
+    """The same values, with the last `count` axes as one."""
+    shape = (*rows.shape[:-count], math.prod(rows.shape[-count:]))
+    return Rows(rows.name, [_Reshaped(rows, shape, rows.dtype)])
+
+
+def as_ids(rows: Rows) -> np.ndarray:
+    """Ids as text, in which 1, 1.0 and "1.0" are all "1"."""
+    ids = rows.whole()
+    if ids.dtype.kind == "f":
+        is_whole = (ids == np.floor(ids)) & (np.abs(ids) < 2**63.0)
+        ids = np.where(
+            is_whole, np.where(is_whole, ids, 0).astype(np.int64).astype(str), ids.astype(str)
+        )
+    elif ids.dtype.kind == "U":
+        texts = pa.array(ids.ravel().tolist(), pa.large_string())
+        if not (plain := plain_ids(texts)).equals(texts):
+            ids = np.array(plain.to_pylist()).reshape(ids.shape)
+    return ids.astype(str)
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     """A list, or an array of NumPy, JAX or PyTorch."""
     try:
@@ -135,16 +167,12 @@ def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
     return {name: Rows(name, [as_array(name, value)]) for name, value in arrays.items()}
 
 
-def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratch: Path) -> _OnDisk:
+def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratch: Path) -> Mapped:
     """Where a member's numbers lie, once all of it has passed its CRC."""
     with archive.open(entry) as stream:
         shape, fortran, dtype = array_header(stream, entry.file_size)
         header = stream.tell()
-        if dtype.hasobject:
-            raise InputError(
-                f"{path}: {entry.filename} holds pickled Python objects, which are refused because "
-                "loading them can run code. Save numbers, and text as np.array(ids, dtype=str)."
-            )
+        refuse_objects(f"{path}: {entry.filename}", dtype)
         check_range(f"{path}: the rows of {entry.filename}", sum(shape[:1]), 0, MAX_CONTEXTS)
         if entry.compress_type != zipfile.ZIP_STORED:
             if entry.file_size > shutil.disk_usage(scratch).free // 2:
@@ -154,13 +182,13 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratc
                 )
             with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as unpacked:
                 shutil.copyfileobj(stream, unpacked, _BLOCK_BYTES)
-            return _OnDisk(Path(unpacked.name), 0, shape, dtype, fortran)
+            return Mapped(Path(unpacked.name), 0, shape, dtype, fortran)
         while stream.read(_BLOCK_BYTES):
             pass
     with path.open("rb") as raw:
         raw.seek(entry.header_offset)
         extras = sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size)))
-    return _OnDisk(
+    return Mapped(
         path, entry.header_offset + _LOCAL_HEADER.size + extras + header, shape, dtype, fortran
     )
 
@@ -227,66 +255,17 @@ def lazy_members(path: Path) -> dict[str, LazyMember]:
 
 
 @contextlib.contextmanager
-def _unless_misfit(name: str) -> Iterator[None]:
-    """A file may hold anything under one of `EPISODE_NAMES`, so a fault there is a warning."""
-    try:
-        yield
-    except (InputError, *ARCHIVE_ERRORS) as error:
-        if name not in EPISODE_NAMES:
-            raise
-        log.warning("The array %r is not used: %s", name, error)
-
-
-def _joined(path: Path, name: str, pieces: Sequence[_OnDisk | None]) -> Rows:
-    held = [piece for piece in pieces if piece is not None]
-    if len(held) < len(pieces):
-        raise InputError(f"Only some of the files in {path} hold it.")
-    if name in _SHARED or (name == "families" and len(held[0].shape) == 1):
-        first, *others = (Rows(f"{path}: {name}", [piece]).whole() for piece in held)
-        if not all(np.array_equal(first, other) for other in others):
-            raise InputError(f"The files in {path} disagree on {name}.")
-        held = held[:1]
-    return Rows(f"{path}: {name}", held)
-
-
-def _members(path: Path, scratch: Path) -> dict[str, _OnDisk]:
-    refuse_pickle(path)
-    with path.open("rb") as stream:
-        if stream.read(6) == b"\x93NUMPY":
-            raise InputError(
-                f"{path} holds one array. Use np.savez(path, predicted=..., truth=...)."
-            )
+def open_npz(path: Path, scratch: Path) -> Iterator[dict[str, Callable[[], Mapped]]]:
+    """A function that checks and opens each array. Compressed ones are unpacked into `scratch`."""
     with _archive(path) as archive:
-        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
-        for name in entries.keys() - set(ARRAY_NAMES):
-            missing = set(ARRAY_NAMES) - entries.keys()
-            near = difflib.get_close_matches(name.lower(), missing, cutoff=0.7)
-            if near and near[0] not in EPISODE_NAMES:
-                raise InputError(f"{path}: {unknown_name('array', name, missing)}")
-            hint = f" Did you mean {near[0]!r}?" if near else ""
-            log.warning("%s: the array %r is not used.%s", path, name, hint)
-        members = {}
-        for name in (name for name in ARRAY_NAMES if name in entries):
-            with _unless_misfit(name):
-                members[name] = _member(path, archive, entries[name], scratch)
-        return members
-
-
-@contextlib.contextmanager
-def open_arrays(path: Path) -> Iterator[dict[str, Rows]]:
-    """The arrays of an `.npz`, or of all those in a folder, joined in the order of their names."""
-    files = sorted(path.glob("[!.]*.npz")) if path.is_dir() else [path]
-    if not path.exists() or not files:
-        raise InputError(f"There are no predictions at {path}: no .npz file, and no manifest.json.")
-    with tempfile.TemporaryDirectory(prefix="wamprobe-") as scratch:
-        shards = [_members(file, Path(scratch)) for file in files]
-        for file, shard in zip(files, shards, strict=True):
-            if (shard.keys() ^ shards[0].keys()) - set(EPISODE_NAMES):
-                raise InputError(
-                    f"{file} holds {list(shard)}, but {files[0]} holds {list(shards[0])}."
-                )
-        arrays = {}
-        for name in dict.fromkeys(name for shard in shards for name in shard):
-            with _unless_misfit(name):
-                arrays[name] = _joined(path, name, [shard.get(name) for shard in shards])
-        yield arrays
+        if (names := archive.namelist()) and not any(name.endswith(".npy") for name in names):
+            raise InputError(
+                f"{path} is a zip archive of other files, such as {names[0]!r:.80}, and holds no "
+                "NumPy arrays. Unpack it, or save the arrays with np.savez."
+            )
+        yield {
+            entry.filename.removesuffix(".npy"): functools.partial(
+                _member, path, archive, entry, scratch
+            )
+            for entry in archive.infolist()
+        }

@@ -18,7 +18,7 @@ from wamprobe_jax.evaluation.saved.from_run import run_jobs_of
 from wamprobe_jax.runtime.config import Selection, resolve
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.storage import saved_predictions, user_arrays
+from wamprobe_jax.storage import prediction_files, saved_predictions, user_arrays
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +41,16 @@ def _model_name(path: Path) -> str:
     ['mine', 'v1.5', 'mine']
     """
     path = path.resolve()
-    name = path.name.removesuffix(".npz")
+    name = path.stem if path.suffix.lower() in prediction_files.SUFFIXES else path.name
     return (path.parent.name if name == "predictions" else "") or name
 
 
 def _warn_of_repeats(path: Path, arrays: Mapping[str, user_arrays.Rows]) -> None:
     """A file for each seed looks like a file for each share of the contexts, unless ids tell."""
-    files = len(list(path.glob("[!.]*.npz")))
-    if files < 2 or "truth" not in arrays or arrays.keys() & {"context_ids", "truth_ids"}:
+    files = prediction_files.shards_in(path)
+    if len(files) < 2 or "truth" not in arrays or arrays.keys() & {"context_ids", "truth_ids"}:
         return
-    size, rest = divmod(arrays["truth"].shape[0], files)
+    size, rest = divmod(arrays["truth"].shape[0], len(files))
     ends = np.array([0, size - 1])
     if not rest and np.array_equal(arrays["truth"][ends], arrays["truth"][ends + size]):
         log.warning(
@@ -58,7 +58,7 @@ def _warn_of_repeats(path: Path, arrays: Mapping[str, user_arrays.Rows]) -> None
             "which makes intervals too narrow. If they are training seeds, give `compare` the "
             "quoted pattern '%s'.",
             path,
-            path / "*.npz",
+            path / f"*{files[0].suffix}",
         )
 
 
@@ -74,7 +74,7 @@ def score_predictions(
     hosts: Hosts = ALONE,
     **options: Any,
 ) -> Result:
-    """Score a run's predictions, `.npz` files, or arrays. `options` are keys of the config."""
+    """Score a run's predictions, files of arrays, or arrays. `options` are keys of the config."""
     options = {key: value for key, value in options.items() if value is not None}
     root = _run_predictions(predictions) if isinstance(predictions, Path) else None
     selecting = sorted(options.keys() & Selection.model_fields.keys() - {"seed"})
@@ -94,7 +94,7 @@ def score_predictions(
         else:
             config = resolve(benchmark=benchmark, **options)
             if isinstance(predictions, Path):
-                arrays = stack.enter_context(user_arrays.open_arrays(predictions))
+                arrays = stack.enter_context(prediction_files.open_arrays(predictions))
                 _warn_of_repeats(predictions, arrays)
                 name = name or _model_name(predictions)
             else:

@@ -13,7 +13,7 @@ from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.suite import FAMILIES, OTHER, Array, BenchmarkInfo, Contexts, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.saved import array_checks
-from wamprobe_jax.storage.user_arrays import Rows
+from wamprobe_jax.storage.user_arrays import Rows, as_ids
 
 NAME = "arrays"
 _CHUNK_VALUES = 2**23
@@ -79,7 +79,8 @@ def choices_of(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
 def check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     shape = arrays["truth"].shape
     tail = ("height", "width", "channels") if future == "pixels" else ("D",)
-    array_checks.check_shape("truth", shape, dict.fromkeys(("N", "K", "H", *tail)))
+    hint = array_checks.LATENTS_HINT if future == "states" and len(shape) > 4 else ""
+    array_checks.check_shape("truth", shape, dict.fromkeys(("N", "K", "H", *tail)), hint)
     limits.check_range("The number of branches", shape[1], 1, limits.MAX_BRANCHES)
     limits.check_range("The horizon", shape[2], 1, limits.MAX_HORIZON)
     limits.check_range(
@@ -222,7 +223,9 @@ class ArrayBenchmark:
         if returns is not None:
             returns = moved_scores(returns[:, None], valid)[:, 0]
             found["returns"] = known("returns", returns, valid[:, :, 0], ids)
-        episodes = arrays["episodes"][rows].astype(str) if "episodes" in arrays else ids
+        episodes = (
+            as_ids(Rows("episodes", [arrays["episodes"][rows]])) if "episodes" in arrays else ids
+        )
         blank = np.full(len(rows), "")
         return Suite(
             info.tasks[0],

@@ -7,13 +7,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.storage.user_arrays import Rows
+from wamprobe_jax.storage.user_arrays import Rows, as_ids, merge_last_axes
 
 PixelRange = tuple[int, int]
+_LATENTS = ("predicted", "variance", "truth", "initial")
 _CHANNELS = (1, 3, 4)
+LATENTS_HINT = " For latents, which may have several axes, add --future latents."
 
 
-def check_shape(name: str, shape: tuple[int, ...], axes: Mapping[str, int | None]) -> None:
+def check_shape(
+    name: str, shape: tuple[int, ...], axes: Mapping[str, int | None], advice: str = ""
+) -> None:
     """`axes` gives the size of each named axis, or None where any will do."""
 
     def fits(sizes: list[int] | tuple[int, ...]) -> bool:
@@ -31,15 +35,31 @@ def check_shape(name: str, shape: tuple[int, ...], axes: Mapping[str, int | None
         if not hint and any(map(fits, itertools.permutations(shape))):
             hint = " Its axes look to be in another order."
     sizes = ", ".join("any" if size is None else str(size) for size in axes.values())
-    raise InputError(f"{name} must be [{', '.join(axes)}] = ({sizes}), not {shape}.{hint}")
+    raise InputError(
+        f"{name} must be [{', '.join(axes)}] = ({sizes}), not {shape}.{hint or advice}"
+    )
 
 
 def check_channels_last(name: str, shape: tuple[int, ...]) -> None:
     if shape[-1] not in _CHANNELS:
-        hint = " Its channels look to come first." if shape[-3] in _CHANNELS else ""
+        hint = " Its channels look to come first." if shape[-3] in _CHANNELS else LATENTS_HINT
         raise InputError(
             f"Frames must end in [height, width, channels], but {name} is {shape}.{hint}"
         )
+
+
+def flat_latents(arrays: Mapping[str, Rows]) -> Mapping[str, Rows]:
+    """Latents of several axes, such as [tokens, width], as one vector. The truth gives the axes."""
+    tail = arrays["truth"].shape[3:]
+    if len(tail) < 2:
+        return arrays
+    latents = {name: arrays[name] for name in _LATENTS if name in arrays}
+    for name, rows in latents.items():
+        if rows.shape[1:][-len(tail) :] != tail:
+            raise InputError(
+                f"{name} must end in {tail}, as the truth's latents do, not {rows.shape}."
+            )
+    return {**arrays, **{name: merge_last_axes(rows, len(tail)) for name, rows in latents.items()}}
 
 
 def _extremes(frames: Rows) -> tuple[float, float]:
@@ -80,9 +100,15 @@ def common_pixel_range(arrays: Mapping[str, Rows]) -> PixelRange:
 
 
 def unique_ids(name: str, rows: Rows) -> np.ndarray:
-    if rows.dtype.kind not in "iuUS":
+    if rows.dtype.kind == "f":
+        values = rows.whole()
+        # Past this, the type has rounded some ids into others.
+        is_exact = np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        if (odd := values[~is_exact | (values != np.floor(values))]).size:
+            raise InputError(f"{name} must be text or exact whole numbers, not {odd[0]}.")
+    elif rows.dtype.kind not in "iuUS":
         raise InputError(f"{name} must be text or whole numbers, not {rows.dtype}.")
-    ids = rows.whole().astype(str)
+    ids = as_ids(rows)
     distinct, counts = np.unique(ids, return_counts=True)
     if (counts > 1).any():
         raise InputError(f"{name} repeats {distinct[counts > 1][:5].tolist()}.")

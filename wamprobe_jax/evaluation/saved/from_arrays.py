@@ -147,6 +147,8 @@ def array_job(
     if future not in ("states", "pixels", "latents"):
         raise unknown_name("future", future, ("states", "pixels", "latents"))
     _check_names(arrays, future, own_truth=own_truth)
+    if future == "latents":
+        arrays = array_checks.flat_latents(arrays)
     is_pixels = future == "pixels"
     frames = {key: arrays[key] for key in ("predicted", "truth", "initial") if key in arrays}
     for key, rows in frames.items():

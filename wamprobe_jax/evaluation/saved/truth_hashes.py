@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE
-from wamprobe_jax.storage.user_arrays import Rows
+from wamprobe_jax.storage.user_arrays import Rows, as_ids
 
 _BLOCK_VALUES = 2**21
 # Past this, values are scored from an origin, so digits that float32 drops still count.
@@ -40,7 +40,7 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
     for name in (name for name in TRUTH_SIDE if name in arrays):
         rows = arrays[name]
         if name in ("families", "episodes"):
-            labels = rows.whole().astype(str)
+            labels = as_ids(rows) if name == "episodes" else rows.whole().astype(str)
             if name == "families":
                 labels = np.broadcast_to(labels, arrays["truth"].shape[:2])
             hashes[name] = Rows(name, [labels[order]]).digest()

@@ -14,10 +14,8 @@ from wamprobe_jax.storage.user_tables.workbooks import read_workbook
 
 __all__ = ["UserTable", "read_table", "table_name"]
 
-_KINDS = (
-    *(kinds.TEXT_TABLE, kinds.JSON, kinds.COMPRESSED),
-    *(kinds.PARQUET, kinds.FEATHER, kinds.WORKBOOK),
-)
+_TEXT = (kinds.TEXT_TABLE, kinds.JSON)
+_KINDS = (*_TEXT, kinds.COMPRESSED, kinds.PARQUET, kinds.FEATHER, kinds.WORKBOOK)
 _REMEDY = "Save the results as CSV, JSON, Parquet, Feather or .xlsx."
 
 
@@ -58,8 +56,10 @@ def _read(path: Path, hints: Sequence[str], choose: Chooser, encoding: str | Non
         return arrow_files.read_feather(path, choose)
     if kind == kinds.WORKBOOK:
         return read_workbook(path, hints, choose)
-    data = read_text(path, encoding)
-    suffix = kinds.plain_name(path).suffix.lower()
+    plain = kinds.plain_name(path)
+    if plain != path and (inner := kinds.kind_by_name(plain)) and inner not in _TEXT:
+        raise InputError(f"{path} is {inner.name}, compressed. Only text is read so: unpack it.")
+    data, suffix = read_text(path, encoding), plain.suffix.lower()
     if suffix in kinds.JSON.suffixes or data.startswith(b'{"'):
         return read_json(path, data, hints, choose, is_lines=suffix in (".jsonl", ".ndjson"))
     return read_delimited(path, data, hints, choose)
