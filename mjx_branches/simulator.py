@@ -101,6 +101,7 @@ class MujocoSimulator:
         )
         if scene.has_expert:
             self.expert_actions = self._expert_actions
+            self.expert_given = functools.partial(scene.expert, xp=jnp)
 
     @property
     def recipe(self) -> Mapping[str, Any]:

@@ -103,6 +103,11 @@ class ToyWorld:
 
     pose = observe
 
+    def as_observed(self, state: Any, observation: jax.Array) -> Any:
+        """The state with this [D] observation in place of its own."""
+        leaves, structure = jax.tree.flatten(state)
+        return jax.tree.unflatten(structure, [*observation, *leaves[len(observation) :]])
+
     def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
         if camera not in self.cameras:
             raise unknown_name("camera", camera, self.cameras)

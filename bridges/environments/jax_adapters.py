@@ -50,6 +50,7 @@ class JaxEnvironment(Environment):
         self._world: Any = world
         self._behaviour, self._latest = behaviour, self
         self.episode_steps = world.episode_steps
+        self.as_observation, self.observed_cameras = world.as_observation, tuple(world.cameras)
 
     # Equal ones share their compiled programs.
     def __eq__(self, other: object) -> bool:

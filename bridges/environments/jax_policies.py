@@ -18,7 +18,7 @@ from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.rollout import as_key
 
 
-def _takes_key(policy: Callable[..., Any]) -> bool:
+def takes_key(policy: Callable[..., Any]) -> bool:
     """Whether it has a second argument, which is required or is named as a key."""
     try:
         parameters = list(inspect.signature(policy).parameters.values())
@@ -31,7 +31,8 @@ def _takes_key(policy: Callable[..., Any]) -> bool:
     )
 
 
-def _as_action(spec: ActionSpec, answer: Any) -> jax.Array:
+def as_action(spec: ActionSpec, answer: Any) -> jax.Array:
+    """A JAX policy's answer as an [A] action, cut to its bounds."""
     # Brax's policies return (action, extras).
     is_pair = isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], dict)
     action = jnp.asarray(answer[0] if is_pair else answer)
@@ -64,8 +65,8 @@ class Behaviour:
 
         # JAX keeps traces by function, and this one is new each time.
         def act(observation: Any, words: jax.Array) -> jax.Array:
-            key = [as_key(words)] if _takes_key(policy) else []
-            return _as_action(world.action, policy(observation, *key))
+            key = [as_key(words)] if takes_key(policy) else []
+            return as_action(world.action, policy(observation, *key))
 
         inputs = (world.observation_shapes, np.zeros(2, np.uint32))
         trace = traced("The policy", lambda: jax.jit(act).trace(*inputs))

@@ -1,7 +1,7 @@
 """A JAX environment's Dynamics as the part of a World that the shared rollout needs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -155,6 +155,19 @@ class EnvironmentWorld:
     def observe(self, now: Moment) -> jax.Array:
         numbers = [leaf.astype(np.float32) for leaf in self._leaves(now, self.parts)]
         return jnp.concatenate(numbers) if numbers else jnp.zeros(0, np.float32)
+
+    def as_observation(self, state: Any, frames: Mapping[str, Any]) -> Any:
+        """The library's own form of a [D] state and each camera's frame. Integers are rounded."""
+        shapes, structure = jax.tree.flatten(self.observation_shapes)
+        leaves, used = [], 0
+        for name, leaf in zip(self._names, shapes, strict=True):
+            if name in self.cameras:
+                values = frames[name] if leaf.dtype == np.uint8 else frames[name] / 255
+            else:
+                values, used = state[used : used + leaf.size], used + leaf.size
+                values = values if jnp.issubdtype(leaf.dtype, jnp.floating) else values.round()
+            leaves.append(values.astype(leaf.dtype).reshape(leaf.shape))
+        return jax.tree.unflatten(structure, leaves)
 
     def visible(self, now: Moment) -> jax.Array:
         return jnp.ones(sum(self.parts.values()), bool)

@@ -16,6 +16,7 @@ STUDIES = Registry(
         _study("noise", "Does every accuracy metric worsen as noise rises?"),
         _study("budget", "What do a longer horizon, more candidates and more sampling steps buy?"),
         _study("robustness", "Do conclusions survive another split, horizon, features or camera?"),
+        _study("policy-evaluation", "Does a world model rank policies as the simulator does?"),
         _study("policy-routing", "Which policy should act from this state?"),
     ],
 )

@@ -9,7 +9,7 @@ from wamprobe_jax.cli import options, process
 from wamprobe_jax.cli.options import flag
 from wamprobe_jax.core import exit_codes
 
-_PANEL = "The study's settings"
+_PANEL, _POLICIES = "The study's settings", "For policy-evaluation"
 
 
 @options.shared("seed", "bootstrap", "confidence", "overwrite")
@@ -26,6 +26,22 @@ def study(
     hypothesis: Annotated[str | None, flag(_PANEL, "What you expect to find.")] = None,
     contexts: Annotated[int | None, flag(_PANEL, "Contexts for the offline metrics.")] = None,
     episodes: Annotated[int | None, flag(_PANEL, "Episodes in closed loop.")] = None,
+    policy: Annotated[
+        list[str] | None,
+        flag(_POLICIES, "file.py:object. Give 3 or more. Default: graded experts."),
+    ] = None,
+    steps: Annotated[
+        int | None, flag(_PANEL, "An episode's time limit. Default: an environment's own, or 30.")
+    ] = None,
+    camera: Annotated[
+        str | None, flag(_POLICIES, "The policies take this camera's frame, and not the state.")
+    ] = None,
+    reward: Annotated[
+        str | None, flag(_POLICIES, "file.py:function of (state, action, next_state).")
+    ] = None,
+    tracker: Annotated[
+        str | None, flag(_POLICIES, "file.py:function that reads states from frames.")
+    ] = None,
     **shared: Any,
 ) -> None:
     """Run an experiment that tests the metrics, on our models or on yours."""

@@ -259,6 +259,8 @@ class WorldSimulator:
         for name in ("branch_rule", "episode_steps"):
             if hasattr(world, name):
                 setattr(self, name, getattr(world, name))
+        if hasattr(world, "as_observed"):
+            self.expert_given = self._expert_given
 
     # Simulators of equal worlds share their compiled episodes.
     def __eq__(self, other: object) -> bool:
@@ -301,6 +303,10 @@ class WorldSimulator:
 
     def expert_actions(self, state: Running, horizon: int) -> Array:
         return _expert_actions(self.world, state, horizon)
+
+    def _expert_given(self, start: Running, observed: Array) -> jax.Array:
+        states = jax.vmap(self.world.as_observed)(with_typed_keys(start.world), observed)
+        return jax.vmap(self.world.expert)(states)
 
     def snapshot(self, state: Running) -> np.ndarray:
         return to_bytes(state)

@@ -89,7 +89,8 @@ def _complete_pairs(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, j
     return jnp.where(missing, jnp.nan, x), jnp.where(missing, jnp.nan, y), jnp.sum(~missing)
 
 
-def _pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+def weighted_pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    """Pearson's correlation of rows taken `weights` times each. NaN if either is constant."""
     pair = jnp.where(weights[:, None] > 0, jnp.stack([x, y], axis=1), jnp.nan)
     weights = jnp.where(jnp.isnan(x), 0, weights)
     # The frame turns a constant column into exact zeros, so that its correlation is NaN.
@@ -101,7 +102,7 @@ def _pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
 
 def weighted_spearman(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
     """Of rows taken `weights` times each. A row to leave out has NaN in both x and y."""
-    return _pearson(average_ranks(x, weights), average_ranks(y, weights), weights)
+    return weighted_pearson(average_ranks(x, weights), average_ranks(y, weights), weights)
 
 
 def _kendall(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
@@ -117,7 +118,7 @@ def _kendall(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.clip(over_pairs(first * second) / untied, -1, 1)
 
 
-_COEFFICIENTS = {"pearson": _pearson, "spearman": weighted_spearman, "kendall": _kendall}
+_COEFFICIENTS = {"pearson": weighted_pearson, "spearman": weighted_spearman, "kendall": _kendall}
 
 
 def _present_first(values: jax.Array) -> jax.Array:
@@ -136,5 +137,5 @@ def _for_shuffling(x: jax.Array, y: jax.Array, kind: Kind) -> tuple[jax.Array, j
 @functools.cache
 def _shuffled_coefficient(kind: Kind) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """Closes the gaps of a shuffled y, so that its values meet those of x and not its NaN."""
-    coefficient = _kendall if kind == "kendall" else _pearson
+    coefficient = _kendall if kind == "kendall" else weighted_pearson
     return lambda x, y: coefficient(x, _present_first(y), jnp.ones_like(x))

@@ -68,6 +68,7 @@ class Crew:
         self.name: str = options.name or name or said["name"].rpartition("/")[2]
         self.parts: dict[str, int] = dict(said["parts"])
         self.cameras, self.observed_cameras = said["cameras"], said["observed_cameras"]
+        self.observation_form = said["observation_form"]
         self.actions = actions = Actions(*said["actions"])
         self._bounds: dict[str, Any] = {"low": actions.low, "high": actions.high}
         if actions.is_discrete:

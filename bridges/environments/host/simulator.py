@@ -15,6 +15,7 @@ from wamprobe_jax.bridges.environments.host.crew import Crew
 from wamprobe_jax.bridges.environments.host.fingerprints import Fingerprint
 from wamprobe_jax.bridges.environments.host.frames import resized
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Origin, Trace
+from wamprobe_jax.bridges.environments.host.observations import observation_of
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.positions import Position
 from wamprobe_jax.bridges.environments.host.stored import Log, Seen
@@ -55,6 +56,7 @@ class HostEnvironment(Environment):
         super().__init__(crew.name, options)
         self._survey, self._branches_have_frames = crew.survey, bool(crew.cameras)
         self.episode_steps, self.poses_are_frames = crew.episode_steps, bool(crew.cameras)
+        self.own_actions, self.observed_cameras = crew.actions, tuple(crew.observed_cameras)
         self._frame_bytes = sum(3 * math.prod(size) for size in crew.cameras.values())
         try:
             self.task  # noqa: B018 (so that wrong fields are refused now)
@@ -387,6 +389,10 @@ class HostEnvironment(Environment):
         if tuple(size) != shape[:2]:
             frames = np.array([resized(frame, size) for frame in frames], np.uint8)
         return frames.reshape(*poses.shape[:-1], *size, 3)
+
+    def as_observation(self, state: Array, frames: Mapping[str, Array]) -> Any:
+        """The environment's own form of a [D] state and the frames of its `observed_cameras`."""
+        return observation_of(self._crew.observation_form, state, frames)
 
     def _identified(self, name: str, seed: int) -> tuple[np.ndarray, str, np.ndarray]:
         match = re.fullmatch(rf"{re.escape(self.name)}-(train|test)-(\d{{1,9}})", name)

@@ -66,6 +66,7 @@ class Operations:
             "parts": [(part.name, part.size) for part in first.space.vectors],
             "cameras": first.cameras,
             "observed_cameras": list(first.space.cameras),
+            "observation_form": first.space.form,
             "actions": first.actions,
             "time_limit": min(filter(None, limits), default=None),
             "control_rate": _control_rate(layers[-1]),

@@ -76,6 +76,7 @@ class Observations:
 
     def __init__(self, space: Any) -> None:
         self.parts = [part for part in _parts(space) if part.size]
+        self.form = describe_observations(space)
         self.images = [part for part in self.parts if part.is_image]
         self.vectors = [part for part in self.parts if not part.is_image]
         ends = np.cumsum([0, *(part.size for part in self.vectors)]).tolist()
@@ -96,6 +97,23 @@ class Observations:
 
     def frames(self, observation: Any) -> list[np.ndarray]:
         return [as_frame(part.of(observation)) for part in self.images]
+
+
+def describe_observations(space: Any, path: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+    """The form of an observation as plain data, from which `observation_of` builds one again."""
+    if isinstance(space, spaces.Dict):
+        items = space.spaces.items()
+        return "dict", [(key, describe_observations(own, (*path, key))) for key, own in items]
+    if isinstance(space, spaces.Tuple):
+        return "tuple", [describe_observations(own, (*path, n)) for n, own in enumerate(space)]
+    part, array = Part(path, space), (space.shape, space.dtype.name)
+    if part.is_image:
+        return "image", *array, part.name
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        firsts = np.ravel(getattr(space, "start", 0 * counts))
+        return "choices", *array, counts.tolist(), firsts.tolist()
+    return "numbers", *array
 
 
 def describe_actions(space: Any) -> dict[str, Any]:

@@ -1,0 +1,140 @@
+"""Each policy's returns and successes, in the simulator and inside each world model."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.control.model_stages import model_stage
+from wamprobe_jax.control.policies import Form, Policies, ladder, users_policies
+from wamprobe_jax.control.policy_episodes import PolicyPlayer, Simulated, Stage, Values
+from wamprobe_jax.control.scorers import has_episodes
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.suite import Contexts
+from wamprobe_jax.evaluation.jobs import plan_job
+from wamprobe_jax.evaluation.loading import LoadedModel
+from wamprobe_jax.features.readouts import Readouts
+from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, context_keys
+from wamprobe_jax.simulation.shapes import check_starts
+from wamprobe_jax.simulation.simulator import Starts
+
+_MOST_ROWS, _BATCH_BYTES = 4096, 2**28
+
+
+class Lineup(NamedTuple):
+    """The policies and the stages of one task. `stages` has the simulator under None."""
+
+    form: Form
+    policies: Policies
+    stages: Mapping[str | None, Stage]
+
+
+def _is_oracle(loaded: LoadedModel) -> bool:
+    return loaded.config.source == "oracle"
+
+
+def lineups(
+    config: RunConfig,
+    benchmark: GeneratedBenchmark,
+    models: Sequence[LoadedModel],
+    readouts: Readouts,
+    policies: Mapping[str, Any],
+    camera: str | None,
+) -> dict[str, Lineup]:
+    """By task. With no `policies` they are the ladder. The oracle is the simulator, run again."""
+    if camera is not None and not policies:
+        raise InputError("The default policies take states. With --camera, give your own.")
+    others = [own for own in models if not _is_oracle(own)]
+    # A model is asked for one step. One that skips steps must get as far as being told so.
+    horizon = max(own.capabilities.actions_per_frame for own in models)
+    planned = dataclasses.replace(benchmark, horizon=horizon)
+    entrants = plan_job(config, planned, others, readouts).entrants if others else ()
+    plans, found = {entrant.name: entrant.plan for entrant in entrants}, {}
+    for simulator in benchmark.simulators:
+        form, task = Form(simulator, camera), simulator.task.name
+        players = users_policies(policies, form) if policies else ladder(simulator)
+        true = Simulated(simulator, {name: simulator.cameras[name] for name in form.cameras})
+        stages: dict[str | None, Stage] = {None: true}
+        for own in models:
+            name = own.capabilities.name
+            if _is_oracle(own):
+                stages[name] = true
+            else:
+                stages[name] = model_stage(
+                    own, plans[name].situations[task], form, seed=config.seed
+                )
+        found[task] = Lineup(form, players, stages)
+    return found
+
+
+def _starts(simulator: Any, split: str, numbers: np.ndarray, seed: int) -> tuple[Starts, Contexts]:
+    """The starts and names of these episodes, which are those that `mpc` plays."""
+    indices = numbers * getattr(simulator, "contexts_per_episode", 1)
+    ids, keys = context_keys(simulator.task, split, indices, seed)
+    starts = getattr(simulator, "episode_starts", simulator.starts)(keys[:, :2], split, indices, 1)
+    check_starts(simulator.task, starts, len(ids), 1)
+    words = np.full(len(ids), simulator.task.instruction)
+    words = words if starts.instructions is None else starts.instructions
+    phases = np.array(simulator.phases)[np.asarray(starts.phases)]
+    return starts, Contexts(ids, ids, np.full(len(ids), split), phases, words)
+
+
+def _batch_size(lineup: Lineup, episodes: int, steps: int) -> int:
+    """Equal batches of episodes, so that all share a program."""
+    task, stages = lineup.form.simulator.task, lineup.stages.values()
+    each = 4 * steps * (5 + (task.layout.size if task.success else 0))
+    for stage in stages:
+        pixels = sum(3 * height * width for height, width in stage.cameras.values())
+        each = max(each, 16 * (stage.history + 3) * (pixels + task.layout.size))
+    most = max(1, min(_MOST_ROWS, _BATCH_BYTES // each) // len(lineup.policies.names))
+    return -(-episodes // -(-episodes // most))
+
+
+@dataclasses.dataclass
+class PolicyValues:
+    """[N, P] values by stage, where None is the simulator, and the stages that were compiled."""
+
+    values: dict[str | None, Values]
+    compiled: list[str | None]
+
+
+def policy_values(
+    benchmark: GeneratedBenchmark,
+    by_task: Mapping[str, Lineup],
+    *,
+    steps: int,
+    seed: int,
+    compiled: bool,
+    progress: Callable[[str, int, int], None],
+) -> PolicyValues:
+    """Play the benchmark's contexts as episodes, under every policy and on every stage."""
+    pieces: dict[str | None, list[Values]] = {}
+    done, were_compiled = 0, {}
+    for simulator, split, episodes in benchmark.groups():
+        lineup = by_task[simulator.task.name]
+        own_limit = getattr(simulator, "episode_steps", steps) if has_episodes(simulator) else steps
+        if steps > own_limit:
+            raise InputError(f"Episodes of {benchmark.name} stop after {own_limit:,} steps.")
+        shared = (lineup.policies, lineup.form.cameras, steps, seed, compiled)
+        players = {own: PolicyPlayer(simulator, own, *shared) for own in lineup.stages.values()}
+        size = _batch_size(lineup, episodes, steps)
+        for first in range(0, episodes, size):
+            numbers = np.tile(
+                np.minimum(first + np.arange(size), episodes - 1), len(lineup.policies.names)
+            )
+            starts, real = _starts(simulator, split, numbers, benchmark.seed), episodes - first
+            for name, stage in lineup.stages.items():
+                played = players[stage].play(*starts)
+                kept = Values._make(None if own is None else own[:real] for own in played)
+                pieces.setdefault(name, []).append(kept)
+                were_compiled[name], done = players[stage].is_compiled, done + len(kept.returns)
+                progress(name or "simulator", done, benchmark.contexts * len(lineup.stages))
+    values = {name: _joined(own) for name, own in pieces.items()}
+    return PolicyValues(values, [name for name, is_so in were_compiled.items() if is_so])
+
+
+def _joined(pieces: Sequence[Values]) -> Values:
+    columns = zip(*pieces, strict=True)
+    return Values._make(None if any(x is None for x in c) else np.concatenate(c) for c in columns)

@@ -1,0 +1,224 @@
+"""Does a world model rank policies as the simulator does?"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from wamprobe_jax import stats
+from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES
+from wamprobe_jax.control.policies import LADDER, named_policies
+from wamprobe_jax.control.policy_episodes import Values
+from wamprobe_jax.control.policy_values import Lineup, PolicyValues, lineups, policy_values
+from wamprobe_jax.control.run import _environment as closed_loop_benchmark
+from wamprobe_jax.control.scorers import has_episodes
+from wamprobe_jax.control.sizes import DEFAULT_STEPS
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.evaluation.loading import load_readouts
+from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.metrics.policies import mean_maximum_rank_violation
+from wamprobe_jax.runtime.config import Anything, Whole, resolve, split_objects
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
+from wamprobe_jax.stats.correlations import weighted_pearson, weighted_spearman
+from wamprobe_jax.studies import base
+from wamprobe_jax.studies.base import Curve, Estimate, Figure, Outcome, Progress, Table, said
+from wamprobe_jax.studies.subjects import Entries
+
+LEAST_POLICIES, MOST_POLICIES = 3, 256
+_EPISODES, _LEAST_EPISODES = 100, 10
+# By default each policy plays at most about so many steps, on the host or in JAX.
+_HOST_STEPS, _TRACED_STEPS = 10_000, 50_000
+_STATISTICS = ("Pearson", "Spearman", "MMRV")
+_MEASURES = {"return": "returns", "success": "successes"}
+
+
+class Settings(base.Settings):
+    """docs/policy-evaluation.md describes each key."""
+
+    benchmark: Anything
+    model: Entries = Field(min_length=1)
+    policy: Anything = ()
+    episodes: Whole | None = Field(None, ge=2, le=MAX_EPISODES)
+    steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
+    camera: str | None = None
+    reward: Anything = None
+    tracker: Anything = None
+    compiled: bool = True
+
+    def policies(self) -> dict[str, Any]:
+        """The user's, by name. None at all means the default ones."""
+        named = named_policies(self.policy)
+        if named and not LEAST_POLICIES <= len(named) <= MOST_POLICIES:
+            raise InputError(
+                f"A ranking needs from {LEAST_POLICIES} to {MOST_POLICIES} policies, not "
+                f"{len(named)}. Repeat --policy, or name a list or a dictionary of them."
+            )
+        return named
+
+    def check(self) -> None:
+        self.policies()
+
+
+def _agreement(predicted: jax.Array, truth: jax.Array, weights: jax.Array) -> jax.Array:
+    """The three statistics of the policies' means, over [N, P] episodes taken `weights` times."""
+    x, y = ((weights[:, None] * own).sum(0) / weights.sum() for own in (predicted, truth))
+    correlations = (kind(x, y, jnp.ones_like(x)) for kind in (weighted_pearson, weighted_spearman))
+    return jnp.stack([*correlations, mean_maximum_rank_violation(x, y)])
+
+
+def _estimates(found: Any) -> list[Estimate | None]:
+    rows = plain(np.asarray(found[:3], float).T)
+    return [base.estimate({"mean": mean, "ci": ends}) for mean, *ends in rows]
+
+
+def agreement(predicted: np.ndarray, truth: np.ndarray, settings: base.Settings) -> dict[str, Any]:
+    """How the columns' means agree, for [N, P] values. Whole episodes are resampled."""
+    if len(truth) < 2:
+        return dict.fromkeys(_STATISTICS)
+    # A shift changes none of the three, and keeps float32's digits for the differences.
+    shifted = ((own - own[:, :1]).astype(np.float32) for own in (predicted, truth))
+    found = stats.bootstrap_statistic(
+        settings.seed,
+        _agreement,
+        *shifted,
+        resamples=settings.bootstrap,
+        confidence=settings.confidence,
+        method="percentile",
+        weighted=True,
+    )
+    return dict(zip(_STATISTICS, _estimates(found), strict=True))
+
+
+def _means(values: np.ndarray, measure: str, settings: Settings) -> list[Estimate | None]:
+    """Of each column of [N, P]."""
+    if len(values) < 2:
+        return [None] * values.shape[1]
+    if measure == "success":
+        counts = values.sum(0).astype(int), len(values)
+        return _estimates(stats.clopper_pearson(*counts, confidence=settings.confidence))
+    options: Any = {"resamples": settings.bootstrap, "confidence": settings.confidence}
+    return _estimates(stats.bootstrap(settings.seed, values, **options))
+
+
+def _scatter(model: str, measure: str, rows: Sequence[Mapping[str, Any]], place: int) -> Figure:
+    true = [row["simulator"] and row["simulator"]["mean"] for row in rows]
+    ends = [end([x for x in true if x is not None], default=0) for end in (min, max)]
+    curves = [Curve("equal", ends, [{"mean": end, "ci": [None, None]} for end in ends])]
+    curves += [
+        Curve(r["policy"], [x], [r["in the model"]], False) for r, x in zip(rows, true, strict=True)
+    ]
+    caption = f"Each policy's mean {measure} inside {model}, against that in the simulator."
+    titles = (f"{measure} in the simulator", f"{measure} in the model")
+    return Figure(f"{place}-{model}-{measure}", caption, *titles, curves)
+
+
+def _finding(row: Mapping[str, Any], values: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    model = row["model"]
+    if row["MMRV"] is None:
+        return f"{model} cannot rank the policies.", "Fewer than 2 episodes ran to their end."
+    true, own = ([v[key]["mean"] for v in values] for key in ("simulator", "in the model"))
+    if min(true) == max(true):
+        return f"{model} has nothing to rank.", "The policies' true returns are all equal."
+    if min(own) == max(own):
+        return f"{model} cannot tell the policies apart.", "It gives all of them one return."
+    best, picked = (values[int(np.argmax(means))]["policy"] for means in (true, own))
+    loss = max(true) - true[int(np.argmax(own))]
+    claim = f"{model} picks {picked}, whose true return is {loss:.3g} below that of {best}."
+    evidence = ", ".join(f"{name} {said(row[name])}" for name in _STATISTICS)
+    return claim if loss else f"{model} picks the best policy, {picked}.", f"{evidence}."
+
+
+def _outcome(
+    values: Mapping[str | None, Values], policies: Sequence[str], settings: Settings
+) -> Outcome:
+    outcome, headline, every = Outcome(), list[dict[str, Any]](), list[dict[str, Any]]()
+    for model in filter(None, values):
+        for measure, field in _MEASURES.items():
+            pair = [getattr(values[stage], field) for stage in (model, None)]
+            if any(own is None for own in pair):
+                continue
+            # An episode counts under all policies or under none, so that they stay paired.
+            is_kept = ~np.isnan(pair).any((0, 2))
+            predicted, truth = (own[is_kept] for own in pair)
+            labels = {"model": model, "measure": measure}
+            found = agreement(predicted, truth, settings)
+            headline.append({**labels, **found, "episodes": int(is_kept.sum())})
+            means = (_means(own, measure, settings) for own in (truth, predicted))
+            rows = [
+                {**labels, "policy": policy, "simulator": true, "in the model": own}
+                for policy, true, own in zip(policies, *means, strict=True)
+            ]
+            every += rows
+            outcome.figures.append(_scatter(model, measure, rows, len(headline)))
+            if measure == "return":
+                outcome.findings.append(_finding(headline[-1], rows))
+    outcome.tables = [
+        Table("agreement", "Agreement with the simulator's values of the policies", headline, True),
+        Table("values", "Each policy's mean value", every),
+    ]
+    return outcome
+
+
+def _notes(lineup: Lineup, played: PolicyValues, steps: int) -> list[str]:
+    notes = [
+        f"Each of {len(lineup.policies.names)} policies plays the same starts for {steps:,} steps. "
+        "Inside a model it sees only that model's predictions after the start.",
+        "MMRV is SIMPLER's mean maximum rank violation, in the measure's own unit, and 0 is best. "
+        "Intervals resample episodes, and hold for these policies alone. A correlation is "
+        "undefined where all policies have one value.",
+    ]
+    notes += [note for stage in lineup.stages.values() for note in stage.notes]
+    notes += [
+        f"The policy {name} has its own memory or generator, so runs will differ."
+        for name, own in lineup.policies.on_host.items()
+        if not own.repeats
+    ]
+    names = ", ".join(name or "the simulator" for name in played.compiled) or "none"
+    return [*notes, f"Episodes that ran as one compiled program: {names}."]
+
+
+def _sized(benchmark: GeneratedBenchmark, settings: Settings) -> tuple[GeneratedBenchmark, int]:
+    """With a context for each episode and a horizon of one step, and the time limit."""
+    simulators = benchmark.simulators
+    longest = max(getattr(own, "episode_steps", DEFAULT_STEPS) for own in simulators)
+    steps = settings.steps or min(longest, MAX_EPISODE_STEPS)
+    is_traced = all(getattr(own, "traceable", False) for own in simulators)
+    fitting = max(_LEAST_EPISODES, (_TRACED_STEPS if is_traced else _HOST_STEPS) // steps)
+    usual = most_contexts(simulators, benchmark.splits, min(_EPISODES, fitting))
+    # No branch is played, but one step of a discrete action has only so many.
+    branches = 2 if any(map(has_episodes, simulators)) else benchmark.branches
+    sizes = {"contexts": settings.episodes or usual, "horizon": 1, "branches": branches}
+    return dataclasses.replace(benchmark, **sizes), steps  # type: ignore[arg-type]
+
+
+def conduct(settings: Settings, progress: Progress) -> Outcome:
+    policies, (entries, objects) = settings.policies(), split_objects(list(settings.model))
+    readouts = {"reward": settings.reward, "tracker": settings.tracker}
+    config = resolve(model=entries, benchmark=[settings.benchmark], seed=settings.seed)
+    benchmark, steps = _sized(closed_loop_benchmark(config.benchmark[0]), settings)
+    with loaded_models(config, objects) as models:
+        readers = load_readouts(config, readouts)
+        by_task = lineups(config, benchmark, models, readers, policies, settings.camera)
+        options: Any = {"steps": steps, "seed": settings.seed, "compiled": settings.compiled}
+        played = policy_values(benchmark, by_task, progress=progress, **options)
+    names = list(policies or LADDER)
+    is_lost = {name: np.isnan(own.returns) for name, own in played.values.items()}
+    if is_lost[None].any(1).all():
+        raise InputError(
+            f"No episode of {benchmark.name} ran to its end under every policy. Under "
+            f"{names[is_lost[None].sum(0).argmax()]}, an action was NaN or no valid choice, or the "
+            "simulation went unstable."
+        )
+    for name, lost in is_lost.items():
+        progress.trouble[name or "The simulator", "failed episodes"] += int(lost.any(1).sum())
+    outcome = _outcome(played.values, names, settings)
+    outcome.notes = _notes(next(iter(by_task.values())), played, steps)
+    return outcome
+
+
+STUDY = base.Study(Settings, conduct)
