@@ -123,12 +123,14 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """A benchmark's contexts as NumPy arrays, to learn from, or to keep for `evaluate`.
 
     `options` are `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families`, `spread`,
-    `policy` and `seed`. A benchmark of several tasks needs `task`.
+    `policy` and `seed`, and for a decision suite `branching`, `continuation` and `cache`. A
+    benchmark of several tasks needs `task`.
 
     >>> suite("pointmass", split="train", contexts=5).actions.shape
     (5, 8, 12, 2)
     """
-    source = load_benchmark(resolve(benchmark=[benchmark], **options).benchmark[0])
+    config = resolve(benchmark=[benchmark], **options)
+    source = load_benchmark(config.benchmark[0], cache=config.cache)
     names = [own.name for own in source.info.tasks]
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")

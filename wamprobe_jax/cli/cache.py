@@ -31,7 +31,7 @@ def cache(
         raise InputError("--keep says how much --prune leaves. Give both.")
     if folder is not None and not expanded(folder).is_dir():
         raise InputError(f"There is no folder {folder}.")
-    folders = caches.cache_folders() if folder is None else {"predictions": expanded(folder)}
+    folders = caches.cache_folders() if folder is None else caches.folders_with(expanded(folder))
     if prune:
         excess = caches.beyond(caches.entries(folders), caches.parse_bytes(keep or "0", "--keep"))
         for entry in excess:

@@ -32,6 +32,7 @@ class Cache(NamedTuple):
 
 CACHES = {
     "predictions": Cache(_HASH, rf"part-[0-9a-f]{{24}}(-[0-9a-f]{{8}})?\.npz|{_UNFINISHED}"),
+    "decisions": Cache(rf"{_HASH}\.npz|{_UNFINISHED}"),
     "traces": Cache(_HASH),
     "compiled": Cache(f".+-{_HASH}-(cache|atime)"),
 }
@@ -59,6 +60,13 @@ def cache_folder(name: str) -> Path:
 
 def cache_folders() -> dict[str, Path]:
     return {name: cache_folder(name) for name in CACHES}
+
+
+def folders_with(predictions: Path) -> dict[str, Path]:
+    """A run's caches. A prediction cache that the user named holds its decision suites too."""
+    is_usual = predictions == cache_folder("predictions")
+    decisions = cache_folder("decisions") if is_usual else predictions / "decisions"
+    return {"predictions": predictions, "decisions": decisions}
 
 
 def parse_bytes(text: str, what: str) -> int:

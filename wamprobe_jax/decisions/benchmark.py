@@ -5,16 +5,22 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
+from wamprobe_jax import __version__
+from wamprobe_jax.core import caches, recheck
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, numbered_seeds, plain
 from wamprobe_jax.core.suite import Array, BenchmarkInfo, Suite
-from wamprobe_jax.decisions import values
-from wamprobe_jax.decisions.episodes import Picked, padded, pick_moments
+from wamprobe_jax.decisions import PROGRESS_PHASES, values
+from wamprobe_jax.decisions.cache import CacheEntry, Decisions, code_of
+from wamprobe_jax.decisions.episodes import episode_starts, padded, pick_moments
 from wamprobe_jax.decisions.guides import Guide
+from wamprobe_jax.placement import devices, fetched
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.around import rule_schedule
 from wamprobe_jax.simulation.branching import Branching, Simulated, rolled_out
@@ -29,17 +35,7 @@ DEFAULT_CONTEXTS, DEFAULT_BRANCHES, DEFAULT_HORIZON = 256, 16, 8
 EPISODES, _ROUNDS = 32, np.array([0, 4, 2, 6, 1, 5, 3, 7]) / 8
 BLOCK = EPISODES * len(_ROUNDS)
 """So many contexts share their episodes, and are decided together."""
-STAGES = ("progress 0-25%", "progress 25-50%", "progress 50-75%", "progress 75-100%")
-"""The phases of a decision suite: how much of its episode lies before a context."""
 _GOLDEN = (5**0.5 - 1) / 2
-
-
-class Decisions(NamedTuple):
-    """All that is costly to find for N contexts."""
-
-    picked: Picked
-    actions: np.ndarray
-    values: np.ndarray
 
 
 def places(contexts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,6 +65,8 @@ class DecisionBenchmark(GeneratedBenchmark):
     """Its suites also hold `values`. `continuation` names the Guide, or leaves that to the rule."""
 
     continuation: str | None = None
+    cache: Path | None = None
+    """The run's prediction cache, which says where its decisions are kept too."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,26 +82,31 @@ class DecisionBenchmark(GeneratedBenchmark):
                     f"A decision suite values each candidate by its reward, and {task.name} has "
                     "none. Give its task a reward, or return one from its step."
                 )
+            if getattr(getattr(simulator, "branch_rule", None), "function", None):
+                raise InputError(
+                    f"A decision suite draws its own candidates, so {task.name} takes no "
+                    "branch_actions."
+                )
             if not hasattr(simulator, "advance"):
                 raise InputError(
                     f"A decision suite plays whole episodes, and the simulator of {task.name} has "
                     "no `advance` to play them with."
                 )
             # It refuses too few discrete choices for so many different candidates.
-            rule_schedule(BranchRule(), task.layout.action, self.branches, self._longest, None)
-            self._guide(simulator)
+            rule_schedule(BranchRule(), task.layout.action, self.branches, self.horizon, None)
+            self._guide(simulator, "test")
 
     @property
     def _longest(self) -> int:
         return max(map(self._steps, self.splits))
 
-    def _guide(self, simulator: Simulator) -> Guide:
-        return Guide.of(simulator, self.continuation, self._longest)
+    def _guide(self, simulator: Simulator, split: str) -> Guide:
+        return Guide.of(simulator, self.continuation, self._steps(split))
 
     @functools.cached_property
     def info(self) -> BenchmarkInfo:
         usual = GeneratedBenchmark.info.func(self)  # type: ignore[attr-defined]
-        guides = [self._guide(simulator) for simulator in self.simulators]
+        guides = [self._guide(simulator, "test") for simulator in self.simulators]
         decisions = {
             "version": VERSION,
             "executed": guides[0].executed,
@@ -118,6 +121,9 @@ class DecisionBenchmark(GeneratedBenchmark):
             recipe=recipe,
             notes=(*(guide.note for guide in guides), *usual.notes),
         )
+
+    def with_cache(self, predictions: Path) -> "DecisionBenchmark":
+        return dataclasses.replace(self, cache=predictions)
 
     def training(self, contexts: int) -> GeneratedBenchmark:
         """Ordinary branches, since a probe needs no values."""
@@ -152,19 +158,64 @@ class DecisionBenchmark(GeneratedBenchmark):
             return batch.simulator, batch.split, contexts[first : first + BLOCK]
 
         for (simulator, split, block), chunks in itertools.groupby(batches, block_of):
-            decisions = self._decide(simulator, split, np.array(block))
+            decisions = self._decisions(simulator, split, block)
             for batch in chunks:
                 own = take(decisions, np.array(batch.indices) - block.start)
                 yield self._suite(batch, own, snapshots=snapshots)
 
+    def _decisions(self, simulator: Simulator, split: str, block: range) -> Decisions:
+        """From the cache, where there is one and the recipe vouches for the simulator."""
+        if self.cache is None or (code := code_of(simulator)) is None:
+            return self._decide(simulator, split, np.array(block))
+        # A search turns on the last bits, which a device or a release of JAX may change.
+        software = [__version__, VERSION, jax.__version__, devices()[0].device_kind]
+        world = [
+            code,
+            dict(simulator.recipe),
+            simulator.task.hash,
+            self._guide(simulator, split).recipe,
+        ]
+        sizes = [split, block.start, block.stop, self.branches, self.horizon, self.seed]
+        entry = CacheEntry(
+            caches.folders_with(self.cache)["decisions"],
+            digest([software, world, sizes]),
+            simulator.task.name,
+            functools.partial(self._witness, simulator, split, block),
+        )
+        if (decisions := entry.read()) is None:
+            entry.write(decisions := self._decide(simulator, split, np.array(block)))
+            caches.trim(caches.folders_with(self.cache))
+        return decisions
+
+    def _witness(
+        self, simulator: Simulator, split: str, block: range, decisions: Decisions
+    ) -> np.ndarray:
+        """A sketch of the resets, and of the physics, rewards and policy in the first chunk."""
+        guide, batch = self._guide(simulator, split), self._episodes_at_once(simulator)
+        chunk = block[: simulator.batch_size(self.branches, self._longest)]
+        own = take(decisions, np.arange(len(chunk)))
+        suite = self._suite(PhysicsBatch(simulator, split, chunk, len(chunk)), own, snapshots=False)
+        rows = padded(min(batch, len(chunk)), batch, simulator)
+        starts = episode_starts(guide, split, places(block.start + rows)[0], self.seed)[0]
+        seen = [starts.history, starts.poses, starts.expert_actions]
+        if guide.reacts:
+            state = simulator.restore(own.picked.moments.snapshots[rows])
+            seen.append(guide.planned_by_policy(state, guide.horizon))
+        parts = (recheck.numbers_of(suite), seen)
+        return np.concatenate([recheck.sketch(fetched(own)).ravel() for own in parts])
+
+    def _episodes_at_once(self, simulator: Simulator) -> int:
+        return min(EPISODES, simulator.batch_size(self.branches, self._longest))
+
     def _decide(self, simulator: Simulator, split: str, contexts: np.ndarray) -> Decisions:
         """Play their episodes, draw candidates along them, and value those."""
-        guide, prefix = self._guide(simulator), f"{simulator.task.name}-{split}-"
-        batch = min(EPISODES, simulator.batch_size(self.branches, self._longest))
+        guide, prefix = self._guide(simulator, split), f"{simulator.task.name}-{split}-"
+        batch = self._episodes_at_once(simulator)
         picked = pick_moments(guide, split, self.seed, *places(contexts), batch=batch)
         words = numbered_seeds(prefix, contexts, self.seed, 4 + self.branches, purpose="decisions")
         orders = words[:, 4:].argsort(axis=1, kind="stable")
-        actions = values.candidates(guide, picked.moments, words[:, :2], orders)
+        reach = 1 / simulator.task.layout.action.usual_range if split == "ood_action_scale" else 1
+        actions = values.candidates(guide, picked.moments, words[:, :2], orders, reach=reach)
         size = min(batch, values.contexts_per_call(guide, picked.moments, self.branches))
         found = []
         for first in range(0, len(contexts), size):
@@ -177,21 +228,25 @@ class DecisionBenchmark(GeneratedBenchmark):
     def _suite(self, batch: PhysicsBatch, decisions: Decisions, *, snapshots: bool) -> Suite:
         simulator, task, numbers = batch.simulator, batch.simulator.task, np.array(batch.indices)
         (moments, progress, instructions), episodes = decisions.picked, places(numbers)[0]
-        stages = (progress * len(STAGES)).astype(np.int32)
+        phases = (progress * len(PROGRESS_PHASES)).astype(np.int32)
         starts = Starts(
             simulator.restore(moments.snapshots),
             **moments.past._asdict(),
             expert_actions=moments.plans,
-            phases=stages,
+            phases=phases,
             episodes=episodes,
         )
         families = np.full(self.branches, values.PERTURBED, np.int8)
         branching = Branching(families, np.float32(1), np.int32(self._steps(batch.split)))
         is_lost = ~np.isfinite(decisions.values)
-        inputs = (starts, decisions.actions, branching, is_lost)
-        made = self._guide(simulator).run(_branches, *inputs, history=self.info.history)
+        # Beside `long_horizon`, the other splits are padded with their last action.
+        steps = np.minimum(np.arange(self._longest), branching.steps - 1)
+        inputs = (starts, decisions.actions[:, :, steps], branching, is_lost)
+        made = self._guide(simulator, batch.split).run(
+            _branches, *inputs, history=self.info.history
+        )
         contexts: Any = NumberedContexts(
-            task, batch.split, STAGES, numbers, episodes, stages, instructions
+            task, batch.split, tuple(PROGRESS_PHASES), numbers, episodes, phases, instructions
         )
         poses = made.arrays["futures"] if made.future_poses is None else made.future_poses
         return Suite(

@@ -136,7 +136,7 @@ def _played(
             plans, sequels = ahead[:, :horizon], ahead[:, executed:]
         else:
             if guide.kind == "policy":
-                plans = fetched(guide.policy_actions(state, horizon if keeps else executed))
+                plans = guide.planned_by_policy(state, horizon if keeps else executed)
             else:
                 inputs = (state, past.history[:, -1], sequels, keys, np.int32(decision))
                 plans = fetched(guide.run(_planned, *inputs))
@@ -171,11 +171,11 @@ def pick_moments(
         steps = np.array(list(kept), int)
         for row, (number, tries) in enumerate(playing):
             if not kept or lengths[row] <= steps[0]:
-                if tries + 1 == _MOST_TRIES:
+                if tries + 1 == _MOST_TRIES or lengths[row] == guide.episode_steps:
                     raise InputError(
-                        f"{_MOST_TRIES} episodes of {simulator.task.name} in a row ended or went "
-                        f"unstable before a decision with a history of {simulator.history} steps. "
-                        "Give it a shorter history, or a better policy."
+                        f"The episodes of {simulator.task.name} end or go unstable before a "
+                        f"decision with a history of {simulator.history} steps. Give it a shorter "
+                        "history, or a better policy."
                     )
                 waiting.append((number, tries + 1))
                 continue

@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Array
-from wamprobe_jax.placement import sliceable
+from wamprobe_jax.placement import fetched, sliceable
 from wamprobe_jax.planning import planners
 from wamprobe_jax.planning.returns import DEFAULT_STEPS
 from wamprobe_jax.planning.settings import Planner
@@ -124,6 +124,10 @@ class Guide:
         xp = actions.__array_namespace__()
         return xp.where(xp.isfinite(actions), actions, spec.centre[None, None]).astype(spec.dtype)
 
+    def planned_by_policy(self, state: State, steps: int) -> np.ndarray:
+        """`policy_actions` as a stage of its own."""
+        return fetched(self.run(_policy_actions, state, steps=steps))
+
     def improved(
         self,
         returns: Callable[[Array], Array],
@@ -148,3 +152,8 @@ class Guide:
             tolerance=task.tolerance,
         )
         return choice.actions
+
+
+@Program
+def _policy_actions(state: State, *, guide: Guide, steps: int) -> Array:
+    return guide.policy_actions(state, steps)

@@ -23,8 +23,10 @@ _NUMBERS_PER_CALL = 2**24
 _discrete_around = jax.jit(actions_around, static_argnums=0)
 
 
-def candidates(guide: Guide, moments: Moments, keys: np.ndarray, orders: np.ndarray) -> np.ndarray:
-    """[N, K, H, A] around each plan, from [N, 2] keys.
+def candidates(
+    guide: Guide, moments: Moments, keys: np.ndarray, orders: np.ndarray, *, reach: float
+) -> np.ndarray:
+    """[N, K, H, A] around each plan, from [N, 2] keys. A spread of 1 is `reach` usual ranges.
 
     [N, K] `orders` shuffle them, since the nearest would otherwise come first and be a good guess.
     """
@@ -35,7 +37,8 @@ def candidates(guide: Guide, moments: Moments, keys: np.ndarray, orders: np.ndar
         families, chances = np.full(branches, PERTURBED), spreads[None, :, None, None]
         drawn = _discrete_around(layout.action, keys, families, plans, plans[:, 0], chances)
     else:
-        drawn = planners.perturbed(guide.planner, layout, now, plans, keys, spreads)
+        planner = guide.planner.model_copy(update={"reach": reach})
+        drawn = planners.perturbed(planner, layout, now, plans, keys, spreads)
     return np.take_along_axis(fetched(drawn), orders[:, :, None, None], axis=1)
 
 

@@ -81,7 +81,13 @@ def _log_columns(given: Any) -> dict[str, Any]:
     return dict(checked_names(given))
 
 
-def load_benchmark(config: BenchmarkConfig) -> Benchmark:
+def load_benchmark(config: BenchmarkConfig, *, cache: Path | None = None) -> Benchmark:
+    """Open a benchmark. A decision suite keeps its values with the prediction `cache`."""
+    found: Any = _opened(config)
+    return found.with_cache(cache) if cache and hasattr(found, "with_cache") else found
+
+
+def _opened(config: BenchmarkConfig) -> Benchmark:
     """A built-in name wins over a folder of the same name, which `./name` reaches."""
     source, (factory, options, name) = config.source, _factory(config)
     options |= config.options

@@ -81,7 +81,9 @@ def _edited(
         steps = jnp.minimum(np.arange(horizon)[None], last)
         futures = jax.vmap(lambda branch, kept: branch[kept])(one.futures, steps)
         actions: Any = None if one.actions is None else one.actions[:, :horizon]
-        known: Any = (futures, one.initial, actions, futures[no_op], futures[expert])
+        # In a decision suite, effects measured from the best branch would give that branch away.
+        still = futures[no_op] if one.values is None else jnp.tile(one.initial, (horizon, 1))
+        known: Any = (futures, one.initial, actions, still, futures[expert])
 
         def sample(seed: jax.Array) -> dict[str, jax.Array]:
             truth = Truth._make((*known, seed, seeds[0]))

@@ -30,7 +30,8 @@ _DECISIONS = Card(
     formula="On a decision suite, a candidate's value is the true reward of its first 2 steps plus "
     "the best continuation found from there. `decision_regret` is the best value less that of the "
     "top-scored candidate. `decision_optimism` is that candidate's predicted return less its true "
-    "one. Tied scores are taken at their expectation over random tie-breaks.",
+    "one. Tied scores are taken at their expectation over random tie-breaks. `chance_regret` is "
+    "the best value less the mean one.",
     fooled_by="The true model has some regret too, since it ranks by whole returns: compare with "
     "`oracle`. Candidates lie near a good plan, so an error that a planner finds only far from it "
     "is missed. Optimism can cancel against pessimism elsewhere, so it ranks no models.",
@@ -169,6 +170,13 @@ def _readouts(metric: Metric) -> list[Metric]:
 ENTRIES = [
     DECISION_REGRET,
     DECISION_OPTIMISM,
+    DECISION_REGRET.variant(
+        "chance_regret",
+        "`decision_regret` of a random pick, which a model has to beat.",
+        # As scores, the marks of the branches tie them all.
+        inputs="scores=branches values where=branches",
+        better=None,
+    ),
     SPEARMAN,
     SPEARMAN.variant(
         "kendall_tau", "Kendall's tau-b of the scores with the returns.", output="kendall_tau"

@@ -6,7 +6,7 @@ from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts import panels
 from wamprobe_jax.reporting.charts.branches import branch_picture, named_branches
 from wamprobe_jax.reporting.charts.plots import Series, chart
-from wamprobe_jax.reporting.content import checkpoints, tables
+from wamprobe_jax.reporting.content import checkpoints, decisions, tables
 from wamprobe_jax.reporting.content.findings import (
     failure_warnings,
     plain_notes,
@@ -158,6 +158,7 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
     record.append(Section("Tasks, suite and models", facts, fold="closed"))
     blocks = [
         *_headlines(benchmark, models, glossary.level(result.summary["settings"])),
+        *decisions.in_report(models),
         tables.latency_by_steps(models),
         *checkpoints.in_one_run(result, name),
         *_branches(benchmark, models, result.examples["examples"].get(name, {}), whole),

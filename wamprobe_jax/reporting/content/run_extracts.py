@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.content import tables
+from wamprobe_jax.reporting.content import decisions, tables
 from wamprobe_jax.reporting.content.findings import (
     failure_warnings,
     plain_notes,
@@ -56,6 +56,7 @@ def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> 
     yield from _headline_tables(models)
     if metric := glossary.task_metric(benchmark, models):
         yield tables.task_scores(benchmark, models, metric, brief=True)._replace(stacked=True)
+    yield from decisions.in_terminal(models)
     yield from faint([glossary.basis(benchmark)])
     yield tables.latency_by_steps(models, metrics=0)
     for name, model in models.items():
