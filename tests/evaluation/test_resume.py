@@ -13,8 +13,8 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.storage.schemas import json_schema
 
-RECHECKED = 8
-"""Of 32 stored contexts, so many are predicted again before any is reused."""
+RECHECKED = 9
+"""Of 32 stored contexts in one batch, so many are predicted again before any is reused."""
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_the_cache_answers_by_content(hashed, on_pointmass, tmp_path):
     repeated, _ = on_pointmass(again, cache=tmp_path, batch_size=7, output=tmp_path / "run")
     on_pointmass(edited, cache=tmp_path)
     on_pointmass(reseeded, cache=tmp_path, seed=1)
-    assert [m.contexts_seen for m in (first, again, edited, reseeded)] == [32, RECHECKED, 32, 32]
+    assert [m.contexts_seen for m in (first, again, edited, reseeded)] == [32, 8, 32, 32]
     assert repeated.per_context.equals(result.per_context)
     assert wp.score(tmp_path / "run").per_context.equals(result.per_context)
 
@@ -125,7 +125,7 @@ class TestDamage:
         damage(victim)
         model = hashed()
         assert on_pointmass(model, cache=tmp_path)[0].per_context.equals(result.per_context)
-        assert model.contexts_seen == 8 + RECHECKED
+        assert model.contexts_seen == 8 + 8  # The lost part, and a check of the other 24.
         assert (victim.name in caplog.text) == (damage is not os.remove)
 
     @pytest.mark.parametrize("pattern", ["part-*.npz", "truth-*.npz", "manifest.json"])

@@ -14,6 +14,8 @@ from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.storage.archives import read_archive, write_archive
 
 HASHED = {"provenance": wp.Provenance(checkpoint_hash="never changes")}
+ENDS = 9
+"""The contexts, of 32, that start furthest along one of the 5 coordinates. One does so twice."""
 SAME_SCORES = {"rtol": 1e-6, "atol": 1e-7}
 
 
@@ -33,7 +35,7 @@ def random_change(rng, starts):
     """One to the future: large or small, at any steps, in any coordinate, for some contexts."""
     size, column = rng.choice([-1, 1]) * 10 ** rng.uniform(-4, 0), rng.integers(2)
     first_step, branch = rng.choice([0, rng.integers(12), 11]), rng.choice([None, 3])
-    axis, sign = rng.integers(4), rng.choice([-1, 1])
+    axis, sign = rng.integers(5), rng.choice([-1, 1])
     # From every context down to the single one that lies furthest out.
     threshold = np.sort(sign * starts[:, axis])[rng.choice([0, rng.integers(32), 31])]
 
@@ -103,8 +105,8 @@ def test_reuse_is_announced_and_costs_a_few_contexts(scored, tmp_path, caplog):
     scored(cache=tmp_path)
     assert not caplog.text
     found = record(scored(cache=tmp_path))
-    assert (found["reused"], found["rechecked"], found["predicted"]) == (32, 8, 0)
-    assert "Reused 32 stored predictions of mine on pointmass. 8 were" in caplog.text
+    assert (found["reused"], found["rechecked"], found["predicted"]) == (32, ENDS, 0)
+    assert f"Reused 32 stored predictions of mine on pointmass. {ENDS} were" in caplog.text
 
 
 def test_a_change_in_a_late_batch_undoes_the_reuse_of_the_earlier_ones(scored, tmp_path):
@@ -172,7 +174,7 @@ def test_the_rounding_of_a_smaller_batch_neither_drops_an_entry_nor_hides_a_chan
 def test_the_last_bits_of_another_device_keep_an_entry(scored, tmp_path):
     scored(cache=tmp_path)
     result = scored(lambda request, future: np.nextafter(future, 2), cache=tmp_path)
-    assert (record(result)["reused"], record(result)["rechecked"]) == (32, 8)
+    assert (record(result)["reused"], record(result)["rechecked"]) == (32, ENDS)
 
 
 def test_a_model_that_now_fails_gets_no_old_answer_and_loses_none(scored, tmp_path):

@@ -47,10 +47,11 @@ def evenly(size: int, count: int) -> np.ndarray:
     return np.linspace(0, size - 1, min(size, count)).round().astype(int)
 
 
-def extremes(features: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` rows of [N, F] that reach furthest to both ends of every column.
+def extremes(features: np.ndarray, count: int, most: int = 0) -> np.ndarray:
+    """`count` rows of [N, F] that reach furthest to both ends of every column.
 
-    A change that shows only in some contexts usually does so past a threshold.
+    A change that shows only in some contexts usually does so past a threshold. If every end can
+    be had with `most` rows, it gives those.
 
     >>> sorted(extremes(np.array([[0, 5], [9, 5], [5, 5], [4, 0], [6, 9]]), 4).tolist())
     [0, 1, 3, 4]
@@ -61,7 +62,8 @@ def extremes(features: np.ndarray, count: int) -> np.ndarray:
     ranks = ranks[:, ranks.any(0)]
     chosen = list(dict.fromkeys([*ranks.argmin(0), *ranks.argmax(0)]))
     # Where there are too many ends to take each, a row is worth as much as it widens the ranges.
-    chosen = chosen if len(chosen) <= count else []
+    chosen = chosen if len(chosen) <= max(count, most) else []
+    count = max(count, len(chosen))
     middle = np.median(ranks, axis=0, keepdims=True)
     low, high = (reduce(np.concatenate([middle, ranks[chosen]]), 0) for reduce in (np.min, np.max))
     while len(chosen) < count:

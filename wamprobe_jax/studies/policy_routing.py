@@ -1,6 +1,7 @@
 """Which policy should act from this state?"""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -249,7 +250,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
     fixed[FIXED] = by_phase(runner, settings.hand_over)
     unlearned = {name: play(runner, scenes, router) for name, router in fixed.items()}
-    store = TrialStore(progress.work, list(unlearned.values()))
+    store = TrialStore(progress.work, runner, list(unlearned.values()))
 
     def trial(number: str, seed: int) -> comparison.Trial:
         return comparison.trial(
@@ -261,7 +262,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         )
 
     trials = [
-        store.read(number) or store.write(number, trial(number, int(seed)))
+        store.trial(number, functools.partial(trial, number, int(seed)))
         for number, seed in zip(numbers, seeds, strict=True)
     ]
 

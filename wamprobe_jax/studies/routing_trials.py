@@ -2,12 +2,13 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from wamprobe_jax.core import recheck
+from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.comparison import Cost, Method, Trial
 from wamprobe_jax.routing.episodes import Edges, Played
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
@@ -29,15 +30,21 @@ class TrialStore:
     A trial is reused only if they played the same when it was stored.
     """
 
-    def __init__(self, folder: Path | None, unlearned: Sequence[Played]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None, runner: Runner, unlearned: Sequence[Played]) -> None:
+        self._folder, self._runner = folder, runner
         self._sketch = recheck.sketch(getattr(own, name) for own in unlearned for name in _OUTCOMES)
 
-    def read(self, number: str) -> Trial | None:
-        """The trial of this training seed, or None if it must be run."""
+    def trial(self, number: str, run: Callable[[], Trial]) -> Trial:
+        """The trial of this training seed: as it was stored, or else from `run`."""
         if self._folder is None:
-            return None
-        path = self._folder / f"trial-{number}.npz"
+            return run()
+        path, before = self._folder / f"trial-{number}.npz", self._runner.endings.copy()
+        if (trial := self._read(path, number)) is None:
+            trial = run()
+            self._write(path, trial, self._runner.endings - before)
+        return trial
+
+    def _read(self, path: Path, number: str) -> Trial | None:
         try:
             arrays = read_archive(path, key=_KEY)
         except DamagedFileError:
@@ -46,7 +53,10 @@ class TrialStore:
             log.warning("Training seed %s is stale, and is dropped: the policies differ.", number)
             path.unlink()
             return None
-        methods, costs, exhausted = json.loads(arrays["methods"].item())
+        methods, costs, exhausted, errors = json.loads(arrays["methods"].item())
+        # The report counts every call of the study, also those of an earlier attempt.
+        self._runner.endings += arrays["endings"]
+        self._runner.errors = errors | self._runner.errors
         played = {
             _method(method): Played(
                 *(arrays[f"{place}-{name}"] for name in _OUTCOMES),
@@ -61,14 +71,11 @@ class TrialStore:
             {_method(method): share for method, share in exhausted},
         )
 
-    def write(self, number: str, trial: Trial) -> Trial:
-        """Keep a trial, and hand it back."""
-        if self._folder is None:
-            return trial
+    def _write(self, path: Path, trial: Trial, endings: np.ndarray) -> None:
         methods = [list(trial.played), list(trial.costs.items()), list(trial.exhausted.items())]
-        arrays = {"sketch": self._sketch, "methods": np.array(json.dumps(methods))}
+        described = np.array(json.dumps([*methods, self._runner.errors]))
+        arrays = {"sketch": self._sketch, "methods": described, "endings": endings}
         for place, played in enumerate(trial.played.values()):
             arrays |= {f"{place}-{name}": getattr(played, name) for name in _OUTCOMES}
             arrays |= {f"{place}-edge-{name}": own for name, own in played.edges._asdict().items()}
-        write_archive(self._folder / f"trial-{number}.npz", arrays, key=_KEY)
-        return trial
+        write_archive(path, arrays, key=_KEY)

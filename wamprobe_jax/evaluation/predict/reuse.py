@@ -62,13 +62,14 @@ class _Audit:
         rows = _rows_of(parts)
         self._met += len(rows)
         quota = math.ceil(self._rate * self._met) - self.asked
+        most = 0
         if not self.asked:
-            quota = max(quota, recheck.sample_size(len(rows)))
+            quota, most = max(quota, recheck.sample_size(len(rows))), len(rows) // 3
         is_chosen = np.zeros(len(calls), bool)
         if quota > 0:
             starts = inputs if suite.history is None else fetched(suite.history)[:, -1]
-            for row in rows[recheck.extremes(starts[rows], quota)]:
-                if is_chosen[rows].sum() < quota:
+            for row in (picked := rows[recheck.extremes(starts[rows], quota, most)]):
+                if is_chosen[rows].sum() < len(picked):
                     is_chosen |= calls == calls[row]
         splits = suite.contexts.splits[rows]
         groups = [((suite.task.name, own), rows[splits == own]) for own in np.unique(splits)]
