@@ -18,11 +18,11 @@ Names load on first use, so importing the package, or its kernels, loads nothing
 
 from typing import TYPE_CHECKING
 
-from wamprobe_jax.core import lazy, printable
+from wamprobe_jax.core import lazy, logs
 
 __version__ = "0.1.0"
 
-printable.escape_logs()
+logs.escape_logs()
 
 if TYPE_CHECKING:
     from wamprobe_jax import metrics as metrics

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.checks.probe import Finding, probe, refuse_other_tasks
+from wamprobe_jax.core.python_calls import python_call
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.jobs import plan_model
 from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
@@ -14,6 +15,7 @@ from wamprobe_jax.runtime.config import resolve
 __all__ = ["Finding", "check_model", "probe_model"]
 
 
+@python_call
 def probe_model(
     model: Any,
     benchmark: Any = "pointmass",

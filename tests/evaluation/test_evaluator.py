@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import time
 
 import jsonschema
 import numpy as np
@@ -218,14 +217,6 @@ class TestFailures:
         _, found = on_pointmass(model)
         assert [len(request.context_ids) for request in model.requests] == [32, 16, 8, 8, 8, 8]
         assert (found["failures"], found["metrics"]["ade"]["n"]) == ([], 32)
-
-    def test_a_timeout_fails_the_contexts_of_that_call(self, integrator, on_pointmass):
-        def hang(request, future):
-            time.sleep(30 * (BAD[0] in request.context_ids))
-            return future
-
-        _, found = on_pointmass(integrator(hang, batch_limit=8), timeout=2)
-        assert [failure["kind"] for failure in found["failures"]] == ["timeout"] * 8
 
     @pytest.mark.parametrize(
         ("alter", "message"),

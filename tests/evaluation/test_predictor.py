@@ -2,7 +2,7 @@ import jax
 
 import wamprobe_jax as wp
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.predict.predictor import _within
+from wamprobe_jax.evaluation.predict.timeouts import within
 from wamprobe_jax.evaluation.streaming import chunks_for
 from wamprobe_jax.placement import chosen_device
 from wamprobe_jax.runtime.config import resolve
@@ -11,8 +11,8 @@ from wamprobe_jax.runtime.config import resolve
 def test_a_call_with_a_timeout_keeps_the_chosen_device():
     device = jax.devices()[-1]
     with jax.default_device(device):
-        assert _within(60, chosen_device) is device
-    assert _within(60, chosen_device) is None
+        assert within(60, chosen_device) is device
+    assert within(60, chosen_device) is None
 
 
 def test_a_users_wrapper_of_our_model_gets_the_real_ids(on_pointmass):

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from wamprobe_jax.core import exit_codes
+from wamprobe_jax.core.blame import MODEL_THREAD
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.reporting.text import printable
+from wamprobe_jax.core.printable import printable, printable_lines
 
 if TYPE_CHECKING:
     from wamprobe_jax.runtime.result import Result
@@ -22,8 +23,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 def say(text: object, *, err: bool = False) -> None:
     """Print a message. Control characters in it are spelt out, apart from line breaks."""
-    lines = map(printable, str(text).split("\n"))
-    print(*lines, sep="\n", file=sys.stderr if err else sys.stdout, flush=True)
+    print(printable_lines(text), file=sys.stderr if err else sys.stdout, flush=True)
 
 
 @contextlib.contextmanager
@@ -103,10 +103,7 @@ def leaving_stuck_calls() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if stop.code == exit_codes.FAILED_CONTEXTS:
-            from wamprobe_jax.evaluation.predict.predictor import MODEL_THREAD
-
-            if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
-                sys.stdout.flush()
-                os._exit(exit_codes.FAILED_CONTEXTS)
+        if any(thread.name == MODEL_THREAD for thread in threading.enumerate()):
+            sys.stdout.flush()
+            os._exit(stop.code if isinstance(stop.code, int) else exit_codes.FAULT)
         raise

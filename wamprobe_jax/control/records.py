@@ -156,5 +156,6 @@ class Records:
         assert self.folder is not None
         for name, suffix in ((_SCORES_FOLDER, "npz"), (EPISODES_FOLDER, "parquet")):
             for path in (self.folder / name).glob(f"*/*/part-*.{suffix}"):
-                path.unlink()
+                if path.stem.removeprefix("part-").isdecimal():
+                    path.unlink()
         (self.folder / _SCORES_FOLDER / _SIZES).unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """Keeps the control characters in users' text away from terminals and logs."""
 
-import logging
 import re
 
 # Control characters drive a terminal, and direction overrides reorder the text around them.
@@ -20,25 +19,3 @@ def printable(text: object) -> str:
 def printable_lines(text: object) -> str:
     """As `printable`, but line breaks stay."""
     return "\n".join(map(printable, str(text).split("\n")))
-
-
-class _Escaping(logging.Handler):
-    """Rewrites each record for the handlers after it.
-
-    A logger's filter would not do, as it misses the records of the loggers below.
-    """
-
-    def emit(self, record: logging.LogRecord) -> None:
-        record.msg, record.args = printable_lines(record.getMessage()), ()
-        if record.exc_info:
-            record.exc_text = printable_lines(logging.Formatter().formatException(record.exc_info))
-        # Any handler, even this one, turns off Python's own printing of warnings.
-        logger, default = logging.getLogger("wamprobe_jax"), logging.lastResort
-        is_alone = logger.handlers == [self] and not (logger.propagate and logging.root.handlers)
-        if is_alone and default and record.levelno >= default.level:
-            default.handle(record)
-
-
-def escape_logs() -> None:
-    """Spell out control characters in all that the package logs, wherever it goes."""
-    logging.getLogger("wamprobe_jax").addHandler(_Escaping())

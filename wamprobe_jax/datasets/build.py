@@ -24,12 +24,9 @@ from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite,
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
 from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
+from wamprobe_jax.datasets.publishing import publish, strays
 from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import UNFINISHED, write_json
-
-# In the order that they move into place: LeRobot takes `meta` as the sign of a dataset.
-_OWN_FILES = (stored.CONTEXTS, stored.SNAPSHOTS, stored.INTERVENTIONS, stored.NOTES)
-_ENTRIES = ("data", "videos", *_OWN_FILES, "meta")
 
 log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
@@ -75,7 +72,7 @@ def write_dataset(
             if not (stage / "whole" / MANIFEST).exists():
                 parts = _write_parts(benchmark, plan, stage, progress or (lambda done, total: None))
                 _join(parts, plan, stage)
-            _publish(stage / "whole", folder)
+            publish(stage / "whole", folder)
         shutil.rmtree(work)
     except OSError as error:
         raise WamprobeError(
@@ -115,6 +112,9 @@ def _plan(
 def _conflict(folder: Path, plan: Plan, stage: Path) -> Conflict | None:
     """What the folder holds, other than this dataset or a stopped build of it in `stage`."""
     if (folder / MANIFEST).exists():
+        if others := strays(folder):
+            reason = f"holds {others[0]}, which no build wrote and LeRobot would take for episodes"
+            return Conflict(reason, replaceable=False)
         try:
             found, faults = stored.read_manifest(folder)
         except InputError as error:
@@ -280,19 +280,3 @@ def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
         files={path.relative_to(whole).as_posix(): StoredFile.of(path) for path in paths},
     )
     stored.write_sealed(whole / MANIFEST, manifest)
-
-
-def _publish(whole: Path, folder: Path) -> None:
-    """Move the finished files into place. After a kill, this carries on where it stopped."""
-    wanted = {name.partition("/")[0] for name in stored.read_sealed(whole / MANIFEST)[0]["files"]}
-    (folder / MANIFEST).unlink(missing_ok=True)
-    for name in reversed(_ENTRIES):
-        old = folder / name
-        if name not in wanted or (whole / name).exists():
-            if old.is_dir() and not old.is_symlink():
-                shutil.rmtree(old)
-            else:
-                old.unlink(missing_ok=True)
-    for name in (*_ENTRIES, MANIFEST):
-        if (whole / name).exists():
-            (whole / name).replace(folder / name)

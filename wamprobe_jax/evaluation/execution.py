@@ -207,7 +207,7 @@ def _calls(source: Source) -> dict[str, Any]:
         "rechecked": reuse.rechecked if reuse else 0,
         "out_of_memory_retries": source.halvings,
         "damaged": [path for store in (reuse.stores if reuse else ()) for path in store.damaged],
-        "failed": len(source.failures),
+        "splits": source.splits,
     }
 
 
@@ -232,7 +232,7 @@ def _model_record(entrant: Entrant, calls: Sequence[dict[str, Any]]) -> dict[str
     }
     if entrant.model is not None and calls[0]:
         total = {key: sum((own[key] for own in calls[1:]), calls[0][key]) for key in calls[0]}
-        was_split = bool(total.pop("failed") or total["out_of_memory_retries"])
+        was_split = bool(total.pop("splits"))
         rebatched = capabilities.seeding == "batch" and was_split
         record |= {
             "sampling": entrant.model.config.sampling,

@@ -14,13 +14,9 @@ from wamprobe_jax.evaluation.execution import Progress, Runner
 from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
 from wamprobe_jax.evaluation.predict.predictor import Deadline
+from wamprobe_jax.evaluation.saving import decide_saving
 from wamprobe_jax.evaluation.sizing import check_memory
-from wamprobe_jax.evaluation.workspace import (
-    Workspace,
-    attempting_jobs,
-    keeps_branches,
-    keeps_predictions,
-)
+from wamprobe_jax.evaluation.workspace import Workspace, attempting_jobs
 from wamprobe_jax.runtime.config import ModelConfig, RunConfig
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
@@ -61,16 +57,17 @@ def run_jobs(
         raise InputError(
             "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
         )
-    deadline, branches = Deadline(config.max_seconds), keeps_branches(config, jobs)
+    saving = decide_saving(config, jobs, has_folder=needs_folder or config.output is not None)
+    deadline, branches = Deadline(config.max_seconds), saving.branches
     for job in jobs:
         check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
     settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts_of(jobs)})
     spec = _spec(config, jobs, settings)
-    agreed = digest([spec.identity, branches, keeps_predictions(config, jobs)])
+    agreed = digest([spec.identity, branches, saving.predictions])
     hosts.require_same(agreed)
 
     with attempting_jobs(spec, config, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
-        space = Workspace(config, jobs, attempt.folder, hosts)
+        space = Workspace(config, jobs, saving, attempt.folder, hosts)
         space.drop_stale_files()
         total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
         runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)

@@ -16,7 +16,7 @@ BATCH_BYTES = 2**29
 _MEMORY_SHARE = 8
 _MOST_ON_A_DEVICE, _AHEAD_ON_A_DEVICE = 2**16, 2
 _THREADS, _TILE, _SMALL_CONTEXT_BYTES, _BRIEF_BYTES = 4, 32, 2**17, 2**27
-_LATENT_GUESS = 1024
+LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
 
@@ -28,10 +28,10 @@ def bytes_per_context(situation: Situation) -> int:
     if model.future == "pixels" or "pixels" in model.inputs:
         width += sum(3 * height * across for height, across in situation.cameras.values())
     if model.future == "latents":
-        width += _LATENT_GUESS
+        width += LATENT_GUESS
     paired = min(info.branches, MAX_PAIRED_BRANCHES)
     pairs = paired**2 * (
-        16 + (len(situation.steps) * min(width, _LATENT_GUESS) if width > 16 else 0)
+        16 + (len(situation.steps) * min(width, LATENT_GUESS) if width > 16 else 0)
     )
     return 4 * (_COPIES * situation.samples * info.branches * len(situation.steps) * width + pairs)
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import secrets
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of, scores_repeat
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
 from wamprobe_jax.evaluation.predict.reuse import Reuse
+from wamprobe_jax.evaluation.saving import Saving
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
 from wamprobe_jax.runtime.launch import seconds_from
@@ -24,26 +24,6 @@ from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage import saved_predictions as saved
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.prediction_store import WRITER_LENGTH, PredictionStore, SharedCache
-
-MAX_SAVED_BRANCHES = 200_000
-"""Past this many contexts times branches, predictions and per-branch rows are opt-in."""
-
-
-def _are_small(jobs: Sequence[Job]) -> bool:
-    infos = (job.benchmark.info for job in jobs)
-    return all(info.contexts * info.branches <= MAX_SAVED_BRANCHES for info in infos)
-
-
-def keeps_branches(config: RunConfig, jobs: Sequence[Job]) -> bool:
-    """Whether the result has a row for each branch."""
-    return _are_small(jobs) if config.save_branches is None else config.save_branches
-
-
-def keeps_predictions(config: RunConfig, jobs: Sequence[Job]) -> bool:
-    """Whether the models' outputs are saved and cached."""
-    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
-    usual = _are_small(jobs) or config.max_seconds is not None
-    return is_live and (usual if config.save_predictions is None else config.save_predictions)
 
 
 @contextlib.contextmanager
@@ -65,12 +45,17 @@ class Workspace:
     """With no `folder`, only the cache is written to."""
 
     def __init__(
-        self, config: RunConfig, jobs: Sequence[Job], folder: Path | None, hosts: Hosts
+        self,
+        config: RunConfig,
+        jobs: Sequence[Job],
+        saving: Saving,
+        folder: Path | None,
+        hosts: Hosts,
     ) -> None:
         self._config, self._jobs, self.folder, self._hosts = config, jobs, folder, hosts
         self._runs: list[saved.SavedRun] = []
         self._writer = hosts.share(secrets.token_hex(WRITER_LENGTH // 2))
-        self.keeps = keeps_predictions(config, jobs)
+        self._saving, self.keeps = saving, saving.predictions
         self._root = folder / "predictions" if folder and self.keeps else None
         # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
         self.resumes_scores = not (self.keeps or config.max_seconds) and scores_repeat(jobs)
@@ -158,15 +143,10 @@ class Workspace:
 
     def notes(self) -> list[str]:
         """What the summary says of files that were not written."""
+        notes = list(self._saving.notes)
         if self.folder is None:
-            return []
-        config, jobs = self._config, self._jobs
-        live = [entrant for job in jobs for entrant in job.entrants if entrant.model]
-        notes, size = [], f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,"
-        if config.save_branches is None and not keeps_branches(config, jobs):
-            notes.append(f"{size} per-branch rows are written only with --save-branches.")
-        if config.save_predictions is None and live and not self.keeps:
-            notes.append(f"{size} predictions are saved only with --save-predictions.")
+            return notes
+        live = [entrant for job in self._jobs for entrant in job.entrants if entrant.model]
         for name in dict.fromkeys(entrant.name for entrant in live if not entrant.fingerprint):
             notes.append(f"{name} cannot be fingerprinted, so it is never cached or resumed.")
         return notes
@@ -186,7 +166,7 @@ class Workspace:
                 for entrant in job.entrants:
                     keep.add(folder := self._model_folder(job, entrant))
                     if entrant.key is None:
-                        shutil.rmtree(folder, ignore_errors=True)
+                        run_folder.remove_saved(folder)
         if self._config.overwrite and (root / saved.MANIFEST).exists():
             # Only an unfinished run has anything to resume.
             keep = set()

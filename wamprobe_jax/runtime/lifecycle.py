@@ -13,6 +13,7 @@ import yaml
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
+from wamprobe_jax.core.logs import LogFile
 from wamprobe_jax.runtime import provenance
 from wamprobe_jax.runtime.claims import LOCK, Conflict, claim
 from wamprobe_jax.runtime.config import Precision
@@ -112,7 +113,7 @@ def _prepared(folder: Path, attempt: Attempt, overwrite: bool) -> Iterator[None]
         held_a_run = (folder / run_folder.METADATA).exists()
         if replaced and held_a_run:
             run_folder.remove_results(folder)
-        for leftover in folder.rglob(f".*{UNFINISHED}"):
+        for leftover in folder.rglob(f".{'[0-9a-f]' * 32}{UNFINISHED}"):
             leftover.unlink()
         if replaced or not held_a_run:
             run_folder.write_metadata(folder, attempt.metadata, "running")
@@ -126,18 +127,13 @@ def _prepared(folder: Path, attempt: Attempt, overwrite: bool) -> Iterator[None]
 def _logging_to(path: Path) -> Iterator[None]:
     logger = logging.getLogger("wamprobe_jax")
     path.parent.mkdir(exist_ok=True)
-    handler, level = logging.FileHandler(path, encoding="utf-8"), logger.level
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    # Python prints warnings only while a logger has no handler, and the file must not hide them.
-    printer = [logging.lastResort] if logging.lastResort and not logger.hasHandlers() else []
-    for own in (handler, *printer):
-        logger.addHandler(own)
+    handler, level = LogFile(path), logger.level
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         yield
     finally:
         logger.setLevel(level)
-        for own in (handler, *printer):
-            logger.removeHandler(own)
+        logger.removeHandler(handler)
         with contextlib.suppress(OSError):
             handler.close()

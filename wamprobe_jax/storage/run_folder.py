@@ -1,12 +1,13 @@
 """A run's folder: its result files, and the metadata that vouches for them."""
 
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.storage.archives import DamagedFileError
+from wamprobe_jax.storage.own_files import remove_files, remove_folder
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
 RUN_VERSION = 1
@@ -18,28 +19,42 @@ RESULT_FILES = (
     "per_context.parquet",
     "per_branch.parquet",
 )
-_OTHER_RESULTS = (
-    "per_context.jsonl",
-    "per_branch.jsonl",
-    "report.html",
-    "report.md",
-    "metrics.csv",
-    "tables.tex",
-    "model_card.md",
-)
+_TABLE_COPIES = ("per_context.jsonl", "per_branch.jsonl")
+# Reports are optional, and have common names. Only one that holds this is ours.
+_MARKDOWN = rb"(?ms)^#+ Provenance$.*^\| identity \|"
+_REPORTS = {
+    "report.html": rb"(?s)\A<!doctype html>.*wamprobe-jax",
+    "report.md": _MARKDOWN,
+    "model_card.md": _MARKDOWN,
+    "metrics.csv": rb'\A"benchmark","model","privileged",',
+    "tables.tex": rb"\A% Written by wamprobe-jax",
+}
+_KEYED_FOLDER = f"*-{'[0-9a-f]' * 12}/"
+# A suite's chunks, a model's predictions, and shards of scores.
+_SAVED = r"((truth|training)-\d{5,}|part-[0-9a-f]{24}(-[0-9a-f]+)?|\d{9}-\d{9})\.npz"
 
 
 def remove_results(folder: Path) -> None:
     """Remove a run's result files and its reports."""
-    for name in (*RESULT_FILES, *_OTHER_RESULTS):
-        (folder / name).unlink(missing_ok=True)
+    reports = [
+        name
+        for name, mark in _REPORTS.items()
+        if (folder / name).is_file() and re.search(mark, (folder / name).read_bytes())
+    ]
+    remove_files(folder, [*RESULT_FILES, *_TABLE_COPIES, *reports])
+
+
+def remove_saved(folder: Path) -> None:
+    """Remove our files from one folder of predictions or shards, and it too if it is then empty."""
+    remove_folder(folder, _SAVED)
 
 
 def prune(root: Path, keep: set[Path]) -> None:
-    """Remove the folders of saved predictions that the present run does not use."""
-    for folder in [*root.glob(f"*-{'[0-9a-f]' * 12}/"), *root.glob(f"*/*-{'[0-9a-f]' * 12}/")]:
-        if folder not in keep and not folder.is_symlink():
-            shutil.rmtree(folder, ignore_errors=True)
+    """Remove the saved predictions that the present run does not use."""
+    for benchmark in [path for path in root.glob(_KEYED_FOLDER) if not path.is_symlink()]:
+        for folder in [*benchmark.glob(_KEYED_FOLDER), benchmark]:
+            if folder not in keep:
+                remove_saved(folder)
 
 
 def write_metadata(folder: Path, metadata: dict[str, Any], status: str) -> None:

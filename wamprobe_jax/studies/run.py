@@ -12,8 +12,9 @@ from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.runtime.config import anchored
 from wamprobe_jax.runtime.lifecycle import RunSpec, attempting
 from wamprobe_jax.storage import run_folder
-from wamprobe_jax.storage.atomic import write_json
-from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
+from wamprobe_jax.storage.atomic import safe_name, write_json
+from wamprobe_jax.storage.documents import checked, read_json, read_yaml, shipped_configs
+from wamprobe_jax.storage.own_files import remove_files
 from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
 
 STUDY_VERSION = 1
@@ -85,10 +86,14 @@ def _beside(file: Path, entry: Any) -> Any:
 
 
 def _remove_earlier_study(folder: Path) -> None:
-    if (folder / STUDY_FILE).exists():
-        for pattern in ("tables/*.csv", "figures/*.svg", STUDY_FILE):
-            for path in folder.glob(pattern):
-                path.unlink()
+    """Only the tables and figures that its `study.json` lists, as the user may have added more."""
+    try:
+        earlier = read_json(folder / STUDY_FILE, version=STUDY_VERSION)
+        tables = [f"tables/{safe_name(name)}.csv" for name in earlier["tables"]]
+        figures = [f"figures/{safe_name(figure['name'])}.svg" for figure in earlier["figures"]]
+    except (InputError, KeyError, TypeError):
+        return
+    remove_files(folder, [*tables, *figures, STUDY_FILE])
 
 
 def run_study(

@@ -1,7 +1,6 @@
 """The output folder of a training: whose it is, and what `--overwrite` removes."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,11 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.models.learned.checkpoint import MANIFEST, RECIPE, WEIGHTS
 from wamprobe_jax.models.learned.model import VERSION
+from wamprobe_jax.models.learned.trees import remove_tree
 from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.training.loop import remove_saved_steps
 
 RESUME = "resume"
 
@@ -40,8 +41,7 @@ def training_folder(folder: Path, recipe: dict[str, Any], *, overwrite: bool) ->
     with claim(folder, "training", lambda: _conflict(folder, recipe), overwrite=overwrite):
         if overwrite:
             (folder / MANIFEST).unlink(missing_ok=True)
-            for path in (folder / WEIGHTS, folder / RESUME):
-                if path.exists():
-                    shutil.rmtree(path)
+            remove_tree(folder / WEIGHTS)
+            remove_saved_steps(folder / RESUME)
         write_json(folder / RECIPE, recipe)
         yield

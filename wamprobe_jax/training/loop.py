@@ -1,7 +1,8 @@
 """One training loop for any loss: compiled rounds of steps, with progress, saving and resuming."""
 
+import contextlib
 import math
-import shutil
+import re
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_SEED, check_range
-from wamprobe_jax.models.learned.trees import read_tree, write_tree
+from wamprobe_jax.models.learned.trees import has_tree, read_tree, remove_tree, write_tree
 from wamprobe_jax.simulation.rollout import as_key
 
 Tree = Any
@@ -53,8 +54,8 @@ def adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
 
 
 def _saved(folder: Path | None) -> list[Path]:
-    """Oldest first. Orbax gives a folder its plain name only once it is whole."""
-    found = folder.iterdir() if folder and folder.is_dir() else ()
+    """The folders of the steps that were saved whole, oldest first."""
+    found = filter(has_tree, folder.iterdir()) if folder and folder.is_dir() else ()
     return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
 
 
@@ -63,7 +64,15 @@ def _save(folder: Path, step: int, state: _State) -> None:
     if folder / str(step) not in older:
         write_tree(folder / str(step), {"leaves": jax.tree.leaves(state)})
         for path in older:
-            shutil.rmtree(path)
+            remove_tree(path)
+
+
+def remove_saved_steps(folder: Path) -> None:
+    """Remove what `fit` saved there, and the folder too if it holds nothing else."""
+    for name in {found[0] for path in folder.glob("*") if (found := re.search(r"\d+", path.name))}:
+        remove_tree(folder / name)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _restored(path: Path, like: _State) -> _State:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shutil
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -187,7 +186,7 @@ def train(
             return checkpoint.load(folder)
         model = training.run([last], progress, folder / RESUME)[last]
         checkpoint.save(model, folder)
-        shutil.rmtree(folder / RESUME)
+        loop.remove_saved_steps(folder / RESUME)
     return model
 
 

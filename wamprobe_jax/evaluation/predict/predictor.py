@@ -1,9 +1,7 @@
 """Gets a live model's outputs: from a store where it can, and with each failure kept to itself."""
 
-import concurrent.futures
 import functools
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from wamprobe_jax.core.blame import is_from_model, model_code
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Suite
@@ -26,14 +25,16 @@ from wamprobe_jax.evaluation.predict.outputs import (
     error_text,
 )
 from wamprobe_jax.evaluation.predict.reuse import Reuse, input_sketch
-from wamprobe_jax.placement import chosen_device, fetched, gathered, on_device, spread
+from wamprobe_jax.evaluation.predict.timeouts import TimedOutError, within
+from wamprobe_jax.placement import fetched, gathered, spread
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.simulation.pytrees import take_contexts
 from wamprobe_jax.simulation.simulator import Simulator
 
 log = logging.getLogger(__name__)
 SHORT_CALL = 128
-MODEL_THREAD = "wamprobe-model-call"
+# A model that never answers would otherwise cost two timeouts, and two threads, for each context.
+_MOST_TIMEOUTS = 64
 _LOGGED_TRACEBACKS = 5
 
 
@@ -47,29 +48,6 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return self._end is not None and self.progressed and time.monotonic() > self._end
-
-
-class _TimedOutError(Exception):
-    pass
-
-
-def _within(seconds: float | None, call: Callable[[], Outputs]) -> Outputs:
-    """Python cannot stop a call, so one that overruns is left behind in a daemon thread."""
-    if seconds is None:
-        return call()
-    outcome: concurrent.futures.Future[Outputs] = concurrent.futures.Future()
-    device = chosen_device()
-
-    def work() -> None:
-        try:
-            outcome.set_result(on_device(device, call))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, name=MODEL_THREAD, daemon=True).start()
-    if not concurrent.futures.wait([outcome], seconds).done:
-        raise _TimedOutError
-    return outcome.result()
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -108,7 +86,8 @@ class Predictor:
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.questioners: dict[str, Questioner] = {}
         self.failures: dict[str, Failure] = {}
-        self.predicted = self.halvings = 0
+        self.predicted = self.halvings = self.splits = self._timeouts_in_a_row = 0
+        self._has_timed_out = False
 
     def begin(self, chunk: Suite, count: int) -> None:
         task = chunk.task.name
@@ -124,6 +103,7 @@ class Predictor:
                 fetched(take_contexts(chunk, rows)) if borrows else None,
                 self._training(task) if "decoded" in wanted else None,
                 self._simulators.get(task),
+                self._config.timeout,
             )
 
     def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
@@ -174,7 +154,8 @@ class Predictor:
                 pending += [rows[self._limit :], rows[: self._limit]]
                 continue
             outcome = self._attempt(suite, rows, count)
-            if isinstance(outcome, Failure) and len(rows) > 1 and outcome.kind != "timeout":
+            if isinstance(outcome, Failure) and len(rows) > 1 and self._may_split(outcome):
+                self.splits += 1
                 if outcome.kind == "out_of_memory":
                     self._limit, self.halvings = (len(rows) + 1) // 2, self.halvings + 1
                     log.warning("Out of memory. Retrying with %d contexts a call.", self._limit)
@@ -182,15 +163,19 @@ class Predictor:
             else:
                 yield rows, outcome
 
+    def _may_split(self, failure: Failure) -> bool:
+        return failure.kind != "timeout" or self._timeouts_in_a_row < _MOST_TIMEOUTS
+
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
         """`measure` on one call's worth of the suite, or why that failed."""
         suite = gathered(take_contexts(suite, np.arange(min(len(suite), self._limit))))
         caller = self.questioners[suite.task.name].caller(suite)
         try:
-            return _within(self._config.timeout, lambda: measure(caller))
-        except WamprobeError:
-            raise
+            return within(self._config.timeout, lambda: measure(caller))
         except Exception as error:
+            is_failure = is_from_model(error) or isinstance(error, TimedOutError)
+            if isinstance(error, WamprobeError) or not is_failure:
+                raise
             return {"error": error_text(error)}
 
     def _ask(self, batch: Suite) -> Outputs:
@@ -206,7 +191,8 @@ class Predictor:
         # A device reports errors late. A compiled program that has run once needs no such wait.
         is_proven = self._capabilities.compiled and shape in self._tried
         if not is_proven or self._config.timeout or self.reuse:
-            jax.block_until_ready(outputs)
+            with model_code():
+                jax.block_until_ready(outputs)
             self._tried.add(shape)
         return outputs
 
@@ -216,17 +202,31 @@ class Predictor:
         batch = self.questioners[suite.task.name].needed(suite)
         if not is_whole:
             batch = take_contexts(batch, np.pad(rows, (0, size - len(rows)), "edge"))
-        seconds = self._config.timeout
         try:
-            return _within(seconds, lambda: self._ask(batch))
-        except _TimedOutError:
-            return Failure(
-                "timeout", f"No answer in {seconds:g} s for a call of {len(rows)} contexts."
-            )
-        except WamprobeError:
-            raise
+            outputs = self._ask(batch)
+        except TimedOutError as error:
+            return self._timed_out(error, len(rows))
         except Exception as error:
+            kind = "out_of_memory" if _is_out_of_memory(error) else "exception"
+            # Fewer contexts help, whoever ran out of memory.
+            is_retried = kind == "out_of_memory" and len(rows) > 1
+            if isinstance(error, WamprobeError) or not (is_retried or is_from_model(error)):
+                raise
             if len(rows) == 1 and len(self.failures) < _LOGGED_TRACEBACKS:
                 log.info("The model raised on %s.", batch.contexts.ids[0], exc_info=True)
-            kind = "out_of_memory" if _is_out_of_memory(error) else "exception"
             return Failure(kind, error_text(error))
+        self._timeouts_in_a_row = 0
+        return outputs
+
+    def _timed_out(self, error: TimedOutError, contexts: int) -> Failure:
+        if contexts > 1 and not self._has_timed_out:
+            name = self._capabilities.name
+            log.warning("%s from %s. Retrying with fewer contexts, to find the cause.", error, name)
+        self._has_timed_out, self._timeouts_in_a_row = True, self._timeouts_in_a_row + 1
+        if contexts == 1:
+            return Failure("timeout", f"{error} for this context alone.")
+        return Failure(
+            "timeout",
+            f"{error} for a call of {contexts} contexts, which was not split, as "
+            f"{_MOST_TIMEOUTS} calls in a row had timed out.",
+        )

@@ -1,24 +1,82 @@
 """Pytrees of arrays on disk, through orbax."""
 
+import contextlib
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from wamprobe_jax.core.errors import InputError, WamprobeError, require
+from wamprobe_jax.storage.atomic import UNFINISHED
+from wamprobe_jax.storage.own_files import move_into, remove_files, remove_folder
+
+_INDEX = "_METADATA"
+_ORBAX_FILES = (
+    r"_METADATA|_CHECKPOINT_METADATA|_sharding|_strings\.json|commit_success\.txt"
+    r"|array_metadatas/process_\d+|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})"
+)
+
+
+def _staging(folder: Path) -> Path:
+    """Orbax deletes whatever its destination holds, so it writes into this hidden folder."""
+    return folder.with_name(f".{folder.name}{UNFINISHED}")
+
+
+def has_tree(folder: Path) -> bool:
+    """Whether the folder holds a whole tree."""
+    return (folder / _INDEX).is_file()
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a tree's files, and its folder unless the user has added to it."""
+    shutil.rmtree(_staging(folder), ignore_errors=True)
+    if folder.is_symlink():
+        folder.unlink()
+    remove_files(folder, [_INDEX])
+    remove_folder(folder, _ORBAX_FILES)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax logs the traceback of each write that fails, and then raises the same error."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return False
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, ("absl", "asyncio", "concurrent.futures")):
+            logger.addFilter(is_shown)
+            stack.callback(logger.removeFilter, is_shown)
+        yield
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words. TensorStore gives their number at the end of a long message."""
+    if number := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(number[1]))
+    return getattr(error, "strerror", None) or str(error).partition("\n")[0]
 
 
 def write_tree(folder: Path, tree: Any) -> None:
-    """The folder appears whole or not at all. It holds host arrays, and so no device layout."""
-    orbax = require("orbax.checkpoint", extra="train")
+    """The tree appears whole or not at all. It holds host arrays, and so no device layout."""
+    orbax, staged = require("orbax.checkpoint", extra="train"), _staging(folder) / "tree"
     try:
-        with orbax.PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(folder.resolve(), jax.device_get(tree), force=True)
+        remove_tree(folder)
+        with _quietly(), orbax.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(staged.resolve(), jax.device_get(tree), force=True)
         # Orbax needs only that this file exists, and writes the folder's absolute path into it.
-        for marker in folder.glob("commit_success.txt"):
+        for marker in staged.glob("commit_success.txt"):
             marker.write_text("")
+        move_into(staged, folder, last=_INDEX)
     except (OSError, ValueError) as error:
-        raise WamprobeError(f"Cannot write {folder}: {str(error).splitlines()[0]}") from error
+        raise WamprobeError(f"Cannot write {folder}: {_cause(error)}.") from error
+    finally:
+        shutil.rmtree(staged.parent, ignore_errors=True)
 
 
 def read_tree(folder: Path, remedy: str) -> Any:

@@ -1,0 +1,126 @@
+"""Decides, by their size, whether a run saves its predictions and its per-branch rows."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.core.blame import calling, is_from_model
+from wamprobe_jax.core.model import Observation
+from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
+from wamprobe_jax.evaluation.predict.outputs import has_samples
+from wamprobe_jax.evaluation.predict.timeouts import TimedOutError, within
+from wamprobe_jax.evaluation.sizing import LATENT_GUESS
+from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.runtime.precision import matmul_precision
+
+log = logging.getLogger(__name__)
+MAX_SAVED_BYTES = 10**9
+"""Past this size, predictions are saved only on request."""
+MAX_SAVED_BRANCHES = 200_000
+"""Past this many contexts times branches, writing rows takes longer than scoring them."""
+_FLOAT = 4
+_PREDICTED = ("future", "variance", "own_future", *EXTRA_CALLS)
+_TRUE = ("true_future", "true_changed", "executed_frames", "last_frame")
+_OF_ONE_BRANCH = ("proposal", "own_future", "executed", "last_frame")
+
+
+class Saving(NamedTuple):
+    """What a run writes beside its scores."""
+
+    predictions: bool
+    branches: bool
+    notes: list[str]
+    """What is left out because of its size, and how to get it."""
+
+
+def _latent_size(entrant: Entrant, situation: Situation, timeout: float | None) -> int:
+    """No model declares it, so one blank observation is encoded."""
+    assert entrant.model is not None
+    model: Any = entrant.model.model
+    inputs, task = situation.capabilities.inputs, situation.task
+    has_states = "futures" in situation.info.holds and {"state", "proprioception"} & set(inputs)
+    states = np.zeros((1, 1, task.layout.size), np.float32) if has_states else None
+    cameras = situation.cameras if "pixels" in inputs else {}
+    blank = Observation(
+        states,
+        None if states is None else np.ones(states.shape, bool),
+        frames={name: np.zeros((1, 1, *size, 3), np.uint8) for name, size in cameras.items()},
+        instructions=np.array([task.instruction]) if "language" in inputs else None,
+    )
+
+    def encode() -> int:
+        with matmul_precision(situation.matmul_precision), calling(model):
+            return math.prod(np.shape(model.encode(blank)))
+
+    try:
+        return within(timeout, encode)
+    except Exception as error:
+        # The run itself will show whether it fails on real observations too.
+        if not (is_from_model(error) or isinstance(error, TimedOutError)):
+            raise
+        log.info("%s could not encode a blank observation: %r", entrant.name, error)
+        return LATENT_GUESS
+
+
+def _model_bytes(entrant: Entrant, timeout: float | None) -> int:
+    """Of one model's outputs for one context. Predicted pixels are taken to be floats."""
+    situation = max(entrant.plan.situations.values(), key=lambda own: own.task.layout.size)
+    frame = state = situation.task.layout.size
+    if situation.future == "pixels":
+        frame = 3 * math.prod(next(iter(situation.cameras.values())))
+    elif situation.future == "latents":
+        frame = _latent_size(entrant, situation, timeout)
+    true_frame = frame if situation.future == "pixels" else _FLOAT * frame
+    total = 0
+    for name in entrant.plan.outputs:
+        size = _FLOAT * (state if name.endswith("decoded") or name == "executed" else 1)
+        size = _FLOAT * frame if name in _PREDICTED else true_frame if name in _TRUE else size
+        samples = situation.samples if has_samples(name) else 1
+        branches = 1 if name.startswith(_OF_ONE_BRANCH) else situation.info.branches
+        frames = {"last_frame": 1, "short": len(situation.steps) // 2}
+        total += size * samples * branches * frames.get(name, len(situation.steps))
+    return total
+
+
+def saved_bytes(jobs: Sequence[Job], timeout: float | None = None) -> int:
+    """About how large a run's `predictions/` folder would be, before compression."""
+    total = 0
+    for job in jobs:
+        info = job.benchmark.info
+        step = max(task.layout.size + task.layout.action.size for task in info.tasks)
+        truth = _FLOAT * step * (info.branches * info.horizon + info.history)
+        total += info.contexts * (truth + sum(_model_bytes(own, timeout) for own in job.entrants))
+    return total
+
+
+def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -> Saving:
+    """The config's own choice, or else everything that is small enough."""
+    infos = (job.benchmark.info for job in jobs)
+    has_few_rows = all(info.contexts * info.branches <= MAX_SAVED_BRANCHES for info in infos)
+    many, notes = f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,", []
+    if config.save_branches is None and not has_few_rows and has_folder:
+        notes.append(
+            f"{many} per-branch rows are written only with --save-branches (save_branches=True)."
+        )
+    branches = has_few_rows if config.save_branches is None else config.save_branches
+    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+    if not is_live or config.save_predictions is not None or not (has_folder or config.cache):
+        return Saving(is_live and bool(config.save_predictions), branches, notes)
+    size = saved_bytes(jobs, config.timeout)
+    amount = f"The predictions take up to about {size / 1e9:,.1f} GB"
+    only = "saved and cached only with --save-predictions (save_predictions=True)."
+    if config.max_seconds is not None:
+        if size > MAX_SAVED_BYTES:
+            log.warning("%s. They are saved, since a run with a time limit resumes so.", amount)
+    elif size > MAX_SAVED_BYTES:
+        notes.append(f"{amount}. Past {MAX_SAVED_BYTES / 1e9:g} GB, they are {only}")
+        # Now, while stopping a long run to add the flag costs little.
+        log.warning("%s", notes[-1])
+        return Saving(False, branches, notes)
+    elif not has_few_rows:
+        return Saving(False, branches, [*notes, f"{many} predictions are {only}"])
+    return Saving(True, branches, notes)
