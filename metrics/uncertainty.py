@@ -52,13 +52,16 @@ def energy_score(
 ) -> jax.Array:
     """The fair energy score of [S, H, D] samples, averaged over steps: ADE less half the spread.
 
-    It is proper, and its expectation does not depend on S.
+    It is proper, and its expectation does not depend on S. One sample stands for a deterministic
+    prediction, which has no spread.
 
     >>> float(energy_score(jnp.array([1.0, 3.0]).reshape(2, 1, 1), [[0.0]]))
     1.0
     """
     assert where is not None
     error = ade(samples, truth, where=where[None], rotations=rotations).mean()
+    if len(samples) == 1:
+        return error
     return error - sample_spread(samples, where=where, rotations=rotations) / 2
 
 

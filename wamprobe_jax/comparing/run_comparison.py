@@ -70,7 +70,7 @@ def _entry(name: str, stored: Mapping[str, Any]) -> Metric:
         metric = entry_for(name)
     except InputError:
         metric = None
-    if metric is None or metric.version != stored["version"]:
+    if metric is None or stored["version"] not in (metric.version, metric.other_space_version):
         metric = (metric or entry_for("ade")).variant(name, "", range=(None, None))
     better = None if metric.card.section == "auxiliary" else stored["better"]
     return dataclasses.replace(metric, better=better, unit=stored["unit"])

@@ -55,6 +55,12 @@ class Metric:
     """The smallest choice of `--metrics` that includes it."""
     by_phase: bool = False
     version: int = 1
+    other_space_version: int | None = None
+    """Its version for models that predict pixels or latents, where that differs."""
+
+    def version_for(self, future: str) -> int:
+        is_other = future in ("pixels", "latents") and self.part is None
+        return (is_other and self.other_space_version) or self.version
 
     @property
     def worst(self) -> float | None:

@@ -33,6 +33,8 @@ FAMILIES = (
     "random_valid",
     "other",
 )
+NOISY = "Its dynamics are noisy, so rank models by calibration_energy, which is a proper score."
+"""A note that stays with a benchmark wherever it is stored."""
 NO_OP, EXPERT, OTHER = map(FAMILIES.index, ("no_op", "expert", "other"))
 
 
@@ -202,6 +204,11 @@ class BenchmarkInfo:
     has_training_split: bool = False
     recipe: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = field(default=(), metadata=UNLESS_EMPTY)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether one state and action can have several futures."""
+        return NOISY in self.notes
 
 
 def repeats(recipe: Mapping[str, Any]) -> bool:

@@ -14,6 +14,7 @@ from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Scoring, arguments
+from wamprobe_jax.evaluation.signals.evidence import EVIDENCE
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.variety import Variety
 from wamprobe_jax.evaluation.witnesses import Witnesses
@@ -209,7 +210,8 @@ class ModelScores:
         chosen = self.table.sampled[contexts]
         for name, inputs in scores.rows.items():
             # A program gives its dicts back sorted, and the kernel takes these by position.
-            order = arguments(next(m.inputs for m in scoring.metrics if m.name == name))
+            named = (arguments(m.inputs) for m in scoring.metrics if m.name == name)
+            order = inputs if name == EVIDENCE else next(named)
             self.rows[name].append((contexts[chosen], {k: inputs[k][at[chosen]] for k in order}))
         if scores.patterns is not None:
             chosen = self.table.null_sampled[contexts]

@@ -95,6 +95,8 @@ def _inert_settings(benchmark: Benchmark, task: Task) -> InertSettings:
 
 def plan_for(config: RunConfig, situation: Situation) -> Plan:
     names, tasks = [*config.metrics, *config.primary], situation.info.tasks
+    if "default" in names and situation.info.is_noisy:
+        names.append("calibration_energy")
     metrics = choose_metrics(names, tasks)
     # Most models propose nothing, and most worlds never end. Only who asked need be told so.
     asked = choose_metrics([name for name in names if name != "default"], tasks)

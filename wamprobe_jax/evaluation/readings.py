@@ -73,6 +73,8 @@ def _wanted(scoring: Scoring) -> list[str]:
     wanted |= {_READ_FOR[name] for name in named & _READ_FOR.keys()}
     if "changed_states" in named:
         wanted |= {"tracker/changed", "tracker/true_changed", "tracker/true_future"}
+    if scoring.is_judged:
+        wanted |= {"tracker/future", "tracker/true_future"}
     if "true_scores" in named:
         wanted.add(f"{'tracker' if scoring.scores_from == 'states' else 'reward'}/true_future")
     return sorted(wanted)

@@ -16,6 +16,7 @@ from wamprobe_jax.evaluation.faults import faults
 from wamprobe_jax.evaluation.needs import scores_proposals
 from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.signals import Scoring, Signals, arguments
+from wamprobe_jax.evaluation.signals.evidence import EVIDENCE, evidence
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.metrics.pairs import PairSums
 from wamprobe_jax.programs import Program, storable
@@ -83,7 +84,8 @@ class BatchScores(NamedTuple):
     errors: tuple[Array, Array] | None
     """[F] sums over contexts of the error at each frame, and how many have one."""
     rows: dict[str, dict[str, Array]]
-    """For the picked contexts, the arguments of each kernel that scores the whole suite."""
+    """For the picked contexts, the arguments of each kernel that scores the whole suite, and
+    the verdict's evidence."""
     patterns: tuple[Array, Array] | None
     """For the picked contexts, the [K, K] patterns of actions and of futures, for their null."""
 
@@ -144,7 +146,13 @@ def _suite_rows(s: Signals, metric: Metric) -> dict[str, Array]:
 
 
 def _by_context(
-    scoring: Scoring, probe: LinearProbe | None, suite: Suite, truth: list[Any], outputs: Outputs
+    scoring: Scoring,
+    probe: LinearProbe | None,
+    suite: Suite,
+    truth: list[Any],
+    outputs: Outputs,
+    *,
+    with_evidence: bool,
 ) -> dict[str, Any]:
     """All of `score` in which no context depends on another. Every array is [N, ...]."""
     shared = shared_signals(scoring, suite.task.layout)
@@ -156,6 +164,8 @@ def _by_context(
     if scoring.with_branches and scoring.scores_from:
         found["branches"]["score"] = s["scores"]
     rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if m.aggregation != "mean"}
+    if with_evidence:
+        rows[EVIDENCE] = evidence(s)
     by_seed = [each["values"][m.name] for m in means if m.per_sample and scoring.samples > 1]
     return found | {"faults": faults(s), "rows": rows, "by_seed": by_seed}
 
@@ -176,7 +186,12 @@ def score(
 
     `picked` holds the rows that statistics of the whole suite use, or None for all.
     """
-    found = _in_tiles(functools.partial(_by_context, scoring, probe), (suite, truth, outputs), tile)
+    # A CPU saves time by taking the picked rows first. Devices would have to exchange them.
+    picks_first = scoring.is_judged and picked is not None and tile is not None
+    work = functools.partial(
+        _by_context, scoring, probe, with_evidence=scoring.is_judged and not picks_first
+    )
+    found = _in_tiles(work, (suite, truth, outputs), tile)
     kept, others = asked & (found["faults"] == 0), found["others"]
     columns = [found["values"][metric.name] for metric in means_of(scoring)]
     values = jnp.stack(columns) if columns else jnp.zeros((0, len(kept)))
@@ -192,6 +207,9 @@ def score(
     sampled = found["rows"], patterns
     if picked is not None:
         sampled = jax.tree.map(lambda array: array[picked], sampled)
+    if picks_first:
+        few = jax.tree.map(lambda array: array[picked], (suite, outputs))
+        sampled[0][EVIDENCE] = evidence(Signals(scoring, *few))
     return BatchScores(values, found["faults"], found["branches"], seeds, errors, *sampled)
 
 

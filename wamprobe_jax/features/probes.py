@@ -25,7 +25,7 @@ class LinearProbe(NamedTuple):
         inputs, targets = inputs.astype(np.float64), targets.astype(np.float64)
         centre, offset, spread = inputs.mean(0), targets.mean(0), inputs.std(0)
         # A column that varies by rounding alone would otherwise be amplified into a signal.
-        scale = np.where(spread > 1e-6 * np.abs(centre) + 1e-12, spread, np.inf)
+        scale = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)
         scaled = (inputs - centre) / scale
         gram = scaled.T @ scaled + _RIDGE * len(inputs) * np.eye(len(scale))
         weights = np.linalg.solve(gram, scaled.T @ (targets - offset)) / scale[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.core.suite import FAMILIES, Array, BenchmarkInfo, Resolution, Suite
+from wamprobe_jax.core.suite import FAMILIES, NOISY, Array, BenchmarkInfo, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import device_by_device, sliceable, spread, whole_shares
 from wamprobe_jax.simulation.around import rule_of, rule_schedule
@@ -145,7 +145,7 @@ class GeneratedBenchmark:
             tracker=self.simulators[0].tracker,
             has_training_split="train" in self.simulators[0].splits,
             recipe=plain(recipe),
-            notes=tuple(dict.fromkeys(n for s in self.simulators for n in getattr(s, "notes", ()))),
+            notes=tuple(dict.fromkeys(note for own in self.simulators for note in _notes(own))),
         )
 
     def training(self, contexts: int) -> "GeneratedBenchmark":
@@ -253,6 +253,11 @@ class GeneratedBenchmark:
             frames=RenderedFrames(simulator, made.history_poses, poses),
         )
         return suite if len(numbers) == len(padded) else take_contexts(suite, padded)
+
+
+def _notes(simulator: Simulator) -> list[str]:
+    noise = [NOISY] if getattr(simulator, "is_noisy", False) else []
+    return [*getattr(simulator, "notes", ()), *noise]
 
 
 def _holds(simulator: Simulator) -> tuple[str, ...]:

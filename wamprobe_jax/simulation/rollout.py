@@ -255,6 +255,7 @@ class WorldSimulator:
         self.world: Any = world
         self.task, self.history, self.phases = world.task, world.history, world.phases
         self.cameras, self.tracker = world.cameras, world.tracker
+        self.is_noisy = world.noise_size > 0
         self._is_ours = type(world).__module__.startswith("wamprobe_jax.")
         for name in ("branch_rule", "episode_steps"):
             if hasattr(world, name):

@@ -67,12 +67,25 @@ class Estimate(_Closed):
     worst_case_mean: Number = None
     """The mean with failed contexts at the worst possible value."""
     seeds: Seeds | None = None
+    withheld: str = ""
+    """Why these numbers describe a blind readout, and not the model. Reports leave them out."""
+
+
+class VerdictTest(_Closed):
+    name: str
+    status: Literal["passed", "failed", "unclear", "not_run"]
+    detail: str
+    value: Number
+    ci: Interval | None
 
 
 class Verdict(_Closed):
     code: str
     sentence: str
     test: str
+    basis: str = ""
+    """What the tests compare with the truth."""
+    tests: list[VerdictTest] = []
 
 
 class Failure(_Closed):

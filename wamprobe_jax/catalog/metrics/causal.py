@@ -20,7 +20,8 @@ _DIRECTION = Card(
     question="When the action changes, does the future change the right way?",
     formula="The mean cosine of `p[i] - p[j]` with `y[i] - y[j]`, each flattened, over pairs "
     "whose true futures differ. A zero predicted difference counts 0. A pair is small when its "
-    "actions are no further apart than the mean pair of its context.",
+    "actions are no further apart than the mean pair of its context. Frames are compared by their "
+    "outlines, unless `--features` gives another map.",
     fooled_by="It ignores size, and any error that all branches share. What the action moves "
     "directly swamps the objects that it pushes, so read `cda_objects` too.",
 )
@@ -67,6 +68,7 @@ ADS = Metric(
     range=(-1.0, 1.0),
     better=None,
     selection="default",
+    other_space_version=2,
 )
 CDA = ADS.variant(
     "cda",
@@ -128,6 +130,14 @@ _POSITIVE = CDA.variant(
 
 ENTRIES = [
     CDA,
+    CDA.variant(
+        "cda_states",
+        "`cda` of the states that a tracker or a probe reads from frames or latents.",
+        inputs="predicted=state_pair_sums truth=true_state_pair_sums actions=action_pair_sums "
+        "branches=paired_branches tolerance=state_tolerance",
+        needs="other_space two_branches states",
+        other_space_version=None,
+    ),
     CDA.of("robot"),
     CDA.of("objects"),
     *_by_magnitude(CDA),

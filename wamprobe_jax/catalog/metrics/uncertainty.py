@@ -16,6 +16,7 @@ _CALIBRATION = Card(
     "uncertainty",
     question="Do the samples spread as far as they err, and most where they err most?",
     formula="The fair energy score is ADE less half the spread, whose term divides by S(S - 1). "
+    "A deterministic model has no spread. "
     "ECE is the mean gap between nominal and observed coverage of the central 10% to 90% "
     "intervals, from the truth's rank among the samples, over the whole suite. The risk-coverage "
     "curve is the mean `error_of_mean` of the contexts with the least spread, as more are "
@@ -67,9 +68,10 @@ ENTRIES = [
     ),
     _BEST.variant(
         "calibration_energy",
-        "The fair energy score.",
+        "The fair energy score, which is proper. It is a default in a noisy world.",
         card=_CALIBRATION,
         kernel="wamprobe_jax.metrics:energy_score",
+        needs="future",
     ),
     _ECE,
     Metric(

@@ -9,7 +9,7 @@ from wamprobe_jax import metrics
 from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.suite import NO_OP, Array
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
-from wamprobe_jax.metrics import pairs
+from wamprobe_jax.metrics import outlines, pairs
 
 MAX_PAIRED_BRANCHES = 256
 _TOLERANCES = {"pixels": 1e-4, "latents": 1e-6}
@@ -169,6 +169,49 @@ def prefix_valid(s: Signals) -> Array:
     return s["valid"][:, :, : len(s.scoring.steps) // 2]
 
 
+def uses_outlines(s: Signals) -> bool:
+    """Whether the model predicts frames, and the user gave no feature map for them."""
+    return s.scoring.future == "pixels" and "features/future" not in s.outputs
+
+
+@signal("model")
+def frame_shift(s: Signals) -> Array:
+    """[N, 2] pixels by which the model's whole picture is displaced, from its first frames."""
+    predicted, truth = (unit_range(s.output(name)[:, :, 0]) for name in ("future", "true_future"))
+    return outlines.frame_shift(predicted, truth, where=s["branches"])
+
+
+@signal("model")
+def latent_size(s: Signals) -> Array:
+    """[N, 1, 1, 1]: the largest true latent, by which a tolerance is free of their scale."""
+    largest = jnp.abs(s["truth"]).max(
+        (1, 2, 3), initial=0, where=s["valid"][..., None], keepdims=True
+    )
+    return jnp.where(largest > 0, largest, 1)
+
+
+def _comparable(s: Signals, name: str, output: str, shift: Array) -> Array:
+    if _in_states(s):
+        return s[name]
+    if s.scoring.future == "latents":
+        return s[name] / s["latent_size"]
+    if uses_outlines(s):
+        return outlines.outline_features(unit_range(s.output(output)), shift)
+    return s[name]
+
+
+@signal("sample", by_part=True)
+def compared(s: Signals) -> Array:
+    """`predicted` as branches are compared: free of the frames' look and of the latents' scale."""
+    shift = s["frame_shift"][:, None, None] if uses_outlines(s) else None
+    return _comparable(s, "predicted", "future", shift)
+
+
+@signal("model", by_part=True)
+def true_compared(s: Signals) -> Array:
+    return _comparable(s, "truth", "true_future", np.zeros(2, np.int32))
+
+
 def _paired(array: Array) -> Array:
     return array[:, :MAX_PAIRED_BRANCHES]
 
@@ -183,7 +226,12 @@ def _pair_sums(s: Signals, said: str, true: str, turning: str) -> Array:
 
 @signal("sample", by_part=True)
 def pair_sums(s: Signals) -> Array:
-    return _pair_sums(s, "predicted", "truth", "rotations")
+    return _pair_sums(s, "compared", "true_compared", "rotations")
+
+
+@signal("sample")
+def state_pair_sums(s: Signals) -> Array:
+    return _pair_sums(s, "predicted_states", "true_states", "state_rotations")
 
 
 @signal("truth", by_part=True)
@@ -195,7 +243,7 @@ def true_state_pair_sums(s: Signals) -> Array:
 def true_pair_sums(s: Signals) -> Array:
     if _in_states(s):
         return s["true_state_pair_sums"]
-    return _pair_sums(s, "truth", "truth", "rotations")
+    return _pair_sums(s, "true_compared", "true_compared", "rotations")
 
 
 @signal("truth")

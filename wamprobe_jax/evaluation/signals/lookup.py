@@ -68,6 +68,7 @@ class Scoring(NamedTuple):
     scores_from: str | None = None
     metrics: tuple[Metric, ...] = ()
     with_branches: bool = False
+    is_noisy: bool = False
 
     @classmethod
     def of(
@@ -75,7 +76,12 @@ class Scoring(NamedTuple):
     ) -> "Scoring":
         scored = tuple(metric for metric in metrics if metric.aggregation != "timing")
         sources = (s.states_from, s.scores_from)
-        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches)
+        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches, s.info.is_noisy)
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the verdict's tests run. They go with `cda`, so that it cannot pass alone."""
+        return any(metric.name == "cda" for metric in self.metrics)
 
     def part_of(self, metric: Metric, layout: Layout) -> str | None:
         """The first name for the metric's part of the state, so that equal parts share work."""

@@ -40,11 +40,13 @@ def _by_states(s: Signals, states: Array, judged: judging.Outcomes) -> Array:
 def _by_goal(s: Signals, features: Array, *, are_true: bool = False) -> Array:
     """In episodes every branch is read at the goal's frame, which tells nothing of its own end."""
     last = jnp.maximum(s["valid"].sum(2) - 1, 0)
+    unit = s["latent_size"][:, 0] if s.scoring.future == "latents" else 1
     if has_episodes(s):
         shared = jnp.broadcast_to(at_reference(s, last), last.shape)
         last = jnp.minimum(shared, last) if are_true else shared
     reached = jnp.take_along_axis(features, last[:, :, None, None], axis=2)[:, :, 0]
-    return -jnp.linalg.norm(reached - at_reference(s, at_last_frame(s, s["truth"])), axis=2)
+    goal = at_reference(s, at_last_frame(s, s["truth"]))
+    return -jnp.linalg.norm((reached - goal) / unit, axis=2)
 
 
 @of_both

@@ -8,6 +8,7 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrast_columns
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.summary.judging import trials
 from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
 from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
 from wamprobe_jax.placement import chosen_device, devices, on_device
@@ -31,8 +32,6 @@ def summarise(
         config.seed, config.bootstrap, config.confidence, config.interval, clusters
     )
     named = {model.plan.situation.capabilities.name: model for model in models}
-    contrasts = contrast_columns(named, config.primary)
-    columns: dict[Any, Any] = {**mean_columns(named), **contrasts}
     # In a small run the null and the intervals are mostly compilation, which can overlap.
     with ThreadPoolExecutor(1) as pool:
         inputs: Any = (models, table.null_sampled, config.seed, config.permutations)
@@ -40,10 +39,19 @@ def summarise(
         if len(devices()) > 1:
             # Two programs that each span the devices could wait for each other for ever.
             nulls.result()
+        tried = trials(models, table.sampled, resampling)
+        withheld = {
+            (name, metric.name)
+            for name, trial in zip(named, tried, strict=True)
+            for metric in trial.scores.plan.metrics
+            if trial.withheld(metric)
+        }
+        contrasts = contrast_columns(named, config.primary, withheld)
+        columns: dict[Any, Any] = {**mean_columns(named), **contrasts}
         estimates = resampling.estimates(columns, slice(table.size))
     compared = comparison_rows({own: estimates[own] for own in contrasts}, config.primary)
     return BenchmarkSummary(
         describe_benchmark(table.info, table, clustered=clusters is not None),
-        model_results(table, named, estimates, nulls.result(), resampling),
+        model_results(table, named, estimates, nulls.result(), tried, resampling),
         plain([{"benchmark": table.info.name, **row} for row in compared]),
     )

@@ -1,7 +1,7 @@
 """Paired comparisons between the models of one run."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,21 +38,29 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
 
 
 def contrast_columns(
-    models: Mapping[str, ModelScores], primary: Sequence[str]
+    models: Mapping[str, ModelScores],
+    primary: Sequence[str],
+    withheld: Collection[tuple[str, str]] = (),
 ) -> dict[Contrast, Column]:
-    """Each pair of models in each metric that ranks them in the same unit."""
+    """Each pair of models in each metric that ranks them in the same unit.
+
+    `withheld` names the models and metrics to leave out.
+    """
     ranked = {
         (name, metric.name): model.ranked(metric.name, metric.worst)
         for name, model in models.items()
         for metric in model.plan.metrics
         if metric.name in model.values
+        and (name, metric.name) not in withheld
         and (metric.name in primary or (metric.better and metric.card.section != "auxiliary"))
     }
     return {
         Contrast(a, b, m.name, difference_range(m)): (ranked[a, m.name], ranked[b, m.name])
         for a, b in itertools.combinations(models, 2)
         for m in models[a].plan.metrics
-        if (b, m.name) in ranked and models[a].plan.unit(m) == models[b].plan.unit(m)
+        if (a, m.name) in ranked
+        and (b, m.name) in ranked
+        and models[a].plan.unit(m) == models[b].plan.unit(m)
     }
 
 

@@ -9,24 +9,20 @@ import pyarrow.compute as pc
 
 from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.suite import BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
+from wamprobe_jax.evaluation.summary.judging import Trial, has_arm
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
-from wamprobe_jax.evaluation.summary.verdicts import WARNING, own_action_verdict, verdict
+from wamprobe_jax.evaluation.summary.verdicts import WARNING
 
 MAX_LISTED_FAILURES = 1000
 Models = Mapping[str, ModelScores]
 Entries = dict[str, dict[str, dict[str, Any]]]
 """By model, then by metric."""
-
-
-def _has_arm(task: Task) -> bool:
-    return any(field.role in PARTS["robot"] for field in task.layout.fields)
 
 
 def _metrics(model: ModelScores, by_phase: bool) -> list[Metric]:
@@ -69,7 +65,8 @@ def _entries(
             else:
                 entry = whole[metric.name] | {"failed": failed}
             entry |= {"unit": model.plan.unit(metric), "better": metric.better}
-            entries[name][metric.name] = entry | {"version": metric.version}
+            version = metric.version_for(model.plan.situation.future)
+            entries[name][metric.name] = entry | {"version": version}
     return plain(entries)
 
 
@@ -83,6 +80,13 @@ def _seed_spread(scores: ModelScores, entries: dict[str, dict[str, Any]]) -> Non
                 "sd": float(np.std(sums / count, ddof=1)),
                 "sd_within_context": float(np.sqrt(total["seed_variance"][name] / count)),
             }
+
+
+def _mark_withheld(trial: Trial, groups: Sequence[dict[str, dict[str, Any]]]) -> None:
+    for metric in trial.scores.plan.metrics:
+        if reason := trial.withheld(metric):
+            for entries in (own for own in groups if metric.name in own):
+                entries[metric.name]["withheld"] = reason
 
 
 def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) -> list[Any]:
@@ -112,6 +116,7 @@ def model_results(
     models: Models,
     estimates: Mapping[Any, Estimate],
     nulls: Sequence[dict[str, Any] | None],
+    trials: Sequence[Trial],
     resampling: Resampling,
 ) -> dict[str, Any]:
     """`results[BENCHMARK]`, from the estimates of `mean_columns` and the nulls of `ads`."""
@@ -131,14 +136,13 @@ def model_results(
         for column in ("task", "split", "phase")
     }
     results = {}
-    for (name, scores), null in zip(models.items(), nulls, strict=True):
-        situation = scores.plan.situation
-        takes, metrics = situation.capabilities.takes_actions, overall[name]
+    for (name, scores), null, trial in zip(models.items(), nulls, trials, strict=True):
+        situation, metrics = scores.plan.situation, overall[name]
         _seed_spread(scores, metrics)
-        has_arm = any(map(_has_arm, table.info.tasks))
-        judged = verdict(metrics, null, has_arm=has_arm) if takes else own_action_verdict(metrics)
+        parts = (own[name] for groups in breakdowns.values() for own in groups.values())
+        _mark_withheld(trial, [metrics, *parts])
         results[name] = {
-            "verdict": judged._asdict(),
+            "verdict": trial.verdict(metrics, null),
             "future": situation.future,
             "privileged": situation.capabilities.privileged,
             "samples": situation.samples,
@@ -175,7 +179,7 @@ def describe_tasks(tasks: Sequence[Task], holds: Sequence[str] = ()) -> dict[str
             "hash": task.hash,
             "reward": task.reward,
             "success": task.success and {**plain(task.success), "hash": task.success.hash},
-            "has_arm": _has_arm(task),
+            "has_arm": has_arm(task),
             "own": own(task),
         }
         for task in tasks

@@ -1,0 +1,145 @@
+"""What a verdict's tests need of each context, beside the metrics.
+
+There are up to three comparisons with the truth: of the model's "states", of the "readout" on
+true frames, and in the model's "own" frames or latents.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax import metrics
+from wamprobe_jax.core.layout import PARTS, Field, Layout
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.evaluation.signals.futures import scored, uses_outlines
+from wamprobe_jax.evaluation.signals.lookup import Signals
+from wamprobe_jax.metrics import geometry
+from wamprobe_jax.metrics.motion import motion_sums
+
+EVIDENCE = "verdict evidence"
+"""Its name among the rows that are kept for statistics of the whole suite."""
+REST, OBJECTS = 0, 1
+"""The groups of columns. Objects include the background, and the rest includes the robot."""
+_PASSIVE = (*PARTS["objects"], *PARTS["background"])
+_WIDEST_VECTOR = 256
+
+
+def _columns(layout: Layout) -> list[Field]:
+    """The field of each scored column."""
+    return [field for field in layout.scored() for _ in range(field.size)]
+
+
+def groups_of(layout: Layout) -> np.ndarray:
+    """[D, 2]: 1 where a scored column belongs to `REST`, or to `OBJECTS`."""
+    is_object = np.array([field.role in _PASSIVE for field in _columns(layout)], bool)
+    return np.stack([~is_object, is_object], axis=1).astype(np.float32)
+
+
+def _same_object(layout: Layout) -> np.ndarray:
+    """[D, D]: the columns that describe one object, as those of `cup` and `cup_quat` do."""
+    names = [field.name for field in layout.scored() if field.role in _PASSIVE]
+
+    def owner(field: Field) -> int:
+        owners = [name for name in names if f"{field.name}_".startswith(f"{name}_")]
+        return names.index(min(owners, key=len)) if field.role in _PASSIVE else -1
+
+    owners = np.array([owner(field) for field in _columns(layout)])
+    return ((owners[:, None] == owners[None]) & (owners[None] >= 0)).astype(np.float32)
+
+
+def _difference(a: Array, b: Array, rotations: geometry.Rotations = ()) -> Array:
+    a, b = (jnp.moveaxis(x, -1, 0) for x in jnp.broadcast_arrays(a, b))
+    return jnp.moveaxis(geometry.difference(a, b, rotations), 0, -1)
+
+
+def _first_shared(s: Signals, array: Array) -> Array:
+    """[N, ..., 1, 1, D]: the mean over branches of the first frame of [N, ..., K, F, D]."""
+    present = s["branches"].reshape(len(array), *[1] * (array.ndim - 4), -1, 1, 1)
+    return jnp.mean(array[..., :1, :], -3, keepdims=True, where=present)
+
+
+def _untouched(s: Signals, start: Array) -> Array:
+    """[N, K, F, D]: objects that so far are where the no-op leaves them, or else at their start."""
+    truth, same = s["true_states"], _same_object(s.layout)
+    if not same.any():
+        return np.zeros(truth.shape[1:], bool)
+    no_op = jnp.take_along_axis(truth, s["no_op"].argmax(1)[:, None, None, None], axis=1)
+    alone = jnp.where(s["no_op"].any(1)[:, None, None, None], no_op, start)
+    apart = jnp.matmul(_difference(truth, alone, s["state_rotations"]) ** 2, same)
+    is_touched = jax.lax.cummax((apart > s["state_tolerance"] ** 2).astype(np.int8), axis=2)
+    return (is_touched == 0) & same.any(0)[None, None, None]
+
+
+def _compared(
+    s: Signals, errors: Array, moves: Array, untouched: Array, groups: np.ndarray
+) -> dict[str, Array]:
+    """The `motion_sums` of [N, S, K, F, D] errors, with their mean size beside copy-last's."""
+    valid = s["valid"]
+    found = motion_sums(errors, moves, untouched, groups, where=valid)._asdict()
+    if not s.scoring.is_noisy or moves.shape[-1] > _WIDEST_VECTOR:
+        del found["offset_vector"], found["drift_vector"]
+    zeros, samples = np.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
+    if s.scoring.is_noisy:
+        error = metrics.energy_score(samples, zeros, where=valid)
+    else:
+        error = metrics.ade(samples, zeros, where=valid[:, :, None]).mean(2)
+    still_error = metrics.ade(jnp.cumsum(moves, axis=2), zeros, where=valid)
+    return found | {"error": jnp.nanmean(error, 1), "still_error": jnp.nanmean(still_error, 1)}
+
+
+def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
+    truth, rotations, groups = s["true_states"], s["state_rotations"], groups_of(s.layout)
+    if s.suite.initial is None:
+        # Rotations have no plain mean, so one branch stands in for the start.
+        start = jnp.take_along_axis(truth, s["branches"].argmax(1)[:, None, None, None], 1)[
+            :, :, :1
+        ]
+    else:
+        start = s["initial_states"][:, None]
+    before = jnp.concatenate([jnp.broadcast_to(start, truth[:, :, :1].shape), truth[:, :, :-1]], 2)
+    moves, untouched = _difference(truth, before, rotations), _untouched(s, start)
+    errors = _difference(
+        s.each_sample(lambda one: one["predicted_states"]), truth[:, None], rotations
+    )
+    if s.scoring.states_from == "model":
+        return {"states": _compared(s, errors, moves, untouched, groups)}
+    if s.scoring.future == "pixels":
+        # A picture that is shifted as a whole has moved nothing in the scene.
+        is_shifted = (s["frame_shift"] != 0).any(1)[:, None, None, None, None]
+        errors = errors - jnp.where(is_shifted, _first_shared(s, errors), 0)
+    misread = _difference(s["read_true_states"], truth, rotations)[:, None]
+    found = {
+        "states": _compared(s, errors, moves, untouched, groups),
+        "readout": _compared(s, misread, moves, untouched, groups),
+    }
+    if s.scoring.states_from == "tracker":
+        # A tracker that sees nothing can only hand back the start that it was given.
+        for name, states in (("states", "whole_states"), ("readout", "read_whole_states")):
+            is_copy = (scored(s.layout, s[states]) == start) & s["valid"][..., None]
+            found[name]["copied"] = jnp.matmul(
+                is_copy.sum((1, 2), np.float32),
+                groups / np.maximum(groups.sum(0, keepdims=True), 1),
+            )
+    return found
+
+
+def _in_own_space(s: Signals) -> dict[str, Array]:
+    """The start is not encoded, so the mean first frame stands in for it."""
+    predicted, truth = s.each_sample(lambda one: one["compared"]), s["true_compared"]
+    start = _first_shared(s, truth)
+    moves = jnp.diff(truth - start, axis=2, prepend=0.0)
+    errors = predicted - truth[:, None]
+    if uses_outlines(s):
+        # What differs in every branch from the first frame on is how the scene looks.
+        errors = errors - _first_shared(s, errors)
+    one_group = np.ones((truth.shape[-1], 1), np.float32)
+    found = _compared(s, errors, moves, np.zeros(truth.shape[1:], bool), one_group)
+    return {name: x for name, x in found.items() if not name.endswith("_vector")}
+
+
+def evidence(s: Signals) -> dict[str, Array]:
+    """[N, ...] arrays, named as in `states/true_motion`."""
+    found = _in_states(s) if s.scoring.states_from else {}
+    if s.scoring.future != "states":
+        found["own"] = _in_own_space(s)
+    return {f"{space}/{name}": x for space, own in found.items() for name, x in own.items()}

@@ -1,0 +1,304 @@
+"""The tests of a model's motion that `follows` needs, beside those of its direction.
+
+Each is a ratio to what the world itself does on the same suite, so its limits hold in any unit.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST
+from wamprobe_jax.evaluation.summary.pooling import Evidence, Pooled, Statistic, Sums
+from wamprobe_jax.metrics.motion import delays
+
+Status = Literal["passed", "failed", "unclear", "not_run"]
+
+
+class Limits(NamedTuple):
+    """The values that pass. With an `ideal`, the interval may reach twice as far from that."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    ideal: float | None = None
+
+    def __str__(self) -> str:
+        """
+        >>> str(SIZE), str(DISPLACED)
+        ('between 0.75 and 1.33', 'below 0.25')
+        """
+        low, high = (f"{round(end, 2):g}" for end in self[:2])
+        if math.isinf(self.low):
+            return f"below {high}"
+        return f"above {low}" if math.isinf(self.high) else f"between {low} and {high}"
+
+    def status(self, found: Pooled) -> Status:
+        """A test fails only if its whole interval does."""
+        if found.high < self.low or found.low >= self.high:
+            return "failed"
+        is_narrow = self.ideal is None or (
+            2 * self.low - self.ideal <= found.low and found.high < 2 * self.high - self.ideal
+        )
+        return "passed" if is_narrow and self.low <= found.value < self.high else "unclear"
+
+
+SIZE = Limits(3 / 4, 4 / 3, ideal=1)
+JUMP = Limits(high=0.5)
+DELAY = Limits(high=0.02)
+PERSISTENCE = Limits(low=1 / 3)
+UNTOUCHED = Limits(high=0.05, ideal=0)
+DISPLACED = Limits(high=0.25, ideal=0)
+# Its whole interval must beat copy-last, and a tie must not pass by rounding.
+ACCURACY = Limits(high=0.9999, ideal=0.9999)
+_LEAST_FRAMES, _LEAST_GAIN = 3, 0.1
+
+
+class Scene(NamedTuple):
+    """What a comparison with the truth is of."""
+
+    steps: tuple[int, ...]
+    unit: str
+    """Of distances, or nothing where they mean little to a reader."""
+    tolerance: float
+    is_noisy: bool
+    has_arm: bool
+    groups: tuple[int, ...] = (REST,)
+    has_states: bool = True
+    forgives_offset: bool = False
+
+
+class MotionTest(NamedTuple):
+    """A statistic with its limits. One that cannot run has no statistic, and says why."""
+
+    kind: str
+    group: int | None
+    measure: str
+    """What the statistic is, or why there is none."""
+    statistic: Statistic | None = None
+    limits: Limits = Limits()
+    fault: Callable[[float], tuple[str, str]] | None = None
+    """From a value past the limits to a verdict's code and sentence, with `{it}` for the part."""
+    shown: float | None = None
+    """A number that tells a reader more than the statistic does."""
+    is_square: bool = False
+    """The limits are on the statistic's root, which is too steep near 0 to be resampled."""
+
+    def reading(self, found: Pooled) -> Pooled | None:
+        """The value and interval to hold against the limits, if there are any."""
+        if np.isnan(found).any():
+            return None
+        return Pooled(*_root(np.array(found)).tolist()) if self.is_square else found
+
+
+def _root(squares: np.ndarray) -> np.ndarray:
+    """An unbiased estimate of a square may fall below 0."""
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def _share(value: float) -> str:
+    """
+    >>> _share(0.0104), _share(3.0), _share(0.0004)
+    ('1%', '300%', '0.04%')
+    """
+    return f"{100 * value:z,.{2 if 5e-5 < value < 0.005 else 0}f}%"
+
+
+def _yardstick(sums: Sums, group: int) -> np.ndarray:
+    """The part's true motion, or half of the whole state's for a part that seldom moves."""
+    return np.maximum(sums["true_motion"][:, group], sums["true_motion"].sum(1) / 4)
+
+
+def gain(sums: Sums, group: int) -> np.ndarray:
+    """The slope of the predicted effect on the true one, which the model's own noise leaves be."""
+    return sums["effect_product"][:, group] / sums["true_effect"][:, group]
+
+
+def _size(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+    def size(sums: Sums) -> np.ndarray:
+        slope = gain(sums, group)
+        if not scene.is_noisy:
+            return slope
+        # The world's noise flattens the slope of a right model, and a model's own noise widens
+        # its spread. So the size is the value between the two that is nearest to right.
+        spread = _root(
+            2 * slope - 1 + sums["effect_error"][:, group] / sums["true_effect"][:, group]
+        )
+        return np.clip(1, slope, np.maximum(slope, spread))
+
+    def fault(value: float) -> tuple[str, str]:
+        amount = "little" if value < 1 else "much"
+        if not scene.has_states:
+            # Features flatten whatever is in the wrong place, even if it has moved too far.
+            return (
+                f"too_{amount}",
+                f"shows too {amount} of the action's true effect ({_share(value)})",
+            )
+        return f"too_{amount}", f"moves{{it}} too {amount} ({_share(value)} of the true motion)"
+
+    return MotionTest("size", group, "the predicted effect over the true one", size, SIZE, fault)
+
+
+def _jump(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+    def excess(sums: Sums) -> np.ndarray:
+        due = np.fmax(gain(sums, group), 1) * _root(sums["first_true_effect"][:, group])
+        return (_root(sums["first_effect"][:, group]) - due) / _root(sums["true_motion"].sum(1))
+
+    def fault(value: float) -> tuple[str, str]:
+        return (
+            "jumps",
+            f"moves{{it}} with a jump at the first step ({_share(value)} of the true motion)",
+        )
+
+    return MotionTest(
+        "start", group, "the first step's excess over the true motion", excess, JUMP, fault
+    )
+
+
+def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+    def fits(sums: Sums) -> np.ndarray:
+        """[R, L]: the share of the predicted speeds that the delayed true ones explain."""
+        product = sums["delayed_product"][:, group]
+        scale = sums["delayed_true_speed"][:, group] * sums["speed"][:, group, None]
+        return np.divide(product * np.maximum(product, 0), scale, 0 * scale, where=scale > 0)
+
+    at_once, *delayed = fits(evidence.totals)[0]
+    best = 1 + int(np.argmax(delayed))
+    steps = int(delays(len(scene.steps))[best]) * (scene.steps[1] - scene.steps[0])
+    when = "late" if steps > 0 else "early"
+    amount = f"{abs(steps)} step{'s' * (abs(steps) != 1)} {when}"
+    return MotionTest(
+        "timing",
+        group,
+        f"what acting {amount} explains of its speeds, beyond acting on time",
+        lambda sums: fits(sums)[:, best] - fits(sums)[:, 0],
+        DELAY,
+        lambda _: (when, f"moves{{it}} {amount}"),
+        shown=steps if delayed[best - 1] - at_once >= DELAY.high else 0,
+    )
+
+
+def _persistence(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+    if not _is_above_tolerance(scene, evidence, "late_true_speed", group):
+        return MotionTest("persistence", group, "nothing moves in the last third of the horizon")
+
+    def kept(sums: Sums) -> np.ndarray:
+        late = sums["late_speed"][:, group] / sums["late_true_speed"][:, group]
+        overall = sums["speed"][:, group] / sums["delayed_true_speed"][:, group, 0]
+        return _root(np.divide(late, overall, np.ones_like(late), where=overall > 0))
+
+    def fault(value: float) -> tuple[str, str]:
+        return (
+            "stalls",
+            f"stops moving{{it}} too soon ({_share(value)} of its speed is left at the end)",
+        )
+
+    measure = "its speed in the last third over that throughout, each as a share of the true one"
+    return MotionTest("persistence", group, measure, kept, PERSISTENCE, fault)
+
+
+def untouched_square(sums: Sums) -> np.ndarray:
+    """How far untouched objects move over how far the action moves everything, squared."""
+    moved = sums["untouched"][:, OBJECTS] / sums["untouched_frames"][:, OBJECTS]
+    return moved / (sums["true_effect"].sum(1) / sums["frames"][:, OBJECTS])
+
+
+def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
+    if OBJECTS not in scene.groups:
+        return MotionTest("untouched", None, "it needs states in which fields are objects")
+    if not evidence.totals["untouched_frames"][0, OBJECTS]:
+        return MotionTest("untouched", None, "no two branches leave an object alone")
+
+    def fault(value: float) -> tuple[str, str]:
+        return (
+            "untouched",
+            f"moves things untouched ({_share(value)} as far as the action moves the scene)",
+        )
+
+    measure = "the motion of untouched objects over the action's effect"
+    return MotionTest(
+        "untouched", None, measure, untouched_square, UNTOUCHED, fault, is_square=True
+    )
+
+
+def _displaced(kind: str, scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+    """An error that all branches share: "offset" from the first frame on, or "drift" after it."""
+    if kind == "offset" and scene.forgives_offset:
+        return MotionTest(kind, group, "these features forgive it")
+    if scene.is_noisy and f"{kind}_vector" not in evidence.rows:
+        return MotionTest(kind, group, "here it cannot be told from the world's noise")
+
+    def squares(sums: Sums) -> np.ndarray:
+        if not scene.is_noisy:
+            return sums[kind][:, group]
+        # The branches share the world's noise too, so only what the contexts share is an error.
+        return (sums[f"{kind}_vector"][:, group] ** 2).sum(1) / sums["frames"][:, group]
+
+    def fault(value: float) -> tuple[str, str]:
+        distance = evidence.value(lambda sums: _root(squares(sums) / sums["frames"][:, group]))
+        amount = (
+            f"{distance:.2g} {scene.unit}" if scene.unit else f"{_share(value)} of the true motion"
+        )
+        return (
+            kind,
+            f"predicts{{it}} with {'an offset' if kind == 'offset' else 'a drift'} of {amount}",
+        )
+
+    when = "at the first frame" if kind == "offset" else "after the first frame"
+    measure = f"the error that all branches gain {when}, over the true motion"
+    return MotionTest(
+        kind,
+        group,
+        measure,
+        lambda s: squares(s) / _yardstick(s, group),
+        DISPLACED,
+        fault,
+        is_square=True,
+    )
+
+
+def error_share(sums: Sums) -> np.ndarray:
+    """The model's error over that of predicting that nothing moves."""
+    return sums["error"] / sums["still_error"]
+
+
+def _accuracy(scene: Scene) -> MotionTest:
+    def fault(value: float) -> tuple[str, str]:
+        return "inaccurate", f"is no more accurate than copy-last ({value:.2g} times its error)"
+
+    measure = f"its {'energy score' if scene.is_noisy else 'error'} over copy-last's"
+    return MotionTest("accuracy", None, measure, error_share, ACCURACY, fault)
+
+
+def _is_above_tolerance(scene: Scene, evidence: Evidence, name: str, group: int) -> bool:
+    """Whether two contexts or more show this true motion."""
+    least = scene.tolerance**2 * evidence.rows["frames"][:, group]
+    return np.count_nonzero(evidence.rows[name][:, group] > least) >= 2
+
+
+def is_affected(scene: Scene, evidence: Evidence, group: int) -> bool:
+    """Whether the action truly moves this part."""
+    return group in scene.groups and _is_above_tolerance(scene, evidence, "true_effect", group)
+
+
+def _of_effect(scene: Scene, evidence: Evidence, group: int) -> Iterator[MotionTest]:
+    builders = {"start": _jump, "timing": _timing, "persistence": _persistence, "size": _size}
+    for kind, build in builders.items() if group in scene.groups else ():
+        if not is_affected(scene, evidence, group):
+            yield MotionTest(kind, group, "the action changes this in fewer than 2 contexts")
+        elif kind != "size" and len(scene.steps) < _LEAST_FRAMES:
+            yield MotionTest(kind, group, f"it needs {_LEAST_FRAMES} frames or more")
+        elif kind != "size" and abs(evidence.value(lambda s: gain(s, group))) < _LEAST_GAIN:
+            yield MotionTest(kind, group, "too little of the true effect is predicted to tell")
+        else:
+            yield build(scene, evidence, group)
+
+
+def motion_tests(scene: Scene, evidence: Evidence) -> list[MotionTest]:
+    """Causes come before what follows from them: a late model also moves too little."""
+    tests = [*_of_effect(scene, evidence, REST), _untouched(scene, evidence)]
+    tests += _of_effect(scene, evidence, OBJECTS)
+    tests += (
+        _displaced(kind, scene, evidence, g) for kind in ("offset", "drift") for g in scene.groups
+    )
+    return [*tests, _accuracy(scene)]

@@ -1,0 +1,84 @@
+"""Statistics of sums that are pooled over contexts, with their intervals."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from wamprobe_jax.evaluation.collection import ModelScores
+from wamprobe_jax.evaluation.signals.evidence import EVIDENCE
+from wamprobe_jax.evaluation.summary.estimates import Resampling
+
+Name = TypeVar("Name")
+Sums = Mapping[str, np.ndarray]
+Statistic = Callable[[Sums], np.ndarray]
+"""From [R, ...] sums over contexts to [R] values. It may use only their ratios."""
+
+
+class Pooled(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Evidence(NamedTuple):
+    """One model's rows of one comparison with the truth, and the contexts that they belong to."""
+
+    contexts: np.ndarray
+    rows: Sums
+
+    @classmethod
+    def of(cls, scores: ModelScores) -> dict[str, "Evidence"]:
+        """By the space of the comparison. Contexts with no valid step are left out."""
+        batches = scores.rows.get(EVIDENCE, [])
+        if not any(len(contexts) for contexts, _ in batches):
+            return {}
+        contexts = np.concatenate([contexts for contexts, _ in batches])
+        # Tasks may differ in what they give, and in its width.
+        shared = (
+            name
+            for name, first in batches[0][1].items()
+            if all(name in rows and rows[name].shape[1:] == first.shape[1:] for _, rows in batches)
+        )
+        arrays = {name: np.concatenate([rows[name] for _, rows in batches]) for name in shared}
+        finite = [np.isfinite(x).reshape(len(x), -1).all(1) for x in arrays.values()]
+        kept = np.flatnonzero(np.all(finite, axis=0))
+        kept = kept[np.argsort(contexts[kept])]
+        spaces: dict[str, dict[str, np.ndarray]] = {}
+        for name, array in arrays.items() if len(kept) else ():
+            space, _, key = name.partition("/")
+            spaces.setdefault(space, {})[key] = array[kept].astype(np.float64)
+        return {space: cls(contexts[kept], rows) for space, rows in spaces.items()}
+
+    @property
+    def totals(self) -> Sums:
+        return {name: array.sum(0, keepdims=True) for name, array in self.rows.items()}
+
+    @np.errstate(all="ignore")
+    def value(self, statistic: Statistic) -> float:
+        return float(statistic(self.totals)[0])
+
+    @np.errstate(all="ignore")
+    def influence(self, statistic: Statistic) -> np.ndarray:
+        """The jackknife's pseudo-values, whose mean varies as the statistic does."""
+        totals = self.totals
+        without_each = statistic({name: totals[name] - x for name, x in self.rows.items()})
+        return (len(self.contexts) - 1) * (self.value(statistic) - without_each)
+
+
+def pooled(
+    wanted: Mapping[Name, tuple[Evidence, Statistic]], sampled: np.ndarray, resampling: Resampling
+) -> dict[Name, Pooled]:
+    """Each statistic with its interval, which is NaN where it rests on a single context."""
+    positions, columns = np.flatnonzero(sampled), {}
+    for name, (evidence, statistic) in wanted.items():
+        influence = evidence.influence(statistic)
+        columns[name] = np.full(len(positions), np.nan, np.float32)
+        if len(influence) > 1 and np.isfinite(influence).all():
+            columns[name][np.searchsorted(positions, evidence.contexts)] = influence
+    found = resampling._replace(clusters=resampling.clusters_at(positions)).estimates(columns)
+    values = {name: evidence.value(statistic) for name, (evidence, statistic) in wanted.items()}
+    return {
+        name: Pooled(value, value + found[name].margins.below, value + found[name].margins.above)
+        for name, value in values.items()
+    }
