@@ -80,9 +80,14 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _is_reported(name: str, scored: Scored) -> bool:
+    return name in scored.summary["metrics"] and "withheld" not in scored.summary["metrics"][name]
+
+
 def _per_context(scored: Scored) -> dict[str, Any]:
     columns = scored.run.result.per_context.column_names
-    return {name: entry for name, entry in scored.summary["metrics"].items() if name in columns}
+    entries = scored.summary["metrics"].items()
+    return {name: x for name, x in entries if name in columns and _is_reported(name, scored)}
 
 
 def _choose_metrics(
@@ -98,7 +103,7 @@ def _choose_metrics(
         metric = _entry(name, stored)
         if not (_matches(name, patterns) if patterns else metric.better):
             continue
-        if any(name not in other.summary["metrics"] for other in others):
+        if any(not _is_reported(name, other) for other in others):
             lost.append(name)
         elif first.summary["future"] == "latents" and "latents" in metric.unit:
             latent.append(name)

@@ -8,6 +8,7 @@ from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.comparing.run_pairing import is_baseline as is_baseline
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import SECTIONS, Card
+from wamprobe_jax.core.suite import NOISY
 from wamprobe_jax.reporting.text import Prose, counted
 
 Json = Mapping[str, Any]
@@ -28,9 +29,12 @@ ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 ARROW_KEY = "↑ marks a metric for which higher is better, and ↓ one for which lower is."
 # Of each group, the first that a run has.
 _HEADLINES = (
+    ("decision_regret",),
+    ("decision_optimism",),
     ("ade", "feature_ade"),
     ("ads",),
     ("cda",),
+    ("cda_states",),
     ("spearman", "goal_spearman"),
     ("action_cost_spearman",),
     ("cda_objects", "shuffle_drop", "cross_shuffle_drop"),
@@ -93,6 +97,19 @@ def headlines(names: Iterable[str]) -> list[str]:
         ranked = (name for name in names if term(name).section != "auxiliary")
         return list(dict.fromkeys([*usual, *ranked])) or names
     return usual or names[:_FEW]
+
+
+def leading(benchmark: Json, models: Models) -> list[str]:
+    """A run's `headlines`. In a noisy world `ade` favours blur, so a proper score is first."""
+    names = metric_names(models)
+    is_led = NOISY in benchmark.get("notes", ()) and "calibration_energy" in names
+    return list(dict.fromkeys([*(["calibration_energy"] if is_led else []), *headlines(names)]))
+
+
+def failed_tests(model: Json) -> list[str]:
+    return [
+        test["name"] for test in model["verdict"].get("tests", ()) if test["status"] == "failed"
+    ]
 
 
 def direction(name: str, entry: Json) -> str | None:

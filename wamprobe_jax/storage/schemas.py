@@ -68,7 +68,7 @@ class Estimate(_Closed):
     """The mean with failed contexts at the worst possible value."""
     seeds: Seeds | None = None
     withheld: str = ""
-    """Why these numbers describe a blind readout, and not the model. Reports leave them out."""
+    """Why there is no mean: it would describe a blind readout, and not the model."""
 
 
 class VerdictTest(_Closed):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST
 from wamprobe_jax.evaluation.summary.motion_tests import (
+    Limits,
+    MotionTest,
     Scene,
     error_share,
     is_affected,
@@ -12,11 +14,11 @@ from wamprobe_jax.evaluation.summary.motion_tests import (
 )
 from wamprobe_jax.evaluation.summary.pooling import Evidence
 
-_MOST_MISREAD, _MOST_CROSSTALK = 0.5, 0.1
-_MOST_COPIED = 0.4
-_ALIKE, _UNLIKE = 0.5, 0.75
-# Some units in the last place of float32, since latents are compared as shares of their largest.
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
+"""Some units in the last place of float32. Latents are compared as shares of their largest."""
+_MOST_MISREAD, _MOST_CROSSTALK, _MOST_COPIED = 0.5, 0.1, 0.4
+# As shares of copy-last's error.
+_NEAR, _FAR = 0.5, 0.75
 
 
 class Blindness(NamedTuple):
@@ -25,34 +27,31 @@ class Blindness(NamedTuple):
     evidence: str
 
 
-def has_collapsed(spaces: Mapping[str, Evidence], states: Scene) -> bool:
+def has_collapsed(scene: Scene, spaces: Mapping[str, Evidence]) -> bool:
     """Whether true futures that differ all get the same latents, but for rounding."""
-    if "states" in spaces and not any(
-        is_affected(states, spaces["states"], g) for g in states.groups
-    ):
+    if "own" not in spaces:
         return False
-    rows = spaces["own"].rows
-    return bool((rows["true_effect"] <= _ROUNDING**2 * rows["frames"]).all())
+    states, rows = spaces.get("states"), spaces["own"].rows
+    if states and not any(is_affected(scene, states, group) for group in scene.groups):
+        return False
+    return bool((rows["true_effect"] <= ROUNDING**2 * rows["frames"]).all())
 
 
-def _on_true_frames(scene: Scene, readout: Evidence) -> Blindness | None:
+def _on_true_futures(scene: Scene, readout: Evidence) -> Blindness | None:
     def misread(group: int) -> float:
         return readout.value(lambda s: (s["effect_error"] / s["true_effect"])[:, group] ** 0.5)
 
-    errors = {g: misread(g) for g in scene.groups if is_affected(scene, readout, g)}
+    errors = {group: misread(group) for group in scene.groups if is_affected(scene, readout, group)}
     if blind := tuple(group for group, error in errors.items() if error > _MOST_MISREAD):
         worst = max(errors.values())
         return Blindness(
-            blind, f"on the true futures, it misreads {worst:.0%} of the action's effect"
+            blind, f"on the true futures it misreads {worst:.0%} of the action's effect"
         )
-    if (
-        OBJECTS in scene.groups
-        and (moved := abs(readout.value(untouched_square)) ** 0.5) > _MOST_CROSSTALK
-    ):
-        return Blindness(
-            (OBJECTS,),
-            f"on the true futures, it reads untouched objects as moving {moved:.0%} as far as the scene",
-        )
+    # A probe that has no sight of an object guesses it from the robot.
+    moved = abs(readout.value(untouched_square)) ** 0.5 if OBJECTS in scene.groups else 0
+    if moved > _MOST_CROSSTALK:
+        text = "on the true futures it reads untouched objects as moving"
+        return Blindness((OBJECTS,), f"{text} {moved:.0%} as far as the scene")
     return None
 
 
@@ -60,19 +59,15 @@ def _on_predicted_frames(scene: Scene, spaces: Mapping[str, Evidence]) -> Blindn
     """A tracker may read the true frames well, and fail on a model's, which look different."""
     states, readout = spaces["states"], spaces["readout"]
     # An exact tracker gives back the start of whatever is still, and so proves nothing by it.
-    if readout.value(lambda sums: sums["error"] / sums["still_error"]) > _ROUNDING:
+    if readout.value(error_share) > ROUNDING:
         frames = states.totals["frames"][0]
-        own, true = (1 - evidence.totals["copied"][0] / frames for evidence in (states, readout))
-        if blind := tuple(g for g in scene.groups if own[g] < (1 - _MOST_COPIED) * true[g]):
-            return Blindness(
-                blind, "in the predicted frames, it only hands back the start that it was given"
-            )
+        seen, usually = (1 - own.totals["copied"][0] / frames for own in (states, readout))
+        if blind := tuple(g for g in scene.groups if seen[g] < (1 - _MOST_COPIED) * usually[g]):
+            return Blindness(blind, "on the predicted frames it hands back the start, unchanged")
     tracked, drawn = (spaces[name].value(error_share) for name in ("states", "own"))
-    if drawn < _ALIKE and tracked > _UNLIKE:
-        return Blindness(
-            (REST, OBJECTS),
-            f"the predicted frames have {drawn:.2f} of copy-last's error, but what it reads in them has {tracked:.2f}",
-        )
+    if drawn < _NEAR and tracked > _FAR:
+        text = f"the predicted frames have {drawn:.2f} of copy-last's error"
+        return Blindness((REST, OBJECTS), f"{text}, but what it reads in them has {tracked:.2f}")
     return None
 
 
@@ -80,5 +75,18 @@ def blindness(
     scene: Scene, spaces: Mapping[str, Evidence], *, has_frames: bool
 ) -> Blindness | None:
     """What the readout cannot see, if anything."""
-    found = _on_true_frames(scene, spaces["readout"])
+    found = _on_true_futures(scene, spaces["readout"])
     return found or (_on_predicted_frames(scene, spaces) if has_frames else None)
+
+
+def allowing_for(readout: Evidence, test: MotionTest) -> MotionTest:
+    """The test with its limits moved by what the readout itself scores on the true futures."""
+    if test.statistic is None or test.limits.ideal is None:
+        return test
+    own = readout.value(test.statistic)
+    if test.kind == "accuracy":
+        reason = f"the readout itself has {own:.2f} of copy-last's error"
+        return test if own < _NEAR else MotionTest(test.kind, test.group, reason)
+    shift = (abs(own) ** 0.5 if test.is_square else own) - test.limits.ideal
+    low, high, ideal = test.limits.low, test.limits.high, test.limits.ideal
+    return test._replace(limits=Limits(low + shift, high + shift, ideal + shift))

@@ -82,11 +82,22 @@ def _seed_spread(scores: ModelScores, entries: dict[str, dict[str, Any]]) -> Non
             }
 
 
-def _mark_withheld(trial: Trial, groups: Sequence[dict[str, dict[str, Any]]]) -> None:
+def _withhold(trial: Trial, groups: Sequence[dict[str, dict[str, Any]]]) -> None:
+    """Empty the entries that would describe a blind readout, and not the model."""
     for metric in trial.scores.plan.metrics:
         if reason := trial.withheld(metric):
             for entries in (own for own in groups if metric.name in own):
-                entries[metric.name]["withheld"] = reason
+                kept = {
+                    key: entries[metric.name][key]
+                    for key in ("failed", "unit", "better", "version")
+                }
+                entries[metric.name] = {
+                    "mean": None,
+                    "ci": [None, None],
+                    "n": 0,
+                    **kept,
+                    "withheld": reason,
+                }
 
 
 def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) -> list[Any]:
@@ -97,11 +108,12 @@ def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) ->
     ]
 
 
-def _curves(scores: ModelScores, everything: np.ndarray) -> dict[str, Any]:
+def _curves(trial: Trial, everything: np.ndarray) -> dict[str, Any]:
+    scores = trial.scores
     curves = {"risk_coverage": risk_curve(scores, everything)}
     errors = scores.total()["errors"]
-    if errors and errors["counts"].any():
-        metric = next(m for m in scores.plan.metrics if m.name in ERROR_METRICS)
+    metric = next((m for m in scores.plan.metrics if m.name in ERROR_METRICS), None)
+    if errors and errors["counts"].any() and metric and not trial.withheld(metric):
         curves["error"] = {
             "metric": metric.name,
             "unit": scores.plan.unit(metric),
@@ -140,7 +152,7 @@ def model_results(
         situation, metrics = scores.plan.situation, overall[name]
         _seed_spread(scores, metrics)
         parts = (own[name] for groups in breakdowns.values() for own in groups.values())
-        _mark_withheld(trial, [metrics, *parts])
+        _withhold(trial, [metrics, *parts])
         results[name] = {
             "verdict": trial.verdict(metrics, null),
             "future": situation.future,
@@ -154,7 +166,7 @@ def model_results(
                 for column, groups in breakdowns.items()
             },
             "action_null": null,
-            "curves": _curves(scores, everything),
+            "curves": _curves(trial, everything),
             "efficiency": scores.efficiency,
             "skipped": scores.plan.skipped,
             "failures": _failures(scores, table, contexts["context_id"]),

@@ -7,6 +7,8 @@ NEGLIGIBLE = 0.1
 CLEAR = 0.5
 _NULL_LEVEL = 0.01
 _UNCLEAR_OBJECT = "follows the action, but not clearly for the object"
+BY_DIRECTION = ("ignores", "wrong_way", "unrelated")
+"""The verdicts that no other test can add to."""
 TAKES_NONE = "takes_none"
 WARNING = "Warning: "
 """Begins those of a benchmark's notes that put its verdicts in doubt."""
@@ -27,6 +29,11 @@ class Test(NamedTuple):
     detail: str
     value: float | None = None
     ci: tuple[float, float] | None = None
+
+
+def against(measure: str, found: Sequence[float], limits: object) -> str:
+    """A test in words, from a value and the ends of its interval."""
+    return "{} is {:z.2f} [{:z.2f}, {:z.2f}], and must be {}".format(measure, *found, limits)
 
 
 def _interval(metrics: dict[str, Any], name: str) -> tuple[float, float] | None:
@@ -158,7 +165,7 @@ def direction_tests(metrics: dict[str, Any], direction: str) -> Iterator[Test]:
             continue
         (low, high), mean = interval, metrics[metric]["mean"]
         status = "passed" if low > CLEAR else "failed" if high <= CLEAR else "unclear"
-        detail = f"{metric} is {mean:z.2f} [{low:z.2f}, {high:z.2f}], and must be above {CLEAR}"
+        detail = against(metric, (mean, low, high), f"above {CLEAR}")
         yield Test(name, status, detail, mean, interval)
 
 
@@ -185,7 +192,7 @@ def after_motion_tests(
 
 def with_blind_readout(without_it: Verdict, unseen: str, evidence: str) -> Verdict:
     """The verdict where the readout is `unseen`, from the one that is reached without it."""
-    if without_it.code in ("ignores", "wrong_way", "unrelated"):
+    if without_it.code in BY_DIRECTION:
         return without_it._replace(test=f"{without_it.test}. Also, {unseen}")
     test = f"{evidence}. As far as can be told without it, the model {without_it.sentence}"
     return Verdict("unreadable", f"cannot be fully judged, since {unseen}", test)

@@ -25,7 +25,7 @@ def _remarks(entry: Json) -> str:
     parts = [f"{entry[key]:,} {key}" for key in ("failed", "undefined") if entry.get(key)]
     if "worst_case_mean" in entry:
         parts.insert(1, f"worst {text.measure(entry['worst_case_mean'], entry['unit'])}")
-    return ", ".join(parts)
+    return entry.get("withheld") or ", ".join(parts)
 
 
 def _spread(entry: Json) -> str:
@@ -38,11 +38,12 @@ def _spread(entry: Json) -> str:
 def _rows(models: Models, entries: Mapping[str, Json], axis: Axis) -> Iterator[Markup]:
     for name, entry in entries.items():
         ends = "no spread" if entry.get("degenerate") else text.interval(entry) or "no interval"
+        value = text.measure(entry["mean"], entry["unit"]), element("small", ends)
         yield element(
             "tr",
             element("th", marked(name, models[name]), scope="row"),
             element("td", interval_mark(axis, entry["mean"], entry)),
-            element("td", text.measure(entry["mean"], entry["unit"]), element("small", ends)),
+            element("td", *(["withheld"] if "withheld" in entry else value)),
             class_="baseline" if is_baseline(name, models[name]) else "own",
             title=_spread(entry),
         )
@@ -92,7 +93,10 @@ def key(level: str, *, has_failures: bool) -> Markup:
 
 def verdict(model: Json) -> Markup:
     code, sentence = model["verdict"]["code"], model["verdict"]["sentence"]
-    return element("span", sentence, class_=f"verdict {code}")
+    is_fault = code not in ("weak", "unclear", "unreadable", "collapsed") and glossary.failed_tests(
+        model
+    )
+    return element("span", sentence, class_=f"verdict {code}{' fault' if is_fault else ''}")
 
 
 def verdict_matrix(results: Mapping[str, Models]) -> Markup:

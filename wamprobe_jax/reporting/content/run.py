@@ -6,7 +6,7 @@ from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts import panels
 from wamprobe_jax.reporting.charts.branches import branch_picture, named_branches
 from wamprobe_jax.reporting.charts.plots import Series, chart
-from wamprobe_jax.reporting.content import checkpoints, decisions, tables
+from wamprobe_jax.reporting.content import checkpoints, decisions, tables, verdicts
 from wamprobe_jax.reporting.content.findings import (
     failure_warnings,
     plain_notes,
@@ -48,7 +48,7 @@ def _with_panels(title: str, models: Models, metrics: Sequence[str]) -> Table:
 
 def _headlines(benchmark: Json, models: Models, level: str) -> Iterator[Block]:
     """The leading metrics, and the score on each task."""
-    table = _with_panels("", models, glossary.headlines(glossary.metric_names(models)))
+    table = _with_panels("", models, glossary.leading(benchmark, models))
     has_failures = any(model["failure_count"] for model in models.values())
     yield table._replace(drawn=panels.key(level, has_failures=has_failures) + (table.drawn or ""))
     if metric := glossary.task_metric(benchmark, models):
@@ -159,6 +159,7 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
     blocks = [
         *_headlines(benchmark, models, glossary.level(result.summary["settings"])),
         *decisions.in_report(models),
+        verdicts.in_report(models),
         tables.latency_by_steps(models),
         *checkpoints.in_one_run(result, name),
         *_branches(benchmark, models, result.examples["examples"].get(name, {}), whole),

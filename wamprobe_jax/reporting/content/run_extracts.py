@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.content import decisions, tables
+from wamprobe_jax.reporting.content import decisions, tables, verdicts
 from wamprobe_jax.reporting.content.findings import (
     failure_warnings,
     plain_notes,
@@ -25,6 +25,7 @@ from wamprobe_jax.reporting.text import counted
 from wamprobe_jax.runtime.result import Result
 
 _LEAST_HEADLINES = 4
+_LEFT_TO_THE_PAGE = ("ads", "shuffle_drop", "normalized_regret")
 _OF_EPISODES = ("action_cost_spearman", "reward_error", "termination_brier", "termination_accuracy")
 _SCOPE = (
     "These figures hold for the suites, splits and horizons above. They are open-loop, and say "
@@ -38,10 +39,12 @@ def _how_to_read(summary: Json) -> list[str]:
     return [glossary.PARTIAL, *notes] if summary["partial"] else notes
 
 
-def _headline_tables(models: Models) -> Iterator[Table]:
+def _headline_tables(benchmark: Json, models: Models) -> Iterator[Table]:
     """An environment's ranking, rewards and ends get a table of their own, which is never cut."""
     names = glossary.metric_names(models)
-    shown, apart = glossary.headlines(names), []
+    shown, apart = glossary.leading(benchmark, models), []
+    if len(names) > len(shown):
+        shown = [name for name in shown if name not in _LEFT_TO_THE_PAGE]
     if set(shown) & set(_OF_EPISODES):
         apart = [name for name in shown if glossary.term(name).section == "control"]
     if usual := [name for name in shown if name not in apart]:
@@ -53,15 +56,14 @@ def _headline_tables(models: Models) -> Iterator[Table]:
 
 
 def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> Iterator[Block]:
-    yield from _headline_tables(models)
+    yield from _headline_tables(benchmark, models)
+    yield from verdicts.main_tests(models)
     if metric := glossary.task_metric(benchmark, models):
         yield tables.task_scores(benchmark, models, metric, brief=True)._replace(stacked=True)
     yield from decisions.in_terminal(models)
     yield from faint([glossary.basis(benchmark)])
     yield tables.latency_by_steps(models, metrics=0)
-    for name, model in models.items():
-        verdict = model["verdict"]
-        yield Paragraph(f"{verdict['sentence']}:", lead=name, details=[f"{verdict['test']}."])
+    yield from verdicts.sentences(models)
     yield from failure_warnings({benchmark_name: models})
     yield from (*unranked_warnings({benchmark_name: models}), *suite_warnings(benchmark))
     yield from (Paragraph(f"Note: {note}") for note in plain_notes(benchmark))
@@ -73,7 +75,9 @@ def terminal_summary(result: Result) -> Document:
     for name, models in summary["results"].items():
         benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
         title = f"{name}: {glossary.size(benchmark)}, {level} intervals"
-        blocks.append(Section(title, list(_benchmark_summary(name, benchmark, models))))
+        blocks.append(
+            Section(title, list(_benchmark_summary(name, benchmark, glossary.own_first(models))))
+        )
     blocks += [*run_findings(summary["results"]), *faint(glossary.cautions(summary))]
     blocks += (Paragraph(f"Note: {note}") for note in summary["notes"])
     if summary["partial"]:
@@ -85,14 +89,17 @@ def notebook_summary(result: Result) -> Document:
     """Each model's verdict and headline metrics, on each benchmark."""
     summary, blocks = result.summary, list[Block]()
     for name, stored in summary["results"].items():
-        models, size = glossary.own_first(stored), glossary.size(summary["benchmarks"][name])
-        scores = tables.by_model("", models, glossary.headlines(glossary.metric_names(models)))
+        models, benchmark = glossary.own_first(stored), summary["benchmarks"][name]
+        size, scores = (
+            glossary.size(benchmark),
+            tables.by_model("", models, glossary.leading(benchmark, models)),
+        )
         rows = [
             [label, model["verdict"]["sentence"], *cells]
             for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
         ]
         blocks.append(Table(f"{name}: {size}", ["model", "verdict", *scores.header[1:]], rows, 2))
-        blocks += suite_warnings(summary["benchmarks"][name])
+        blocks += suite_warnings(benchmark)
     blocks += [*faint(_how_to_read(summary)), *failure_warnings(summary["results"])]
     blocks += unranked_warnings(summary["results"])
     return Document(blocks)
@@ -103,7 +110,7 @@ def paper_tables(result: Result) -> Document:
     sections = []
     for name, models in result.summary["results"].items():
         benchmark = result.summary["benchmarks"][name]
-        metrics = glossary.headlines(glossary.metric_names(models))
+        metrics = glossary.leading(benchmark, models)
         found = [tables.by_model(glossary.size(benchmark), models, metrics)] if metrics else []
         found += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
         found += tables.breakdowns(benchmark, models, "task")[:1]
@@ -123,7 +130,8 @@ def _card_section(result: Result, benchmark: str, name: str) -> Section:
         f"{model['verdict']['test']}. It has failures in "
         f"{counted(model['failure_count'], 'context')}. {glossary.basis(described)}"
     )
-    found = [tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items()]
+    found = [verdicts.every_test(model, "The verdict's tests")]
+    found += (tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items())
     found += (table for kind in GROUPS for table in tables.breakdowns(described, alone, kind))
     found += [tables.efficiency(alone), tables.failures(alone)]
     found.append(tables.skips(described, alone)._replace(title="Not measured"))

@@ -22,6 +22,8 @@ def estimate(entry: Json | None, unit: str, *, brief: bool = False) -> Cell:
     """
     if entry is None:
         return SKIPPED
+    if "withheld" in entry:
+        return "withheld"
     own_unit, decimals = entry["unit"], 2 if brief and not entry["unit"] else 3
     return Estimate(
         measure(entry["mean"], own_unit, decimals),
