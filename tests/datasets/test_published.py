@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import av
 import numpy as np
@@ -153,7 +154,13 @@ def test_the_naming_enters_the_identity_only_where_it_changes_what_is_read(tmp_p
     changes = ["state=other", "action=other", "action=other,action", "action=action,other"]
     changes += ["cameras=b,a", "cameras=a", "cameras.c=a", "state="]
     assert len({identity(), *map(identity, changes)}) == 1 + len(changes)
-    assert set(wp.open_dataset(tmp_path).info.recipe) == {"lerobot", "history"}
+
+
+def test_a_dataset_with_the_usual_names_keeps_its_released_identity(tmp_path):
+    sample = Path(__file__).parents[1] / "formats/v1/dataset-video"
+    ours = shutil.ignore_patterns("wamprobe_manifest.json", "interventions.parquet")
+    identity = wp.open_dataset(shutil.copytree(sample, tmp_path / "set", ignore=ours)).info.identity
+    assert identity == "66875473dba2b34e595090df8b1bf822893884d71102ccd256aeb7403fc86ba6"
 
 
 @pytest.mark.parametrize(

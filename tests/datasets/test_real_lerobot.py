@@ -28,22 +28,26 @@ def dump(root, path):
 """
 
 RECORD = """
+from lerobot.configs import RGBEncoderConfig
+
 root, rng = sys.argv[1], np.random.default_rng(0)
 camera = {"shape": (64, 96, 3), "names": ["height", "width", "channels"]}
+state, action, codec = sys.argv[3:]
 features = {
-    "observation.state": {"dtype": "float32", "shape": (3,), "names": ["x", "y", "gripper"]},
-    "action": {"dtype": "float32", "shape": (2,), "names": ["dx", "dy"]},
+    state: {"dtype": "float32", "shape": (3,), "names": ["x", "y", "gripper"]},
+    action: {"dtype": "float32", "shape": (2,), "names": ["dx", "dy"]},
     "observation.images.top": {"dtype": "video", **camera},
     "observation.images.wrist": {"dtype": "image", **camera},
 }
-data = LeRobotDataset.create("local/data", 30, root=root, features=features)
+encoder = RGBEncoderConfig(vcodec=codec)
+data = LeRobotDataset.create("local/data", 30, root=root, features=features, rgb_encoder=encoder)
 for episode, length in enumerate([14, 40, 9]):
     for frame in range(length):
         picture = np.full((64, 96, 3), 60 * episode, np.uint8)
         picture[20:40, 2 * frame : 2 * frame + 12] = (250, 40, 120)
         data.add_frame({
-            "observation.state": rng.normal(size=3).astype(np.float32),
-            "action": rng.normal(size=2).astype(np.float32),
+            state: rng.normal(size=3).astype(np.float32),
+            action: rng.normal(size=2).astype(np.float32),
             "observation.images.top": picture,
             "observation.images.wrist": picture[::-1].copy(),
             "task": f"task {episode % 2}",
@@ -88,8 +92,13 @@ def test_lerobot_reads_every_frame_that_we_write(written, ragged, tmp_path):
         assert episode == theirs["episode_index"].max() + 1 == 60
 
 
-def test_we_read_what_lerobot_records(tmp_path):
-    run_lerobot(RECORD, tmp_path, tmp_path / "recorded", tmp_path / "theirs.npz")
+@pytest.mark.parametrize(
+    ("state", "action", "codec"),
+    [("observation.state", "action", "libsvtav1"), ("state", "actions", "hevc")],
+)
+def test_we_read_what_lerobot_records(tmp_path, state, action, codec):
+    paths = tmp_path / "recorded", tmp_path / "theirs.npz"
+    run_lerobot(RECORD, tmp_path, *paths, state, action, codec)
     theirs = dict(np.load(tmp_path / "theirs.npz"))
     benchmark = open_dataset(tmp_path / "recorded", Selection(horizon=5))
     (suite,) = benchmark.chunks()
@@ -97,9 +106,9 @@ def test_we_read_what_lerobot_records(tmp_path):
     steps = starts[:, None] + np.arange(1, 6)[None]
     assert [field.name for field in suite.task.layout.fields] == ["x", "y", "gripper"]
     assert suite.contexts.instructions.tolist() == theirs["task"][starts].tolist()
-    np.testing.assert_array_equal(suite.initial, theirs["observation.state"][starts])
-    np.testing.assert_array_equal(suite.futures[:, 0], theirs["observation.state"][steps])
-    np.testing.assert_array_equal(suite.actions[:, 0], theirs["action"][steps - 1])
+    np.testing.assert_array_equal(suite.initial, theirs[state][starts])
+    np.testing.assert_array_equal(suite.futures[:, 0], theirs[state][steps])
+    np.testing.assert_array_equal(suite.actions[:, 0], theirs[action][steps - 1])
     # Two builds of FFmpeg may round YUV differently. A frame off by one is wrong by 100 or more.
     for camera, rounding in (("top", 3), ("wrist", 0)):
         ours = suite.future_frames(camera, (64, 96), range(1, 6))[:, 0].astype(int)

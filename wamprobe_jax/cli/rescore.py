@@ -23,7 +23,7 @@ def _roles(items: list[str]) -> dict[str, str]:
 def rescore(
     sources: Annotated[
         list[Path],
-        typer.Argument(help="Folders of `mpc` runs, or tables of episodes, as `stats` reads them."),
+        typer.Argument(help="Folders of `mpc` runs, LeRobot datasets, or tables of episodes."),
     ],
     criteria: Annotated[
         list[Path] | None, flag(_JUDGING, "A YAML file of criteria. Repeatable.")
@@ -56,7 +56,7 @@ def rescore(
         list[str] | None,
         flag(
             _TABLES,
-            "The column of episode, step, model, task or success. Repeatable.",
+            "The column of episode, step, model, task or success, or LeRobot's state. Repeatable.",
             metavar="ROLE=NAME",
         ),
     ] = None,
