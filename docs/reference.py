@@ -108,7 +108,7 @@ def key_groups() -> list[Keys]:
         Keys("Every study", Settings, "studies.md#settings"),
     ]
     for entry in STUDIES:
-        page = "policy-routing.md" if entry.name == "policy-routing" else "studies.md"
+        page = f"{entry.name}.md" if entry.name.startswith("policy-") else "studies.md"
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
         own = (f"{page}#settings", tuple(Settings.model_fields), read_yaml(file[entry.name]))
         groups.append(Keys(f"`study {entry.name}`", settings, *own))

@@ -37,6 +37,7 @@ from wamprobe_jax.metrics.kinematics import (
     limit_violation_rate,
     violation_rate,
 )
+from wamprobe_jax.metrics.policies import mean_maximum_rank_violation
 from wamprobe_jax.metrics.proposals import chunk_continuity, executed_outcome
 from wamprobe_jax.metrics.uncertainty import (
     best_of_samples,
@@ -90,6 +91,7 @@ __all__ = [
     "limit_violation_rate",
     "long_horizon_score",
     "mask_drop",
+    "mean_maximum_rank_violation",
     "moving_region_error",
     "ndcg",
     "normalized_regret",

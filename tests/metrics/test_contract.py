@@ -57,6 +57,7 @@ SHAPES = {
     "limit_violation_rate": [*PATHS, (2,), (2,)],
     "long_horizon_score": [(20, 2, 2)] * 2,
     "mask_drop": [*BRANCHES, [4]],
+    "mean_maximum_rank_violation": [(6,)] * 2,
     "moving_region_error": [(12, 12, 1)] * 3,
     "reward_error": PATHS,
     **dict.fromkeys(["termination_accuracy", "termination_brier"], ((4, 2), [4, 2])),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from wamprobe_jax.metrics.policies import mean_maximum_rank_violation as mmrv
+from wamprobe_jax.metrics import mean_maximum_rank_violation as mmrv
 
 TRUTH = [0.1, 0.2, 0.5, 0.9]
 

@@ -119,12 +119,24 @@ def test_a_models_rewards_count_by_its_chance_of_getting_that_far_and_nan_is_a_f
 
 
 @pytest.mark.integration
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_baseline_edits_the_whole_episode_as_it_would_in_a_run(compiled):
+    result = study("wrong-direction", compiled=compiled)
+    assert values(result, "wrong-direction") == pytest.approx(expected_returns(-1), rel=1e-5)
+
+
+@pytest.mark.integration
 def test_frames_are_tracked_or_given_to_policies_that_take_them():
     def by_colour(speed):
         return lambda frame: np.full(2, speed * (frame.shape == (64, 64, 3)) * frame.mean() / 255)
 
     policies = {name: by_colour(speed) for name, speed in SPEEDS.items()}
-    result = study(["pixel-oracle", "pixel-copy-last"], policy=policies, camera="front")
+    result = study(
+        ["pixel-oracle", "pixel-copy-last", "pixel-action-agnostic"],
+        policy=policies,
+        camera="front",
+    )
+    assert agreement(result, "pixel-action-agnostic")[:2] == [None, None]
     # The tracker is right to about a millimetre at each step.
     true = values(result, "pixel-oracle", "simulator")
     assert values(result, "pixel-oracle") == pytest.approx(true, abs=STEPS * 0.002)

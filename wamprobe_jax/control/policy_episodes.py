@@ -86,8 +86,8 @@ class Stage(Protocol):
         """Sentences for the results."""
         ...
 
-    def begin(self, starts: Starts) -> Any:
-        """What it carries from step to step."""
+    def begin(self, starts: Starts, steps: int) -> Any:
+        """What it carries from step to step, in episodes of at most this length."""
         ...
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]: ...
@@ -107,7 +107,7 @@ class Simulated:
         draws_in_jax = not self.cameras or not hasattr(self.simulator, "scene")
         return getattr(self.simulator, "traceable", False) and draws_in_jax
 
-    def begin(self, starts: Starts) -> Any:
+    def begin(self, starts: Starts, steps: int) -> Any:
         return starts.state
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
@@ -269,7 +269,7 @@ class PolicyPlayer:
         words = context_seeds(contexts.ids, self.seed, 3 * self.steps, purpose="policy")
         words = words.reshape(rows, self.steps, 3).swapaxes(0, 1)
         start = jax.device_get(starts.state) if hasattr(self.simulator, "expert_given") else None
-        inputs = ((self.stage.begin(starts), now), words, start)
+        inputs = ((self.stage.begin(starts, self.steps), now), words, start)
         if self.is_compiled:
             last, records = jax.device_get(self._scan(*inputs))
         else:

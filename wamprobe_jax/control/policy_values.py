@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.control.model_stages import model_stage
+from wamprobe_jax.control.baseline_stages import BaselineStage
+from wamprobe_jax.control.model_stages import ModelStage, TracedModelStage, refuse_unable
 from wamprobe_jax.control.policies import Form, Policies, ladder, users_policies
 from wamprobe_jax.control.policy_episodes import PolicyPlayer, Simulated, Stage, Values
 from wamprobe_jax.control.scorers import has_episodes
+from wamprobe_jax.control.starts import episode_starts
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.core.suite import Contexts
 from wamprobe_jax.evaluation.jobs import plan_job
 from wamprobe_jax.evaluation.loading import LoadedModel
+from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
-from wamprobe_jax.simulation.generated import GeneratedBenchmark, context_keys
-from wamprobe_jax.simulation.shapes import check_starts
-from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 _MOST_ROWS, _BATCH_BYTES = 4096, 2**28
 
@@ -33,6 +33,18 @@ class Lineup(NamedTuple):
 
 def _is_oracle(loaded: LoadedModel) -> bool:
     return loaded.config.source == "oracle"
+
+
+def _stage(loaded: LoadedModel, situation: Situation, form: Form, seed: int) -> Stage:
+    refuse_unable(situation, form)
+    declared = situation.capabilities
+    info = dataclasses.replace(situation.info, history=declared.history or form.simulator.history)
+    situation = dataclasses.replace(situation, info=info, samples=1)
+    if declared.privileged:
+        return BaselineStage(loaded, situation, seed, form.simulator)
+    is_pure = hasattr(loaded.model, "traced") and not situation.readouts.reward
+    is_pure = is_pure and (declared.inputs, declared.future) == (("state",), "states")
+    return (TracedModelStage if is_pure else ModelStage)(loaded, situation, seed)
 
 
 def lineups(
@@ -62,29 +74,17 @@ def lineups(
             if _is_oracle(own):
                 stages[name] = true
             else:
-                stages[name] = model_stage(
-                    own, plans[name].situations[task], form, seed=config.seed
-                )
+                stages[name] = _stage(own, plans[name].situations[task], form, config.seed)
         found[task] = Lineup(form, players, stages)
     return found
-
-
-def _starts(simulator: Any, split: str, numbers: np.ndarray, seed: int) -> tuple[Starts, Contexts]:
-    """The starts and names of these episodes, which are those that `mpc` plays."""
-    indices = numbers * getattr(simulator, "contexts_per_episode", 1)
-    ids, keys = context_keys(simulator.task, split, indices, seed)
-    starts = getattr(simulator, "episode_starts", simulator.starts)(keys[:, :2], split, indices, 1)
-    check_starts(simulator.task, starts, len(ids), 1)
-    words = np.full(len(ids), simulator.task.instruction)
-    words = words if starts.instructions is None else starts.instructions
-    phases = np.array(simulator.phases)[np.asarray(starts.phases)]
-    return starts, Contexts(ids, ids, np.full(len(ids), split), phases, words)
 
 
 def _batch_size(lineup: Lineup, episodes: int, steps: int) -> int:
     """Equal batches of episodes, so that all share a program."""
     task, stages = lineup.form.simulator.task, lineup.stages.values()
     each = 4 * steps * (5 + (task.layout.size if task.success else 0))
+    if any(isinstance(stage, BaselineStage) for stage in stages):
+        each += 64 * steps * task.layout.size
     for stage in stages:
         pixels = sum(3 * height * width for height, width in stage.cameras.values())
         each = max(each, 16 * (stage.history + 3) * (pixels + task.layout.size))
@@ -124,10 +124,12 @@ def policy_values(
             numbers = np.tile(
                 np.minimum(first + np.arange(size), episodes - 1), len(lineup.policies.names)
             )
-            starts, real = _starts(simulator, split, numbers, benchmark.seed), episodes - first
+            starts = episode_starts(simulator, split, numbers, benchmark.seed)
             for name, stage in lineup.stages.items():
                 played = players[stage].play(*starts)
-                kept = Values._make(None if own is None else own[:real] for own in played)
+                kept = Values._make(
+                    None if own is None else own[: episodes - first] for own in played
+                )
                 pieces.setdefault(name, []).append(kept)
                 were_compiled[name], done = players[stage].is_compiled, done + len(kept.returns)
                 progress(name or "simulator", done, benchmark.contexts * len(lineup.stages))

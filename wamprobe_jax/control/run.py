@@ -28,7 +28,8 @@ from wamprobe_jax.simulation.generated import GeneratedBenchmark
 _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
 
-def _environment(config: Any) -> GeneratedBenchmark:
+def load_environment(config: Any) -> GeneratedBenchmark:
+    """The benchmark that a config names, if episodes can be played in it."""
     # Unsized, or stored data would be refused for its size rather than for what it is.
     benchmark = load_benchmark(config.model_copy(update={"contexts": None, "horizon": None}))
     if not isinstance(benchmark, GeneratedBenchmark):
@@ -88,7 +89,7 @@ def run_mpc(
     hosts: Hosts = ALONE,
 ) -> Result:
     """Play the episodes. A model that cannot plan is refused before any of them."""
-    benchmarks = [_environment(entry) for entry in config.run.benchmark]
+    benchmarks = [load_environment(entry) for entry in config.run.benchmark]
     config = with_defaults(config, benchmarks)
     run, benchmarks = config.run, [_sized(benchmark, config) for benchmark in benchmarks]
     refuse_repeats("environment", [benchmark.info.name for benchmark in benchmarks])

@@ -16,17 +16,15 @@ from wamprobe_jax.control.records import Records, Score, kept
 from wamprobe_jax.control.resuming import ScoreTally, episode_sketch, plays_otherwise, start_sketch
 from wamprobe_jax.control.scorers import Scorer, reference, why_left_out
 from wamprobe_jax.control.sizes import batch_size, time_limit
+from wamprobe_jax.control.starts import episode_keys, episode_starts
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.recheck import announce, sketches_differ
-from wamprobe_jax.core.suite import BenchmarkInfo, Contexts
+from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.placement import fetched, sliceable, whole_shares
+from wamprobe_jax.placement import whole_shares
 from wamprobe_jax.runtime.hosts import Hosts
-from wamprobe_jax.simulation.generated import context_keys
-from wamprobe_jax.simulation.shapes import check_starts
-from wamprobe_jax.simulation.simulator import Starts
 from wamprobe_jax.storage.episodes import Episodes
 
 log = logging.getLogger(__name__)
@@ -70,22 +68,14 @@ def _takes_any_batch(job: Job) -> bool:
 
 def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
     """The indices, ids and keys of these episodes."""
-    indices = numbers * getattr(group.simulator, "contexts_per_episode", 1)
-    return indices, *context_keys(group.simulator.task, group.split, indices, group.seed)
+    return episode_keys(group.simulator, group.split, numbers, group.seed)
 
 
 def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -> Any:
-    """The starts and names of these episodes: at the reset, or where `run` has these contexts."""
-    simulator, planner = group.simulator, config.planner
-    indices, ids, keys = _named(group, numbers)
-    recorded = 1 if hasattr(simulator, "expert_actions") else steps + planner.horizon
-    begin = getattr(simulator, "episode_starts", simulator.starts)
-    starts: Starts = sliceable(begin(keys[:, :2], group.split, indices, recorded))
-    check_starts(simulator.task, starts, len(ids), recorded)
-    words = np.full(len(ids), simulator.task.instruction)
-    words = words if starts.instructions is None else starts.instructions
-    phases = np.array(simulator.phases)[fetched(starts.phases)]
-    return starts, Contexts(ids, ids, np.full(len(ids), group.split), phases, words)
+    """The starts and names of these episodes, with the expert's actions if only they have them."""
+    simulator = group.simulator
+    recorded = 1 if hasattr(simulator, "expert_actions") else steps + config.planner.horizon
+    return episode_starts(simulator, group.split, numbers, group.seed, recorded=recorded)
 
 
 def _is_reference(entrant: Entrant) -> bool:

@@ -184,6 +184,10 @@ class Simulator(Protocol):
         has_plain_state: True if its state is a pytree of [N, ...] arrays, in which a setting can
             be changed. That of a `traceable` one is.
         compiled_settings: The fields that its state only records, and cannot change.
+        expert_given: `(starts' state, observed[N, D]) -> [N, A]` in JAX: its expert as a policy.
+        as_observation: `(state[D], frames) -> observation` in the form that its policies take,
+            where `frames` has one for each of its `observed_cameras`.
+        own_actions: The form of its policies' actions, where that is not the layout's.
         notes: Sentences for its results, such as how it restores a state.
     """
 

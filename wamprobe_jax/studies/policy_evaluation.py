@@ -14,7 +14,7 @@ from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES
 from wamprobe_jax.control.policies import LADDER, named_policies
 from wamprobe_jax.control.policy_episodes import Values
 from wamprobe_jax.control.policy_values import Lineup, PolicyValues, lineups, policy_values
-from wamprobe_jax.control.run import _environment as closed_loop_benchmark
+from wamprobe_jax.control.run import load_environment
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.control.sizes import DEFAULT_STEPS
 from wamprobe_jax.core.errors import InputError
@@ -200,7 +200,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     policies, (entries, objects) = settings.policies(), split_objects(list(settings.model))
     readouts = {"reward": settings.reward, "tracker": settings.tracker}
     config = resolve(model=entries, benchmark=[settings.benchmark], seed=settings.seed)
-    benchmark, steps = _sized(closed_loop_benchmark(config.benchmark[0]), settings)
+    benchmark, steps = _sized(load_environment(config.benchmark[0]), settings)
     with loaded_models(config, objects) as models:
         readers = load_readouts(config, readouts)
         by_task = lineups(config, benchmark, models, readers, policies, settings.camera)
