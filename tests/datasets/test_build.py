@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import signal
@@ -44,7 +45,7 @@ def test_a_stopped_build_is_unreadable_and_resumes_to_the_same_bytes(ragged, wri
         open_dataset(tmp_path)
     source = ragged()
     write_dataset(source, tmp_path, frames="video")
-    assert source.asked == [3, 4, 5]
+    assert source.asked == [0, 2, 3, 4, 5]  # The first and the last finished chunk are checked.
     assert contents(tmp_path) == contents(written["video"])
 
 
@@ -56,7 +57,7 @@ def test_a_damaged_part_is_made_again(ragged, written, tmp_path, pattern):
     damaged.write_bytes(damaged.read_bytes()[:-20])
     source = ragged()
     write_dataset(source, tmp_path, frames="video")
-    assert source.asked == [1, 2, 3, 4, 5]
+    assert source.asked[-5:] == [1, 2, 3, 4, 5]
     assert contents(tmp_path) == contents(written["video"])
 
 
@@ -83,7 +84,7 @@ def test_a_stop_at_any_move_into_place_is_unreadable_and_resumes(
     assert contents(copy) == contents(written["none"])
 
 
-def test_generated_chunks_that_are_finished_are_not_simulated_again(tmp_path, monkeypatch):
+def test_generated_chunks_are_skipped_to_where_a_build_stopped(tmp_path, monkeypatch):
     source = load_benchmark(BenchmarkConfig(source="pointmass", contexts=6, split="train,test"))
     with pytest.raises(Stopped):
         write_dataset(source, tmp_path, progress=stop_at(6))
@@ -95,7 +96,7 @@ def test_generated_chunks_that_are_finished_are_not_simulated_again(tmp_path, mo
 
     monkeypatch.setattr(GeneratedBenchmark, "_generate", noting)
     assert write_dataset(source, tmp_path).contexts == 6
-    assert splits == ["test"]
+    assert splits == ["train", "test"]  # Its only finished chunk is the one that is checked.
 
 
 KILLED_BUILD = """
@@ -131,7 +132,25 @@ def test_a_killed_process_leaves_a_build_that_resumes(tmp_path):
 def test_the_same_dataset_is_left_as_it_is(ragged, copy):
     source = ragged()
     assert write_dataset(source, copy, frames="video").contexts == 18
-    assert source.asked == []
+    assert source.asked == [0, 5]
+
+
+def moved_at_the_end(suite):
+    futures = suite.futures.copy()
+    futures[:, :, -1, 0] += 0.01
+    return dataclasses.replace(suite, futures=futures)
+
+
+def test_a_source_that_changed_under_one_identity_is_never_mixed_or_passed_off(
+    ragged, written, tmp_path, caplog
+):
+    with pytest.raises(Stopped):
+        write_dataset(ragged(moved_at_the_end), tmp_path, progress=stop_at(12))
+    write_dataset(ragged(), tmp_path)
+    assert "stopped build is stale" in caplog.text
+    with pytest.raises(InputError, match=r"gives other branches now.*--overwrite"):
+        write_dataset(ragged(moved_at_the_end), tmp_path)
+    assert contents(tmp_path) == contents(written["none"])
 
 
 def test_another_dataset_stays_whole_until_it_is_replaced(ragged, copy):
@@ -190,7 +209,7 @@ def test_a_full_disk_keeps_the_finished_parts(ragged, tmp_path, monkeypatch):
             write_dataset(ragged(), tmp_path)
     source = ragged()
     assert write_dataset(source, tmp_path).contexts == 18
-    assert source.asked == []
+    assert source.asked == [0, 5]
 
 
 @pytest.mark.parametrize(

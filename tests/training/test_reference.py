@@ -15,6 +15,7 @@ import wamprobe_jax as wp
 from wamprobe_jax.cli import process
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.models.learned import checkpoint
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.toysim.gripper_catch import GripperCatch
 from wamprobe_jax.toysim.pointmass import PointMass
 from wamprobe_jax.training import reference, train, train_series
@@ -74,13 +75,36 @@ def test_the_command_resumes_to_the_same_weights(cli, original, suite, monkeypat
     assert "has not finished" in cli("run", "--benchmark", "pointmass", "--model", "out")[2]
     code, out, err = cli("train", "--benchmark", "pointmass", "--output", "out", *FLAGS)
     assert (code, "67% done (Training" in err, "33% done (Training" in err) == (0, True, False)
-    assert "Warning" not in err
+    assert ("Warning" in err, "Resumed the training" in err) == (False, True)
     assert "run --benchmark pointmass --model out" in out
     resumed = checkpoint.load(Path("out"))
     assert hash_of(resumed) == hash_of(original[1])
     # So a planner compiles once for both.
     functions = (jax.tree.structure(own.traced(suite.task)) for own in (resumed, original[1]))
     assert len(set(functions)) == 1
+
+
+def test_other_data_under_one_identity_restarts_a_training_and_spares_a_finished_one(
+    folder, original, tmp_path, monkeypatch, caplog
+):
+    chunks = GeneratedBenchmark.chunks
+
+    def of_another_policy(*arguments, **options):
+        return (dataclasses.replace(s, actions=-s.actions) for s in chunks(*arguments, **options))
+
+    def interrupt(stage, done, total):
+        if stage.startswith("Training"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GeneratedBenchmark, "chunks", of_another_policy)
+        with pytest.raises(InputError, match=r"gives other data now.*--overwrite"):
+            train("pointmass", output=folder, **SMALL)
+        with pytest.raises(KeyboardInterrupt):
+            train("pointmass", output=tmp_path / "stopped", progress=interrupt, **SMALL)
+    restarted = train("pointmass", output=tmp_path / "stopped", **SMALL)
+    assert hash_of(restarted) == hash_of(checkpoint.load(folder)) == hash_of(original[1])
+    assert "is stale, and starts again" in caplog.text
 
 
 def test_a_folder_keeps_its_training(folder, original):

@@ -6,9 +6,7 @@ finished files move into place, the manifest last.
 
 import contextlib
 import functools
-import inspect
 import itertools
-import logging
 import shutil
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -20,15 +18,16 @@ import pyarrow as pa
 from wamprobe_jax.bridges.lerobot import names, tables, writer
 from wamprobe_jax.core.errors import InputError, WamprobeError, require, unknown_name
 from wamprobe_jax.core.hashing import digest, plain
-from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution, Suite, repeats
+from wamprobe_jax.core.recheck import suite_sketch
+from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
 from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
 from wamprobe_jax.datasets.publishing import publish, strays
+from wamprobe_jax.datasets.resuming import chunks_after, recheck_dataset, recheck_stage
 from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import UNFINISHED, write_json
 
-log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
 
 
@@ -56,18 +55,14 @@ def write_dataset(
     find_conflict = functools.partial(_conflict, folder, plan, stage)
     try:
         if not overwrite and (folder / MANIFEST).exists() and not find_conflict():
-            if not repeats(info.recipe):
-                log.warning(
-                    "%s was built with these settings, but %s may give other branches now. "
-                    "--overwrite builds it again.",
-                    folder,
-                    info.name,
-                )
-            return stored.read_manifest(folder)[0]
+            manifest = stored.read_manifest(folder)[0]
+            recheck_dataset(benchmark, plan, folder, manifest)
+            return manifest
         # The lock goes with the working folder, so that a finished dataset holds only its files.
         with claim(folder, "build", find_conflict, overwrite=overwrite, lock=f"{UNFINISHED}/lock"):
             for other in [path for path in work.iterdir() if path.is_dir() and path != stage]:
                 shutil.rmtree(other)
+            recheck_stage(benchmark, plan, stage)
             stage.mkdir(exist_ok=True)
             if not (stage / "whole" / MANIFEST).exists():
                 parts = _write_parts(benchmark, plan, stage, progress or (lambda done, total: None))
@@ -145,13 +140,6 @@ def _finished_parts(stage: Path) -> Iterator[dict[str, Any]]:
         yield part
 
 
-def _remaining_chunks(benchmark: Benchmark, done: int, snapshots: bool) -> Iterator[Suite]:
-    chunks: Any = benchmark.chunks
-    if "skip" in inspect.signature(chunks).parameters:
-        return chunks(snapshots=snapshots, skip=done)
-    return itertools.islice(chunks(snapshots=snapshots), done, None)
-
-
 def _write_parts(
     benchmark: Benchmark, plan: Plan, stage: Path, progress: Progress
 ) -> list[dict[str, Any]]:
@@ -163,12 +151,13 @@ def _write_parts(
         progress(done, plan.info.contexts)
 
     advance(totals.contexts)
-    for suite in _remaining_chunks(benchmark, len(parts), plan.snapshots):
+    for suite in chunks_after(benchmark, len(parts), snapshots=plan.snapshots):
         with _part_files(stage, totals.chunks) as (append, written):
             part = write_part(suite, plan, totals, append, stage / "whole", advance)
         videos = [f"whole/{name}" for name in video_paths(plan, totals.chunks).values()]
         files = [*written.values(), *(name for name in videos if (stage / name).exists())]
         part |= {"tables": written, "files": {name: StoredFile.of(stage / name) for name in files}}
+        part["sketch"] = suite_sketch(suite, plan.cameras)
         stored.write_sealed(stage / f"{totals.chunks}.json", part)
         parts.append(part)
         totals.add(part)

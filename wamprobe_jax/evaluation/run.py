@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.catalog.models import MODELS, PIXEL_BASELINES
@@ -29,7 +30,7 @@ def run(
     *,
     models: Mapping[int, Any] | None = None,
     readouts: Mapping[str, Any] | None = None,
-    needs_folder: bool = False,
+    needs_folder: bool | Path = False,
     progress: Progress | None = None,
     hosts: Hosts = ALONE,
 ) -> Result:
@@ -48,7 +49,7 @@ def run_jobs(
     config: RunConfig,
     jobs: Sequence[Job],
     *,
-    needs_folder: bool = False,
+    needs_folder: bool | Path = False,
     progress: Progress | None = None,
     hosts: Hosts = ALONE,
 ) -> Result:
@@ -57,7 +58,7 @@ def run_jobs(
         raise InputError(
             "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
         )
-    saving = decide_saving(config, jobs, has_folder=needs_folder or config.output is not None)
+    saving = decide_saving(config, jobs, has_folder=bool(needs_folder or config.output))
     deadline, branches = Deadline(config.max_seconds), saving.branches
     for job in jobs:
         check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)

@@ -28,12 +28,21 @@ from wamprobe_jax.storage.prediction_store import WRITER_LENGTH, PredictionStore
 
 @contextlib.contextmanager
 def attempting_jobs(
-    spec: RunSpec, config: RunConfig, jobs: Sequence[Job], *, needs_folder: bool, hosts: Hosts
+    spec: RunSpec,
+    config: RunConfig,
+    jobs: Sequence[Job],
+    *,
+    needs_folder: bool | Path,
+    hosts: Hosts,
 ) -> Iterator[Attempt]:
-    """Start a run in its `output`, or in a default folder if it `needs_folder`."""
+    """Start a run in its `output`, or in a default folder if it `needs_folder`.
+
+    A path there says where default folders go, in place of `runs/`.
+    """
     folder = config.output
     if folder is None and needs_folder:
-        folder = spec.default_folder(jobs[0].benchmark.info.name if len(jobs) == 1 else "run")
+        name = jobs[0].benchmark.info.name if len(jobs) == 1 else "run"
+        folder = spec.default_folder(name, Path("runs") if needs_folder is True else needs_folder)
     with attempting(spec, folder, overwrite=config.overwrite, hosts=hosts) as attempt:
         if folder is not None and hosts.leads:
             models = {e.name: e.plan.situation.capabilities for job in jobs for e in job.entrants}

@@ -59,10 +59,10 @@ class RunSpec:
             )
         return None
 
-    def default_folder(self, name: str) -> Path:
+    def default_folder(self, name: str, within: Path) -> Path:
         """Named by what is run, so the same command resumes and another never collides."""
         stem = f"{safe_name(name)}-{self.identity[:8]}"
-        folders = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+        folders = (within / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
         return next(path for path in folders if not (path.is_file() or self.conflict_in(path)))
 
 

@@ -1,6 +1,7 @@
 """From a study's name to its stored result."""
 
 import dataclasses
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
 
 STUDY_VERSION = 1
 STUDY_FILE = "study.json"
+# Hidden, so that it holds only our files: the trainings and the runs that a study resumes from.
+_WORK = ".resume"
 
 
 @dataclasses.dataclass
@@ -96,6 +99,10 @@ def _remove_earlier_study(folder: Path) -> None:
     remove_files(folder, [*tables, *figures, STUDY_FILE])
 
 
+def _remove_work(folder: Path) -> None:
+    shutil.rmtree(folder / _WORK, ignore_errors=True)
+
+
 def run_study(
     name: str,
     *,
@@ -115,10 +122,12 @@ def run_study(
     spec = RunSpec(digest([name, shown]), config=shown, metadata={})
     folder = None if output is None else Path(output)
     settings.check()
-    journal = Progress(progress)
+    journal = Progress(progress, work=folder and folder / _WORK)
     with attempting(spec, folder, overwrite=overwrite) as attempt, journal.at_end:
         if folder is not None:
             _remove_earlier_study(folder)
+            if overwrite:
+                _remove_work(folder)
         outcome = study.conduct(settings, journal)
         outcome.findings += [
             (f"{model} had {count:,} {what}.", "Its figures here cover only the rest.")
@@ -133,4 +142,5 @@ def run_study(
             if write:
                 write(result)
             run_folder.write_metadata(folder, metadata, "complete")
+            _remove_work(folder)
     return result

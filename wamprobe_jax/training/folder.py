@@ -1,10 +1,12 @@
 """The output folder of a training: whose it is, and what `--overwrite` removes."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from wamprobe_jax.core import recheck
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.models.learned.checkpoint import MANIFEST, RECIPE, WEIGHTS
@@ -13,8 +15,9 @@ from wamprobe_jax.models.learned.trees import remove_tree
 from wamprobe_jax.runtime.claims import Conflict, claim
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
-from wamprobe_jax.training.loop import remove_saved_steps
+from wamprobe_jax.training.loop import remove_saved_steps, saved_steps
 
+log = logging.getLogger(__name__)
 RESUME = "resume"
 
 
@@ -34,14 +37,45 @@ def _conflict(folder: Path, recipe: dict[str, Any]) -> Conflict | None:
     return None
 
 
+def _recheck(folder: Path, data_sketch: Any, *, repeats: bool) -> None:
+    """Hold the folder's training against its live data. Only an unfinished one is ever dropped."""
+    stored = read_json(folder / RECIPE, version=VERSION).get("data_sketch")
+    is_same = stored is not None and not recheck.sketches_differ(stored, data_sketch)
+    checked = "Its data still comes out the same."
+    if (folder / MANIFEST).exists():
+        if stored is None or not repeats:
+            log.warning("%s is finished, on data that may since have changed.", folder)
+        elif is_same:
+            recheck.announce(f"{folder} is already trained. {checked}")
+        else:
+            raise InputError(
+                f"{folder} was trained with these settings, but its benchmark gives other data "
+                "now. Choose another --output, or add --overwrite."
+            )
+    elif saved_steps(folder / RESUME):
+        if is_same:
+            recheck.announce(f"Resumed the training in {folder}. {checked}")
+        else:
+            log.warning("The training in %s is stale, and starts again: its data differs.", folder)
+            remove_saved_steps(folder / RESUME)
+
+
 @contextlib.contextmanager
-def training_folder(folder: Path, recipe: dict[str, Any], *, overwrite: bool) -> Iterator[None]:
-    """Hold a folder that is empty, or has this very training, finished or not."""
+def training_folder(
+    folder: Path, recipe: dict[str, Any], data_sketch: Any, *, repeats: bool, overwrite: bool
+) -> Iterator[None]:
+    """Hold a folder that is empty, or has this very training, finished or not.
+
+    `data_sketch` is of the live data, and `repeats` says whether that is alike every time.
+    """
     recipe = {"schema_version": VERSION, **plain(recipe)}
     with claim(folder, "training", lambda: _conflict(folder, recipe), overwrite=overwrite):
         if overwrite:
             (folder / MANIFEST).unlink(missing_ok=True)
             remove_tree(folder / WEIGHTS)
             remove_saved_steps(folder / RESUME)
-        write_json(folder / RECIPE, recipe)
+        elif (folder / RECIPE).exists():
+            _recheck(folder, data_sketch, repeats=repeats)
+        if not (folder / MANIFEST).exists():
+            write_json(folder / RECIPE, {**recipe, "data_sketch": data_sketch})
         yield

@@ -53,14 +53,14 @@ def adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule, b2=0.99))
 
 
-def _saved(folder: Path | None) -> list[Path]:
+def saved_steps(folder: Path | None) -> list[Path]:
     """The folders of the steps that were saved whole, oldest first."""
     found = filter(has_tree, folder.iterdir()) if folder and folder.is_dir() else ()
     return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
 
 
 def _save(folder: Path, step: int, state: _State) -> None:
-    older = _saved(folder)
+    older = saved_steps(folder)
     if folder / str(step) not in older:
         write_tree(folder / str(step), {"leaves": jax.tree.leaves(state)})
         for path in older:
@@ -157,7 +157,7 @@ def fit(
 
     first = state = placed(_State(params, jax.jit(optimizer.init)(params), extra))
     done, data, words = 0, jax.device_put(data, whole), np.array([0, seed], np.uint32)
-    if saved := _saved(folder):
+    if saved := saved_steps(folder):
         done, state = int(saved[-1].name), placed(_restored(saved[-1], first))
     untrained_loss, saved_at = float(run_round(first, data, words, 0, 1)[1]), time.monotonic()
     kept, losses = {done: state.params} if done in keep else {}, {}

@@ -1,6 +1,7 @@
 """Trains a reference model on a benchmark's training split."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.python_calls import python_call
+from wamprobe_jax.core.recheck import suite_sketch
 from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.architectures import build
@@ -25,6 +27,7 @@ from wamprobe_jax.training import loop
 from wamprobe_jax.training.config import resolve_training
 from wamprobe_jax.training.examples import fitted_to, gather, heads_of, training_split
 from wamprobe_jax.training.folder import RESUME, training_folder
+from wamprobe_jax.training.series_store import stored_series
 
 Progress = Callable[[str, int, int], None]
 """Gets what is being done, how much of it is done, and how much there is."""
@@ -95,6 +98,12 @@ class _Training:
             "seed": self.config.seed,
             "name": self.name,
         }
+
+    def data_sketch(self) -> list[list[float]]:
+        """Of the data's first chunk, to tell later whether the data is still the same."""
+        camera = getattr(self.architecture, "camera", None)
+        cameras = {camera: self.data.info.cameras[camera]} if camera else {}
+        return suite_sketch(next(self.data.chunks()), cameras)
 
     def run(
         self, keep: Collection[int], progress: Progress | None, folder: Path | None = None
@@ -179,10 +188,10 @@ def train(
     folder, last = training.config.output, training.steps
     if folder is None:
         return training.run([last], progress)[last]
-    with training_folder(folder, training.recipe(), overwrite=training.config.overwrite):
+    recipe, options = training.recipe(), {"overwrite": training.config.overwrite}
+    options["repeats"] = repeats(training.data.info.recipe)
+    with training_folder(folder, recipe, training.data_sketch(), **options):
         if (folder / checkpoint.MANIFEST).exists():
-            if not repeats(training.data.info.recipe):
-                log.warning("%s is finished, on data that may since have changed.", folder)
             return checkpoint.load(folder)
         model = training.run([last], progress, folder / RESUME)[last]
         checkpoint.save(model, folder)
@@ -197,12 +206,14 @@ def train_series(
     *,
     config: str | Path | None = None,
     progress: Progress | None = None,
+    resume_from: Path | None = None,
     **settings: Any,
 ) -> dict[int, LearnedModel]:
     """The models at these step counts of one training, in order. Step 0 is untrained.
 
     `settings` are those of `train`, and `steps` is by default the largest count. Models before
-    the last step are named like `mlp-200`. Nothing is written: `save` does that.
+    the last step are named like `mlp-200`. Nothing is written: `save` does that. With a scratch
+    folder in `resume_from`, a series that was finished there is not trained again.
     """
     if not len(at):
         raise InputError("Give at least one step count.")
@@ -213,4 +224,7 @@ def train_series(
     training = _Training(config, benchmark=benchmark, **settings)
     if training.config.output is not None:
         raise InputError("train_series writes nothing. Save a model with training.save.")
-    return training.run(counts, progress)
+    if resume_from is None:
+        return training.run(counts, progress)
+    run = functools.partial(training.run, counts, progress)
+    return stored_series(Path(resume_from), training.recipe(), counts, training.data_sketch(), run)
