@@ -141,6 +141,19 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
                 yield from _constants(inner)
 
 
+def draws_random_numbers(jaxpr: Any) -> bool:
+    """Whether a program draws from `jax.random`. Splitting a key is no draw."""
+    return any(
+        equation.primitive.name == "random_bits"
+        or any(
+            draws_random_numbers(inner)
+            for inner in jax.tree.leaves(dict(equation.params))
+            if hasattr(inner, "eqns")
+        )
+        for equation in jaxpr.eqns
+    )
+
+
 def program_digest(traced: Any, *arrays: Any) -> str | None:
     """A hash of a traced program, its constants and these arrays. None if it calls Python."""
     program = traced.lower().as_text()

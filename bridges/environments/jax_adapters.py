@@ -106,6 +106,10 @@ class JaxEnvironment(Environment):
         return (*super().doubts, *own)
 
     @property
+    def is_noisy(self) -> bool:
+        return self._world.is_noisy
+
+    @property
     def notes(self) -> tuple[str, ...]:
         return (*self._world.dynamics.notes, *self.doubts)
 

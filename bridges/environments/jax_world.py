@@ -14,7 +14,7 @@ from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.suite import Resolution
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.programs import program_digest
+from wamprobe_jax.programs import draws_random_numbers, program_digest
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.rollout import Stepped, as_key
 from wamprobe_jax.stats.draws import threefry2x32
@@ -105,13 +105,20 @@ class EnvironmentWorld:
             before, shapes = shapes, jax.tree.map(_widened, shapes, (observation, state))
         return shapes, steps
 
+    def _traced_step(self) -> Any:
+        key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
+        action = jax.ShapeDtypeStruct((self.action.size,), self.action.dtype)
+        return self._step.trace(key, self._shapes[1], action)
+
+    @functools.cached_property
+    def is_noisy(self) -> bool:
+        return draws_random_numbers(self._traced_step().jaxpr)
+
     @functools.cached_property
     def digests(self) -> tuple[str | None, str | None]:
         """Of the reset's and the step's programs and constants. None if one calls Python."""
         key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-        action = jax.ShapeDtypeStruct((self.action.size,), self.action.dtype)
-        step = self._step.trace(key, self._shapes[1], action)
-        return program_digest(self._reset.trace(key)), program_digest(step)
+        return program_digest(self._reset.trace(key)), program_digest(self._traced_step())
 
     def _describe_observation(self) -> tuple[list[str], dict[str, int], dict[str, Resolution]]:
         """The name of each leaf, the sizes of those that are numbers, and of those that are images.

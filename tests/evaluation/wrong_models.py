@@ -83,6 +83,11 @@ def object_copies_arm(t, pull=1.0, keeps=0.0):
     return future
 
 
+def pulled(share):
+    """The object also follows this share of the arm's motion."""
+    return lambda t: object_copies_arm(t, share, keeps=1.0)
+
+
 def right_for_the_expert_alone(t):
     is_expert = np.asarray(t.suite.families) == EXPERT
     return np.where(is_expert[..., None, None], t.futures, t.start)

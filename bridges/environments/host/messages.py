@@ -36,6 +36,8 @@ class Plan(NamedTuple):
     """Its objects share state, so a worker can hold only one episode at a time."""
     always_renders: bool = False
     """Rendering changes it, as LunarLander's exhaust fades, so no step may go unrendered."""
+    is_noisy: bool = False
+    """Its steps draw random numbers that change what follows."""
 
 
 class Origin(NamedTuple):

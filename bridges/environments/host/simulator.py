@@ -154,6 +154,10 @@ class HostEnvironment(Environment):
         return (*notes, *(self._unhashed(what, why) for what, (_, why) in found if why))
 
     @property
+    def is_noisy(self) -> bool:
+        return self._crew.plan.is_noisy or not self._crew.plan.repeats
+
+    @property
     def notes(self) -> tuple[str, ...]:
         notes, name = [self._crew.restore_note, *self.doubts], self.name
         if self._log:

@@ -48,6 +48,8 @@ JUMP = Limits(high=0.5)
 DELAY = Limits(high=0.02)
 PERSISTENCE = Limits(low=1 / 3)
 UNTOUCHED = Limits(high=0.05, ideal=0)
+# Noise decides near misses, so a right model touches some things that the truth did not.
+UNTOUCHED_IN_NOISE = Limits(high=0.2, ideal=0)
 DISPLACED = Limits(high=0.25, ideal=0)
 # Its whole interval must beat copy-last, and a tie must not pass by rounding.
 ACCURACY = Limits(high=0.9999, ideal=0.9999)
@@ -216,9 +218,8 @@ def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
         )
 
     measure = "the motion of untouched objects over the action's effect"
-    return MotionTest(
-        "untouched", None, measure, untouched_square, UNTOUCHED, fault, is_square=True
-    )
+    limits = UNTOUCHED_IN_NOISE if scene.is_noisy else UNTOUCHED
+    return MotionTest("untouched", None, measure, untouched_square, limits, fault, is_square=True)
 
 
 def _displaced(kind: str, scene: Scene, evidence: Evidence, group: int) -> MotionTest:

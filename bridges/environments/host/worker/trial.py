@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
-from wamprobe_jax.bridges.environments.host.randomness import save_globals
+from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_globals
 from wamprobe_jax.bridges.environments.host.worker.instance import Instance
 from wamprobe_jax.bridges.environments.host.worker.keeper import Keeper
 
@@ -44,7 +44,17 @@ def try_resets(first: Instance, make: Callable[[], Instance], tolerance: float) 
         return plan._replace(repeats=False)
     remake = truth.gap(reused) > tolerance
     shared = play(make() if remake else first, 1, lambda: play(other, 2))
-    return plan._replace(remake=remake, alone=truth.gap(shared) > tolerance)
+    plan = plan._replace(remake=remake, alone=truth.gap(shared) > tolerance)
+    return plan._replace(is_noisy=_is_noisy(make() if remake else first, actions, truth, tolerance))
+
+
+def _is_noisy(instance: Instance, actions: np.ndarray, truth: Trace, tolerance: float) -> bool:
+    """Whether the episode of seed 1, which is the `truth`, goes otherwise with other draws."""
+    instance.reset(Origin(1))
+    start = instance.present(frames=bool(instance.space.images))
+    seed_globals(2)
+    instance.env.unwrapped.np_random = np.random.default_rng(2)
+    return truth.gap(start.then(_watch(actions, instance))) > tolerance
 
 
 def replay_gap(keeper: Keeper, episode: Address) -> float:
