@@ -299,7 +299,11 @@ def motion_tests(scene: Scene, evidence: Evidence) -> list[MotionTest]:
     """Causes come before what follows from them: a late model also moves too little."""
     tests = [*_of_effect(scene, evidence, REST), _untouched(scene, evidence)]
     tests += _of_effect(scene, evidence, OBJECTS)
-    tests += (
-        _displaced(kind, scene, evidence, g) for kind in ("offset", "drift") for g in scene.groups
-    )
-    return [*tests, _accuracy(scene)]
+    displaced = [
+        _displaced(kind, scene, evidence, group)
+        for kind in ("offset", "drift")
+        for group in scene.groups
+    ]
+    # A quick drift is already an offset at the first frame, so the larger of them leads.
+    displaced.sort(key=lambda test: -evidence.value(test.statistic) if test.statistic else 0)
+    return [*tests, *displaced, _accuracy(scene)]
