@@ -14,6 +14,32 @@ SMALL = {"episodes": 64, "training_seeds": 2, "roots": 16, "bootstrap": 200}
 
 
 @pytest.mark.integration
+def test_a_stopped_study_resumes_with_its_finished_seed(tmp_path, caplog):
+    keys = SMALL | {
+        "problem": f"{LOCK}:PROBLEM",
+        "families": [f"{LOCK}:{name}" for name in ("ZERO", "ONE", "JAMS")],
+        "hand_over": {"perform": "one"},
+        "budgets": [2],
+        "continuations": 3,
+        "training_steps": 50,
+    }
+
+    def stop(what, done, total):
+        if what.startswith("seed 2"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_study("policy-routing", output=tmp_path, progress=stop, **keys)
+    stages = []
+    resumed = run_study(
+        "policy-routing", output=tmp_path, progress=lambda what, *_: stages.append(what), **keys
+    )
+    assert {stage.partition(":")[0] for stage in stages} == {"seed 2"}
+    assert "Reused training seed 1" in caplog.text
+    assert resumed.document == run_study("policy-routing", **keys).document
+
+
+@pytest.mark.integration
 def test_the_command_on_a_users_problem_with_a_family_that_raises(cli, tmp_path, page_faults):
     shutil.copy(LOCK, tmp_path)
     config = SMALL | {

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.control.config import MpcConfig
@@ -83,7 +84,7 @@ def run_mpc(
     *,
     models: Mapping[int, Any] | None = None,
     readouts: Mapping[str, Any] | None = None,
-    needs_folder: bool = False,
+    needs_folder: bool | Path = False,
     progress: Progress | None = None,
     with_exploitability: bool = True,
     hosts: Hosts = ALONE,
