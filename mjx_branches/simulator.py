@@ -99,6 +99,7 @@ class MujocoSimulator:
         self.compiled_settings = tuple(
             name for name, field in fields.items() if variants.keys() & set(field.values or ())
         )
+        self.has_expert = scene.has_expert
         if scene.has_expert:
             self.expert_actions = self._expert_actions
             self.expert_given = functools.partial(scene.expert, xp=jnp)

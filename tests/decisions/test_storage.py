@@ -93,7 +93,7 @@ def test_it_is_built_reopened_scored_again_and_compared(world, cli):
     assert cli("benchmark", "build", *live, "--output", "data")[0] == 0
     assert cli("benchmark", "validate", "data")[0] == 0
     assert cli("run", "--benchmark", "data", *QUICK, "--output", "stored")[0] == 0
-    assert cli("score", "live/predictions", "--output", "saved")[0] == 0
+    assert cli("score", "--predictions", "live/predictions", "--output", "saved")[0] == 0
     assert regret("live")["mean"] > 0
     assert regret("live") == regret("stored") == regret("saved")
     comparison = wp.compare("live", "stored", metrics="decision_regret")

@@ -11,7 +11,7 @@ from wamprobe_jax.core.limits import MAX_CONTEXTS
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.decisions.guides import Guide, shifted
 from wamprobe_jax.placement import fetched
-from wamprobe_jax.planning.returns import rolled_returns
+from wamprobe_jax.planning.returns import rolled_returns, within_episode
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.contexts import world_keys
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
@@ -112,7 +112,7 @@ def _counted(moved: Advanced | EpisodeAdvanced) -> tuple[np.ndarray, np.ndarray]
     valid = np.logical_and.accumulate(np.isfinite(moved.states).all(2), axis=1)
     if not isinstance(moved, EpisodeAdvanced):
         return valid.sum(1), valid[:, -1]
-    episode, valid = fetched(EpisodeSteps.of(moved).within(valid))
+    episode, valid = fetched(within_episode(EpisodeSteps.of(moved), valid))
     ends = episode.terminated | (False if episode.truncated is None else episode.truncated)
     return valid.sum(1), valid[:, -1] & ~ends.any(1)
 

@@ -50,19 +50,28 @@ def contexts_per_call(guide: Guide, moments: Moments, branches: int) -> int:
     return max(1, _NUMBERS_PER_CALL // (steps * width))
 
 
+def _policy_after(guide: Guide, state: State, taken: Array) -> Array:
+    """[N * K, H, A]: what the policy does after each of [N, K, E, A] executed steps."""
+    simulator, (count, branches) = guide.simulator, taken.shape[:2]
+    if hasattr(simulator, "expert_actions_after"):
+        actions = simulator.expert_actions_after(state, taken, guide.horizon)
+        return actions.reshape(count * branches, *actions.shape[2:])
+    rows = np.repeat(np.arange(count), branches)
+    if is_traced(state):
+        copies = jax.tree.map(lambda leaf: leaf[rows], state)
+    else:
+        copies = simulator.restore(simulator.snapshot(state)[rows])
+    moved = simulator.advance(copies, taken.reshape(len(rows), *taken.shape[2:]))
+    return guide.policy_actions(moved.state, guide.horizon)
+
+
 @Program
 def _values(
-    state: State,
-    copies: State,
-    now: Array,
-    taken: Array,
-    sequels: Array,
-    keys: Array,
-    *,
-    guide: Guide,
+    state: State, now: Array, actions: Array, sequels: Array, keys: Array, *, guide: Guide
 ) -> Array:
-    """[N * K], from N states and what is known of their N * K candidates."""
-    simulator, count, xp = guide.simulator, len(now), jnp if is_traced(taken) else np
+    """[N * K], from N states, [N, K, E, A] executed steps, and N * K sequels and keys."""
+    simulator, count, xp = guide.simulator, len(now), jnp if is_traced(actions) else np
+    taken = actions.reshape(len(keys), *actions.shape[2:])
 
     def returns(continuations: Array) -> Array:
         """[N * K, C] from [N * K, C, H, A]. One rollout of both parts sees where episodes end."""
@@ -74,10 +83,11 @@ def _values(
 
     if guide.is_recorded:
         return returns(sequels[:, None])[:, 0]
-    moved = sliceable(simulator.advance(copies, taken))
-    found = [guide.policy_actions(moved.state, guide.horizon)] if guide.reacts else []
+    found = [_policy_after(guide, state, actions)] if guide.reacts else []
     if guide.kind != "policy":
-        reached = xp.nan_to_num(moved.states[:, -1], posinf=0, neginf=0)
+        rolled = getattr(simulator, "without_frames", simulator).rollout(state, actions)
+        reached = sliceable(rolled.states)[:, :, -1].reshape(len(keys), now.shape[1])
+        reached = xp.nan_to_num(reached, posinf=0, neginf=0)
         found += [sequels, guide.improved(returns, reached, sequels, keys, np.int32(1))]
     tried = returns(xp.stack(found, 1))
     return xp.where(xp.isfinite(tried), tried, -np.inf).max(1)
@@ -89,11 +99,8 @@ def values(guide: Guide, moments: Moments, actions: np.ndarray, keys: np.ndarray
     It is not finite where the simulation is unstable. The searches of one context share their
     draws, so that luck does not tell its candidates apart.
     """
-    restore, (count, branches) = guide.simulator.restore, actions.shape[:2]
-    taken = actions[:, :, : guide.executed].reshape(count * branches, guide.executed, -1)
-    snapshots, sequels, keys = (
-        np.repeat(array, branches, axis=0) for array in (moments.snapshots, moments.sequels, keys)
-    )
-    starts = (restore(moments.snapshots), restore(snapshots), moments.past.history[:, -1])
-    found = guide.run(_values, *starts, taken, sequels.astype(taken.dtype), keys)
-    return fetched(found).reshape(count, branches)
+    state, now = guide.simulator.restore(moments.snapshots), moments.past.history[:, -1]
+    sequels = moments.sequels.astype(actions.dtype)
+    for_each = (np.repeat(array, actions.shape[1], axis=0) for array in (sequels, keys))
+    found = guide.run(_values, state, now, actions[:, :, : guide.executed], *for_each)
+    return fetched(found).reshape(actions.shape[:2])

@@ -35,7 +35,7 @@ def run(
     hosts: Hosts = ALONE,
 ) -> Result:
     """Evaluate the config's models on its benchmarks."""
-    benchmarks = [load_benchmark(entry) for entry in config.benchmark]
+    benchmarks = [load_benchmark(entry, cache=config.cache) for entry in config.benchmark]
     refuse_repeats("benchmark", [benchmark.info.name for benchmark in benchmarks])
     with loaded_models(config, models or {}, benchmarks) as loaded:
         readers = load_readouts(config, readouts or {})

@@ -90,7 +90,7 @@ class Workspace:
     def trim_cache(self) -> None:
         """Bring the prediction cache within its size limit."""
         if self._config.cache:
-            caches.trim({"predictions": self._config.cache})
+            caches.trim(caches.folders_with(self._config.cache))
 
     @property
     def saves_truth(self) -> bool:

@@ -175,6 +175,9 @@ class Simulator(Protocol):
         in_closed_loop: Itself, but without the stored starts and actions that episodes do not use.
         poses_are_frames: True if its poses are frames, which episodes do not store.
         has_behaviour: False if its `expert_actions` are only random.
+        has_expert: False if the `expert_actions` of its starts are only searched for.
+        expert_actions_after: `(state, actions[N, K, H, A], horizon) -> [N, K, horizon, A]`, where
+            that is quicker than to `advance` copies of a state and ask for `expert_actions`.
         with_history: `(steps) -> Simulator`, whose starts have at least so many observed steps.
         max_contexts: `(split) -> int | None`, where its starts are stored.
         takes_any_batch: True if no result depends on the batch, so the last need not be filled.

@@ -285,3 +285,17 @@ class Operations:
             return self._random(start, horizon)
         behave = functools.partial(self._behave, start, horizon)
         return self._keeper.branches(start, [behave])[0][0]
+
+    def expert_actions_after(
+        self, address: Any, actions: np.ndarray, horizon: int, by_policy: bool
+    ) -> np.ndarray:
+        """[K, horizon, A]: what the policy does after each of [K, H, A] actions."""
+        start = Address.of(address)
+
+        def job(first: np.ndarray, instance: Instance) -> np.ndarray:
+            instance.play(self._actions.theirs(first))
+            reached = Address(start.origin, np.concatenate([start.actions, first]))
+            return self._behave(reached, horizon, instance)[0]
+
+        jobs = [functools.partial(job, own) for own in actions]
+        return np.stack(self._keeper.branches(start, jobs))
