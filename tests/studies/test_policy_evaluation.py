@@ -9,7 +9,10 @@ import pytest
 import scipy.stats
 
 import wamprobe_jax as wp
+from wamprobe_jax.control.policies import Form, users_policies
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.simulation.rollout import WorldSimulator
+from wamprobe_jax.toysim import PointMass
 
 GAIN, STEPS, EPISODES = 0.075, 4, 4
 SPEEDS = {"slow": 0.1, "middling": 0.3, "fast": 0.6}
@@ -78,6 +81,14 @@ def test_a_mirrored_model_reverses_the_ranking_by_the_known_amount():
 def test_what_cannot_work_is_refused_with_the_reason(options, error, message):
     with pytest.raises(error, match=message):
         study(**{"model": "oracle", **options})
+
+
+def test_a_policy_that_draws_from_numpy_is_not_frozen_by_a_trace():
+    def rarely_moves(state):
+        return jnp.ones(2) if np.random.random() < 0.01 else jnp.zeros(2)  # noqa: NPY002
+
+    named = {"rare": rarely_moves, "jax": POLICIES["slow"]}
+    assert list(users_policies(named, Form(WorldSimulator(PointMass()))).on_host) == ["rare"]
 
 
 class Extrapolating(wp.Model):
@@ -194,6 +205,18 @@ def test_in_gymnasium_the_users_reward_ends_episodes_as_the_environment_does():
     expected = np.reshape(lengths, (3, EPISODES)).mean(1)
     assert values(result, "exact", "simulator") == pytest.approx(expected)
     assert values(result, "exact") == pytest.approx(expected)
+
+
+@pytest.mark.integration
+def test_in_a_jax_environment_the_whole_episode_is_compiled():
+    pytest.importorskip("gymnax")
+    policies = [lambda x: 0, lambda x: (x[2] > 0) * 1, lambda x: (x[2] + x[3] > 0) * 1]
+    counter = wp.from_jax(lambda x, a: wp.Transition(x, reward=1.0, terminated=0.0), name="counter")
+    result = study(counter, "gymnax:CartPole-v1", policies, steps=20)
+    assert values(result, "counter") == [20] * 3
+    pushed, _, balanced = values(result, "counter", "simulator")
+    assert 8 <= pushed <= 11 < balanced == 20
+    assert "program: the simulator, counter" in result.outcome.notes[-1]
 
 
 @pytest.mark.integration

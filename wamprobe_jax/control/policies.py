@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ import numpy as np
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.messages import encoded
 from wamprobe_jax.bridges.environments.host.policy import HostPolicy
+from wamprobe_jax.bridges.environments.host.randomness import save_globals
+from wamprobe_jax.bridges.environments.jax_adapters import JaxEnvironment
 from wamprobe_jax.bridges.environments.jax_policies import as_action, takes_key
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Array
@@ -94,9 +97,9 @@ def _graded(simulator: Any, view: View) -> jax.Array:
     share = np.where(np.isin(range(spec.size), spec.motion_axes), grades[:, :1], np.float32(1))
     scripted = jnp.where(view.visible.all(1, keepdims=True), hold + share * (expert - hold), hold)
     draws = jax.vmap(lambda words: uniform(words, jnp.arange(1), 1 + spec.size)[0])(view.words)
-    random = spec.centre[None] + (2 * draws[:, 1:] - 1) * spec.usual_size[None]
+    drawn = spec.centre[None] + (2 * draws[:, 1:] - 1) * spec.usual_size[None]
     low, high = np.array([[spec.low], [spec.high]], np.float32)
-    return jnp.where(draws[:, :1] < grades[:, 1:], random, scripted).clip(low, high)
+    return jnp.where(draws[:, :1] < grades[:, 1:], drawn, scripted).clip(low, high)
 
 
 def ladder(simulator: Any) -> Policies:
@@ -151,8 +154,8 @@ def _actions_of(simulator: Any) -> Actions:
 def _in_jax(policy: Any, form: Form) -> Act | None:
     """The policy as one jitted function of a View, or None if it must be called on the host.
 
-    Only one that answers in JAX, or takes a key, is traced. A trace would freeze the draws of
-    NumPy's generators.
+    A trace would freeze the draws of NumPy's generators. So a policy is traced only if it shows
+    no such draws, and is meant for JAX: it takes a key, answers in JAX, or is a JAX environment's.
     """
     simulator, actions = form.simulator, _actions_of(form.simulator)
     if hasattr(policy, "predict") or (actions.is_discrete and actions.low.any()):
@@ -166,14 +169,25 @@ def _in_jax(policy: Any, form: Form) -> Act | None:
         return as_action(simulator.task.layout.action, policy(form.of(state, frames), *key))
 
     try:
+        is_for_jax = takes_key(policy) or isinstance(simulator, JaxEnvironment)
+        before = _global_draws()
         # JAX keeps traces by function, and each lambda is a new one.
         digests = {program_digest(jax.jit(lambda *x: one(*x)).trace(*inputs)) for _ in range(2)}
-        if len(digests) > 1 or not (takes_key(policy) or _answers_in_jax(policy, form, inputs)):
+        has_draws = len(digests) > 1 or _global_draws() != before
+        if has_draws or not (is_for_jax or _answers_in_jax(policy, form, inputs)):
             return None
     except Exception as error:  # NumPy's functions and `if` fail on JAX's tracers in many ways.
         log.info("A policy is called on the host, as JAX cannot trace it: %r", error)
         return None
     return jax.jit(lambda view: jax.vmap(one)(view.states, view.frames, view.words))
+
+
+def _global_draws() -> tuple[float, float]:
+    """The next draws of Python's and NumPy's global generators, which are left as they are."""
+    restore = save_globals()
+    draws = random.random(), np.random.random()  # noqa: NPY002
+    restore()
+    return draws
 
 
 def _answers_in_jax(policy: Any, form: Form, inputs: tuple[Any, ...]) -> bool:
