@@ -20,6 +20,10 @@ from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
 
 STUDY_VERSION = 1
 STUDY_FILE = "study.json"
+_MAY_NAME_FILES = {
+    *("model", "baselines", "benchmark", "families", "problem"),
+    *("policy", "reward", "tracker"),
+}
 # Hidden, so that it holds only our files: the trainings and the runs that a study resumes from.
 _WORK = ".resume"
 
@@ -70,8 +74,10 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
         own = read_yaml(file)
         if "hypothesis" not in own:
             raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
-        for key in {"model", "baselines", "benchmark", "families", "problem"} & set(own):
+        for key in _MAY_NAME_FILES & set(own):
             own[key] = _beside(file, own[key])
+        if isinstance(named := own.get("policy"), dict):
+            own["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
         data |= own
         checked(study.settings, data, file)
     for key in flags:
