@@ -6,6 +6,7 @@ import ctypes
 import gc
 import os
 import sys
+import warnings
 
 from wamprobe_jax.core.caches import cache_folder
 
@@ -22,6 +23,8 @@ def configure_jax() -> None:
         (folder := cache_folder("compiled")).mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # A run needs no such cache, and a full disk would bring this warning for each program.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
     os.environ.setdefault("WAMPROBE_TRACES", str(cache_folder("traces")))
     _reuse_memory()
     # Importing and tracing make millions of lasting objects, which the collector would search over

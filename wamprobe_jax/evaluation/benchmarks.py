@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS, ENVIRONMENTS
-from wamprobe_jax.core.errors import InputError, WamprobeError, unknown_name
+from wamprobe_jax.core.blame import blaming
+from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.core.task import Task
@@ -35,12 +36,8 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
                 options[key] = checked(kind, value, f"The option {key} of {name}")
         elif not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             raise unknown_name(f"option of {name}", key, parameters)
-    try:
+    with blaming(f"Building {name}"):
         return factory(**options)
-    except WamprobeError:
-        raise
-    except Exception as error:
-        raise InputError(f"Building {name} raised {type(error).__name__}: {error}") from error
 
 
 def _factory(config: BenchmarkConfig) -> tuple[Any, dict[str, Any], str | None]:

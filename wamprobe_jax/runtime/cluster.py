@@ -19,6 +19,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
 from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.printable import printable_lines
 from wamprobe_jax.private_jax import Coordinator
 from wamprobe_jax.runtime.hosts import ALONE, Hosts, ShareDone
 
@@ -30,7 +31,7 @@ _LEADER_LOST = f"Host 0 was lost, unless XLA gives another reason above. {_RESUM
 
 def _end_at_once(reason: str) -> None:
     """End from any thread, since the main one may be deep in a model's call. Writes are atomic."""
-    print(f"Error: {reason}", file=sys.stderr, flush=True)
+    print(f"Error: {printable_lines(reason)}", file=sys.stderr, flush=True)
     os._exit(WamprobeError.exit_code)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from wamprobe_jax.core.printable import printable_lines
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json
@@ -49,7 +50,7 @@ class Result:
             benchmark: {name: model["verdict"]["sentence"] for name, model in models.items()}
             for benchmark, models in self.summary["results"].items()
         }
-        return f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})"
+        return printable_lines(f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})")
 
     def _repr_html_(self) -> str:
         return import_object("wamprobe_jax.reporting.display:result_html")(self)

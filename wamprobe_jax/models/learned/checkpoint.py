@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.python_calls import python_call
 from wamprobe_jax.models.learned.model import VERSION, Description, LearnedModel
 from wamprobe_jax.models.learned.trees import read_tree, write_tree
 from wamprobe_jax.storage.documents import checked
@@ -56,6 +57,7 @@ def describe(folder: Path) -> LearnedModel:
     return LearnedModel(description, [{} for _ in description.domains])
 
 
+@python_call
 def load(folder: str | Path) -> LearnedModel:
     """The model that `train` left in a folder, on whatever devices this process has."""
     manifest = _manifest(folder := Path(folder))

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from wamprobe_jax.core.errors import InputError, WamprobeError, require
 from wamprobe_jax.storage.atomic import UNFINISHED
 from wamprobe_jax.storage.own_files import move_into, remove_files, remove_folder
 
 _INDEX = "_METADATA"
+# Beside its numbers, each array has an entry in several indexes.
+_BYTES_PER_ARRAY = 2**13
 _ORBAX_FILES = (
     r"_METADATA|_CHECKPOINT_METADATA|_sharding|_strings\.json|commit_success\.txt"
     r"|array_metadatas/process_\d+|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})"
@@ -55,6 +58,18 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+def _try_room(path: Path, tree: Any) -> None:
+    """Write as many bytes as the tree needs, so that a full disk is one plain error.
+
+    TensorStore's threads would print a traceback for each array, even after the error.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as stream:
+        for leaf in jax.tree.leaves(tree):
+            stream.write(bytes(np.asarray(leaf).nbytes + _BYTES_PER_ARRAY))
+    path.unlink()
+
+
 def _cause(error: Exception) -> str:
     """The system's own words. TensorStore gives their number at the end of a long message."""
     if number := re.search(r"os_error_code='(\d+)'", str(error)):
@@ -65,10 +80,12 @@ def _cause(error: Exception) -> str:
 def write_tree(folder: Path, tree: Any) -> None:
     """The tree appears whole or not at all. It holds host arrays, and so no device layout."""
     orbax, staged = require("orbax.checkpoint", extra="train"), _staging(folder) / "tree"
+    tree = jax.device_get(tree)
     try:
         remove_tree(folder)
+        _try_room(staged, tree)
         with _quietly(), orbax.PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(staged.resolve(), jax.device_get(tree), force=True)
+            checkpointer.save(staged.resolve(), tree, force=True)
         # Orbax needs only that this file exists, and writes the folder's absolute path into it.
         for marker in staged.glob("commit_success.txt"):
             marker.write_text("")
