@@ -56,6 +56,21 @@ def expected_returns(share):
     return closed - STEPS * distance
 
 
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_stopped_study_resumes_unless_a_policy_has_changed(changes, tmp_path, caplog):
+    def stop(what, done, total):
+        if what == "mirrored":
+            raise KeyboardInterrupt
+
+    first = POLICIES | {"fast": towards_goal(0.61)} if changes else POLICIES
+    with pytest.raises(KeyboardInterrupt):
+        study(moving(-1, "mirrored"), policy=first, output=tmp_path, progress=stop)
+    result = study(moving(-1, "mirrored"), output=tmp_path)
+    assert values(result, "mirrored") == pytest.approx(expected_returns(-1), rel=1e-5)
+    assert ("Reused 4 stored episodes in mirrored" in caplog.text) == (not changes)
+    assert ("are stale" in caplog.text) == changes
+
+
 def test_a_mirrored_model_reverses_the_ranking_by_the_known_amount():
     result = study(["oracle", moving(-1, "mirrored")])
     true = expected_returns(1)

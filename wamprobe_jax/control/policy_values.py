@@ -1,7 +1,9 @@
 """Each policy's returns and successes, in the simulator and inside each world model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +12,12 @@ from wamprobe_jax.control.baseline_stages import BaselineStage
 from wamprobe_jax.control.model_stages import ModelStage, TracedModelStage, refuse_unable
 from wamprobe_jax.control.policies import Form, Policies, ladder, users_policies
 from wamprobe_jax.control.policy_episodes import PolicyPlayer, Simulated, Stage, Values
+from wamprobe_jax.control.policy_records import ValueRecords
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.control.starts import episode_starts
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.evaluation.jobs import plan_job
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation
@@ -29,6 +34,8 @@ class Lineup(NamedTuple):
     form: Form
     policies: Policies
     stages: Mapping[str | None, Stage]
+    keys: Mapping[str | None, str | None]
+    """What identifies each stage, if anything does."""
 
 
 def _is_oracle(loaded: LoadedModel) -> bool:
@@ -64,6 +71,8 @@ def lineups(
     planned = dataclasses.replace(benchmark, horizon=horizon)
     entrants = plan_job(config, planned, others, readouts).entrants if others else ()
     plans, found = {entrant.name: entrant.plan for entrant in entrants}, {}
+    world = benchmark.info.identity if repeats(benchmark.info.recipe) else None
+    keys: dict[str | None, str | None] = {entrant.name: entrant.key for entrant in entrants}
     for simulator in benchmark.simulators:
         form, task = Form(simulator, camera), simulator.task.name
         players = users_policies(policies, form) if policies else ladder(simulator)
@@ -75,7 +84,9 @@ def lineups(
                 stages[name] = true
             else:
                 stages[name] = _stage(own, plans[name].situations[task], form, config.seed)
-        found[task] = Lineup(form, players, stages)
+        found[task] = Lineup(
+            form, players, stages, {name: keys.get(name, world) for name in stages}
+        )
     return found
 
 
@@ -90,6 +101,27 @@ def _batch_size(lineup: Lineup, episodes: int, steps: int) -> int:
         each = max(each, 16 * (stage.history + 3) * (pixels + task.layout.size))
     most = max(1, min(_MOST_ROWS, _BATCH_BYTES // each) // len(lineup.policies.names))
     return -(-episodes // -(-episodes // most))
+
+
+@dataclasses.dataclass
+class _Rounds:
+    """Plays episodes of one task and split. Stages that play the same ones share their starts."""
+
+    lineup: Lineup
+    players: Mapping[Stage, PolicyPlayer]
+    starts: Callable[[np.ndarray], Any]
+    size: int
+    _last: tuple[list[int], Any] = dataclasses.field(default_factory=lambda: ([], None))
+
+    def play(self, name: str | None, episodes: Sequence[int]) -> Values:
+        """A range is a batch, padded to the size of the others. So is all that is compiled."""
+        player = self.players[self.lineup.stages[name]]
+        size = self.size if isinstance(episodes, range) or player.is_compiled else len(episodes)
+        numbers = np.pad(np.array(episodes), (0, size - len(episodes)), "edge").tolist()
+        if numbers != self._last[0]:
+            self._last = numbers, self.starts(np.tile(numbers, len(self.lineup.policies.names)))
+        played = player.play(*self._last[1])
+        return Values._make(None if own is None else own[: len(episodes)] for own in played)
 
 
 @dataclasses.dataclass
@@ -108,8 +140,12 @@ def policy_values(
     seed: int,
     compiled: bool,
     progress: Callable[[str, int, int], None],
+    folder: Path | None = None,
 ) -> PolicyValues:
-    """Play the benchmark's contexts as episodes, under every policy and on every stage."""
+    """Play the benchmark's contexts as episodes, under every policy and on every stage.
+
+    With a `folder`, each batch is kept there, and those of an earlier attempt are reused.
+    """
     pieces: dict[str | None, list[Values]] = {}
     done, were_compiled = 0, {}
     for simulator, split, episodes in benchmark.groups():
@@ -120,16 +156,16 @@ def policy_values(
         shared = (lineup.policies, lineup.form.cameras, steps, seed, compiled)
         players = {own: PolicyPlayer(simulator, own, *shared) for own in lineup.stages.values()}
         size = _batch_size(lineup, episodes, steps)
-        for first in range(0, episodes, size):
-            numbers = np.tile(
-                np.minimum(first + np.arange(size), episodes - 1), len(lineup.policies.names)
-            )
-            starts = episode_starts(simulator, split, numbers, benchmark.seed)
+        batches = [range(first, min(first + size, episodes)) for first in range(0, episodes, size)]
+        starts = functools.partial(episode_starts, simulator, split, seed=benchmark.seed)
+        play = _Rounds(lineup, players, starts, size).play
+        group = digest([simulator.task.name, split, lineup.policies.names, steps, seed])
+        records = ValueRecords(folder, group, lineup.keys)
+        stored = records.checked(batches, play)
+        for batch in batches:
             for name, stage in lineup.stages.items():
-                played = players[stage].play(*starts)
-                kept = Values._make(
-                    None if own is None else own[: episodes - first] for own in played
-                )
+                if (kept := stored.get((name, batch))) is None:
+                    records.write(name, batch, kept := play(name, batch))
                 pieces.setdefault(name, []).append(kept)
                 were_compiled[name], done = players[stage].is_compiled, done + len(kept.returns)
                 progress(name or "simulator", done, benchmark.contexts * len(lineup.stages))

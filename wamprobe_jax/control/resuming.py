@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from jax.tree_util import Partial
 
-from wamprobe_jax.control.records import Score
 from wamprobe_jax.control.scorers import Decision, Scorer
 from wamprobe_jax.core import recheck
 from wamprobe_jax.core.rows import RowIndex
@@ -58,28 +57,28 @@ def episode_sketch(episodes: Episodes, gaps: np.ndarray | None, tally: ScoreTall
 
 
 def plays_otherwise(
-    stored: Mapping[range, Score],
-    play_few: Callable[[np.ndarray], Score] | None,
-    play_batch: Callable[[range], Score],
+    stored: Mapping[range, np.ndarray],
+    play_few: Callable[[np.ndarray], np.ndarray] | None,
+    play_batch: Callable[[range], np.ndarray],
 ) -> bool:
     """Whether one scorer's episodes come out otherwise now.
 
     Args:
-        stored: Its batches, by the numbers of their episodes.
-        play_few: Plays any episodes together. None if only whole batches are worth playing.
-        play_batch: Plays one of `stored` exactly as it was played.
+        stored: Sketches of its batches, by the numbers of their episodes.
+        play_few: Plays any episodes together, and sketches them. None to play only whole batches.
+        play_batch: The same for one of `stored`, exactly as it was played.
     """
     batches = list(stored)
     suspects = [batches[number] for number in recheck.evenly(len(batches), 2)]
     if play_few is not None:
         numbers = np.concatenate([np.array(batch) for batch in batches])
-        sketches = np.concatenate([score.sketch for score in stored.values()])  # type: ignore[misc]
+        sketches = np.concatenate(list(stored.values()))
         rows = recheck.evenly(len(numbers), min(recheck.sample_size(len(numbers)), _MOST_REPLAYED))
         calls = np.array_split(rows, -(-len(rows) // max(map(len, batches))))
-        live = np.concatenate([play_few(numbers[own]).sketch for own in calls])  # type: ignore[misc]
+        live = np.concatenate([play_few(numbers[own]) for own in calls])
         pairs = zip(numbers[rows].tolist(), sketches[rows, None], live[:, None], strict=True)
         changed = [number for number, old, new in pairs if recheck.sketches_differ(old, new)]
         # A smaller batch rounds in its own way, and close choices amplify that. So the verdict is
         # that of the very same batch.
         suspects = [batch for batch in batches if changed and changed[0] in batch]
-    return any(recheck.sketches_differ(stored[b].sketch, play_batch(b).sketch) for b in suspects)
+    return any(recheck.sketches_differ(stored[b], play_batch(b)) for b in suspects)

@@ -169,11 +169,12 @@ class Runner:
         group, scorer, steps = stage.group, stage.scorers[name], contest.steps
         batches = {batch.episodes: batch for batch in stage.batches}
 
-        def play(numbers: np.ndarray, count: int | None = None) -> Score:
+        def play(numbers: np.ndarray, count: int | None = None) -> Any:
             starts = _starts(self.config, group, numbers, steps)
-            return self._play(group, scorer, starts, steps, count or len(numbers))[0]
+            return self._play(group, scorer, starts, steps, count or len(numbers))[0].sketch
 
-        if any(score.sketch is None for score in stored.values()):
+        sketches = {own: score.sketch for own, score in stored.items() if score.sketch is not None}
+        if len(sketches) < len(stored):
             return "an earlier release stored nothing to check them by"
         for episodes, score in stored.items():
             if episodes not in stage.starts:
@@ -184,7 +185,7 @@ class Runner:
         # A compiled batch is quicker to play again than one of another size is to compile.
         is_whole = not _takes_any_batch(job) or any(own.is_compiled for own in stored.values())
         if plays_otherwise(
-            stored, None if is_whole else play, lambda own: play(batches[own].numbers, len(own))
+            sketches, None if is_whole else play, lambda own: play(batches[own].numbers, len(own))
         ):
             return "played again, they come out otherwise"
         return None

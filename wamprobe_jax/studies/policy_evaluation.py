@@ -205,7 +205,9 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         readers = load_readouts(config, readouts)
         by_task = lineups(config, benchmark, models, readers, policies, settings.camera)
         options: Any = {"steps": steps, "seed": settings.seed, "compiled": settings.compiled}
-        played = policy_values(benchmark, by_task, progress=progress, **options)
+        played = policy_values(
+            benchmark, by_task, progress=progress, folder=progress.work, **options
+        )
     names = list(policies or LADDER)
     is_lost = {name: np.isnan(own.returns) for name, own in played.values.items()}
     if is_lost[None].any(1).all():
