@@ -10,6 +10,19 @@ permissions:
   contents: read
 
 jobs:
+  # `checks` tries these too. On their own they give an answer in minutes.
+  lowest:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: .ci/lowest
+
   checks:
     # Linux, where a checkout keeps the symbolic links that the package is built from.
     runs-on: ubuntu-24.04

@@ -65,6 +65,8 @@ def unpack(data: bytes) -> Any:
         )
     except msgpack.StackError:
         raise ValueError("it nests too deeply") from None
+    except msgpack.FormatError:
+        raise ValueError("it is not msgpack") from None
     except (ValueError, TypeError, OverflowError, SyntaxError) as error:
         raise ValueError(str(error) or "it is not msgpack") from None
 

@@ -80,7 +80,9 @@ def test_clusters_and_ranks_choose_their_tests(document):
     clustered = document(table, *PAIRED, "--cluster", "episode")["comparisons"][0]
     assert clustered["p"] == pytest.approx(exact_paired_p((B - A).reshape(4, 2).sum(1)))
     ranked = document(table, *PAIRED, "--wilcoxon")["comparisons"][0]
-    assert ranked["p"] == pytest.approx(reference.wilcoxon(B, A).pvalue)
+    assert ranked["p"] == pytest.approx(
+        reference.wilcoxon(B, A, method=reference.PermutationMethod()).pvalue
+    )
 
 
 def test_without_pairs_the_groups_are_independent(document):

@@ -331,6 +331,13 @@ def test_depth_is_not_taken_for_colour(tmp_path, mark):
     assert list(wp.open_dataset(tmp_path).info.cameras) == ["top"]
 
 
+def test_a_camera_of_an_unknown_type_is_not_dropped_in_silence(tmp_path):
+    publish(tmp_path, images=["top"])
+    edit_info(tmp_path, lambda info: info["features"]["top"].update(dtype="Image"))
+    (note,) = wp.open_dataset(tmp_path).info.notes
+    assert note.startswith("top is not read, since its dtype is 'Image'")
+
+
 def test_lance_storage_is_called_that(tmp_path):
     shutil.rmtree(publish(tmp_path) / "data")
     edit_info(tmp_path, lambda info: info.update(storage_format="lance"))

@@ -192,6 +192,11 @@ class WindowedBenchmark:
         """For each camera that is left out, its video files that are not there."""
         self._cameras = {name: key for name, key in roles.cameras if name not in self.lacking}
         gaps = [*self.unfound.values(), *map(self.video_note, self.lacking)]
+        gaps += [
+            f"{key} is not read, since its dtype is {own.dtype!r:.40} and not image or video."
+            for key, own in features.items()
+            if len(own.shape) == 3 and not own.is_numeric and own.dtype not in ("image", "video")
+        ]
         if not roles.state and not self._cameras:
             said = f"{folder} has no state and no camera, so nothing to predict."
             raise InputError(" ".join([said, *gaps]))

@@ -99,18 +99,15 @@ def _grid(columns: Sequence[_Column], room: int) -> rich.table.Table:
                 loose, key=lambda column: (column.width > column.longest_word, column.width)
             ).width -= 1
     width = sum(column.width for column in columns) + gap * gaps
-    grid = rich.table.Table(
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        padding=(0, 0, 0, gap - 1),
-        width=width,
-    )
-    for column in columns:
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=width)
+    # The cells pad themselves, since releases of Rich differ in how they count a table's padding.
+    pads = [(0, 0, 0, 0), *[(0, 0, 0, gap - 1)] * gaps]
+    for column, pad in zip(columns, pads, strict=True):
         side: JustifyMethod = "left" if column.is_label else "right"
-        grid.add_column(_text(column.title), justify=side, width=column.width, overflow="fold")
+        title = Padding(_text(column.title), pad)
+        grid.add_column(title, justify=side, width=column.width + pad[3], overflow="fold")
     for row in zip(*(column.cells for column in columns), strict=True):
-        grid.add_row(*row)
+        grid.add_row(*map(Padding, row, pads))
     return grid
 
 
