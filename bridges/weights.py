@@ -34,8 +34,8 @@ def read_tensors(path: Path) -> Mapping[str, Any]:
             content = torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:  # The unpickler raises many kinds on a damaged file.
             raise InputError(
-                f"{path} is damaged, or holds more than tensors and plain data, which could run code. "
-                "If you trust it, load it yourself and save its tensors alone."
+                f"{path} is damaged, or holds more than tensors and plain data, which could run "
+                "code. If you trust it, load it yourself and save its tensors alone."
             ) from error
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not named tensors.")

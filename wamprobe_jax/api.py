@@ -171,7 +171,8 @@ def score(predictions: str | Path | None = None, **options: Any) -> Result:
     """Score saved predictions with no model, as `wamprobe-jax score` does.
 
     Args:
-        predictions: A run's `predictions/` folder, an `.npz`, or a folder of `.npz` files.
+        predictions: A run's `predictions/` folder; an `.npz`, HDF5 or safetensors file; or a
+            folder of those, of `.npy` files or of MP4 clips.
         options: In its place, the arrays that an `.npz` would hold: `predicted` and `truth`,
             and optionally `initial`, `actions`, `returns`, `scores` and the others in
             docs/saved-predictions.md. Also `name`, `future`, `benchmark` and keys of the config.
@@ -255,7 +256,7 @@ def rescore(
     The result has `document`, which is what rescore.json holds, and `episodes()`, a table.
 
     Args:
-        sources: Folders of `mpc` runs, or CSV, JSONL or Parquet tables of episodes.
+        sources: Folders of `mpc` runs, or tables of episodes, as `stats` reads them.
         criteria: YAML files of criteria.
         output: A folder for the report. Without one, nothing is written.
         options: The command's other flags: `scale`, `factor`, `task` and `by` (one or a list),

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wamprobe_jax.bridges.environments.log_files import Column, Columns, natural_order
+from wamprobe_jax.bridges.environments.log_files import Column, Columns
 from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.core.paths import natural_order
 
 Names = Mapping[str, str | Sequence[str] | Mapping[str, str] | None]
 """From our names to the user's. None leaves a column out."""

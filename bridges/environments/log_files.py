@@ -1,10 +1,7 @@
 """The named arrays in a user's log, whatever holds them. None is read until it is indexed."""
 
-import contextlib
 import dataclasses
-import importlib
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +11,13 @@ import numpy as np
 
 from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.errors import InputError, require
-from wamprobe_jax.core.paths import expanded
+from wamprobe_jax.core.paths import expanded, natural_order
 from wamprobe_jax.core.rows import locate
-from wamprobe_jax.storage import user_arrays
-from wamprobe_jax.storage.archives import ARCHIVE_ERRORS
+from wamprobe_jax.storage import array_files, file_kinds, user_arrays
 
 log = logging.getLogger(__name__)
-_HDF5 = (".h5", ".hdf5", ".hdf")
+_KINDS = (file_kinds.NPZ, file_kinds.NPY, file_kinds.HDF5)
+_HDF5 = file_kinds.HDF5.suffixes
 _SUFFIXES = (".npz", ".npy", *_HDF5)
 _UNNAMED = "arr_0"
 
@@ -39,56 +36,18 @@ Columns = dict[str, Column]
 """By path, such as `episode_3/infos/qpos`."""
 
 
-def natural_order(name: object) -> list[Any]:
-    """
-    >>> sorted(["demo_10", "demo_2"], key=natural_order)
-    ['demo_2', 'demo_10']
-    """
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(name)))]
-
-
-@contextlib.contextmanager
-def _reading(path: object, hint: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except ARCHIVE_ERRORS as error:
-        raise InputError(f"Cannot read {path}: {error!s:.200}.{hint}") from None
-
-
-@dataclass(frozen=True)
-class _Hdf5Column:
-    """It opens its file for each read, since a folder may hold more than can be open at once."""
-
-    path: Path
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        hint = " The file is damaged, or its compression needs the package hdf5plugin."
-        with (
-            _reading(f"{self.name} in {self.path}", hint),
-            require("h5py", extra="hdf5").File(self.path, "r") as file,
-        ):
-            return np.asarray(file[self.name][rows])
-
-
 def _hdf5(path: Path) -> Columns:
     h5py = require("h5py", extra="hdf5")
-    # Importing it registers the Blosc and Zstandard filters.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("hdf5plugin")
+    array_files.register_hdf5_filters()
     columns: Columns = {}
 
     def visit(name: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset):
-            columns[name] = _Hdf5Column(path, name, node.shape or (), node.dtype)
+            columns[name] = array_files.Hdf5Array(path, name, node.shape or (), node.dtype)
         elif isinstance(node, h5py.Group) and "seed" in node.attrs:
             columns[f"{name}/seed".lstrip("/")] = np.asarray(node.attrs["seed"])
 
-    with _reading(path), h5py.File(path, "r") as file:
+    with array_files.hdf5_file(path) as file:
         visit("", file)
         file.visititems(visit)
     return columns
@@ -129,15 +88,19 @@ def _lerobot(folder: Path) -> Columns:
 
 
 def _file(path: Path) -> Columns:
-    with _reading(path):
-        user_arrays.refuse_pickle(path)
+    remedy = f"Give {', '.join(_SUFFIXES)} files or a LeRobot folder."
+    with file_kinds.expecting(path, "a log of episodes", _KINDS, remedy):
+        return _arrays_of(path)
+
+
+def _arrays_of(path: Path) -> Columns:
     suffix = path.suffix.lower()
     if suffix in _HDF5:
         return _hdf5(path)
     if suffix == ".npz":
         return dict(user_arrays.lazy_members(path))
     if suffix == ".npy":
-        with _reading(path, " It must hold numbers: pickled objects are never loaded."):
+        with array_files.reading(path, " It must hold numbers: pickled objects are never loaded."):
             return {_UNNAMED: np.lib.format.open_memmap(path, "r")}
     raise InputError(f"{path} is not a log: give {', '.join(_SUFFIXES)} files or a LeRobot folder.")
 

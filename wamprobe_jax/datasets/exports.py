@@ -128,7 +128,7 @@ def read_export(path: Path) -> tuple[Export | None, list[str]]:
         ) from None
     records: dict[str, Any] = {}
     faults, world = [], None
-    for row, cells in enumerate(zip(*(table.columns[key] for key in _KEYS), strict=True)):
+    for row, cells in enumerate(zip(*map(table.cells, _KEYS), strict=True)):
         place, data = f"{path}, {table.place(row)}", dict(zip(_KEYS[:-1], cells, strict=False))
         try:
             if not _is_intact(data, cells[-1]):

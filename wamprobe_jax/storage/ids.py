@@ -1,6 +1,5 @@
 """Gives one spelling to ids that are the same whole number, such as `1` and `1.0`."""
 
-import re
 from decimal import Decimal
 
 import pyarrow as pa
@@ -26,8 +25,9 @@ def plain_ids(texts: pa.Array, *, points_may_group: bool = False) -> pa.Array:
     >>> plain_ids(pa.array(["1.0", "1e+05", "007", "1.10", "v1.0", "1e5"])).to_pylist()
     ['1', '100000', '007', '1.10', 'v1.0', '1e5']
     """
-    # Most ids have none of these marks, and one search of all their bytes is quick.
-    if not re.search(rb"[.,+]", texts.buffers()[2] or b""):
+    # Most ids have none of these marks, and searching all their bytes is quick.
+    characters = bytes(texts.buffers()[2] or b"")
+    if not any(mark in characters for mark in b".,+"):
         return texts
     fraction = r"[.,](0|00|0{4,})$" if points_may_group else r"\.0+$"
     texts = pc.replace_substring_regex(texts, _WHOLE + fraction, r"\1")

@@ -203,15 +203,6 @@ def _check_directory(archive: zipfile.ZipFile) -> None:
         archive.open(entry).close()
 
 
-def refuse_pickle(path: Path) -> None:
-    with path.open("rb") as stream:
-        start = stream.read(1)
-    if start == b"\x80" or path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth"):
-        raise InputError(
-            f"{path} is a pickle, which is refused because loading one can run code. Use np.savez."
-        )
-
-
 @contextlib.contextmanager
 def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     try:

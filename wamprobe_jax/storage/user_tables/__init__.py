@@ -60,6 +60,6 @@ def _read(path: Path, hints: Sequence[str], choose: Chooser, encoding: str | Non
     if plain != path and (inner := kinds.kind_by_name(plain)) and inner not in _TEXT:
         raise InputError(f"{path} is {inner.name}, compressed. Only text is read so: unpack it.")
     data, suffix = read_text(path, encoding), plain.suffix.lower()
-    if suffix in kinds.JSON.suffixes or data.startswith(b'{"'):
+    if suffix in kinds.JSON.suffixes or data[:2] == b'{"':
         return read_json(path, data, hints, choose, is_lines=suffix in (".jsonl", ".ndjson"))
     return read_delimited(path, data, hints, choose)

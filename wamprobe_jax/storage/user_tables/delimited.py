@@ -5,7 +5,6 @@ take a quote after a space or number the lines of a longer cell, so `csv` parses
 """
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ import pyarrow.csv
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.storage.user_tables import layout
 from wamprobe_jax.storage.user_tables.table import Chooser, UserTable, check_rows, chosen_columns
-from wamprobe_jax.storage.user_tables.text import count_lines, lines_at
+from wamprobe_jax.storage.user_tables.text import Text, count_lines, has_pair, lines_at, text_lines
 
 _DELIMITERS = ("\t", ";", ",", "|")
 _HEAD_BYTES = 2**22
@@ -52,10 +51,9 @@ class _Body(NamedTuple):
     short: Sequence[int] = ()
 
 
-def _rows(data: bytes, delimiter: str, path: Path | None = None) -> Iterator[Row]:
+def _rows(data: Text, delimiter: str, path: Path | None = None) -> Iterator[Row]:
     """The rows that are not empty. Without `path`, stop quietly at a fault."""
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="ignore")
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(text_lines(data), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
@@ -67,7 +65,7 @@ def _rows(data: bytes, delimiter: str, path: Path | None = None) -> Iterator[Row
             raise InputError(f"{path}, line {line}: {error}. Check its quotes.") from error
 
 
-def _line_start(data: bytes, line: int) -> int:
+def _line_start(data: Text, line: int) -> int:
     if line == 1:
         return 0
     return next(itertools.islice(_LINE_END.finditer(data), line - 2, None)).end()
@@ -127,18 +125,18 @@ def _fillers(body: memoryview, table: pa.Table, header: _Header) -> np.ndarray:
     return rows[np.array([layout.is_filler(cells, header.cells) for cells in whole], bool)]
 
 
-def _parse_even_rows(data: bytes, header: _Header, wanted: Sequence[int]) -> _Body | None:
+def _parse_even_rows(
+    data: Text, line_count: int, header: _Header, wanted: Sequence[int]
+) -> _Body | None:
     """The body by pyarrow, or None unless every row is one line with every cell."""
     if not header.below or len(header.below[0][1]) < len(header.columns):
         return None
     (first_line, first), delimiter = header.below[0], header.delimiter
     start, stop = _line_start(data, first_line), len(data)
-    if delimiter != " " and data.find(b'"', start) >= 0 and data.find(b' "', start) >= 0:
-        return None
     if len(first) > 1:  # remarks under the table have no delimiter
-        stop = data.find(b"\n", data.rfind(delimiter.encode())) + 1 or stop
+        stop = data.find(b"\n", data.rfind(delimiter.encode(), start)) + 1 or stop
     body, footer = memoryview(data)[start:stop], data[stop:]
-    if b'"' in footer:
+    if b'"' in footer or (delimiter != " " and has_pair(body, b' "')):
         return None
     unnamed = [str(index) for index in range(len(header.columns), len(first))]
     read = [*map(str, wanted), *unnamed]
@@ -154,7 +152,7 @@ def _parse_even_rows(data: bytes, header: _Header, wanted: Sequence[int]) -> _Bo
             ),
         )
         count = len(table)
-        if count != count_lines(body):
+        if first_line - 1 + count + count_lines(footer) != line_count:
             return None
         fillers = _fillers(body, table, header)
     except (pa.ArrowInvalid, csv.Error):
@@ -169,7 +167,7 @@ def _parse_even_rows(data: bytes, header: _Header, wanted: Sequence[int]) -> _Bo
     return _Body({index: table[str(index)] for index in wanted}, lines, remarks)
 
 
-def _parse_uneven_rows(path: Path, data: bytes, header: _Header, wanted: Sequence[int]) -> _Body:
+def _parse_uneven_rows(path: Path, data: Text, header: _Header, wanted: Sequence[int]) -> _Body:
     delimiter, width = header.delimiter, len(header.columns)
     has_several = sum(bool(cell.strip()) for cell in header.cells) > 1
     columns: dict[int, list[str]] = {index: [] for index in wanted}
@@ -200,13 +198,15 @@ def _parse_uneven_rows(path: Path, data: bytes, header: _Header, wanted: Sequenc
     return _Body(arrays, lines, remarks, short)
 
 
-def read_delimited(path: Path, data: bytes, hints: Sequence[str], choose: Chooser) -> UserTable:
+def read_delimited(path: Path, data: Text, hints: Sequence[str], choose: Chooser) -> UserTable:
     # Counting lines takes a moment, where parsing that many may take minutes.
-    check_rows(path, count_lines(data) - layout.MAX_TITLE_ROWS - 1)
+    line_count = count_lines(data)
+    check_rows(path, line_count - layout.MAX_TITLE_ROWS - 1)
     header = _find_header(path, data[:_HEAD_BYTES], hints)
     indices = chosen_columns(path, header.columns, choose)
     wanted = sorted({0, *indices.values()})
-    body = _parse_even_rows(data, header, wanted) or _parse_uneven_rows(path, data, header, wanted)
+    body = _parse_even_rows(data, line_count, header, wanted)
+    body = body or _parse_uneven_rows(path, data, header, wanted)
     check_rows(path, len(body.lines))
     columns = {name: body.columns[index] for name, index in indices.items()}
     table = UserTable(path, columns, body.lines, "line", header.delimiter)

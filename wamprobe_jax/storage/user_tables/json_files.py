@@ -1,6 +1,5 @@
 """JSON Lines, and the records of a JSON document."""
 
-import io
 import itertools
 import json
 import re
@@ -23,7 +22,7 @@ from wamprobe_jax.storage.user_tables.table import (
     fold,
     require_column,
 )
-from wamprobe_jax.storage.user_tables.text import count_lines, lines_at
+from wamprobe_jax.storage.user_tables.text import Text, count_lines, lines_at, text_lines
 
 _HEADER_RECORDS = 10_000
 _LARGEST_EXACT = 2**53
@@ -100,7 +99,7 @@ def _collect(
 
 
 def _parse_even_lines(
-    path: Path, data: bytes, early: Sequence[Record], names: Mapping[str, str]
+    path: Path, data: Text, line_count: int, early: Sequence[Record], names: Mapping[str, str]
 ) -> UserTable | None:
     """The lines by pyarrow, or None unless each column keeps one key and one plain type."""
     header, types = _header(early), {}
@@ -111,8 +110,8 @@ def _parse_even_lines(
         if held not in _ARROW_TYPES:
             return None
         types[full] = _ARROW_TYPES[held]
-    stop = len(data) - next(at for at, code in enumerate(reversed(data)) if code not in b" \r\n")
-    lines = memoryview(data)[:stop]
+    lines = memoryview(data)[: data.rfind(b"}") + 1]
+    rest = data[len(lines) :]
     options = pyarrow.json.ParseOptions(
         explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"
     )
@@ -121,7 +120,7 @@ def _parse_even_lines(
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    if len(table) != count_lines(lines):
+    if rest.strip() or len(table) != line_count - count_lines(b"}" + rest) + 1:
         return None
     for key, column in zip(table.column_names, table.columns, strict=True):
         # As floats, two long ids could become one.
@@ -141,26 +140,28 @@ def _parse_even_lines(
 
 
 def read_json(
-    path: Path, data: bytes, hints: Sequence[str], choose: Chooser, *, is_lines: bool
+    path: Path, data: Text, hints: Sequence[str], choose: Chooser, *, is_lines: bool
 ) -> UserTable:
     """`is_lines` says that a lone object is one record, and not a document that holds them."""
     is_list = data[:1000].lstrip().startswith(b"[")
     is_lines = not is_list and (is_lines or bool(_OBJECT_ON_EACH_LINE.match(data)))
-    notes: list[str] = []
-    if is_lines or not data or data.isspace():
-        check_rows(path, count_lines(data) - 1)
-        lines = enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1)
+    line_count, notes = count_lines(data), list[str]()
+    if is_lines or not re.search(rb"\S", data):
+        check_rows(path, line_count - 1)
+        lines = enumerate(text_lines(data), 1)
         values = ((at, _parse(path, line.strip(), at)) for at, line in lines if line.strip())
         word, records = "line", _records(path, values, "line")
     else:
-        rows, notes = find_records(path, _parse(path, data), hints)
+        rows, notes = find_records(path, _parse(path, data[:]), hints)
         word, records = "record", _records(path, enumerate(rows, 1), "record")
     early = list(itertools.islice(records, _HEADER_RECORDS))
     header = _header(early)
     # A key that holds an object is not offered, but is read if it is asked for.
     every_key = list(dict.fromkeys(key for _, record in early for key in record))
     names = {name: _full_name(path, name, every_key) for name in choose(header)}
-    table = _parse_even_lines(path, data, early, names) if is_lines and early and names else None
+    table = None
+    if is_lines and early and names:
+        table = _parse_even_lines(path, data, line_count, early, names)
     table = table or _collect(path, itertools.chain(early, records), names, word)
     check_rows(path, len(table.positions))
     table.notes += notes

@@ -1,7 +1,9 @@
 """A text file as UTF-8 bytes, whatever its compression and encoding, and its lines."""
 
-import codecs
+import io
 import json
+import mmap
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,13 @@ from wamprobe_jax.storage.user_tables.table import MAX_TEXT_BYTES
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _BLOCK_BYTES = 2**24
+_LAST_ASCII = 127
 _COUNTED_BYTES = 2**18  # small enough to stay in the processor's cache
+Text = bytes | mmap.mmap
+"""UTF-8. A plain file is mapped, since copying it takes a third as long as parsing it."""
 
 
-def _content(path: Path) -> bytes:
+def _content(path: Path) -> Text:
     codec = _CODECS.get(path.suffix.lower())
     limit = f"over {MAX_TEXT_BYTES >> 30} GiB{' unpacked' if codec else ''}"
     too_large = InputError(f"{path} is {limit}. Save it as Parquet.")
@@ -25,7 +30,8 @@ def _content(path: Path) -> bytes:
             raise too_large
         with path.open("rb") as file:
             if size and not codec:
-                return file.read(size)
+                # A private map, since some network file systems refuse a shared one.
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             # Neither a pipe nor a compressed file says how much it holds.
             stream = pa.CompressedInputStream(file, codec) if codec else file
             blocks: list[bytes] = []
@@ -40,13 +46,13 @@ def _content(path: Path) -> bytes:
         raise InputError(f"{path} is cut, damaged or not {codec} data: {error}.") from error
 
 
-def read_text(path: Path, encoding: str | None) -> bytes:
+def read_text(path: Path, encoding: str | None) -> Text:
     """The file's text in UTF-8, without a byte-order mark."""
     data = _content(path)
-    used = encoding or json.detect_encoding(data)  # any text's Unicode form, not only JSON's
+    used = encoding or json.detect_encoding(data[:4])  # any text's Unicode form, not only JSON's
     try:
-        if used != "utf-8" or not data.isascii():
-            data = data.decode(used).encode()
+        if used != "utf-8" or np.frombuffer(data, np.uint8).max(initial=0) > _LAST_ASCII:
+            data = str(data, used).removeprefix("\ufeff").encode()
     except LookupError as error:
         raise InputError(f"Unknown text encoding {used!r}. Try utf-8 or cp1252.") from error
     except UnicodeError as error:
@@ -56,19 +62,34 @@ def read_text(path: Path, encoding: str | None) -> bytes:
             f"{path} is not {used} text. Save it as UTF-8, or name its encoding, such as "
             "--encoding cp1252."
         ) from error
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return data if b"\n" in data else data.replace(b"\r", b"\n")
+    return data if data.find(b"\n") >= 0 else data[:].replace(b"\r", b"\n")
 
 
-def count_lines(data: bytes | memoryview) -> int:
-    """Several times faster than `bytes.count`."""
+def text_lines(data: Text) -> Iterator[str]:
+    """Its lines, whatever ends them. A last character that was cut in two is left out."""
+    return io.TextIOWrapper(pa.BufferReader(data), "utf-8", errors="ignore")
+
+
+def _blocks(data: Text | memoryview, overlap: int = 0) -> Iterator[np.ndarray]:
     codes = np.frombuffer(data, np.uint8)
-    blocks = (codes[at : at + _COUNTED_BYTES] for at in range(0, len(codes), _COUNTED_BYTES))
-    ends = sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
+    return (
+        codes[at : at + _COUNTED_BYTES + overlap] for at in range(0, len(codes), _COUNTED_BYTES)
+    )
+
+
+def has_pair(data: memoryview, pair: bytes) -> bool:
+    """Whether these two bytes stand side by side. Several times faster than `bytes.find`."""
+    first, second = pair
+    return any(((own[:-1] == first) & (own[1:] == second)).any() for own in _blocks(data, 1))
+
+
+def count_lines(data: Text) -> int:
+    """Several times faster than `bytes.count`."""
+    ends = sum(int(np.count_nonzero(block == ord("\n"))) for block in _blocks(data))
     return ends + (data[-1:] not in (b"", b"\n"))
 
 
-def lines_at(data: bytes | memoryview, numbers: np.ndarray) -> list[str]:
+def lines_at(data: memoryview, numbers: np.ndarray) -> list[str]:
     """The lines with these numbers, counted from 0."""
     if not len(numbers):
         return []

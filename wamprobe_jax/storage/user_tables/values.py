@@ -1,5 +1,6 @@
 """Turns a user's cells into numbers, and refuses those that could mean two things."""
 
+import contextlib
 import functools
 import math
 import numbers
@@ -101,28 +102,35 @@ def _plain_values(
     return values if is_read else None
 
 
+def _converted(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers and words as float64. Any other cell raises `ArrowInvalid`."""
+    words = pc.index_in(texts, pa.array(_SPELLINGS, texts.type))
+    meanings = pc.take(pa.array(_SPELLINGS.values()), words)
+    if not words.null_count:
+        return meanings
+    has_words = words.null_count < len(words)
+    found = (pc.if_else(words.is_null(), texts, None) if has_words else texts).cast(pa.float64())
+    if pc.all(pc.is_finite(found)).as_py() is False:
+        raise pa.ArrowInvalid("not finite")
+    return pc.coalesce(found, meanings) if has_words else found
+
+
 def _fill_numbers(values: np.ndarray, column: pa.ChunkedArray, mark: str, start: int) -> bool:
     """Convert one block of text into `values`, and say whether every cell was plain."""
     rows = slice(start, start + _CELLS_AT_ONCE)
-    texts = pc.ascii_trim_whitespace(column[rows])
+    texts = column[rows]
     if mark == ",":
         if pc.any(pc.match_substring(texts, ".")).as_py():
             return False
         texts = pc.replace_substring(texts, ",", ".")
-    words = pc.index_in(texts, pa.array(_SPELLINGS, texts.type))
-    has_words = words.null_count < len(words)
-    try:
-        found = (pc.if_else(words.is_null(), texts, None) if has_words else texts).cast(
-            pa.float64()
-        )
-    except pa.ArrowInvalid:
-        return False
-    if pc.all(pc.is_finite(found)).as_py() is False:
-        return False
-    if has_words:
-        found = pc.coalesce(found, pc.take(pa.array(_SPELLINGS.values()), words))
-    values[rows] = found.to_numpy()
-    return True
+    # Few tables have stray spaces, and trimming takes as long as converting.
+    for is_trimmed in (False, True):
+        with contextlib.suppress(pa.ArrowInvalid):
+            texts = pc.ascii_trim_whitespace(texts) if is_trimmed else texts
+            _converted(texts[:100])  # pyarrow is slow to refuse many cells
+            values[rows] = _converted(texts).to_numpy()
+            return True
+    return False
 
 
 def _written_values(table: UserTable, name: str, decimal: str | None) -> np.ndarray:
