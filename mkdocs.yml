@@ -56,6 +56,7 @@ nav:
       - remote.md
       - checking-models.md
   - Control and studies:
+      - decisions.md
       - closed-loop.md
       - rescoring.md
       - studies.md

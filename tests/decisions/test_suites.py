@@ -74,6 +74,28 @@ def test_a_policy_continues_where_there_is_one_and_the_notes_say_so(leftwards):
     assert suite.origin.info.recipe["decisions"]["guides"][0]["continuation"] == "policy"
 
 
+def test_an_expert_that_cannot_react_has_its_recorded_actions_replayed(episodic):
+    class Recorded(episodic.Walk):
+        """As LIBERO's does, it gives its actions with the start: left, right, still, and again."""
+
+        has_behaviour = True
+
+        def _random(self, keys, horizon):
+            return np.tile(np.resize(np.int32([0, 2, 1]), horizon)[:, None], (len(keys), 1, 1))
+
+        @property
+        def expert_actions(self):
+            raise AttributeError
+
+    def replayed(start, executed):
+        step = int(start[1]) // 100 + 2
+        return walked(start, [*executed, *((-1, 1, 0)[(step + ahead) % 3] for ahead in range(3))])
+
+    suite = wp.suite(Recorded(discrete=True), **DECISIONS)
+    np.testing.assert_allclose(suite.values, for_each_candidate(suite, replayed), atol=1e-5)
+    assert "recorded actions" in suite.origin.info.notes[0]
+
+
 def test_contexts_lie_all_along_episodes_and_have_real_histories(leftwards):
     sizes = DECISIONS | {"contexts": 256}
     suite = wp.suite(leftwards(discrete=True), **sizes)

@@ -365,6 +365,15 @@ class HostEnvironment(Environment):
             actions[rows] = crew.map("expert_actions", calls, by_policy=crew.policy is not None)
         return actions
 
+    def expert_actions_after(self, state: np.ndarray, actions: Array, horizon: int) -> np.ndarray:
+        """[N, K, horizon, A]: what the policy would do after each of [N, K, H, A] actions.
+
+        A worker keeps one state of an episode, so to `advance` K copies would replay it K times.
+        """
+        pairs = zip(state, self._checked(state, actions, "NKHA"), strict=True)
+        calls = [(own.number, (own.address, branches, horizon)) for own, branches in pairs]
+        return np.stack(self._crew.map("expert_actions_after", calls, by_policy=True))
+
     def snapshot(self, state: np.ndarray) -> np.ndarray:
         logged = self._log.longest if self._log else 0
         steps = max(self.episode_steps, self.history, logged)
