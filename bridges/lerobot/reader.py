@@ -173,7 +173,8 @@ class LeRobotFolder:
     def is_retimed(self) -> bool:
         """Whether rows were dropped while the videos were kept, so that timestamps skip frames.
 
-        LeRobot finds a row's picture by its timestamp, which must fall on a frame.
+        LeRobot finds a row's picture by its timestamp. A wall clock, which falls between frames,
+        or a placeholder that lags behind `frame_index`, cannot serve for that.
         """
         if "timestamp" not in self.info.features:
             return False
@@ -181,6 +182,8 @@ class LeRobotFolder:
         for episodes, frames in self.all_frames():
             shown = self.vectors("timestamp", episodes, frames)[:, 0] * self.info.fps
             if not (np.isfinite(shown).all() and (abs(shown - np.rint(shown)) < 0.1).all()):
+                return False
+            if (np.rint(shown) < frames).any():
                 return False
             skips |= bool((np.rint(shown) != frames).any())
         return skips
