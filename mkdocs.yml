@@ -60,6 +60,7 @@ nav:
       - closed-loop.md
       - rescoring.md
       - studies.md
+      - policy-evaluation.md
       - policy-routing.md
   - Metric cards:
       - metrics.md

@@ -76,7 +76,6 @@ def _tried(simulator: Simulator, settings: list[Field]) -> InertSettings:
                 log.warning("%s is declared inert, but it %s.", field.name, found.effect)
         elif field.inert or (found.was_changed and (found.is_rewarded or field in goals(task))):
             kept[field.name] = found
-    log.info("The physics of %s ignores the settings %s.", task.name, list(kept))
     drawn = [found.in_poses for found in kept.values()]
     in_poses = None if None in drawn else tuple(pair for own in drawn for pair in own or ())
     why = "; ".join(["the simulator shows no goal that the physics ignores", *reasons])

@@ -68,6 +68,8 @@ class Figure(NamedTuple):
     y_title: str
     curves: Sequence[Curve]
     log_x: bool = False
+    diagonal: bool = False
+    """Whether to draw the line on which x equals y."""
 
 
 @dataclass

@@ -106,15 +106,14 @@ def _means(values: np.ndarray, measure: str, settings: Settings) -> list[Estimat
 
 
 def _scatter(model: str, measure: str, rows: Sequence[Mapping[str, Any]], place: int) -> Figure:
-    true = [row["simulator"] and row["simulator"]["mean"] for row in rows]
-    ends = [end([x for x in true if x is not None], default=0) for end in (min, max)]
-    curves = [Curve("equal", ends, [{"mean": end, "ci": [None, None]} for end in ends])]
-    curves += [
-        Curve(r["policy"], [x], [r["in the model"]], False) for r, x in zip(rows, true, strict=True)
+    curves = [
+        Curve(row["policy"], [row["simulator"]["mean"]], [row["in the model"]], line=False)
+        for row in rows
+        if row["simulator"]
     ]
     caption = f"Each policy's mean {measure} inside {model}, against that in the simulator."
     titles = (f"{measure} in the simulator", f"{measure} in the model")
-    return Figure(f"{place}-{model}-{measure}", caption, *titles, curves)
+    return Figure(f"{place}-{model}-{measure}", caption, *titles, curves, diagonal=True)
 
 
 def _finding(row: Mapping[str, Any], values: Sequence[Mapping[str, Any]]) -> tuple[str, str]:

@@ -93,6 +93,9 @@ class Predictor:
         task = chunk.task.name
         if task not in self.questioners:
             wanted, rows = self.plan.outputs, np.arange(min(count, DONORS))
+            if "changed" in wanted:
+                names = self.plan.situations[task].inert.names
+                log.info("setting_leak changes these settings of %s: %s.", task, names)
             borrows = not {"crossed", "shuffled", "changed"}.isdisjoint(wanted)
             self.questioners[task] = Questioner(
                 self._model,

@@ -70,7 +70,11 @@ def picture(result: StudyResult, figure: base.Figure) -> Markup:
         y, low, high = ([_numbers(value)[place] for value in curve.y] for place in range(3))
         style = names.index(curve.name)
         series.append(Series(curve.name, curve.x, y, low, high, curve.line, style))
-    return chart(series, x_title=figure.x_title, y_title=figure.y_title, log_x=figure.log_x)
+    options: dict[str, Any] = {"x_title": figure.x_title, "y_title": figure.y_title}
+    if figure.diagonal and (xs := [x for own in series for x in own.x if x is not None]):
+        ends = (min(xs), max(xs))
+        options |= {"guide": Series("equal", ends, ends), "y_range": ends}
+    return chart(series, log_x=figure.log_x, **options)
 
 
 def _method(result: StudyResult) -> str:
