@@ -172,7 +172,7 @@ def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     return MotionTest(
         "timing",
         group,
-        f"what acting {amount} explains of its speeds, beyond acting on time",
+        f"how much better its speeds fit acting {amount} than on time",
         lambda sums: fits(sums)[:, best] - fits(sums)[:, 0],
         DELAY,
         lambda _: (when, f"moves{{it}} {amount}"),
