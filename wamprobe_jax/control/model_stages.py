@@ -134,9 +134,8 @@ class ModelStage:
     def read(self, turn: Turn, outputs: Outputs) -> Step:
         """The step that the outputs' last branch predicts. Settings stay as they began."""
         situation, layout, before = self.situation, self.situation.task.layout, turn.past.states
-        future, rewards, ends = (
-            outputs[name][:, 0, -1, 0] if name in outputs else None for name in OUTPUTS
-        )
+        said = {name: array[:, 0, -1, 0] for name, array in outputs.items()}
+        future, rewards, ends = said["future"], said.get("rewards"), said.get("terminated")
         states, frames, is_lost = future, {}, None
         if situation.future == "pixels":
             # As in a run, floats may overshoot the range a little, and no further.
@@ -154,8 +153,8 @@ class ModelStage:
                 rewards = given["reward/future"].reshape(-1)
                 ends = given["ends/future"].reshape(-1) if "ends/future" in given else ends
             else:
-                shape = (len(states), 1, 1)
-                rewards = reward(future[:, None, None], before[:, -1], shape=shape).reshape(-1)
+                inputs = future[:, None, None], before[:, -1]
+                rewards = reward(*inputs, shape=(len(states), 1, 1)).reshape(-1)
         return Step(states, _visible(layout, states), frames, rewards, ends, is_lost=is_lost)
 
 

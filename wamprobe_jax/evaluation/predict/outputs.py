@@ -209,7 +209,8 @@ class Questioner:
         assert self.donors is not None
         situation, borrowed = self.situation, np.asarray(self.donors.initial)[self._donors(suite)]
         other = with_settings(suite, situation.inert, borrowed)
-        caller, is_changed = self.caller(other), (other.initial != np.asarray(suite.initial)).any(1)
+        is_changed = np.any(np.asarray(other.initial) != np.asarray(suite.initial), axis=1)
+        caller = self.caller(other)
         outputs = {"changed": caller.futures()["future"], "is_changed": is_changed}
         if "true_changed" in self.wanted:
             camera, size = next(iter(situation.cameras.items()))
