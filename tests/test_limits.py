@@ -41,7 +41,7 @@ STATED = {
     "mjx_branches.description.MAX_IMAGE_SIDE",
     "A table": "storage.user_tables.table.MAX_ROWS MAX_COLUMNS MAX_TEXT_BYTES "
     "core.limits.MAX_JSON_NESTING",
-    "A workbook": "storage.user_tables.workbooks.MAX_UNPACKED_BYTES",
+    "A workbook": "storage.user_tables.workbooks.MAX_UNPACKED_BYTES MAX_CELLS",
     "A folder of Parquet": "storage.user_tables.arrow_files.MAX_FILES",
     "A clip": "core.limits.MAX_HORIZON storage.clips.MAX_CLIP_BYTES",
     "Predictions in HDF5": "storage.array_files.MAX_HDF5_EXPANSION ANY_EXPANSION_BYTES",

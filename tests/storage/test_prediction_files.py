@@ -189,7 +189,7 @@ def test_a_cut_file_is_named(tmp_path, save):
             "10,000 times its size",
         ),
         (
-            lambda file: file.create_virtual_dataset("predicted", h5py.VirtualLayout((9,), "f")),
+            lambda file: file.create_dataset("predicted", (9,), "f", external=[("lost", 0, 36)]),
             "stored in other files",
         ),
     ],

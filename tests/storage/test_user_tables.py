@@ -148,12 +148,13 @@ def test_unreadable_files_name_the_cause(read, content, name, message):
         ("table.MAX_ROWS", 1, "t.csv", "rows"),
         ("text.MAX_TEXT_BYTES", 1, "t.csv", "Parquet"),
         ("text.MAX_TEXT_BYTES", 1000, "t.csv.gz", "unpacked"),
+        ("workbooks.MAX_CELLS", 3, "t.xlsx", "cells"),
         ("workbooks.MAX_UNPACKED_BYTES", 1000, "t.xlsx", "as CSV"),
     ],
 )
 def test_files_past_the_limits_are_refused(read, monkeypatch, limit, value, name, message):
     monkeypatch.setattr(f"wamprobe_jax.storage.user_tables.{limit}", value)
-    contents = {"t.csv": CLEAN, "t.csv.gz": gzip.compress(b"1\n" * 999), "t.xlsx": workbook(a=[])}
+    contents = {"t.csv": CLEAN, "t.csv.gz": gzip.compress(b"1\n" * 999), "t.xlsx": workbook(a=ROWS)}
     with pytest.raises(InputError, match=f"over .*{message}"):
         read(contents[name], name)
 
@@ -290,8 +291,9 @@ def test_compressed_text_and_a_pipe(read):
         assert_clean(read_table(Path(f"/dev/fd/{pipe.fileno()}"), NAMES))
 
 
-def test_text_that_is_named_xls_is_still_read(read):
-    assert_clean(read(CLEAN.replace(",", "\t"), "t.xls"))
+@pytest.mark.parametrize("name", ["t.xls", "t.xlsx", "t.csv.gz"])
+def test_text_is_read_under_any_name(read, name):
+    assert_clean(read(CLEAN.replace(",", "\t"), name))
 
 
 def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(read):

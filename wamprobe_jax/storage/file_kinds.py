@@ -1,6 +1,6 @@
 """Says what a file is, when it was given to a reader of something else.
 
-Readers go by the suffix. First bytes only word an error, and tell Parquet under any name.
+A kind is known by its suffix, or by the first bytes that its format prescribes. Nothing is guessed.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ class Kind(NamedTuple):
     name: str
     suffixes: tuple[str, ...] = ()
     signatures: tuple[bytes, ...] = ()
-    """The first bytes that its format prescribes. No table or config starts with them."""
+    """No table or config starts with these bytes."""
     advice: str = ""
 
 
@@ -37,7 +37,7 @@ ZIP = Kind("a zip archive", (".zip",), (b"PK\3\4", b"PK\5\6"), _UNPACK)
 COMPRESSED = Kind(
     "a compressed file",
     (".gz", ".bz2", ".zst"),
-    (b"\x1f\x8b", b"BZh91AY", b"\x28\xb5\x2f\xfd"),
+    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", *(b"BZh%d1AY" % level for level in range(1, 10))),
     _UNPACK,
 )
 PICKLE = Kind(

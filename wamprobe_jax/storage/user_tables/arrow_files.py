@@ -14,11 +14,6 @@ from wamprobe_jax.storage.user_tables.table import Chooser, UserTable, check_row
 MAX_FILES = 100_000
 
 
-def is_parquet(path: Path) -> bool:
-    """By its first bytes, so that the file may have any name."""
-    return file_kinds.kind_by_content(path) == file_kinds.PARQUET
-
-
 def _stored_names(path: Path, header: list[str], choose: Chooser) -> dict[str, str]:
     return {name: header[index] for name, index in chosen_columns(path, header, choose).items()}
 

@@ -101,6 +101,8 @@ def _has_row_names(head: bytes, header: _Header) -> bool:
     names = [cells[0] for cells in rows]
     if len(set(names)) < len(names) or not any(cells[-1].strip() for cells in rows):
         return False
+    if any("\n" in cell for cell in rows[0]):  # more likely, a quote was left open
+        return False
     is_numbered = all(name.isdecimal() for name in names)
     is_quoted = head.startswith(b'"', _line_start(head, header.below[0][0]))
     # A decimal comma that lacks its quotes also gives every row one cell more.

@@ -9,7 +9,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_JSON_NESTING
 from wamprobe_jax.storage.user_tables.table import fold
 
-_SAMPLED_RECORDS = 100
+_SAMPLED_RECORDS = _INHERITED_VALUES = 100
 _LEROBOT_LISTS = {"sum_rewards": "sum_reward", "max_rewards": "max_reward", "successes": "success"}
 Values = dict[str, Any]
 
@@ -125,7 +125,9 @@ def _parts(path: Path, node: Any, keys: tuple[str, ...], outer: Values) -> Itera
 
 
 def _plain(node: Values) -> Values:
-    return {key: value for key, value in node.items() if not isinstance(value, dict | list)}
+    """Its first plain values, since they are copied into every row below."""
+    items = (item for item in node.items() if not isinstance(item[1], dict | list))
+    return dict(itertools.islice(items, _INHERITED_VALUES))
 
 
 def _matches(path: Path, rows: Iterable[Any], wanted: set[str]) -> set[str]:

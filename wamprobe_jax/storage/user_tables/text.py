@@ -20,8 +20,7 @@ Text = bytes | mmap.mmap
 """UTF-8. A plain file is mapped, since copying it takes a third as long as parsing it."""
 
 
-def _content(path: Path) -> Text:
-    codec = _CODECS.get(path.suffix.lower())
+def _content(path: Path, codec: str | None) -> Text:
     limit = f"over {MAX_TEXT_BYTES >> 30} GiB{' unpacked' if codec else ''}"
     too_large = InputError(f"{path} is {limit}. Save it as Parquet.")
     try:
@@ -46,9 +45,9 @@ def _content(path: Path) -> Text:
         raise InputError(f"{path} is cut, damaged or not {codec} data: {error}.") from error
 
 
-def read_text(path: Path, encoding: str | None) -> Text:
+def read_text(path: Path, encoding: str | None, *, is_compressed: bool) -> Text:
     """The file's text in UTF-8, without a byte-order mark."""
-    data = _content(path)
+    data = _content(path, _CODECS.get(path.suffix.lower()) if is_compressed else None)
     used = encoding or json.detect_encoding(data[:4])  # any text's Unicode form, not only JSON's
     try:
         if used != "utf-8" or np.frombuffer(data, np.uint8).max(initial=0) > _LAST_ASCII:

@@ -36,6 +36,7 @@ _SPELLINGS = {
     for word, value in _WORDS.items()
     for spelt in (word, word.upper(), word.capitalize(), word.replace("nan", "NaN"))
 }
+_SPELT, _MEANINGS = pa.array(_SPELLINGS), np.array(list(_SPELLINGS.values()))
 _SAMPLED_CELLS, _CELLS_AT_ONCE = 1000, 2**17
 _LARGEST = 1e150
 
@@ -102,17 +103,21 @@ def _plain_values(
     return values if is_read else None
 
 
-def _converted(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+def _converted(texts: pa.ChunkedArray) -> np.ndarray:
     """Numbers and words as float64. Any other cell raises `ArrowInvalid`."""
-    words = pc.index_in(texts, pa.array(_SPELLINGS, texts.type))
-    meanings = pc.take(pa.array(_SPELLINGS.values()), words)
-    if not words.null_count:
-        return meanings
-    has_words = words.null_count < len(words)
-    found = (pc.if_else(words.is_null(), texts, None) if has_words else texts).cast(pa.float64())
+    words = pc.index_in(texts, _SPELT)
+    is_number = words.is_null()
+    # Not `if_else`, which crashes on a slice of text in pyarrow 18.
+    found = (texts if words.null_count == len(words) else texts.filter(is_number)).cast(
+        pa.float64()
+    )
     if pc.all(pc.is_finite(found)).as_py() is False:
         raise pa.ArrowInvalid("not finite")
-    return pc.coalesce(found, meanings) if has_words else found
+    if len(found) == len(texts):
+        return found.to_numpy()
+    values = _MEANINGS[words.fill_null(0).to_numpy()]
+    values[is_number.to_numpy()] = found.to_numpy()
+    return values
 
 
 def _fill_numbers(values: np.ndarray, column: pa.ChunkedArray, mark: str, start: int) -> bool:
@@ -128,7 +133,7 @@ def _fill_numbers(values: np.ndarray, column: pa.ChunkedArray, mark: str, start:
         with contextlib.suppress(pa.ArrowInvalid):
             texts = pc.ascii_trim_whitespace(texts) if is_trimmed else texts
             _converted(texts[:100])  # pyarrow is slow to refuse many cells
-            values[rows] = _converted(texts).to_numpy()
+            values[rows] = _converted(texts)
             return True
     return False
 

@@ -16,6 +16,7 @@ from wamprobe_jax.storage.user_tables import layout
 from wamprobe_jax.storage.user_tables.table import Chooser, UserTable, chosen_columns
 
 MAX_UNPACKED_BYTES = 250_000_000
+MAX_CELLS = 50_000_000
 _EXCEL_ROWS = 2**20
 
 
@@ -34,10 +35,15 @@ def _rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
     """The rows that are not empty, with their numbers."""
     # Some programs state a wrong size, past which openpyxl would read nothing.
     sheet.reset_dimensions()
+    count = 0
     for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
         if number > _EXCEL_ROWS:
             raise ValueError("it has more rows than Excel allows")
-        if "".join(_texts(cells)).strip():
+        if (count := count + len(cells)) > MAX_CELLS:
+            raise InputError(
+                f"The sheet {sheet.title!r} spans over {MAX_CELLS:,} cells. Save it as CSV."
+            )
+        if cells.count(None) < len(cells) and "".join(_texts(cells)).strip():
             yield number, cells
 
 
