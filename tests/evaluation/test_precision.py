@@ -29,7 +29,7 @@ class Watching(wp.Model):
         return wp.Predictions(request.context_ids, request.branch_ids, future)
 
 
-def test_it_holds_in_the_models_thread_and_keys_the_cache(tmp_path):
+def test_it_holds_in_the_models_thread_and_keys_the_cache(tmp_path, caplog):
     def run(precision):
         options = {"matmul_precision": precision, "cache": tmp_path, "timeout": 600, **SMALL}
         result = wp.evaluate(model := Watching(), "pointmass", **options)
@@ -38,7 +38,9 @@ def test_it_holds_in_the_models_thread_and_keys_the_cache(tmp_path):
     assert run("medium") == ({"bfloat16"}, "bfloat16")
     assert run(None) == ({None}, "default")
     assert run("highest") == ({"highest"}, "highest")
-    assert run("medium") == (set(), "bfloat16")
+    assert "Reused" not in caplog.text
+    assert run("medium") == ({"bfloat16"}, "bfloat16")
+    assert "Reused" in caplog.text
 
 
 def test_a_compiled_episode_is_traced_at_the_precision():

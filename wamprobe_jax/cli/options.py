@@ -81,10 +81,10 @@ OUTPUT = _panel(
     overwrite=(bool, "Replace other results there.", "--overwrite"),
     step=(int, "The checkpoint's training step, for `report` to plot against."),
     batch_size=(int, "The most contexts scored at once."),
-    timeout=(float, "Seconds that a model may take on one batch."),
+    timeout=(float, "Seconds that a model may take on one call."),
     max_seconds=(float, "Then stop with a resumable, partial result."),
-    save_predictions=(bool, "Default: unless the run is very large."),
-    save_branches=(bool, "Per-branch rows. Default: likewise."),
+    save_predictions=(bool, "Default: unless they pass 1 GB, or the run is very long."),
+    save_branches=(bool, "Per-branch rows. Default: unless the run is very long."),
     cache=(Path, "The prediction cache. Default: the user's cache."),
 )
 SHARED = SUBJECTS | SUITE | SCORING | READOUTS | OUTPUT
