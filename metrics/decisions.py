@@ -43,12 +43,16 @@ def decision_optimism(
     returns: jax.Array,
     *,
     where: jax.Array | None = None,
+    tolerance: float = 0.0,
     score_tolerance: float = 0.0,
 ) -> jax.Array:
     """Predicted less true return of the top-scored of [K] candidates. Ties share the choice.
+
+    Returns within `tolerance` of each other are equal.
 
     >>> float(decision_optimism([1, 5, 2], [1, 5, 2], [4, 3, 2]))
     2.0
     """
     assert where is not None
-    return _mean_of_chosen(predicted - returns, scores, where, score_tolerance)
+    gaps = jnp.where(jnp.abs(predicted - returns) <= tolerance, 0, predicted - returns)
+    return _mean_of_chosen(gaps, scores, where, score_tolerance)

@@ -97,7 +97,7 @@ def test_it_is_built_reopened_scored_again_and_compared(world, cli):
     assert regret("live")["mean"] > 0
     assert regret("live") == regret("stored") == regret("saved")
     comparison = wp.compare("live", "stored", metrics="decision_regret")
-    assert [(row["n"], row["difference"]) for row in comparison.rows] == [(64, 0)]
+    assert [(row["n"], row["difference"]) for row in comparison.comparisons] == [(64, 0)]
     summary = json.loads(Path("stored/summary.json").read_text())["benchmarks"]["walk"]
     assert summary["resampled_by"] == "episode"
     assert "follow its expert or policy" in " ".join(summary["notes"])

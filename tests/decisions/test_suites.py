@@ -118,6 +118,26 @@ def test_contexts_lie_all_along_episodes_and_have_real_histories(leftwards):
     assert places.min() > 40
 
 
+def test_a_long_episode_is_covered_from_end_to_end(leftwards):
+    class Endless(leftwards):
+        episode_steps = 301
+
+        def advance(self, state, actions):
+            """It has no edge and no time limit of its own."""
+            moves = np.stack(np.broadcast_arrays(actions[..., 0] - 1, 100), -1)
+            states = np.float32(state[:, None] + moves.cumsum(1))
+            seen, never = np.ones(states.shape, bool), np.zeros(moves.shape[:2], bool)
+            return wp.EpisodeAdvanced(
+                states[:, -1], states, seen, states, never + 0.0, *[never] * 3
+            )
+
+    suite = wp.suite(Endless(discrete=True), **DECISIONS | {"contexts": 256})
+    steps = suite.initial[:, 1] / 100
+    # Late contexts are rounded down to every 16th step.
+    assert np.abs(np.sort(steps) - np.linspace(4, 301, 256)).max() < 20
+    assert (np.diff(suite.history[..., 1]) == 100).all()
+
+
 def test_an_episode_that_ends_before_a_history_is_replaced(leftwards):
     class Falling(leftwards):
         def expert_actions(self, state, horizon):

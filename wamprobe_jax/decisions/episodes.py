@@ -55,13 +55,13 @@ def padded(count: int, size: int, simulator: Simulator) -> np.ndarray:
     return np.minimum(np.arange(length), count - 1)
 
 
-def _is_kept(decision: int) -> bool:
-    """Kept decisions thin out with time, since an episode's length is known only at its end.
+def _gap(decision: int) -> int:
+    """Decisions from one that is kept to the next. An episode's length is known only at its end.
 
-    >>> [number for number in range(30, 40) if _is_kept(number)]
-    [30, 31, 32, 34, 36, 38]
+    >>> [_gap(number) for number in (0, 31, 32, 64)]
+    [1, 1, 2, 4]
     """
-    return decision % max(1, 2 ** decision.bit_length() // (2 * _KEPT_PER_DOUBLING)) == 0
+    return max(1, 2 ** decision.bit_length() // (2 * _KEPT_PER_DOUBLING))
 
 
 @Program
@@ -128,28 +128,32 @@ def _played(
     state, kept = starts.state, {}
     sequels = np.zeros((len(keys), horizon, spec.size), spec.dtype)
     lengths, running = np.zeros(len(keys), int), np.ones(len(keys), bool)
-    for decision, step in enumerate(range(0, guide.episode_steps, executed)):
-        has_history = past.history.shape[1] >= simulator.history
-        keeps = has_history and (_is_kept(decision) or not kept)
+    # On the host each call is costly, and a policy need not stop where nothing is kept.
+    skips = guide.kind == "policy" and not getattr(simulator, "traceable", False)
+    step = 0
+    while step < guide.episode_steps and running.any():
+        decision, has_history = step // executed, past.history.shape[1] >= simulator.history
+        keeps = has_history and (decision % _gap(decision) == 0 or not kept)
+        span = min(executed * _gap(decision), guide.episode_steps - step) if skips else executed
+        length = max(span, horizon) if keeps else span
         if guide.is_recorded:
-            ahead = fetched(starts.expert_actions)[:, step : step + executed + horizon]
-            plans, sequels = ahead[:, :horizon], ahead[:, executed:]
+            ahead = fetched(starts.expert_actions)[:, step:]
+            plans, sequels = ahead[:, :length], ahead[:, executed : executed + horizon]
         else:
             if guide.kind == "policy":
-                plans = guide.planned_by_policy(state, horizon if keeps else executed)
+                plans = guide.planned_by_policy(state, length)
             else:
                 inputs = (state, past.history[:, -1], sequels, keys, np.int32(decision))
                 plans = fetched(guide.run(_planned, *inputs))
-            sequels = shifted(plans, executed)
+            sequels = shifted(plans[:, :horizon], executed)
         if keeps:
-            kept[step] = Moments(simulator.snapshot(state), past, plans, sequels)
-        moved = guide.run(_advanced, state, plans[:, :executed])
+            kept[step] = Moments(simulator.snapshot(state), past, plans[:, :horizon], sequels)
+        moved = guide.run(_advanced, state, plans[:, :span])
         state, moved = moved.state, fetched(moved._replace(state=None))
-        past = _later(past, moved, plans[:, :executed], simulator.history)
+        past = _later(past, moved, plans[:, :span], simulator.history)
         taken, goes_on = _counted(moved)
         lengths += running * taken
-        if not (running := running & goes_on).any():
-            break
+        running, step = running & goes_on, step + span
     return kept, np.minimum(lengths, guide.episode_steps)
 
 

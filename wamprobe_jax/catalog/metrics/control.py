@@ -116,7 +116,7 @@ DECISION_OPTIMISM = DECISION_REGRET.variant(
     "Predicted less true return of the top-scored candidate. The truth has 0.",
     kernel="wamprobe_jax.metrics:decision_optimism",
     inputs="scores predicted=predicted_returns returns=shown_returns where=branches "
-    "score_tolerance",
+    "tolerance=state_tolerance score_tolerance",
     needs="values scores predicted_returns",
     range=(None, None),
     better=None,
