@@ -37,11 +37,12 @@ class Piece(Protocol):
 @contextlib.contextmanager
 def reading(path: object, hint: str = "", *errors: type[Exception]) -> Iterator[None]:
     """Name the file in any failure to read it."""
+    caught = ARCHIVE_ERRORS + errors
     try:
         yield
     except InputError:
         raise
-    except (*ARCHIVE_ERRORS, *errors) as error:
+    except caught as error:
         raise InputError(f"Cannot read {path}: {error!s:.200}.{hint}") from None
 
 

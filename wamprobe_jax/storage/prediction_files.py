@@ -109,7 +109,7 @@ def _matched_by_name(folder: Path, pieces: dict[str, Piece]) -> dict[str, Piece]
         "context_ids": [name for name in stacked if name in _OF_THE_MODEL],
         "truth_ids": [name for name in stacked if name not in (*_OF_THE_MODEL, *_IDS)],
     }
-    found = {}
+    found: dict[str, tuple[str, ...]] = {}
     for ids, names in sides.items():
         for name in names:
             found.setdefault(ids, tuple(stacked[name].contexts))

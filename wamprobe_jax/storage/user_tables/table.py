@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ MAX_ROWS = 10_000_000
 MAX_COLUMNS = 100_000
 Chooser = Callable[[Sequence[str]], Sequence[str]]
 """Given the header, it names the columns to read."""
-Cells = pa.ChunkedArray | list[Any]
+Cells: TypeAlias = pa.ChunkedArray | list[Any]
 """A column is a list where its cells may differ in type, as in JSON or a workbook."""
 
 
