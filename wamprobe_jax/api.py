@@ -123,8 +123,8 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """A benchmark's contexts as NumPy arrays, to learn from, or to keep for `evaluate`.
 
     `options` are `split`, `contexts`, `max_contexts`, `branches`, `horizon`, `families`, `spread`,
-    `policy` and `seed`, and for a decision suite `branching`, `continuation` and `cache`. A
-    benchmark of several tasks needs `task`.
+    `policy`, `columns` and `seed`, and for a decision suite `branching`, `continuation` and
+    `cache`. A benchmark of several tasks needs `task`.
 
     >>> suite("pointmass", split="train", contexts=5).actions.shape
     (5, 8, 12, 2)
