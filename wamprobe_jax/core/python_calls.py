@@ -8,7 +8,8 @@ from typing import ParamSpec, TypeVar
 from wamprobe_jax.core.blame import no_exit
 from wamprobe_jax.core.errors import InputError, WamprobeError
 
-Arguments, Returned = ParamSpec("Arguments"), TypeVar("Returned")
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 _FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*[a-z])\b")
 # The flags of a whole command that a message quotes, or of a model's server, are meant as flags.
 _COMMAND = re.compile(r"`[^`]*`|wamprobe-jax [a-z ]+ --.*")

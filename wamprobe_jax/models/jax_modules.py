@@ -35,7 +35,7 @@ def split_params(params: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     Functions, text, integers and flags stay as they are, as do an Equinox module's floats, so
     that Python may branch on them.
     """
-    kept, arrays, places = [], [], []
+    kept, arrays, places = list[Any](), [], []
     for node in jax.tree.leaves(params, is_leaf=_is_equinox):
         for leaf in jax.tree.leaves(node):
             is_array = isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_)
