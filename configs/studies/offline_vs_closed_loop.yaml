@@ -1,25 +1,20 @@
 schema_version: 1
 hypothesis: >
-  The ranking metrics predict closed-loop gain better than the errors ade and fde do, and ads, which
-  a model can earn by reacting wrongly, predicts it worst.
+  Over all models, decision_regret has a rank correlation of 0.8 or more with closed-loop gain, and
+  a lead over ade whose interval excludes 0.
 benchmark: blockpush
-metrics: [ade, fde, ads, cda, cda_objects, shuffle_drop, noop_error, spearman, ndcg, top1_regret]
-contexts: 128
-episodes: 64
-steps: 24
-planner: {kind: shooting, candidates: 24, horizon: 5, execute: 3, warm_start: false}
+metrics: [decision_regret, decision_optimism, ade, spearman, top1_regret]
+contexts: 256
+episodes: 128
+steps: 30
+planner: {kind: cem, candidates: 32, iterations: 2, horizon: 8, execute: 2}
 trained:
-  - {architecture: mlp, at: [20, 80, 300, 1000], max_contexts: 2000}
-  - {architecture: mlp, at: [300], max_contexts: 2000, hide_action: true}
-  - {architecture: rssm, at: [40, 150, 600], max_contexts: 2000}
-  - {architecture: transformer, at: [40, 150, 600], max_contexts: 2000}
-  - {architecture: d3pm, at: [40, 150, 600], max_contexts: 2000}
-  - {architecture: maskgit, at: [40, 150, 600], max_contexts: 2000}
+  - {architecture: mlp, runs: 12, at: [100, 1500], faulty: 3, max_contexts: 1000, options: {members: 1}}
 baselines:
   - oracle
-  - {source: noisy-linear, name: noise-3mm, options: {noise: 0.003}}
-  - {source: noisy-linear, name: noise-10mm, options: {noise: 0.01}}
-  - {source: noisy-linear, name: noise-30mm, options: {noise: 0.03}}
+  - {source: noisy-linear, name: noise-3mm, options: {noise: 0.003}, family: noise}
+  - {source: noisy-linear, name: noise-10mm, options: {noise: 0.01}, family: noise}
+  - {source: noisy-linear, name: noise-30mm, options: {noise: 0.03}, family: noise}
   - action-agnostic
   - wrong-direction
   - arm-only

@@ -15,6 +15,9 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.correlations import weighted_spearman
 from wamprobe_jax.studies.base import Estimate, Settings, estimate
 
+LEAST_FAMILIES = 3
+"""Fewer have too few different resamples for an interval."""
+
 
 class Agreement(NamedTuple):
     correlations: dict[str, Estimate | None]
@@ -42,13 +45,16 @@ def agreement(
     outcome: Sequence[float | None],
     settings: Settings,
     families: Sequence[str] | None = None,
+    better: Mapping[str, str | None] | None = None,
 ) -> Agreement:
     """Spearman's correlation over models, resampling them or their `families`.
 
     A metric for which lower is better is negated, so that 1 is always perfect agreement.
+    `better` says which those are, and by default the catalog does.
     """
     names = list(values)
-    signs = np.array([-1 if entry_for(name).better == "lower" else 1 for name in names])
+    better = better or {name: entry_for(name).better for name in names}
+    signs = np.array([-1 if better[name] == "lower" else 1 for name in names])
     table = np.array(list(values.values()), float).T * signs[None]
     pairs = [(names[a], names[b]) for a, b in _pairs(len(names))]
     reach = np.array([1.0] * len(names) + [2.0] * len(pairs), np.float32)
@@ -64,6 +70,8 @@ def agreement(
         weighted=True,
     )
     rows = plain(np.asarray(found[:3], float).T)
+    if families is not None and len(set(families)) < LEAST_FAMILIES:
+        rows = [[mean, None, None] for mean, *_ in rows]
     estimates = [estimate({"mean": mean, "ci": ends}) for mean, *ends in rows]
     return Agreement(
         dict(zip(names, estimates, strict=False)),

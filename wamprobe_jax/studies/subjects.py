@@ -1,18 +1,22 @@
 """The models that a study compares, and the two ways in which it measures them."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
 
 from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES, load_planner, resolve_mpc
 from wamprobe_jax.control.run import run_mpc
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.jobs import refuse_repeats
+from wamprobe_jax.evaluation.kept import Origin
 from wamprobe_jax.evaluation.loading import load_model
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
@@ -20,13 +24,18 @@ from wamprobe_jax.runtime.config import Section, Whole, resolve, split_objects
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Progress, Settings
 
+MAX_COPIES = 100
 Entries = Annotated[
     tuple[Any, ...], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])
 ]
 
 
 class Training(Section):
-    """One training on the study's benchmark, which gives a model `at` each of these steps."""
+    """A training on the study's benchmark, which gives a model `at` each of these steps.
+
+    Its last model also gives `faulty` copies, with two random faults each. Several `runs` differ
+    in their seeds, and each is a family of its own.
+    """
 
     architecture: str
     at: tuple[Whole, ...] = Field(min_length=1)
@@ -36,6 +45,14 @@ class Training(Section):
     max_contexts: Whole | None = None
     options: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}
+    runs: Whole = Field(1, ge=1, le=MAX_COPIES)
+    faulty: Whole = Field(0, ge=0, le=MAX_COPIES)
+
+    @model_validator(mode="after")
+    def _faults_need_states(self) -> "Training":
+        if self.faulty and self.architecture == "video":
+            raise ValueError("only a model of states can have faulty copies, and video is not one")
+        return self
 
 
 class ModelSettings(Settings):
@@ -77,6 +94,10 @@ class Subject:
     entry: dict[str, Any]
     capabilities: Capabilities
     family: str
+    training: str | None = None
+    """The name that its family shares with the other runs of its training."""
+    faults: str = ""
+    """The random ones that it was given, with their sizes."""
 
     @property
     def name(self) -> str:
@@ -107,21 +128,53 @@ class Subject:
         """With other keys in its entry. An object as the `source` needs no options."""
         built: dict[str, Any] = {"options": {}} if "source" in keys else {}
         named = dataclasses.replace(self.capabilities, name=keys.get("name", self.name))
-        return Subject({**self.entry, "name": self.name, **built, **keys}, named, self.family)
+        entry = {**self.entry, "name": self.name, **built, **keys}
+        return dataclasses.replace(self, entry=entry, capabilities=named)
+
+
+def derived_seed(seed: int, *purpose: Any) -> int:
+    """A seed for one purpose, whose draws are unrelated to those of `seed`."""
+    return int(digest([seed, *purpose])[:16], 16) % (limits.MAX_SEED + 1)
+
+
+def _family(training: Training, series: Sequence[Any], seed: int, **keys: Any) -> Iterator[Subject]:
+    """The models of one run of a training, and then the faulty copies of its last."""
+    from wamprobe_jax.models.learned.random_faults import draw_faults
+
+    entry, last = {"sampling": training.sampling, **keys}, series[-1]
+    yield from (Subject.of({"source": model, **entry}) for model in series)
+    for number in range(1, training.faulty + 1):
+        name = f"{last.capabilities.name}-faulty{number}"
+        random = np.random.default_rng(derived_seed(seed, last.description.benchmark, name))
+        drawn = [draw_faults(random, domain.layout) for domain in last.description.domains]
+        faults, texts = zip(*drawn, strict=True)
+        subject = Subject.of({"source": last.with_faults(name, faults), **entry})
+        yield dataclasses.replace(subject, faults="; ".join(texts))
 
 
 def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
     from wamprobe_jax.training import train_series
 
+    @functools.cache
+    def simulated_once() -> Origin:
+        return Origin(load_benchmark(resolve(benchmark=[settings.benchmark]).benchmark[0]))
+
+    def series(training: Training, benchmark: Any, seed: int, name: str | None) -> list[Any]:
+        keys = training.model_dump(exclude={"sampling", "runs", "faulty", "name"})
+        shown = name or training.architecture
+        keys["progress"] = lambda _, *counts: progress(shown, *counts)
+        return list(train_series(benchmark, seed=seed, name=name, **keys).values())
+
     for training in settings.trained:
-        series = train_series(
-            settings.benchmark,
-            seed=settings.seed,
-            progress=lambda _, *counts, own=training: progress(own.architecture, *counts),
-            **training.model_dump(exclude={"sampling"}),
-        )
-        for model in series.values():
-            yield Subject.of({"source": model, "sampling": training.sampling})
+        if training.runs == 1:
+            models = series(training, settings.benchmark, settings.seed, training.name)
+            yield from _family(training, models, settings.seed)
+            continue
+        stem = training.name or training.architecture + "-blind" * training.hide_action
+        for name in (f"{stem}-run{number}" for number in range(1, training.runs + 1)):
+            models = series(training, simulated_once(), derived_seed(settings.seed, name), name)
+            family = _family(training, models, settings.seed, family=name)
+            yield from (dataclasses.replace(own, training=stem) for own in family)
 
 
 def subjects(settings: ModelSettings, progress: Progress, *, least: int = 1) -> list[Subject]:
@@ -157,7 +210,7 @@ def offline(
 ) -> Result:
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
-    config = resolve(model=entries, **_shared(settings), **options)
+    config = resolve(model=entries, **_shared(settings) | options)
     return _noted(run(config, models=objects, progress=progress), progress, "contexts")
 
 
@@ -165,10 +218,9 @@ def closed_loop(
     settings: ClosedLoopSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
     entries, objects = split_objects([subject.entry for subject in chosen])
-    options |= {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}
-    config = resolve_mpc(
-        entries, settings.benchmark, settings.planner, **_shared(settings), **options
-    )
+    usual = {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}
+    options = _shared(settings) | usual | options
+    config = resolve_mpc(entries, settings.benchmark, settings.planner, **options)
     result = run_mpc(config, models=objects, progress=progress, with_exploitability=False)
     return _noted(result, progress, "episodes")
 

@@ -29,13 +29,15 @@ from wamprobe_jax.models.learned.architectures import build
 from wamprobe_jax.models.learned.base import StateArchitecture
 from wamprobe_jax.models.learned.coding import Branch, Coder
 from wamprobe_jax.models.learned.heads import with_heads
+from wamprobe_jax.models.learned.random_faults import Faults, faulty_actions, faulty_states
 from wamprobe_jax.models.learned.tokens import MAX_SAMPLING_STEPS
 from wamprobe_jax.models.learned.video import Clip, VideoPredictor
 
 VERSION = 1
 """Of the checkpoint format. Raise it when old weights would give new answers."""
 Weights = dict[str, Any]
-"""For one domain: the `network`'s parameters, its coder's `scales`, and any `heads`."""
+"""For one domain: the `network`'s parameters, its coder's `scales`, and any `heads` or
+`faults`."""
 
 
 def _structure(layout: Layout) -> Layout:
@@ -111,10 +113,12 @@ class _StateRollout:
             seen, start = coder.track(states, visible), jnp.where(visible[-1], states[-1], 0)
 
             def branch(seed: jax.Array, own: jax.Array) -> Any:
-                words = jnp.stack([seed, ~seed])
+                words, faults, now = jnp.stack([seed, ~seed]), weights.get("faults"), seen.state[-1]
+                taken = faulty_actions(faults, self.layout, now, past, own) if faults else own
                 future = self.architecture.imagine(
-                    weights["network"], coder, seen, past, own, words, self.steps
+                    weights["network"], coder, seen, past, taken, words, self.steps
                 )
+                future = faulty_states(faults, coder, now, own, future) if faults else future
                 future = jax.vmap(coder.finished, (0, None))(future, start)
                 if "heads" not in weights:
                     return future
@@ -192,6 +196,16 @@ class LearnedModel(Model):
             gives_termination="terminated" in description.heads,
             **senses,
         )
+
+    def with_faults(self, name: str, faults: Sequence[Faults]) -> "LearnedModel":
+        """A copy with these faults in each of its domains."""
+        if not isinstance(self.architecture, StateArchitecture):
+            raise UnsupportedCapabilityError(
+                f"The model {self.description.name!r} predicts pixels, and only a model of states "
+                "can be given faults."
+            )
+        weights = [{**own, "faults": new} for own, new in zip(self.weights, faults, strict=True)]
+        return LearnedModel(dataclasses.replace(self.description, name=name), weights)
 
     def _weights_for(self, task: Task) -> Weights:
         domains = self.description.domains

@@ -1,0 +1,148 @@
+"""Cheap measures of each model that might predict its control, and their cost in model steps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from wamprobe_jax.catalog.metrics import entry_for
+from wamprobe_jax.core import limits
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.runtime.config import BenchmarkConfig, Names, Section, Whole, resolve
+from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.studies.base import Estimate, Progress, estimate
+from wamprobe_jax.studies.subjects import (
+    ClosedLoopSettings,
+    OfflineSettings,
+    Subject,
+    by_model,
+    closed_loop,
+    derived_seed,
+    offline,
+)
+
+# A run compares every pair of its models, which this study has no use for.
+_MODELS_PER_RUN = 64
+# The catalog gives optimism no direction. It is expected to harm, since a planner exploits it.
+_BETTER = {"decision_optimism": "lower"}
+
+
+class Decisions(Section):
+    """The decision suite, where a metric needs one. None leaves a run's own default."""
+
+    branches: Whole | None = Field(None, ge=2, le=limits.MAX_BRANCHES)
+    continuation: Literal["auto", "oracle", "policy", "search"] | None = None
+
+
+class Settings(OfflineSettings, ClosedLoopSettings):
+    metrics: Names = Field(min_length=1)
+    decisions: Decisions = Decisions()
+
+    def check(self) -> None:
+        super().check()
+        if self.decision_metrics:
+            load_benchmark(self.decision_suite())
+
+    @property
+    def decision_metrics(self) -> list[str]:
+        names = dict.fromkeys(self.metrics)
+        return [name for name in names if "values" in entry_for(name).needs.split()]
+
+    def decision_suite(self) -> BenchmarkConfig:
+        """The benchmark without its own way of drawing branches, which is for the other metrics."""
+        own = resolve(benchmark=[self.benchmark]).benchmark[0]
+        options = {key: value for key, value in own.options.items() if key != "branch_actions"}
+        changes = {"branching": "decisions", "families": None, "spread": None, "options": options}
+        return own.model_copy(update=changes | self.decisions.model_dump())
+
+
+class Predictor(NamedTuple):
+    name: str
+    better: str | None
+    unit: str
+    model_steps: int
+    """The steps that it asks one model to predict, with one sample."""
+    scores: dict[str, Estimate | None]
+    """By model."""
+
+
+class Measured(NamedTuple):
+    predictors: list[Predictor]
+    notes: list[str]
+
+
+def _only_benchmark(result: Result) -> dict[str, Any]:
+    return next(iter(result.summary["benchmarks"].values()))
+
+
+def episode_cost(played: Result) -> int:
+    """The model steps of one closed-loop episode that lasts to the time limit."""
+    planner = played.summary["settings"]["planner"]
+    decisions = len(range(0, _only_benchmark(played)["steps"], planner["execute"]))
+    return decisions * planner["iterations"] * planner["candidates"] * planner["horizon"]
+
+
+def _on_suite(
+    settings: Settings,
+    chosen: Sequence[Subject],
+    progress: Progress,
+    metrics: Sequence[str],
+    **options: Any,
+) -> Measured:
+    scored: dict[str, Any] = {}
+    for first in range(0, len(chosen), _MODELS_PER_RUN):
+        some = chosen[first : first + _MODELS_PER_RUN]
+        result = offline(settings, some, progress, metrics=metrics, **options)
+        scored |= by_model(result)
+    suite = _only_benchmark(result)
+    steps = suite["contexts"] * suite["branches"] * suite["horizon"]
+
+    def predictors() -> Iterator[Predictor]:
+        for name in metrics:
+            entries = {model: own["metrics"].get(name) for model, own in scored.items()}
+            unit = next((entry["unit"] for entry in entries.values() if entry), "")
+            scores = {model: estimate(entry) for model, entry in entries.items()}
+            yield Predictor(name, _BETTER.get(name, entry_for(name).better), unit, steps, scores)
+
+    return Measured(list(predictors()), list(suite.get("notes", ())))
+
+
+def _few_episodes(
+    settings: Settings, chosen: Sequence[Subject], progress: Progress, episodes: int, seed: int
+) -> Predictor:
+    played = closed_loop(settings, chosen, progress, episodes=episodes, seed=seed)
+    gains = {
+        name: estimate(own["metrics"]["utility_gain"]) for name, own in by_model(played).items()
+    }
+    name = f"{episodes} episode" + "s" * (episodes > 1)
+    return Predictor(name, "higher", "return", episodes * episode_cost(played), gains)
+
+
+def measure(
+    settings: Settings, chosen: Sequence[Subject], played: Result, progress: Progress
+) -> Measured:
+    """The metrics, and beside a decision suite the closed-loop episodes that cost as much.
+
+    Those two have a seed of their own, so they see none of the episodes that were `played`.
+    """
+    metrics, of_decisions = list(dict.fromkeys(settings.metrics)), settings.decision_metrics
+    usual = [name for name in metrics if name not in of_decisions]
+    predictors = _on_suite(settings, chosen, progress, usual).predictors if usual else []
+    if not of_decisions:
+        return Measured(predictors, [])
+    seed, planner = derived_seed(settings.seed, "predictors"), played.summary["settings"]["planner"]
+    options = {
+        "benchmark": [settings.decision_suite()],
+        "horizon": planner["horizon"],
+        "seed": seed,
+    }
+    decided, notes = _on_suite(settings, chosen, progress, of_decisions, **options)
+    # Rounded up, so that the episodes never get less than the suite.
+    episodes = len(range(0, decided[0].model_steps, episode_cost(played)))
+    few = _few_episodes(settings, chosen, progress, episodes, seed)
+    notes.append(
+        f"`{few.name}` is the gain over that many other episodes, which cost a model at least as "
+        "many steps as the decision suite, counted to the time limit. They need the simulator."
+    )
+    ordered = sorted([*predictors, *decided], key=lambda own: metrics.index(own.name))
+    return Measured([*ordered, few], notes)
