@@ -26,6 +26,7 @@ def configure_jax() -> None:
     # A run needs no such cache, and a full disk would bring this warning for each program.
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
     os.environ.setdefault("WAMPROBE_TRACES", str(cache_folder("traces")))
+    sys.unraisablehook = _unless_repeated
     _reuse_memory()
     # Importing and tracing make millions of lasting objects, which the collector would search over
     # and over, and once more at the exit.
@@ -33,6 +34,12 @@ def configure_jax() -> None:
     atexit.register(gc.freeze)
     # Otherwise JAX takes most of a GPU at once, and starves a PyTorch model.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _unless_repeated(ignored: "sys.UnraisableHookArgs") -> None:
+    """After Orbax fails on one array of a checkpoint, each of the others reports a closed loop."""
+    if str(ignored.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(ignored)
 
 
 def _reuse_memory() -> None:
