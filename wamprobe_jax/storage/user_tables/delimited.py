@@ -8,6 +8,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,13 +113,19 @@ def _has_row_names(head: bytes, header: _Header) -> bool:
     return (is_numbered and is_quoted) if may_be_split else (is_numbered or is_quoted)
 
 
+def _is_among(cells: pa.Array, texts: pa.Array) -> pa.Array:
+    return pc.is_in(pc.ascii_trim_whitespace(cells), texts)
+
+
 def _fillers(body: memoryview, table: pa.Table, header: _Header) -> np.ndarray:
     """The rows that are empty or repeat the header. Only rows that look so are read in full."""
     rows = None
     for name in table.column_names:
         cells = table[name] if rows is None else table[name].take(rows)
         looks = pa.array(["", "".join(header.columns[int(name) :][:1]).strip()])
-        found = np.flatnonzero(pc.is_in(pc.ascii_trim_whitespace(cells), looks).to_numpy())
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            masks = pool.map(_is_among, cells.chunks, itertools.repeat(looks))
+            found = np.flatnonzero(pa.chunked_array(list(masks), pa.bool_()).to_numpy())
         rows = found if rows is None else rows[found]
         if not len(rows):
             break
