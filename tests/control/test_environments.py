@@ -208,7 +208,11 @@ def test_a_called_model_resumes_and_compares_with_a_traced_one(episodic, walks, 
     with pytest.raises(wp.InputError, match="out of order"):
         wp.mpc(Plain(episodic.true_step, dies_after=16), env, **options)
     result = wp.mpc(model := Plain(episodic.true_step), env, **options)
-    assert model.requests[0].context_ids[0] == "walk-test-3/0"
+    assert result.metadata["resumed_episodes"] >= 3
+    assert model.requests[0].context_ids.tolist() == [
+        "walk-test-0/0",
+        "walk-test-2/0",
+    ]  # The check.
     assert model.requests[0].actions.dtype == model.requests[0].observation.past_actions.dtype
     assert model.requests[0].observation.visible[0, :, 0].tolist() == [False] * 3 + [True]
     assert all(np.isfinite(own.observation.states).all() for own in model.requests)

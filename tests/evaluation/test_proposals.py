@@ -147,7 +147,8 @@ def test_a_stopped_run_resumes_with_its_executions(result, tmp_path):
     assert run(Ramp(**declared), output=tmp_path, max_seconds=1e-9).summary["partial"]
     model = Ramp(**declared)
     resumed = run(model, output=tmp_path)
-    assert sum(len(request.context_ids) for request in model.requests) == 5
+    # Two of the three stored contexts are checked.
+    assert sum(len(request.context_ids) for request in model.requests) == 2 + 5
     for metric in ("executed_return", "own_action_consistency"):
         assert (column(resumed, "ramp", metric) == column(result, "ramp", metric)).all()
 

@@ -207,3 +207,55 @@ def test_robustness_finds_a_model_that_fails_only_out_of_distribution(tmp_path, 
     assert "brittle moves the wrong way" in result.outcome.findings[0][1]
     assert result.outcome.findings[1][0] == "`camera` was not varied."
     assert page_faults(tmp_path / "report.html") == []
+
+
+class Counted(wp.Model):
+    """Moves a point along its actions, by a gain that its checkpoint's hash does not show."""
+
+    def __init__(self, gain):
+        provenance = wp.Provenance(checkpoint_hash="1")
+        self.capabilities = wp.Capabilities("counted", provenance=provenance)
+        self.gain, self.contexts = gain, 0
+
+    def predict_future(self, request):
+        self.contexts += len(request.context_ids)
+        moves = np.pad(self.gain * request.actions.cumsum(2), [(0, 0)] * 3 + [(0, 3)])
+        future = request.observation.states[:, -1, None, None] + moves
+        return wp.Predictions(request.context_ids, request.branch_ids, future[:, None])
+
+
+def stopped_study(name, monkeypatch, **keys):
+    """Stops it once all is measured, and before anything is reported."""
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("wamprobe_jax.studies.run.StudyResult", stop)
+        with pytest.raises(KeyboardInterrupt):
+            wp.study(name, **keys)
+
+
+@pytest.mark.parametrize("first_gain", [0.075, 0.07])
+def test_a_stopped_study_resumes_and_never_with_another_models_answers(
+    first_gain, tmp_path, monkeypatch
+):
+    keys = {"benchmark": "pointmass", "contexts": 32, "metrics": ["ade"], "levels": [0, 0.1]}
+    stopped_study("noise", monkeypatch, model=Counted(first_gain), output=tmp_path, **keys)
+    resumed = wp.study("noise", model=(model := Counted(0.075)), output=tmp_path, **keys)
+    assert tables(resumed) == tables(wp.study("noise", model=Counted(0.075), **keys))
+    # At each level, 9 contexts are checked. A gap this small might be a smaller batch's rounding,
+    # so the stored call is repeated before its 32 contexts are predicted anew.
+    assert model.contexts == 2 * (9 if first_gain == 0.075 else 9 + 32 + 32)
+    assert not (tmp_path / ".resume").exists()
+
+
+@pytest.mark.integration
+def test_a_stopped_study_keeps_its_trainings_and_its_episodes(tmp_path, monkeypatch, caplog):
+    training = {"architecture": "mlp", "at": [20], "contexts": 16, "options": {"width": 8}}
+    keys = CLOSED | {"trained": [training], "baselines": [], "horizon": [3], "candidates": []}
+    stopped_study("budget", monkeypatch, output=tmp_path, **keys)
+    monkeypatch.delattr("wamprobe_jax.training.loop.fit")
+    wp.study("budget", output=tmp_path, **keys)
+    assert "Reused the training of mlp" in caplog.text
+    assert "Reused 24 stored episodes of mlp, random" in caplog.text

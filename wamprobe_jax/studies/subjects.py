@@ -163,6 +163,7 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
         keys = training.model_dump(exclude={"sampling", "runs", "faulty", "name"})
         shown = name or training.architecture
         keys["progress"] = lambda _, *counts: progress(shown, *counts)
+        keys["resume_from"] = progress.work and progress.work / "trained"
         return list(train_series(benchmark, seed=seed, name=name, **keys).values())
 
     for training in settings.trained:
@@ -195,6 +196,11 @@ def _shared(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(include={"seed", "bootstrap", "confidence"})
 
 
+def _running(progress: Progress) -> dict[str, Any]:
+    """Each run of a study has a folder that is named by what is run, and so resumes by itself."""
+    return {"progress": progress, "needs_folder": progress.work or False}
+
+
 def _noted(result: Result, progress: Progress, units: str) -> Result:
     for name, own in by_model(result).items():
         progress.trouble[name, f"failed {units}"] += own["failure_count"]
@@ -211,7 +217,8 @@ def offline(
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
     config = resolve(model=entries, **_shared(settings) | options)
-    return _noted(run(config, models=objects, progress=progress), progress, "contexts")
+    result = run(config, models=objects, **_running(progress))
+    return _noted(result, progress, "contexts")
 
 
 def closed_loop(
@@ -221,7 +228,7 @@ def closed_loop(
     usual = {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}
     options = _shared(settings) | usual | options
     config = resolve_mpc(entries, settings.benchmark, settings.planner, **options)
-    result = run_mpc(config, models=objects, progress=progress, with_exploitability=False)
+    result = run_mpc(config, models=objects, with_exploitability=False, **_running(progress))
     return _noted(result, progress, "episodes")
 
 

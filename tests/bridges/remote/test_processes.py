@@ -73,7 +73,7 @@ def test_a_killed_server_leaves_a_run_that_resumes(cli):
         Path("patient.yaml").write_text(f"source: {url}\noptions: {{timeout: 900}}")
         assert cli("run", *FLAGS, "--model=patient.yaml", "--output=out")[0] == 0
     seen = Path("seen").read_text().split()
-    assert len(seen) == len(set(seen)) == 32
+    assert (len(seen), len(set(seen))) == (32 + 8, 32)  # Half of the stored ones are checked.
     assert cli("run", *FLAGS, "--model=mine.py:Noisy", "--output=whole")[0] == 0
     assert results("out") == results("whole")
 
