@@ -5,3 +5,5 @@ hypothesis: >
 seed: 1
 baselines: []
 benchmark: {source: mjx-push, backend: c}
+# On the design population, values from the scripted expert predicted control far worse.
+decisions: {continuation: search}
