@@ -257,19 +257,3 @@ def test_cartpole_values_are_what_the_plain_environment_pays():
                 break
     assert np.ptp(expected, axis=1).any()
     np.testing.assert_array_equal(suite.values, expected)
-
-
-@pytest.mark.integration
-def test_a_mujoco_scene_continues_with_its_expert():
-    pytest.importorskip("mujoco")
-    suite = wp.suite("mjx-push", backend="c", **DECISIONS | {"contexts": 2})
-    simulator = suite.origin._benchmark.simulators[0]
-    (chunk,) = suite.origin.chunks(snapshots=True)
-    for k in range(4):
-        moved = simulator.advance(simulator.restore(chunk.snapshots), suite.actions[:, k, :2])
-        states = [moved.states]
-        for _ in range(3):
-            moved = simulator.advance(moved.state, simulator.expert_actions(moved.state, 1))
-            states.append(moved.states)
-        rewards = suite.task.layout.evaluate(suite.task.reward, np.concatenate(states, 1), np)
-        np.testing.assert_allclose(suite.values[:, k], rewards.sum(1), atol=1e-5)

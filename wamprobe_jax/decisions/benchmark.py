@@ -226,7 +226,10 @@ class DecisionBenchmark(GeneratedBenchmark):
         return Decisions(picked, actions, np.concatenate(found))
 
     def _suite(self, batch: PhysicsBatch, decisions: Decisions, *, snapshots: bool) -> Suite:
-        simulator, task, numbers = batch.simulator, batch.simulator.task, np.array(batch.indices)
+        simulator, task = batch.simulator, batch.simulator.task
+        size = min(BLOCK, simulator.batch_size(self.branches, self._longest))
+        rows = padded(batch.size, size, simulator)
+        numbers, decisions = batch.indices.start + rows, take(decisions, rows)
         (moments, progress, instructions), episodes = decisions.picked, places(numbers)[0]
         phases = (progress * len(PROGRESS_PHASES)).astype(np.int32)
         starts = Starts(

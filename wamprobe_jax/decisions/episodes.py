@@ -125,7 +125,7 @@ def _played(
     spec = simulator.task.layout.action
     past = Past(*fetched((starts.history, starts.visible, starts.poses, starts.past_actions)))
     past = past._replace(past_actions=past.past_actions.astype(spec.dtype))
-    state, kept = starts.state, {}
+    state, kept = starts.state, dict[int, Moments]()
     sequels = np.zeros((len(keys), horizon, spec.size), spec.dtype)
     lengths, running = np.zeros(len(keys), int), np.ones(len(keys), bool)
     # On the host each call is costly, and a policy need not stop where nothing is kept.

@@ -99,7 +99,8 @@ def in_report(models: Models) -> list[Block]:
     if not (metrics := [name for name in (_REGRET, _OPTIMISM) if entries(models, name)]):
         return []
     figures = [figure for metric in metrics for figure in _figure(models, metric)]
-    blocks = [*_sentences(models), Gallery(figures), *(_table(models, own) for own in metrics)]
+    blocks: list[Block] = [*_sentences(models), Gallery(figures)]
+    blocks += (_table(models, metric) for metric in metrics)
     note = Prose(
         "Contexts are grouped by the share of their episode that lies before them. The true model "
         "has some regret too, so add `oracle` to see how much."
