@@ -86,7 +86,7 @@ class CacheEntry:
             return None
         caches.mark_used(self.path)
         recheck.announce(
-            f"Reused {len(decisions.values):,} cached decisions of {self.name}. Their branches "
+            f"Reused {len(decisions.values):,} cached decisions of {self.name}. Some branches "
             "were simulated again, and came out the same."
         )
         return decisions
