@@ -5,7 +5,7 @@ where next to nothing moves. Motion is measured from the start. At each frame it
 all branches share, and the rest is the action's effect.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -120,7 +120,7 @@ def motion_sums(
     def mean(values: jax.Array) -> jax.Array:
         return values.mean(0, keepdims=True)
 
-    terms = {
+    terms: dict[str, Any] = {
         "true_motion": motion**2,
         "true_effect": true_effect**2,
         "effect_product": mean(effect) * true_effect,

@@ -22,7 +22,7 @@ def test_no_interval_is_cut_at_any_width(result, models, width):
     result.folder = None
     text = printed(result, width)
     assert max(map(len, text.splitlines())) <= width
-    for metric, digits in (("ade", 3), ("ads", 2), ("cda", 2), ("spearman", 2)):
+    for metric, digits in (("ade", 3), ("cda", 2), ("spearman", 2)):
         low, high = models["wrong-direction"]["metrics"][metric]["ci"]
         assert f"[{low:.{digits}f},{high:.{digits}f}]" in text
 

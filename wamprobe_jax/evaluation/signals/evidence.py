@@ -67,18 +67,18 @@ def _untouched(s: Signals, start: Array) -> Array:
     alone = jnp.where(s["no_op"].any(1)[:, None, None, None], no_op, start)
     apart = jnp.matmul(_difference(truth, alone, s["state_rotations"]) ** 2, same)
     is_touched = jax.lax.cummax((apart > s["state_tolerance"] ** 2).astype(np.int8), axis=2)
-    return (is_touched == 0) & same.any(0)[None, None, None]
+    return (is_touched == 0) & same.any(0).reshape(1, 1, 1, -1)
 
 
 def _compared(
-    s: Signals, errors: Array, moves: Array, untouched: Array, groups: np.ndarray
+    s: Signals, errors: Array, moves: Array, untouched: Array, groups: Array
 ) -> dict[str, Array]:
     """The `motion_sums` of [N, S, K, F, D] errors, with their mean size beside copy-last's."""
     valid = s["valid"]
     found = motion_sums(errors, moves, untouched, groups, where=valid)._asdict()
     if not s.scoring.is_noisy or moves.shape[-1] > _WIDEST_VECTOR:
         del found["offset_vector"], found["drift_vector"]
-    zeros, samples = np.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
+    zeros, samples = jnp.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
     if s.scoring.is_noisy:
         error = metrics.energy_score(samples, zeros, where=valid)
     else:

@@ -274,7 +274,7 @@ def _accuracy(scene: Scene) -> MotionTest:
 def _is_above_tolerance(scene: Scene, evidence: Evidence, name: str, group: int) -> bool:
     """Whether two contexts or more show this true motion."""
     least = scene.tolerance**2 * evidence.rows["frames"][:, group]
-    return np.count_nonzero(evidence.rows[name][:, group] > least) >= 2
+    return int(np.count_nonzero(evidence.rows[name][:, group] > least)) >= 2
 
 
 def is_affected(scene: Scene, evidence: Evidence, group: int) -> bool:

@@ -33,7 +33,8 @@ class Test(NamedTuple):
 
 def against(measure: str, found: Sequence[float], limits: object) -> str:
     """A test in words, from a value and the ends of its interval."""
-    return "{} is {:z.2f} [{:z.2f}, {:z.2f}], and must be {}".format(measure, *found, limits)
+    value, low, high = found
+    return f"{measure} is {value:z.2f} [{low:z.2f}, {high:z.2f}], and must be {limits}"
 
 
 def _interval(metrics: dict[str, Any], name: str) -> tuple[float, float] | None:

@@ -19,7 +19,7 @@ _COLUMNS = {
     "accuracy": "error",
 }
 _KEY = (
-    "Shares of the true motion, for the worse of robot and objects. The error is over "
+    "Shares of the true motion, for the worst part of the state. The error is over "
     "copy-last's. ✗ fails, and ? is unclear."
 )
 
