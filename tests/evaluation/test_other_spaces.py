@@ -37,7 +37,9 @@ def test_good_looking_frames_can_ignore_the_action(pixels):
 
 def test_the_tracker_reports_its_own_error(pixels):
     oracle = means(pixels, "pixel-oracle")
-    assert 0 < oracle["readout_error"] == oracle["ade"] < 0.002
+    assert 0 < oracle["ade"] < 0.002
+    # XLA fuses the two sums with different neighbours, which can change a last bit.
+    assert oracle["readout_error"] == pytest.approx(oracle["ade"], rel=1e-6)
     assert oracle["feature_ade"] == 0
     assert oracle["goal_spearman"] == oracle["goal_spearman_ceiling"] > 0.3
     assert oracle["spearman"] == oracle["spearman_ceiling"] > 0.9
