@@ -144,6 +144,8 @@ def _default(group: Keys, key: str) -> str:
     if field.is_required() and key not in group.shipped:
         return "required"
     value = group.shipped.get(key, field.default)
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_none=True)
     if value in (None, (), {}):
         return ""
     shown = json.dumps(value).replace('"', "")
