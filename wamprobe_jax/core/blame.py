@@ -30,7 +30,9 @@ def no_exit(kind: type[Exception] = ExitError, subject: str = "It") -> Iterator[
     try:
         yield
     except SystemExit as stop:
-        if _is_from_a_signal(stop):
+        # Rich exits like this when its reader goes away, as `head` does.
+        is_cut_off = stop.code and isinstance(stop.__context__, BrokenPipeError)
+        if is_cut_off or _is_from_a_signal(stop):
             raise
         place = traceback.extract_tb(stop.__traceback__)[-1]
         raise kind(
