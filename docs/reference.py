@@ -24,6 +24,7 @@ from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.runtime.config import BenchmarkConfig, ModelConfig, RunConfig
 from wamprobe_jax.storage.documents import read_yaml, shipped_configs
 from wamprobe_jax.studies.base import Settings
+from wamprobe_jax.studies.predictors import Decisions
 from wamprobe_jax.studies.robustness import Variation
 from wamprobe_jax.studies.subjects import Training
 from wamprobe_jax.training.config import TrainConfig
@@ -115,6 +116,7 @@ def key_groups() -> list[Keys]:
     return [
         *groups,
         Keys("An entry of `trained`", Training, "studies.md#settings"),
+        Keys("The keys of `decisions`", Decisions, "studies.md#settings"),
         Keys("An entry of `variations`", Variation, "studies.md#settings"),
     ]
 

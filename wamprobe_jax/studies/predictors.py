@@ -30,7 +30,7 @@ _BETTER = {"decision_optimism": "lower"}
 class Decisions(Section):
     """The decision suite, where a metric needs one. None leaves a run's own default."""
 
-    branches: Whole | None = Field(None, ge=2, le=limits.MAX_BRANCHES)
+    branches: Whole | None = Field(default=None, ge=2, le=limits.MAX_BRANCHES)
     continuation: Literal["auto", "oracle", "policy", "search"] | None = None
 
 

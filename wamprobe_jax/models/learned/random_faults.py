@@ -199,7 +199,7 @@ KINDS = {
     "saturation": Kind(_saturation, _axes(1)),
     "offset": Kind(_offset, _columns(1)),
     "drift": Kind(_drift, _columns(1)),
-    "weak contact": Kind(_weak_contact, lambda layout: _objects(layout).any()),
+    "weak contact": Kind(_weak_contact, lambda layout: bool(_objects(layout).any())),
     "response": Kind(_response, _columns(1)),
     "coupling": Kind(_coupling, _columns(2)),
     "pocket": Kind(_pocket, _columns(1)),
