@@ -1,6 +1,7 @@
 """Models with one known fault get the verdict that names it, and right ones get `follows`."""
 
 import runpy
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import wamprobe_jax as wp
 from wamprobe_jax.reporting.display import print_result
 from wamprobe_jax.toysim.blockpush import BlockPush, State
 from wamprobe_jax.toysim.plane import Vector
+from wamprobe_jax.toysim.pointmass import PointMass
 
 wrong = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("wrong_models.py"))))
 DIRECTIONS = "cda,cda_robot,cda_objects,cda_states"
@@ -183,7 +185,8 @@ def test_appearance_does_not_pass_for_dynamics():
     frozen = wrong.Frames("frozen block", edit=wrong.objects_scaled(0))
     models = [wrong.Frames(*item) for item in (looks | unseen).items()]
     off = wrong.Frames("block off", edit=wrong.objects_offset(0.2))
-    found = judged([*models, frozen, off, "pixel-dark", "pixel-bgr"], contexts=12)
+    both = wrong.Frames("shifted and off", wrong.shifted(1), wrong.objects_offset(0.2))
+    found = judged([*models, frozen, off, both, "pixel-dark", "pixel-bgr"], contexts=12)
     expected = dict.fromkeys([*looks, "pixel-dark"], "follows")
     expected |= dict.fromkeys([*unseen, "pixel-bgr"], "unreadable")
     for name in expected:
@@ -192,10 +195,51 @@ def test_appearance_does_not_pass_for_dynamics():
             > 0.95
             > found["frozen block"]["metrics"]["cda"]["mean"]
         )
-    assert codes(found) == expected | {"frozen block": "arm_only", "block off": "offset"}
+    offsets = dict.fromkeys(["block off", "shifted and off"], "offset")
+    assert codes(found) == expected | offsets | {"frozen block": "arm_only"}
     assert "the tracker reads" in found["4 px"]["verdict"]["basis"]
     assert "outlines" in found["grey"]["verdict"]["basis"]
     assert "cannot see the object" in found["green"]["verdict"]["sentence"]
+
+
+@pytest.mark.integration
+def test_a_readout_that_shrinks_all_motion_leaves_the_models_own_size():
+    def tracker(latents, initial):
+        return initial[:, None, None] + 0.6 * (latents - initial[:, None, None])
+
+    shares = (0.65, 1, 1.6)
+    models = [wrong.Latents(str(x), np.asarray, wrong.scaled(x)) for x in shares]
+    # With `cda_states` alone, direction must not decide the verdict either.
+    found = judged(models, "pointmass", 8, "cda_states", tracker=tracker)
+    assert [model["verdict"]["sentence"] for model in found.values()] == [
+        "moves too little (65% of the true motion)",
+        "follows the action",
+        "moves too much (160% of the true motion)",
+    ]
+
+
+@pytest.mark.integration
+def test_an_offset_is_found_in_noisy_tasks_of_different_widths():
+    off = wrong.Edited("off", lambda t: t.futures + 0.1 * np.eye(t.layout.size)[0])
+    found = judged([off, "oracle"], lambda: [BlockPush(0.3), PointMass()], 16, "cda")
+    assert codes(found) == {"off": "offset", "oracle": "follows"}
+
+
+@pytest.mark.integration
+def test_memory_does_not_grow_with_the_square_of_the_states_width():
+    width = 16_000
+    truth = np.random.default_rng(0).normal(size=(4, 2, 2, width)).astype(np.float32)
+    tracemalloc.start()
+    result = wp.score(predicted=truth / 2, truth=truth, name="half", metrics="cda", bootstrap=200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert codes(result.summary["results"]["arrays"]) == {"half": "too_little"}
+    assert peak < width**2
+
+
+def test_a_stored_verdict_from_direction_alone_is_marked(capsys):
+    print_result(wp.Result.load(Path(__file__).parents[1] / "formats/v1/run"))
+    assert "from direction alone" in " ".join(capsys.readouterr().out.split())
 
 
 def test_in_a_noisy_world_a_proper_score_leads_and_prefers_the_true_model(capsys):

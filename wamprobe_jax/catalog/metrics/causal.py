@@ -135,7 +135,7 @@ ENTRIES = [
         "`cda` of the states that a tracker or a probe reads from frames or latents.",
         inputs="predicted=state_pair_sums truth=true_state_pair_sums actions=action_pair_sums "
         "branches=paired_branches tolerance=state_tolerance",
-        needs="other_space two_branches states",
+        needs="other_space future two_branches states",
         other_space_version=None,
     ),
     CDA.of("robot"),

@@ -35,16 +35,17 @@ def groups_of(layout: Layout) -> np.ndarray:
     return np.stack([~is_object, is_object], axis=1).astype(np.float32)
 
 
-def _same_object(layout: Layout) -> np.ndarray:
-    """[D, D]: the columns that describe one object, as those of `cup` and `cup_quat` do."""
-    names = [field.name for field in layout.scored() if field.role in _PASSIVE]
+def _objects_of(layout: Layout) -> np.ndarray:
+    """[D, objects]: 1 where a column describes an object, as those of `cup` and `cup_quat` do."""
+    fields = layout.scored()
+    names = [field.name for field in fields if field.role in _PASSIVE]
 
     def owner(field: Field) -> int:
         owners = [name for name in names if f"{field.name}_".startswith(f"{name}_")]
         return names.index(min(owners, key=len)) if field.role in _PASSIVE else -1
 
-    owners = np.array([owner(field) for field in _columns(layout)])
-    return ((owners[:, None] == owners[None]) & (owners[None] >= 0)).astype(np.float32)
+    owners = np.repeat([owner(field) for field in fields], [field.size for field in fields])
+    return (owners[:, None] == np.arange(len(names))[None]).astype(np.float32)
 
 
 def _difference(a: Array, b: Array, rotations: geometry.Rotations = ()) -> Array:
@@ -60,24 +61,55 @@ def _first_shared(s: Signals, array: Array) -> Array:
 
 def _untouched(s: Signals, start: Array) -> Array:
     """[N, K, F, D]: objects that so far are where the no-op leaves them, or else at their start."""
-    truth, same = s["true_states"], _same_object(s.layout)
-    if not same.any():
+    truth, objects = s["true_states"], _objects_of(s.layout)
+    if not objects.any():
         return np.zeros(truth.shape[1:], bool)
     no_op = jnp.take_along_axis(truth, s["no_op"].argmax(1)[:, None, None, None], axis=1)
     alone = jnp.where(s["no_op"].any(1)[:, None, None, None], no_op, start)
-    apart = jnp.matmul(_difference(truth, alone, s["state_rotations"]) ** 2, same)
+    apart = jnp.matmul(_difference(truth, alone, s["state_rotations"]) ** 2, objects)
     is_touched = jax.lax.cummax((apart > s["state_tolerance"] ** 2).astype(np.int8), axis=2)
-    return (is_touched == 0) & same.any(0).reshape(1, 1, 1, -1)
+    return (is_touched[..., objects.argmax(1)] == 0) & objects.any(1).reshape(1, 1, 1, -1)
+
+
+def _due_to_shift(layout: Layout, displaced: Array) -> Array:
+    """The part of [..., D] displacements that a shift of the whole picture explains.
+
+    A shift displaces all things alike, so on each axis it is the least of their displacements.
+    One of exactly 0 is of something that the tracker does not see.
+    """
+    fields = layout.scored()
+    starts = np.cumsum([0, *(field.size for field in fields)])
+    things = [
+        (start, field)
+        for start, field in zip(starts, fields, strict=False)
+        if field.kind == "position" and field.role in ("effector", "object") and field.size > 1
+    ]
+    if len({tuple(field.weights) for _, field in things}) != 1:
+        return displaced
+    columns = np.array([start + np.arange(field.size) for start, field in things])
+    each = displaced[..., columns]
+    nearest = jnp.where(each == 0, np.inf, jnp.abs(each)).argmin(-2, keepdims=True)
+    least = jnp.take_along_axis(each, nearest, axis=-2)
+    return displaced.at[..., columns].set(jnp.where(each == 0, 0, least))
 
 
 def _compared(
-    s: Signals, errors: Array, moves: Array, untouched: Array, groups: Array
+    s: Signals,
+    errors: Array,
+    moves: Array,
+    untouched: Array,
+    groups: Array,
+    *,
+    in_states: bool = True,
 ) -> dict[str, Array]:
     """The `motion_sums` of [N, S, K, F, D] errors, with their mean size beside copy-last's."""
     valid = s["valid"]
     found = motion_sums(errors, moves, untouched, groups, where=valid)._asdict()
-    if not s.scoring.is_noisy or moves.shape[-1] > _WIDEST_VECTOR:
-        del found["offset_vector"], found["drift_vector"]
+    vectors = {name: found.pop(name) for name in ("offset_vector", "drift_vector")}
+    if in_states and s.scoring.is_noisy and s.scoring.widest_state <= _WIDEST_VECTOR:
+        # The rows of all tasks are kept in one array, so they need one width.
+        padding = [(0, 0), (0, 0), (0, s.scoring.widest_state - moves.shape[-1])]
+        found |= {name: jnp.pad(vector, padding) for name, vector in vectors.items()}
     zeros, samples = jnp.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
     if s.scoring.is_noisy:
         error = metrics.energy_score(samples, zeros, where=valid)
@@ -103,11 +135,12 @@ def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
     )
     if s.scoring.states_from == "model":
         return {"states": _compared(s, errors, moves, untouched, groups)}
+    misread = _difference(s["read_true_states"], truth, rotations)[:, None]
     if s.scoring.future == "pixels":
         # A picture that is shifted as a whole has moved nothing in the scene.
         is_shifted = (s["frame_shift"] != 0).any(1)[:, None, None, None, None]
-        errors = errors - jnp.where(is_shifted, _first_shared(s, errors), 0)
-    misread = _difference(s["read_true_states"], truth, rotations)[:, None]
+        shift = _due_to_shift(s.layout, _first_shared(s, errors - misread))
+        errors = errors - jnp.where(is_shifted, shift, 0)
     found = {
         "states": _compared(s, errors, moves, untouched, groups),
         "readout": _compared(s, misread, moves, untouched, groups),
@@ -133,8 +166,7 @@ def _in_own_space(s: Signals) -> dict[str, Array]:
         # What differs in every branch from the first frame on is how the scene looks.
         errors = errors - _first_shared(s, errors)
     one_group = np.ones((truth.shape[-1], 1), np.float32)
-    found = _compared(s, errors, moves, np.zeros(truth.shape[1:], bool), one_group)
-    return {name: x for name, x in found.items() if not name.endswith("_vector")}
+    return _compared(s, errors, moves, np.zeros(truth.shape[1:], bool), one_group, in_states=False)
 
 
 def evidence(s: Signals) -> dict[str, Array]:

@@ -69,6 +69,8 @@ class Scoring(NamedTuple):
     metrics: tuple[Metric, ...] = ()
     with_branches: bool = False
     is_noisy: bool = False
+    widest_state: int = 0
+    """The most columns of any task's state. It is set only in a noisy world, which needs it."""
 
     @classmethod
     def of(
@@ -76,12 +78,14 @@ class Scoring(NamedTuple):
     ) -> "Scoring":
         scored = tuple(metric for metric in metrics if metric.aggregation != "timing")
         sources = (s.states_from, s.scores_from)
-        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches, s.info.is_noisy)
+        widest = max(task.layout.size for task in s.info.tasks) if s.info.is_noisy else 0
+        noise = (s.info.is_noisy, widest)
+        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches, *noise)
 
     @property
     def is_judged(self) -> bool:
-        """Whether the verdict's tests run. They go with `cda`, so that it cannot pass alone."""
-        return any(metric.name == "cda" for metric in self.metrics)
+        """Whether the verdict's tests run. They go with direction, so that it cannot pass alone."""
+        return any(metric.name in ("cda", "cda_states") for metric in self.metrics)
 
     def part_of(self, metric: Metric, layout: Layout) -> str | None:
         """The first name for the metric's part of the state, so that equal parts share work."""

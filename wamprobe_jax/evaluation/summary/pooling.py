@@ -34,13 +34,8 @@ class Evidence(NamedTuple):
         if not any(len(contexts) for contexts, _ in batches):
             return {}
         contexts = np.concatenate([contexts for contexts, _ in batches])
-        # Tasks may differ in what they give, and in its width.
-        shared = (
-            name
-            for name, first in batches[0][1].items()
-            if all(name in rows and rows[name].shape[1:] == first.shape[1:] for _, rows in batches)
-        )
-        arrays = {name: np.concatenate([rows[name] for _, rows in batches]) for name in shared}
+        names = batches[0][1]
+        arrays = {name: np.concatenate([rows[name] for _, rows in batches]) for name in names}
         finite = [np.isfinite(x).reshape(len(x), -1).all(1) for x in arrays.values()]
         kept = np.flatnonzero(np.all(finite, axis=0))
         kept = kept[np.argsort(contexts[kept])]

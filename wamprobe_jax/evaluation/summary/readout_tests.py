@@ -80,10 +80,14 @@ def blindness(
 
 
 def allowing_for(readout: Evidence, test: MotionTest) -> MotionTest:
-    """The test with its limits moved by what the readout itself scores on the true futures."""
-    if test.statistic is None or test.limits.ideal is None:
+    """The test, corrected for what the readout itself scores on the true futures."""
+    statistic = test.statistic
+    if statistic is None or test.limits.ideal is None:
         return test
-    own = readout.value(test.statistic)
+    own = readout.value(statistic)
+    if test.kind == "size":
+        # A readout that shrinks the true effect shrinks the predicted one by the same factor.
+        return test._replace(statistic=lambda sums: statistic(sums) / own)
     if test.kind == "accuracy":
         reason = f"the readout itself has {own:.2f} of copy-last's error"
         return test if own < _NEAR else MotionTest(test.kind, test.group, reason)

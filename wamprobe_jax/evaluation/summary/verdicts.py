@@ -195,5 +195,6 @@ def with_blind_readout(without_it: Verdict, unseen: str, evidence: str) -> Verdi
     """The verdict where the readout is `unseen`, from the one that is reached without it."""
     if without_it.code in BY_DIRECTION:
         return without_it._replace(test=f"{without_it.test}. Also, {unseen}")
-    test = f"{evidence}. As far as can be told without it, the model {without_it.sentence}"
+    seen = "shows no other fault" if without_it.code == "follows" else without_it.sentence
+    test = f"{evidence}. As far as can be told without it, the model {seen}"
     return Verdict("unreadable", f"cannot be fully judged, since {unseen}", test)

@@ -22,11 +22,19 @@ _KEY = (
     "Shares of the true motion, for the worst part of the state. The error is over "
     "copy-last's. ✗ fails, and ? is unclear."
 )
+_DIRECTION_ALONE = (
+    "An earlier release gave this verdict, from direction alone. Score the model again to test "
+    "its size, timing and accuracy too."
+)
 
 
 def _tests(model: Json) -> Sequence[Json]:
     """Results of earlier releases list none."""
     return model["verdict"].get("tests", ())
+
+
+def _is_untested(model: Json) -> bool:
+    return model["verdict"]["code"] == "follows" and not _tests(model)
 
 
 def _cell(model: Json, kind: str) -> str:
@@ -58,6 +66,8 @@ def sentences(models: Models) -> Iterator[Paragraph]:
         details = [f"{verdict['test']}."]
         if len(failed := failed_tests(model)) > 1 and verdict["code"] not in BY_DIRECTION:
             details.append(f"It fails {', '.join(failed)}.")
+        if _is_untested(model):
+            details.append(_DIRECTION_ALONE)
         if verdict.get("basis", "states") != "states":
             details.append(f"Judged on {verdict['basis']}.")
         yield Paragraph(f"{verdict['sentence']}:", lead=name, details=details)
@@ -82,4 +92,9 @@ def in_report(models: Models) -> Section:
         )
         for name, model in models.items()
     ]
-    return Section("What the verdicts rest on", [*main_tests(models), *folds])
+    untested = [
+        Paragraph(_DIRECTION_ALONE, lead=f"{name}:")
+        for name, model in models.items()
+        if _is_untested(model)
+    ]
+    return Section("What the verdicts rest on", [*untested, *main_tests(models), *folds])
