@@ -110,11 +110,29 @@ def test_ids_are_the_same_only_as_whole_numbers():
     def ids(values):
         return unique_ids("ids", Rows("ids", [np.array(values)])).tolist()
 
-    assert ids([1.0, -2.0]) == ids(["1.0", "-2"]) == ids([1, -2]) == ["1", "-2"]
-    assert ids(["1", "01", "1.10", "1.1"]) == ["1", "01", "1.10", "1.1"]
-    for odd in ([0.5], [np.nan], np.float32([2**24 + 2]), ["1", "1.0"]):
+    assert ids([1.0, -2.0]) == ids([1, -2]) == ["1", "-2"]
+    assert ids(["1", "1.0", "01", "1.10"]) == ["1", "1.0", "01", "1.10"]
+    for odd in ([0.5], [np.nan], np.float32([2**24 + 2]), ["1", "1"]):
         with pytest.raises(wp.InputError, match=r"whole numbers|repeats"):
             ids(odd)
+
+
+def test_ids_with_a_point_keep_their_released_hashes_and_pair_with_plain_ones():
+    def scored(**ids):
+        return wp.score(predicted=PREDICTED, truth=TRUTH, metrics="ade", **ids)
+
+    numbers = np.arange(12)
+    texts = numbers.astype(float).astype(str)
+    pointed = scored(context_ids=numbers, truth_ids=texts, episodes=numbers // 2 * 1.0)
+    assert pointed.per_context["context_id"].to_pylist() == texts.tolist()
+    described = pointed.summary["benchmarks"]["arrays"]
+    released = {"context_ids": "31d19a44b931", "episodes": "66614ce832a8"}
+    assert {name: described["recipe"]["arrays"][name][:12] for name in released} == released
+    assert described["identity"][:12] == "b0eff1ae531c"
+    (row,) = wp.compare(pointed, scored(context_ids=numbers, episodes=numbers // 2)).comparisons
+    assert (row["n"], row["difference"]) == (12, 0)
+    with pytest.raises(wp.InputError, match="different values of episodes"):
+        wp.compare(pointed, scored(context_ids=numbers, episodes=numbers // 3))
 
 
 @pytest.fixture

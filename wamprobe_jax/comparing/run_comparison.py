@@ -33,6 +33,7 @@ from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range
 from wamprobe_jax.evaluation.summary.estimates import Resampling, clipped, episode_clusters
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.documents import checked
+from wamprobe_jax.storage.ids import plain_ids
 
 COMPARISON_VERSION = 1
 CHANGED_CONTEXTS = 5
@@ -128,6 +129,9 @@ def _aligned(pair: Pair) -> list[pa.Table]:
         rows = scored.run.result.per_context.filter(wanted)
         ids = (tables[0] if tables else rows)["context_id"]
         order = pc.index_in(ids, rows["context_id"].combine_chunks())
+        if order.null_count:
+            sides = (ids, rows["context_id"])
+            order = pc.index_in(*(plain_ids(own.combine_chunks()) for own in sides))
         if order.null_count or not len(rows) == len(ids) == pc.count_distinct(order).as_py():
             difference = f"their context ids on {scored.benchmark} differ, or repeat"
             raise refusal(pair.a[0].run, scored.run, difference)

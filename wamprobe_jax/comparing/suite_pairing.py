@@ -18,8 +18,14 @@ def is_same_suite(a: Described, b: Described) -> bool:
     if "episodes" in a:
         return _starts(x) == _starts(y)
     if "arrays" in x:
-        return x == y
+        return any(_truth(x, plain=plain) == _truth(y, plain=plain) for plain in (False, True))
     return a["identity"] in (b["identity"], y.get("same_as")) or x.get("same_as") == b["identity"]
+
+
+def _truth(recipe: Described, *, plain: bool) -> dict[str, Any]:
+    """A recipe of arrays, with its ids as they were written, or with `1.0` written as `1`."""
+    hashes = recipe.get("arrays", {}) | (recipe.get("plain_ids", {}) if plain else {})
+    return {key: value for key, value in recipe.items() if key != "plain_ids"} | {"arrays": hashes}
 
 
 def _starts(recipe: Described) -> dict[str, Any]:
@@ -43,6 +49,8 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[str]:
 
 def _array_difference(a: Described, b: Described) -> str:
     x, y = a["recipe"]["arrays"], b["recipe"]["arrays"]
+    if x["context_ids"] != y["context_ids"]:
+        x, y = (_truth(own["recipe"], plain=True)["arrays"] for own in (a, b))
     for size in ("contexts", "branches"):
         if a[size] != b[size]:
             return f"they have {a[size]:,} and {b[size]:,} {size}"

@@ -100,6 +100,7 @@ def common_pixel_range(arrays: Mapping[str, Rows]) -> PixelRange:
 
 
 def unique_ids(name: str, rows: Rows) -> np.ndarray:
+    """Ids as text. Text stays as it is written, since a run's identity and its rows hold it."""
     if rows.dtype.kind == "f":
         values = rows.whole()
         # Past this, the type has rounded some ids into others.
@@ -108,8 +109,20 @@ def unique_ids(name: str, rows: Rows) -> np.ndarray:
             raise InputError(f"{name} must be text or exact whole numbers, not {odd[0]}.")
     elif rows.dtype.kind not in "iuUS":
         raise InputError(f"{name} must be text or whole numbers, not {rows.dtype}.")
-    ids = as_ids(rows)
+    ids = as_ids(rows) if rows.dtype.kind == "f" else rows.whole().astype(str)
     distinct, counts = np.unique(ids, return_counts=True)
     if (counts > 1).any():
         raise InputError(f"{name} repeats {distinct[counts > 1][:5].tolist()}.")
     return ids
+
+
+def spelt_as(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The ids, where "1" is written "1.0" if that is how `known` has it, and the other way round.
+
+    They stay as they are if either side tells two such spellings apart.
+    """
+    own, theirs = (as_ids(Rows("ids", [side])).tolist() for side in (ids, known))
+    spellings = dict(zip(theirs, known.tolist(), strict=True))
+    if len(spellings) < len(known) or len(set(own)) < len(own):
+        return ids
+    return np.array([spellings.get(plain, plain) for plain in own])

@@ -22,7 +22,7 @@ from wamprobe_jax.evaluation.saved.array_benchmark import (
     may_move,
 )
 from wamprobe_jax.evaluation.saved.array_outputs import STEP_OUTPUTS, ArrayOutputs
-from wamprobe_jax.evaluation.saved.truth_hashes import truth_hashes
+from wamprobe_jax.evaluation.saved.truth_hashes import plain_id_hashes, truth_hashes
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.user_arrays import EPISODE_NAMES, Rows
@@ -114,6 +114,9 @@ def _indices(arrays: Mapping[str, Rows], benchmark: Benchmark) -> tuple[RowIndex
         if "context_ids" in arrays:
             ids = array_checks.unique_ids("context_ids", arrays["context_ids"])
         if len(unknown := np.setdiff1d(ids, truth_ids)):
+            ids = array_checks.spelt_as(ids, truth_ids)
+            unknown = np.setdiff1d(ids, truth_ids)
+        if len(unknown):
             raise InputError(f"context_ids has ids that the truth lacks: {unknown[:5].tolist()}.")
         return RowIndex(ids), RowIndex(truth_ids)
     ids = array_checks.unique_ids("context_ids", arrays["context_ids"])
@@ -127,7 +130,10 @@ def _indices(arrays: Mapping[str, Rows], benchmark: Benchmark) -> tuple[RowIndex
 def _own_benchmark(arrays: Mapping[str, Rows], future: str) -> ArrayBenchmark:
     """Its recipe is what `compare` needs to pair it with another copy of the same truth."""
     benchmark = ArrayBenchmark.of(arrays, future)
-    recipe = {"future": future, "arrays": truth_hashes(arrays, benchmark.ids)}
+    hashes = truth_hashes(arrays, benchmark.ids)
+    recipe = {"future": future, "arrays": hashes}
+    if plain := plain_id_hashes(arrays, benchmark.ids):
+        recipe["plain_ids"] = plain
     return dataclasses.replace(benchmark, info=dataclasses.replace(benchmark.info, recipe=recipe))
 
 

@@ -40,7 +40,7 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
     for name in (name for name in TRUTH_SIDE if name in arrays):
         rows = arrays[name]
         if name in ("families", "episodes"):
-            labels = as_ids(rows) if name == "episodes" else rows.whole().astype(str)
+            labels = rows.whole().astype(str)
             if name == "families":
                 labels = np.broadcast_to(labels, arrays["truth"].shape[:2])
             hashes[name] = Rows(name, [labels[order]]).digest()
@@ -49,3 +49,13 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
         else:
             hashes[name] = _hash(rows, order, is_mask=name in ("valid", "terminated"))
     return hashes
+
+
+def plain_id_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
+    """The hashes of ids and episodes with `1.0` written as `1`, where that changes them."""
+    named = {"context_ids": Rows("context_ids", [ids]), "episodes": arrays.get("episodes")}
+    return {
+        name: Rows(name, [plain[np.argsort(ids)]]).digest()
+        for name, rows in named.items()
+        if rows is not None and (rows.whole().astype(str) != (plain := as_ids(rows))).any()
+    }
