@@ -196,3 +196,16 @@ def test_hosts_and_a_resumed_run_warn_as_one_host_would(stopped, tmp_path, monke
     notes, expected = (own.summary["benchmarks"]["pointmass"]["notes"] for own in (resumed, whole))
     assert notes == expected
     assert "in the first 27 contexts of pointmass: 0 of 216" in notes[0]
+
+
+def test_a_run_that_saves_no_predictions_resumes_within_its_first_chunk(
+    alone, same_results, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("WAMPROBE_SHARD_SECONDS", "0")
+    options = {**SMALL, "output": tmp_path, "save_predictions": False, "batch_size": 4}
+    ids = alone.per_context["context_id"].to_pylist()
+    with pytest.raises(KeyboardInterrupt):
+        wp.evaluate(Drifting(stops_at=ids[9]), "pointmass", **options)
+    result = wp.evaluate(Drifting(), "pointmass", **options)
+    assert result.metadata["resumed_contexts"] == 8
+    same_results(result, alone)

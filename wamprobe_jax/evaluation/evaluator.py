@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import functools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ from wamprobe_jax.placement import sliceable, spread, whole_shares
 from wamprobe_jax.simulation.pytrees import take_contexts
 
 _CHUNKS_PER_TRIM, _QUICK_CHUNK_SECONDS = 8, 1
+_MOST_PIECES = 32
 Pending = Callable[[], range | None]
 """Waits for some work and records it. It gives the stretch of contexts that this completes."""
 
@@ -47,6 +49,8 @@ class Evaluator:
     deadline: Deadline
     save_chunk: Callable[[int, Suite], None] | None
     on_progress: Callable[[int], None]
+    is_resumed_by_scores: bool = False
+    """Then a stopped run keeps only whole stretches, so a slow model's are made short."""
     _longest: int = 0
 
     def run(self, share: Sequence[range]) -> Iterator[range]:
@@ -101,8 +105,20 @@ class Evaluator:
                 source.begin(chunk.suite, chunk.fixed)
             if self.save_chunk and within(share, contexts.start, contexts.start + 1):
                 self.save_chunk(chunk.number, take_contexts(chunk.suite, np.arange(len(contexts))))
-            for stretch in within(share, contexts.start, contexts.stop):
-                yield chunk, stretch
+            step = self._stretch_length(chunk)
+            for start in contexts[::step]:
+                for stretch in within(share, start, min(start + step, contexts.stop)):
+                    yield chunk, stretch
+
+    def _stretch_length(self, chunk: Chunk) -> int:
+        """The chunk's, or that of a few batches of a model that may take long over it."""
+        live = (own for own in self.sources if isinstance(own, Predictor))
+        situations = (own.plan.situations[chunk.suite.task.name] for own in live)
+        slow = [s for s in situations if s.future != "states" or not s.capabilities.compiled]
+        if not (slow and self.is_resumed_by_scores):
+            return len(chunk.contexts)
+        size = min(sizing.batch_limit(own, self.batch_size) for own in slow)
+        return size * math.ceil(len(chunk.contexts) / size / _MOST_PIECES)
 
     def _batches(self, chunk: Chunk, stretch: range) -> Iterator[tuple[int, Batch]]:
         """Each model's number with each of its batches. Models that take one size share them."""

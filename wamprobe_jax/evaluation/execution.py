@@ -85,7 +85,8 @@ class Runner:
         info, pairs = job.benchmark.info, zip(job.entrants, reuses, strict=True)
         table = ContextTable(info, with_branches=self.with_branches)
         scores = [ModelScores(entrant.plan, table) for entrant in job.entrants]
-        for own in scores if self.space.folder and self.space.resumes_scores else ():
+        is_resumed_by_scores = bool(self.space.folder) and self.space.resumes_scores
+        for own in scores if is_resumed_by_scores else ():
             own.witnesses.watch(info.contexts)
         return Evaluator(
             job.benchmark,
@@ -97,6 +98,7 @@ class Runner:
             self.deadline,
             functools.partial(self.space.save_chunk, job) if self.space.saves_truth else None,
             on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
+            is_resumed_by_scores=is_resumed_by_scores,
         )
 
     def _why_stale(
