@@ -1,5 +1,6 @@
 """Predictions are saved only while they are small, and a run says when they are not."""
 
+import dataclasses
 import zipfile
 
 import numpy as np
@@ -85,3 +86,25 @@ def test_a_run_past_the_limit_says_so_and_writes_none(
     result, _ = on_pointmass(integrator(), output=tmp_path / "run", cache=tmp_path / "cache")
     assert "only with --save-predictions" in result.summary["notes"][0]
     assert not list(tmp_path.rglob("*.npz"))
+
+
+@pytest.mark.parametrize("asked", [None, False])
+def test_a_folders_predictions_are_not_left_stale_by_a_run_that_would_save_none(
+    integrator, on_pointmass, monkeypatch, tmp_path, asked
+):
+    predict, shift = integrator.predict_future, [0.0]
+
+    def shifted(self, request):
+        answer = predict(self, request)
+        return dataclasses.replace(answer, future=answer.future + shift[0])
+
+    # The fingerprint stays, as it does for a change that it cannot see.
+    monkeypatch.setattr(integrator, "predict_future", shifted)
+    monkeypatch.setattr(integrator, "fingerprint", lambda self, task: "unchanged", raising=False)
+    before = on_pointmass(integrator(), output=tmp_path)[1]["metrics"]["ade"]["mean"]
+    shift[0] = 5.0
+    monkeypatch.setattr(saving, "MAX_SAVED_BYTES", 1)
+    result, own = on_pointmass(integrator(), output=tmp_path, save_predictions=asked)
+    (stored,) = wp.score(tmp_path, metrics="ade").summary["results"]["pointmass"].values()
+    assert stored["metrics"]["ade"]["mean"] == own["metrics"]["ade"]["mean"] > before + 1
+    assert not result.summary["notes"]

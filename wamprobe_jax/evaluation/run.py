@@ -15,7 +15,7 @@ from wamprobe_jax.evaluation.execution import Progress, Runner
 from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
 from wamprobe_jax.evaluation.predict.predictor import Deadline
-from wamprobe_jax.evaluation.saving import decide_saving
+from wamprobe_jax.evaluation.saving import Saving, decide_saving, saving_in
 from wamprobe_jax.evaluation.sizing import check_memory
 from wamprobe_jax.evaluation.workspace import Workspace, attempting_jobs
 from wamprobe_jax.runtime.config import ModelConfig, RunConfig
@@ -68,6 +68,7 @@ def run_jobs(
     hosts.require_same(agreed)
 
     with attempting_jobs(spec, config, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
+        saving = Saving(*hosts.share(list(saving_in(attempt.folder, saving, config, jobs))))
         space = Workspace(config, jobs, saving, attempt.folder, hosts)
         space.drop_stale_files()
         total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)

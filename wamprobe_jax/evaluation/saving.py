@@ -3,12 +3,14 @@
 import logging
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wamprobe_jax.core.blame import calling, is_from_model
 from wamprobe_jax.core.model import Observation
+from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.jobs import Entrant, Job
 from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
 from wamprobe_jax.evaluation.predict.outputs import has_samples
@@ -16,12 +18,14 @@ from wamprobe_jax.evaluation.predict.timeouts import TimedOutError, within
 from wamprobe_jax.evaluation.sizing import LATENT_GUESS
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.precision import matmul_precision
+from wamprobe_jax.storage.saved_predictions import MANIFEST
 
 log = logging.getLogger(__name__)
 MAX_SAVED_BYTES = 10**9
 """Past this size, predictions are saved only on request."""
 MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, writing rows takes longer than scoring them."""
+_ON_REQUEST = "saved and cached only with --save-predictions (save_predictions=True)."
 _FLOAT = 4
 _PREDICTED = ("future", "variance", "own_future", *EXTRA_CALLS)
 _TRUE = ("true_future", "true_changed", "executed_frames", "last_frame")
@@ -112,15 +116,32 @@ def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -
         return Saving(is_live and bool(config.save_predictions), branches, notes)
     size = saved_bytes(jobs, config.timeout)
     amount = f"The predictions take up to about {size / 1e9:,.1f} GB"
-    only = "saved and cached only with --save-predictions (save_predictions=True)."
     if config.max_seconds is not None:
         if size > MAX_SAVED_BYTES:
             log.warning("%s. They are saved, since a run with a time limit resumes so.", amount)
     elif size > MAX_SAVED_BYTES:
-        notes.append(f"{amount}. Past {MAX_SAVED_BYTES / 1e9:g} GB, they are {only}")
+        notes.append(f"{amount}. Past {MAX_SAVED_BYTES / 1e9:g} GB, they are {_ON_REQUEST}")
         # Now, while stopping a long run to add the flag costs little.
         log.warning("%s", notes[-1])
         return Saving(False, branches, notes)
     elif not has_few_rows:
-        return Saving(False, branches, [*notes, f"{many} predictions are {only}"])
+        return Saving(False, branches, [*notes, f"{many} predictions are {_ON_REQUEST}"])
     return Saving(True, branches, notes)
+
+
+def saving_in(
+    folder: Path | None, saving: Saving, config: RunConfig, jobs: Sequence[Job]
+) -> Saving:
+    """The choice for this folder, where an earlier attempt's predictions are kept up to date.
+
+    Otherwise a whole set would stay unchecked beside newer scores, and a part would not resume.
+    """
+    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+    if folder is None or saving.predictions or config.overwrite or not is_live:
+        return saving
+    root = folder / "predictions"
+    is_begun = config.save_predictions is None and any(root.glob("*/*/part-*.npz"))
+    if not (is_begun or (root / MANIFEST).exists()):
+        return saving
+    announce(f"{folder} already holds predictions, so they are checked and saved after all.")
+    return Saving(True, saving.branches, [own for own in saving.notes if _ON_REQUEST not in own])
