@@ -403,3 +403,13 @@ def test_a_list_as_programs_print_it(cell):
 def test_doubtful_lists_are_refused_with_their_line(cells, message):
     with pytest.raises(InputError, match=message):
         read_components(column(cells), "x", most=3)
+
+
+def test_records_are_not_lost_to_a_list_that_only_some_of_them_fill(tmp_path):
+    bumps = [[{"step": 3}], [], [{"step": 5}, {"step": 6}]]
+    episodes = [{"episode": n, "success": not own, "bumps": own} for n, own in enumerate(bumps)]
+    (path := tmp_path / "episodes.json").write_text(json.dumps(episodes))
+    hints = ["episode", "step", "task", "success"]
+    table = read_table(path, hints, choose=lambda header: [own for own in hints if own in header])
+    assert table.columns == {"episode": [0, 1, 2], "success": [False, True, False]}
+    assert read_table(path, ["episode", "step"]).cells("step") == [3, 5, 6]

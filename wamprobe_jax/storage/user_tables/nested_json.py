@@ -177,6 +177,10 @@ def find_records(
     is_one_record = isinstance(document, dict) and wanted <= set(map(fold, document))
     if best is None or (is_one_record and fits[best][0] < len(wanted) and _plain(document)):
         return document if isinstance(document, list) else [document], []
+    # A list that only some records fill, as of collisions, would leave the other records out.
+    is_in_doubt = isinstance(document, list) and best.keys and fits[best][0] < len(wanted)
+    if is_in_doubt and not all(isinstance(own, dict) and own.get(best.keys[0]) for own in document):
+        return document, []
     if fits[best][0] and len(rivals := [own for own in fits if fits[own] == fits[best]]) > 1:
         raise InputError(
             f"{path} holds several tables with these columns, such as {_name(rivals[0])} and "

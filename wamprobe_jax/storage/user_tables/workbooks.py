@@ -98,7 +98,8 @@ def read_workbook(path: Path, hints: Sequence[str], choose: Chooser) -> UserTabl
     table = UserTable(path, columns, numbers, "row")
     if others := [repr(own.sheet.title) for own in headers if own is not header]:
         table.notes.append(
-            f"Read the sheet {header.sheet.title!r}, and left out {', '.join(others[:10])}."
+            f"Read the sheet {header.sheet.title!r}, and left out {', '.join(others[:10])}. To "
+            "read another, hide this one, or save that one as CSV."
         )
     layout.drop_total(table, pa.chunked_array([first_cells], pa.string()))
     return table
