@@ -17,6 +17,8 @@ from wamprobe_jax.core.python_calls import keywords_for
 from wamprobe_jax.models.learned import trees
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json, write_text
+from wamprobe_jax.storage.episodes import part_path
+from wamprobe_jax.storage.prediction_store import PredictionStore
 from wamprobe_jax.studies.run import _remove_earlier_study
 
 V1 = Path(__file__).parent / "formats" / "v1"
@@ -193,3 +195,22 @@ def test_an_error_gives_the_keyword_in_python_and_only_the_flag_in_a_command(cli
     error = cli(*BUILD, "--output", out)[2]
     assert ("--overwrite" in error, "Python" in error) == (True, False)
     assert keywords_for("See `score --benchmark`, models--a--b, or another --port.") == ""
+
+
+def test_dropping_stale_parts_leaves_the_users_copies_of_them(tmp_path):
+    episodes = part_path(tmp_path / "episodes", "toy", "mine", 0)
+    episodes.parent.mkdir(parents=True)
+    ours = [episodes, tmp_path / f"part-{'a' * 24}-{'b' * 8}.npz"]
+    copies = {path.with_stem(f"{path.stem} copy") for path in ours}
+    for path in (*ours, *copies):
+        path.write_text("Mine.")
+    Records(tmp_path, "identity").drop("toy", "mine")
+    PredictionStore(tmp_path, "key", repair=True).drop(lambda writer: True)
+    assert files(tmp_path) == copies
+
+
+def test_a_line_break_in_a_header_starts_no_line_of_a_message(cli):
+    Path("table.csv").write_text('score,"a\nError: b"\n1,2\n')
+    code, _, error = cli("stats", "table.csv", "--value", "score", "--by", "model")
+    assert (code, error.count("\n")) == (2, 1)
+    assert r"a\nError: b" in error

@@ -247,7 +247,7 @@ def test_a_stopped_study_resumes_and_never_with_another_models_answers(
     # At each level, 9 contexts are checked. A gap this small might be a smaller batch's rounding,
     # so the stored call is repeated before its 32 contexts are predicted anew.
     assert model.contexts == 2 * (9 if first_gain == 0.075 else 9 + 32 + 32)
-    assert not (tmp_path / ".resume").exists()
+    assert not (tmp_path / ".wamprobe-resume").exists()
 
 
 @pytest.mark.integration

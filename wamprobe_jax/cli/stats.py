@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from wamprobe_jax.cli.process import say
+from wamprobe_jax.core.printable import printable
 
 
 def _column(help: str) -> Any:
@@ -57,7 +58,7 @@ def stats(
         encoding=encoding,
     )
     for note in notes:
-        say(note, err=True)
+        say(printable(note), err=True)
     if as_json:
         print(json.dumps(document, indent=2, allow_nan=False))
     else:

@@ -1,6 +1,7 @@
 """What is kept of each batch of episodes, so that a stopped run resumes."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,6 +86,13 @@ def kept(episodes: Episodes, count: int) -> Episodes:
     return dataclasses.replace(episodes, **arrays)
 
 
+def _remove_parts(paths: Iterable[Path]) -> None:
+    """Only those that are numbered as ours are, since a user may keep a copy beside them."""
+    for path in paths:
+        if path.stem.removeprefix("part-").isdecimal():
+            path.unlink()
+
+
 @dataclasses.dataclass(frozen=True)
 class Records:
     """With no `folder`, nothing is kept."""
@@ -148,14 +156,11 @@ class Records:
     def drop(self, benchmark: str, scorer: str) -> None:
         """Remove one scorer's parts."""
         for first in self._paths(benchmark, scorer, 0):
-            for path in first.parent.glob(f"part-*{first.suffix}"):
-                path.unlink()
+            _remove_parts(first.parent.glob(f"part-*{first.suffix}"))
 
     def clear(self) -> None:
         """Remove the parts of an earlier run, which `rescore` would otherwise count."""
         assert self.folder is not None
         for name, suffix in ((_SCORES_FOLDER, "npz"), (EPISODES_FOLDER, "parquet")):
-            for path in (self.folder / name).glob(f"*/*/part-*.{suffix}"):
-                if path.stem.removeprefix("part-").isdecimal():
-                    path.unlink()
+            _remove_parts((self.folder / name).glob(f"*/*/part-*.{suffix}"))
         (self.folder / _SCORES_FOLDER / _SIZES).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-from wamprobe_jax.core.printable import printable_lines
+from wamprobe_jax.core.printable import printable, printable_lines
 
 
 class WamprobeError(Exception):
@@ -48,7 +48,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     name = f"{name[:200]}..." if isinstance(name, str) and len(name) > 200 else name
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    listing = f" Known: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+    listing = f" Known: {printable(', '.join(names))}." if 0 < len(names) <= 30 else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")
 
 

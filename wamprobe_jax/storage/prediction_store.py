@@ -9,6 +9,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 Arrays = dict[str, np.ndarray]
 WRITER_LENGTH = 8
 _INPUTS = "input_sketch"
-_PARTS = f"part-{'[0-9a-f]' * 24}*.npz"
+_PART = r"part-[0-9a-f]{24}(-[0-9a-f]+)?\.npz"
 
 
 class StoredRows(NamedTuple):
@@ -79,12 +80,16 @@ class PredictionStore:
                 path.unlink()
             return None
 
+    def _paths(self) -> list[Path]:
+        """Our parts, and no copy that a user keeps beside them."""
+        return sorted(own for own in self.folder.glob("part-*") if re.fullmatch(_PART, own.name))
+
     @functools.cached_property
     def _index(self) -> tuple[list[Path], np.ndarray, RowIndex]:
         """The parts that can be read, the row that each begins at, and the rows of their ids."""
         found = [
             (path, arrays["context_ids"])
-            for path in sorted(self.folder.glob(_PARTS))
+            for path in self._paths()
             if (arrays := self._read(path, only=("context_ids",)))
         ]
         # A call that was made again whole supersedes the pieces into which a failure had split it.
@@ -131,7 +136,7 @@ class PredictionStore:
 
     def drop(self, is_stale: Callable[[str], bool]) -> None:
         """Remove the parts of the writers that are stale."""
-        stale = [path for path in self.folder.glob(_PARTS) if is_stale(_writer(path))]
+        stale = [path for path in self._paths() if is_stale(_writer(path))]
         if stale and self._manifest is not None:
             self._manifest.unlink(missing_ok=True)
         for path in stale:

@@ -24,8 +24,8 @@ _MAY_NAME_FILES = {
     *("model", "baselines", "benchmark", "families", "problem"),
     *("policy", "reward", "tracker"),
 }
-# Hidden, so that it holds only our files: the trainings and the runs that a study resumes from.
-_WORK = ".resume"
+# What a study resumes from. It is removed whole, so it has a name that no one else would choose.
+_WORK = ".wamprobe-resume"
 
 
 @dataclasses.dataclass
