@@ -88,6 +88,18 @@ def test_a_verdict_on_objects_names_an_arm_only_if_there_is_one(objects, code):
     assert (armless.code, ARM_WORDS.search(armless.sentence)) == (code, None)
 
 
+def test_right_motion_with_a_useless_ranking_is_the_first_finding(walked):
+    results = copy.deepcopy(walked.summary["results"])
+    mine = results["walk"]["mine"]
+    mine["verdict"]["code"] = "follows"
+    mine["metrics"]["spearman"] |= {"mean": 0.0, "ci": [-0.2, 0.2]}
+    assert not [found for found in run_findings(results) if "moves rightly" in found.text]
+    mine["metrics"]["spearman"] |= {"mean": 0.0, "ci": [0.0, 0.0]}
+    assert "ranks actions no better than chance" in run_findings(results)[0].text
+    mine["metrics"]["spearman"] |= {"mean": -0.9, "ci": [-1.0, -0.8]}
+    assert "ranks actions backwards: its spearman is -0.90" in run_findings(results)[0].text
+
+
 def test_a_ranking_that_the_cost_explains_is_a_finding(walked):
     results = copy.deepcopy(walked.summary["results"])
     cost = results["walk"]["mine"]["metrics"]["action_cost_spearman"]

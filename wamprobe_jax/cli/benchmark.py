@@ -21,7 +21,7 @@ _Frames = Literal["none", "images", "video"]
 def build(
     output: Annotated[Path, typer.Option(help="The folder to write.")],
     benchmark: Annotated[
-        str | None, typer.Option(help="A name, a YAML file, a dataset, or file.py:World.")
+        str | None, typer.Option(help="A name, gym:ID, a YAML file, a dataset, or file.py:World.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A benchmark's YAML file.")] = None,
     contexts: Annotated[int | None, typer.Option(help="Over all splits. Default: 1000.")] = None,

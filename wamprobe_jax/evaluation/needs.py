@@ -104,7 +104,10 @@ def _no_states(s: Situation) -> str:
 def no_scores(s: Situation) -> str:
     """Why the model cannot rank actions, with the remedy."""
     if "rewards" not in s.info.holds:
-        return "the model gives no scores, and there is no reward to apply to its future"
+        return (
+            "the model gives no scores, and there is no reward to apply to its future: "
+            "give --reward"
+        )
     return (
         "the model predicts no rewards: return wp.Transition(next_state, reward=...), or give "
         "--reward a function of (state, action, next_state)"

@@ -24,7 +24,8 @@ from wamprobe_jax.storage.user_arrays import Rows
 log = logging.getLogger(__name__)
 STEP_OUTPUTS = {"predicted_rewards": "rewards", "predicted_terminated": "terminated"}
 """A user's [N, K, H] or [N, S, K, H] arrays, and the outputs that they are."""
-_MISSING = Failure("missing", "The predictions have no row with this id.")
+_MISSING = "The predictions have no row with this id."
+_SMALLER_SUITE = " If they were made for fewer contexts, give that number as --contexts."
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -140,6 +141,7 @@ class ArrayOutputs(Source):
 
     def answers(self, suite: Suite, count: int) -> Answers:
         found, rows = self.predicted_rows.find(suite.contexts.ids)
-        failures = dict.fromkeys(np.setdiff1d(np.arange(count), found).tolist(), _MISSING)
+        missing = Failure("missing", _MISSING if self.own_truth else _MISSING + _SMALLER_SUITE)
+        failures = dict.fromkeys(np.setdiff1d(np.arange(count), found).tolist(), missing)
         pieces = [(found, self._outputs(suite.take(found), rows))] if len(found) else []
         return assemble(pieces, len(suite), failures)

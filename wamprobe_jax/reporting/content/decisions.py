@@ -7,7 +7,7 @@ from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.content import tables
 from wamprobe_jax.reporting.document import Block, Figure, Gallery, Paragraph, Section, Table
 from wamprobe_jax.reporting.glossary import Json, Models, entries, is_baseline, marked
-from wamprobe_jax.reporting.text import Prose, axis_title
+from wamprobe_jax.reporting.text import Prose, axis_title, number
 
 _REGRET, _OPTIMISM, _CHANCE = "decision_regret", "decision_optimism", "chance_regret"
 _RANDOM_PICK = "a random pick"
@@ -42,7 +42,7 @@ def _table(models: Models, metric: str) -> Table:
     return Table(title, ["model", *map(_part, phases)], rows, stacked=True)
 
 
-def _weakest(name: str, model: Json) -> Iterator[Paragraph]:
+def _weakest(name: str, model: Json, oracle: dict[str, Json]) -> Iterator[Paragraph]:
     """Measured against chance, since more is at stake in some parts of a task than in others."""
     regret, chance = _along(model, _REGRET), _along(model, _CHANCE)
     shares = {
@@ -51,17 +51,20 @@ def _weakest(name: str, model: Json) -> Iterator[Paragraph]:
         if phase in regret and own["mean"]
     }
     if len(shares) > 1 and shares[phase := max(shares, key=shares.__getitem__)]:
-        yield Paragraph(
-            f"chooses worst at {_part(phase)} of the episode, where it loses "
+        text = (
+            f"does worst against chance at {_part(phase)} of the episode, where it loses "
             f"{tables.estimate(regret[phase], 'return')}: {shares[phase]:.0%} of what "
-            f"{_RANDOM_PICK} does.",
-            lead=name,
+            f"{_RANDOM_PICK} does."
         )
+        if phase in oracle:
+            text += f" The oracle loses {number(oracle[phase]['mean'])} there."
+        yield Paragraph(text, lead=name)
 
 
 def _sentences(models: Models) -> list[Paragraph]:
     own = (item for item in models.items() if not is_baseline(*item))
-    return [sentence for item in own for sentence in _weakest(*item)]
+    oracle = _along(models["oracle"], _REGRET) if "oracle" in models else {}
+    return [sentence for name, model in own for sentence in _weakest(name, model, oracle)]
 
 
 def _series(name: str, along: dict[str, Json], style: int | None = None) -> Series:
@@ -101,8 +104,9 @@ def in_report(models: Models) -> list[Block]:
     figures = [figure for metric in metrics for figure in _figure(models, metric)]
     blocks: list[Block] = [*_sentences(models), Gallery(figures)]
     blocks += (_table(models, metric) for metric in metrics)
+    remedy = "as `oracle` shows" if "oracle" in models else "so add `oracle` to see how much"
     note = Prose(
         "Contexts are grouped by the share of their episode that lies before them. The true model "
-        "has some regret too, so add `oracle` to see how much."
+        f"has some regret too, {remedy}."
     )
     return [Section("Where along the task it goes wrong", blocks, [note])]

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from wamprobe_jax.evaluation.summary.verdicts import CLEAR, TAKES_NONE, WARNING
+from wamprobe_jax.evaluation.summary.verdicts import CLEAR, NEGLIGIBLE, TAKES_NONE, WARNING
 from wamprobe_jax.reporting.document import Paragraph, findings
 from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, own_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
@@ -82,6 +82,19 @@ def _object_is_hidden(models: Models) -> Iterator[Finding]:
             )
 
 
+def _follows_but_misranks(models: Models) -> Iterator[Finding]:
+    """The verdict is about motion, so it passes a model whose rewards or ends are wrong."""
+    for name, model in models.items():
+        ranking = _whole(model, "spearman")
+        if model["verdict"]["code"] == "follows" and ranking and ranking["ci"][1] <= NEGLIGIBLE:
+            how = "backwards" if ranking["ci"][1] < -NEGLIGIBLE else "no better than chance"
+            yield (
+                "Following the action is not enough.",
+                f"{name} moves rightly, yet ranks actions {how}: its spearman is "
+                f"{_said(ranking)}. Check the rewards, ends or scores that it is ranked by.",
+            )
+
+
 def _ranked_by_cost(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         ranking, cost = _whole(model, "spearman"), _whole(model, "action_cost_spearman")
@@ -112,7 +125,7 @@ def run_findings(results: Mapping[str, Models]) -> list[Paragraph]:
     """One example of each way that a usual score misleads here. Users' models come first."""
     found: dict[str, str] = {}
     causal = (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _object_is_hidden)
-    for kind in (_ranked_by_cost, *causal):
+    for kind in (_follows_but_misranks, _ranked_by_cost, *causal):
         for benchmark, models in results.items():
             for claim, evidence in kind(own_first(models)):
                 found.setdefault(claim, f"On {benchmark}, {evidence}")
