@@ -1,4 +1,4 @@
-"""The global generators of Python, NumPy and PyTorch, which some environments and policies use."""
+"""The generators of Python, NumPy and PyTorch that environments and policies draw from."""
 
 import random
 import sys
@@ -13,6 +13,15 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed % 2**64)
+
+
+def seed_attributes(holder: Any, seed: int) -> None:
+    """Seed the generators among an object's attributes in place, so that each keeps its kind."""
+    for value in vars(holder).values():
+        if isinstance(value, np.random.Generator):
+            value.bit_generator.state = type(value.bit_generator)(seed).state
+        elif isinstance(value, np.random.RandomState | random.Random):
+            value.seed(seed)
 
 
 def save_globals() -> Callable[[], None]:

@@ -49,6 +49,10 @@ def suite(fuse):
     return wp.suite(fuse, **SIZES)
 
 
+def test_a_step_that_draws_makes_a_noisy_world(fuse):
+    assert fuse.is_noisy
+
+
 def test_starts_lie_evenly_along_episodes_and_have_a_real_history(suite):
     assert [field.name for field in suite.task.layout.fields] == ["draw", "length", "time", "total"]
     _, length, time, total = np.moveaxis(suite.history, -1, 0)

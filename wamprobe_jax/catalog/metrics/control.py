@@ -34,8 +34,9 @@ _DECISIONS = Card(
     "the best value less the mean one.",
     fooled_by="The true model has some regret too, since it ranks by whole returns: compare with "
     "`oracle`. Candidates lie near a good plan, so an error that a planner finds only far from it "
-    "is missed. For the same reason the candidate nearest to the mean of all is a good guess, "
-    "which takes no model. Optimism can cancel against pessimism elsewhere, so it ranks no models.",
+    "is missed. For the same reason the candidate nearest to the mean of all can be a good guess, "
+    "which takes no model. Optimism can cancel against pessimism elsewhere, so it ranks no models. "
+    "Through a tracker or a probe it includes their own bias.",
 )
 _GOAL = Card(
     "Ranking by the goal, and ceilings",

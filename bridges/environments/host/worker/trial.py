@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
-from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_globals
+from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_attributes, seed_globals
 from wamprobe_jax.bridges.environments.host.worker.instance import Instance
 from wamprobe_jax.bridges.environments.host.worker.keeper import Keeper
 
@@ -53,7 +53,8 @@ def _is_noisy(instance: Instance, actions: np.ndarray, truth: Trace, tolerance: 
     instance.reset(Origin(1))
     start = instance.present(frames=bool(instance.space.images))
     seed_globals(2)
-    instance.env.unwrapped.np_random = np.random.default_rng(2)
+    for layer in instance.layers():
+        seed_attributes(layer, 2)
     return truth.gap(start.then(_watch(actions, instance))) > tolerance
 
 

@@ -428,3 +428,26 @@ def test_stored_states_are_the_starts_and_reach_a_stack(toys):
         np.testing.assert_array_equal(starts_of(env).history[:, 0], np.tile(states, 3))
         longer = starts_of(env.with_history(2)).history
     np.testing.assert_array_equal(longer[:, 1, 2:4], states)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "kind", "draw", "is_noisy"),
+    [
+        ("np_random", np.random.RandomState, lambda own: own.randn(), True),
+        ("gusts", np.random.default_rng, lambda own: own.normal(), True),
+        ("gusts", np.random.default_rng, lambda own: 0.0, False),
+    ],
+)
+def test_noise_is_found_in_whatever_generator_it_keeps(toys, name, kind, draw, is_noisy):
+    class Gusty(toys.Drift):
+        def reset(self, *, seed=None, options=None):
+            outcome = super().reset(seed=seed)
+            setattr(self, name, kind(seed))
+            return outcome
+
+        def wind(self, action):
+            return 0.1 * draw(getattr(self, name))
+
+    with wp.from_gymnasium(Gusty, processes=1) as env:
+        assert env.is_noisy == is_noisy
