@@ -82,8 +82,9 @@ def _edited(
         futures = jax.vmap(lambda branch, kept: branch[kept])(one.futures, steps)
         actions: Any = None if one.actions is None else one.actions[:, :horizon]
         # In a decision suite, effects measured from the best branch would give that branch away.
-        still = futures[no_op] if one.values is None else jnp.tile(one.initial, (horizon, 1))
-        known: Any = (futures, one.initial, actions, still, futures[expert])
+        initial: Any = one.initial
+        still = futures[no_op] if one.values is None else jnp.tile(initial, (horizon, 1))
+        known: Any = (futures, initial, actions, still, futures[expert])
 
         def sample(seed: jax.Array) -> dict[str, jax.Array]:
             truth = Truth._make((*known, seed, seeds[0]))
