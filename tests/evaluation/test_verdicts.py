@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import wamprobe_jax as wp
+from wamprobe_jax.evaluation.summary import verdicts
 from wamprobe_jax.reporting.display import print_result
 from wamprobe_jax.toysim.blockpush import BlockPush, State
 from wamprobe_jax.toysim.plane import Vector
@@ -130,6 +131,12 @@ def test_a_test_that_lacks_its_inputs_does_not_block():
     assert (
         outcome(oracle, "untouched")["status"] == outcome(oracle, "timing")["status"] == "not_run"
     )
+
+
+def test_an_interval_that_failures_widen_says_so():
+    cda = {"mean": 1.0, "ci": [1.0, 1.0], "failed": 3, "worst_case_mean": -0.5}
+    said = verdicts.verdict({"cda": cda}, None).test
+    assert "cda with failed contexts at their worst, [-0.50, 1.00]," in said
 
 
 def test_one_context_is_too_little_evidence():

@@ -218,9 +218,10 @@ def _announce_reuse(benchmark: str, models: dict[str, dict[str, Any]]) -> None:
         reused, rechecked = (
             sum(own[k] for own in reusing.values()) for k in ("reused", "rechecked")
         )
+        why_all = " A small run is checked whole." if rechecked >= reused else ""
         announce(
             f"Reused {reused:,} stored predictions of {', '.join(reusing)} on {benchmark}. "
-            f"{rechecked:,} were predicted again, and came out the same."
+            f"{rechecked:,} were predicted again, and came out the same.{why_all}"
         )
 
 

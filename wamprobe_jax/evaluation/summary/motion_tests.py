@@ -172,7 +172,7 @@ def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     return MotionTest(
         "timing",
         group,
-        f"how much better its speeds fit acting {amount} than on time",
+        f"the gain in fit from assuming that it acts {amount}",
         lambda sums: fits(sums)[:, best] - fits(sums)[:, 0],
         DELAY,
         lambda _: (when, f"moves{{it}} {amount}"),
@@ -246,7 +246,7 @@ def _displaced(kind: str, scene: Scene, evidence: Evidence, group: int) -> Motio
         )
 
     when = "at the first frame" if kind == "offset" else "after the first frame"
-    measure = f"the error that all branches gain {when}, over the true motion"
+    measure = f"the ratio of the error that all branches gain {when} to the true motion"
     return MotionTest(
         kind,
         group,

@@ -132,7 +132,9 @@ def verdict(
     whole, objects = _interval(metrics, direction), _objects_interval(metrics)
     if whole is None:
         return _without_direction(metrics)
-    said = _within(direction, whole)
+    has_failures = metrics[direction].get("failed")
+    name = f"{direction} with failed contexts at their worst" if has_failures else direction
+    said = _within(name, whole)
     if whole[1] < -NEGLIGIBLE:
         return Verdict("wrong_way", "moves the wrong way", f"{said} lies below -{NEGLIGIBLE}")
     if max(map(abs, whole)) <= NEGLIGIBLE:
@@ -187,7 +189,7 @@ def after_motion_tests(
         return Verdict("unclear", sentence, f"in the test of {doubt.name}, {doubt.detail}")
     ran = sum(test.status == "passed" for test, _ in tests)
     return by_direction._replace(
-        test=f"{by_direction.test}, and it passes all {ran} other tests that could run"
+        test=f"{by_direction.test}. It passes all {ran} other tests that could run"
     )
 
 

@@ -19,8 +19,8 @@ _COLUMNS = {
     "accuracy": "error",
 }
 _KEY = (
-    "Shares of the true motion, for the worst part of the state. The error is over "
-    "copy-last's. ✗ fails, and ? is unclear."
+    "Shares of the true motion, for the worst part of the state. A right model has a size of 1 "
+    "and 0 elsewhere, and copy-last has an error of 1. ✗ fails, and ? is unclear."
 )
 _DIRECTION_ALONE = (
     "An earlier release gave this verdict, from direction alone. Score the model again to test "
