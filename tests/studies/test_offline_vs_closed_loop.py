@@ -24,6 +24,14 @@ def test_each_published_config_has_its_hypothesis_and_enough_models(world):
     assert sum(t.runs * (len(t.at) + t.faulty) for t in settings.trained) >= 24
 
 
+def test_a_config_that_names_no_decision_metric_gets_no_decision_suite_and_no_faults():
+    configs = shipped_configs("studies")
+    own = read_yaml(configs[NAME]) | read_yaml(configs[f"{NAME}-architectures"])
+    settings = checked(Settings, own, "architectures")
+    assert settings.decision_metrics == []
+    assert {(training.runs, training.faulty) for training in settings.trained} == {(1, 0)}
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -57,7 +65,7 @@ def test_a_population_is_measured_on_decisions_and_on_other_episodes(tmp_path, p
     assert len({row["ade"]["mean"] for row in models}) == 7
     # The suite has 16 * 6 * 4 steps, and an episode 5 decisions of 8 * 4.
     costs = {row["metric"]: row["model steps"] for row in rows}
-    assert (costs["decision_regret"], costs["3 episodes"]) == (384, 480)
+    assert (costs["decision_regret"], costs["3_episodes"]) == (384, 480)
     gains, found = [row["utility_gain"]["mean"] for row in models], {}
     for row, sign in zip(rows, (-1, -1, -1, 1), strict=True):
         scores = [sign * own[row["metric"]]["mean"] for own in models]
@@ -71,7 +79,7 @@ def test_a_population_is_measured_on_decisions_and_on_other_episodes(tmp_path, p
     others = {"episodes": 3, "steps": 9, "seed": derived_seed(3, "predictors"), "bootstrap": 50}
     played = wp.mpc("oracle", "pointmass", planner=PLANNER, references="random", **others)
     gain = played.scalars()["pointmass/oracle/utility_gain"]
-    assert models[-1]["3 episodes"]["mean"] == pytest.approx(gain)
+    assert models[-1]["3_episodes"]["mean"] == pytest.approx(gain)
     assert page_faults(tmp_path / "out/report.html") == []
 
 

@@ -82,7 +82,7 @@ def _figures(
         ]
         caption = f"Gain against `{name}`, for which {better or 'neither more nor less'} is better."
         title = f"{name} ({unit or 'no unit'})"
-        yield Figure(name.replace(" ", "_"), caption, title, "utility_gain (return)", curves)
+        yield Figure(name, caption, title, "utility_gain (return)", curves)
 
 
 def _tables(predictors: Sequence[Predictor], found: Mapping[str, Agreement]) -> Iterator[Table]:

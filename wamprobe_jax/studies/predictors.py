@@ -114,7 +114,7 @@ def _few_episodes(
     gains = {
         name: estimate(own["metrics"]["utility_gain"]) for name, own in by_model(played).items()
     }
-    name = f"{episodes} episode" + "s" * (episodes > 1)
+    name = f"{episodes}_episode" + "s" * (episodes > 1)
     return Predictor(name, "higher", "return", episodes * episode_cost(played), gains)
 
 
