@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
-from wamprobe_jax.bridges.environments.host.randomness import save_globals, seed_attributes, seed_globals
+from wamprobe_jax.bridges.environments.host.randomness import (
+    save_globals,
+    seed_attributes,
+    seed_globals,
+)
 from wamprobe_jax.bridges.environments.host.worker.instance import Instance
 from wamprobe_jax.bridges.environments.host.worker.keeper import Keeper
 
