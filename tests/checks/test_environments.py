@@ -39,6 +39,7 @@ def test_a_nan_is_found_where_every_branch_is_cut_short(episodic):
     assert "NaN" in broken(lambda state, action: state * jnp.nan, suite)["shapes"]
 
 
+@pytest.mark.integration
 def test_doctor_puts_the_remedy_for_ranking_first(cli):
     Path("m.py").write_text("def step(state, action):\n    return state + action[0]\n")
     code, out, _ = cli("doctor", f"--benchmark={EPISODIC}:Walk", "--model=m.py:step")

@@ -174,6 +174,7 @@ def test_other_episodes_do_not_pair(played, changes, message):
         wp.compare(played[0], wp.mpc(Plain(), "pointmass", **SMALL | changes))
 
 
+@pytest.mark.integration
 def test_a_stopped_run_resumes_with_the_same_numbers_at_another_batch_size(played, tmp_path):
     options = {**SMALL, "references": "random", "output": tmp_path / "run", "batch_size": 6}
     with pytest.raises(wp.InputError, match=r"RuntimeError: out of order.*resume"):

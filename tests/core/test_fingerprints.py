@@ -54,6 +54,7 @@ def fingerprint(name, served):
 
 @pytest.mark.parametrize("served", [False, True])
 @pytest.mark.parametrize("converts", [False, True])
+@pytest.mark.integration
 def test_another_object_or_an_edit_to_its_file_is_another_model(converts, served):
     builder = functools.partial(BUILDER.format, converts=converts)
     Path("builder.py").write_text(builder(gain=1))

@@ -67,6 +67,7 @@ def test_a_cached_suite_is_reused_and_a_damaged_one_is_rebuilt(world, tmp_path, 
 
 
 @pytest.mark.parametrize(("name", "value"), [("PAY", "2"), ("AIM", "-1"), ("SHIFT", "99999999")])
+@pytest.mark.integration
 def test_a_world_that_changed_unseen_is_not_reused(world, tmp_path, monkeypatch, name, value):
     before = values(world, cache=tmp_path)
     monkeypatch.setenv(name, value)

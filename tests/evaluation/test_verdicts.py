@@ -249,6 +249,7 @@ def test_a_stored_verdict_from_direction_alone_is_marked(capsys):
     assert "from direction alone" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.integration
 def test_in_a_noisy_world_a_proper_score_leads_and_prefers_the_true_model(capsys):
     models = [
         wp.from_jax(pushing(noise=0.3), name="true", stochastic=True),

@@ -42,6 +42,7 @@ def test_a_host_model_gets_a_whole_batch_unless_it_needs_short_calls(declared, o
     assert model.requests[-1].context_ids[-1] == "pointmass-test-999"
 
 
+@pytest.mark.integration
 def test_a_memory_budget_sizes_chunks_and_changes_no_score(monkeypatch, same_results):
     def evaluate(model):
         options = {"contexts": 5000, "branches": 4, "horizon": 3, "metrics": "ade,cda"}
@@ -55,6 +56,7 @@ def test_a_memory_budget_sizes_chunks_and_changes_no_score(monkeypatch, same_res
     assert [len(request.context_ids) for request in on_device.requests] == [4096, 904]
 
 
+@pytest.mark.integration
 def test_a_long_run_in_tiles_scores_as_a_brief_one(monkeypatch, same_results):
     def evaluate():
         options = {"contexts": 70, "metrics": "default,calibration_*", **QUICK}

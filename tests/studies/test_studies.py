@@ -54,6 +54,7 @@ def test_bad_input_is_named_before_any_work(cli, tmp_path, arguments, message):
     assert (code, message in error) == (2, True), error
 
 
+@pytest.mark.integration
 def test_noise_on_a_users_model_gives_the_error_of_a_random_walk(cli, tmp_path):
     (tmp_path / "own").mkdir()
     (tmp_path / "own/mine.py").write_text(MODEL)

@@ -67,6 +67,7 @@ def test_the_success_formulas_agree_with_libero(suites):
     assert (sparse & formulas).sum() >= 0.95 * (sparse | formulas).sum()
 
 
+@pytest.mark.integration
 def test_the_baseline_table_holds():
     six = [entry.name for entry in MODELS if entry.default]
     result = wp.evaluate(six, "libero-cf-mini", metrics=METRICS, bootstrap=200)

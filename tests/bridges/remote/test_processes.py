@@ -54,6 +54,7 @@ def results(folder):
     return json.loads(Path(folder, "summary.json").read_text())["results"]
 
 
+@pytest.mark.integration
 def test_a_killed_server_leaves_a_run_that_resumes(cli):
     Path("mine.py").write_text(MODEL)
     command = [sys.executable, *BARE, "--model=mine.py:Noisy"]

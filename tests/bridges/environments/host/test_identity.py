@@ -141,6 +141,7 @@ def test_a_policy_is_hashed_for_each_run_or_else_noted():
         ),
     ],
 )
+@pytest.mark.integration
 def test_a_fingerprint_follows_a_value_wherever_it_is_kept(tmp_path, text):
     found = []
     for place, value in enumerate((1, 1, 2)):
