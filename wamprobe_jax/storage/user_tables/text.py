@@ -13,7 +13,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.storage.user_tables.table import MAX_TEXT_BYTES
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES = 2**20
 _LAST_ASCII = 127
 _COUNTED_BYTES = 2**18  # small enough to stay in the processor's cache
 Text = bytes | mmap.mmap
@@ -33,12 +33,11 @@ def _content(path: Path, codec: str | None) -> Text:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             # Neither a pipe nor a compressed file says how much it holds.
             stream = pa.CompressedInputStream(file, codec) if codec else file
-            blocks: list[bytes] = []
-            while block := stream.read(_BLOCK_BYTES):
-                blocks.append(block)
-                if sum(map(len, blocks)) > MAX_TEXT_BYTES:
+            content = io.BytesIO()  # It grows in place, where joining blocks would copy them all.
+            while content.write(stream.read(_BLOCK_BYTES)):
+                if content.tell() > MAX_TEXT_BYTES:
                     raise too_large
-            return b"".join(blocks)
+            return content.getvalue()
     except OSError as error:
         if error.strerror:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
