@@ -67,9 +67,8 @@ def delays(frames: int) -> np.ndarray:
 
 def _shared(values: jax.Array, mask: jax.Array) -> jax.Array:
     """[S, 1, F, D]: the mean of [S, K, F, D] values over the branches that `mask` marks."""
-    return jnp.where(mask, values, 0).sum(1, keepdims=True) / jnp.maximum(
-        mask.sum(1, keepdims=True), 1
-    )
+    count = jnp.maximum(mask.sum(1, keepdims=True), 1)
+    return jnp.where(mask, values, 0).sum(1, keepdims=True) / count
 
 
 def _effect(values: jax.Array, mask: jax.Array) -> jax.Array:

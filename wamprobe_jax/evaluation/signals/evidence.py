@@ -123,9 +123,8 @@ def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
     truth, rotations, groups = s["true_states"], s["state_rotations"], groups_of(s.layout)
     if s.suite.initial is None:
         # Rotations have no plain mean, so one branch stands in for the start.
-        start = jnp.take_along_axis(truth, s["branches"].argmax(1)[:, None, None, None], 1)[
-            :, :, :1
-        ]
+        branch = s["branches"].argmax(1)[:, None, None, None]
+        start = jnp.take_along_axis(truth[:, :, :1], branch, axis=1)
     else:
         start = s["initial_states"][:, None]
     before = jnp.concatenate([jnp.broadcast_to(start, truth[:, :, :1].shape), truth[:, :, :-1]], 2)

@@ -1,6 +1,8 @@
 """Statistics of sums that are pooled over contexts, with their intervals."""
 
+import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +23,8 @@ class Pooled(NamedTuple):
     high: float
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True)
+class Evidence:
     """One model's rows of one comparison with the truth, and the contexts that they belong to."""
 
     contexts: np.ndarray
@@ -45,7 +48,7 @@ class Evidence(NamedTuple):
             spaces.setdefault(space, {})[key] = array[kept].astype(np.float64)
         return {space: cls(contexts[kept], rows) for space, rows in spaces.items()}
 
-    @property
+    @functools.cached_property
     def totals(self) -> Sums:
         return {name: array.sum(0, keepdims=True) for name, array in self.rows.items()}
 
