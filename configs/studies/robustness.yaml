@@ -14,7 +14,7 @@ variations:
   - {factor: horizon, values: [12, 4, 24]}
   - factor: features
     values:
-      - pooled-change
+      - default
       - wamprobe_jax.features.maps:every_pixel
       - wamprobe_jax.features.maps:coarse_grid
     contexts: 32

@@ -27,7 +27,8 @@ from wamprobe_jax.studies.subjects import (
     subjects,
 )
 
-DEFAULT_FEATURES = "pooled-change"
+DEFAULT_FEATURES = ("default", "pooled-change")
+"""Either name leaves the run its own feature maps."""
 
 
 class Variation(Section):
@@ -96,7 +97,7 @@ def _measured(
             for s in chosen
             if factor != "horizon" or value <= (s.capabilities.max_horizon or value)
         )
-        change = {factor: None if value == DEFAULT_FEATURES else value}
+        change = {factor: None if value in DEFAULT_FEATURES else value}
         return offline(settings, list(fits) or chosen, progress, **options, **change)
 
     labels = [str(value).rpartition(":")[2] for value in values]
