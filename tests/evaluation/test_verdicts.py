@@ -125,6 +125,19 @@ def test_faults_of_random_size_never_follow_and_small_errors_always_do():
     assert codes(judged(models)) == expected
 
 
+def test_a_rare_misjudged_touch_is_not_moving_things_untouched():
+    def in_one_context(truth):
+        is_first = np.arange(len(truth.futures))[:, None, None, None] == 0
+        return np.where(is_first, wrong.object_copies_arm(truth), truth.futures)
+
+    assert (
+        outcome(judged([wrong.Edited("m", in_one_context)], contexts=64)["m"], "untouched")[
+            "status"
+        ]
+        == "passed"
+    )
+
+
 def test_a_test_that_lacks_its_inputs_does_not_block():
     oracle = judged(["oracle"], "pointmass", contexts=8, metrics="cda", horizon=2)["oracle"]
     assert oracle["verdict"]["code"] == "follows"

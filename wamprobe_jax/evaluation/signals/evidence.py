@@ -110,6 +110,10 @@ def _compared(
         # The rows of all tasks are kept in one array, so they need one width.
         padding = [(0, 0), (0, 0), (0, s.scoring.widest_state - moves.shape[-1])]
         found |= {name: jnp.pad(vector, padding) for name, vector in vectors.items()}
+    # As distances, and not squares, a rare misjudged touch cannot outweigh all other contexts.
+    untouched = found.pop("untouched") * found["untouched_frames"]
+    found["untouched_distance"] = jnp.sign(untouched) * jnp.sqrt(jnp.abs(untouched))
+    found["effect_distance"] = jnp.sqrt(found["true_effect"].sum(1) * found["frames"][:, 0])
     zeros, samples = jnp.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
     if s.scoring.is_noisy:
         error = metrics.energy_score(samples, zeros, where=valid)

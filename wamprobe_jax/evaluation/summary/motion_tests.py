@@ -90,7 +90,10 @@ class MotionTest(NamedTuple):
         """The value and interval to hold against the limits, if there are any."""
         if np.isnan(found).any():
             return None
-        return Pooled(*_root(np.array(found)).tolist()) if self.is_square else found
+        # An unbiased estimate of a distance or of its square may fall below 0.
+        is_size = self.is_square or self.kind == "untouched"
+        values = np.maximum(found, 0) if is_size else np.array(found)
+        return Pooled(*(np.sqrt(values) if self.is_square else values).tolist())
 
 
 def _root(squares: np.ndarray) -> np.ndarray:
@@ -199,10 +202,10 @@ def _persistence(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     return MotionTest("persistence", group, measure, kept, PERSISTENCE, fault)
 
 
-def untouched_square(sums: Sums) -> np.ndarray:
-    """How far untouched objects move over how far the action moves everything, squared."""
-    moved = sums["untouched"][:, OBJECTS] / sums["untouched_frames"][:, OBJECTS]
-    return moved / (sums["true_effect"].sum(1) / sums["frames"][:, OBJECTS])
+def untouched_share(sums: Sums) -> np.ndarray:
+    """How far untouched objects move, over how far the action moves everything."""
+    moved = sums["untouched_distance"][:, OBJECTS] / sums["untouched_frames"][:, OBJECTS]
+    return moved / (sums["effect_distance"] / sums["frames"][:, OBJECTS])
 
 
 def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
@@ -219,7 +222,7 @@ def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
 
     measure = "the motion of untouched objects over the action's effect"
     limits = UNTOUCHED_IN_NOISE if scene.is_noisy else UNTOUCHED
-    return MotionTest("untouched", None, measure, untouched_square, limits, fault, is_square=True)
+    return MotionTest("untouched", None, measure, untouched_share, limits, fault)
 
 
 def _displaced(kind: str, scene: Scene, evidence: Evidence, group: int) -> MotionTest:

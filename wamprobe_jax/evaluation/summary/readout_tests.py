@@ -10,7 +10,7 @@ from wamprobe_jax.evaluation.summary.motion_tests import (
     Scene,
     error_share,
     is_affected,
-    untouched_square,
+    untouched_share,
 )
 from wamprobe_jax.evaluation.summary.pooling import Evidence
 
@@ -48,7 +48,7 @@ def _on_true_futures(scene: Scene, readout: Evidence) -> Blindness | None:
             blind, f"on the true futures it misreads {worst:.0%} of the action's effect"
         )
     # A probe that has no sight of an object guesses it from the robot.
-    moved = abs(readout.value(untouched_square)) ** 0.5 if OBJECTS in scene.groups else 0
+    moved = readout.value(untouched_share) if OBJECTS in scene.groups else 0
     if moved > _MOST_CROSSTALK:
         text = "on the true futures it reads untouched objects as moving"
         return Blindness((OBJECTS,), f"{text} {moved:.0%} as far as the scene")
