@@ -9,6 +9,8 @@ from wamprobe_jax.metrics.geometry import ratio, safe_sqrt
 
 LARGEST_SHIFT = 0.1
 """As a share of the frame's side."""
+# Cells of a few pixels forgive a blurred edge, but the smallest frames still need some cells.
+_LEAST_CELL, _LEAST_GRID = 4, 4
 
 
 def _edges(frame: jax.Array) -> jax.Array:
@@ -52,7 +54,7 @@ def frame_shift(
 
 def _tents(side: int, cells: int, shift: jax.Array) -> jax.Array:
     """[cells, side] weights that fall off linearly, so that features move smoothly with things."""
-    cells = min(cells, side)
+    cells = min(cells, side, max(side // _LEAST_CELL, _LEAST_GRID))
     centres = (np.arange(cells, dtype=np.float32) + 0.5) * side / cells - 0.5
     apart = np.arange(side, dtype=np.float32)[None] - centres[:, None] - shift
     return jnp.maximum(0, 1 - jnp.abs(apart) * cells / side)
