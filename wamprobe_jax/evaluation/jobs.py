@@ -97,6 +97,8 @@ def plan_for(config: RunConfig, situation: Situation) -> Plan:
     names, tasks = [*config.metrics, *config.primary], situation.info.tasks
     if "default" in names and situation.info.is_noisy:
         names.append("calibration_energy")
+    if "cda" in names and situation.states_from in ("tracker", "probe"):
+        names.append("cda_states")  # The verdict rests on it where the readout is sound.
     metrics = choose_metrics(names, tasks)
     # Most models propose nothing, and most worlds never end. Only who asked need be told so.
     asked = choose_metrics([name for name in names if name != "default"], tasks)
