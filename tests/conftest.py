@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import runpy
 import shutil
@@ -25,6 +26,15 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_prediction_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WAMPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_compiled_programs():
+    """Each program keeps its own memory maps, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
