@@ -1,7 +1,7 @@
 """Other projects' PyTorch checkpoints, read as data and loaded whole. It imports torch late."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,27 +42,37 @@ def read_tensors(path: Path) -> Mapping[str, Any]:
     return content
 
 
+def refuse_misfit(
+    tensors: Mapping[str, Any],
+    wanted: Mapping[str, tuple[int, ...]],
+    path: Path,
+    *,
+    optional: Collection[str] = (),
+    remedy: str = "Use the configuration that it was trained with.",
+) -> None:
+    """Refuse a checkpoint whose keys or shapes are not the `wanted` ones."""
+    shapes = {name: tuple(getattr(tensor, "shape", ())) for name, tensor in tensors.items()}
+    faults = [
+        *(f"it lacks {name}" for name in wanted if name not in tensors and name not in optional),
+        *(f"the model has no {name}" for name in tensors if name not in wanted),
+        *(
+            f"{name} is {shapes[name]}, not {shape}"
+            for name, shape in wanted.items()
+            if shapes.get(name, shape) != shape
+        ),
+    ]
+    if faults:
+        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+        raise InputError(f"{path} does not fit the model: {'; '.join(faults[:3])}{more}. {remedy}")
+
+
 def load_whole(module: Any, tensors: Mapping[str, Any], path: Path) -> None:
     """Load every weight, or refuse. Upstream would leave those that are missing random.
 
     A tensor that the module holds under several names needs only one of them.
     """
     own = module.state_dict(keep_vars=True)
-    shapes = {name: tuple(getattr(tensor, "shape", ())) for name, tensor in tensors.items()}
     given = {id(own[name]) for name in tensors if name in own}
-    faults = [
-        *(f"it lacks {name}" for name, tensor in own.items() if id(tensor) not in given),
-        *(f"the model has no {name}" for name in tensors if name not in own),
-        *(
-            f"{name} is {shapes[name]}, not {tuple(tensor.shape)}"
-            for name, tensor in own.items()
-            if shapes.get(name, tensor.shape) != tensor.shape
-        ),
-    ]
-    if faults:
-        more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise InputError(
-            f"{path} does not fit the model: {'; '.join(faults[:3])}{more}. Use the configuration "
-            "that it was trained with."
-        )
+    shapes = {name: tuple(tensor.shape) for name, tensor in own.items()}
+    refuse_misfit(tensors, shapes, path, optional={name for name in own if id(own[name]) in given})
     module.load_state_dict(tensors, strict=False)

@@ -5,18 +5,35 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from wamprobe_jax.bridges.environments.description import Fields, action_spec, environment_layout
+from wamprobe_jax.catalog.models import POLICIES
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.limits import MAX_HORIZON, check_range
+from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.core.user_code import load_user_object, source_digest
 from wamprobe_jax.simulation.around import DEFAULT_SPREAD
 from wamprobe_jax.simulation.simulator import BranchRule
+
+
+def _named_policy(reference: str) -> Any:
+    """The user's `file.py:object`, or published weights, as in `lander-actor:actor_mf.pt`."""
+    kind, _, path = reference.partition(":")
+    if kind in POLICIES:
+        return import_object(POLICIES[kind].factory)(path)
+    if reference.endswith((".pt", ".pth")):
+        known = ", ".join(entry.name for entry in POLICIES.values())
+        raise InputError(
+            f"{reference} holds weights, which do not say what network they are of. Give "
+            f"file.py:object, or for a published policy {known}."
+        )
+    return load_user_object(reference)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +62,10 @@ class Options:
         known, given = [own.name for own in dataclasses.fields(cls)], dict(keywords)
         for key in given.keys() - known:
             raise unknown_name("option of the environment", key, known)
-        for key in ("policy", "branch_actions"):
-            if isinstance(given.get(key), str):
-                given[key] = load_user_object(given[key])
+        if isinstance(given.get("policy"), str | Path):
+            given["policy"] = _named_policy(str(given["policy"]))
+        if isinstance(given.get("branch_actions"), str):
+            given["branch_actions"] = load_user_object(given["branch_actions"])
         return cls(**given)
 
 

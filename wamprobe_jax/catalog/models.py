@@ -76,5 +76,19 @@ MODELS = Registry(
         _model(
             "pixel-wishful-policy", "policies:pixel_wishful_policy", "wishful-policy, in frames."
         ),
+        Entry(
+            "lander-rssm",
+            "wamprobe_jax.bridges.lander.rssm:load",
+            "The published RSSM of LunarLander-v3. Needs the option checkpoint_path.",
+        ),
     ],
 )
+
+POLICIES = {
+    "lander-actor": Entry(
+        "lander-actor:FILE",
+        "wamprobe_jax.bridges.lander.actor:load",
+        "The published model-free actor of LunarLander-v3.",
+    ),
+}
+"""Published policies, by prefix. A factory takes the path of the weights."""

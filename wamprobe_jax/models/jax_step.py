@@ -1,9 +1,10 @@
 """A user's JAX step function as a model."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,9 +76,18 @@ def _key_place(step: Callable[..., Any], position: int, *, is_asked_for: bool) -
     return "by position" if is_asked_for or is_open or len(positional) > position else None
 
 
+def _key_at(seed: jax.Array, time: Any) -> jax.Array:
+    return jax.random.fold_in(as_key(jnp.stack([seed, ~seed])), time)
+
+
 def _drawn(sample: Callable[..., Any], key: jax.Array) -> Any:
     """Distrax and TensorFlow Probability take a `seed`, and NumPyro takes a key first."""
     return sample(seed=key) if "seed" in _parameters(sample) else sample(key)
+
+
+class _UserFunction(NamedTuple):
+    function: Callable[..., Any]
+    key_place: str | None
 
 
 class JaxStepModel(Model):
@@ -86,15 +96,15 @@ class JaxStepModel(Model):
 
     def __init__(
         self,
-        step: Callable[..., Any],
+        step: _UserFunction,
         params: Any,
         carry: Any,
         capabilities: Capabilities,
         output: OutputKeys,
-        key_place: str | None,
+        observe: _UserFunction | None = None,
     ) -> None:
-        self._step, self._params, self._carry = step, params, carry
-        self.capabilities, self._output, self._key_place = capabilities, output, key_place
+        self._step, self._observe, self._params, self._carry = step, observe, params, carry
+        self.capabilities, self._output = capabilities, output
         self._has_generators = False
         self._rolls: dict[Hashable, Callable[..., Any]] = {}
 
@@ -106,23 +116,38 @@ class JaxStepModel(Model):
             )
         return None if value is None else jnp.asarray(value, np.float32).reshape(())
 
+    def _call(self, user: _UserFunction, params: Any, inputs: list[Any], key: jax.Array) -> Any:
+        # The function, its NNX generators and its distributions each get noise of their own.
+        copies = EvaluationCopies(jax.random.fold_in(key, 2**31))
+        arguments = [
+            *([] if self._params is None else [copies.of_params(params)]),
+            *inputs,
+            *([key] if user.key_place == "by position" else []),
+        ]
+        named = {"key": key} if user.key_place == "by name" else {}
+        answer = copies.of(user.function)(*arguments, **named)
+        copies.refuse_lost_state(self.capabilities.name)
+        self._has_generators |= copies.has_generators
+        return answer
+
+    def _corrected(self, params: Any, state: jax.Array, carry: Any, key: jax.Array) -> Any:
+        """The carry once it has seen a true state."""
+        if self._observe is None:
+            return carry
+        after = self._call(self._observe, params, [state, carry], jax.random.fold_in(key, 2**30))
+        if (given := jax.tree.map(jnp.shape, after)) != (own := jax.tree.map(jnp.shape, carry)):
+            raise InputError(
+                f"The observe function of {self.capabilities.name!r} must return the carry alone, "
+                f"with the shapes {own}, but returned {given}."
+            )
+        return after
+
     def _advance(
         self, params: Any, state: jax.Array, action: jax.Array, carry: Any, key: jax.Array
     ) -> tuple[Transition, Any]:
-        # The step, its NNX generators and its distributions each get noise of their own.
-        copies = EvaluationCopies(jax.random.fold_in(key, 2**31))
         draws = (jax.random.fold_in(key, 2**31 + number) for number in itertools.count(1))
-        arguments = [
-            *([] if self._params is None else [copies.of_params(params)]),
-            state,
-            action,
-            *([] if self._carry is None else [carry]),
-            *([key] if self._key_place == "by position" else []),
-        ]
-        named = {"key": key} if self._key_place == "by name" else {}
-        after = copies.of(self._step)(*arguments, **named)
-        copies.refuse_lost_state(self.capabilities.name)
-        self._has_generators = copies.has_generators
+        inputs = [state, action, *([] if self._carry is None else [carry])]
+        after = self._call(self._step, params, inputs, key)
         if self._carry is not None:
             if not isinstance(after, tuple | list) or len(after) != 2:
                 raise InputError("With a carry, the step function must return (state, carry).")
@@ -143,37 +168,58 @@ class JaxStepModel(Model):
         scalars = self._scalar("reward", reward), self._scalar("terminated", ends)
         return Transition(after.astype(state.dtype), *scalars), carry
 
+    def _filtered(
+        self, model: tuple[Any, Any], history: jax.Array, past: jax.Array, seed: Any, memory: Any
+    ) -> Any:
+        """The carry after one context's history. `memory` is that after its first step."""
+        params, first = model
+        if first is None:
+            return None
+
+        def see(carry: Any, step: tuple[jax.Array, ...]) -> tuple[Any, None]:
+            before, action, state, time = step
+            carry = self._advance(params, before, action, carry, _key_at(seed, time))[1]
+            return self._corrected(params, state, carry, _key_at(seed, time + 1)), None
+
+        if memory is None:
+            memory = self._corrected(params, history[0], first, _key_at(seed, 0))
+        steps = (history[:-1], past, history[1:], jnp.arange(len(past)))
+        return jax.lax.scan(see, memory, steps)[0]
+
     def _sample(
-        self, params: Any, history: jax.Array, past: jax.Array, actions: jax.Array, seed: jax.Array
+        self,
+        model: tuple[Any, Any],
+        history: jax.Array,
+        past: jax.Array,
+        actions: jax.Array,
+        seed: jax.Array,
+        memory: Any,
     ) -> jax.Array | Transition:
-        """[K, H, D] futures of one context. All branches share the sample's keys."""
-
-        def key_at(time: jax.Array) -> jax.Array:
-            return jax.random.fold_in(as_key(jnp.stack([seed, ~seed])), time)
-
-        def observe(carry: Any, step: tuple[jax.Array, ...]) -> tuple[Any, None]:
-            return self._advance(params, step[0], step[1], carry, key_at(step[2]))[1], None
+        """[K, H, D] futures of one context. All branches share the sample's keys and its filter."""
 
         def imagine(now: tuple[jax.Array, Any], step: tuple[jax.Array, ...]) -> tuple[Any, Any]:
-            after, carry = self._advance(params, now[0], step[0], now[1], key_at(step[1]))
+            after, carry = self._advance(model[0], now[0], step[0], now[1], _key_at(seed, step[1]))
             return (after.next_state, carry), after
 
-        carry, times = self._carry, jnp.arange(len(past) + actions.shape[1])
-        if carry is not None:
-            carry, _ = jax.lax.scan(observe, carry, (history[:-1], past, times[: len(past)]))
-        start, ahead = (history[-1], carry), times[len(past) :]
+        start = history[-1], self._filtered(model, history, past, seed, memory)
+        ahead = jnp.arange(len(past) + actions.shape[1])[len(past) :]
         rolled = jax.vmap(lambda own: jax.lax.scan(imagine, start, (own, ahead))[1])(actions)
         return rolled.next_state if rolled.reward is rolled.terminated is None else rolled
 
-    def _batched(self) -> tuple[Callable[..., Any], list[Any]]:
-        """The rollout of a batch, and its first argument: the arrays now in `params`."""
-        weights, join = split_params(self._params)
+    def _batched(self, work: Callable[..., Any]) -> tuple[Callable[..., Any], list[Any]]:
+        """`work` on a batch, and its first argument: the arrays now in `params` and `carry`.
 
-        def sample(weights: list[Any], *inputs: jax.Array) -> jax.Array | Transition:
-            return self._sample(join(weights), *inputs)
+        Its last two arguments, the seeds and the memory, are [N, S, ...], and the rest [N, ...].
+        """
+        weights, join = split_params((self._params, self._carry))
 
-        samples = jax.vmap(sample, in_axes=(None, None, None, None, 0))
-        return jax.vmap(samples, in_axes=(None, 0, 0, 0, 0)), weights
+        def sample(weights: list[Any], *inputs: Any) -> Any:
+            def of_context(*own: Any) -> Any:
+                return jax.vmap(functools.partial(work, join(weights), *own[:-2]))(*own[-2:])
+
+            return jax.vmap(of_context)(*inputs)
+
+        return sample, weights
 
     def _traced_on(self, task: Task) -> Any:
         """Its program for one step of one context."""
@@ -184,9 +230,9 @@ class JaxStepModel(Model):
             np.zeros((1, 1, 1, action.size), action.dtype),
             np.zeros((1, 1), np.uint32),
         ]
-        batched, weights = self._batched()
+        batched, weights = self._batched(self._sample)
         with model_code():
-            return jax.jit(batched).trace(weights, *arrays)
+            return jax.jit(batched).trace(weights, *arrays, None)
 
     def _refuse_undeclared_noise(self, traced: Any) -> None:
         """An NNX module holds its own generators, so only its program shows that it samples."""
@@ -226,13 +272,13 @@ class JaxStepModel(Model):
                 f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
             ) from error
         self._refuse_undeclared_noise(traced)
-        return program_digest(traced, *split_params(self._params)[0])
+        return program_digest(traced, *split_params((self._params, self._carry))[0])
 
     def predict_future(self, request: Request) -> Predictions:
         check_sampling(self.capabilities.name, request.options)
-        seen, (batched, weights) = request.observation, self._batched()
-        inputs = (weights, seen.states, seen.past_actions, request.actions, request.seeds)
-        types = tuple(map(jax.typeof, inputs[1:]))
+        seen, (batched, weights) = request.observation, self._batched(self._sample)
+        inputs = (weights, seen.states, seen.past_actions, request.actions, request.seeds, None)
+        types = tuple(map(jax.typeof, jax.tree.leaves(inputs[1:])))
         if types not in self._rolls:
             self._rolls[types] = _shared_program(batched, *inputs)
         with model_code():
@@ -243,10 +289,10 @@ class JaxStepModel(Model):
 
     def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
         check_sampling(self.capabilities.name, options)
-        batched, weights = self._batched()
+        batched, weights = self._batched(self._sample)
 
         def predict(weights: Any, states: jax.Array, visible: jax.Array, *others: Any) -> Any:
-            return batched(weights, states, *others)
+            return batched(weights, states, *others, None)
 
         return Partial(predict, weights)
 
@@ -261,6 +307,7 @@ def from_jax(
     name: str | None = None,
     params: Any = None,
     carry: Any = None,
+    observe: Callable[..., Any] | None = None,
     key: bool = False,
     output: Key | Transition | None = None,
     **capabilities: Any,
@@ -274,7 +321,9 @@ def from_jax(
     Args:
         params: A pytree, passed first. Its arrays are traced, and its functions and settings kept.
         carry: The first value of a recurrent state. `step` then returns `(state, carry)`, and is
-            run over the observed history before it predicts.
+            run over the observed history, once for all branches, before it predicts.
+        observe: `observe([params,] state, carry[, key]) -> carry` corrects the carry with each
+            true state, as a posterior does. It never gets a predicted one.
         key: True for a stochastic model, which gets a new key at each step.
         output: The key, position or attribute of the next state in a dictionary, a tuple or a
             distribution, such as "next", 0, "mean" or "sample". A tuple of these is a path, and a
@@ -286,9 +335,15 @@ def from_jax(
     """
     if not callable(step):
         raise InputError(f"from_jax needs a function, not {type(step).__name__}.")
+    if observe is not None and (carry is None or not callable(observe)):
+        raise InputError("observe must be a function, and needs the first value of its carry=.")
     keys, position = OutputKeys.of(output), 2 + (params is not None) + (carry is not None)
     declared = {"stochastic": bool(key) or keys.samples, "compiled": True, **capabilities}
     manifest = keys.recorded_in(declare(step, name, declared))
     gets_key = manifest.stochastic and (key or "stochastic" in capabilities)
     place = _key_place(step, position, is_asked_for=bool(key)) if gets_key else None
-    return JaxStepModel(step, params, carry, manifest, keys, place)
+    corrects = None
+    if observe is not None:
+        own = _key_place(observe, position - 1, is_asked_for=False) if gets_key else None
+        corrects = _UserFunction(observe, own)
+    return JaxStepModel(_UserFunction(step, place), params, carry, manifest, keys, corrects)
