@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 from pydantic.json_schema import SkipJsonSchema
 
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS
-from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.catalog.models import MODELS, POLICIES
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
@@ -205,6 +205,9 @@ def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return value
         if value.startswith("gym:") and ".py:" in value:
             return "gym:" + anchor(key, value.removeprefix("gym:"))
+        prefix, _, weights = value.partition(":")
+        if key == "policy" and prefix in POLICIES and weights:
+            return f"{prefix}:{folder / expanded(weights)}"
         target = value.rpartition(":")[0] if ".py:" in value else value
         if str(key).endswith("_path") or (key in _CODE_KEYS and _is_beside(folder, target)):
             return str(folder / expanded(value))
