@@ -93,7 +93,7 @@ class Environment:
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = options.name or name, options
-        self.history = options.history
+        self.history, self._own_name = options.history, name
 
     @property
     def survey(self) -> Survey:
@@ -139,6 +139,8 @@ class Environment:
             "actions": "given" if self.has_behaviour else "random",
             "played": played.hexdigest(),
         }
+        if self._own_name != self.name:  # A model may be `trained_on` either.
+            recipe["renamed_from"] = self._own_name
         if function := self.options.branch_actions:
             name = getattr(function, "__qualname__", type(function).__qualname__)
             recipe["branch_actions"] = [name, source_digest([function])]

@@ -46,7 +46,7 @@ class JaxEnvironment(Environment):
     traceable = is_one_program = True
 
     def __init__(self, world: EnvironmentWorld, behaviour: Behaviour, options: Options) -> None:
-        super().__init__(world.task.name, options)
+        super().__init__(world.dynamics.name, options)
         self._world: Any = world
         self._behaviour, self._latest = behaviour, self
         self.episode_steps = world.episode_steps

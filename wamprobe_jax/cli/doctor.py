@@ -60,6 +60,7 @@ def doctor(
     from wamprobe_jax.evaluation.jobs import plan_model
     from wamprobe_jax.evaluation.loading import UNBUILT, is_checkpoint, load_readouts
     from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
+    from wamprobe_jax.evaluation.trained_on import elsewhere
     from wamprobe_jax.runtime import hardware
     from wamprobe_jax.runtime.config import resolve
     from wamprobe_jax.runtime.provenance import software
@@ -85,6 +86,8 @@ def doctor(
         readouts = load_readouts(settings, {})
         for (entry, source), loaded in itertools.product(benchmarks, models):
             say(f"\n{loaded.capabilities.name} on {source.info.name}")
+            if words := elsewhere(loaded.capabilities, source.info):
+                say(f"  Warning: it was {words}. Its verdict will say so.")
             try:
                 tries_a_step = probe or "rewards" in source.info.holds
                 plan = plan_model(settings, source, loaded, readouts, tries_a_step=tries_a_step)

@@ -12,7 +12,7 @@ from wamprobe_jax.comparing.suite_pairing import differences, is_same_suite, sui
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.core.suite import repeats
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, elsewhere_notes
 from wamprobe_jax.storage.prediction_files import SUFFIXES, holds_arrays
 from wamprobe_jax.storage.run_folder import METADATA
 from wamprobe_jax.storage.saved_predictions import MANIFEST
@@ -222,9 +222,11 @@ def pair_up(
 
 
 def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
-    """What else than the model differs between runs that pair."""
+    """The models that were trained elsewhere, and what else differs between runs that pair."""
     for pair in pairs:
         first, *others = *pair.a, *pair.b
+        for own in (first, *others):
+            yield from elsewhere_notes({own.benchmark: {own.model: own.summary}})
         for other in others:
             summaries = first.run.result.summary, other.run.result.summary
             keys = ["readouts", "ranking"]

@@ -30,6 +30,7 @@ from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.readings import readings
 from wamprobe_jax.evaluation.scoring import candidate_scores
 from wamprobe_jax.evaluation.signals import Scoring
+from wamprobe_jax.evaluation.trained_on import elsewhere
 from wamprobe_jax.models.stored_futures import EditedTruth
 from wamprobe_jax.placement import fetched, sliceable
 from wamprobe_jax.planning.returns import within_episode
@@ -293,4 +294,5 @@ def model_scorer(
         bytes_per_step=12 * frame[0] * frame[1],
         batch_limit=declared.batch_limit,
         sampling=sampling,
+        elsewhere=elsewhere(declared, info),
     )

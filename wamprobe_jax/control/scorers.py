@@ -79,6 +79,8 @@ class Scorer:
     """Of one predicted frame, where that is far more than a state."""
     batch_limit: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
+    elsewhere: str | None = None
+    """What its verdict says if the model was trained on another environment."""
 
 
 def has_episodes(simulator: Any) -> bool:

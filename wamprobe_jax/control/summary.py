@@ -15,6 +15,7 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.summary.comparisons import adjust
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.evaluation.summary.results import MAX_LISTED_FAILURES, describe_tasks
+from wamprobe_jax.evaluation.trained_on import with_elsewhere
 from wamprobe_jax.metrics.exploitability import candidate_counts
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
 from wamprobe_jax.storage.episodes import OWN_FLAG
@@ -129,7 +130,7 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
         unstable = contest.labels["context_id"][np.isnan(values[name]["return"])]
         failure = {"kind": "unstable", "message": "The simulation went unstable."}
         results[name] = {
-            "verdict": _verdict(overall[name]["utility_gain"]),
+            "verdict": with_elsewhere(_verdict(overall[name]["utility_gain"]), scorer.elsewhere),
             "reference": name in config.references,
             "privileged": scorer.privileged,
             "scores_from": scorer.scores_from,

@@ -44,8 +44,8 @@ def held_to(builder: Any, model: Model, name: str) -> Model:
     for key, promised in vars(declared).items():
         actual = getattr(model.capabilities, key)
         # No plan depends on the history, and `from_torch` always sets one.
-        is_open = key in _KNOWN_ONCE_BUILT or (key == "history" and promised is None)
-        if actual is None:
+        is_open = key in _KNOWN_ONCE_BUILT or (key in ("history", "trained_on") and not promised)
+        if actual is None or (key == "trained_on" and not actual):
             narrowed[key] = promised
         elif actual != promised and not is_open:
             raise InputError(

@@ -33,6 +33,16 @@ class Provenance:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
 
 
+def _environment_names(given: Any) -> tuple[str, ...]:
+    names = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(name, str) and name.strip() and name.isprintable() for name in names):
+        raise InputError(
+            f"trained_on must be an environment's name, such as 'gym:Hopper-v5', or a list of "
+            f"names, not {given!r}."
+        )
+    return tuple(dict.fromkeys(name.strip() for name in names))
+
+
 @dataclass(frozen=True)
 class Capabilities:
     """A model's manifest. None for a limit or a size means that any will do."""
@@ -76,6 +86,9 @@ class Capabilities:
     """Its `Predictions` hold `rewards`."""
     gives_termination: bool = field(default=False, metadata=UNLESS_EMPTY)
     """Its `Predictions` hold `terminated`."""
+    trained_on: tuple[str, ...] | str = field(default=(), metadata=UNLESS_EMPTY)
+    """The environments of its training, as `--benchmark` names them. A verdict on any other
+    says so. One name is kept as a tuple."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -85,6 +98,7 @@ class Capabilities:
         for field_name in ("inputs", "cameras"):
             if isinstance(text := getattr(self, field_name), str):
                 raise InputError(f"{field_name} must be a tuple of names, such as ({text!r},).")
+        object.__setattr__(self, "trained_on", _environment_names(self.trained_on))
         for name in self.inputs:
             if name not in INPUTS:
                 raise unknown_name("model input", name, INPUTS)

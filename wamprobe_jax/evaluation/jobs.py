@@ -163,7 +163,7 @@ def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
     fingerprint, situation = _fingerprint(loaded, plan), plan.situation
     inputs = [
         __version__,
-        dataclasses.replace(loaded.capabilities, name="-", description=""),
+        dataclasses.replace(loaded.capabilities, name="-", description="", trained_on=()),
         loaded.config.options,
         loaded.config.sampling,
         situation.info.identity,

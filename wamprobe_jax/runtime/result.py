@@ -1,7 +1,7 @@
 """What a run gives: in memory, and as a folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,23 @@ from wamprobe_jax.storage.documents import read_json
 from wamprobe_jax.storage.tables import read_table, write_table
 
 RESULT_VERSION = 1
+
+
+def verdict_sentence(model: Mapping[str, Any]) -> str:
+    """The verdict of a model in a summary, which says if it was trained on another environment."""
+    sentence, elsewhere = model["verdict"]["sentence"], model["verdict"].get("elsewhere")
+    return f"{sentence} ({elsewhere})" if elsewhere else sentence
+
+
+def elsewhere_notes(results: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A sentence for each model of a summary's results that was trained on another environment."""
+    notes = (
+        f"{name} was {words}, so these scores do not show how good it is where it was trained."
+        for models in results.values()
+        for name, model in models.items()
+        if (words := model["verdict"].get("elsewhere"))
+    )
+    return list(dict.fromkeys(notes))
 
 
 @dataclass(repr=False)
@@ -47,7 +64,7 @@ class Result:
 
     def __repr__(self) -> str:
         verdicts = {
-            benchmark: {name: model["verdict"]["sentence"] for name, model in models.items()}
+            benchmark: {name: verdict_sentence(model) for name, model in models.items()}
             for benchmark, models in self.summary["results"].items()
         }
         return printable_lines(f"Result({json.dumps(verdicts, indent=2, ensure_ascii=False)})")

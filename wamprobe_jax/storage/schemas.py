@@ -86,6 +86,8 @@ class Verdict(_Closed):
     basis: str = ""
     """What the tests compare with the truth."""
     tests: list[VerdictTest] = []
+    elsewhere: str = ""
+    """Where the model was trained and where it is scored, if those differ."""
 
 
 class Failure(_Closed):

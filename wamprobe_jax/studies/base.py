@@ -23,6 +23,8 @@ class Progress:
     show: Callable[[str, int, int], None] | None = None
     trouble: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often each thing went wrong for each model. The report says so."""
+    elsewhere: dict[str, str] = field(default_factory=dict)
+    """For each model that was trained on another environment, the words that say so."""
     at_end: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     work: Path | None = None
     """A folder for what a stopped study resumes from. None if the study writes no files."""

@@ -21,6 +21,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.loading import load_readouts
 from wamprobe_jax.evaluation.run import loaded_models
+from wamprobe_jax.evaluation.trained_on import elsewhere
 from wamprobe_jax.metrics.policies import mean_maximum_rank_violation
 from wamprobe_jax.runtime.config import Anything, Whole, resolve, split_objects
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
@@ -201,6 +202,9 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     config = resolve(model=entries, benchmark=[settings.benchmark], seed=settings.seed)
     benchmark, steps = _sized(load_environment(config.benchmark[0]), settings)
     with loaded_models(config, objects) as models:
+        for model in models:
+            if words := elsewhere(model.capabilities, benchmark.info):
+                progress.elsewhere[model.capabilities.name] = words
         readers = load_readouts(config, readouts)
         by_task = lineups(config, benchmark, models, readers, policies, settings.camera)
         options: Any = {"steps": steps, "seed": settings.seed, "compiled": settings.compiled}

@@ -109,6 +109,20 @@ def _remove_work(folder: Path) -> None:
     shutil.rmtree(folder / _WORK, ignore_errors=True)
 
 
+def _trained_elsewhere(journal: Progress) -> list[tuple[str, str]]:
+    """One finding for all the models that share a training environment."""
+    names: dict[str, list[str]] = {}
+    for name, words in journal.elsewhere.items():
+        names.setdefault(words, []).append(name)
+    return [
+        (
+            f"{own[0]} was {words}." if len(own) == 1 else f"{len(own)} models were {words}.",
+            f"These figures say little of a model outside its environment: {', '.join(own)}.",
+        )
+        for words, own in names.items()
+    ]
+
+
 def run_study(
     name: str,
     *,
@@ -135,6 +149,7 @@ def run_study(
             if overwrite:
                 _remove_work(folder)
         outcome = study.conduct(settings, journal)
+        outcome.findings[:0] = _trained_elsewhere(journal)
         outcome.findings += [
             (f"{model} had {count:,} {what}.", "Its figures here cover only the rest.")
             for (model, what), count in journal.trouble.items()

@@ -203,6 +203,8 @@ def _running(progress: Progress) -> dict[str, Any]:
 
 def _noted(result: Result, progress: Progress, units: str) -> Result:
     for name, own in by_model(result).items():
+        if words := own["verdict"].get("elsewhere"):
+            progress.elsewhere[name] = words
         progress.trouble[name, f"failed {units}"] += own["failure_count"]
         progress.trouble[name, "scores of NaN or infinity"] += own.get("nan_scores", 0)
         # After the count, which a study that goes on without this result must still report.

@@ -65,7 +65,8 @@ class Crew:
         # All that the survey will need are asked, so that they start side by side.
         first_few = range(min(len(self.pool), _SURVEY_PARTS))
         said = self.map("describe", [(number, ()) for number in first_few])[0]
-        self.name: str = options.name or name or said["name"].rpartition("/")[2]
+        self.own_name: str = name or said["name"].rpartition("/")[2]
+        self.name: str = options.name or self.own_name
         self.parts: dict[str, int] = dict(said["parts"])
         self.cameras, self.observed_cameras = said["cameras"], said["observed_cameras"]
         self.observation_form = said["observation_form"]

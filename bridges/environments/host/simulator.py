@@ -53,7 +53,7 @@ class HostEnvironment(Environment):
 
     def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
         self._crew = crew = Crew(source, name, options)
-        super().__init__(crew.name, options)
+        super().__init__(crew.own_name, options)
         self._survey, self._branches_have_frames = crew.survey, bool(crew.cameras)
         self.episode_steps, self.poses_are_frames = crew.episode_steps, bool(crew.cameras)
         self.own_actions, self.observed_cameras = crew.actions, tuple(crew.observed_cameras)

@@ -18,6 +18,7 @@ from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
 from wamprobe_jax.evaluation.summary.judging import Trial, has_arm
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
 from wamprobe_jax.evaluation.summary.verdicts import WARNING
+from wamprobe_jax.evaluation.trained_on import elsewhere, with_elsewhere
 
 MAX_LISTED_FAILURES = 1000
 Models = Mapping[str, ModelScores]
@@ -154,7 +155,9 @@ def model_results(
         parts = (own[name] for groups in breakdowns.values() for own in groups.values())
         _withhold(trial, [metrics, *parts])
         results[name] = {
-            "verdict": trial.verdict(metrics, null),
+            "verdict": with_elsewhere(
+                trial.verdict(metrics, null), elsewhere(situation.capabilities, table.info)
+            ),
             "future": situation.future,
             "privileged": situation.capabilities.privileged,
             "samples": situation.samples,

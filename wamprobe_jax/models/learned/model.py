@@ -194,6 +194,7 @@ class LearnedModel(Model):
             provenance=Provenance(_hash(description, self.weights), str(VERSION)),
             gives_rewards="rewards" in description.heads,
             gives_termination="terminated" in description.heads,
+            trained_on=tuple(task for domain in description.domains for task in domain.tasks),
             **senses,
         )
 

@@ -96,7 +96,10 @@ def verdict(model: Json) -> Markup:
     is_fault = code not in ("weak", "unclear", "unreadable", "collapsed") and glossary.failed_tests(
         model
     )
-    return element("span", sentence, class_=f"verdict {code}{' fault' if is_fault else ''}")
+    shown = element("span", sentence, class_=f"verdict {code}{' fault' if is_fault else ''}")
+    if words := model["verdict"].get("elsewhere"):
+        return shown + " " + element("span", f"({words})", class_="fault")
+    return shown
 
 
 def verdict_matrix(results: Mapping[str, Models]) -> Markup:

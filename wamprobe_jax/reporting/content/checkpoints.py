@@ -22,7 +22,7 @@ from wamprobe_jax.reporting.document import (
 )
 from wamprobe_jax.reporting.glossary import Json, Models
 from wamprobe_jax.reporting.text import axis_title, counted
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, verdict_sentence
 
 TITLE = "How does the model change with training?"
 _OF_CLOSED_LOOP = ("return", "success", "utility_gain", "exploitability")
@@ -113,7 +113,7 @@ def _table(points: Sequence[Point], title: str = "") -> Table:
         [
             f"{point.step:,}",
             glossary.marked(point.model, point.scores) + (f" in {point.run}" if repeats else ""),
-            point.scores["verdict"]["sentence"],
+            verdict_sentence(point.scores),
             *([] if has_one_suite else [str(point.suite)]),
             *cells,
         ]
@@ -127,7 +127,7 @@ def _verdicts(points: Sequence[Point]) -> Iterator[Paragraph]:
     """For each line, the steps through which each verdict holds."""
     for line in dict.fromkeys(point.line for point in points):
         own, said = [point for point in points if point.line == line], []
-        for sentence, stretch in itertools.groupby(own, lambda p: p.scores["verdict"]["sentence"]):
+        for sentence, stretch in itertools.groupby(own, lambda p: verdict_sentence(p.scores)):
             first, *rest = (f"{point.step:,}" for point in stretch)
             steps = f"Steps {first} to {rest[-1]}" if rest else f"Step {first}"
             said.append(f"{steps}: {sentence}.")
@@ -196,8 +196,12 @@ def records(found: Checkpoints) -> Records:
     def rows(point: Point) -> Iterator[Json]:
         names = {key: getattr(point, key) for key in ("step", "run", "model", "suite")}
         names |= {"benchmark": point.title, "verdict": point.scores["verdict"]["code"]}
+        names["elsewhere"] = point.scores["verdict"].get("elsewhere")
         return ({**entry, **names, "metric": n} for n, entry in point.scores["metrics"].items())
 
     header = "step run benchmark model suite verdict metric unit better mean ci_low ci_high"
     every = (row for points in found.points.values() for point in points for row in rows(point))
-    return Records(f"{header} n undefined failed worst_case_mean".split(), every)
+    header += " n undefined failed worst_case_mean"
+    if any("elsewhere" in p.scores["verdict"] for points in found.points.values() for p in points):
+        header += " elsewhere"
+    return Records(header.split(), every)

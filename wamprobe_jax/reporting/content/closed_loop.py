@@ -21,7 +21,7 @@ from wamprobe_jax.reporting.document import (
 )
 from wamprobe_jax.reporting.glossary import Json, Models, marked
 from wamprobe_jax.reporting.text import SKIPPED, counted, number, probability
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, elsewhere_notes, verdict_sentence
 
 
 def is_closed_loop(result: Result) -> bool:
@@ -158,7 +158,7 @@ def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
         evidence = f"Its gain in return is {_cell(metrics, 'utility_gain')}"
         if "oracle" in models and name != "oracle":
             evidence += f", and the oracle's {_cell(models['oracle']['metrics'], 'utility_gain')}"
-        yield f"On {benchmark}, {name} {model['verdict']['sentence']}.", f"{evidence}."
+        yield f"On {benchmark}, {name} {verdict_sentence(model)}.", f"{evidence}."
     yield from _cautions(models)
 
 
@@ -191,7 +191,8 @@ def _headline(result: Result, name: str) -> Table:
     of = "of up to" if "length" in models["random"]["metrics"] else "of"
     size = f"{counted(benchmark['episodes'], 'episode')} {of} {counted(benchmark['steps'], 'step')}"
     weighted = ", averaged over episodes and not tasks" if len(benchmark["tasks"]) > 1 else ""
-    return _outcomes(f"{name}: {size}{weighted}", models, [m["metrics"] for m in models.values()])
+    table = _outcomes(f"{name}: {size}{weighted}", models, [m["metrics"] for m in models.values()])
+    return table._replace(note=" ".join(elsewhere_notes({name: models})))
 
 
 def _episodes(examples: Json) -> Section:

@@ -164,7 +164,7 @@ def paper_tables(stored: Json) -> Document:
         for table in _differences(pair, f"{_title({**pair, 'a': a, 'b': b})}. "):
             header = [named.get(title, title) for title in table.header]
             blocks.append(table._replace(header=header, note=_counts(stored, pair)))
-    return Document(blocks, method=_method(stored))
+    return Document(blocks, method=" ".join([_method(stored), *stored["notes"]]))
 
 
 def records(stored: Json) -> Records:

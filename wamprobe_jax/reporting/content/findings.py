@@ -7,6 +7,7 @@ from wamprobe_jax.evaluation.summary.verdicts import CLEAR, NEGLIGIBLE, TAKES_NO
 from wamprobe_jax.reporting.document import Paragraph, findings
 from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, own_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
+from wamprobe_jax.runtime.result import elsewhere_notes
 
 _BLIND = ("ignores", "wrong_way", "unrelated", "arm_only", "misses_object")
 _HIDERS = {"arm_only": "The robot's own motion", "misses_object": "The rest of the state's motion"}
@@ -140,6 +141,11 @@ def suite_warnings(benchmark: Json) -> list[Paragraph]:
 
 def plain_notes(benchmark: Json) -> list[str]:
     return [note for note in benchmark["notes"] if not note.startswith(WARNING)]
+
+
+def elsewhere_warnings(results: Mapping[str, Models]) -> list[Paragraph]:
+    """For each model that was trained on another environment."""
+    return [Paragraph(note, "warning") for note in elsewhere_notes(results)]
 
 
 def unranked_warnings(results: Mapping[str, Models]) -> Iterator[Paragraph]:

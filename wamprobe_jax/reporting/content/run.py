@@ -8,6 +8,7 @@ from wamprobe_jax.reporting.charts.branches import branch_picture, named_branche
 from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.content import checkpoints, decisions, tables, verdicts
 from wamprobe_jax.reporting.content.findings import (
+    elsewhere_warnings,
     failure_warnings,
     plain_notes,
     run_findings,
@@ -208,7 +209,8 @@ def report(whole: Result, abridged: Result | None = None) -> Document:
         f"{counted(len(models), 'model')} on {counted(len(stored), 'benchmark')}. The branches of "
         "a context share its start, and differ only in the action. There is no overall score."
     )
-    first: list[Block] = [*run_findings(stored), *failure_warnings(results)]
+    first: list[Block] = [*elsewhere_warnings(results), *run_findings(stored)]
+    first += failure_warnings(results)
     first += (own for name in results for own in suite_warnings(summary["benchmarks"][name]))
     first += unranked_warnings(results)
     first += [_verdicts(results), *faint([*glossary.cautions(summary), *summary["notes"]])]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.content import decisions, tables, verdicts
 from wamprobe_jax.reporting.content.findings import (
+    elsewhere_warnings,
     failure_warnings,
     plain_notes,
     run_findings,
@@ -22,7 +23,7 @@ from wamprobe_jax.reporting.document import (
 )
 from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline
 from wamprobe_jax.reporting.text import counted
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, elsewhere_notes, verdict_sentence
 
 _LEAST_HEADLINES = 4
 _LEFT_TO_THE_PAGE = ("ads", "shuffle_drop", "normalized_regret")
@@ -64,6 +65,7 @@ def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> 
     yield from faint([glossary.basis(benchmark)])
     yield tables.latency_by_steps(models, metrics=0)
     yield from verdicts.sentences(models)
+    yield from elsewhere_warnings({benchmark_name: models})
     yield from failure_warnings({benchmark_name: models})
     yield from (*unranked_warnings({benchmark_name: models}), *suite_warnings(benchmark))
     yield from (Paragraph(f"Note: {note}") for note in plain_notes(benchmark))
@@ -95,7 +97,7 @@ def notebook_summary(result: Result) -> Document:
             tables.by_model("", models, glossary.leading(benchmark, models)),
         )
         rows = [
-            [label, model["verdict"]["sentence"], *cells]
+            [label, verdict_sentence(model), *cells]
             for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
         ]
         blocks.append(Table(f"{name}: {size}", ["model", "verdict", *scores.header[1:]], rows, 2))
@@ -116,7 +118,9 @@ def paper_tables(result: Result) -> Document:
         found += tables.breakdowns(benchmark, models, "task")[:1]
         found.append(tables.primary_comparisons(result, name))
         titled = [table._replace(title=f"{name}: {table.title}") for table in found]
-        sections.append(Section(name, titled, [glossary.basis(benchmark)]))
+        sections.append(
+            Section(name, titled, [*elsewhere_notes({name: models}), glossary.basis(benchmark)])
+        )
     return Document(sections, method=" ".join(_how_to_read(result.summary)))
 
 
@@ -126,7 +130,7 @@ def _card_section(result: Result, benchmark: str, name: str) -> Section:
     baselines = ("oracle", "copy-last", "action-only")
     beside = {key: models[key] for key in (name, *baselines) if key in models}
     verdict = (
-        f"On {glossary.size(described)}, {name} {model['verdict']['sentence']}: "
+        f"On {glossary.size(described)}, {name} {verdict_sentence(model)}: "
         f"{model['verdict']['test']}. It has failures in "
         f"{counted(model['failure_count'], 'context')}. {glossary.basis(described)}"
     )
@@ -162,6 +166,7 @@ def _estimates(summary: Json) -> Iterator[Json]:
                     groups |= {(kind, label): metrics for label, metrics in by_label.items()}
             names = {"benchmark": benchmark, "model": name, "privileged": model["privileged"]}
             names["partial"] = summary["partial"]
+            names["elsewhere"] = model["verdict"].get("elsewhere")
             for (kind, label), metrics in groups.items():
                 judged = {label: tasks[label]} if kind == "task" else tasks
                 names["success_criterion"] = glossary.criteria(judged)
@@ -173,4 +178,7 @@ def records(result: Result) -> Records:
     """Every estimate of an open-loop or closed-loop run: overall, and for each group."""
     names = "benchmark model privileged by group metric unit better mean ci_low ci_high"
     counts = "median sd n undefined failed worst_case_mean degenerate partial success_criterion"
-    return Records(f"{names} {counts}".split(), _estimates(result.summary))
+    header = f"{names} {counts}".split()
+    if elsewhere_notes(result.summary["results"]):
+        header.append("elsewhere")
+    return Records(header, _estimates(result.summary))

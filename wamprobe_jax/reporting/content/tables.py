@@ -10,7 +10,7 @@ from wamprobe_jax.reporting.charts.drawing import difference_mark
 from wamprobe_jax.reporting.document import Cell, Estimate, Section, Table
 from wamprobe_jax.reporting.glossary import Json, Models, marked
 from wamprobe_jax.reporting.text import SKIPPED, Prose, interval, measure, number, probability
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, verdict_sentence
 
 LISTED_FAILURES = 5
 
@@ -63,7 +63,7 @@ def _names(models: Models) -> list[str]:
 
 def verdicts(models: Models) -> Table:
     rows = [
-        [marked(name, model), model["verdict"]["sentence"], model["verdict"]["test"]]
+        [marked(name, model), verdict_sentence(model), model["verdict"]["test"]]
         for name, model in models.items()
     ]
     return Table("Verdicts", ["model", "verdict", "test"], rows, 3)

@@ -7,6 +7,7 @@ from wamprobe_jax.reporting.charts import panels
 from wamprobe_jax.reporting.document import Block, Paragraph, Section, Table
 from wamprobe_jax.reporting.glossary import Json, Models, failed_tests, is_baseline, marked
 from wamprobe_jax.reporting.text import SKIPPED
+from wamprobe_jax.runtime.result import verdict_sentence
 
 _WORST_FIRST = ("failed", "unclear", "passed", "not_run")
 _MARKS = {"failed": " ✗", "unclear": " ?"}
@@ -70,7 +71,7 @@ def sentences(models: Models) -> Iterator[Paragraph]:
             details.append(_DIRECTION_ALONE)
         if verdict.get("basis", "states") != "states":
             details.append(f"Judged on {verdict['basis']}.")
-        yield Paragraph(f"{verdict['sentence']}:", lead=name, details=details)
+        yield Paragraph(f"{verdict_sentence(model)}:", lead=name, details=details)
 
 
 def every_test(model: Json, title: str = "") -> Table:

@@ -1,0 +1,86 @@
+"""Tells whether a model is scored in an environment that it was trained on, by their names."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from wamprobe_jax.catalog.benchmarks import BENCHMARKS
+from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.suite import BenchmarkInfo
+
+Recipe = Mapping[str, Any]
+# The recipes of plain LeRobot folders and of users' arrays, which name no environment.
+_UNNAMED = {"lerobot", "arrays"}
+_MOST_LISTED = 4
+
+
+def _stem_and_version(name: str) -> tuple[str, str | None]:
+    bare = re.split(r"[:/]", name.casefold().rstrip("/"))[-1]
+    found = re.fullmatch(r"(.+)-v(\d+)", bare)
+    stem, version = found.groups() if found else (bare, None)
+    return "".join(filter(str.isalnum, stem)), version
+
+
+def is_same_environment(first: str, second: str) -> bool:
+    """Prefixes, namespaces, case and punctuation do not count. Versions do, if both give one.
+
+    >>> is_same_environment("dmc:walker-walk", "dm_control/walker_walk-v0")
+    True
+    >>> is_same_environment("gym_pusht/PushT-v0", "swm/PushT-v1")
+    False
+    """
+    (stem, version), (other_stem, other_version) = map(_stem_and_version, (first, second))
+    return stem == other_stem and (version == other_version or None in (version, other_version))
+
+
+def _original(recipe: Recipe) -> Recipe:
+    """The recipe of the benchmark that a stored dataset or a kept suite came from."""
+    while isinstance(inner := recipe.get("kept_from", recipe.get("source")), Mapping):
+        recipe = inner
+    return recipe
+
+
+def _simulator_names(simulator: Recipe) -> Iterator[str]:
+    """What a simulator's recipe calls it, and the built-in benchmarks that hold it."""
+    world = str(simulator.get("world", ""))
+    # LIBERO's worlds are SUITE/PROBLEM.
+    yield from filter(None, [*world.split("/"), str(simulator.get("renamed_from", ""))])
+    if simulator.get("backend") == "libero":
+        yield from ("libero", "libero-cf-mini")
+    for entry in BENCHMARKS:
+        if entry.factory.endswith(f":{world}"):
+            yield from [entry.name, "scenarios"] if "scenario-" in entry.name else [entry.name]
+
+
+def _tasks_outside(trained_on: Sequence[str], info: BenchmarkInfo) -> Iterator[str]:
+    recipe = _original(info.recipe)
+    if recipe.keys() & _UNNAMED:
+        return
+    simulators = dict(zip(recipe.get("tasks", ()), recipe.get("simulators", ()), strict=False))
+    for task in info.tasks:
+        names = [task.name, info.name]
+        # A task whose hash has changed since it was stored may be any of the recipe's.
+        for own in [simulators[task.hash]] if task.hash in simulators else simulators.values():
+            names += _simulator_names(own)
+        if not any(is_same_environment(own, name) for own in trained_on for name in names):
+            yield task.name
+
+
+def _listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def elsewhere(model: Capabilities, info: BenchmarkInfo) -> str | None:
+    """Words such as "trained on a, not on b", if the benchmark has tasks that the model never saw.
+
+    None too if the model or the data names no environment.
+    """
+    if model.trained_on and (outside := list(_tasks_outside(model.trained_on, info))):
+        return f"trained on {_listed(model.trained_on)}, not on {_listed(outside)}"
+    return None
+
+
+def with_elsewhere(verdict: Mapping[str, Any], words: str | None) -> dict[str, Any]:
+    """A verdict as a summary stores it."""
+    return {**verdict, "elsewhere": words} if words else dict(verdict)
