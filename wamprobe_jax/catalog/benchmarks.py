@@ -17,6 +17,11 @@ ENVIRONMENTS = {
 }
 """Other people's environments, by prefix. A factory takes the rest of the source first."""
 
+ARCADE_GAMES = {
+    "pong": "A paddle returns a ball past a rival's.",
+}
+"""Each is the class of that name, in the module of that name under `toysim/arcade/`."""
+
 BENCHMARKS = Registry(
     "benchmark",
     "wamprobe_jax.benchmarks",
@@ -74,6 +79,15 @@ BENCHMARKS = Registry(
             "scenario-reappear",
             "wamprobe_jax.toysim.scenarios:Reappear",
             "A ball that went behind the screen comes out on the far side.",
+        ),
+        Entry(
+            "arcade",
+            "wamprobe_jax.toysim.arcade.games:all_games",
+            "All eight arcade games, each as its own task.",
+        ),
+        *(
+            Entry(f"arcade-{name}", f"wamprobe_jax.toysim.arcade.{name}:{name.title()}", summary)
+            for name, summary in ARCADE_GAMES.items()
         ),
         Entry(
             "mjx-push",

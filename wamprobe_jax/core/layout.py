@@ -13,7 +13,7 @@ from wamprobe_jax.core.formulas import formula
 from wamprobe_jax.core.hashing import UNLESS_EMPTY
 from wamprobe_jax.core.limits import MAX_STATE_SIZE, check_range
 
-Role = Literal["effector", "gripper", "joint", "object", "background", "setting", "other"]
+Role = Literal["effector", "gripper", "joint", "player", "object", "background", "setting", "other"]
 Kind = Literal["position", "velocity", "angle", "quaternion", "scalar", "flag", "alive"]
 
 PARTS: dict[str, tuple[Role, ...]] = {
@@ -34,6 +34,8 @@ class Field:
     In distances each column is also divided by its `spread`, where the field has them.
     Quaternions are (w, x, y, z). An `alive` field named `cup_alive` belongs to the field `cup`.
     `low` and `high` are workspace or joint limits, one for each column.
+    A position may be that of an entity, with an `entity_type` such as "brick", and an `extent`:
+    its width along each axis. A game's `player` is the entity that the action steers.
     """
 
     name: str
@@ -46,6 +48,8 @@ class Field:
     high: tuple[float, ...] | None = None
     spread: tuple[float, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
     inert: bool = dataclasses.field(default=False, metadata=UNLESS_EMPTY)
+    entity_type: str = dataclasses.field(default="", metadata=UNLESS_EMPTY)
+    extent: tuple[float, ...] = dataclasses.field(default=(), metadata=UNLESS_EMPTY)
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():
@@ -56,6 +60,8 @@ class Field:
             raise InputError(f"The field {self.name!r} needs {self.size} values in each limit.")
         if self.spread and (len(self.spread) != self.size or not min(self.spread) > 0):
             raise InputError(f"The field {self.name!r} needs {self.size} spreads above 0.")
+        if self.extent and (len(self.extent) != self.size or not min(self.extent) > 0):
+            raise InputError(f"The field {self.name!r} needs {self.size} extents above 0.")
         if self.inert and self.role != "setting":
             raise InputError(f"The field {self.name!r} is inert, so its role must be 'setting'.")
 

@@ -245,6 +245,13 @@ def scenes_of(split: str) -> str:
     return split if split in ("ood_object", "ood_layout") else "test"
 
 
+def _world_starts(
+    world: World, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
+) -> Starts:
+    starts = _starts(world, keys, scenes_of(split), horizon)._replace(episodes=indices)
+    return starts._replace(poses=starts.history) if starts.poses is None else starts
+
+
 class WorldSimulator:
     """The Simulator of a traceable World."""
 
@@ -257,11 +264,13 @@ class WorldSimulator:
         self.cameras, self.tracker = world.cameras, world.tracker
         self.is_noisy = world.noise_size > 0
         self._is_ours = type(world).__module__.startswith("wamprobe_jax.")
-        for name in ("branch_rule", "episode_steps"):
+        for name in ("branch_rule", "episode_steps", "splits", "has_plain_state"):
             if hasattr(world, name):
                 setattr(self, name, getattr(world, name))
         if hasattr(world, "as_observed"):
             self.expert_given = self._expert_given
+        if hasattr(world, "at_episode_start"):
+            self.episode_starts = functools.partial(_world_starts, world.at_episode_start)
 
     # Simulators of equal worlds share their compiled episodes.
     def __eq__(self, other: object) -> bool:
@@ -293,8 +302,7 @@ class WorldSimulator:
         return min(1024, max(1, STEPS_PER_BATCH // (branches * horizon)))
 
     def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
-        starts = _starts(self.world, keys, scenes_of(split), horizon)._replace(episodes=indices)
-        return starts._replace(poses=starts.history) if starts.poses is None else starts
+        return _world_starts(self.world, keys, split, indices, horizon)
 
     def rollout(self, state: Running, actions: Array) -> Rollout:
         return rollout(self.world, state, actions)

@@ -18,7 +18,8 @@ class World(Protocol):
 
     Implement it as a frozen dataclass: it is a static argument of jitted functions, and its
     fields, with `version`, identify the suites that it makes. It may have a Simulator's
-    `branch_rule` and `episode_steps`.
+    `branch_rule`, `episode_steps`, `splits` and `has_plain_state`. If its `reset` lands in the
+    middle of an episode, `at_episode_start` is the world that closed-loop episodes begin in.
     """
 
     @property
