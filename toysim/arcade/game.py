@@ -22,7 +22,7 @@ from wamprobe_jax.toysim.base import Draws
 
 SCENARIO_STEPS = 32
 MAX_HISTORY = 32
-_MOST_DRAWS = 40
+_MOST_DRAWS = 36
 
 Table = Any
 """A game's own named tuple: the Entities of each kind, and then its globals."""

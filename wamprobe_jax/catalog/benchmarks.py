@@ -18,7 +18,14 @@ ENVIRONMENTS = {
 """Other people's environments, by prefix. A factory takes the rest of the source first."""
 
 ARCADE_GAMES = {
+    "asteroids": "A ship shoots rocks into shards, on a screen that wraps round.",
+    "breakout": "A paddle keeps a ball in play, and the ball breaks bricks.",
+    "frogger": "A frog crosses a road between the cars, and a river on the logs.",
+    "kong": "A climber goes up ladders, and jumps the barrels that roll down.",
+    "platformer": "A runner jumps up platforms for their coins, past guards, to a flag.",
     "pong": "A paddle returns a ball past a rival's.",
+    "racer": "A car overtakes slower ones on a straight road.",
+    "snake": "A snake grows as it eats, and must not run into a wall or itself.",
 }
 """Each is the class of that name, in the module of that name under `toysim/arcade/`."""
 
