@@ -13,6 +13,7 @@ from wamprobe_jax.bridges.video_action.conventions import (
     Scaling,
     action_space,
     extremes,
+    suites_in,
 )
 from wamprobe_jax.bridges.video_action.model import Recipe, VideoActionModel
 from wamprobe_jax.bridges.weights import load_whole, read_tensors
@@ -63,6 +64,7 @@ def _recipe(path: Path, stats_path: Path) -> Recipe:
         text_length=upstream.setting(document, "train.context_len", path),
         proprio=_scaling(stats, "state", PROPRIO_SIZE, stats_path),
         action=action_space(_scaling(stats, "action", ACTION_SIZE, stats_path)),
+        trained_on=suites_in(document["train"].get("dataset_dirs")),
         clips_actions=False,
     )
 
@@ -79,6 +81,7 @@ class FastWAM(VideoActionModel):
         data_config_path: By default the released `configs/data/libero_2cam.yaml`.
         text_cache_path: A folder of precomputed text embeddings, in place of the text encoder.
         video: False asks for the action alone, as upstream's own rollouts do.
+        colours: Those of its training frames, in which a live LIBERO is then rendered.
     """
 
     name = "fastwam"
@@ -98,6 +101,7 @@ class FastWAM(VideoActionModel):
         device: str | None = None,
         dtype: str | None = None,
         check_commit: bool = True,
+        colours: str | None = None,
     ) -> None:
         checkout, backbone = upstream.existing(upstream_path, "checkout"), Path(backbone_path)
         paths = {
@@ -122,6 +126,7 @@ class FastWAM(VideoActionModel):
             device=device,
             dtype=dtype,
             check_commit=check_commit,
+            colours=colours,
         )
 
     def load(self) -> Any:

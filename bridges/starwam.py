@@ -13,6 +13,7 @@ from wamprobe_jax.bridges.video_action.conventions import (
     Scaling,
     action_space,
     extremes,
+    suites_in,
 )
 from wamprobe_jax.bridges.video_action.model import PROMPT, Recipe, VideoActionModel
 from wamprobe_jax.bridges.weights import load_whole, read_tensors
@@ -59,6 +60,7 @@ def _recipe(path: Path, stats_path: Path) -> Recipe:
         text_length=upstream.setting(document, "data.text_len", path),
         proprio=_scaling(stats, "state", PROPRIO_SIZE, stats_path),
         action=action_space(_scaling(stats, "action", ACTION_SIZE, stats_path)),
+        trained_on=suites_in(document["data"].get("dataset_dirs")),
         clips_actions=True,
         prompt=document["data"].get("text_prompt_template") or PROMPT,
     )
@@ -86,6 +88,7 @@ class StarWAM(VideoActionModel):
         recipe_path: The recipe that it was trained with. By default the released MoT's.
         text_cache_path: A folder of precomputed text embeddings, in place of the text encoder.
         video: False asks for the action alone, as upstream's own rollouts do.
+        colours: Those of its training frames, in which a live LIBERO is then rendered.
     """
 
     name = "starwam"
@@ -104,6 +107,7 @@ class StarWAM(VideoActionModel):
         device: str | None = None,
         dtype: str | None = None,
         check_commit: bool = True,
+        colours: str | None = None,
     ) -> None:
         checkout, backbone = upstream.existing(upstream_path, "checkout"), Path(backbone_path)
         paths = {
@@ -124,6 +128,7 @@ class StarWAM(VideoActionModel):
             device=device,
             dtype=dtype,
             check_commit=check_commit,
+            colours=colours,
         )
 
     def load(self) -> Any:

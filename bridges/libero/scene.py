@@ -180,6 +180,8 @@ class Scene:
     def _renderer(self) -> Any:
         from robosuite.utils.binding_utils import MjRenderContextOffscreen
 
+        if self.spec.colours == "linear":  # Before the renderer uploads the textures.
+            self.model.tex_colorspace[:] = self._mujoco.mjtColorSpace.mjCOLORSPACE_LINEAR
         renderer = MjRenderContextOffscreen(self.env.sim, device_id=-1)
         renderer.vopt.geomgroup[:2] = 0, 1  # visual meshes, not collision shapes
         return renderer

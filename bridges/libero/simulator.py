@@ -1,5 +1,6 @@
 """LIBERO tasks as Simulators, with contexts taken along scripted-expert episodes."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from wamprobe_jax.bridges.libero.experts import PHASES
 from wamprobe_jax.bridges.libero.processes import Workers
-from wamprobe_jax.bridges.libero.tasks import TASKS
+from wamprobe_jax.bridges.libero.tasks import COLOURS, TASKS
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest
@@ -56,11 +57,16 @@ class LiberoSimulator:
     contexts_per_episode = CONTEXTS_PER_EPISODE
     episode_steps = 200
 
-    def __init__(self, name: str, workers: Workers, image_size: int | None = None) -> None:
+    def __init__(
+        self, name: str, workers: Workers, image_size: int | None = None, colours: str | None = None
+    ) -> None:
+        if colours not in (None, *COLOURS):
+            raise unknown_name("kind of colours", colours, COLOURS)
         if name not in TASKS:
             raise unknown_name("LIBERO task", name, TASKS)
         self._entry, self.workers = TASKS[name], workers
-        self.task, self.scene = self._entry.task, self._entry.scene
+        self.task, self._image_size, self._colours = self._entry.task, image_size, colours
+        self.scene = dataclasses.replace(self._entry.scene, colours=colours or COLOURS[0])
         self.cameras = dict.fromkeys(CAMERAS, (image_size, image_size)) if image_size else {}
 
     @functools.cached_property
@@ -70,7 +76,14 @@ class LiberoSimulator:
             "version": VERSION,
             "backend": "libero",
             **self.workers.call(self.scene, "describe"),
+            # Only where they differ, so that released suites keep their identity.
+            **({} if self.scene.colours == COLOURS[0] else {"colours": self.scene.colours}),
         }
+
+    def with_colours(self, colours: str) -> "LiberoSimulator":
+        """In the colours that a model asks for, unless the user has chosen."""
+        chosen = self._colours or colours
+        return LiberoSimulator(self.task.name, self.workers, self._image_size, chosen)
 
     def batch_size(self, branches: int, horizon: int) -> int:
         """Whole episodes. It is fixed, so that a build can resume with other `processes`."""
@@ -193,6 +206,7 @@ def simulators(
     processes: int | None = None,
     render: bool = True,
     image_size: int = 128,
+    colours: str | None = None,
 ) -> tuple[LiberoSimulator, ...]:
     """One Simulator for each task, sharing a pool of `processes` (by default up to 2 workers)."""
     names = [tasks] if isinstance(tasks, str) else list(tasks)
@@ -201,4 +215,5 @@ def simulators(
     limits.check_range("image_size", image_size, 16, MAX_IMAGE_SIZE)
     count = min(os.cpu_count() or 1, 2) if processes is None else processes
     workers = Workers(python_path, assets_path, count)
-    return tuple(LiberoSimulator(name, workers, image_size if render else None) for name in names)
+    size = image_size if render else None
+    return tuple(LiberoSimulator(name, workers, size, colours) for name in names)

@@ -21,6 +21,8 @@ ACTION = ActionSpec(
     no_op=("0",) * 6 + ("grip_command",),
 )
 KINEMATICS = Kinematics("effector", (0, 1, 2), gain=0.012, max_speed=0.025, max_acceleration=0.02)
+COLOURS = ("srgb", "linear")
+"""How textures are read: as MuJoCo 3.3.7 does, or brighter, as 3.3.2 did."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class SceneSpec:
     hinges: tuple[tuple[str, str], ...] = ()
     fixtures: tuple[tuple[str, str], ...] = ()
     others: tuple[tuple[str, str], ...] = ()
+    colours: str = COLOURS[0]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Between our LIBERO data and the form in which both upstream projects train on it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,17 @@ from wamprobe_jax.core.layout import Layout
 CAMERAS = ("agentview", "wrist")
 ACTION_SIZE, PROPRIO_SIZE = 7, 8
 _PROPRIO_LIMIT = 5.0
+
+
+def suites_in(folders: Any) -> tuple[str, ...]:
+    """LIBERO's suites that a config's dataset folders are named for, or else all of LIBERO.
+
+    >>> suites_in(["libero_mujoco3.3.2/libero_goal_lerobot"]), suites_in(["libero_goal", "mine"])
+    (('libero_goal',), ('libero',))
+    """
+    names = folders if isinstance(folders, list) else [folders]
+    found = [re.findall(r"libero_(?:spatial|object|goal|10|90)(?![^\W_])", str(n)) for n in names]
+    return tuple(own[-1] for own in found) if found and all(found) else ("libero",)
 
 
 def side_by_side(frames: Mapping[str, Any]) -> np.ndarray:

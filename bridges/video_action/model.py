@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.libero.tasks import ACTION
+from wamprobe_jax.bridges.libero.tasks import ACTION, COLOURS
 from wamprobe_jax.bridges.video_action import conventions, upstream
 from wamprobe_jax.bridges.video_action.conventions import Scaling
 from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
@@ -52,6 +52,7 @@ class Recipe:
     action: ActionSpace
     clips_actions: bool
     prompt: str = PROMPT
+    trained_on: tuple[str, ...] = ("libero",)
 
     def __post_init__(self) -> None:
         sizes = (*self.resolution, self.horizon, self.actions_per_frame, self.text_length)
@@ -107,7 +108,10 @@ class VideoActionModel(Model):
         device: str | None,
         dtype: str | None,
         check_commit: bool,
+        colours: str | None = None,
     ) -> None:
+        if colours not in (None, *COLOURS):
+            raise unknown_name("kind of colours", colours, COLOURS)
         if dtype not in (None, *_DTYPES):
             raise unknown_name("dtype", dtype, _DTYPES)
         found = upstream.clean_commit(checkout)
@@ -128,6 +132,7 @@ class VideoActionModel(Model):
             RECORD: plain(recipe.action),
             "gripper": "open above 0.5",
             "inference": "infer_joint" if video else "infer_action",
+            **({"libero_colours": colours} if colours else {}),
         }
         self.capabilities = Capabilities(
             self.name,
@@ -147,6 +152,7 @@ class VideoActionModel(Model):
             batch_limit=1,
             description="It ignores any action given, and proposes its own.",
             provenance=Provenance(None, ADAPTER_VERSION, found, preprocessing),
+            trained_on=recipe.trained_on,
         )
 
     def load(self) -> Any:

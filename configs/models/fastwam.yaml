@@ -6,5 +6,6 @@ options:
   checkpoint_path: ~/FastWAM/checkpoints/fastwam_release/libero_uncond_2cam224.pt
   stats_path: ~/FastWAM/checkpoints/fastwam_release/libero_uncond_2cam224_dataset_stats.json
   backbone_path: ~/FastWAM/checkpoints
+  colours: linear  # Its data was rendered by MuJoCo 3.3.2, which is brighter than ours.
 sampling:
   steps: 10

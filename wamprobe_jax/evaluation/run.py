@@ -17,6 +17,7 @@ from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readou
 from wamprobe_jax.evaluation.predict.predictor import Deadline
 from wamprobe_jax.evaluation.saving import Saving, decide_saving, saving_in
 from wamprobe_jax.evaluation.sizing import check_memory
+from wamprobe_jax.evaluation.trained_on import colours_of
 from wamprobe_jax.evaluation.workspace import Workspace, attempting_jobs
 from wamprobe_jax.runtime.config import ModelConfig, RunConfig
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
@@ -92,7 +93,15 @@ def run_jobs(
 
 
 def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> list[Any]:
-    """The benchmarks with as many real observed steps as any model declares, where they can."""
+    """The benchmarks as the models ask for them, where they can be.
+
+    They have as many real observed steps as any model declares, and the colours of those that
+    name some, if they agree.
+    """
+    if len(wanted := {colours_of(model.capabilities) for model in models} - {None}) == 1:
+        benchmarks = [
+            b.with_colours(*wanted) if hasattr(b, "with_colours") else b for b in benchmarks
+        ]
     steps = max(model.capabilities.history or 1 for model in models)
     return [own.with_history(steps) if hasattr(own, "with_history") else own for own in benchmarks]
 

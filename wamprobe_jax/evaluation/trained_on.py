@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from wamprobe_jax.bridges.libero.tasks import COLOURS
 from wamprobe_jax.catalog.benchmarks import BENCHMARKS
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.suite import BenchmarkInfo
@@ -11,6 +12,7 @@ from wamprobe_jax.core.suite import BenchmarkInfo
 Recipe = Mapping[str, Any]
 # The recipes of plain LeRobot folders and of users' arrays, which name no environment.
 _UNNAMED = {"lerobot", "arrays"}
+_SETS = {"scenario-": "scenarios", "arcade-": "arcade"}
 _MOST_LISTED = 4
 
 
@@ -49,7 +51,8 @@ def _simulator_names(simulator: Recipe) -> Iterator[str]:
         yield from ("libero", "libero-cf-mini")
     for entry in BENCHMARKS:
         if entry.factory.endswith(f":{world}"):
-            yield from [entry.name, "scenarios"] if "scenario-" in entry.name else [entry.name]
+            yield entry.name
+            yield from (whole for part, whole in _SETS.items() if entry.name.startswith(part))
 
 
 def _tasks_outside(trained_on: Sequence[str], info: BenchmarkInfo) -> Iterator[str]:
@@ -66,6 +69,21 @@ def _tasks_outside(trained_on: Sequence[str], info: BenchmarkInfo) -> Iterator[s
             yield task.name
 
 
+def colours_of(model: Capabilities) -> str | None:
+    """The colours of the LIBERO frames that it was trained on, if its provenance names them."""
+    colours = model.provenance.preprocessing.get("libero_colours")
+    return colours if isinstance(colours, str) else None
+
+
+def _in_other_colours(model: Capabilities, info: BenchmarkInfo) -> str | None:
+    wanted = colours_of(model)
+    for own in _original(info.recipe).get("simulators", ()):
+        shown = own.get("colours", COLOURS[0])
+        if own.get("backend") == "libero" and wanted not in (None, shown):
+            return f"trained on LIBERO in {wanted} colours, not in {shown}"
+    return None
+
+
 def _listed(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_LISTED
     return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
@@ -78,7 +96,7 @@ def elsewhere(model: Capabilities, info: BenchmarkInfo) -> str | None:
     """
     if model.trained_on and (outside := list(_tasks_outside(model.trained_on, info))):
         return f"trained on {_listed(model.trained_on)}, not on {_listed(outside)}"
-    return None
+    return _in_other_colours(model, info)
 
 
 def with_elsewhere(verdict: Mapping[str, Any], words: str | None) -> dict[str, Any]:

@@ -158,6 +158,12 @@ class GeneratedBenchmark:
         longer = (s.with_history(steps) if hasattr(s, "with_history") else s for s in simulators)
         return dataclasses.replace(self, simulators=tuple(longer))
 
+    def with_colours(self, colours: str) -> "GeneratedBenchmark":
+        """With frames in these colours, where its simulators offer a choice."""
+        simulators: Sequence[Any] = self.simulators
+        drawn = (s.with_colours(colours) if hasattr(s, "with_colours") else s for s in simulators)
+        return dataclasses.replace(self, simulators=tuple(drawn))
+
     def groups(self) -> list[tuple[Simulator, str, int]]:
         """Each simulator and split, with its share of the contexts."""
         pairs = [(simulator, split) for simulator in self.simulators for split in self.splits]

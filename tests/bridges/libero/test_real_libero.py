@@ -156,3 +156,23 @@ def test_pixel_baselines_are_told_apart(libero_workers):
 @pytest.mark.parametrize("case", pilot.PILOTS, ids=lambda case: case.scene.suite)
 def test_the_published_pilot_is_reproduced(libero_workers, case):
     assert pilot.repeat(libero_workers, case) == pytest.approx(case.published, abs=1e-6)
+
+
+def test_linear_colours_brighten_the_floor_and_outlast_a_restore_and_a_reload(soup):
+    linear, workers = soup.with_colours("linear"), soup.workers
+    start = {"seed": 0, "initial_state": 0, "settle": 0}
+    still = np.zeros((1, 1, 7), np.float32)
+
+    def frame(simulator):
+        """After a reset and a restore."""
+        snapshot = workers.call(simulator.scene, "start", **start)
+        moved = simulator.advance(snapshot[None], still)
+        return moved.states, simulator.render(moved.poses[0, 0], "agentview", (64, 64))
+
+    (states, bright), (_, again) = frame(linear), frame(linear)
+    usual_states, dark = frame(soup)
+    # The same worker has now loaded the model anew, twice.
+    np.testing.assert_array_equal([again, frame(linear)[1]], [bright, bright])
+    np.testing.assert_array_equal(states, usual_states)
+    red = [own[-8:, :, 0].mean() for own in (dark, bright)]  # The floor, nearest the camera.
+    assert red[1] > 1.2 * red[0]

@@ -1,6 +1,7 @@
 """The client and the worker's loop, around a stand-in for LIBERO."""
 
 import io
+import types
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ from wamprobe_jax.bridges.libero.simulator import context_step, simulators
 from wamprobe_jax.bridges.libero.tasks import TASKS, SceneSpec, layout_of
 from wamprobe_jax.bridges.remote import wire
 from wamprobe_jax.core.errors import InputError, WamprobeError
+from wamprobe_jax.core.model import Capabilities, Provenance
 from wamprobe_jax.core.suite import concatenate
+from wamprobe_jax.evaluation.run import benchmarks_for
+from wamprobe_jax.evaluation.trained_on import elsewhere
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 TASK = "soup-in-basket"
@@ -166,3 +170,24 @@ def test_an_expert_gives_up_when_nothing_responds(task):
     phases, actions = zip(*(next(script) for _ in range(600)), strict=True)
     assert phases[-1] == "done"
     assert np.abs(actions).max() <= 1
+
+
+def test_colours_come_from_the_user_or_else_from_the_models(simulator, fake_python):
+    def model(colours):
+        origin = Provenance(preprocessing={"libero_colours": colours} if colours else {})
+        return types.SimpleNamespace(capabilities=Capabilities("m", provenance=origin))
+
+    def info(source, *colours):
+        benchmark = GeneratedBenchmark("fake", (source,), 12, 3, 5, ("test",))
+        return benchmarks_for([benchmark], list(map(model, colours)))[0].info
+
+    usual, linear = info(simulator, None), info(simulator, None, "linear")
+    assert "colours" not in usual.recipe["simulators"][0]
+    assert linear.recipe["simulators"][0]["colours"] == "linear"
+    assert linear.identity != usual.identity == info(simulator, "srgb", "linear").identity
+    assert info(simulator.with_colours("srgb"), "linear").identity == usual.identity
+    assert elsewhere(model("linear").capabilities, linear) is None
+    words = elsewhere(model("linear").capabilities, usual)
+    assert words == "trained on LIBERO in linear colours, not in srgb"
+    with pytest.raises(InputError, match="Unknown kind of colours"):
+        simulators(python_path=fake_python, colours="bright")

@@ -17,6 +17,7 @@ import wamprobe_jax as wp
 from wamprobe_jax.bridges import fastwam, starwam
 from wamprobe_jax.bridges.video_action import upstream
 from wamprobe_jax.bridges.weights import load_whole, read_tensors
+from wamprobe_jax.evaluation.trained_on import colours_of
 from wamprobe_jax.runtime.config import resolve
 
 torch = pytest.importorskip("torch")
@@ -120,6 +121,14 @@ def test_the_manifest_needs_no_weights(setup):
     assert (declared.cameras, declared.resolution) == (("agentview", "wrist"), (SIDE, SIDE))
     assert declared.frame_steps(declared.max_horizon) == (4, 8, 12, 16, 20, 24, 28, 32)
     assert not setup.loads
+
+
+def test_it_declares_libero_and_its_colours(setup):
+    assert setup.make().capabilities.trained_on == ("libero",)
+    assert colours_of(setup.make().capabilities) is None
+    assert colours_of(setup.make(colours="linear").capabilities) == "linear"
+    with pytest.raises(wp.InputError, match="Unknown kind of colours"):
+        setup.make(colours="bright")
 
 
 def test_what_the_network_is_given(setup, libero_request):
