@@ -42,8 +42,11 @@ def digest(value: Any) -> str:
 
 def file_digest(path: Path) -> str:
     """SHA-256 of a file's bytes."""
+    hashed = hashlib.sha256()  # The model server runs on Python 3.10, which has no file_digest.
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        while block := stream.read(2**18):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def _mix(word: np.ndarray) -> np.ndarray:

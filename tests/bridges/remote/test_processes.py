@@ -1,7 +1,10 @@
 """Servers as processes of their own."""
 
+import ast
 import contextlib
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +17,12 @@ import wamprobe_jax as wp
 ROOT = Path(__file__).parents[3]
 BARE = ["-m", "wamprobe_jax.bridges.remote"]
 FLAGS = ["--benchmark=pointmass", "--contexts=32", "--metrics=ade,cda", "--no-cache"]
+# Names that came with Python 3.11 or NumPy 2.
+NEWER = re.compile(
+    r"(typing\.)?(Self|Never|LiteralString|assert_never)|tomllib|(enum\.)?StrEnum|(datetime\.)?UTC"
+    r"|(Base)?ExceptionGroup|hashlib\.file_digest|contextlib\.chdir"
+    r"|np\.(concat|bool|astype|unstack|vecdot|permute_dims|trapezoid|strings)"
+)
 MODEL = """
 import os, pathlib, signal
 import numpy as np
@@ -92,17 +101,39 @@ def test_the_command_gives_the_numbers_of_a_run_in_process(model, contexts):
 
 
 @pytest.mark.integration
-def test_the_server_runs_with_only_numpy_and_msgpack(cli):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+def test_the_server_runs_with_only_an_old_numpy_and_msgpack(cli):
+    """As docs/remote.md installs it. The variable names FastWAM's Python, which is 3.10."""
+    base = os.environ.get("WAMPROBE_SERVER_PYTHON", sys.executable)
+    subprocess.run([base, "-m", "venv", "--without-pip", "bare"], check=True)
     python = Path("bare/bin/python").absolute()
     pip = [sys.executable, "-m", "pip", "--python", python]
-    install = ["install", "--quiet", "--no-compile", "--no-deps", ROOT, "numpy", "msgpack"]
-    subprocess.run([*pip, *install], check=True)
+    install = [*pip, "install", "--quiet", "--no-compile", "--no-deps"]
+    subprocess.run([*install, "--ignore-requires-python", ROOT], check=True)
+    subprocess.run([*install, "numpy==1.26.4", "msgpack"], check=True)
     listed = json.loads(subprocess.check_output([*pip, "list", "--format=json"]))
     assert {package["name"] for package in listed} == {"msgpack", "numpy", "wamprobe-jax"}
+    adapters = "import wamprobe_jax.bridges.fastwam, wamprobe_jax.bridges.starwam"
+    subprocess.run([python, "-I", "-c", adapters], check=True)
     Path("mine.py").write_text(MODEL)
     with serving(python, "-I", *BARE, "--model=mine.py:Noisy") as (_, url):
         assert cli("run", *FLAGS, "--model", url, "--output=served")[0] == 0
         assert cli("doctor", "--probe", "--benchmark=pointmass", "--model", url)[0] == 0
     assert cli("run", *FLAGS, "--model=mine.py:Noisy", "--output=direct")[0] == 0
     assert results("served") == results("direct")
+
+
+def test_what_the_server_imports_needs_no_newer_python_than_fastwams():
+    """The adapters import `bridges.pytorch` late, and no test has PyTorch for Python 3.10."""
+    script = (
+        "import sys, wamprobe_jax.bridges.remote.__main__, wamprobe_jax.bridges.fastwam, "
+        "wamprobe_jax.bridges.starwam\n"
+        "print(*(m.__file__ for n, m in sys.modules.items() if 'wamprobe_jax' in n), sep='\\n')"
+    )
+    files = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    files = [*map(Path, files.splitlines()), *(ROOT / "bridges/pytorch").glob("*.py")]
+    assert len(files) > 20
+    for file in files:
+        nodes = list(ast.walk(ast.parse(file.read_bytes(), file, feature_version=(3, 10))))
+        used = {node.name for node in nodes if isinstance(node, ast.alias)}
+        used |= {ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute | ast.Name)}
+        assert not {name for name in used if NEWER.fullmatch(name)}, file
