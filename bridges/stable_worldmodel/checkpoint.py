@@ -1,4 +1,4 @@
-"""Finds a `config.json` and its weights, in a folder or on the hub, and reads them as data."""
+"""Finds a config and its weights, in a folder or on the hub, and reads them as data."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from wamprobe_jax.bridges.weights import load_whole, read_tensors
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.limits import MAX_TEXT_FILE_BYTES
 from wamprobe_jax.core.paths import expanded
+from wamprobe_jax.storage.documents import read_yaml
 
 _RESAVE = (
     "A pickled model runs code when it is opened. If you trust it, load it yourself and save it "
@@ -87,6 +88,14 @@ class Checkpoint:
             raise InputError("Give either checkpoint_path, or hub_name with an optional revision.")
         weights = _only_weights(expanded(path))
         file = weights.with_name("config.json")
+        # A trainer's whole config.
+        if not file.exists() and (whole := weights.with_name("config.yaml")).exists():
+            return cls(read_yaml(whole), whole, weights)
+        if not file.exists():
+            raise InputError(
+                f"Cannot read {file}, which describes the model: neither it nor a config.yaml is "
+                f"there. {_RESAVE}"
+            )
         return cls(_read_config(file), file, weights)
 
     def size(self, *keys: str) -> int:

@@ -1,10 +1,8 @@
 """TD-MPC2: latent dynamics, with reward and value heads that score candidate actions."""
 
-import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,24 +10,24 @@ from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
 from wamprobe_jax.bridges.stable_worldmodel import base
 from wamprobe_jax.bridges.stable_worldmodel.building import Settings
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
+from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_config import (
+    Training,
+    control_rate,
+    environment_named,
+    read_training,
+    usual_columns,
+)
+from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_inputs import StateInput, state_inputs
 from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
-from wamprobe_jax.core.action_space import ActionSpace, Numbers, declared, finite_numbers
+from wamprobe_jax.core.action_space import ActionSpace, declared
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Predictions, Request, Scores
+from wamprobe_jax.core.paths import expanded
 
 # The bound at which upstream's training script refuses a dataset.
 _ACTION_BOUND = 1.01
-
-
-@dataclass(frozen=True)
-class StateInput:
-    """One of the checkpoint's vector inputs: `columns` of the state, or all of it, z-scored."""
-
-    mean: Numbers
-    std: Numbers
-    columns: tuple[int, ...] | None = None
 
 
 class TDMPC2(base.CheckpointModel):
@@ -61,6 +59,8 @@ class TDMPC2(base.CheckpointModel):
                     f"{max(wanted.columns)}, and the task's state has {states.shape[-1]}."
                 )
             chosen = states[..., list(wanted.columns)] if wanted.columns else states
+            if wanted.goal:
+                chosen = torch.cat([chosen, states.new_tensor(wanted.goal).expand_as(chosen)], -1)
             inputs[key] = (chosen - states.new_tensor(wanted.mean)) / states.new_tensor(wanted.std)
         return inputs
 
@@ -78,15 +78,22 @@ class TDMPC2(base.CheckpointModel):
 
     @torch.no_grad()
     def predict_future(self, request: Request) -> Predictions:
-        # Upstream's `rollout` gives the policy's actions, and its `forward` also runs the reward.
+        # Upstream's `rollout` gives the policy's actions, and not the future of these.
         (module, _), actions = self._running(), self._actions(request)
         count, branches = actions.shape[:2]
         latent = self._latents(request.observation)[:, -1].repeat_interleave(branches, 0)
-        latents = []
+        latents, logits = [], []
         for action in actions.flatten(0, 1).unbind(1):
-            latents.append(latent := module.dynamics(torch.cat([latent, action], 1)))
+            latent, reward = module(latent, action)
+            latents.append(latent)
+            logits.append(reward)
         future = torch.stack(latents, 1).unflatten(0, (count, 1, branches))
-        return Predictions(request.context_ids, request.branch_ids, hand_over(future))
+        rewards = None
+        if self.capabilities.gives_rewards:
+            decoded = upstream("wm.tdmpc2").two_hot_inv(torch.stack(logits, 1), module.cfg)
+            rewards = hand_over(decoded.reshape(future.shape[:4]))
+        ids = request.context_ids, request.branch_ids
+        return Predictions(*ids, hand_over(future), rewards=rewards)
 
     @torch.no_grad()
     def score_actions(self, request: Request) -> Scores:
@@ -95,20 +102,14 @@ class TDMPC2(base.CheckpointModel):
         return Scores(request.context_ids, request.branch_ids, hand_over(-costs[:, None]))
 
 
-def _state_input(key: str, given: Any, size: int) -> StateInput:
-    what = f"The option observations.{key}"
-    wanted = declared(StateInput, given, what)
-    mean, std = (
-        finite_numbers(getattr(wanted, n), (size,), f"{what}.{n}") for n in ("mean", "std")
-    )
-    if (std <= 0).any():
-        raise InputError(f"{what}.std must be above 0.")
-    columns = None if wanted.columns is None else np.asarray(wanted.columns)
-    if columns is not None and (
-        columns.shape != (size,) or columns.dtype.kind not in "iu" or columns.min() < 0
-    ):
-        raise InputError(f"{what}.columns must be {size} column numbers, counted from 0.")
-    return StateInput(mean.tolist(), std.tolist(), None if columns is None else columns.tolist())
+def _trained_on(given: Any, training: Training, dataset: Path | None) -> tuple[str, ...]:
+    """No config names its environment, but upstream's datasets and online runs are named for it."""
+    names = [training.dataset_name, dataset.stem if dataset else ""]
+    if training.is_online:
+        names.append(training.checkpoint.config_file.resolve().parent.name)
+    if given is None:
+        given = environment_named(names)
+    return tuple(Capabilities("tdmpc2", trained_on=given).trained_on)
 
 
 def load(
@@ -116,9 +117,11 @@ def load(
     checkpoint_path: str | Path | None = None,
     hub_name: str | None = None,
     revision: str | None = None,
+    dataset_path: str | Path | None = None,
+    trained_on: str | Sequence[str] | None = None,
     actions: ActionSpace | Mapping[str, Any] | None = None,
     observations: Mapping[str, Any] | None = None,
-    scores: bool = True,
+    scores: bool | Literal["rewards"] = True,
     camera: str | None = None,
     device: str | None = None,
     batch_limit: int = 128,
@@ -126,34 +129,30 @@ def load(
     """A TD-MPC2 checkpoint as a latent model. Its weights load when a run first needs them.
 
     Args:
-        checkpoint_path: A `.pt` file beside a `config.json`, or their folder.
+        checkpoint_path: A `.pt` file beside a `config.json` or `config.yaml`, or their folder.
         hub_name: In its place, a Hugging Face repository, at `revision` if that is given.
-        actions: The training data's action space. What reaches the model must lie in [-1, 1].
-        observations: For each input but `pixels`, the `mean` and `std` that z-scored it, and
-            its `columns` if it is not the whole state.
-        scores: Rank actions by the model's own reward and value heads.
+        dataset_path: The offline trainer's HDF5 file, for the inputs' statistics and goal.
+        trained_on: Its environment, if the name of its dataset or of its folder does not tell.
+        actions: The training data's action space, if that is not the task's. What reaches the
+            model must lie in [-1, 1].
+        observations: For each input but `pixels`, the `mean` and `std` that z-scored it, its
+            `columns` if it is not the whole state, and any `goal` that is appended to it.
+        scores: True ranks actions by upstream's cost, "rewards" by the reward head alone, and
+            False by the evaluator's readouts.
         camera: The benchmark's first by default.
     """
-    space, given = base.action_space(actions), observations or {}
-    checkpoint = Checkpoint.open(checkpoint_path, hub_name, revision)
-    if isinstance(inner := checkpoint.config.get("cfg"), dict):
-        checkpoint = dataclasses.replace(checkpoint, config=inner)
-    action_size, model = checkpoint.size("action_dim"), checkpoint.config.get("wm")
-    encoding = model.get("encoding") if isinstance(model, dict) else None
-    if not encoding or not isinstance(encoding, dict):
-        raise InputError(f"{checkpoint.config_file} must name the model's inputs in wm.encoding.")
-    sizes = {key: checkpoint.size("extra_dims", key) for key in encoding if key != "pixels"}
-    if not isinstance(given, Mapping) or given.keys() != sizes.keys():
-        raise InputError(
-            f"The checkpoint has the vector inputs {list(sizes)}, and does not record how they "
-            "were normalised. Under the option `observations`, give exactly those a mean and a "
-            "std each, or 0 and 1 if they were not."
-        )
-    states = {key: _state_input(key, given[key], size) for key, size in sizes.items()}
-    whole = {sizes[key] for key, wanted in states.items() if wanted.columns is None}
+    if scores not in (True, False, "rewards"):
+        raise InputError(f"The option scores must be true, false or rewards, not {scores!r}.")
+    space = None if actions is None else declared(ActionSpace, actions, "The option actions")
+    training = read_training(Checkpoint.open(checkpoint_path, hub_name, revision))
+    checkpoint, dataset = training.checkpoint, expanded(dataset_path) if dataset_path else None
+    homes = _trained_on(trained_on, training, dataset)
+    states = state_inputs(training, observations or {}, dataset, usual_columns(homes))
+    widths = {key: np.size(own.mean) - len(own.goal or ()) for key, own in states.items()}
+    whole = {widths[key] for key, own in states.items() if own.columns is None}
     if len(whole) > 1:
-        raise InputError(f"The inputs {sizes} cannot all be the whole state. Give their columns.")
-    side = checkpoint.size("image_size") if "pixels" in encoding else None
+        raise InputError(f"The inputs {widths} cannot all be the whole state. Give their columns.")
+    side = checkpoint.size("image_size") if "pixels" in training.encoding else None
     capabilities = Capabilities(
         "tdmpc2",
         future="latents",
@@ -161,13 +160,17 @@ def load(
         cameras=(camera,) if camera else (),
         resolution=(side, side) if side else None,
         history=1,
-        scores_actions=scores,
+        scores_actions=bool(scores) and scores != "rewards",
+        gives_rewards=bool(scores),
+        control_rate=control_rate(homes),
         state_size=next(iter(whole), None),
-        action_size=action_size,
+        action_size=checkpoint.size("action_dim"),
         batch_limit=batch_limit,
         description="TD-MPC2, from stable-worldmodel",
         provenance=base.provenance(
             pixels="ImageNet statistics" if side else None, observations=plain(states)
         ),
+        trained_on=homes,
     )
-    return with_actions(TDMPC2(checkpoint, capabilities, device, states), space)
+    model = TDMPC2(checkpoint, capabilities, device, states)
+    return model if space is None else with_actions(model, space)
