@@ -12,6 +12,10 @@ from types import ModuleType
 from wamprobe_jax.core.errors import MissingExtraError
 
 PACKAGE, VERSION, EXTRA = "stable_worldmodel", "0.1.1", "stable-worldmodel"
+_PASSED_OVER = (
+    *("", ".wm", ".envs"),
+    *(".envs.two_room", ".envs.pusht", ".envs.dmcontrol", ".envs.ogbench"),
+)
 
 
 def _folder() -> Path:
@@ -33,18 +37,20 @@ def _folder() -> Path:
 def upstream(name: str) -> ModuleType:
     """The module `stable_worldmodel.<name>`, such as `wm.lewm`, `wm.tdmpc2` or `solver`.
 
-    The package's own `__init__` files import torchvision, LanceDB and every environment, none of
-    which the models or the solvers use. They are passed over, and no trace is left in
+    The package's own `__init__` files import torchvision and LanceDB, which neither the models,
+    the solvers nor the environments use. They are passed over, and no trace is left in
     `sys.modules`, so a later `import stable_worldmodel` is whole.
     """
     folder = _folder()
     if PACKAGE in sys.modules:
         return importlib.import_module(f"{PACKAGE}.{name}")
-    for parent, path in ((PACKAGE, folder), (f"{PACKAGE}.wm", folder / "wm")):
-        spec = ModuleSpec(parent, None, is_package=True)
-        spec.submodule_search_locations = [str(path)]
-        sys.modules[parent] = importlib.util.module_from_spec(spec)
+    for parent in _PASSED_OVER:
+        spec = ModuleSpec(PACKAGE + parent, None, is_package=True)
+        spec.submodule_search_locations = [str(folder.joinpath(*parent.split(".")))]
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
+        if name.startswith("envs."):  # They reach this as an attribute of the package.
+            importlib.import_module(f"{PACKAGE}.utils")
         return importlib.import_module(f"{PACKAGE}.{name}")
     finally:
         for loaded in [key for key in sys.modules if key.partition(".")[0] == PACKAGE]:

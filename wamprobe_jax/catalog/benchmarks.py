@@ -8,6 +8,11 @@ ENVIRONMENTS = {
     "dmc": Entry(
         "dmc:DOMAIN-TASK", f"{_ADAPTERS}.adapters:dm_control_source", "A dm_control task."
     ),
+    "swm": Entry(
+        "swm:NAME",
+        f"{_ADAPTERS}.swm.benchmark:SwmEnvironment",
+        "An environment of stable-worldmodel: tworoom, pusht, reacher or cube.",
+    ),
     "gymnax": Entry(
         "gymnax:ID", f"{_ADAPTERS}.jax_adapters:gymnax_source", "A Gymnax environment."
     ),

@@ -1,0 +1,1 @@
+"""The environments of stable-worldmodel that LeWM was trained on."""

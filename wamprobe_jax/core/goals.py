@@ -1,0 +1,10 @@
+"""When a state counts as having reached a goal state."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class GoalCriterion(NamedTuple):
+    name: str
+    gap: Callable[[Any, Any], Any]
+    """`(state - goal [..., D], array module) -> [...]`, which is under 1 at the goal."""
