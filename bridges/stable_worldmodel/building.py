@@ -76,12 +76,23 @@ _OTHERS = {
 }
 TARGETS = (*(f"stable_worldmodel.wm.lewm.{name}" for name in _LEWM_CLASSES), *_OTHERS)
 
+# le-wm's own files define the same networks, with the same names for their weights.
+_LE_WM = {
+    "jepa.JEPA": "LeWM",
+    "module.ARPredictor": "module.Predictor",
+    "module.Embedder": "module.Embedder",
+    "module.MLP": "module.MLP",
+}
+
 
 def _constructor(target: Any) -> Callable[..., Any]:
+    if isinstance(target, str) and target in _LE_WM:
+        target = f"stable_worldmodel.wm.lewm.{_LE_WM[target]}"
     if target not in TARGETS:
         raise InputError(
             f"The config names {target!r}, and a checkpoint may not run code. It may name "
-            f"{', '.join(TARGETS)}. Build any other model yourself, and use wp.from_torch."
+            f"{', '.join([*TARGETS, *_LE_WM])}. Build any other model yourself, and use "
+            "wp.from_torch."
         )
     if target in _OTHERS:
         return _OTHERS[target]

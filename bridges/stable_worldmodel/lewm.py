@@ -1,18 +1,22 @@
 """LeWM: a ViT encodes each frame, and a transformer predicts the next latent from the actions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
-from wamprobe_jax.bridges.stable_worldmodel import base
+from wamprobe_jax.bridges.stable_worldmodel import base, lewm_data
 from wamprobe_jax.bridges.stable_worldmodel.building import build
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
-from wamprobe_jax.core.action_space import ActionSpace
+from wamprobe_jax.bridges.stable_worldmodel.lewm_config import Training, last_epoch, read_training
+from wamprobe_jax.core.action_space import ActionSpace, declared
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_range
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Predictions, Request
+from wamprobe_jax.core.paths import expanded
 
 
 class LeWM(base.CheckpointModel):
@@ -40,11 +44,53 @@ class LeWM(base.CheckpointModel):
         return Predictions(request.context_ids, request.branch_ids, hand_over(future))
 
 
+def _action_space(
+    given: Any, dataset: Path | None, training: Training, known: lewm_data.Published | None
+) -> tuple[ActionSpace, str]:
+    """The training's actions, and where their statistics are from.
+
+    With no `axes` given, they are an environment's own.
+    """
+    if not isinstance(given, Mapping | None):
+        given = vars(declared(ActionSpace, given, "The option actions"))
+    said = {key: value for key, value in (given or {}).items() if value is not None}
+    if said.keys() & {"mean", "std", "low", "high"}:
+        source = "the option actions"
+    elif known and not dataset:
+        said, source = said | {"mean": known.mean, "std": known.std}, "the published dataset"
+    elif dataset or training.dataset:
+        dataset = dataset or lewm_data.trainers_dataset(training.dataset or "")
+        said, source = said | lewm_data.action_statistics(dataset), dataset.name
+    else:
+        raise InputError(lewm_data.GIVE_STATISTICS)
+    if "axes" not in said:
+        lists = [own for own in said.values() if isinstance(own, list | tuple | np.ndarray)]
+        if not lists:
+            raise InputError("Give `actions` its axes, or a list with each axis's std.")
+        axes = [f"a{axis}" for axis in range(len(lists[0]))]
+        said = {"axes": axes, "unit": "native", "frame": "unknown", "control": "unknown"} | said
+    return declared(ActionSpace, said, "The option actions"), source
+
+
+def _frame_skip(training: Training, space: ActionSpace) -> int:
+    width = training.checkpoint.size("action_encoder", "input_dim")
+    skip, left_over = divmod(width, len(space.axes))
+    if left_over or training.frame_skip not in (None, skip):
+        wanted = training.frame_skip or "a whole number of"
+        raise InputError(
+            f"The checkpoint takes {width} action numbers for each frame, which is not {wanted} "
+            f"actions with the axes {list(space.axes)}."
+        )
+    return skip
+
+
 def load(
     *,
     checkpoint_path: str | Path | None = None,
     hub_name: str | None = None,
     revision: str | None = None,
+    dataset_path: str | Path | None = None,
+    trained_on: str | Sequence[str] | None = None,
     actions: ActionSpace | Mapping[str, Any] | None = None,
     frames: int = 1,
     camera: str | None = None,
@@ -56,29 +102,23 @@ def load(
     Args:
         checkpoint_path: A `.pt` file beside a `config.json`, or their folder.
         hub_name: In its place, a Hugging Face repository, at `revision` if that is given.
-        actions: The training data's action space, with the `mean` and `std` that z-scored it.
+        dataset_path: The training data's HDF5 file, for its actions' statistics. By default
+            that which a trainer's config names. Those of the published checkpoints are built in.
+        trained_on: Its environment, if the name of its dataset or of its repository does not tell.
+        actions: The training data's action space, or only the `mean` and `std` that z-scored it.
             The frame skip is the action encoder's width over the number of axes.
         frames: Observed frames to start from, one frame skip apart.
         camera: The benchmark's first by default.
     """
-    space = base.action_space(actions)
-    if space.mean is None and space.low is None:
-        raise InputError(
-            "LeWM is trained on z-scored actions, and its checkpoint does not hold the statistics. "
-            "Give `actions` the training data's mean and std, or 0 and 1 if it was not normalised."
-        )
-    checkpoint = Checkpoint.open(checkpoint_path, hub_name, revision)
-    width, side = (
-        checkpoint.size("action_encoder", "input_dim"),
-        checkpoint.size("encoder", "image_size"),
-    )
+    path = None if checkpoint_path is None else last_epoch(checkpoint_path)
+    training = read_training(Checkpoint.open(path, hub_name, revision))
+    checkpoint, dataset = training.checkpoint, expanded(dataset_path) if dataset_path else None
+    side = checkpoint.size("encoder", "image_size")
     check_range("frames", frames, 1, checkpoint.size("predictor", "num_frames"))
-    stride, left_over = divmod(width, len(space.axes))
-    if left_over:
-        raise InputError(
-            f"The checkpoint takes {width} action numbers for each frame, which is not a whole "
-            f"number of actions with the axes {list(space.axes)}."
-        )
+    known = lewm_data.published(hub_name, checkpoint.config_file)
+    space, statistics = _action_space(actions, dataset, training, known)
+    stride = _frame_skip(training, space)
+    home = known.environment if known else lewm_data.environment_of(training.dataset or dataset)
     capabilities = Capabilities(
         "lewm",
         future="latents",
@@ -89,6 +129,7 @@ def load(
         actions_per_frame=stride,
         batch_limit=batch_limit,
         description="LeWM, from stable-worldmodel",
-        provenance=base.provenance(pixels="ImageNet statistics"),
+        provenance=base.provenance(pixels="ImageNet statistics", action_statistics=statistics),
+        trained_on=trained_on or home or (),  # type: ignore[arg-type]
     )
     return with_actions(LeWM(checkpoint, capabilities, device), space)

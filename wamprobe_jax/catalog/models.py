@@ -10,6 +10,15 @@ def _model(name: str, factory: str, summary: str, *, default: bool = False) -> E
 PIXEL_BASELINES = ("pixel-oracle", "pixel-action-agnostic", "pixel-copy-last", "random-scorer")
 """The defaults where all that is observed is frames."""
 
+CHECKPOINTS = {
+    "lewm": Entry(
+        "lewm:CHECKPOINT",
+        "wamprobe_jax.bridges.stable_worldmodel.lewm:load",
+        "A LeWM checkpoint: a file, a folder or a repository of the Hugging Face Hub.",
+    )
+}
+"""Other people's checkpoints, by prefix. A factory takes `checkpoint_path` or `hub_name`."""
+
 MODELS = Registry(
     "model",
     "wamprobe_jax.models",

@@ -18,7 +18,7 @@ def list_names(
     """List the models, benchmarks, metrics or studies that have names."""
     from wamprobe_jax.catalog.benchmarks import BENCHMARKS, ENVIRONMENTS
     from wamprobe_jax.catalog.metrics import METRICS
-    from wamprobe_jax.catalog.models import MODELS
+    from wamprobe_jax.catalog.models import CHECKPOINTS, MODELS
     from wamprobe_jax.catalog.studies import STUDIES
     from wamprobe_jax.reporting.document import Document, Table
     from wamprobe_jax.reporting.formats import terminal
@@ -35,8 +35,8 @@ def list_names(
             header = [shown.capitalize(), "Default", "What it is"]
             entries = {"models": MODELS, "benchmarks": BENCHMARKS}.get(shown, STUDIES)
             rows = [[entry.name, _yes(entry.default), entry.summary] for entry in entries]
-            if shown == "benchmarks":
-                rows += ([entry.name, "", entry.summary] for entry in ENVIRONMENTS.values())
+            prefixed = {"models": CHECKPOINTS, "benchmarks": ENVIRONMENTS}.get(shown, {})
+            rows += ([entry.name, "", entry.summary] for entry in prefixed.values())
         tables.append(Table("", header, rows, labels=len(header)))
     terminal.show(Document(tables))
 

@@ -2,18 +2,21 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from wamprobe_jax.bridges.wamprobe.adapters import from_wamprobe, is_wamprobe_adapter
-from wamprobe_jax.catalog.models import MODELS
+from wamprobe_jax.catalog.models import CHECKPOINTS, MODELS
 from wamprobe_jax.core.declarations import declaration, held_to, is_built
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.model import Capabilities, Model, check_sampling
+from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.evaluation.benchmarks import call_factory
@@ -98,6 +101,18 @@ def is_checkpoint(source: str) -> bool:
     return source not in MODELS and os.path.isdir(source)  # noqa: PTH112 (any length)
 
 
+def _prefixed_checkpoint(source: str) -> dict[str, str] | None:
+    """Where the checkpoint of a source such as `lewm:NAME` is. None for `module:object`."""
+    prefix, colon, name = source.partition(":")
+    if not colon or prefix not in CHECKPOINTS:
+        return None
+    if os.path.exists(expanded(name)):  # noqa: PTH110 (any length)
+        return {"checkpoint_path": name}
+    if name.isidentifier() and (Path(f"{prefix}.py").exists() or importlib.util.find_spec(prefix)):
+        return None
+    return {"hub_name" if re.fullmatch(r"\w[\w.-]*/\w[\w-]*", name) else "checkpoint_path": name}
+
+
 def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
     source, options = config.source, dict(config.options)
     if given is not None and given is not UNBUILT:
@@ -111,6 +126,9 @@ def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
         name = "describe" if given is UNBUILT else "load"
         load = import_object(f"wamprobe_jax.models.learned.checkpoint:{name}")
         model = call_factory(source, load, {**options, "folder": Path(source)})
+    elif place := _prefixed_checkpoint(source):
+        load = import_object(CHECKPOINTS[source.partition(":")[0]].factory)
+        model = call_factory(source, load, {**options, **place})
     elif ":" in source:
         value = load_user_object(source)
         unbuilt = _unbuilt(value, options) if given is UNBUILT else None

@@ -1,0 +1,86 @@
+"""What a LeWM checkpoint leaves to its training data: the environment, and the actions' scale."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax.bridges.environments.log_files import open_log
+from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.paths import expanded
+
+GIVE_STATISTICS = (
+    "LeWM is trained on z-scored actions, and its checkpoint does not hold the statistics. Give "
+    "the option `actions` the training data's mean and std, or its HDF5 file as `dataset_path`."
+)
+
+
+class Published(NamedTuple):
+    environment: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+# The statistics are those that users report for the published datasets, but for the reacher's,
+# whose actions are uniform on [-1, 1].
+PUBLISHED = {
+    "quentinll/lewm-tworooms": Published("swm:TwoRoom-v1", (0.0031, -0.0516), (0.8676, 0.8689)),
+    "quentinll/lewm-pusht": Published("swm:PushT-v1", (-0.0078, 0.0069), (0.2085, 0.2067)),
+    "quentinll/lewm-reacher": Published("swm:ReacherDMControl-v0", (0, 0), (0.5774, 0.5774)),
+    "quentinll/lewm-cube": Published(
+        "swm:OGBCube-v0",
+        (0.0109, -0.0031, 0.0026, 0.0004, 0.1593),
+        (0.2894, 0.3937, 0.6431, 0.3928, 0.2503),
+    ),
+}
+# The names of the files that upstream's scripts collect, and that its trainers read.
+_DATASETS = {
+    r"tworoom(_\w+)?": "swm:TwoRoom-v1",
+    r"pusht_(expert|weak|toy)\w*": "swm:PushT-v1",
+    r"reacher(_random)?": "swm:ReacherDMControl-v0",
+    r"cube_single\w*": "swm:OGBCube-v0",
+}
+
+
+def published(hub_name: str | None, config_file: Path) -> Published | None:
+    """By the hub's name, or by a folder that is named for it, as those of both caches are."""
+    place = f"/{hub_name}/" if hub_name else config_file.absolute().as_posix()
+    for name, own in PUBLISHED.items():
+        if f"/{name}/" in place or f"/models--{name.replace('/', '--')}/" in place:
+            return own
+    return None
+
+
+def environment_of(dataset: str | Path | None) -> str | None:
+    """The benchmark in which upstream collects a dataset of this name.
+
+    >>> environment_of("ogbench/cube_single_expert.h5"), environment_of("walker.h5")
+    ('swm:OGBCube-v0', None)
+    """
+    stem = Path(dataset or "").stem
+    return next((own for pattern, own in _DATASETS.items() if re.fullmatch(pattern, stem)), None)
+
+
+def trainers_dataset(name: str) -> Path:
+    """Where upstream's trainers look for the dataset that their config names."""
+    path = expanded(os.environ.get("STABLEWM_HOME", "~/.stable_worldmodel")) / "datasets" / name
+    if not os.path.isfile(path):  # noqa: PTH113 (any length)
+        raise InputError(
+            f"{GIVE_STATISTICS} Its config names {name!r:.200}, and there is no such file under "
+            "$STABLEWM_HOME/datasets."
+        )
+    return path
+
+
+def action_statistics(path: Path) -> dict[str, Any]:
+    """The `mean` and `std` of a dataset's actions, without its rows of NaN, as in upstream."""
+    columns = [own.get("action") for own in open_log(path).values()]
+    if any(own is None or len(own.shape) != 2 or own.dtype.kind not in "iuf" for own in columns):
+        raise InputError(f"{path} must have a column `action` of [steps, axes] numbers.")
+    rows = np.concatenate([own[:] for own in columns if own is not None], dtype=float)
+    rows = rows[~np.isnan(rows).any(1)]
+    if len(rows) < 2:
+        raise InputError(f"{path} has {len(rows)} actions that are not NaN, which give no std.")
+    return {"mean": rows.mean(0).tolist(), "std": rows.std(0, ddof=1).tolist()}
