@@ -8,6 +8,6 @@ by: epoch
 value: return
 pair: episode
 # The horizon is that of the published planner. The published model-free actor is the policy.
-benchmark: {source: "gym:LunarLander-v3", horizon: 25, options: {episode_steps: 600, history: 16}}
+benchmark: {source: "gym:LunarLander-v3", horizon: 25, options: {episode_steps: 600}}
 decisions: {continuation: policy}
 metrics: [decision_regret, decision_optimism, spearman, top1_regret, ade, reward_error]

@@ -13,6 +13,7 @@ STUDIES = Registry(
     [
         _study("video-vs-control", "Do better-looking frames mean better control?"),
         _study("offline-vs-closed-loop", "Which offline metric best predicts closed-loop gain?"),
+        _study("checkpoints", "Which cheap score ranks a run's checkpoints as their outcomes do?"),
         _study("noise", "Does every accuracy metric worsen as noise rises?"),
         _study("budget", "What do a longer horizon, more candidates and more sampling steps buy?"),
         _study("robustness", "Do conclusions survive another split, horizon, features or camera?"),

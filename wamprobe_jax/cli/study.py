@@ -1,7 +1,7 @@
 """`wamprobe-jax study`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,7 @@ from wamprobe_jax.cli.options import flag
 from wamprobe_jax.core import exit_codes
 
 _PANEL, _POLICIES = "The study's settings", "For policy-evaluation"
+_CHECKPOINTS = "For checkpoints, with --model to load each"
 
 
 @options.shared("seed", "bootstrap", "confidence", "overwrite")
@@ -28,7 +29,11 @@ def study(
     episodes: Annotated[int | None, flag(_PANEL, "Episodes in closed loop.")] = None,
     policy: Annotated[
         list[str] | None,
-        flag(_POLICIES, "file.py:object. Give 3 or more. Default: graded experts."),
+        flag(
+            _POLICIES,
+            "file.py:object. Give 3 or more. Default: graded experts. For checkpoints, "
+            "the one that plays the environment.",
+        ),
     ] = None,
     steps: Annotated[
         int | None, flag(_PANEL, "An episode's time limit. Default: an environment's own, or 30.")
@@ -41,6 +46,34 @@ def study(
     ] = None,
     tracker: Annotated[
         str | None, flag(_POLICIES, "file.py:function that reads states from frames.")
+    ] = None,
+    checkpoints: Annotated[
+        Path | None, flag(_CHECKPOINTS, "Their folder, or a pattern in quotes.")
+    ] = None,
+    outcomes: Annotated[
+        Path | None, flag(_CHECKPOINTS, "A table with a row for each checkpoint or episode.")
+    ] = None,
+    by: Annotated[
+        str | None, flag(_CHECKPOINTS, "Its column of names or steps. Default: checkpoint.")
+    ] = None,
+    value: Annotated[
+        str | None, flag(_CHECKPOINTS, "Its column of outcomes. Default: return.")
+    ] = None,
+    pair: Annotated[
+        str | None, flag(_CHECKPOINTS, "Its column of episodes that all checkpoints played.")
+    ] = None,
+    unmatched: Annotated[
+        Literal["refuse", "skip"] | None,
+        flag(_CHECKPOINTS, "What to do with a checkpoint or a row that has no match."),
+    ] = None,
+    decimal: Annotated[
+        str | None, flag(_CHECKPOINTS, "'.' or ',', if the table's cells do not show which.")
+    ] = None,
+    encoding: Annotated[
+        str | None, flag(_CHECKPOINTS, "For a table that is not Unicode, such as cp1252.")
+    ] = None,
+    scores_path: Annotated[
+        Path | None, flag(_CHECKPOINTS, "A folder that keeps their scores for later studies.")
     ] = None,
     **shared: Any,
 ) -> None:

@@ -36,8 +36,10 @@ def _reading(numbers: Sequence[re.Match[str]], *, is_labelled: bool) -> Reading 
     return Reading(list(map(int, values)), stems, is_labelled)
 
 
-def read_steps(names: Sequence[str]) -> Reading | None:
+def read_steps(names: Sequence[str], *, label: str | None = None) -> Reading | None:
     """The number after a word such as `step`, or else the only number that differs.
+
+    A `label` is a word to try first.
 
     >>> read_steps(["resnet50-2k", "resnet50-500"])[:2]
     ([2000, 500], ['resnet50-N', 'resnet50-N'])
@@ -45,9 +47,11 @@ def read_steps(names: Sequence[str]) -> Reading | None:
     [10, 20]
     >>> read_steps(["a1-10", "a2-20"]), read_steps(["seed-1", "seed-2"])
     (None, None)
+    >>> read_steps(["epoch=1-step=50", "epoch=2-step=100"], label="epoch").steps
+    [1, 2]
     """
-    for label in _LABELS:
-        found = [list(re.finditer(_BEFORE.format(label) + _NUMBER, name)) for name in names]
+    for word in (re.escape(label), *_LABELS) if label else _LABELS:
+        found = [list(re.finditer(_BEFORE.format(word) + _NUMBER, name)) for name in names]
         has_one_each = all(len(set(map(_value, own))) == 1 for own in found)
         if has_one_each and (reading := _reading([own[-1] for own in found], is_labelled=True)):
             return reading

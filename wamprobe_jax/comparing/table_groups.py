@@ -69,6 +69,8 @@ def split_groups(
     value: str,
     label_columns: tuple[str | None, str | None, str | None],
     notes: list[str],
+    *,
+    most: int = MAX_GROUPS,
 ) -> list[Group]:
     by = _groups(table, label_columns[0])
     ids, clusters = (_ids(table, column) for column in label_columns[1:])
@@ -86,9 +88,9 @@ def split_groups(
         usable &= ~empty
 
     names = [name for name in by.names if name]
-    if len(names) > MAX_GROUPS:
+    if len(names) > most:
         raise InputError(
-            f"{table.path}: --by gives {len(names):,} groups, and the limit is {MAX_GROUPS}. "
+            f"{table.path}: --by gives {len(names):,} groups, and the limit is {most:,}. "
             "It should name what is compared, such as the model. Ids go with --pair."
         )
     spellings = [re.sub(r"\s|\W+$", "", unicodedata.normalize("NFKC", n).casefold()) for n in names]

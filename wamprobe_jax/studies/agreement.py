@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,16 +13,40 @@ from wamprobe_jax import stats
 from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.correlations import weighted_spearman
-from wamprobe_jax.studies.base import Estimate, Settings, estimate
+from wamprobe_jax.studies.base import Estimate, Settings, estimate, said
 
 LEAST_FAMILIES = 3
 """Fewer have too few different resamples for an interval."""
+_TESTED, _RIVAL = "decision_regret", "ade"
+"""The comparison that is chosen before any run."""
 
 
 class Agreement(NamedTuple):
     correlations: dict[str, Estimate | None]
     differences: dict[tuple[str, str], Estimate | None]
     """The first metric's correlation less the second's, on the same resamples."""
+
+    def lead(self, a: str, b: str) -> Estimate | None:
+        """The correlation of a, less that of b."""
+        if (a, b) in self.differences:
+            return self.differences[a, b]
+        other = self.differences.get((b, a))
+        return other and {
+            "mean": -other["mean"],
+            "ci": [end and -end for end in reversed(other["ci"])],
+        }
+
+
+def stretches(count: int, blocks: int | None = None) -> list[int]:
+    """Families for models in a series, whose neighbours are alike: blocks of consecutive ones.
+
+    By default there are about as many blocks as each has models.
+
+    >>> stretches(10)
+    [0, 0, 0, 0, 1, 1, 1, 2, 2, 2]
+    """
+    blocks = min(count, blocks or round(count**0.5))
+    return [place * blocks // count for place in range(count)]
 
 
 @functools.cache
@@ -44,7 +68,7 @@ def agreement(
     values: Mapping[str, Sequence[float | None]],
     outcome: Sequence[float | None],
     settings: Settings,
-    families: Sequence[str] | None = None,
+    families: Sequence[str] | Sequence[int] | None = None,
     better: Mapping[str, str | None] | None = None,
 ) -> Agreement:
     """Spearman's correlation over models, resampling them or their `families`.
@@ -77,3 +101,39 @@ def agreement(
         dict(zip(names, estimates, strict=False)),
         dict(zip(pairs, estimates[len(names) :], strict=True)),
     )
+
+
+def excludes_zero(value: Estimate | None) -> bool:
+    """False where it has no interval."""
+    return (
+        value is not None and None not in value["ci"] and (value["ci"][0] > 0 or value["ci"][1] < 0)
+    )
+
+
+def tested_finding(among: str, found: Agreement, outcome: str) -> Iterator[tuple[str, str]]:
+    """`decision_regret` against `ade`, if both have a correlation."""
+    if lead := found.lead(_TESTED, _RIVAL):
+        claim = f"predicts {outcome} {'better' if lead['mean'] > 0 else 'worse'} than"
+        claim = claim if excludes_zero(lead) else "cannot be told from"
+        own, rival = (said(found.correlations[name]) for name in (_TESTED, _RIVAL))
+        yield (
+            f"Among {among}, `{_TESTED}` {claim} `{_RIVAL}`.",
+            f"Their correlations are {own} and {rival}, a lead of {said(lead)}.",
+        )
+
+
+def leader_finding(among: str, found: Agreement, outcome: str) -> tuple[str, str]:
+    """The metric with the highest correlation, and those that it clearly leads."""
+    known = {name: value for name, value in found.correlations.items() if value}
+    if not known:
+        cause = f"Their {outcome} or their scores do not vary."
+        return f"Among {among}, no correlation is defined.", cause
+    best = max(known, key=lambda name: known[name]["mean"])
+    claim = (
+        f"Among {among}, `{best}` has the highest correlation with {outcome}, {said(known[best])}."
+    )
+    if None in known[best]["ci"]:
+        return claim, "It has no interval, so its lead may be chance."
+    beaten = [name for name in known if excludes_zero(found.lead(best, name))]
+    apart = ", ".join(f"`{name}`" for name in beaten) or "no other metric"
+    return claim, f"The interval of its lead excludes 0 against {apart}."

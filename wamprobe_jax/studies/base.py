@@ -82,6 +82,8 @@ class Outcome:
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """The method, and whatever was not run."""
+    unmeasured: int = 0
+    """Models that failed and were left out. The study then stays open to be resumed."""
 
 
 class Study(NamedTuple):

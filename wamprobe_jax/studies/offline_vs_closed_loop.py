@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.stats.correlations import weighted_spearman
-from wamprobe_jax.studies.agreement import LEAST_FAMILIES, Agreement, agreement
+from wamprobe_jax.studies.agreement import (
+    LEAST_FAMILIES,
+    Agreement,
+    agreement,
+    leader_finding,
+    tested_finding,
+)
 from wamprobe_jax.studies.base import (
     Curve,
     Estimate,
@@ -18,54 +23,13 @@ from wamprobe_jax.studies.base import (
     Table,
     estimate,
     ranked,
-    said,
 )
 from wamprobe_jax.studies.predictors import Predictor, Settings, episode_cost, measure
+from wamprobe_jax.studies.selection import ceiling
 from wamprobe_jax.studies.subjects import Subject, by_model, closed_loop, subjects, success_column
 
 LEAST_MODELS = 4
-_TESTED, _RIVAL = "decision_regret", "ade"
-"""The comparison that is chosen before any run."""
 Gains = Mapping[str, Estimate | None]
-
-
-def _lead(found: Agreement, a: str, b: str) -> Estimate | None:
-    """The correlation of a, less that of b."""
-    if (a, b) in found.differences:
-        return found.differences[a, b]
-    other = found.differences.get((b, a))
-    return other and {
-        "mean": -other["mean"],
-        "ci": [end and -end for end in reversed(other["ci"])],
-    }
-
-
-def _is_clear(lead: Estimate | None) -> bool:
-    return lead is not None and None not in lead["ci"] and (lead["ci"][0] > 0 or lead["ci"][1] < 0)
-
-
-def _tested_finding(among: str, found: Agreement) -> Iterator[tuple[str, str]]:
-    if lead := _lead(found, _TESTED, _RIVAL):
-        claim = "predicts gain better than" if lead["mean"] > 0 else "predicts gain worse than"
-        claim = claim if _is_clear(lead) else "cannot be told from"
-        own, rival = (said(found.correlations[name]) for name in (_TESTED, _RIVAL))
-        yield (
-            f"Among {among}, `{_TESTED}` {claim} `{_RIVAL}`.",
-            f"Their correlations are {own} and {rival}, a lead of {said(lead)}.",
-        )
-
-
-def _leader_finding(among: str, found: Agreement) -> tuple[str, str]:
-    known = {name: value for name, value in found.correlations.items() if value}
-    if not known:
-        return f"Among {among}, no correlation is defined.", "Their gains or scores do not vary."
-    best = max(known, key=lambda name: known[name]["mean"])
-    beaten = [name for name in known if _is_clear(_lead(found, best, name))]
-    apart = ", ".join(f"`{name}`" for name in beaten) or "no other metric"
-    return (
-        f"Among {among}, `{best}` has the highest correlation with gain, {said(known[best])}.",
-        f"The interval of its lead excludes 0 against {apart}.",
-    )
 
 
 def _figures(
@@ -80,7 +44,7 @@ def _figures(
             Curve(label, [ranked(scores[m]) for m in own], [gains[m] for m in own], line=False)
             for label, own in series.items()
         ]
-        caption = f"Gain against `{name}`, for which {better or 'neither more nor less'} is better."
+        caption = f"Gain against `{name}`, for which {better or 'higher'} counts as better."
         title = f"{name} ({unit or 'no unit'})"
         yield Figure(name, caption, title, "utility_gain (return)", curves)
 
@@ -129,6 +93,8 @@ def _groups(chosen: Sequence[Subject]) -> tuple[dict[str, Sequence[Subject]], li
         kinds = {"models with random faults": faulty, "learned models with none": learned}
     groups, notes = {f"all {len(chosen)} models": chosen}, []
     for kind, some in kinds.items():
+        if len(some) == len(chosen):
+            continue
         if len(some) >= LEAST_MODELS and len({own.family for own in some}) >= LEAST_FAMILIES:
             groups[f"the {len(some)} {kind}"] = some
         else:
@@ -139,18 +105,18 @@ def _groups(chosen: Sequence[Subject]) -> tuple[dict[str, Sequence[Subject]], li
     return groups, notes
 
 
-def _outcome_note(played: Result, chosen: Sequence[Subject]) -> str:
-    """The gain's cost, and how well it agrees with itself, which bounds any predictor."""
+def _outcome_note(played: Result, chosen: Sequence[Subject], seed: int) -> str:
+    """The gain's cost, and the ceiling that its noise sets for any predictor."""
     models, returns = (played.per_context[key].to_numpy() for key in ("model", "return"))
-    table = np.ma.masked_invalid([returns[models == own.name] for own in chosen])
-    halves = np.ma.stack([table[:, first::2].mean(1) for first in (0, 1)])
-    halves = np.ma.compress_cols(halves).astype(np.float32)
-    alike = float(weighted_spearman(halves[0], halves[1], np.ones_like(halves[0])))
-    episodes = table.shape[1]
-    return (
+    table = np.array([returns[models == own.name] for own in chosen], float)
+    episodes, most = table.shape[1], ceiling(table, seed)
+    cost = (
         f"Gain is over {episodes:,} episodes, of up to {episodes * episode_cost(played):,} model "
-        f"steps in all. Between their two halves, the models' gains correlate {alike:z.2f}."
+        "steps in all."
     )
+    if most is None:
+        return cost
+    return f"{cost} Its noise would hold a perfect predictor to about {most:.2f}."
 
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
@@ -176,7 +142,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         f"Metrics for which lower is better are negated, so 1 is perfect agreement. {resampled} "
         "Each model's scores are taken as exact. The intervals of differences are not adjusted for "
         "their number, and the leader was picked after the fact.",
-        _outcome_note(result, chosen),
+        _outcome_note(result, chosen, settings.seed),
         *suite_notes,
     ]
     if any(own.capabilities.stochastic for own in chosen):
@@ -186,8 +152,8 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         )
     return Outcome(
         [
-            *(finding for item in found.items() for finding in _tested_finding(*item)),
-            *(_leader_finding(*item) for item in found.items()),
+            *(finding for item in found.items() for finding in tested_finding(*item, "gain")),
+            *(leader_finding(*item, "gain") for item in found.items()),
         ],
         [*_tables(predictors, found), _models_table(chosen, played, predictors)],
         list(_figures(chosen, gains, predictors)),

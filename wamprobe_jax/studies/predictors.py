@@ -8,13 +8,14 @@ from pydantic import Field
 from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core import limits
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.runtime.config import BenchmarkConfig, Names, Section, Whole, resolve
+from wamprobe_jax.runtime.config import BenchmarkConfig, Names, Section, Whole
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Estimate, Progress, estimate
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
-    OfflineSettings,
+    EpisodeSettings,
     Subject,
+    SuiteSettings,
     by_model,
     closed_loop,
     derived_seed,
@@ -34,7 +35,7 @@ class Decisions(Section):
     continuation: Literal["auto", "oracle", "policy", "search"] | None = None
 
 
-class Settings(OfflineSettings, ClosedLoopSettings):
+class MetricSettings(SuiteSettings):
     metrics: Names = Field(min_length=1)
     decisions: Decisions = Decisions()
 
@@ -48,12 +49,20 @@ class Settings(OfflineSettings, ClosedLoopSettings):
         names = dict.fromkeys(self.metrics)
         return [name for name in names if "values" in entry_for(name).needs.split()]
 
+    @property
+    def usual_metrics(self) -> list[str]:
+        return [name for name in dict.fromkeys(self.metrics) if name not in self.decision_metrics]
+
     def decision_suite(self) -> BenchmarkConfig:
         """The benchmark without its own way of drawing branches, which is for the other metrics."""
-        own = resolve(benchmark=[self.benchmark]).benchmark[0]
+        own = self.benchmark_config()
         options = {key: value for key, value in own.options.items() if key != "branch_actions"}
         changes = {"branching": "decisions", "families": None, "spread": None, "options": options}
         return own.model_copy(update=changes | self.decisions.model_dump())
+
+
+class Settings(MetricSettings, ClosedLoopSettings):
+    """Of `offline-vs-closed-loop`."""
 
 
 class Predictor(NamedTuple):
@@ -82,13 +91,14 @@ def episode_cost(played: Result) -> int:
     return decisions * planner["iterations"] * planner["candidates"] * planner["horizon"]
 
 
-def _on_suite(
-    settings: Settings,
+def on_suite(
+    settings: SuiteSettings,
     chosen: Sequence[Subject],
     progress: Progress,
     metrics: Sequence[str],
     **options: Any,
 ) -> Measured:
+    """Every model's metrics on one suite. The notes also say why any was skipped."""
     scored: dict[str, Any] = {}
     for first in range(0, len(chosen), _MODELS_PER_RUN):
         some = chosen[first : first + _MODELS_PER_RUN]
@@ -104,18 +114,34 @@ def _on_suite(
             scores = {model: estimate(entry) for model, entry in entries.items()}
             yield Predictor(name, _BETTER.get(name, entry_for(name).better), unit, steps, scores)
 
-    return Measured(list(predictors()), list(suite.get("notes", ())))
+    skipped = dict.fromkeys(
+        f"`{name}` was skipped: {own['skipped'][name]}"
+        for own in scored.values()
+        for name in metrics
+        if name in own["skipped"]
+    )
+    return Measured(list(predictors()), [*suite.get("notes", ()), *skipped])
 
 
-def _few_episodes(
-    settings: Settings, chosen: Sequence[Subject], progress: Progress, episodes: int, seed: int
-) -> Predictor:
+def few_episodes(
+    settings: EpisodeSettings,
+    chosen: Sequence[Subject],
+    progress: Progress,
+    episodes: int,
+    seed: int,
+) -> Measured:
+    """Every model's gain over random choice in closed loop, as one predictor."""
     played = closed_loop(settings, chosen, progress, episodes=episodes, seed=seed)
     gains = {
         name: estimate(own["metrics"]["utility_gain"]) for name, own in by_model(played).items()
     }
     name = f"{episodes}_episode" + "s" * (episodes > 1)
-    return Predictor(name, "higher", "return", episodes * episode_cost(played), gains)
+    note = (
+        f"`{name}` is the gain over random choice in that many other closed-loop episodes, which "
+        "need the simulator. Their model steps are counted to the time limit."
+    )
+    steps = episodes * episode_cost(played)
+    return Measured([Predictor(name, "higher", "return", steps, gains)], [note])
 
 
 def measure(
@@ -126,23 +152,26 @@ def measure(
     Those two have a seed of their own, so they see none of the episodes that were `played`.
     """
     metrics, of_decisions = list(dict.fromkeys(settings.metrics)), settings.decision_metrics
-    usual = [name for name in metrics if name not in of_decisions]
-    predictors = _on_suite(settings, chosen, progress, usual).predictors if usual else []
+    usual = Measured([], [])
+    if settings.usual_metrics:
+        usual = on_suite(settings, chosen, progress, settings.usual_metrics)
     if not of_decisions:
-        return Measured(predictors, [])
+        return usual
     seed, planner = derived_seed(settings.seed, "predictors"), played.summary["settings"]["planner"]
     options = {
         "benchmark": [settings.decision_suite()],
         "horizon": planner["horizon"],
         "seed": seed,
     }
-    decided, notes = _on_suite(settings, chosen, progress, of_decisions, **options)
+    decided = on_suite(settings, chosen, progress, of_decisions, **options)
     # Rounded up, so that the episodes never get less than the suite.
-    episodes = len(range(0, decided[0].model_steps, episode_cost(played)))
-    few = _few_episodes(settings, chosen, progress, episodes, seed)
+    episodes = len(range(0, decided.predictors[0].model_steps, episode_cost(played)))
+    few = few_episodes(settings, chosen, progress, episodes, seed)
+    notes = [*usual.notes, *decided.notes, *few.notes]
     notes.append(
-        f"`{few.name}` is the gain over that many other episodes, which cost a model at least as "
-        "many steps as the decision suite, counted to the time limit. They need the simulator."
+        "Those episodes are the fewest that cost a model as many steps as the decision suite."
     )
-    ordered = sorted([*predictors, *decided], key=lambda own: metrics.index(own.name))
-    return Measured([*ordered, few], notes)
+    ordered = sorted(
+        [*usual.predictors, *decided.predictors], key=lambda own: metrics.index(own.name)
+    )
+    return Measured([*ordered, *few.predictors], list(dict.fromkeys(notes)))

@@ -9,6 +9,7 @@ from typing import Any
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.runtime.config import anchored
 from wamprobe_jax.runtime.lifecycle import RunSpec, attempting
@@ -24,6 +25,7 @@ _MAY_NAME_FILES = {
     *("model", "baselines", "benchmark", "families", "problem"),
     *("policy", "reward", "tracker"),
 }
+_PATHS = {"checkpoints", "outcomes", "scores_path"}
 # What a study resumes from. It is removed whole, so it has a name that no one else would choose.
 _WORK = ".wamprobe-resume"
 
@@ -76,6 +78,9 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
             raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
         for key in _MAY_NAME_FILES & set(own):
             own[key] = _beside(file, own[key])
+        for key in _PATHS & set(own):
+            if isinstance(own[key], str):
+                own[key] = file.resolve().parent / expanded(own[key])
         if isinstance(named := own.get("policy"), dict):
             own["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
         data |= own
@@ -156,12 +161,15 @@ def run_study(
             if count
         ]
         failures = sum(n for (_, what), n in journal.trouble.items() if what.startswith("failed"))
+        failures += outcome.unmeasured
         metadata = attempt.final_metadata()
         result = StudyResult(name, entry.summary, shown, outcome, metadata, folder, failures)
         if folder is not None:
             write_json(folder / STUDY_FILE, result.document)
             if write:
                 write(result)
-            run_folder.write_metadata(folder, metadata, "complete")
-            _remove_work(folder)
+            status = "partial" if outcome.unmeasured else "complete"
+            run_folder.write_metadata(folder, metadata, status)
+            if status == "complete":
+                _remove_work(folder)
     return result

@@ -20,7 +20,7 @@ from wamprobe_jax.evaluation.kept import Origin
 from wamprobe_jax.evaluation.loading import load_model
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
-from wamprobe_jax.runtime.config import Section, Whole, resolve, split_objects
+from wamprobe_jax.runtime.config import BenchmarkConfig, Section, Whole, resolve, split_objects
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.studies.base import Progress, Settings
 
@@ -55,25 +55,21 @@ class Training(Section):
         return self
 
 
-class ModelSettings(Settings):
-    """`model` holds the user's own, which take the place of `trained`."""
-
+class BenchmarkSettings(Settings):
     benchmark: Any
-    model: Entries = ()
-    trained: tuple[Training, ...] = ()
-    baselines: Entries = ()
+
+    def benchmark_config(self) -> BenchmarkConfig:
+        return resolve(benchmark=[self.benchmark]).benchmark[0]
 
     def check(self) -> None:
-        load_benchmark(resolve(benchmark=[self.benchmark]).benchmark[0])
-        for entry in (*self.model, *self.baselines):
-            Subject.of(entry)
+        load_benchmark(self.benchmark_config())
 
 
-class OfflineSettings(ModelSettings):
+class SuiteSettings(BenchmarkSettings):
     contexts: Whole = Field(ge=2, le=limits.MAX_CONTEXTS)
 
 
-class ClosedLoopSettings(ModelSettings):
+class EpisodeSettings(BenchmarkSettings):
     episodes: Whole = Field(ge=2, le=MAX_EPISODES)
     steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     planner: Any
@@ -81,6 +77,27 @@ class ClosedLoopSettings(ModelSettings):
     def check(self) -> None:
         super().check()
         load_planner(self.planner)
+
+
+class ModelSettings(BenchmarkSettings):
+    """`model` holds the user's own, which take the place of `trained`."""
+
+    model: Entries = ()
+    trained: tuple[Training, ...] = ()
+    baselines: Entries = ()
+
+    def check(self) -> None:
+        super().check()
+        for entry in (*self.model, *self.baselines):
+            Subject.of(entry)
+
+
+class OfflineSettings(SuiteSettings, ModelSettings):
+    """For a study that scores its models on a suite."""
+
+
+class ClosedLoopSettings(EpisodeSettings, ModelSettings):
+    """For a study that plans with its models."""
 
 
 def _close(model: Any) -> None:
@@ -157,7 +174,7 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
 
     @functools.cache
     def simulated_once() -> Origin:
-        return Origin(load_benchmark(resolve(benchmark=[settings.benchmark]).benchmark[0]))
+        return Origin(load_benchmark(settings.benchmark_config()))
 
     def series(training: Training, benchmark: Any, seed: int, name: str | None) -> list[Any]:
         keys = training.model_dump(exclude={"sampling", "runs", "faulty", "name"})
@@ -214,7 +231,7 @@ def _noted(result: Result, progress: Progress, units: str) -> Result:
 
 
 def offline(
-    settings: OfflineSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
+    settings: SuiteSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
@@ -224,7 +241,7 @@ def offline(
 
 
 def closed_loop(
-    settings: ClosedLoopSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
+    settings: EpisodeSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
     entries, objects = split_objects([subject.entry for subject in chosen])
     usual = {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}

@@ -1,0 +1,248 @@
+"""Scores one checkpoint at a time on suites that are simulated once, and stores each score."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wamprobe_jax import __version__
+from wamprobe_jax.control.config import load_planner
+from wamprobe_jax.control.run import load_environment
+from wamprobe_jax.core import recheck
+from wamprobe_jax.core.errors import InputError, MissingExtraError, WamprobeError
+from wamprobe_jax.core.hashing import digest, file_digest, plain
+from wamprobe_jax.core.paths import expanded
+from wamprobe_jax.core.suite import Benchmark, concatenate, repeats
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
+from wamprobe_jax.evaluation.kept import KeptSuite, Origin
+from wamprobe_jax.evaluation.run import benchmarks_for
+from wamprobe_jax.runtime.config import BenchmarkConfig, Selection, resolve, split_objects
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
+from wamprobe_jax.storage.sealed import read_sealed, write_sealed
+from wamprobe_jax.studies.base import Progress, ranked
+from wamprobe_jax.studies.checkpoints.matching import LEAST_CHECKPOINTS, Checkpoint
+from wamprobe_jax.studies.checkpoints.settings import ScoringSettings
+from wamprobe_jax.studies.predictors import Measured, Predictor, few_episodes, on_suite
+from wamprobe_jax.studies.subjects import Subject, derived_seed
+
+log = logging.getLogger(__name__)
+_VERSION = 1
+Record = dict[str, Any]
+"""One checkpoint's `predictors`, `notes`, `trouble` and `elsewhere` in one stage, as plain data."""
+
+
+class Scored(NamedTuple):
+    measured: Measured
+    failures: dict[str, str]
+    """Why each checkpoint that has no scores has none."""
+
+
+class _Stage(NamedTuple):
+    """A suite, or the closed loop."""
+
+    name: str
+    identity: str | None
+    """Of all that decides a score, besides the model. None if the simulator does not repeat."""
+    measure: Callable[[Sequence[Subject], Progress], Measured]
+
+
+def _subject(settings: ScoringSettings, checkpoint: Checkpoint) -> Subject:
+    """With no `model`, a checkpoint is a folder that `train` wrote."""
+    path, name = str(checkpoint.path), checkpoint.name
+    if not settings.model:
+        if not checkpoint.path.is_dir():
+            raise InputError("Give --model, which loads a checkpoint from its path.")
+        return Subject.of({"source": path, "name": name})
+    entries, objects = split_objects(settings.model)
+    entry = resolve(model=entries).model[0].model_dump()
+    changes = {"name": name, "options": entry["options"] | {settings.option: path}}
+    return Subject.of(entry | changes | ({"source": objects[0]} if objects else {}))
+
+
+def first_that_loads(settings: ScoringSettings, checkpoints: Sequence[Checkpoint]) -> Subject:
+    """It stands for all in deciding how long a history the suites need."""
+    errors = []
+    for checkpoint in checkpoints:
+        try:
+            return _subject(settings, checkpoint)
+        except InputError as error:
+            errors.append(f"{checkpoint.name}: {error.message}")
+    raise InputError(f"None of the {len(checkpoints):,} checkpoints loads. {errors[0]}")
+
+
+def _kept(benchmark: Benchmark) -> Benchmark:
+    """Simulated into memory, in chunks of an even size. Stored data stays on disk."""
+    if not isinstance(benchmark, GeneratedBenchmark):
+        return benchmark
+    by_task = itertools.groupby(benchmark.chunks(), lambda chunk: chunk.task.name)
+    parts = (KeptSuite.of(concatenate(list(own)), Selection(), None) for _, own in by_task)
+    pieces = tuple(piece for part in parts for piece in part.pieces)
+    return KeptSuite(benchmark.info, pieces, Origin(benchmark))
+
+
+def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterator[_Stage]:
+    """Each is built in its turn. Their seed is not that of an outcome from a run of `mpc`."""
+    seed = derived_seed(settings.seed, "predictors")
+
+    def identity(benchmark: Benchmark, *more: Any) -> str | None:
+        shared = [__version__, seed, settings.bootstrap, settings.confidence]
+        return (
+            digest([benchmark.info.identity, shared, more])
+            if repeats(benchmark.info.recipe)
+            else None
+        )
+
+    def suite(name: str, config: BenchmarkConfig, metrics: list[str]) -> _Stage:
+        sizes = {"contexts": settings.contexts, "max_contexts": None, "seed": seed}
+        opened = load_benchmark(config.model_copy(update=sizes), cache=cache)
+        benchmark = _kept(benchmarks_for([opened], [first])[0])
+        options = {"benchmark": [benchmark], "contexts": None, "seed": seed}
+        measure = functools.partial(on_suite, settings, metrics=metrics, **options)
+        return _Stage(name, identity(benchmark, metrics), measure)
+
+    if settings.decision_metrics:
+        yield suite("the decision suite", settings.decision_suite(), settings.decision_metrics)
+    if settings.usual_metrics:
+        yield suite("the ordinary suite", settings.benchmark_config(), settings.usual_metrics)
+    if settings.episodes:
+        environment = load_environment(settings.benchmark_config())
+        opened = settings.model_copy(update={"benchmark": environment})
+        sizes = [settings.episodes, settings.steps, load_planner(settings.planner).model_dump()]
+        measure = functools.partial(few_episodes, opened, episodes=settings.episodes, seed=seed)
+        yield _Stage("the closed loop", identity(environment, sizes), measure)
+
+
+def _content(path: Path) -> list[Any]:
+    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    return [(file.relative_to(path).as_posix(), file_digest(file)) for file in files]
+
+
+def _means(record: Record) -> dict[str, np.ndarray]:
+    return {own["name"]: np.array([[ranked(own["score"])]], float) for own in record["predictors"]}
+
+
+@dataclasses.dataclass
+class _Scorer:
+    settings: ScoringSettings
+    folder: Path | None
+    failures: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def _file(self, stage: _Stage, checkpoint: Checkpoint) -> Path | None:
+        """Named by the checkpoint's bytes, so that one which was replaced is scored again."""
+        if self.folder is None or stage.identity is None:
+            return None
+        entries = split_objects(self.settings.model)[0]
+        model = [own.model_dump() for own in resolve(model=entries).model]
+        try:
+            content = _content(checkpoint.path)
+        except OSError:  # Loading it will fail too, and say why.
+            return None
+        return (
+            self.folder / f"{digest([stage.identity, model, self.settings.option, content])}.json"
+        )
+
+    def _measure(self, stage: _Stage, checkpoint: Checkpoint) -> Record | None:
+        progress = Progress()
+        try:
+            predictors, notes = stage.measure([_subject(self.settings, checkpoint)], progress)
+        except MissingExtraError:
+            raise
+        except WamprobeError as error:
+            log.warning("%s is left out. %s", checkpoint.name, error.message)
+            self.failures[checkpoint.name] = error.message
+            return None
+        rows = [
+            {**own._asdict(), "scores": {}, "score": own.scores[checkpoint.name]}
+            for own in predictors
+        ]
+        trouble = {what: count for (_, what), count in progress.trouble.items() if count}
+        return plain(
+            {
+                "predictors": rows,
+                "notes": notes,
+                "trouble": trouble,
+                "elsewhere": progress.elsewhere.get(checkpoint.name),
+            }
+        )
+
+    def _reusable(self, stage: _Stage, files: dict[Checkpoint, Path | None]) -> dict[str, Record]:
+        """The stored records, if one of them comes out the same again: no hash sees all code."""
+        stored = {own: record for own, file in files.items() if (record := _read(file))}
+        if not stored:
+            return {}
+        checkpoint = list(stored)[-1]
+        live = self._measure(stage, checkpoint)
+        if live is None or recheck.gap(_means(stored[checkpoint]), _means(live)).differs:
+            log.warning(
+                "%s now scores otherwise on %s, so all are scored again.",
+                checkpoint.name,
+                stage.name,
+            )
+            for file in filter(None, files.values()):
+                file.unlink(missing_ok=True)
+            return {}
+        recheck.announce(
+            f"Reused the scores of {len(stored):,} checkpoints on {stage.name}. One was scored "
+            "again, and came out the same."
+        )
+        return {own.name: record for own, record in stored.items()}
+
+    def records(
+        self, stage: _Stage, checkpoints: Sequence[Checkpoint], progress: Progress
+    ) -> dict[str, Record]:
+        files = {
+            own: self._file(stage, own) for own in checkpoints if own.name not in self.failures
+        }
+        records = self._reusable(stage, files)
+        for done, (checkpoint, file) in enumerate(files.items(), 1):
+            is_due = checkpoint.name not in records and checkpoint.name not in self.failures
+            if is_due and (record := self._measure(stage, checkpoint)):
+                records[checkpoint.name] = record
+                # A failed context may answer next time.
+                if file and not any(what.startswith("failed") for what in record["trouble"]):
+                    write_sealed(file, record, version=_VERSION)
+            progress(stage.name, done, len(files))
+        return records
+
+
+def _read(file: Path | None) -> Record | None:
+    """None if it is missing or damaged."""
+    if file is None or not file.exists():
+        return None
+    try:
+        record, faults = read_sealed(file, version=_VERSION)
+    except InputError:
+        return None
+    return None if faults else record
+
+
+def score(
+    settings: ScoringSettings, checkpoints: Sequence[Checkpoint], progress: Progress
+) -> Scored:
+    """Every checkpoint's scores. One that fails is recorded, and the others go on."""
+    folder = expanded(settings.scores_path) if settings.scores_path else progress.work
+    scorer, first = _Scorer(settings, folder), first_that_loads(settings, checkpoints)
+    predictors, notes = dict[str, Predictor](), list[str]()
+    for stage in _stages(settings, first, folder and folder / "cache"):
+        for name, record in scorer.records(stage, checkpoints, progress).items():
+            notes += record["notes"]
+            progress.trouble.update({(name, what): n for what, n in record["trouble"].items()})
+            if record["elsewhere"]:
+                progress.elsewhere[name] = record["elsewhere"]
+            for row in record["predictors"]:
+                own = Predictor(*(row[key] for key in Predictor._fields))
+                predictors.setdefault(own.name, own).scores[name] = row["score"]
+        if len(checkpoints) - len(scorer.failures) < LEAST_CHECKPOINTS:
+            name, message = next(iter(scorer.failures.items()))
+            raise InputError(
+                f"{len(scorer.failures):,} of {len(checkpoints):,} checkpoints failed, and this "
+                f"study needs {LEAST_CHECKPOINTS} that do not. {name}: {message}"
+            )
+    ordered = [predictors.pop(name) for name in dict.fromkeys(settings.metrics)]
+    measured = Measured([*ordered, *predictors.values()], list(dict.fromkeys(notes)))
+    return Scored(measured, scorer.failures)
