@@ -10,7 +10,7 @@ class Domain(NamedTuple):
     control_rate: float
     """In Hz, with each action repeated twice."""
     tasks: tuple[str, ...]
-    """Upstream's wrapper takes a `task` only if there are several."""
+    """The first is the default. Upstream's wrapper takes a `task` only if there are several."""
 
 
 DOMAINS = {
@@ -24,18 +24,23 @@ DOMAINS = {
             *("jump", "lie-down", "legs-up", "flip", "flip-backward"),
         ),
     ),
-    "finger": Domain(25, ("spin", "turn_easy", "turn_hard")),
-    "hopper": Domain(25, ("stand", "hop", "hop-backward", "flip", "flip-backward")),
-    "humanoid": Domain(20, ("stand", "walk", "run")),
+    "finger": Domain(25, ("turn_hard", "turn_easy", "spin")),
+    "hopper": Domain(25, ("hop", "stand", "hop-backward", "flip", "flip-backward")),
+    "humanoid": Domain(20, ("walk", "stand", "run")),
     "manipulator": Domain(50, ("bring_ball",)),
     "pendulum": Domain(25, ("swingup",)),
     "quadruped": Domain(25, ("walk", "run")),
-    "reacher": Domain(25, ("easy", "hard", "qpos_match")),
+    "reacher": Domain(25, ("hard", "easy", "qpos_match")),
     "walker": Domain(
-        20, ("stand", "walk", "run", "walk-backward", "arabesque", "lie_down", "legs_up", "flip")
+        20, ("walk", "stand", "run", "walk-backward", "arabesque", "lie_down", "legs_up", "flip")
     ),
 }
 TASKS = {f"{name}-{task}": (name, task) for name, own in DOMAINS.items() for task in own.tasks}
+
+
+def stem(domain: str) -> str:
+    """How upstream's id of a domain, and the name of its class, begin."""
+    return f"{domain.title().replace('_', '')}DMControl"
 
 
 def _words(text: str) -> str:

@@ -50,6 +50,9 @@ def model(tmp_path_factory):
         ("hopper", "Hopper-v5", True),
         ("gym:my_module:swm/TwoRoom-v1", "two_room", True),
         ("dmc:ball_in_cup-catch", "ball-in-cup-catch", True),
+        ("swm:cube", "swm/OGBCube-v0", True),
+        ("swm:reacher", "swm:reacher-hard", True),
+        ("swm:reacher", "Reacher-v5", False),
         ("Hopper-v4", "Hopper-v5", False),
         ("dmc:walker-walk", "walker-run", False),
         ("dmc:hopper-hop", "Hopper-v5", False),
@@ -68,6 +71,7 @@ def test_spellings(first, second, is_same):
         (["pointmass", "blockpush"], "blockpush"),
         ("scenarios", "scenario-catch"),
         ("scenario-catch", "scenario-catch"),
+        ("arcade", "arcade-pong"),
         ("libero", "libero-cf-mini"),
     ],
 )

@@ -10,8 +10,8 @@ ENVIRONMENTS = {
     ),
     "swm": Entry(
         "swm:NAME",
-        f"{_ADAPTERS}.swm.benchmark:SwmEnvironment",
-        "An environment of stable-worldmodel: tworoom, pusht, reacher or cube.",
+        f"{_ADAPTERS}.swm.benchmark:swm_source",
+        "stable-worldmodel's tworoom, pusht, reacher, cube, or a dm_control DOMAIN-TASK.",
     ),
     "gymnax": Entry(
         "gymnax:ID", f"{_ADAPTERS}.jax_adapters:gymnax_source", "A Gymnax environment."

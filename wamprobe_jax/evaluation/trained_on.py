@@ -13,11 +13,16 @@ Recipe = Mapping[str, Any]
 # The recipes of plain LeRobot folders and of users' arrays, which name no environment.
 _UNNAMED = {"lerobot", "arrays"}
 _SETS = {"scenario-": "scenarios", "arcade-": "arcade"}
+# Our names of outside environments, where they are not spelt like the ids.
+_IDS = {
+    "swm:cube": "OGBCube-v0",
+    **dict.fromkeys(("swm:reacher", "swm:reacher-hard"), "ReacherDMControl-v0"),
+}
 _MOST_LISTED = 4
 
 
 def _stem_and_version(name: str) -> tuple[str, str | None]:
-    bare = re.split(r"[:/]", name.casefold().rstrip("/"))[-1]
+    bare = re.split(r"[:/]", _IDS.get(name.casefold(), name).casefold().rstrip("/"))[-1]
     found = re.fullmatch(r"(.+)-v(\d+)", bare)
     stem, version = found.groups() if found else (bare, None)
     return "".join(filter(str.isalnum, stem)), version
@@ -46,7 +51,8 @@ def _simulator_names(simulator: Recipe) -> Iterator[str]:
     """What a simulator's recipe calls it, and the built-in benchmarks that hold it."""
     world = str(simulator.get("world", ""))
     # LIBERO's worlds are SUITE/PROBLEM.
-    yield from filter(None, [*world.split("/"), str(simulator.get("renamed_from", ""))])
+    yield from filter(None, world.split("/"))
+    yield from (str(simulator[key]) for key in ("renamed_from", "id") if key in simulator)
     if simulator.get("backend") == "libero":
         yield from ("libero", "libero-cf-mini")
     for entry in BENCHMARKS:

@@ -1,1 +1,1 @@
-"""The environments of stable-worldmodel that LeWM was trained on."""
+"""The environments of stable-worldmodel that LeWM and TD-MPC2 were trained on."""

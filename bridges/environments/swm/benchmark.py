@@ -5,7 +5,9 @@ from typing import Any
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.simulator import HostEnvironment
 from wamprobe_jax.bridges.environments.log_columns import checked_names
+from wamprobe_jax.bridges.environments.swm.control import ControlTask
 from wamprobe_jax.bridges.environments.swm.settings import FRAME_SKIP, setting_of
+from wamprobe_jax.bridges.stable_worldmodel.control_tasks import DOMAINS
 from wamprobe_jax.bridges.stable_worldmodel.upstream import VERSION
 from wamprobe_jax.core.errors import require
 
@@ -37,3 +39,10 @@ class SwmEnvironment(HostEnvironment):
     @property
     def recipe(self) -> dict[str, Any]:
         return {**super().recipe, "stable_worldmodel": VERSION}
+
+
+def swm_source(source: str, /, **options: Any) -> HostEnvironment:
+    """The benchmark `swm:NAME`, or `swm:DOMAIN-TASK`."""
+    if source.lower().startswith(tuple(f"{own}-" for own in DOMAINS)):
+        return ControlTask(source, **options)
+    return SwmEnvironment(source, **options)
