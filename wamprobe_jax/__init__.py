@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.core.task import Criterion as Criterion
     from wamprobe_jax.core.task import Kinematics as Kinematics
     from wamprobe_jax.core.task import Task as Task
+    from wamprobe_jax.datasets.arcade.writer import write_game as write_game
     from wamprobe_jax.models.jax_step import from_jax as from_jax
     from wamprobe_jax.reporting.charts.branches import branch_picture as branch_picture
     from wamprobe_jax.runtime.result import Result as Result
@@ -121,6 +122,7 @@ else:
             "core.registry": ("Entry",),
             "core.suite": ("BenchmarkInfo", "Contexts", "Suite"),
             "core.task": ("Contact", "Criterion", "Kinematics", "Task"),
+            "datasets.arcade.writer": ("write_game",),
             "runtime.result": ("Result",),
             "models.jax_step": ("from_jax",),
             "reporting.charts.branches": ("branch_picture",),

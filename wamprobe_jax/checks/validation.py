@@ -15,6 +15,8 @@ from wamprobe_jax.checks.survey import Survey
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.datasets import faults, refuse_columns, stored_kind
+from wamprobe_jax.datasets.arcade.files import held_splits
+from wamprobe_jax.datasets.arcade.windows import ArcadeEpisodes
 from wamprobe_jax.datasets.branch_files import BranchFiles
 from wamprobe_jax.datasets.branched import BranchedBenchmark, select_branches
 from wamprobe_jax.datasets.exports import ExportBenchmark, read_export
@@ -70,6 +72,9 @@ def validate_benchmark(
         findings.stop("the contents", error)
     if isinstance(benchmark, WindowedBenchmark):
         _check_windows(benchmark, findings)
+    elif isinstance(benchmark, ArcadeEpisodes):
+        findings.notes += benchmark.info.notes
+        findings.check("every episode's tensors", benchmark.faults())
     elif benchmark is not None:
         _check_branches(benchmark, findings, is_streamed=is_streamed)
 
@@ -93,6 +98,9 @@ def _opened(path: Path, config: BenchmarkConfig, findings: Findings) -> Benchmar
         return ExportBenchmark(export, everything, None) if export else None
     if kind == "lerobot":
         return WindowedBenchmark(path, everything, None, every_split=True)
+    if kind == "arcade":
+        every_split = everything.model_copy(update={"split": tuple(held_splits(path))})
+        return ArcadeEpisodes(path, every_split, None)
 
     manifest, found = read_manifest(path)
     findings.check("files and their hashes", [*found, *faults.unhashed_faults(path, manifest)])

@@ -1,5 +1,6 @@
 """The `benchmark` commands."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -68,6 +69,34 @@ def build(
     if source.info.cameras and not manifest.cameras:
         stored += " (--frames stores them)"
     say(f"Splits: {', '.join(source.info.splits)}. Cameras: {stored}.")
+
+
+@app.command()
+def record(
+    game: Annotated[str, typer.Argument(help="An arcade game, such as pong.")],
+    output: Annotated[Path, typer.Option(help="The folder to write.")],
+    episodes: Annotated[int, typer.Option(help="For train.")] = 512,
+    held_out: Annotated[
+        int | None, typer.Option(help="For each of val and test. Default: half as many.")
+    ] = None,
+    scenario_episodes: Annotated[int, typer.Option(help="For each scenario probe.")] = 32,
+    randomness: Annotated[
+        float, typer.Option(help="The chance that a random button replaces the player's.")
+    ] = 0.3,
+    seed: Annotated[int, typer.Option(help="Seeds the episodes.")] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the episodes in the folder.")
+    ] = False,
+) -> None:
+    """Write a game's episodes as Parquet files in AutoWorldModel-Bench's layout."""
+    settings = options.given(locals(), "game", "output")
+    from wamprobe_jax.datasets.arcade.files import held_splits
+    from wamprobe_jax.datasets.arcade.writer import write_game
+
+    with progress_bar() as progress:
+        write_game(game, output, **settings, progress=functools.partial(progress, "Playing"))
+    size = sum(path.stat().st_size for path in output.iterdir())
+    say(f"{output}: {', '.join(held_splits(output))}, {size / 1e6:,.2f} MB")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Benchmarks on disk: our datasets of branches, other LeRobot datasets, and WAMProbe exports."""
+"""Benchmarks on disk: our datasets of branches, LeRobot datasets, arcade episodes and exports."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,6 +7,8 @@ from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.datasets import foreign
+from wamprobe_jax.datasets.arcade.files import META, held_splits
+from wamprobe_jax.datasets.arcade.windows import ArcadeEpisodes
 from wamprobe_jax.datasets.branch_files import BranchFiles
 from wamprobe_jax.datasets.branched import select_branches
 from wamprobe_jax.datasets.build import write_dataset
@@ -20,7 +22,7 @@ __all__ = ["open_dataset", "refuse_columns", "stored_kind", "write_dataset"]
 _VALIDATE = "`wamprobe-jax benchmark validate` lists every fault."
 
 
-def stored_kind(path: Path) -> Literal["branches", "lerobot", "wamprobe"] | None:
+def stored_kind(path: Path) -> Literal["branches", "lerobot", "arcade", "wamprobe"] | None:
     """The format that a path is meant to hold, even if it is damaged."""
     if path.is_file():
         return None if foreign.file_kind(path) else "wamprobe"
@@ -28,7 +30,7 @@ def stored_kind(path: Path) -> Literal["branches", "lerobot", "wamprobe"] | None
         return "branches"
     if (path / INFO).exists() or ((path / INFO).parent.is_dir() and not foreign.folder_kind(path)):
         return "lerobot"
-    return None
+    return "arcade" if (path / META).is_file() and held_splits(path) else None
 
 
 def open_dataset(
@@ -36,7 +38,8 @@ def open_dataset(
 ) -> Benchmark:
     """The contexts, branches and steps of stored data that `config` selects.
 
-    `path` is a folder from `write_dataset`, any other LeRobot v3 folder, or a WAMProbe export.
+    `path` is a folder from `write_dataset`, any other LeRobot v3 folder, a game's episodes in
+    AutoWorldModel-Bench's layout, or a WAMProbe export.
     Every hash that it has is checked first. Its arrays are read one chunk at a time.
     """
     path, config = Path(path), config or Selection.model_validate({})
@@ -60,12 +63,14 @@ def open_dataset(
             return ExportBenchmark(export, config, name)
         case "lerobot":
             return WindowedBenchmark(path, config, name)
+        case "arcade":
+            return ArcadeEpisodes(path, config, name)
     raise foreign.not_a_dataset(path)
 
 
 def refuse_columns(path: Path, config: Selection) -> None:
-    """Our datasets and WAMProbe's exports declare their own state, action and cameras."""
-    if config.columns and stored_kind(path) in ("branches", "wamprobe"):
+    """All but other people's LeRobot datasets declare their own state, action and cameras."""
+    if config.columns and stored_kind(path) in ("branches", "arcade", "wamprobe"):
         raise InputError(f"{path} declares its state and action, so it takes no columns.")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from wamprobe_jax.bridges.lerobot.names import INFO
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.datasets.arcade.files import META, held_splits
 from wamprobe_jax.datasets.manifest import MANIFEST
 from wamprobe_jax.storage import file_kinds as kinds
 
@@ -42,6 +43,8 @@ def file_kind(path: Path) -> str | None:
     """
     if path.name == MANIFEST or path.parts[-2:] == Path(INFO).parts:
         return "a dataset's description. Give the dataset's folder."
+    if path.name == META and held_splits(path.parent):
+        return "a dataset's description. Give the dataset's folder."
     if path.suffix == ".py":
         return f"Python code. Name the world in it, as in {path.name}:World."
     unsharded = Path(re.sub(r"-\d+-of-\d+$", "", path.name))
@@ -70,6 +73,10 @@ def not_a_dataset(path: Path) -> InputError:
         own.parents[1] for depth in ("*", "*/*") for own in sorted(path.glob(f"{depth}/{INFO}"))
     ]
     outer = [own for own in path.absolute().parents[:4] if (own / INFO).is_file()]
+    games = (own.parent for depth in ("*", "*/*") for own in sorted(path.glob(f"{depth}/{META}")))
+    inner += [own for own in games if held_splits(own)]
+    if path.is_file() and (path.parent / META).is_file() and held_splits(path.parent):
+        outer.append(path.parent)
     if inner:
         said = f"it holds {len(inner):,} of them. Give one, such as {inner[0]}."
     elif outer:
@@ -78,6 +85,10 @@ def not_a_dataset(path: Path) -> InputError:
         said = f"it is {kind}"
     elif any(path.glob("data/*/*.parquet")):
         said = f"it has the data files of a LeRobot dataset, but no {INFO}. Download meta/ too."
+    elif splits := held_splits(path):
+        said = f"it has {splits[0]}.parquet, as a game's episodes do, but not their {META}."
+    elif (path / META).is_file():
+        said = f"it has a {META}, as a game's episodes do, but none of their Parquet files."
     else:
         said = f"it has no {MANIFEST} and no {INFO}."
     return InputError(f"{path} is not a dataset that wamprobe-jax reads: {said}")

@@ -1,0 +1,1 @@
+"""Episodes of arcade games in AutoWorldModel-Bench's layout: reading, windowing and writing."""
