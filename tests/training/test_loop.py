@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,3 +81,24 @@ def test_a_crash_keeps_the_last_periodic_save(tmp_path, monkeypatch):
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(InputError, match=message):
         loop.fit(noisy, 0.0, data, steps=120, **options)
+
+
+def test_a_time_limit_stops_the_steps_and_cools_the_updates(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def tick(done, steps, loss):
+        now[0] = done / 10
+
+    def fitted(**limits):
+        now[0], optimizer = 0.0, optax.sgd(1.0)
+        return loop.fit(
+            lambda x, *_: -x, 0.0, np.ones(1), optimizer=optimizer, progress=tick, **limits
+        )
+
+    # At 10 steps a second, each adds 1 for 70 seconds, and then half of that on average.
+    stopped = fitted(steps=10**6, max_seconds=100)
+    assert max(stopped.losses) in (999, 1000)
+    assert stopped.params == pytest.approx(700 + 300 / 2, rel=0.03)
+    assert fitted(steps=600, max_seconds=100).params == 600
+    assert fitted(steps=600, max_seconds=0).params == 1

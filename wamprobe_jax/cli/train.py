@@ -47,6 +47,10 @@ def train(
         flag(_WHAT, "Train a negative control that never sees the action.", "--hide-action"),
     ] = None,
     steps: Annotated[int | None, flag(_HOW, "Gradient steps. Default: the architecture's.")] = None,
+    max_seconds: Annotated[
+        float | None,
+        flag(_HOW, "Stop by then, compiling included. Without --steps, use all of that time."),
+    ] = None,
     contexts: Annotated[int | None, flag(_WHAT, "Exactly this many training contexts.")] = None,
     max_contexts: Annotated[int | None, flag(_WHAT, "At most this many.")] = None,
     batch_size: Annotated[int | None, flag(_HOW, "Branches in a step, for each layout.")] = None,

@@ -34,6 +34,7 @@ class TrainConfig(Section):
     options: Mapping[str, Any] = {}
     hide_action: bool = False
     steps: Whole | None = Field(None, ge=1, le=MAX_STEPS)
+    max_seconds: float | None = Field(None, gt=0)
     contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
     max_contexts: Whole | None = Field(None, ge=1, le=limits.MAX_CONTEXTS)
     batch_size: Whole | None = Field(None, ge=1, le=MAX_BATCH)

@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.models.learned.base import Architecture
+from wamprobe_jax.models.learned.base import Architecture, StateArchitecture
 from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
 from wamprobe_jax.models.learned.heads import HEADS, Targets, head_scales
 from wamprobe_jax.models.learned.model import Domain
@@ -186,5 +186,7 @@ def gather(
         # As it will be read back: a bound of 1 and one of 1.0 hash differently.
         domain = checked(Domain, {**dataclasses.asdict(key), "tasks": tuple(tasks)}, "The layout")
         coded, scales = (_video_examples if video else _state_examples)(domain, arrays, hide_action)
+        if isinstance(architecture, StateArchitecture) and isinstance(coded, Branch):
+            scales |= architecture.own_scales(Coder(domain.layout, scales), coded)
         examples.append(Examples(domain, coded, scales | head_scales(targets), targets))
     return examples

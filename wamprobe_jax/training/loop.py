@@ -25,6 +25,7 @@ Progress = Callable[[int, int, float], None]
 MAX_STEPS, MAX_BATCH = 100_000_000, 1_000_000
 ROUND_STEPS = 50
 SAVE_SECONDS = 20.0
+_COOLING_SHARE = 0.3
 
 
 class Fitted(NamedTuple):
@@ -51,6 +52,32 @@ def adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
         learning_rate / 10, learning_rate, warm_up, steps, learning_rate / 100
     )
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule, b2=0.99))
+
+
+class _Clock:
+    """Fits rounds of steps into a time limit, which may be infinite."""
+
+    def __init__(self, end: float) -> None:
+        self._end, self._began, self._steps = end, time.monotonic(), 0
+
+    def affordable(self, steps: int) -> int:
+        """How many of these to take next. The first round is one step, which sets the pace."""
+        if math.isinf(self._end):
+            return steps
+        now = time.monotonic()
+        pace = (now - self._began) / max(self._steps, 1)
+        # A share of the time left, so that a slow network still cools down in several rounds.
+        fitting = int((self._end - now) / max(pace, 1e-9))
+        steps = min(steps, math.ceil(fitting / 4), self._steps) if self._steps else 1
+        self._steps += max(steps, 0)
+        return max(steps, 0)
+
+    def cooling(self) -> np.float32:
+        """The factor on updates. It falls from 1 to 0 over the last part of the time."""
+        whole, left = self._end - self._began, self._end - time.monotonic()
+        if math.isinf(whole) or whole <= 0:
+            return np.float32(1)
+        return np.float32(np.clip(left / (_COOLING_SHARE * whole), 0, 1))
 
 
 def saved_steps(folder: Path | None) -> list[Path]:
@@ -97,6 +124,7 @@ def fit(
     keep: Collection[int] = (),
     progress: Progress | None = None,
     folder: str | Path | None = None,
+    max_seconds: float | None = None,
 ) -> Fitted:
     """Minimise `loss(params, batch, key)`. A step's batch and key follow from its number.
 
@@ -110,6 +138,9 @@ def fit(
         keep: Step counts, from 0, whose parameters to hand back. A resumed run lacks earlier ones.
         folder: Where to save, from time to time and on an interrupt, and to resume from. The
             caller sees to it that a folder serves one loss and one set of data.
+        max_seconds: Stop by then, compiling included, even short of `steps`, but after one step
+            at least. Updates shrink to nothing over the last 30% of the time that compiling
+            leaves. The last key of `losses` is the number of steps that were taken.
 
     >>> def loss(centre, batch, key):
     ...     return jnp.square(batch - centre).mean()
@@ -120,6 +151,9 @@ def fit(
     check_range("steps", steps, 1, MAX_STEPS)
     check_range("batch_size", batch_size, 1, MAX_BATCH)
     check_range("seed", seed, 0, MAX_SEED)
+    if max_seconds is not None and not max_seconds >= 0:
+        raise InputError(f"max_seconds must be 0 or more, not {max_seconds!r}.")
+    end = time.monotonic() + (math.inf if max_seconds is None else max_seconds)
     for count in keep:
         check_range("A step to keep", count, 0, steps)
     if not all(map(len, jax.tree.leaves(data))):
@@ -131,7 +165,9 @@ def fit(
     whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("batch",)))
 
     @jax.jit
-    def run_round(state: _State, data: Tree, words: jax.Array, first: int, last: int) -> Any:
+    def run_round(
+        state: _State, data: Tree, words: jax.Array, first: int, last: int, cooling: np.float32
+    ) -> Any:
         def step(number: jax.Array, carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
             (params, moments, extra), total = carry
             rows_key, key = jax.random.split(jax.random.fold_in(as_key(words), number))
@@ -141,6 +177,8 @@ def fit(
             others = () if extra is None else (extra,)
             value, gradient = jax.value_and_grad(loss)(params, batch, key, *others)
             updates, moments = optimizer.update(gradient, moments, params)
+            if max_seconds is not None:
+                updates = jax.tree.map(lambda own: cooling * own, updates)
             params = optax.apply_updates(params, updates)
             extra = update_extra(extra, params) if update_extra else extra
             return _State(params, moments, extra), total + value
@@ -159,14 +197,17 @@ def fit(
     done, data, words = 0, jax.device_put(data, whole), np.array([0, seed], np.uint32)
     if saved := saved_steps(folder):
         done, state = int(saved[-1].name), placed(_restored(saved[-1], first))
-    untrained_loss, saved_at = float(run_round(first, data, words, 0, 1)[1]), time.monotonic()
+    untrained_loss = float(run_round(first, data, words, 0, 1, np.float32(1))[1])
+    clock, saved_at = _Clock(end), time.monotonic()
     kept, losses = {done: state.params} if done in keep else {}, {}
     try:
         while done < steps:
             stop = min(
                 steps, (done // ROUND_STEPS + 1) * ROUND_STEPS, *(k for k in keep if k > done)
             )
-            after, total = run_round(state, data, words, done, stop)
+            if (stop := done + clock.affordable(stop - done)) == done:
+                break
+            after, total = run_round(state, data, words, done, stop, clock.cooling())
             losses[stop] = float(total) / (stop - done)
             if not math.isfinite(losses[stop]):
                 raise InputError(

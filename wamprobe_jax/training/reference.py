@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,7 @@ class _Training:
     """Checked settings with every default filled in. Nothing is simulated until `run`."""
 
     def __init__(self, file: str | Path | None, **settings: Any) -> None:
+        self._began = time.monotonic()
         config, source = resolve_training(None if file is None else Path(file), **settings)
         architecture = build(config.architecture, config.options)
         contexts = config.contexts or config.max_contexts or source.contexts or source.max_contexts
@@ -78,7 +80,8 @@ class _Training:
             source, contexts or architecture.training_contexts, exact=bool(config.contexts)
         )
         self.config, self.architecture = config, fitted_to(architecture, self.data.info)
-        self.steps = config.steps or architecture.training_steps
+        usual_steps = loop.MAX_STEPS if config.max_seconds else architecture.training_steps
+        self.steps = config.steps or usual_steps
         self.batch_size = config.batch_size or architecture.batch_size
         self.learning_rate = config.learning_rate or architecture.learning_rate
         default_name = architecture.name + "-blind" * config.hide_action
@@ -93,6 +96,7 @@ class _Training:
             "contexts": self.data.info.contexts,
             "data": self.data.info.identity,
             "steps": self.steps,
+            "max_seconds": self.config.max_seconds,
             "batch_size": self.batch_size,
             "learning_rate": self.learning_rate,
             "seed": self.config.seed,
@@ -105,9 +109,22 @@ class _Training:
         cameras = {camera: self.data.info.cameras[camera]} if camera else {}
         return suite_sketch(next(self.data.chunks()), cameras)
 
+    def _seconds_left(self) -> float | None:
+        limit = self.config.max_seconds
+        return limit and max(0.0, limit - (time.monotonic() - self._began))
+
+    def _progress(self, done: int) -> tuple[int, int]:
+        """In steps, or under a time limit in hundredths of whichever is nearer its end."""
+        if not (limit := self.config.max_seconds):
+            return done, self.steps
+        return round(
+            100 * min(1, max(done / self.steps, (time.monotonic() - self._began) / limit))
+        ), 100
+
     def run(
         self, keep: Collection[int], progress: Progress | None, folder: Path | None = None
     ) -> dict[int, LearnedModel]:
+        """The models at these steps. If time runs out, the last one stands for `self.steps`."""
         architecture, config, info = self.architecture, self.config, self.data.info
         report = progress or (lambda *_: None)
         examples = gather(
@@ -142,9 +159,13 @@ class _Training:
             seed=config.seed,
             extra=scales,
             keep=keep,
-            progress=lambda done, total, value: report(f"Training, loss {value:.4f}", done, total),
+            progress=lambda done, _, loss: report(
+                f"Training, loss {loss:.4f}", *self._progress(done)
+            ),
             folder=folder,
+            max_seconds=self._seconds_left(),
         )
+        last = max(fitted.losses, default=self.steps)
         _warn_of_blow_up(self.name, [fitted.untrained_loss, *fitted.losses.values()])
         description = Description(
             self.name,
@@ -159,11 +180,12 @@ class _Training:
         )
 
         def model(steps: int, params: list[Any]) -> LearnedModel:
-            name = self.name if steps == self.steps else f"{self.name}-{steps}"
+            name = self.name if steps == last else f"{self.name}-{steps}"
             weights = [{**p, "scales": s} for p, s in zip(params, scales, strict=True)]
             return LearnedModel(dataclasses.replace(description, name=name, steps=steps), weights)
 
-        return {steps: model(steps, params) for steps, params in fitted.kept.items()}
+        models = {steps: model(steps, params) for steps, params in fitted.kept.items()}
+        return models | ({self.steps: model(last, fitted.params)} if last < self.steps else {})
 
 
 @python_call
@@ -181,8 +203,8 @@ def train(
             run's config. Only its `train` split is read.
         config: A YAML file, which the other arguments override.
         settings: Any key of the config, such as `architecture`, `options`, `hide_action`, `steps`,
-            `contexts` or `seed`. Files are written only with `output`. The same call then
-            resumes a stopped training, or loads a finished one.
+            `max_seconds`, `contexts` or `seed`. Files are written only with `output`. The same
+            call then resumes a stopped training, or loads a finished one.
     """
     training = _Training(config, benchmark=benchmark, **settings)
     folder, last = training.config.output, training.steps
@@ -224,6 +246,8 @@ def train_series(
     training = _Training(config, benchmark=benchmark, **settings)
     if training.config.output is not None:
         raise InputError("train_series writes nothing. Save a model with training.save.")
+    if training.config.max_seconds is not None:
+        raise InputError("train_series keeps fixed step counts, so it takes no max_seconds.")
     if resume_from is None:
         return training.run(counts, progress)
     run = functools.partial(training.run, counts, progress)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import BaseModel, ConfigDict
 
-from wamprobe_jax.models.learned.coding import Belief, Branch, Coder
+from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, Scales
 
 Params = Any
 MAX_WIDTH, MAX_DEPTH = 2048, 32
@@ -48,6 +48,10 @@ class Architecture(BaseModel):
 
 
 class StateArchitecture(Architecture):
+    def own_scales(self, coder: Coder, branches: Branch) -> Scales:
+        """What it measures on the training data, beside the coder's scales."""
+        return {}
+
     def head_inputs(self, coder: Coder, example: Branch) -> jax.Array:
         def step(before: Belief, action: jax.Array, after: Belief) -> jax.Array:
             return jnp.concatenate([coder.inputs(before, action), coder.features(after)])

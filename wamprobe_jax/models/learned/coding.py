@@ -1,6 +1,7 @@
 """Between a layout's states and the well-scaled numbers that a network reads and writes.
 
-Methods take one state of D columns. P of those move: all but the settings.
+Methods take one state of D columns. P of those move: all but the settings, or in a game those
+that `game_scales.py` finds.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.core.entities import entity_table
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 from wamprobe_jax.core.suite import Array
 
@@ -55,6 +57,13 @@ def is_flag(field: Field) -> bool:
     return field.kind in ("flag", "alive")
 
 
+def slots_of(moving: np.ndarray, size: int) -> np.ndarray:
+    """[D]: each column's place among the P moving ones, or P."""
+    slots = np.full(size, len(moving), np.int32)
+    slots[moving] = np.arange(len(moving))
+    return slots
+
+
 def one_hot_actions(spec: ActionSpec, actions: Array) -> Array:
     """[..., A] actions with a column for each choice, if they are discrete."""
     return spec.features(actions) if spec.choices else actions
@@ -66,8 +75,14 @@ class Coder:
     scales: Scales
 
     @property
-    def moving(self) -> np.ndarray:
+    def is_of_game(self) -> bool:
+        return "moving" in self.scales
+
+    @property
+    def moving(self) -> Array:
         """[P] column numbers."""
+        if self.is_of_game:
+            return self.scales["moving"]
         return np.flatnonzero(~self.layout.column_mask("setting"))
 
     @property
@@ -100,6 +115,8 @@ class Coder:
     def raw_features(self, belief: Belief) -> jax.Array:
         """The state, P velocities, each moving field's age, and where objects are from the hand."""
         layout = self.layout
+        if self.is_of_game:
+            return self._game_features(belief)
         firsts = [layout.columns(f.name).start for f in layout.fields if f.role != "setting"]
         parts = [belief.state, belief.velocity[self.moving], belief.age[np.array(firsts)]]
         places = [field for field in layout.fields if field.kind == "position"]
@@ -108,6 +125,15 @@ class Coder:
                 there, here = (belief.state[layout.columns(f.name)] for f in (thing, hand))
                 offset = there - here
                 parts += [offset, jnp.sqrt(jnp.square(offset).sum(keepdims=True) + 1e-12)]
+        return jnp.concatenate(parts)
+
+    def _game_features(self, belief: Belief) -> jax.Array:
+        """The state, with its own velocities, one age, and each entity's offset from any player."""
+        table = entity_table(self.layout)
+        is_player = np.array([field.role == "player" for field in table.fields])
+        positions = belief.state[table.columns.positions]
+        offsets = positions[None, ~is_player] - positions[is_player, None]
+        parts = belief.state, belief.age[:1], offsets.ravel()
         return jnp.concatenate(parts)
 
     def features(self, belief: Belief) -> jax.Array:
@@ -132,23 +158,36 @@ class Coder:
     def input_size(self) -> int:
         return len(self.scales["centre"]) + self.action_width
 
+    def difference(self, state: jax.Array, other: jax.Array) -> jax.Array:
+        """[P] from a state to the other, in units of each field's usual step."""
+        return (other - state)[self.moving] / self.scales["step"]
+
+    def _drifted(self, state: jax.Array) -> jax.Array:
+        """Where a change is measured from: in a game, one step on at each entity's velocity."""
+        if not self.is_of_game:
+            return state
+        return state + self.scales["drift_gain"] * state[self.scales["drift_source"]]
+
     def change(self, before: Belief, after: Belief) -> jax.Array:
-        """[P], in units of each field's usual step."""
-        return (after.state - before.state)[self.moving] / self.scales["step"]
+        """[P]: what a network is to predict of a step."""
+        return self.difference(self._drifted(before.state), after.state)
 
     def advance(self, belief: Belief, change: jax.Array) -> Belief:
-        """The belief after a predicted [P] change, with unit quaternions and within the limits."""
-        slots = np.full(self.layout.size, len(self.moving))
-        slots[self.moving] = np.arange(len(self.moving))
-        state = belief.state + jnp.append(change * self.scales["step"], 0.0)[slots]
+        """The belief after a predicted [P] change."""
+        state = self.shifted(self._drifted(belief.state), change)
+        return Belief(state, (state - belief.state) / (belief.age + 1), jnp.zeros_like(state))
+
+    def shifted(self, state: jax.Array, difference: jax.Array) -> jax.Array:
+        """The state plus a [P] difference, with unit quaternions and within the limits."""
+        slots = self.scales["slots"] if self.is_of_game else slots_of(self.moving, self.layout.size)
+        state = state + jnp.append(difference * self.scales["step"], 0.0)[slots]
         for field in self.layout.fields:
             if field.kind == "quaternion" and field.role != "setting":
                 turn = state[columns := self.layout.columns(field.name)]
                 state = state.at[columns].set(turn * jax.lax.rsqrt(jnp.square(turn).sum() + 1e-12))
         # The gradient passes through the clip, or a column at its limit could never leave it.
         held = jax.lax.stop_gradient(state)
-        state = jnp.clip(held, self.scales["low"], self.scales["high"]) + (state - held)
-        return Belief(state, (state - belief.state) / (belief.age + 1), jnp.zeros_like(state))
+        return jnp.clip(held, self.scales["low"], self.scales["high"]) + (state - held)
 
     def finished(self, state: jax.Array, start: jax.Array) -> jax.Array:
         """A prediction with two-valued flags decided, and quaternions signed as in `start`."""

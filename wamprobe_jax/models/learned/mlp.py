@@ -61,7 +61,7 @@ class MlpEnsemble(StateArchitecture):
         windows = actions[np.minimum(starts[:, None] + np.arange(length), horizon - 1)]
         rolled = jax.vmap(functools.partial(self._roll, params, coder))(at(before, starts), windows)
         predicted = Belief(*(part.reshape(-1, part.shape[-1])[:horizon] for part in rolled))
-        return smooth_l1(jax.vmap(coder.change)(after, predicted))
+        return smooth_l1(jax.vmap(coder.difference)(after.state, predicted.state))
 
     def loss(self, params: Params, coder: Coder, batch: Branch, key: jax.Array) -> jax.Array:
         """The batch is dealt out among the members."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.suite import Array
-from wamprobe_jax.models.learned.coding import Belief, Coder
+from wamprobe_jax.models.learned.coding import Coder
 
 Faults = dict[str, Array]
 """The arrays of `no_faults`."""
@@ -74,11 +74,29 @@ def faulty_actions(
     return jnp.where(is_motion, rest + units * usual, actions)
 
 
+def _in_columns(faults: Faults, kept: jax.Array) -> Faults:
+    """The faults of some of the columns, as a game's network predicts no others."""
+    names = (
+        "offset",
+        "drift",
+        "weakening",
+        "response",
+        "kick",
+        "ripple",
+        "frequencies",
+        "coupling",
+    )
+    narrowed = {name: faults[name][..., kept] for name in names}
+    return {**faults, **narrowed, "coupling": narrowed["coupling"][kept]}
+
+
 def faulty_states(
     faults: Faults, coder: Coder, start: jax.Array, actions: jax.Array, future: jax.Array
 ) -> jax.Array:
     """The [H, D] `future` of [H, A] `actions` from `start`, with errors that are not fed back."""
     spec = coder.layout.action
+    if coder.is_of_game:
+        faults = _in_columns(faults, jnp.searchsorted(Coder(coder.layout, {}).moving, coder.moving))
     rest = coder.layout.no_op(start, jnp)[None]
     units = spec.features(actions if spec.choices else actions - rest)
     moved = (future - start[None])[:, coder.moving] / coder.scales["step"][None]
@@ -89,8 +107,7 @@ def faulty_states(
     each_step = is_in_pocket * faults["kick"][None] + ripple * faults["ripple"][None]
     built_up = jnp.cumsum(each_step + faults["drift"][None], axis=0)
     errors = scaled + leaked + built_up + faults["offset"][None]
-    beliefs = Belief(future, jnp.zeros_like(future), jnp.zeros_like(future))
-    return jax.vmap(coder.advance)(beliefs, errors).state
+    return jax.vmap(coder.shifted)(future, errors)
 
 
 Random = np.random.Generator

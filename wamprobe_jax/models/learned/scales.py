@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from wamprobe_jax.core.layout import ActionSpec, Layout
+from wamprobe_jax.core.pinning import is_game
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.models.learned.coding import (
     Belief,
@@ -13,10 +14,13 @@ from wamprobe_jax.models.learned.coding import (
     is_flag,
     one_hot_actions,
 )
+from wamprobe_jax.models.learned.game_scales import game_scales
 
 _MEASURED_BRANCHES = 8192
 _LEAST_STEP = 0.1
 """As a share of the busiest field's step, so that a still object's jitter is not magnified."""
+_LEAST_SPREAD = 0.15
+"""As a share of the range of a game's feature."""
 
 
 def action_scales(spec: ActionSpec, actions: np.ndarray, *, hide_action: bool) -> Scales:
@@ -80,9 +84,13 @@ def state_scales(layout: Layout, branches: Branch) -> Scales:
     `centre` and `spread` standardise the features. `low`, `high` and `binary` are [D].
     """
     coder, valid, horizon = Coder(layout, {}), branches.valid, branches.valid.shape[1]
-    limits = _limits(layout, np.asarray(branches.beliefs.state[:, -horizon:][valid]))
+    after = np.asarray(branches.beliefs.state[:, -horizon:][valid])
+    limits = _limits(layout, after)
     rows = np.random.default_rng(0).permutation(len(valid))[:_MEASURED_BRANCHES]
     before = Belief(*(part[rows, -horizon - 1 : -1][valid[rows]] for part in branches.beliefs))
+    if is_game(layout):
+        earlier = np.asarray(branches.beliefs.state[:, -horizon - 1 : -1][valid])
+        return _with_features(layout, game_scales(layout, earlier, after), limits["binary"], before)
     changes = np.asarray(branches.beliefs.state[rows, -horizon:][valid[rows]] - before.state)
     steps = _steps(layout, changes)
     step = steps[coder.moving]
@@ -98,6 +106,15 @@ def state_scales(layout: Layout, branches: Branch) -> Scales:
     return limits | _float32(
         step=step, reach=np.maximum(reach, 1), centre=features.mean(0), spread=spread
     )
+
+
+def _with_features(layout: Layout, scales: Scales, binary: Array, beliefs: Belief) -> Scales:
+    """A game's scales, with those of its features. A rare flag must not be magnified."""
+    features = np.asarray(jax.jit(jax.vmap(Coder(layout, scales).raw_features))(beliefs))
+    spread = np.maximum(features.std(0), _LEAST_SPREAD * np.ptp(features, axis=0))
+    spread = np.where(spread > 1e-6, spread, 1)
+    binary = binary * np.isfinite(scales["low"])
+    return scales | _float32(binary=binary, centre=features.mean(0), spread=spread)
 
 
 def _float32(**arrays: Array) -> Scales:

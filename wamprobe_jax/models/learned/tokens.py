@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field
 
 from wamprobe_jax.models.learned.base import MAX_DEPTH, MAX_WIDTH, Params, StateArchitecture
-from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, at
+from wamprobe_jax.models.learned.coding import Belief, Branch, Coder, Scales, at
+from wamprobe_jax.models.learned.game_scales import codebook
 from wamprobe_jax.models.learned.layers import HEAD_SIZE, Mlp, attend, dense
 from wamprobe_jax.simulation.draws import uniform
 
@@ -80,6 +81,26 @@ class _Network(nn.Module):
         return self.denoise(self.condition(inputs), jnp.zeros(self.moving, int), jnp.zeros(()))
 
 
+class _WideNetwork(_Network):
+    """An MLP over all tokens at once, since a game has too many for attention on a CPU."""
+
+    def setup(self) -> None:
+        self.encoder = Mlp(self.width, 2, self.width)
+
+    def condition(self, inputs: jax.Array) -> jax.Array:
+        return self.encoder(inputs)
+
+    @nn.compact
+    def denoise(self, condition: jax.Array, tokens: jax.Array, level: jax.Array) -> jax.Array:
+        damaged = nn.one_hot(tokens, self.bins, dtype=jnp.float32)
+        x = nn.silu(condition + dense(self.width)(jnp.append(damaged.ravel(), level)))
+        for _ in range(self.depth - 1):
+            x += Mlp(self.width, 1, self.width)(x)
+        logits = dense(self.moving * self.bins, 0.1)(x).reshape(self.moving, self.bins)
+        # How far to trust each token as it stands, which the narrow layer could not carry.
+        return logits + dense(self.moving, 0.1)(x)[:, None] * damaged
+
+
 class TokenArchitecture(StateArchitecture):
     """Autoregressive over time. Within a step, all tokens are sampled together."""
 
@@ -108,7 +129,30 @@ class TokenArchitecture(StateArchitecture):
         """[P] tokens, given [steps, 2, P] uniform draws."""
 
     def _network(self, coder: Coder) -> Any:
-        return _Network(self.width, self.token_width, self.depth, self.bins, len(coder.moving))
+        kind = _WideNetwork if coder.is_of_game else _Network
+        return kind(self.width, self.token_width, self.depth, self.bins, len(coder.moving))
+
+    def own_scales(self, coder: Coder, branches: Branch) -> Scales:
+        if not coder.is_of_game:
+            return {}
+
+        def changes(scales: Scales, branch: Branch) -> jax.Array:
+            before, _, after = branch.transitions()
+            return jax.vmap(Coder(coder.layout, scales).change)(before, after)
+
+        found = jax.jit(jax.vmap(changes, (None, 0)))(coder.scales, branches)
+        return codebook(np.asarray(found)[branches.valid], self.bins)
+
+    def _tokens(self, coder: Coder, change: jax.Array) -> jax.Array:
+        if coder.is_of_game:
+            # Unused tokens stand for 0 too, and come after the one that is used.
+            return jnp.abs(coder.scales["levels"] - change[:, None]).argmin(1).astype(np.int32)
+        return tokenize(change / coder.scales["reach"], self.bins)
+
+    def _change(self, coder: Coder, tokens: jax.Array) -> jax.Array:
+        if coder.is_of_game:
+            return jnp.take_along_axis(coder.scales["levels"], tokens[:, None], 1)[:, 0]
+        return jnp.asarray(bin_values(self.bins))[tokens] * coder.scales["reach"]
 
     def init(self, coder: Coder, key: jax.Array) -> Params:
         return self._network(coder).init(key, jnp.zeros(coder.input_size))
@@ -118,13 +162,18 @@ class TokenArchitecture(StateArchitecture):
     ) -> Denoiser:
         network = self._network(coder)
         condition = network.apply(params, coder.inputs(belief, action), method="condition")
-        return lambda *damaged: network.apply(params, condition, *damaged, method="denoise")
+
+        def denoise(tokens: jax.Array, level: jax.Array) -> jax.Array:
+            logits = network.apply(params, condition, tokens, level, method="denoise")
+            return logits + coder.scales["level_logits"] if coder.is_of_game else logits
+
+        return denoise
 
     def step_losses(
         self, params: Params, coder: Coder, example: Branch, key: jax.Array
     ) -> jax.Array:
         def loss(before: Belief, action: jax.Array, after: Belief, draws: jax.Array) -> jax.Array:
-            tokens = tokenize(coder.change(before, after) / coder.scales["reach"], self.bins)
+            tokens = self._tokens(coder, coder.change(before, after))
             return self.token_loss(self._denoiser(params, coder, before, action), tokens, draws)
 
         draws = jax.random.uniform(key, (len(example.valid), 3, len(coder.moving)), jnp.float32)
@@ -142,8 +191,7 @@ class TokenArchitecture(StateArchitecture):
     ) -> jax.Array:
         def step(belief: Belief, given: tuple[jax.Array, jax.Array]) -> tuple[Belief, jax.Array]:
             tokens = self.sample(self._denoiser(params, coder, belief, given[0]), given[1])
-            change = jnp.asarray(bin_values(self.bins))[tokens] * coder.scales["reach"]
-            belief = coder.advance(belief, change)
+            belief = coder.advance(belief, self._change(coder, tokens))
             return belief, belief.state
 
         draws = uniform(words, jnp.arange(len(actions)), steps * 2 * len(coder.moving))
