@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.stats.digits import keeping_digits
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 _STATIC = ("rotations", "cutoff", "levels", "max_lag", "grid")
 _LONGEST_SHORT_AXIS = 16
@@ -21,7 +23,7 @@ def kernel(*, batch_last: bool = False, **axes: str) -> Callable[[Function], Fun
     Axes before those are batch axes, and broadcast. Arrays become at least float32, except
     `where` and arguments whose axes start with "?", which are boolean. A missing `where` is all
     true. A short one may mask the first axes, as for branches, or the last, as for steps, and is
-    refused if it fits both.
+    refused if it fits both. Float64 or integers that float32 would spoil are computed in float64.
 
     A `batch_last` function also accepts batch axes after the declared ones. It then gets them
     there, so that vector instructions run along the batch and not along a short axis.
@@ -61,7 +63,12 @@ def kernel(*, batch_last: bool = False, **axes: str) -> Callable[[Function], Fun
                 name: np.asarray(value) if name in axes and isinstance(value, list) else value
                 for name, value in bound.arguments.items()
             }
-            return compiled(**given)
+            named = [name for name in axes if given[name] is not None]
+
+            def compute(*arrays: Any) -> Any:
+                return compiled(**given | dict(zip(named, arrays, strict=True)))
+
+            return keeping_digits(compute, *(given[name] for name in named), axis=None)
 
         return cast(Function, public)
 

@@ -14,6 +14,7 @@ from wamprobe_jax.metrics.causal import contrast
 from wamprobe_jax.metrics.geometry import Rotations
 from wamprobe_jax.placement import over_devices, shared_range
 from wamprobe_jax.stats.blocks import Budget, budgeted
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.draws import below, key_words, random_words, stored, threefry2x32
 
 _TIE = 1e-5
@@ -57,7 +58,8 @@ def action_dependence_null(
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1, not {permutations}.")
     given = (np.asarray(x) if isinstance(x, list) else x for x in (predicted, actions, where))
-    patterns = _patterns(*given, tolerance, rotations)
+    of_arrays = functools.partial(_patterns, tolerance=tolerance, rotations=rotations)
+    patterns = keeping_digits(of_arrays, *given, axis=None)
     return _compiled_test(key, *patterns, permutations=permutations)
 
 

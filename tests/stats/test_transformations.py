@@ -43,6 +43,16 @@ KERNELS = {
     "mcnemar": lambda key, a, b: stats.mcnemar(a > 0, b > 0),
     "clopper_pearson": lambda key, a, b: stats.clopper_pearson((a > 0).sum(), len(a)),
     "benjamini_hochberg": lambda key, a, b: stats.benjamini_hochberg(abs(a) / 8),
+    "other_corrections": lambda key, a, b: (
+        stats.holm(a**2 / 99),
+        stats.benjamini_yekutieli(a**2 / 99),
+    ),
+    "max_t": lambda key, a, b: stats.paired_max_t(
+        key, a.reshape(8, 3), b.reshape(8, 3), step_down=True, **FEW
+    ),
+    "cluster_mass": lambda key, a, b: stats.two_sample_cluster_mass_test(
+        key, a.reshape(8, 3), b.reshape(8, 3) + 1, **FEW
+    ),
 }
 QUICK = ("bootstrap",)
 NAMES = [

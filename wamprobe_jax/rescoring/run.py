@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from wamprobe_jax import stats
 from wamprobe_jax.core.criteria.clauses import Rule
 from wamprobe_jax.core.criteria.compiler import MAX_SCALE
 from wamprobe_jax.core.errors import InputError, unknown_name
@@ -30,6 +29,7 @@ from wamprobe_jax.rescoring.judging import Judged, judge
 from wamprobe_jax.rescoring.rates import model_entries
 from wamprobe_jax.rescoring.rollouts import Rollouts, Source, read_run
 from wamprobe_jax.rescoring.table_rollouts import RECORDED, TableOptions, read_episode_table
+from wamprobe_jax.stats.corrections import adjusted
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER
 from wamprobe_jax.storage.run_folder import METADATA
 from wamprobe_jax.storage.user_tables import table_name
@@ -172,7 +172,8 @@ def _benchmark(
         for name, tasks in groups.items()
     }
     flips = [e["flips"] for m in models.values() for e in m["criteria"].values() if "flips" in e]
-    for row, q in zip(flips, stats.benjamini_hochberg([row["p"] for row in flips]), strict=True):
+    p = [row["p"] for row in flips]
+    for row, q in zip(flips, adjusted(p, "benjamini-hochberg"), strict=True):
         row["q"] = q
     said, reproduced = list(cautions.warnings(judged, groups)), cautions.reproduction(judged)
     if reproduced and (names := reproduced.pop("named")):

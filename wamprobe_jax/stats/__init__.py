@@ -3,13 +3,25 @@
 This package knows no world or model, and can be imported for its own sake.
 """
 
+from wamprobe_jax.stats.cluster_mass import (
+    ClusterMassResult,
+    Stretch,
+    cluster_mass_test,
+    two_sample_cluster_mass_test,
+)
 from wamprobe_jax.stats.contrasts import FactorialResult, factorial, mean_of_rates
+from wamprobe_jax.stats.corrections import (
+    TooFewResamplesWarning,
+    benjamini_hochberg,
+    benjamini_yekutieli,
+    holm,
+)
 from wamprobe_jax.stats.correlations import CorrelationResult, correlation
 from wamprobe_jax.stats.effect_sizes import cliffs_delta, cohens_d, hedges_g
+from wamprobe_jax.stats.family_wise import MaxTResult, max_t, paired_max_t, two_sample_max_t
 from wamprobe_jax.stats.general_bootstrap import StatisticResult, bootstrap_statistic
 from wamprobe_jax.stats.intervals import Interval, independent_difference
 from wamprobe_jax.stats.mean_bootstrap import BootstrapResult, bootstrap
-from wamprobe_jax.stats.p_values import benjamini_hochberg
 from wamprobe_jax.stats.paired import Comparison, paired_test, sign_flip_test
 from wamprobe_jax.stats.permutation import PermutationResult, permutation_test
 from wamprobe_jax.stats.planning import contexts_needed, power
@@ -21,35 +33,46 @@ from wamprobe_jax.stats.two_sample import two_sample_test, welch_permutation_tes
 
 __all__ = [
     "BootstrapResult",
+    "ClusterMassResult",
     "Comparison",
     "CorrelationResult",
     "FactorialResult",
     "Interval",
+    "MaxTResult",
     "McNemarResult",
     "PermutationResult",
     "Proportion",
     "StatisticResult",
+    "Stretch",
+    "TooFewResamplesWarning",
     "WilcoxonResult",
     "benjamini_hochberg",
+    "benjamini_yekutieli",
     "bootstrap",
     "bootstrap_statistic",
     "cliffs_delta",
     "clopper_pearson",
+    "cluster_mass_test",
     "cohens_d",
     "contexts_needed",
     "correlation",
     "crossed_test",
     "factorial",
     "hedges_g",
+    "holm",
     "independent_difference",
     "interquartile_mean",
+    "max_t",
     "mcnemar",
     "mean_of_rates",
     "median",
+    "paired_max_t",
     "paired_test",
     "permutation_test",
     "power",
     "sign_flip_test",
+    "two_sample_cluster_mass_test",
+    "two_sample_max_t",
     "two_sample_test",
     "welch_permutation_test",
     "wilcoxon",

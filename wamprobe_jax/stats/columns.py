@@ -1,7 +1,7 @@
-"""Centring and scaling of columns, which keeps float32 sums of squares accurate."""
+"""Trailing axes as columns, and their centring and scaling, which keeps float32 accurate."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 
 from wamprobe_jax.stats.blocks import Budget, fold_tiles
+
+Output = TypeVar("Output")
 
 
 class Frame(NamedTuple):
@@ -24,6 +26,15 @@ class Frame(NamedTuple):
     def standardise(self, values: jax.Array) -> jax.Array:
         """`[N, M]` values within -1 and 1, with 0 for those that are missing."""
         return jnp.where(jnp.isnan(values), 0, (values - self.centre[None]) / self.scale[None])
+
+
+def as_one_axis(compute: Callable[..., Output], *arrays: Any, axis: int = 1) -> Output:
+    """`compute(*arrays)` with the axes from `axis` on joined. Its `[M]` results get them back."""
+    shape = arrays[0].shape[axis:]
+    if len(shape) < 2:
+        return compute(*arrays)
+    found = compute(*(array.reshape(*array.shape[:axis], -1) for array in arrays))
+    return jax.tree.map(lambda field: field.reshape(shape), found)
 
 
 def column_frame(values: jax.Array, budget: Budget | None = None) -> Frame:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size
 from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.general_bootstrap import bootstrap_statistic
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import Method
@@ -42,31 +43,51 @@ def correlation(
     alternative: Alternative = "two-sided",
     clusters: Any = None,
 ) -> CorrelationResult:
-    """The correlation of two `[N]` samples: Pearson's, Spearman's or Kendall's tau-b.
+    """Correlate two `[N, ...]` samples, column by column: Pearson's, Spearman's or Kendall's.
 
     The interval is that of `bootstrap_statistic`, cut to -1 and 1. Pairs with NaN are left out. A
-    constant sample gives NaN. Kendall's compares all pairs, and takes at most 2,000 rows.
+    constant sample gives NaN. Kendall's tau-b compares all pairs, and takes at most 2,000 rows.
 
     >>> result = correlation(0, [1, 2, 3, 4, 5], [1, 3, 2, 5, 40], kind="spearman", resamples=200)
     >>> round(float(result.estimate), 3), round(float(result.p_value), 3)
     (0.9, 0.083)
     """
     inputs.check_choice(kind, Kind, "kind")
-    x, y = inputs.as_pair(x, y, ranks=(1,))
+    x, y = inputs.as_pair(x, y, ranks=None)
     if kind == "kendall" and len(x) > MAX_KENDALL_ROWS:
         raise ValueError(f"Kendall's tau takes at most {MAX_KENDALL_ROWS:,} rows. Use Spearman's.")
+    options = {"resamples": resamples, "confidence": confidence, "method": method}
+    one = functools.partial(_correlation, key, kind, alternative, clusters, options)
+
+    def each_column(x: inputs.Array, y: inputs.Array) -> CorrelationResult:
+        if x.ndim == 1:
+            return one(x, y)
+        columns = inputs.as_columns(x).T, inputs.as_columns(y).T
+        found = jax.lax.map(lambda pair: one(*pair), columns)
+        return jax.tree.map(lambda field: field.reshape(x.shape[1:]), found)
+
+    return keeping_digits(each_column, x, y)
+
+
+def _correlation(
+    key: Key,
+    kind: Kind,
+    alternative: Alternative,
+    clusters: Any,
+    options: dict[str, Any],
+    x: inputs.Array,
+    y: inputs.Array,
+) -> CorrelationResult:
     x, y, n = _complete_pairs(x, y)
     interval = bootstrap_statistic(
         key,
         _COEFFICIENTS[kind],
         x,
         y,
-        resamples=resamples,
-        confidence=confidence,
-        method=method,
         clusters=clusters,
         bounds=(-1, 1),
         weighted=True,
+        **options,
     )
     p_value = jnp.full_like(interval.estimate, jnp.nan)
     if clusters is None:
@@ -74,7 +95,7 @@ def correlation(
             key,
             _shuffled_coefficient(kind),
             *_for_shuffling(x, y, kind),
-            resamples=resamples,
+            resamples=options["resamples"],
             kind="pairings",
             alternative=alternative,
             chunk_size=gathered_chunk_size(len(x) ** 2) if kind == "kendall" else None,

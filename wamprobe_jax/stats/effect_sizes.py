@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.ranks import average_ranks
 
 
@@ -20,7 +21,7 @@ class Moments(NamedTuple):
 
 
 def moments(values: jax.Array) -> Moments:
-    """The count, mean and sample standard deviation of `[N]` or `[N, M]` values."""
+    """The count, mean and sample standard deviation of `[N, ...]` values."""
     shape, values = values.shape[1:], inputs.as_columns(values)
     frame = column_frame(values)
     scaled = frame.standardise(values)
@@ -31,6 +32,11 @@ def moments(values: jax.Array) -> Moments:
     return Moments(*(field.reshape(shape) for field in (n, frame.centre, frame.scale * mean, sd)))
 
 
+def mean_gap(first: Moments, second: Moments) -> jax.Array:
+    """The second mean less the first."""
+    return (second.centre - first.centre) + (second.offset - first.offset)
+
+
 def in_deviations(difference: jax.Array, sd: jax.Array) -> jax.Array:
     """`difference / sd`. No difference is 0, and a difference with no spread is infinite."""
     return jnp.where((difference == 0) & (sd == 0), 0, difference / sd)
@@ -38,7 +44,7 @@ def in_deviations(difference: jax.Array, sd: jax.Array) -> jax.Array:
 
 @jax.jit
 def standardised_mean(differences: jax.Array) -> jax.Array:
-    """Cohen's d_z of `[N]` or `[N, M]` paired differences: their mean over their deviation."""
+    """Cohen's d_z of `[N, ...]` paired differences: their mean over their deviation."""
     found = moments(differences)
     return in_deviations(found.centre + found.offset, found.sd)
 
@@ -46,14 +52,14 @@ def standardised_mean(differences: jax.Array) -> jax.Array:
 def cohens_d(a: Any, b: Any, *, paired: bool = False) -> jax.Array:
     """The difference of means in pooled deviations, or if `paired` in those of `b - a` (d_z).
 
-    Samples are `[N]` or `[N, M]`. A difference with no spread at all is infinite.
+    Samples are `[N, ...]`. A difference with no spread at all is infinite.
 
     >>> float(cohens_d([1, 2, 3], [3, 4, 5]))
     2.0
     """
     if paired:
-        return standardised_mean(inputs.paired_differences(a, b))
-    return _pooled(*inputs.as_samples(a, b))[0]
+        return keeping_digits(standardised_mean, inputs.paired_differences(a, b))
+    return keeping_digits(_pooled, *inputs.as_samples(a, b, ranks=None))[0]
 
 
 def hedges_g(a: Any, b: Any) -> jax.Array:
@@ -62,7 +68,7 @@ def hedges_g(a: Any, b: Any) -> jax.Array:
     >>> round(float(hedges_g([1, 2, 3], [3, 4, 5])), 3)
     1.6
     """
-    return _pooled(*inputs.as_samples(a, b))[1]
+    return keeping_digits(_pooled, *inputs.as_samples(a, b, ranks=None))[1]
 
 
 def cliffs_delta(a: Any, b: Any) -> jax.Array:
@@ -71,16 +77,21 @@ def cliffs_delta(a: Any, b: Any) -> jax.Array:
     >>> float(cliffs_delta([1, 2], [2, 3]))
     0.75
     """
-    return _cliffs_delta(*inputs.as_samples(a, b))
+    return keeping_digits(_cliffs_delta, *inputs.as_samples(a, b, ranks=None))
 
 
 @jax.jit
 def _pooled(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     first, second = moments(a), moments(b)
     freedom = first.n + second.n - 2
-    squares = sum(jnp.where(side.n > 1, (side.n - 1) * side.sd**2, 0) for side in (first, second))
-    difference = (second.centre - first.centre) + (second.offset - first.offset)
-    d = in_deviations(difference, jnp.sqrt(squares / freedom))
+    # `hypot` squares nothing, which would overflow from 1e19 on and vanish below 1e-19.
+    sd = jnp.hypot(
+        *(
+            jnp.where(side.n > 1, side.sd * jnp.sqrt((side.n - 1) / freedom), 0)
+            for side in (first, second)
+        )
+    )
+    d = jnp.where(freedom > 0, in_deviations(mean_gap(first, second), sd), jnp.nan)
     return d, d * (1 - 3 / (4 * freedom - 1))
 
 

@@ -59,12 +59,21 @@ def as_samples(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tup
 
 
 def paired_differences(a: Any, b: Any) -> Array:
-    """`b - a`. Host arrays are subtracted on the host, before float64 is rounded away."""
-    a, b = as_pair(a, b)
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        wide = max(a.dtype.itemsize, b.dtype.itemsize) > 4
-        return np.subtract(b, a, dtype=np.float64 if wide else np.float32)
+    """`b - a`. It is taken on the host, before float64 or large integers are rounded to float32."""
+    a, b = as_pair(a, b, ranks=None)
+    wide = is_wide(a) or is_wide(b)
+    is_traced = isinstance(a, jax.core.Tracer) or isinstance(b, jax.core.Tracer)
+    if (wide and not is_traced) or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return np.subtract(np.asarray(b), np.asarray(a), dtype=np.float64 if wide else np.float32)
     return as_float(b) - as_float(a)
+
+
+def is_wide(array: Any) -> bool:
+    """Whether this is an array whose type has more digits than float32, and is not traced."""
+    if not isinstance(array, np.ndarray | jax.Array) or isinstance(array, jax.core.Tracer):
+        return False
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    return (kind == "f" and size > 4) or (kind in "iu" and size > 2)
 
 
 def as_float(values: Array) -> jax.Array:
@@ -74,7 +83,7 @@ def as_float(values: Array) -> jax.Array:
 
 
 def as_columns(values: Array) -> jax.Array:
-    """`[N]` or `[N, M]` as floats of shape `[N, M]`."""
+    """`[N, ...]` as floats of shape `[N, M]`."""
     return as_float(values).reshape(len(values), -1)
 
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import Budget, budgeted, fold_tiles, in_column_blocks, weighted_sums
+from wamprobe_jax.stats.columns import as_one_axis
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method
@@ -18,7 +20,7 @@ from wamprobe_jax.stats.units import Units, sampling_units
 
 
 class Comparison(NamedTuple):
-    """How far b lies above a. Scalars, or one entry per column."""
+    """How far b lies above a. Each field has the shape of one row."""
 
     difference: jax.Array
     low: jax.Array
@@ -41,7 +43,7 @@ def paired_test(
     method: Method = "t",
     clusters: Any = None,
 ) -> Comparison:
-    """Compare two scores of the same rows, each `[N]` or `[N, M]`.
+    """Compare two scores of the same rows, each `[N, ...]`.
 
     The mean of `b - a` gets the (always two-sided) interval of `bootstrap`, the p-value of
     `sign_flip_test`, and Cohen's d_z. "greater" asks whether b exceeds a. A pair with NaN on
@@ -51,19 +53,22 @@ def paired_test(
     >>> float(result.difference), float(result.p_value) == 2 / 2**6
     (1.5, True)
     """
-    differences = inputs.paired_differences(a, b)
-    p_value = sign_flip_test(
-        key, differences, resamples=resamples, alternative=alternative, clusters=clusters
-    )
-    mean, low, high, _, n = bootstrap(
-        key,
-        differences,
-        resamples=resamples,
-        confidence=confidence,
-        method=method,
-        clusters=clusters,
-    )
-    return Comparison(mean, low, high, p_value, standardised_mean(differences), n)
+
+    def compare(differences: inputs.Array) -> Comparison:
+        p_value = sign_flip_test(
+            key, differences, resamples=resamples, alternative=alternative, clusters=clusters
+        )
+        mean, low, high, _, n = bootstrap(
+            key,
+            differences,
+            resamples=resamples,
+            confidence=confidence,
+            method=method,
+            clusters=clusters,
+        )
+        return Comparison(mean, low, high, p_value, standardised_mean(differences), n)
+
+    return keeping_digits(functools.partial(as_one_axis, compare), inputs.paired_differences(a, b))
 
 
 def sign_flip_test(
@@ -75,7 +80,7 @@ def sign_flip_test(
     clusters: Any = None,
     chunk_size: int | None = None,
 ) -> jax.Array:
-    """P-values for `[N]` or `[N, M]` differences being symmetric about zero, tested on their mean.
+    """P-values for `[N, ...]` differences being symmetric about zero, tested on their mean.
 
     Rows with one label in `clusters` flip together. With G rows or clusters, all 2^G patterns are
     enumerated when that is no more than `resamples`. Otherwise p is `(b + 1) / (B + 1)`. NaN is
@@ -84,7 +89,7 @@ def sign_flip_test(
     >>> float(sign_flip_test(jax.random.key(0), [1.0, 2.0, 3.0], alternative="greater"))
     0.125
     """
-    differences = inputs.as_array(differences, "differences")
+    differences = inputs.as_array(differences, "differences", ranks=None)
     inputs.check_choice(alternative, Alternative, "alternative")
     test = functools.partial(
         sign_flip_p_values,
@@ -94,7 +99,8 @@ def sign_flip_test(
         alternative=alternative,
         chunk_size=inputs.check_chunk_size(chunk_size),
     )
-    return in_column_blocks(test, resamples, differences)
+    blocked = functools.partial(in_column_blocks, test, resamples)
+    return keeping_digits(functools.partial(as_one_axis, blocked), differences)
 
 
 def sign_patterns(units: int, resamples: int) -> tuple[int, bool]:

@@ -1,7 +1,6 @@
 """Permutation tests of any JAX statistic."""
 
-import itertools
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -10,18 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.placement import over_devices
-from wamprobe_jax.stats import draws, inputs
+from wamprobe_jax.stats import arrangements, draws, inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE
 from wamprobe_jax.stats.p_values import tail_share
 from wamprobe_jax.stats.paired import sign_patterns
-from wamprobe_jax.stats.units import Units, sampling_units
+from wamprobe_jax.stats.units import Units, label_codes, sampling_units
 
 Kind = Literal["paired", "two-sample", "pairings"]
-
-# The largest table of enumerated arrangements, in cells. Larger ones are sampled instead.
-_MAX_ENUMERATED = 2**24
 
 
 class PermutationResult(NamedTuple):
@@ -41,6 +38,7 @@ def permutation_test(
     kind: Kind = "paired",
     alternative: Alternative = "two-sided",
     clusters: Any = None,
+    strata: Any = None,
     chunk_size: int | None = None,
 ) -> PermutationResult:
     """Test `statistic(x, y)`, which may be an array, by rearranging the rows of `x` and `y`.
@@ -53,6 +51,9 @@ def permutation_test(
         kind: "paired" swaps `x[i]` with `y[i]`, "two-sample" deals the pooled rows anew, and
             "pairings" shuffles `y` against `x`.
         clusters: For "paired", `[N]` labels of rows that swap together.
+        strata: A label for each row, or for "two-sample" those of `x` and then those of `y`. Rows
+            change places only within their stratum, so every position keeps its label. Paired
+            swaps always do.
         chunk_size: Arrangements evaluated at once. It bounds the memory, and changes no draw.
 
     >>> gap = lambda x, y: y.mean() - x.mean()
@@ -65,24 +66,27 @@ def permutation_test(
     resamples = inputs.check_count(resamples)
     if clusters is not None and kind != "paired":
         raise ValueError("`clusters` is for kind='paired'. Otherwise pass one row per cluster.")
-    table = None
     if kind == "paired":
         x, y = inputs.as_pair(x, y, ranks=None)
     elif kind == "two-sample":
         x, y = inputs.as_samples(x, y, ranks=None)
-        if (splits := all_splits(len(x), len(y), resamples)) is not None:
-            table = np.argsort(~splits, axis=1, kind="stable")
     else:
         x, y = inputs.as_array(x, "x", ranks=None), inputs.as_array(y, "y", ranks=None)
         if len(x) != len(y):
             raise ValueError(f"Pairings need equally many rows, not {len(x)} and {len(y)}.")
-        if len(y) < 10 and math.factorial(len(y)) <= resamples:
-            table = np.array(list(itertools.permutations(range(len(y)))))
-    return _permutation_test(
+    rows = len(y) + (len(x) if kind == "two-sample" else 0)
+    stratum = np.zeros(rows, np.int32) if strata is None else label_codes(strata, rows, "strata")
+    table = None
+    if kind == "pairings":
+        table = arrangements.all_orders(stratum, resamples)
+    elif kind == "two-sample":
+        splits = arrangements.all_splits(len(x), stratum, resamples)
+        table = None if splits is None else arrangements.orders_of_splits(splits, stratum)
+    test = functools.partial(
+        _permutation_test,
         inputs.as_key(key),
-        x,
-        y,
         sampling_units(len(x), clusters),
+        None if strata is None else stratum,
         table,
         statistic=statistic,
         resamples=resamples,
@@ -90,30 +94,18 @@ def permutation_test(
         alternative=alternative,
         chunk_size=inputs.check_chunk_size(chunk_size),
     )
-
-
-def all_splits(first: int, second: int, limit: int) -> np.ndarray | None:
-    """Masks of every way to take `first` of the pooled rows, or None if there are over `limit`.
-
-    The observed split comes first.
-    """
-    rows, fewer = first + second, min(first, second)
-    if fewer >= limit.bit_length() or math.comb(rows, fewer) > min(limit, _MAX_ENUMERATED // rows):
-        return None
-    taken = np.array(list(itertools.combinations(range(rows), first)))
-    masks = np.zeros((len(taken), rows), bool)
-    np.put_along_axis(masks, taken, True, axis=1)
-    return masks
+    return keeping_digits(test, x, y)
 
 
 @over_devices
 @jax.jit(static_argnames=("statistic", "resamples", "kind", "alternative", "chunk_size"))
 def _permutation_test(
     key: jax.Array,
+    units: Units,
+    stratum: jax.Array | None,
+    table: jax.Array | None,
     x: jax.Array,
     y: jax.Array,
-    units: Units,
-    table: jax.Array | None,
     *,
     statistic: Callable[[jax.Array, jax.Array], jax.Array],
     resamples: int,
@@ -127,11 +119,13 @@ def _permutation_test(
     else:
         count, exact = (resamples + 1, False) if table is None else (len(table), True)
 
-    def arrangements(numbers: jax.Array) -> jax.Array:
+    def arranged(numbers: jax.Array) -> jax.Array:
         if kind == "paired":
             return draws.signs(key, numbers, units.count, exact=exact)
         if table is not None:
             return table[numbers]
+        if stratum is not None:
+            return arrangements.random_orders(key, numbers, stratum)
         return draws.permutations(key, numbers, len(y) + (len(x) if kind == "two-sample" else 0))
 
     def rearranged(arrangement: jax.Array) -> jax.Array:
@@ -144,7 +138,7 @@ def _permutation_test(
         return statistic(jnp.where(kept, x, y), jnp.where(kept, y, x))
 
     outcomes = map_chunks(
-        lambda numbers: inputs.as_float(jax.vmap(rearranged)(arrangements(numbers))),
+        lambda numbers: inputs.as_float(jax.vmap(rearranged)(arranged(numbers))),
         count,
         chunk_size or gathered_chunk_size(x.size + y.size),
     )
@@ -161,6 +155,10 @@ def _tolerance(outcomes: jax.Array, data_scale: jax.Array) -> jax.Array:
     """
     finite = jnp.where(jnp.isfinite(outcomes), outcomes, jnp.nan)
     observed = jnp.nan_to_num(jnp.abs(finite[0]))
-    wanted = TIE_TOLERANCE * jnp.maximum(data_scale, observed)
-    rounding = 4 * jnp.finfo(outcomes.dtype).eps * observed
-    return jnp.maximum(jnp.fmin(wanted, jnp.nanstd(finite, axis=0) / 100), rounding)
+    eps = float(jnp.finfo(outcomes.dtype).eps)
+    share = TIE_TOLERANCE * eps / float(np.finfo(np.float32).eps)
+    # Scaled first, since the squares of very large or small outcomes overflow or vanish.
+    largest = jnp.nanmax(jnp.abs(finite), axis=0)
+    spread = largest * jnp.nanstd(finite / jnp.where(largest > 0, largest, 1)[None], axis=0)
+    wanted = jnp.fmin(share * jnp.maximum(data_scale, observed), spread / 100)
+    return jnp.maximum(wanted, 4 * eps * observed)

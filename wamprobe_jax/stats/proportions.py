@@ -1,7 +1,8 @@
 """Exact intervals and tests for successes and failures.
 
 Each has one definition that runs on either array library. JAX arrays give JAX arrays and can be
-traced. Anything else runs in SciPy's float64, with no compilation.
+traced. Anything else runs in SciPy's float64, with no compilation. Values that are not counts
+are refused, or under `jit`, where nothing can be raised, give NaN.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from wamprobe_jax.stats import inputs
+from wamprobe_jax.stats.beta import beta_interval_end, beta_tail
 from wamprobe_jax.stats.inputs import Alternative
 from wamprobe_jax.stats.intervals import normal_quantile
 
@@ -25,7 +26,7 @@ class Proportion(NamedTuple):
 
 
 class McNemarResult(NamedTuple):
-    """How far b's success rate lies above a's. Scalars, or one entry per column."""
+    """How far b's success rate lies above a's. Each field has the shape of one row."""
 
     difference: Any
     low: Any
@@ -47,22 +48,23 @@ def clopper_pearson(successes: Any, trials: Any, *, confidence: float = 0.95) ->
     """
     tail = (1 - inputs.check_probability(confidence)) / 2
     xp, (successes, trials) = _library(successes, trials)
-    if xp is np and np.any(
-        (successes < 0) | (successes > trials) | (successes % 1 + trials % 1 > 0)
-    ):
-        raise ValueError("`successes` and `trials` must be counts, with successes at most trials.")
-    failures = trials - successes
-    low = _beta_quantile(xp.maximum(successes, 1), failures + 1, tail)
-    high = _beta_quantile(successes + 1, xp.maximum(failures, 1), 1 - tail)
-    rate = successes / xp.where(trials > 0, trials, xp.nan)
+    are_counts = (successes >= 0) & (successes <= trials) & (successes % 1 + trials % 1 == 0)
+    is_missing = xp.isnan(successes + trials)
+    _require(
+        are_counts | is_missing,
+        "`successes` and `trials` must be counts, with successes at most trials.",
+    )
+    failures, is_defined = trials - successes, are_counts & (trials > 0)
+    low, high = _exact_ends(successes, failures, tail)
+    rate = successes / xp.where(is_defined, trials, xp.nan)
     ends = xp.where(successes > 0, low, 0), xp.where(failures > 0, high, 1)
-    return Proportion(rate[()], *(xp.where(trials > 0, end, xp.nan)[()] for end in ends))
+    return Proportion(rate[()], *(xp.where(is_defined, end, xp.nan)[()] for end in ends))
 
 
 def mcnemar(
     a: Any, b: Any, *, alternative: Alternative = "two-sided", confidence: float = 0.95
 ) -> McNemarResult:
-    """The exact McNemar test of paired successes, each `[N]` or `[N, M]` of true/false or 1/0.
+    """The exact McNemar test of paired successes, each `[N, ...]` of true/false or 1/0.
 
     "greater" asks whether b succeeds more often. A pair with NaN on either side is left out. The
     interval is Bonett and Price's: Wald's, after adding one disagreement each way.
@@ -73,9 +75,10 @@ def mcnemar(
     """
     inputs.check_choice(alternative, Alternative, "alternative")
     z = normal_quantile(inputs.check_probability(confidence))
-    xp, (a, b) = _library(*inputs.as_pair(a, b))
-    if xp is np and not all(np.all((side == 0) | (side == 1) | np.isnan(side)) for side in (a, b)):
-        raise ValueError("McNemar's test needs true/false or 1/0. For scores, use paired_test.")
+    xp, (a, b) = _library(*inputs.as_pair(a, b, ranks=None))
+    is_a, is_b = (xp.all((side == 0) | (side == 1) | xp.isnan(side), axis=0) for side in (a, b))
+    are_outcomes = is_a & is_b
+    _require(are_outcomes, "McNemar's test needs true/false or 1/0. For scores, use paired_test.")
     pairs, only_a, only_b = (
         xp.sum(cases, axis=0, dtype=a.dtype) for cases in (~xp.isnan(a + b), a > b, b > a)
     )
@@ -92,7 +95,7 @@ def mcnemar(
         (only_b - only_a) / xp.maximum(only_a + only_b, 1) / 2,
     )
     return McNemarResult(
-        *(xp.where(pairs > 0, field, xp.nan)[()] for field in fields),
+        *(xp.where((pairs > 0) & are_outcomes, field, xp.nan)[()] for field in fields),
         *(count.astype(np.int32) for count in (pairs, only_a, only_b)),
     )
 
@@ -103,29 +106,30 @@ def _library(*arrays: Any) -> tuple[Any, Any]:
     return np, np.broadcast_arrays(*(np.asarray(array, float) for array in arrays))
 
 
+def _require(condition: Any, message: str) -> None:
+    if not isinstance(condition, jax.core.Tracer) and not np.all(np.asarray(condition)):
+        raise ValueError(message)
+
+
 def _fair_coin_tail(heads: Any, tails: Any) -> Any:
     """The chance of at least `heads` heads in `heads + tails` tosses."""
     if isinstance(heads, jax.Array):
-        chance = jax.scipy.special.betainc(jnp.maximum(heads, 1), tails + 1, 0.5)
-        return jnp.where(heads > 0, chance, 1)
+        a, b = jnp.maximum(heads, 1), tails + 1
+        # This is log(b / a), with all its digits when they are almost equal.
+        shift = jnp.sign(b - a) * jnp.log1p(jnp.abs(b - a) / jnp.minimum(a, b))
+        return jnp.where(heads > 0, beta_tail(a, b, shift), 1)
     from scipy import special
 
     return np.where(heads > 0, special.betainc(np.maximum(heads, 1), tails + 1, 0.5), 1)
 
 
-def _beta_quantile(a: Any, b: Any, level: float) -> Any:
-    if isinstance(a, jax.Array):
-        return _bisect_beta(a, b, level)
+def _exact_ends(successes: Any, failures: Any, tail: float) -> tuple[Any, Any]:
+    """Clopper and Pearson's ends, of which one means nothing where a count is 0."""
+    if isinstance(successes, jax.Array):
+        low, _ = beta_interval_end(jnp.maximum(successes, 1), failures + 1, tail)
+        _, high = beta_interval_end(jnp.maximum(failures, 1), successes + 1, tail)
+        return low, high
     from scipy import special
 
-    return special.betaincinv(a, b, level)
-
-
-@jax.jit
-def _bisect_beta(a: jax.Array, b: jax.Array, level: float) -> jax.Array:
-    def halve(_: int, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        middle = (bracket[0] + bracket[1]) / 2
-        short = jax.scipy.special.betainc(a, b, middle) < level
-        return jnp.where(short, middle, bracket[0]), jnp.where(short, bracket[1], middle)
-
-    return lax.fori_loop(0, 60, halve, (jnp.zeros_like(a), jnp.ones_like(a)))[1]
+    low = special.betaincinv(np.maximum(successes, 1), failures + 1, tail)
+    return low, special.betaincinv(successes + 1, np.maximum(failures, 1), 1 - tail)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
-from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.columns import as_one_axis, column_frame
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import standardised_mean
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import percentile_ends
@@ -40,7 +41,7 @@ def crossed_test(
     confidence: float = 0.95,
     clusters: Any = None,
 ) -> Comparison:
-    """Compare `a[seeds_a, N]` with `b[seeds_b, N]`, or each of their M columns, on N contexts.
+    """Compare `a[seeds_a, N]` with `b[seeds_b, N]`, on N contexts, and so for any further axes.
 
     Each resample draws contexts (or clusters), shared by both methods, and each method's seeds, so
     the result speaks for new contexts and new training runs. Plain resampling of a few seeds is
@@ -55,7 +56,9 @@ def crossed_test(
     >>> round(float(result.difference), 3), bool(result.low > 8), bool(result.p_value < 0.01)
     (10.0, True, True)
     """
-    a, b = inputs.as_array(a, "a", ranks=(2, 3)), inputs.as_array(b, "b", ranks=(2, 3))
+    a, b = inputs.as_array(a, "a", ranks=None), inputs.as_array(b, "b", ranks=None)
+    if min(a.ndim, b.ndim) < 2:
+        raise ValueError(f"Each method needs axes of seeds and contexts, not {a.shape}, {b.shape}.")
     if a.shape[1:] != b.shape[1:]:
         raise ValueError(
             f"Both methods need the same contexts and columns after their axis of seeds, but have "
@@ -70,7 +73,8 @@ def crossed_test(
         alternative=alternative,
         confidence=inputs.check_probability(confidence),
     )
-    return in_column_blocks(test, resamples, a, b, axis=2)
+    blocked = functools.partial(in_column_blocks, test, resamples, axis=2)
+    return keeping_digits(functools.partial(as_one_axis, blocked, axis=2), a, b, axis=(0, 1))
 
 
 @over_devices

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from wamprobe_jax.stats import inputs
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.paired import sign_flip_test
 from wamprobe_jax.stats.ranks import average_ranks
 
 
 class WilcoxonResult(NamedTuple):
-    """Scalars, or one entry per column."""
+    """Each field has the shape of one row."""
 
     statistic: jax.Array
     """The sum of the ranks of the pairs where b is above a."""
@@ -32,7 +33,7 @@ def wilcoxon(
     alternative: Alternative = "two-sided",
     clusters: Any = None,
 ) -> WilcoxonResult:
-    """The signed-rank test of paired `[N]` or `[N, M]` scores. "greater" asks if b exceeds a.
+    """The signed-rank test of paired `[N, ...]` scores. "greater" asks if b exceeds a.
 
     Equal pairs and pairs with NaN are left out, and tied differences share their rank. The null is
     that of `sign_flip_test`, so ties and clusters need no approximation.
@@ -41,7 +42,8 @@ def wilcoxon(
     >>> float(result.statistic), float(result.p_value)
     (7.0, 0.3125)
     """
-    signed, statistic, effect_size, n = _signed_ranks(inputs.paired_differences(a, b))
+    differences = inputs.paired_differences(a, b)
+    signed, statistic, effect_size, n = keeping_digits(_signed_ranks, differences)
     p_value = sign_flip_test(
         key, signed, resamples=resamples, alternative=alternative, clusters=clusters
     )

@@ -5,18 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from wamprobe_jax.placement import over_devices
-from wamprobe_jax.stats import draws, inputs
+from wamprobe_jax.stats import inputs
+from wamprobe_jax.stats.arrangements import Splits, less_stratum_means, pooled_strata
+from wamprobe_jax.stats.beta import student_tails
 from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
-from wamprobe_jax.stats.columns import column_frame
+from wamprobe_jax.stats.columns import as_one_axis, column_frame
+from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import hedges_g
 from wamprobe_jax.stats.inputs import Alternative, Key
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Interval, Method, independent_difference
 from wamprobe_jax.stats.mean_bootstrap import bootstrap, ratio_variance
 from wamprobe_jax.stats.p_values import tail_share
 from wamprobe_jax.stats.paired import Comparison
-from wamprobe_jax.stats.permutation import all_splits
 from wamprobe_jax.stats.units import Units, constant_units
 
 # A split is drawn from four bytes a row, so fewer fit in a chunk than bootstrap counts do.
@@ -35,7 +38,7 @@ def two_sample_test(
     clusters_a: Any = None,
     clusters_b: Any = None,
 ) -> Comparison:
-    """Compare the means of independent samples `[Na]` and `[Nb]`, or of their M columns.
+    """Compare the means of independent samples `[Na, ...]` and `[Nb, ...]`, column by column.
 
     The interval joins each sample's `bootstrap` interval. The p-value permutes rows, or whole
     clusters, under Welch's statistic, and is raised where needed to that of Welch's t-test, so
@@ -46,21 +49,34 @@ def two_sample_test(
     >>> float(result.difference), round(float(result.p_value), 3), int(result.n)
     (3.0, 0.1, 6)
     """
-    a, b = inputs.as_samples(a, b)
     options: dict[str, Any] = {"resamples": resamples, "confidence": confidence, "method": method}
-    first = bootstrap(key, a, clusters=clusters_a, **options)
-    second = bootstrap(key, b, clusters=clusters_b, **options)
-    p_value = welch_permutation_test(
-        key,
-        a,
-        b,
-        resamples=resamples,
-        alternative=alternative,
-        clusters_a=clusters_a,
-        clusters_b=clusters_b,
-    )
-    difference = independent_difference(Interval(*first[:3]), Interval(*second[:3]))
-    return Comparison(*difference, p_value, hedges_g(a, b), first.n + second.n)
+
+    def compare(a: inputs.Array, b: inputs.Array) -> Comparison:
+        # Means far from zero would be rounded before they are subtracted.
+        near_a, near_b = _from_shared_origin(a, b)
+        first = bootstrap(key, near_a, clusters=clusters_a, **options)
+        second = bootstrap(key, near_b, clusters=clusters_b, **options)
+        p_value = welch_permutation_test(
+            key,
+            a,
+            b,
+            resamples=resamples,
+            alternative=alternative,
+            clusters_a=clusters_a,
+            clusters_b=clusters_b,
+        )
+        difference = independent_difference(Interval(*first[:3]), Interval(*second[:3]))
+        return Comparison(*difference, p_value, hedges_g(a, b), first.n + second.n)
+
+    samples = inputs.as_samples(a, b, ranks=None)
+    return keeping_digits(functools.partial(as_one_axis, compare), *samples)
+
+
+@jax.jit
+def _from_shared_origin(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    origin = column_frame(inputs.as_columns(a)).centre.reshape(1, *a.shape[1:])
+    origin = jnp.where(jnp.isfinite(origin), origin, 0)
+    return inputs.as_float(a) - origin, inputs.as_float(b) - origin
 
 
 def welch_permutation_test(
@@ -72,34 +88,48 @@ def welch_permutation_test(
     alternative: Alternative = "two-sided",
     clusters_a: Any = None,
     clusters_b: Any = None,
+    strata_a: Any = None,
+    strata_b: Any = None,
 ) -> jax.Array:
     """The p-values of `two_sample_test` alone. Splits are enumerated when that is cheaper.
+
+    With `strata_a` and `strata_b`, which label the rows, units change places only within their
+    stratum, and the statistic is that of the values less their stratum's mean.
 
     >>> round(float(welch_permutation_test(0, [1, 2, 3], [4, 5, 6], alternative="greater")), 3)
     0.05
     """
-    a, b = inputs.as_samples(a, b)
+    a, b = inputs.as_samples(a, b, ranks=None)
     inputs.check_choice(alternative, Alternative, "alternative")
     resamples = inputs.check_count(resamples)
     units = constant_units(len(a), clusters_a), constant_units(len(b), clusters_b)
-    splits = all_splits(units[0].count, units[1].count, resamples)
-    test = functools.partial(_test, inputs.as_key(key), units, splits, resamples, alternative)
-    return in_column_blocks(test, resamples, a, b)
+    stratum = pooled_strata(units, (len(a), len(b)), strata_a, strata_b)
+    splits = Splits.of(units[0].count, stratum, resamples)
+    of_row = None
+    if stratum.any():
+        sides = zip(units, np.split(stratum, [units[0].count]), strict=True)
+        of_row = np.hstack([own if x.of_row is None else own[x.of_row] for x, own in sides])
+    test = functools.partial(_test, inputs.as_key(key), units, splits, of_row, alternative)
+    blocked = functools.partial(in_column_blocks, test, resamples)
+    return keeping_digits(functools.partial(as_one_axis, blocked), a, b)
 
 
 @over_devices
-@jax.jit(static_argnames=("resamples", "alternative"))
+@jax.jit(static_argnames="alternative")
 def _test(
     key: jax.Array,
     units: tuple[Units, Units],
-    splits: jax.Array | None,
-    resamples: int,
+    splits: Splits,
+    stratum_of_row: jax.Array | None,
     alternative: Alternative,
     a: jax.Array,
     b: jax.Array,
 ) -> jax.Array:
-    samples = inputs.as_columns(a), inputs.as_columns(b)
-    frame = column_frame(jnp.concatenate(samples))
+    pooled = jnp.concatenate([inputs.as_columns(a), inputs.as_columns(b)])
+    if stratum_of_row is not None:
+        pooled = less_stratum_means(pooled, stratum_of_row)
+    samples = jnp.split(pooled, [len(a)])
+    frame = column_frame(pooled)
     sides = list(zip(units, samples, strict=True))
     sums = jnp.concatenate([unit.totals(frame.standardise(side)) for unit, side in sides])
     sizes = jnp.concatenate(
@@ -109,12 +139,7 @@ def _test(
     def features(total: jax.Array, size: jax.Array) -> jax.Array:
         return jnp.hstack([total, size, jnp.minimum(size, 1), total**2, total * size, size**2])
 
-    def in_first(numbers: jax.Array) -> jax.Array:
-        if splits is not None:
-            return splits[numbers]
-        return draws.subsets(key, numbers, len(sums), units[0].count)
-
-    count = resamples + 1 if splits is None else len(splits)
+    in_first, count = functools.partial(splits.masks, key), splits.count
     chunk_size = max(1, min(256, _CHUNK_CELLS // len(sums)))
     first = weighted_sums(in_first, features, (sums, sizes), count, Budget.current(), chunk_size)
     both = features(sums, sizes).sum(0, keepdims=True)
@@ -139,9 +164,7 @@ def welch_freedom(first: jax.Array, first_df: Any, second: jax.Array, second_df:
 
 
 def _student_p(t: jax.Array, freedom: jax.Array, alternative: Alternative) -> jax.Array:
-    # Past 1,000 Student's t is all but normal, and float32 cannot tell the argument from 1.
-    freedom = jnp.minimum(freedom, 1000)
-    both_tails = jax.scipy.special.betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
+    both_tails = student_tails(t, freedom)
     if alternative == "two-sided":
         return both_tails
     return jnp.where((t > 0) == (alternative == "greater"), both_tails / 2, 1 - both_tails / 2)

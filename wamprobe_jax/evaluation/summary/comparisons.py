@@ -1,16 +1,21 @@
 """Paired comparisons between the models of one run."""
 
 import itertools
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax import stats
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.evaluation.collection import ModelScores
 from wamprobe_jax.evaluation.summary.columns import Column
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Range
+from wamprobe_jax.stats import corrections
+
+log = logging.getLogger(__name__)
+_CORRECTION: corrections.Correction = "benjamini-hochberg"
+_LEVEL = 0.05
 
 
 class Contrast(NamedTuple):
@@ -32,9 +37,12 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
     for exploratory in (False, True):
         family = [row for row in comparisons if row["exploratory"] == exploratory]
         if family:
-            adjusted = stats.benjamini_hochberg(np.array([row["p"] for row in family]))
-            for row, q in zip(family, np.asarray(adjusted).tolist(), strict=True):
+            p = np.array([row["p"] for row in family])
+            adjusted = corrections.adjusted(p, _CORRECTION)
+            for row, q in zip(family, adjusted.tolist(), strict=True):
                 row["q"] = q
+            if short := corrections.shortage(p, adjusted, _CORRECTION, _LEVEL):
+                log.warning("%s Raise --bootstrap.", short.describe(_CORRECTION, _LEVEL))
 
 
 def contrast_columns(
