@@ -9,11 +9,12 @@ import numpy as np
 
 from wamprobe_jax.bridges.lander import checkpoints
 from wamprobe_jax.bridges.lander.checkpoints import CHOICES, LATENT, MEMORY, OBSERVATIONS
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.core.model import Model, Provenance, Transition
 from wamprobe_jax.models.jax_step import from_jax
 
-UPSTREAM_COMMIT = "82d53a0"
+UPSTREAM_COMMIT = "82d53a0084aede5dc63f7bbdd6f5adee3edd1310"
 HISTORY = 20
 _NORM_EPSILON = 1e-5  # PyTorch's default.
 Weights = dict[str, jax.Array]
@@ -80,8 +81,13 @@ def _first_belief(weights: Weights) -> Belief:
     return Belief(_gru(weights, zeros, jnp.zeros(MEMORY, np.float32)), zeros[:LATENT])
 
 
-def load(checkpoint_path: str | Path, history: int = HISTORY) -> Model:
+def load(checkpoint_path: str | Path | None = None, history: int = HISTORY) -> Model:
     """One of the published checkpoints. In a run it filters `history` observed steps."""
+    if checkpoint_path is None:
+        raise InputError(
+            "lander-rssm needs the option checkpoint_path. Give it in a YAML file like "
+            "configs/models/lander_rssm.yaml."
+        )
     path = checkpoints.checkpoint_file(checkpoint_path, "lander-rssm")
     remedy = (
         "lander-rssm reads the world models of nsmoly/LunarLander_RSSM, at the published sizes."
@@ -99,5 +105,6 @@ def load(checkpoint_path: str | Path, history: int = HISTORY) -> Model:
         action_size=1,
         gives_rewards=True,
         gives_termination=True,
+        trained_on="gym:LunarLander-v3",
         provenance=Provenance(file_digest(path), "1", UPSTREAM_COMMIT),
     )

@@ -29,6 +29,11 @@ def refuse_non_numbers(tensor: Any, subject: str) -> None:
         raise InputError(f"{subject} must return real numbers, not {tensor.dtype}.")
 
 
+def has_window(model: Capabilities) -> bool:
+    """Whether the module takes several steps at once. A recurrent one takes them in turn."""
+    return (model.history or 1) > 1 and not model.recurrent
+
+
 class ModuleCall:
     """Calls a module with frames in its own order, and checks what comes back."""
 
@@ -51,16 +56,25 @@ class ModuleCall:
             check_sampling(self._model.name, options, self._signature.options)
 
     def __call__(
-        self, now: Any, actions: Any, past: Any, options: Any, shape: tuple[int, ...]
-    ) -> Transition:
-        """Its answer, which must have `shape`. Frames come and go as [B, T, 3, h, w]."""
+        self,
+        now: Any,
+        actions: Any,
+        past: Any,
+        options: Any,
+        shape: tuple[int, ...],
+        carry: Any = None,
+    ) -> tuple[Transition, Any]:
+        """Its answer, which must have `shape`, and its carry. Frames are [B, T, 3, h, w]."""
         more = {} if past is None else {PAST_ACTIONS: past.clone()}
         third = [more.pop(PAST_ACTIONS)] if more and self._signature.by_position else []
-        if self._sees_frames:
-            now = map_batch(self._pixels.to_module, now)
+        third, now = third if carry is None else [carry], self.as_input(now)
         try:
             with model_code():
                 answer = self._module(now, actions.clone(), *third, **more, **options)
+                if carry is not None:
+                    if not isinstance(answer, tuple | list) or len(answer) != 2:
+                        raise InputError("With a carry, the module must return (state, carry).")
+                    answer, carry = answer
                 after, *scalars = self._output.pick(answer)
         except InputError:
             raise
@@ -69,7 +83,11 @@ class ModuleCall:
             raise
         rows = shape[: 1 + self._is_sequence]
         reward, ends = map(self._per_step, Transition._fields[1:], scalars, (rows, rows))
-        return Transition(self._frames(after, shape, actions), reward, ends)
+        return Transition(self._frames(after, shape, actions), reward, ends), carry
+
+    def as_input(self, now: Any) -> Any:
+        """With any frames in the module's order of axes."""
+        return map_batch(self._pixels.to_module, now) if self._sees_frames else now
 
     def _per_step(self, what: str, value: Any, rows: tuple[int, ...]) -> Any:
         found = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
@@ -91,7 +109,7 @@ class ModuleCall:
                 f"The module of {self._model.name!r} must return floats in {self._range}, like "
                 f"the frames that it gets, not {after.dtype}."
             )
-        if 3 in (self._model.history, self._is_sequence and shape[1]):
+        if 3 in (has_window(self._model) and self._model.history, self._is_sequence and shape[1]):
             self._warn_of_three_frames()
         return self._pixels.from_module(after)
 
@@ -105,7 +123,7 @@ class ModuleCall:
         said = f"The module got {what} of shape {_shapes(now)}, and actions {_shapes(actions)}."
         if not self._sees_frames:
             return said
-        letters = self._pixels.letters(5 if (model.history or 1) > 1 else 4)
+        letters = self._pixels.letters(5 if has_window(model) else 4)
         return f"{said} Frames are {letters} in {self._range}: see pixel_axes and pixel_range."
 
     def _warn_of_three_frames(self) -> None:

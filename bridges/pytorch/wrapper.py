@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.pytorch.calls import ModuleCall, SwappedAxesError, refuse_non_numbers
+from wamprobe_jax.bridges.pytorch.calls import (
+    ModuleCall,
+    SwappedAxesError,
+    has_window,
+    refuse_non_numbers,
+)
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, map_batch, share_gpu, torch
 from wamprobe_jax.bridges.pytorch.fingerprints import modules_digest
 from wamprobe_jax.bridges.pytorch.pixels import PixelFormat
+from wamprobe_jax.bridges.pytorch.recurrence import Recurrence
 from wamprobe_jax.bridges.pytorch.runtime import Runtime, submodules
 from wamprobe_jax.bridges.pytorch.signatures import unwrapped
 from wamprobe_jax.core.action_space import ActionSpace
@@ -18,6 +24,7 @@ from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import (
     Capabilities,
+    Memory,
     Model,
     Observation,
     Predictions,
@@ -29,6 +36,8 @@ from wamprobe_jax.core.output_keys import Key, OutputKeys, choosing_hint
 from wamprobe_jax.core.task import Task
 
 _PROBE_STATES, _PROBE_IMAGES, _PROBE_RESOLUTION = 16, 2, (64, 64)
+# Mixed into a sample's seed, so that the filter and the rollout draw different noise.
+_FILTER_SEED = 0x0F0F0F0F
 _UNSUPPORTED = ("scores_actions", "proposes_actions", "exposes_features", "gives_variance")
 
 
@@ -60,11 +69,16 @@ class TorchModel(Model):
         sequence: bool,
         pixels: PixelFormat,
         output: OutputKeys,
+        recurrence: Recurrence | None = None,
     ) -> None:
         self.capabilities, self._is_sequence, self._pixels = capabilities, sequence, pixels
         self._call = ModuleCall(module, capabilities, sequence, pixels, output)
-        self._callables = [module]
-        self._has_window = (capabilities.history or 1) > 1
+        self._callables, self._recurrence = [module], recurrence
+        if recurrence and recurrence.observe:
+            self._callables.append(recurrence.observe)
+        if recurrence and self._call.takes_past_actions:
+            raise InputError("A module with a carry gets each action in turn, not past_actions.")
+        self._has_window = has_window(capabilities)
         self._runtime: Runtime | None = None
 
     def _running(self) -> Runtime:
@@ -102,7 +116,46 @@ class TorchModel(Model):
             return tuple(next(iter(request.observation.frames.values())).shape[2:])
         return tuple(start.shape[2:])
 
-    def _roll(self, now: Any, actions: Any, past: Any, options: Any, out: Transition) -> Transition:
+    def _step(
+        self, now: Any, action: Any, past: Any, options: Any, frame: tuple[int, ...], carry: Any
+    ) -> tuple[Transition, Any]:
+        answer, after = self._call(now, action, past, options, (len(action), *frame), carry)
+        return answer, self._recurrence and self._recurrence.checked(after, carry, "The module")
+
+    def _filtered(self, runtime: Runtime, request: Request, start: Any, sample: int) -> Any:
+        """One sample's [N, ...] carry after the [N, T, ...] history, if the module has a carry."""
+        if (recurrence := self._recurrence) is None:
+            return None
+
+        def corrected(time: int, carry: Any) -> Any:
+            return recurrence.corrected(self._call.as_input(start[:, time].clone()), carry)
+
+        runtime.seed(int(request.seeds[0, sample]) ^ _FILTER_SEED)
+        if request.memory:
+            carry = recurrence.as_carry(runtime, request.memory, sample)
+        else:
+            carry = corrected(0, recurrence.begin(runtime, len(start)))
+        for time in range(start.shape[1] - 1):
+            now, action = start[:, time].clone(), request.observation.past_actions[:, time]
+            inputs = (now, runtime.actions(action), None, request.options, tuple(now.shape[1:]))
+            carry = corrected(time + 1, self._step(*inputs, carry)[1])
+        return carry
+
+    @torch.no_grad()
+    def remember(self, request: Request) -> Memory:
+        """The carry's arrays after the request's history."""
+        if self._recurrence is None:
+            return ()
+        runtime, carries = self._running(), []
+        self._call.check_sampling(request.options)
+        for sample, seed in enumerate(request.seeds[0].tolist()):
+            start = self._start(runtime, request.observation, seed)
+            carries.append(self._filtered(runtime, request, start, sample))
+        return self._recurrence.as_memory(carries)
+
+    def _roll(
+        self, now: Any, actions: Any, past: Any, carry: Any, options: Any, out: Transition
+    ) -> Transition:
         """Fill `out` [N, K, F, ...] from `now` [N * K, ...] and `actions` [N * K, H, A].
 
         It gives the module's last answer, which shows whether that has rewards and ends.
@@ -118,14 +171,14 @@ class TorchModel(Model):
                     whole[:, :, place] = part.unflatten(0, rows)
 
         if self._is_sequence:
-            answer = self._call(now, actions, past, options, (len(actions), frames, *frame))
+            answer, _ = self._call(now, actions, past, options, (len(actions), frames, *frame))
             store(answer, slice(None))
             return answer
         stride, dtype = self.capabilities.actions_per_frame, now.dtype
         for index in range(frames):
             action = actions[:, index * stride : (index + 1) * stride].flatten(1)
             kept = now[:, 1:].clone() if self._has_window else None
-            answer = self._call(now, action, past, options, (len(actions), *frame))
+            answer, carry = self._step(now, action, past, options, frame, carry)
             store(answer, index)
             now = answer.next_state.to(dtype, copy=True, memory_format=torch.contiguous_format)
             if kept is not None:
@@ -150,6 +203,7 @@ class TorchModel(Model):
                 shape = (count, request.seeds.shape[1], branches, *frames)
                 future = torch.empty(shape, dtype=torch.float32, device=runtime.device)
                 whole = Transition(future, *future.new_empty((2, *shape[:4])))
+            carry = self._filtered(runtime, request, start, sample)
             if not self._has_window:
                 start = map_batch(lambda x: x[:, -1] if torch.is_tensor(x) else x, start)
             for first in range(0, branches, width):
@@ -159,6 +213,7 @@ class TorchModel(Model):
                     _repeated(start, width),
                     actions[:, own].flatten(0, 1),
                     None if past is None else _repeated(past, width),
+                    None if carry is None else _repeated(carry, width),
                     request.options,
                     Transition._make(array[:, sample, own] for array in whole),
                 )
@@ -183,7 +238,7 @@ class TorchModel(Model):
         """Its answer to fixed inputs, or None if it cannot take them."""
         model, random = self.capabilities, np.random.default_rng(0)
         rows = _PROBE_IMAGES if "pixels" in model.inputs else _PROBE_STATES
-        steps, width = model.history or 1, task.layout.action.size
+        steps, width = 3 if model.recurrent else model.history or 1, task.layout.action.size
         horizon = (self._is_sequence and model.max_horizon) or model.actions_per_frame
         picture = (rows, steps, *(model.resolution or _PROBE_RESOLUTION), 3)
         cameras = (model.cameras or ("",)) if "pixels" in model.inputs else ()
@@ -241,10 +296,9 @@ class TorchModel(Model):
             raise InputError(
                 f"The module of {model.name!r} answered the same input in two ways. {remedy}"
             )
-        return modules_digest(
-            self._callables,
-            [first, self._is_sequence, self._pixels.axes, self._pixels.black, self._pixels.white],
-        )
+        form = [self._is_sequence, self._pixels.axes, self._pixels.black, self._pixels.white]
+        carry = [self._recurrence.first] if self._recurrence else []
+        return modules_digest(self._callables, [first, *form, *carry])
 
 
 class LatentTorchModel(TorchModel):
@@ -257,8 +311,9 @@ class LatentTorchModel(TorchModel):
         output: OutputKeys,
         encoder: Callable[..., Any],
         encoder_output: OutputKeys,
+        recurrence: Recurrence | None = None,
     ) -> None:
-        super().__init__(module, capabilities, sequence, pixels, output)
+        super().__init__(module, capabilities, sequence, pixels, output, recurrence)
         self._encoder, self._encoder_output = encoder, encoder_output
         self._callables.append(encoder)
 
@@ -307,6 +362,11 @@ def _check_form(model: Capabilities, sequence: bool, describes_frames: bool) -> 
             "put 'pixels' among the inputs",
         ),
         (
+            model.recurrent and (sequence or model.actions_per_frame > 1),
+            "runs a module with a carry one step at a time, so it takes neither sequence=True nor "
+            "actions_per_frame",
+        ),
+        (
             not (sequence or feeds_itself or model.future == "latents"),
             f"feeds a step module its own {model.future}, so it can have no other input or "
             "camera. Pass sequence=True, and predict all frames in one call",
@@ -333,6 +393,8 @@ def from_torch(
     pixel_range: tuple[float, float] | None = None,
     output: Key | Transition | None = None,
     encoder_output: Key | None = None,
+    carry: Any = None,
+    observe: Callable[..., Any] | None = None,
     **capabilities: Any,
 ) -> Model:
     """Wrap `module(state[B, D], action[B, A]) -> next state[B, D]`, or one of the forms below.
@@ -352,6 +414,11 @@ def from_torch(
             distribution, such as "next", 0, "mean" or "sample". A tuple of these is a path, and a
             `Transition` of them names a reward and an end too.
         encoder_output: The same for the encoder's latent.
+        carry: The first value of a recurrent state, as tensors without a batch axis. The module
+            is then `(state, action, carry) -> (next state, carry)`. It is run over the observed
+            history once for all branches, and in closed loop the carry lasts for the episode.
+        observe: `observe(state[B, D], carry) -> carry` corrects the carry with each true state, as
+            a posterior does. It never gets a predicted one.
         capabilities: Fields of `Capabilities`. With `future="pixels"`, frames take the place of
             states. With a `history` of T above 1, the first argument has T steps. With several
             `inputs`, it is a dict of `state`, `pixels` and `language`.
@@ -361,6 +428,8 @@ def from_torch(
     """
     if not callable(module):
         raise InputError(f"from_torch needs a module, not {type(module).__name__}.")
+    if observe is not None and (carry is None or not callable(observe)):
+        raise InputError("observe must be a function, and needs the first value of its carry=.")
     future = capabilities.get("future", "states" if encoder is None else "latents")
     keys, encoder_keys = OutputKeys.of(output), OutputKeys.of(encoder_output, "encoder_output")
     if keys.samples or encoder_keys.samples:
@@ -368,10 +437,10 @@ def from_torch(
     defaults = {
         "future": future,
         "inputs": ("pixels" if future == "pixels" else "state",),
-        "history": 1,
+        "history": 1 if carry is None else None,
         "seeding": "batch" if capabilities.get("stochastic") else "context",
     }
-    manifest = declare(module, name, {**defaults, **capabilities})
+    manifest = declare(module, name, {**defaults, **capabilities, "recurrent": carry is not None})
     manifest = encoder_keys.recorded_in(keys.recorded_in(manifest))
     pixels = PixelFormat.of(pixel_axes, pixel_range)
     describes_frames = pixel_axes is not None or pixel_range is not None
@@ -381,15 +450,18 @@ def from_torch(
         steps = {**manifest.provenance.preprocessing, **record}
         provenance = dataclasses.replace(manifest.provenance, preprocessing=steps)
         manifest = dataclasses.replace(manifest, provenance=provenance)
-    model = TorchModel(module, manifest, sequence, pixels, keys)
+    recurrence = None if carry is None else Recurrence(manifest.name, carry, observe)
+    form = (module, manifest, sequence, pixels, keys)
+    model = TorchModel(*form, recurrence)
     if future == "latents":
         if encoder is None:
             encoder = getattr(module, "encode", getattr(unwrapped(module), "encode", None))
         if not callable(encoder):
             raise InputError("A latent module needs a method `encode`, or from_torch(encoder=...).")
-        model = LatentTorchModel(module, manifest, sequence, pixels, keys, encoder, encoder_keys)
+        model = LatentTorchModel(*form, encoder, encoder_keys, recurrence)
     elif encoder is not None or encoder_output is not None:
         raise InputError(f"An encoder is for a model that predicts latents, not {future}.")
-    if any(w.is_cuda for part in submodules([module, encoder]) for w in part.parameters(False)):
+    parts = submodules([module, encoder, observe])
+    if any(w.is_cuda for part in parts for w in part.parameters(False)):
         share_gpu()
     return model if actions is None else with_actions(model, actions)

@@ -143,8 +143,9 @@ class RemoteModel(Model):
                 f"No server answers at {line.url} ({error}). Start one with `wamprobe-jax serve`."
             ) from None
         self.capabilities = self._server.capabilities
-        # The evaluator looks for these two, so they exist only where the model has them.
-        for method in {"encode", "features", "step_outputs"}.intersection(self._server.methods):
+        # The evaluator looks for these, so they exist only where the model has them.
+        optional = {"encode", "features", "step_outputs", "remember"}
+        for method in optional.intersection(self._server.methods):
             setattr(self, method, functools.partial(self._call, method))
 
     def _retrying(self, attempt: Callable[[bool], Any]) -> Any:

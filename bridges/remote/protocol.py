@@ -24,6 +24,7 @@ METHODS: dict[str, type] = {
     "score_actions": model.Request,
     "predict_action": model.Request,
     "features": model.Request,
+    "remember": model.Request,
     "encode": model.Observation,
     "fingerprint": Task,
     "step_outputs": Task,

@@ -13,6 +13,7 @@ from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 
 REFERENCES = ("random", "behaviour", "action-value", "oracle")
 MAX_EPISODES, MAX_EPISODE_STEPS = 10_000_000, limits.MAX_EPISODE_STEPS
+_GENERAL_PLANNERS = ("shooting", "cem", "mppi")
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
     *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),
@@ -67,12 +68,14 @@ class MpcConfig(Section):
 
 
 def _open_keys(planner: Any) -> set[str]:
-    """A built-in planner takes its sizes from an environment, and the user's own only `knots`."""
-    if isinstance(planner, str) and planner in shipped_configs("planners"):
+    """A general planner takes its sizes from an environment, and any other only `knots`."""
+    if isinstance(planner, str) and planner in _GENERAL_PLANNERS:
         return {"candidates", "horizon", "execute", "iterations", "knots", "spread"}
     if isinstance(planner, Planner):
         return {"knots"} - planner.model_fields_set
-    return {"knots"} - set(planner if isinstance(planner, dict) else read_yaml(Path(planner)))
+    if not isinstance(planner, dict):
+        planner = read_yaml(shipped_configs("planners").get(str(planner), Path(planner)))
+    return {"knots"} - set(planner)
 
 
 def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any) -> MpcConfig:

@@ -15,9 +15,11 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import Planner
+from wamprobe_jax.control.memory import filter_seeds
 from wamprobe_jax.control.running import RunningOnly, RunningState, running_scores
 from wamprobe_jax.control.scorers import Decision, Scorer, has_episodes, held, true_returns
 from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, Contexts
 from wamprobe_jax.metrics.exploitability import exploitability
 from wamprobe_jax.placement import (
@@ -55,6 +57,15 @@ class _Setup(NamedTuple):
     needs_expert: bool
     tolerance: float
     steps: tuple[int, ...] | None
+    first_steps: int
+    """The real steps before the first decision that a recurrent model is shown."""
+
+
+class _Model(NamedTuple):
+    """A scorer's functions. Where they are pure, their leaves are its weights."""
+
+    score: Callable[..., Array]
+    remember: Callable[..., Memory] | None
 
 
 class _Record(NamedTuple):
@@ -155,9 +166,41 @@ def _blank(setup: _Setup, first: Decision) -> _Record:
     return _Record(states, actions, kept, counts, counts > 0, episode, no)
 
 
+def _first_memory(setup: _Setup, model: _Model, first: Decision) -> Memory:
+    """A recurrent model's memory of the steps before the first decision, without any padding."""
+    if model.remember is None:
+        return ()
+    seeds = filter_seeds(first.seeds, is_first=True)
+    return model.remember(setup.simulator, first.last(setup.first_steps)._replace(seeds=seeds))
+
+
+def _chosen(
+    setup: _Setup, score: Callable[..., Array], decision: Decision, mean: Array, number: Array
+) -> planners.Choice:
+    """The planner's choice, or the no-op where its `idle_when` holds."""
+    planner, layout, now = setup.planner, setup.simulator.task.layout, decision.history[:, -1]
+    idles = None
+    if planner.idle_when is not None:
+        idles = sliceable(planners.is_idle(planner, layout, now * decision.visible[:, -1]))
+        # A pure scorer may then pass over them. Any other's answers are tallied by episode.
+        if isinstance(score, Partial) and decision.running is not None:
+            decision = decision._replace(running=decision.running & ~idles)
+    choice = planners.plan(
+        planner,
+        layout,
+        functools.partial(score, setup.simulator, decision),
+        now=now,
+        mean=mean,
+        keys=decision.keys,
+        decision=number,
+        tolerance=setup.tolerance,
+    )
+    return choice if idles is None else sliceable(planners.idling(layout, choice, now, idles))
+
+
 def _loop(
     setup: _Setup,
-    score: Callable[..., Array],
+    model: _Model,
     first: Decision,
     schedule: tuple[Array, Array, Array],
     texts: Callable[[int], Contexts] | None = None,
@@ -171,20 +214,15 @@ def _loop(
         (before, mean), (number, seeds, recorded) = carry, inputs
         started = time.perf_counter()
         decision = before._replace(seeds=seeds, texts=texts and texts(number))
-        choice = planners.plan(
-            planner,
-            layout,
-            functools.partial(score, simulator, _with_expert(setup, decision, recorded)),
-            now=before.history[:, -1],
-            mean=mean,
-            keys=before.keys,
-            decision=number,
-            tolerance=setup.tolerance,
-        )
+        choice = _chosen(setup, model.score, _with_expert(setup, decision, recorded), mean, number)
         if seconds is not None:
             jax.block_until_ready(choice)
             seconds.append(time.perf_counter() - started)
         after, record = _executed(simulator, before, choice)
+        if model.remember is not None:
+            seen = after.last(planner.execute + 1)
+            seen = seen._replace(seeds=filter_seeds(seeds), texts=decision.texts)
+            after = after._replace(memory=model.remember(simulator, seen))
         return (after, choice.mean), record
 
     def decide_unless_over(carry: tuple[Decision, Array], inputs: Any) -> tuple[Any, _Record]:
@@ -193,6 +231,8 @@ def _loop(
             return jax.lax.cond(goes_on, decide, lambda own, _: (own, blank), carry, inputs)
         return decide(carry, inputs) if goes_on else (carry, blank)
 
+    named = first._replace(seeds=schedule[1][0], texts=texts and texts(0))
+    first = first._replace(memory=_first_memory(setup, model, named))
     carry = (first, planners.first_mean(planner, layout, len(first.keys)))
     if first.running is None:
         return scan(decide, carry, schedule)[1]
@@ -203,14 +243,16 @@ def _loop(
 _compiled_loop = jax.jit(_loop, static_argnums=0)
 
 
-def _first_scores(setup: _Setup, score: Callable[..., Array], first: Decision) -> Array:
+def _first_scores(setup: _Setup, model: _Model, first: Decision) -> Array:
     """[N, sizes] exploitability of the first candidates, which no search has yet shaped."""
     simulator, planner = setup.simulator, setup.planner
     layout, now, round_ = simulator.task.layout, first.history[:, -1], np.int32(0)
     search = planners.first_search(planner, planners.first_mean(planner, layout, len(now)))
     actions = sliceable(planners.propose(planner, layout, search, now, first.keys, round_)[1])
-    scores = score(simulator, first, actions, round_)
-    return exploitability(scores, true_returns(simulator, first, actions, setup.steps))
+    first = first._replace(memory=_first_memory(setup, model, first))
+    scores = model.score(simulator, first, actions, round_)
+    truth = true_returns(simulator, first, actions, setup.steps, planner.objective)
+    return exploitability(scores, truth)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,12 +276,25 @@ class Player:
     @property
     def _setup(self) -> _Setup:
         scorer, tolerance = self.scorer, self.simulator.task.tolerance * self.scorer.in_returns
-        return _Setup(self.simulator, self.planner, scorer.needs_expert, tolerance, scorer.steps)
+        tolerance *= self.planner.reward_scale or 1
+        real = min(self._history, self.starts.history.shape[1])
+        return _Setup(
+            self.simulator, self.planner, scorer.needs_expert, tolerance, scorer.steps, real
+        )
+
+    @property
+    def _history(self) -> int:
+        return self.scorer.history or self.simulator.history
+
+    @property
+    def _model(self) -> _Model:
+        return _Model(self.scorer.score, self.scorer.remember)
 
     @functools.cached_property
     def _first(self) -> Decision:
         keys = context_seeds(self.contexts.ids, self.seed, 2, purpose="planner")
-        length = self.scorer.history or self.simulator.history
+        # A memory is fed all the steps between two decisions.
+        length = max(self._history, self.planner.execute + 1 if self.scorer.remember else 1)
         first = _first_decision(self.simulator, self.starts, keys, length)
         if not has_episodes(self.simulator):
             return first
@@ -270,7 +325,8 @@ class Player:
                 first = first._replace(state=RunningState(first.state, first.running))
             if not isinstance(score, Partial):
                 score = functools.partial(running_scores, score)
-        record = _loop(setup, score, first, self._schedule, self._texts, seconds)
+        model = self._model._replace(score=score)
+        record = _loop(setup, model, first, self._schedule, self._texts, seconds)
         if record.valid is not None:  # As if no episode had ended.
             shares = fetched(record.valid)[: len(seconds), :, 0].mean(1)
             seconds = (np.array(seconds) / shares).tolist()
@@ -280,7 +336,7 @@ class Player:
         """Every decision's record, and the seconds that the first and a later one took."""
         if not self.is_compiled:
             return self._record_in_turn()
-        inputs = (self._setup, replicated(self.scorer.score), spread(self._first), self._schedule)
+        inputs = (self._setup, replicated(self._model), spread(self._first), self._schedule)
         started = time.perf_counter()
         program = _compiled_loop.lower(*inputs).compile()
         ready = time.perf_counter()
@@ -336,9 +392,9 @@ class Player:
         first = self._first._replace(seeds=seeds[0], texts=self._texts(0))
         first = _with_expert(self._setup, first, None if recorded is None else recorded[0])
         if self.is_compiled:
-            first, score = spread(first._replace(texts=None)), replicated(self.scorer.score)
-            return fetched(_compiled_first_scores(self._setup, score, first))
-        return fetched(_first_scores(self._setup, self.scorer.score, first))
+            first, model = spread(first._replace(texts=None)), replicated(self._model)
+            return fetched(_compiled_first_scores(self._setup, model, first))
+        return fetched(_first_scores(self._setup, self._model, first))
 
 
 _compiled_first_scores = jax.jit(_first_scores, static_argnums=0)

@@ -1,7 +1,9 @@
 """A world model as a scorer: inside the compiled episode if it is pure JAX, else called in turn."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from wamprobe_jax.control.config import Planner
+from wamprobe_jax.control.memory import episode_caller, is_pure, is_recurrent
 from wamprobe_jax.control.scorers import (
     Decision,
     Scorer,
@@ -20,7 +24,7 @@ from wamprobe_jax.control.scorers import (
 )
 from wamprobe_jax.core.blame import is_from_model
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
-from wamprobe_jax.core.model import Model, Observation, Request, Transition
+from wamprobe_jax.core.model import Memory, Observation, Request, Transition
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
@@ -32,15 +36,18 @@ from wamprobe_jax.evaluation.scoring import candidate_scores
 from wamprobe_jax.evaluation.signals import Scoring
 from wamprobe_jax.evaluation.trained_on import elsewhere
 from wamprobe_jax.models.stored_futures import EditedTruth
-from wamprobe_jax.placement import fetched, sliceable
+from wamprobe_jax.placement import fetched, sliceable, stays_on_device
 from wamprobe_jax.planning.returns import within_episode
 from wamprobe_jax.runtime.config import Precision
 from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.simulation.generated import RenderedFrames
+from wamprobe_jax.simulation.objective import Objective
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.pytrees import unlabelled
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
+# So many candidates fill a CPU's matrix products without those of a second episode.
+_CANDIDATES_ALONE = 128
 
 
 def _candidates(task: Task, decision: Decision, actions: Array) -> Suite:
@@ -118,15 +125,40 @@ def _outputs(future: Array, rewards: Array = None, terminated: Array = None) -> 
     return {name: array.astype(np.float32) for name, array in named.items() if array is not None}
 
 
-@functools.partial(jax.jit, static_argnames=("scoring", "task"))
+def _seen(decision: Decision) -> tuple[Array, Array, Array]:
+    return jnp.where(decision.visible, decision.history, 0), decision.visible, decision.past_actions
+
+
+def _from_memory(decision: Decision) -> Decision:
+    """A memory stands for all the steps before the present."""
+    return decision.last(1) if decision.memory else decision
+
+
+@functools.partial(jax.jit, static_argnames=("scoring", "task", "in_turn"))
 def _predicted_returns(
-    predict: Partial, scoring: Scoring, task: Task, decision: Decision, actions: Array
+    predict: Partial,
+    scoring: Scoring,
+    task: Task,
+    decision: Decision,
+    actions: Array,
+    in_turn: bool,
 ) -> Array:
-    seen = jnp.where(decision.visible, decision.history, 0)
-    given = predict(seen, decision.visible, decision.past_actions, actions, decision.seeds)
-    suite = _candidates(task, decision, actions)
-    outputs = _outputs(*given) if isinstance(given, Transition) else _outputs(given)
-    return _scores(suite, outputs, scoring=scoring)
+    """[N, K]. Episodes that are taken `in_turn` cost nothing unless they are running."""
+
+    def returns(decision: Decision, actions: Array) -> Array:
+        memory = [decision.memory] if decision.memory else []
+        given = predict(*_seen(decision), actions, decision.seeds, *memory)
+        outputs = _outputs(*given) if isinstance(given, Transition) else _outputs(given)
+        return _scores(_candidates(task, decision, actions), outputs, scoring=scoring)
+
+    def if_running(episode: tuple[Decision, Array]) -> Array:
+        alone, void = (
+            jax.tree.map(lambda x: x[None], episode),
+            np.zeros(len(episode[1]), np.float32),
+        )
+        return jax.lax.cond(episode[0].running, lambda: returns(*alone)[0], lambda: void)
+
+    return jax.lax.map(if_running, (decision, actions)) if in_turn else returns(decision, actions)
 
 
 @dataclass(frozen=True)
@@ -137,8 +169,19 @@ class _Traced:
         self, predict: Partial, simulator: Any, decision: Decision, actions: Array, round_: Array
     ) -> Array:
         # With a simulator on the host, this much is still one program.
-        arrays = decision._replace(state=None, texts=None)
-        return _predicted_returns(predict, self.scoring, simulator.task, arrays, actions)
+        arrays = _from_memory(decision)._replace(state=None, texts=None)
+        is_wide = actions.shape[1] >= _CANDIDATES_ALONE and not stays_on_device()
+        in_turn = is_wide and decision.running is not None
+        return _predicted_returns(predict, self.scoring, simulator.task, arrays, actions, in_turn)
+
+
+@jax.jit
+def _remembered(remember: Partial, decision: Decision) -> Memory:
+    return remember(*_seen(decision), decision.seeds, decision.memory)
+
+
+def _traced_memory(remember: Partial, simulator: Any, decision: Decision) -> Memory:
+    return _remembered(remember, decision._replace(state=None, texts=None))
 
 
 @dataclass(frozen=True)
@@ -175,10 +218,31 @@ class _Called:
     loaded: LoadedModel
     situation: Situation
     seed: int
+    scoring: Scoring
 
-    def _caller(self, suite: Suite) -> Caller:
-        model, sampling = self.loaded.model, self.loaded.config.sampling
-        return Caller.of(model, self.situation, suite, self.seed, sampling)
+    def _caller(self, suite: Suite, memory: Memory = ()) -> Caller:
+        return episode_caller(self.loaded, self.situation, suite, self.seed, memory)
+
+    @contextlib.contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, WamprobeError) or not is_from_model(error):
+                raise
+            raise InputError(
+                f"The model {self.loaded.capabilities.name!r} raised {type(error).__name__}: "
+                f"{error}. With an output folder and a fingerprint, the same run resumes."
+            ) from error
+
+    def remember(self, simulator: Any, decision: Decision) -> Memory:
+        spec = simulator.task.layout.action
+        blank = np.zeros(
+            (len(decision.keys), 1, self.situation.info.horizon, spec.size), spec.dtype
+        )
+        suite = _suite(simulator, decision, blank, simulated=False)
+        with self._naming_the_model():
+            return self._caller(suite, decision.memory).memory(seeds=decision.seeds)
 
     def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
         """Where the expert would get within the horizon, as frames or as the model's latents.
@@ -202,7 +266,7 @@ class _Called:
         return goal.__array_namespace__().broadcast_to(goal, (len(goal), branches, *goal.shape[2:]))
 
     def _outputs(self, simulator: Any, decision: Decision, suite: Suite) -> dict[str, Array]:
-        situation, caller = self.situation, self._caller(suite)
+        situation, caller = self.situation, self._caller(suite, decision.memory)
         if situation.scores_from == "model":
             return {"scores": caller.scores()}
         outputs = caller.futures()
@@ -214,28 +278,21 @@ class _Called:
         return outputs
 
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+        decision, scoring = _from_memory(decision), self.scoring
         if self.situation.capabilities.privileged:
             drawn = not isinstance(self.loaded.model, EditedTruth)
             suite = _revealed(simulator, decision, actions, drawn=drawn)
         else:
             suite = _suite(simulator, decision, actions, simulated=False)
-        try:
+        with self._naming_the_model():
             outputs = self._outputs(simulator, decision, suite)
-        except Exception as error:
-            if isinstance(error, WamprobeError) or not is_from_model(error):
-                raise
-            raise InputError(
-                f"The model {self.loaded.capabilities.name!r} raised {type(error).__name__}: "
-                f"{error}. With an output folder and a fingerprint, the same run resumes."
-            ) from error
-        scoring = Scoring.of(self.situation)
         outputs |= readings(self.situation, scoring, suite, outputs)
         unseen = _candidates(suite.task, decision, suite.actions)
         scores = _scores(unseen, outputs, scoring=scoring)
         return sliceable(scores)[:, -actions.shape[1] :]
 
 
-def refuse_unable(situation: Situation) -> None:
+def refuse_unable(situation: Situation, objective: Objective | None) -> None:
     model, problem = situation.capabilities, None
     if not model.takes_actions:
         problem = "it takes no candidate actions, so it cannot tell them apart"
@@ -247,40 +304,60 @@ def refuse_unable(situation: Situation) -> None:
         problem = no_scores(situation)
     elif situation.scores_from == "states" and situation.states_from == "probe":
         problem = "reading states from its latents needs --tracker"
+    elif objective and situation.scores_from in ("model", "goal"):
+        problem = "discount, reward_scale and end_penalty need rewards, and it has only scores"
     if problem:
         raise UnsupportedCapabilityError(
             f"The model {model.name!r} cannot plan on {situation.info.name}: {problem}."
         )
 
 
-def _pure(model: Model, situation: Situation, sampling: Any) -> Partial | None:
-    declared, scoring = situation.capabilities, Scoring.of(situation)
+def _functions(
+    loaded: LoadedModel, situation: Situation, scoring: Scoring, seed: int, compiled: bool
+) -> tuple[Any, Any]:
+    """A scorer's `score` and `remember`, in pure JAX where that can be."""
+    model: Any = loaded.model
+    declared, recurs = situation.capabilities, is_recurrent(loaded)
     is_judged_by_itself = situation.scores_from in ("states", "predicted_rewards")
-    if situation.future != "states" or not is_judged_by_itself or declared.actions_per_frame > 1:
-        return None
-    if isinstance(model, EditedTruth):
-        return Partial(_TracedBaseline(model, scoring))
-    if hasattr(model, "traced") and declared.inputs == ("state",) and not declared.privileged:
-        predict = model.traced(situation.task, sampling)
-        return Partial(_Traced(scoring), Partial(_AtPrecision(situation.matmul_precision), predict))
-    return None
+    has_each_state = situation.future == "states" and declared.actions_per_frame == 1
+    if compiled and is_judged_by_itself and has_each_state:
+        if isinstance(model, EditedTruth):
+            return Partial(_TracedBaseline(model, scoring)), None
+        if is_pure(loaded) and declared.inputs == ("state",) and not declared.privileged:
+
+            def traced(method: Any) -> Partial:
+                function = method(situation.task, loaded.config.sampling)
+                return Partial(_AtPrecision(situation.matmul_precision), function)
+
+            remember = Partial(_traced_memory, traced(model.traced_remember)) if recurs else None
+            return Partial(_Traced(scoring), traced(model.traced)), remember
+    called = _Called(loaded, situation, seed, scoring)
+    return called, called.remember if recurs else None
 
 
 def model_scorer(
-    loaded: LoadedModel, situation: Situation, simulator: Any, *, seed: int, compiled: bool
+    loaded: LoadedModel,
+    situation: Situation,
+    simulator: Any,
+    planner: Planner,
+    *,
+    seed: int,
+    compiled: bool,
 ) -> Scorer:
     declared, sampling = situation.capabilities, loaded.config.sampling
     history = declared.history or simulator.history
     info = dataclasses.replace(situation.info, history=history)
     situation = dataclasses.replace(situation, info=info)
-    pure = _pure(loaded.model, situation, sampling) if compiled else None
+    scoring = Scoring.of(situation)._replace(objective=planner.objective)
+    score, remember = _functions(loaded, situation, scoring, seed, compiled)
     frame = next(iter(situation.cameras.values())) if situation.future == "pixels" else (0, 0)
     # The goal is where the expert would get from the true state.
     source, reward = situation.scores_from, situation.readouts.reward
     is_privileged = declared.privileged or source == "goal"
     by_transitions = source == "reward" and reward is not None and reward.reads_transitions
     return Scorer(
-        pure or _Called(loaded, situation, seed),
+        score,
+        remember=remember,
         scores_from=str(source),
         in_returns=source in ("states", "predicted_rewards") or by_transitions,
         needs_expert=declared.privileged or (is_privileged and has_behaviour(simulator)),

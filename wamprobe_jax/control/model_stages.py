@@ -1,18 +1,19 @@
 """A world model as the stage of an episode: each prediction is the next step's observation."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.control.memory import episode_caller, is_recurrent
 from wamprobe_jax.control.policies import Form
-from wamprobe_jax.control.policy_episodes import Step, Turn
+from wamprobe_jax.control.policy_episodes import Past, Step, Turn
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.layout import Layout
-from wamprobe_jax.core.model import Transition
+from wamprobe_jax.core.model import Memory, Transition
 from wamprobe_jax.core.suite import Array, Resolution, Suite
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import Situation
@@ -96,7 +97,12 @@ class ModelStage:
         return None
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
-        return carried, self.read(turn, self.ask(self.suite(turn), turn.seeds))
+        return carried, self.read(turn, self.ask(self.suite(turn), turn.seeds, turn.memory))
+
+    def remember(self, carried: Any, turn: Turn) -> Memory:
+        if not is_recurrent(self.loaded):
+            return ()
+        return self.ask(self.suite(turn), turn.seeds, turn.memory, Caller.memory)
 
     def suite(self, turn: Turn) -> Suite:
         """What a model may know at this turn, with the action as its one branch."""
@@ -113,16 +119,22 @@ class ModelStage:
             **(seen if task.layout.size else {}),
         )
 
-    def ask(self, suite: Suite, seeds: Array) -> Outputs:
-        """[N, 1, K, 1, ...] outputs, from calls of no more rows than the model takes."""
+    def ask(
+        self,
+        suite: Suite,
+        seeds: Array,
+        memory: Memory = (),
+        question: Callable[..., Any] = Caller.futures,
+    ) -> Any:
+        """[N, 1, K, 1, ...] outputs by default, from calls of no more rows than the model takes."""
         model, declared = self.loaded.model, self.situation.capabilities
         most = declared.batch_limit or (SHORT_CALL if hasattr(model, "is_served") else len(suite))
         pieces = []
         for rows in (slice(first, first + most) for first in range(0, len(suite), most)):
-            sampling = self.loaded.config.sampling
-            caller = Caller.of(model, self.situation, suite.take(rows), self.seed, sampling)
+            own = tuple(array[rows] for array in memory)
+            caller = episode_caller(self.loaded, self.situation, suite.take(rows), self.seed, own)
             try:
-                pieces.append(jax.device_get(caller.futures(seeds=seeds[rows, None])))
+                pieces.append(jax.device_get(question(caller, seeds=seeds[rows, None])))
             except WamprobeError:
                 raise
             except Exception as error:
@@ -158,8 +170,12 @@ class ModelStage:
         return Step(states, _visible(layout, states), frames, rewards, ends, is_lost=is_lost)
 
 
+def _seen(past: Past) -> tuple[Array, Array, Array]:
+    return jnp.where(past.visible, past.states, 0), past.visible, past.actions
+
+
 class TracedModelStage(ModelStage):
-    """A model in pure JAX. What it carries is its function, whose leaves are its weights."""
+    """A model in pure JAX. It carries its functions, whose leaves are its weights."""
 
     @property
     def is_traced(self) -> bool:
@@ -167,14 +183,20 @@ class TracedModelStage(ModelStage):
 
     def begin(self, starts: Starts, steps: int) -> Any:
         model: Any = self.loaded.model
-        return model.traced(self.situation.task, self.loaded.config.sampling)
+        inputs = self.situation.task, self.loaded.config.sampling
+        remember = model.traced_remember(*inputs) if is_recurrent(self.loaded) else None
+        return model.traced(*inputs), remember
+
+    def remember(self, carried: Any, turn: Turn) -> Memory:
+        if not is_traced(turn):
+            return super().remember(carried, turn)
+        return carried[1](*_seen(turn.past), turn.seeds[:, None], turn.memory)
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
         if not is_traced(turn):  # A policy is on the host.
             return super().step(carried, turn)
-        past = turn.past
-        seen = (jnp.where(past.visible, past.states, 0), past.visible, past.actions)
-        given = carried(*seen, turn.actions[:, None, None], turn.seeds[:, None])
+        inputs = (*_seen(turn.past), turn.actions[:, None, None], turn.seeds[:, None])
+        given = carried[0](*inputs, *([turn.memory] if turn.memory else []))
         arrays = zip(OUTPUTS, given if isinstance(given, Transition) else [given], strict=False)
         return carried, self.read(turn, {name: x for name, x in arrays if x is not None})
 

@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.control.memory import filter_seeds
 from wamprobe_jax.control.policies import Policies, View
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.core.hashing import context_seeds
+from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, Contexts, Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import is_traced
@@ -36,6 +38,10 @@ class Past(NamedTuple):
     """[N, T - 1, A]"""
     frames: Mapping[str, Array]
     """By camera: [N, T, height, width, 3] uint8."""
+
+    def last(self, steps: int) -> "Past":
+        first = self.states.shape[1] - steps
+        return jax.tree.map(lambda window: window[:, first:], self)
 
 
 class Step(NamedTuple):
@@ -62,6 +68,8 @@ class Turn(NamedTuple):
     """[N] for the model. An episode has the same under every policy."""
     contexts: Contexts | None
     """None inside a compiled episode."""
+    memory: Memory = ()
+    """A recurrent model's, once it has seen the first step of `past`."""
 
 
 class Stage(Protocol):
@@ -92,6 +100,10 @@ class Stage(Protocol):
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]: ...
 
+    def remember(self, carried: Any, turn: Turn) -> Memory:
+        """A recurrent model's memory after the turn's `past`. Any other stage has none."""
+        ...
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simulated:
@@ -109,6 +121,9 @@ class Simulated:
 
     def begin(self, starts: Starts, steps: int) -> Any:
         return starts.state
+
+    def remember(self, carried: Any, turn: Turn) -> Memory:
+        return ()
 
     def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
         simulator = self.simulator
@@ -154,10 +169,10 @@ def _on_host(tree: Any) -> Any:
     return tree if is_traced(tree) else jax.device_get(tree)
 
 
-def _first_past(simulator: Any, stage: Stage, starts: Starts) -> Past:
+def _first_past(simulator: Any, stage: Stage, starts: Starts, steps: int) -> Past:
     """A history that is too short repeats its oldest step, marked hidden."""
     history, visible, actions, poses = jax.device_get(starts[1:5])
-    wanted = np.arange(history.shape[1] - stage.history, history.shape[1])
+    wanted = np.arange(history.shape[1] - steps, history.shape[1])
     seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
     actions = np.pad(actions, ((0, 0), (0, 1), (0, 0)))[:, seen[:-1]] * exists[:, :-1]
     frames = {k: simulator.render(poses[:, seen], k, size) for k, size in stage.cameras.items()}
@@ -231,22 +246,26 @@ class PolicyPlayer:
 
     def _turn(self, playing: Any, words: Array, start: Any, names: Contexts | None) -> Any:
         """One step. Of the [N, 3] random `words`, two are the policy's and one the model's."""
-        (carried, now), simulator = playing, self.simulator
+        (carried, now, memory), simulator = playing, self.simulator
         cameras = tuple((name, tuple(simulator.cameras[name])) for name in self.cameras)
         view = _on_host(_view(now, words[:, :2], cameras))
         actions = _on_host(self.policies.act(view._replace(start=start)))
         actions = actions.astype(simulator.task.layout.action.dtype)
         # An action that is not finite loses its episode, and must not reach a simulator.
         safe = actions.__array_namespace__().nan_to_num(actions)
-        carried, step = self.stage.step(carried, Turn(now.past, safe, words[:, 2], names))
+        turn = Turn(now.past.last(1) if memory else now.past, safe, words[:, 2], names, memory)
+        carried, step = self.stage.step(carried, turn)
         now, record = _on_host(_after(simulator.task, now, actions, step))
-        return (carried, now), record
+        if memory:
+            seen = turn._replace(past=now.past.last(2), seeds=filter_seeds(turn.seeds))
+            memory = self.stage.remember(carried, seen)
+        return (carried, now, memory), record
 
     @functools.cached_property
     def _scan(self) -> Any:
         def play(playing: Any, words: Array, start: Any) -> tuple[_Playing, _Record]:
             turn = functools.partial(self._turn, start=start, names=None)
-            (_, last), records = jax.lax.scan(turn, playing, words)
+            (_, last, _), records = jax.lax.scan(turn, playing, words)
             return last, records
 
         return jax.jit(play)
@@ -261,20 +280,30 @@ class PolicyPlayer:
                 break
         return playing[1], jax.tree.map(lambda *steps: np.stack(steps), *records)
 
+    def _begun(self, starts: Starts, names: Contexts, seeds: Array) -> tuple[Any, _Playing, Memory]:
+        """What the stage carries, the episodes and the model's memory, before the first step."""
+        stage, rows, spec = self.stage, len(seeds), self.simulator.task.layout.action
+        carried = stage.begin(starts, self.steps)
+        past = _first_past(self.simulator, stage, starts, stage.history)
+        real = past.last(min(stage.history, starts.history.shape[1]))
+        blank, seeds = np.zeros((rows, spec.size), spec.dtype), filter_seeds(seeds, is_first=True)
+        memory = stage.remember(carried, Turn(real, blank, seeds, names))
+        if memory:  # It is fed each step with the one before.
+            past = _first_past(self.simulator, stage, starts, 2)
+        return carried, _Playing(past, np.ones(rows, np.float32), np.zeros(rows, bool)), memory
+
     def play(self, starts: Starts, contexts: Contexts) -> Values:
         """The rows of `starts` and `contexts` are the same N episodes, once for each policy."""
         task, rows, count = self.simulator.task, len(contexts.ids), len(self.policies.names)
-        past = _first_past(self.simulator, self.stage, starts)
-        now = _Playing(past, np.ones(rows, np.float32), np.zeros(rows, bool))
         words = context_seeds(contexts.ids, self.seed, 3 * self.steps, purpose="policy")
         words = words.reshape(rows, self.steps, 3).swapaxes(0, 1)
         start = jax.device_get(starts.state) if hasattr(self.simulator, "expert_given") else None
-        inputs = ((self.stage.begin(starts, self.steps), now), words, start)
+        numbers = np.repeat([f"/{number}" for number in range(count)], rows // count)
+        names = dataclasses.replace(contexts, ids=np.strings.add(contexts.ids, numbers))
+        inputs = (self._begun(starts, names, words[0, :, 2]), words, start)
         if self.is_compiled:
             last, records = jax.device_get(self._scan(*inputs))
         else:
-            numbers = np.repeat([f"/{number}" for number in range(count)], rows // count)
-            names = dataclasses.replace(contexts, ids=np.strings.add(contexts.ids, numbers))
             last, records = self._loop(*inputs, names)
         successes = None
         if records.successes is not None:

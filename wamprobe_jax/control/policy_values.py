@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_jax.control.baseline_stages import BaselineStage
+from wamprobe_jax.control.memory import is_pure
 from wamprobe_jax.control.model_stages import ModelStage, TracedModelStage, refuse_unable
 from wamprobe_jax.control.policies import Form, Policies, ladder, users_policies
 from wamprobe_jax.control.policy_episodes import PolicyPlayer, Simulated, Stage, Values
@@ -49,9 +50,9 @@ def _stage(loaded: LoadedModel, situation: Situation, form: Form, seed: int) -> 
     situation = dataclasses.replace(situation, info=info, samples=1)
     if declared.privileged:
         return BaselineStage(loaded, situation, seed, form.simulator)
-    is_pure = hasattr(loaded.model, "traced") and not situation.readouts.reward
-    is_pure = is_pure and (declared.inputs, declared.future) == (("state",), "states")
-    return (TracedModelStage if is_pure else ModelStage)(loaded, situation, seed)
+    can_trace = is_pure(loaded) and not situation.readouts.reward
+    can_trace = can_trace and (declared.inputs, declared.future) == (("state",), "states")
+    return (TracedModelStage if can_trace else ModelStage)(loaded, situation, seed)
 
 
 def lineups(

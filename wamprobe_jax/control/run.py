@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wamprobe_jax.control.config import MpcConfig
+import numpy as np
+
+from wamprobe_jax.control.config import MpcConfig, Planner
 from wamprobe_jax.control.model_scorers import refuse_unable
 from wamprobe_jax.control.records import Records
-from wamprobe_jax.control.runner import Runner, as_planners, scorer_names
+from wamprobe_jax.control.runner import Runner, as_planners, is_reference, scorer_names
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.control.sizes import with_defaults
 from wamprobe_jax.control.summary import summarise
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, plain
+from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import Job, plan_job, readouts_of, refuse_repeats, scores_repeat
@@ -49,6 +52,20 @@ def load_environment(config: Any) -> GeneratedBenchmark:
         )
     simulators = tuple(getattr(own, "in_closed_loop", own) for own in benchmark.simulators)
     return dataclasses.replace(benchmark, simulators=simulators, splits=splits)
+
+
+def _check_idling(planner: Planner, task: Task) -> None:
+    if planner.idle_when is None:
+        return
+    try:
+        task.layout.evaluate(planner.idle_when, np.ones((1, task.layout.size)), np)
+    except InputError as error:
+        raise InputError(
+            f"The planner's idle_when does not fit {task.name}. {error} An environment's option "
+            "`fields` names its columns."
+        ) from None
+    if task.layout.action.no_op is None:
+        raise InputError(f"The planner's idle_when needs a no-op. Give {task.name} its `no_op`.")
 
 
 def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchmark:
@@ -92,6 +109,8 @@ def run_mpc(
     """Play the episodes. A model that cannot plan is refused before any of them."""
     benchmarks = [load_environment(entry) for entry in config.run.benchmark]
     config = with_defaults(config, benchmarks)
+    for task in (task for benchmark in benchmarks for task in benchmark.info.tasks):
+        _check_idling(config.planner, task)
     run, benchmarks = config.run, [_sized(benchmark, config) for benchmark in benchmarks]
     refuse_repeats("environment", [benchmark.info.name for benchmark in benchmarks])
     with loaded_models(run, models or {}) as loaded:
@@ -104,7 +123,9 @@ def run_mpc(
         jobs = [plan_job(run, own, as_planners(loaded, own.info), readers) for own in benchmarks]
         for entrant in (entrant for job in jobs for entrant in job.entrants):
             for situation in entrant.plan.situations.values():
-                refuse_unable(situation)
+                refuse_unable(
+                    situation, None if is_reference(entrant) else config.planner.objective
+                )
         total = sum(config.episodes * len(scorer_names(config, job)) for job in jobs)
         spec, settings = _spec(config, jobs)
         hosts.require_same(spec.identity)

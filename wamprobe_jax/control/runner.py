@@ -78,7 +78,8 @@ def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -
     return episode_starts(simulator, group.split, numbers, group.seed, recorded=recorded)
 
 
-def _is_reference(entrant: Entrant) -> bool:
+def is_reference(entrant: Entrant) -> bool:
+    """Whether it is the oracle, which plans as the reference of that name does."""
     assert entrant.model is not None
     return _is_oracle(entrant.model)
 
@@ -122,8 +123,8 @@ class Runner:
             options: Any = {"seed": config.run.seed, "compiled": config.compiled}
             scorers[entrant.name] = (
                 reference("oracle", benchmark, simulator, config.planner)
-                if _is_reference(entrant)
-                else model_scorer(entrant.model, situation, simulator, **options)
+                if is_reference(entrant)
+                else model_scorer(entrant.model, situation, simulator, config.planner, **options)
             )
         for name in _references(config, job):
             scorers[name] = scorers.get(name) or reference(
@@ -273,6 +274,6 @@ def _references(config: MpcConfig, job: Job) -> list[str]:
 
 
 def scorer_names(config: MpcConfig, job: Job) -> list[str]:
-    own = [entrant.name for entrant in job.entrants if not _is_reference(entrant)]
+    own = [entrant.name for entrant in job.entrants if not is_reference(entrant)]
     refuse_repeats("scorer", [*own, *REFERENCES])
     return list(dict.fromkeys([*(e.name for e in job.entrants), *_references(config, job)]))

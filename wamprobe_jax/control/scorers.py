@@ -12,6 +12,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import Planner
+from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, concatenate
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.probes import LinearProbe
@@ -20,6 +21,7 @@ from wamprobe_jax.planning.planners import round_words
 from wamprobe_jax.planning.returns import rolled_returns
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
+from wamprobe_jax.simulation.objective import Objective
 
 _VALUE_CONTEXTS, _VALUE_BATCHES = 1024, 8
 # Each of an environment's contexts is reached by playing an episode up to it.
@@ -47,6 +49,16 @@ class Decision(NamedTuple):
     """[N]: the episodes that have not ended. None where no episode can end."""
     steps_left: Array = None
     """[N] until the time limit, where episodes can end."""
+    memory: Memory = ()
+    """A recurrent model's, once it has seen the present step."""
+
+    def last(self, steps: int) -> "Decision":
+        """With only so many steps of its history."""
+        first, names = (
+            self.history.shape[1] - steps,
+            ("history", "visible", "past_actions", "poses"),
+        )
+        return self._replace(**{name: getattr(self, name)[:, first:] for name in names})
 
     def in_time(self, shape: tuple[int, ...]) -> Array:
         """Which of the [N, K, H] steps of candidates count. Every scorer knows the time limit."""
@@ -79,6 +91,9 @@ class Scorer:
     """Of one predicted frame, where that is far more than a state."""
     batch_limit: int | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
+    remember: Callable[..., Memory] | None = None
+    """`(simulator, decision)` gives a recurrent model's memory after the decision's history. It
+    goes on from the decision's `memory`, which must then be that of the history's first step."""
     elsewhere: str | None = None
     """What its verdict says if the model was trained on another environment."""
 
@@ -108,16 +123,26 @@ def held(arrays: Any, valid: Array) -> Any:
 
 
 def true_returns(
-    simulator: Any, decision: Decision, actions: Array, steps: tuple[int, ...] | None = None
+    simulator: Any,
+    decision: Decision,
+    actions: Array,
+    steps: tuple[int, ...] | None = None,
+    objective: Objective | None = None,
 ) -> Array:
     """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
     allowed = decision.in_time(actions.shape[:3])
     now = decision.history[:, -1]
-    return rolled_returns(simulator, decision.state, now, actions, allowed=allowed, steps=steps)
+    return rolled_returns(
+        simulator, decision.state, now, actions, allowed=allowed, steps=steps, objective=objective
+    )
 
 
-def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
-    return true_returns(simulator, decision, actions)
+@dataclass(frozen=True)
+class _Oracle:
+    objective: Objective | None
+
+    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+        return true_returns(simulator, decision, actions, objective=self.objective)
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -202,4 +227,5 @@ def reference(name: str, benchmark: GeneratedBenchmark, simulator: Any, planner:
         return Scorer(Partial(score), f"{source} actions", needs_expert=True, privileged=True)
     if name == "action-value":
         return Scorer(Partial(_action_value, _fitted_value(benchmark, simulator)), "actions alone")
-    return Scorer(Partial(_oracle), "the simulator", in_returns=True, privileged=True)
+    oracle = Partial(_Oracle(planner.objective))
+    return Scorer(oracle, "the simulator", in_returns=True, privileged=True)

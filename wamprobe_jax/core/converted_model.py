@@ -14,9 +14,15 @@ from wamprobe_jax.core.task import Task
 
 
 def _converted_rollout(
-    rollout: Any, convert: Affine, states: Any, visible: Any, past: Any, actions: Any, seeds: Any
+    rollout: Any, convert: Affine, states: Any, visible: Any, past: Any, actions: Any, *rest: Any
 ) -> Any:
-    return rollout(states, visible, convert(past), convert(actions), seeds)
+    return rollout(states, visible, convert(past), convert(actions), *rest)
+
+
+def _converted_filter(
+    remember: Any, convert: Affine, states: Any, visible: Any, past: Any, *rest: Any
+) -> Any:
+    return remember(states, visible, convert(past), *rest)
 
 
 class ConvertedModel(Model):
@@ -41,7 +47,7 @@ class ConvertedModel(Model):
             provenance=dataclasses.replace(own.provenance, preprocessing=preprocessing),
         )
         # Callers look for the optional methods, so only the model's own may appear.
-        for name in ("encode", "features", "traced", "step_outputs"):
+        for name in ("encode", "features", "traced", "step_outputs", "remember", "traced_remember"):
             if hasattr(model, name):
                 setattr(self, name, getattr(self, f"_{name}"))
 
@@ -108,6 +114,15 @@ class ConvertedModel(Model):
         convert, rollout = self._converter(task), model.traced(task, options)
         # Its type is JAX's Partial, which this layer may not import.
         return type(rollout)(_converted_rollout, rollout, convert)
+
+    def _remember(self, request: Request) -> Any:
+        model: Any = self.model
+        return model.remember(self._converted(request))
+
+    def _traced_remember(self, task: Task, options: Mapping[str, Any]) -> Any:
+        model: Any = self.model
+        remember = model.traced_remember(task, options)
+        return type(remember)(_converted_filter, remember, self._converter(task))
 
     def close(self) -> None:
         getattr(self.model, "close", lambda: None)()

@@ -9,7 +9,15 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Capabilities, Model
 
 # A builder need not foresee these, since no plan depends on them.
-_KNOWN_ONCE_BUILT = ("name", "description", "provenance", "compiled", "batch_limit", "seeding")
+_KNOWN_ONCE_BUILT = (
+    "name",
+    "description",
+    "provenance",
+    "compiled",
+    "batch_limit",
+    "seeding",
+    "recurrent",
+)
 
 
 def is_built(value: Any) -> bool:

@@ -17,6 +17,8 @@ from wamprobe_jax.core.task import Task
 
 Future = Literal["states", "pixels", "latents", "none"]
 INPUTS = ("state", "proprioception", "pixels", "language")
+Memory = tuple[Array, ...]
+"""What a recurrent model keeps of an episode: [N, S, ...] arrays, or none before it begins."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Capabilities:
     trained_on: tuple[str, ...] | str = field(default=(), metadata=UNLESS_EMPTY)
     """The environments of its training, as `--benchmark` names them. A verdict on any other
     says so. One name is kept as a tuple."""
+    recurrent: bool = field(default=False, metadata=UNLESS_EMPTY)
+    """It has `remember`, and keeps a memory through an episode. Its history is never padded."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -165,6 +169,8 @@ class Request:
     features: Array | None = None
     """[N, ...]: in an ablation, use these in place of the model's own `features`."""
     privileged: Suite | None = None
+    memory: Memory = field(default=(), metadata=UNLESS_EMPTY)
+    """From `remember`: a recurrent model's memory once it has seen the first observed step."""
 
 
 def check_sampling(name: str, options: Mapping[str, Any], known: Collection[str] = ()) -> None:
@@ -243,6 +249,11 @@ class Model(Protocol):
     episode. It returns a `jax.tree_util.Partial` of a pure function
     `(states, visible, past_actions, actions, seeds) -> futures`, shaped as in `Observation`,
     `Request` and `Predictions`. With rewards or ends, it gives a `Transition` of those arrays.
+
+    A `recurrent` model adds `remember(request) -> Memory`: its memory after the last observed
+    step. That and its predictions go on from `request.memory`, where there is one. In pure JAX
+    its traced function takes the memory last, and `traced_remember(task, options)` gives
+    `(states, visible, past_actions, seeds, memory) -> memory`.
     """
 
     capabilities: Capabilities

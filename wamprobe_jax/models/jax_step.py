@@ -1,5 +1,6 @@
 """A user's JAX step function as a model."""
 
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -16,6 +17,7 @@ from wamprobe_jax.core.blame import is_from_model, model_code
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import (
     Capabilities,
+    Memory,
     Model,
     Predictions,
     Request,
@@ -83,6 +85,34 @@ def _key_at(seed: jax.Array, time: Any) -> jax.Array:
 def _drawn(sample: Callable[..., Any], key: jax.Array) -> Any:
     """Distrax and TensorFlow Probability take a `seed`, and NumPyro takes a key first."""
     return sample(seed=key) if "seed" in _parameters(sample) else sample(key)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Interchangeable:
+    """A function that equals any other with its `key`, so that JAX compiles one for both."""
+
+    key: Hashable
+    function: Callable[..., Any] = dataclasses.field(compare=False)
+
+    def __call__(self, weights: Any, states: jax.Array, visible: jax.Array, *others: Any) -> Any:
+        return self.function(weights, states, *others)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+
+
+def _as_memory(carry: Any) -> Memory:
+    leaves = jax.tree.leaves(carry)
+    return tuple(jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves)
+
+
+def _as_carry(memory: Memory, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    return structure.unflatten(
+        jax.random.wrap_key_data(own, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else own
+        for own, leaf in zip(memory, leaves, strict=True)
+    )
 
 
 class _UserFunction(NamedTuple):
@@ -169,9 +199,9 @@ class JaxStepModel(Model):
         return Transition(after.astype(state.dtype), *scalars), carry
 
     def _filtered(
-        self, model: tuple[Any, Any], history: jax.Array, past: jax.Array, seed: Any, memory: Any
+        self, model: tuple[Any, Any], history: jax.Array, past: jax.Array, seed: Any, memory: Memory
     ) -> Any:
-        """The carry after one context's history. `memory` is that after its first step."""
+        """The carry after one context's history. Any `memory` is that after its first step."""
         params, first = model
         if first is None:
             return None
@@ -181,10 +211,15 @@ class JaxStepModel(Model):
             carry = self._advance(params, before, action, carry, _key_at(seed, time))[1]
             return self._corrected(params, state, carry, _key_at(seed, time + 1)), None
 
-        if memory is None:
-            memory = self._corrected(params, history[0], first, _key_at(seed, 0))
+        if memory:
+            start = _as_carry(memory, first)
+        else:
+            start = self._corrected(params, history[0], first, _key_at(seed, 0))
         steps = (history[:-1], past, history[1:], jnp.arange(len(past)))
-        return jax.lax.scan(see, memory, steps)[0]
+        return jax.lax.scan(see, start, steps)[0]
+
+    def _memory(self, *inputs: Any) -> Memory:
+        return _as_memory(self._filtered(*inputs))
 
     def _sample(
         self,
@@ -193,7 +228,7 @@ class JaxStepModel(Model):
         past: jax.Array,
         actions: jax.Array,
         seed: jax.Array,
-        memory: Any,
+        memory: Memory,
     ) -> jax.Array | Transition:
         """[K, H, D] futures of one context. All branches share the sample's keys and its filter."""
 
@@ -232,7 +267,7 @@ class JaxStepModel(Model):
         ]
         batched, weights = self._batched(self._sample)
         with model_code():
-            return jax.jit(batched).trace(weights, *arrays, None)
+            return jax.jit(batched).trace(weights, *arrays, ())
 
     def _refuse_undeclared_noise(self, traced: Any) -> None:
         """An NNX module holds its own generators, so only its program shows that it samples."""
@@ -274,27 +309,48 @@ class JaxStepModel(Model):
         self._refuse_undeclared_noise(traced)
         return program_digest(traced, *split_params((self._params, self._carry))[0])
 
-    def predict_future(self, request: Request) -> Predictions:
+    def _run(self, work: Callable[..., Any], request: Request, *actions: Any) -> Any:
         check_sampling(self.capabilities.name, request.options)
-        seen, (batched, weights) = request.observation, self._batched(self._sample)
-        inputs = (weights, seen.states, seen.past_actions, request.actions, request.seeds, None)
-        types = tuple(map(jax.typeof, jax.tree.leaves(inputs[1:])))
-        if types not in self._rolls:
-            self._rolls[types] = _shared_program(batched, *inputs)
+        seen, (batched, weights) = request.observation, self._batched(work)
+        inputs = (weights, seen.states, seen.past_actions, *actions, request.seeds, request.memory)
+        kind = (work.__name__, *map(jax.typeof, jax.tree.leaves(inputs[1:])))
+        if kind not in self._rolls:
+            self._rolls[kind] = _shared_program(batched, *inputs)
         with model_code():
-            rolled = self._rolls[types](*inputs)
+            return self._rolls[kind](*inputs)
+
+    def remember(self, request: Request) -> Memory:
+        """The carry's arrays after the request's history."""
+        return self._run(self._memory, request)
+
+    def predict_future(self, request: Request) -> Predictions:
+        rolled = self._run(self._sample, request, request.actions)
         future, rewards, ends = rolled if isinstance(rolled, Transition) else Transition(rolled)
         ids = request.context_ids, request.branch_ids
         return Predictions(*ids, future, rewards=rewards, terminated=ends)
+
+    def _pure(
+        self, name: str, function: Callable[..., Any], weights: list[Any], task: Task
+    ) -> Partial:
+        """Checkpoints of one program differ only in its arguments, and so compile once."""
+        traced = self._traced_on(task)
+        key = name, program_digest(traced) or object(), jax.tree.structure(traced.out_info)
+        return Partial(_Interchangeable(key, function), weights)
 
     def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
         check_sampling(self.capabilities.name, options)
         batched, weights = self._batched(self._sample)
 
-        def predict(weights: Any, states: jax.Array, visible: jax.Array, *others: Any) -> Any:
-            return batched(weights, states, *others, None)
+        def predict(
+            weights: Any, states: Any, past: Any, actions: Any, seeds: Any, memory: Memory = ()
+        ) -> Any:
+            return batched(weights, states, past, actions, seeds, memory)
 
-        return Partial(predict, weights)
+        return self._pure("predict", predict, weights, task)
+
+    def traced_remember(self, task: Task, options: Mapping[str, Any]) -> Partial:
+        check_sampling(self.capabilities.name, options)
+        return self._pure("remember", *self._batched(self._memory), task)
 
     def close(self) -> None:
         # The next evaluation traces again, and so sees what its fingerprint sees.
@@ -321,7 +377,8 @@ def from_jax(
     Args:
         params: A pytree, passed first. Its arrays are traced, and its functions and settings kept.
         carry: The first value of a recurrent state. `step` then returns `(state, carry)`, and is
-            run over the observed history, once for all branches, before it predicts.
+            run over the observed history, once for all branches, before it predicts. In
+            closed loop the carry lasts for the whole episode.
         observe: `observe([params,] state, carry[, key]) -> carry` corrects the carry with each
             true state, as a posterior does. It never gets a predicted one.
         key: True for a stochastic model, which gets a new key at each step.
@@ -338,7 +395,8 @@ def from_jax(
     if observe is not None and (carry is None or not callable(observe)):
         raise InputError("observe must be a function, and needs the first value of its carry=.")
     keys, position = OutputKeys.of(output), 2 + (params is not None) + (carry is not None)
-    declared = {"stochastic": bool(key) or keys.samples, "compiled": True, **capabilities}
+    declared = {"stochastic": bool(key) or keys.samples, "compiled": True}
+    declared |= {**capabilities, "recurrent": carry is not None}
     manifest = keys.recorded_in(declare(step, name, declared))
     gets_key = manifest.stochastic and (key or "stochastic" in capabilities)
     place = _key_place(step, position, is_asked_for=bool(key)) if gets_key else None

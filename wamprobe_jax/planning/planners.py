@@ -22,6 +22,9 @@ from wamprobe_jax.placement import scan, sliceable
 from wamprobe_jax.planning.settings import Planner
 from wamprobe_jax.simulation.draws import normal, uniform
 
+# Added to the elites' frequencies, so that a choice that none made has a finite logit.
+_LEAST_FREQUENCY = 1e-6
+
 
 class Search(NamedTuple):
     """[N, H, units] each, but for the [N] flags and counts."""
@@ -209,6 +212,44 @@ def refit(
 
 
 @functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def smoothed(planner: Planner, layout: Layout, before: Search, fitted: Search) -> Search:
+    """Move the share `smoothing` of the way to the new fit: in logits, or in mean and spread."""
+    share, spec = planner.smoothing, layout.action
+    assert share is not None
+    if not spec.choices:
+        mean = share * fitted.mean + (1 - share) * before.mean
+        return fitted._replace(
+            mean=mean, spread=share * fitted.spread + (1 - share) * before.spread
+        )
+    drawn_from, units = (1 - jnp.minimum(before.spread, 1)) * before.mean, []
+    for count, old, new in zip(
+        spec.choices, _by_axis(spec, drawn_from), _by_axis(spec, fitted.mean), strict=True
+    ):
+        old_logits = jnp.log(jnp.maximum(old + 1 / count, _LEAST_FREQUENCY))
+        new_logits = jnp.log(jnp.maximum(new + 1 / count, 0) + _LEAST_FREQUENCY)
+        units.append(jax.nn.softmax(share * new_logits + (1 - share) * old_logits) - 1 / count)
+    return fitted._replace(mean=jnp.concatenate(units, axis=-1))
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
+def is_idle(planner: Planner, layout: Layout, now: jax.Array) -> jax.Array:
+    """[N]: whether the planner's `idle_when` holds in these [N, D] states."""
+    return layout.evaluate(str(planner.idle_when), now, jnp).astype(bool)
+
+
+@functools.partial(jax.jit, static_argnames="layout")
+def idling(layout: Layout, choice: Choice, now: jax.Array, idles: jax.Array) -> Choice:
+    """The no-op in place of the choice of each episode that `idles`, whose search is void."""
+    hold = layout.no_op(now, jnp).astype(choice.actions.dtype)[:, None]
+    return Choice(
+        jnp.where(idles[:, None, None], hold, choice.actions),
+        jnp.where(idles[:, None, None], 0, choice.mean),
+        choice.is_blind & ~idles,
+        jnp.where(idles, 0, choice.nan_scores),
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("planner", "layout"))
 def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) -> Choice:
     actions = _actions(planner, layout, now, search.chosen[:, None, : planner.execute])[:, 0]
     ahead = np.minimum(np.arange(planner.horizon) + planner.execute, planner.horizon - 1)
@@ -250,7 +291,8 @@ def plan(
     def improve(search: Search, round_: Array) -> tuple[Search, None]:
         units, actions = propose(planner, layout, search, now, keys, round_)
         scores = score(sliceable(actions), round_)
-        return refit(planner, search, units, scores, tolerance, bool(layout.action.choices)), None
+        fitted = refit(planner, search, units, scores, tolerance, bool(layout.action.choices))
+        return smoothed(planner, layout, search, fitted) if planner.smoothing else fitted, None
 
     rounds = decision * planner.iterations + np.arange(planner.iterations, dtype=np.int32)
     search, _ = scan(improve, first_search(planner, mean), rounds)

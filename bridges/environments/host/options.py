@@ -12,6 +12,7 @@ from wamprobe_jax.core.user_code import load_user_object
 
 METHODS = ("copy", "setter", "deepcopy", "fork", "replay")
 RENDER_SIZE, MAX_RENDER_SIZE = 128, 2048
+MAX_FIRST_SEED = 2**30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,7 @@ class HostOptions(Options):
     restore_tolerance: float = 0.0
     get_state: Callable[[Any], Any] | None = None
     set_state: Callable[[Any, Any], Any] | None = None
+    first_seed: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,6 +46,8 @@ class HostOptions(Options):
                 check_range("A side in render", side, 1, MAX_RENDER_SIZE)
         if self.episode_steps is not None:
             check_range("episode_steps", self.episode_steps, 1, MAX_EPISODE_STEPS)
+        if self.first_seed is not None:
+            check_range("first_seed", self.first_seed, 0, MAX_FIRST_SEED)
         for name in ("log_tolerance", "restore_tolerance"):
             if not isinstance(value := getattr(self, name), int | float) or not value >= 0:
                 raise InputError(f"{name} must be a number from 0, not {value!r}.")

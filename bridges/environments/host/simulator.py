@@ -139,6 +139,7 @@ class HostEnvironment(Environment):
             "ends": crew.ends,
             "log": self._log and self._log.digest,
             "restore_tolerance": self.options.restore_tolerance,
+            **({} if self.options.first_seed is None else {"first_seed": self.options.first_seed}),
         }
 
     @property
@@ -202,13 +203,17 @@ class HostEnvironment(Environment):
         )
         return self._starts(found, indices, episodes)
 
+    def _episode_seeds(self, keys: np.ndarray, split: str, numbers: np.ndarray) -> list[int]:
+        first = self.options.first_seed if split == "test" else None
+        return _reset_seeds(keys, split) if first is None else (first + numbers).tolist()
+
     def episode_starts(
         self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
     ) -> Starts:
         """At the reset, so with a history of one step."""
         calls = [
             (Address(Origin(own), self._crew.actions.empty(0)),)
-            for own in _reset_seeds(keys, split)
+            for own in self._episode_seeds(keys, split, indices)
         ]
         found = self._open(
             "context_at", indices.tolist(), calls, history=1, horizon=horizon, forget=True
@@ -416,7 +421,7 @@ class HostEnvironment(Environment):
 
     def reset_seed(self, episode_id: str, seed: int = 0) -> int:
         """The seed of `env.reset` in this closed-loop episode, under a benchmark's `seed`."""
-        return _reset_seeds(*self._identified(episode_id, seed)[:2])[0]
+        return self._episode_seeds(*self._identified(episode_id, seed))[0]
 
     def lead_up(self, context_id: str, seed: int = 0) -> LeadUp:
         """How to reach this context in the plain environment, under a benchmark's `seed`."""

@@ -12,6 +12,7 @@ from wamprobe_jax.core.blame import calling, model_code
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.layout import PARTS, Layout
 from wamprobe_jax.core.model import (
+    Memory,
     Model,
     Observation,
     Predictions,
@@ -71,10 +72,12 @@ def _shown(
 def _observed(situation: Situation, suite: Suite, draws: Array) -> tuple[Observation, Array, Array]:
     """What the model declares that it needs, and the actions in the order of [N, K] `draws`."""
     model, held = situation.capabilities, situation.info.history
+    # Padding would enter a memory as if it had happened.
+    history = min(model.history or held, held) if model.recurrent else model.history
     states, visible, past, actions, order = _shown.where_arrays_are(
-        unlabelled(suite), draws, inputs=tuple(model.inputs), held=held, history=model.history
+        unlabelled(suite), draws, inputs=tuple(model.inputs), held=held, history=history
     )
-    seen = np.maximum(_seen_steps(held, model.history), 0)
+    seen = np.maximum(_seen_steps(held, history), 0)
     cameras = situation.cameras if "pixels" in model.inputs else {}
     frames = {name: suite.history_frames(name, size)[:, seen] for name, size in cameras.items()}
     words = suite.contexts.instructions.copy() if "language" in model.inputs else None
@@ -190,7 +193,7 @@ class Caller:
             return request
         seen = Observation(**jax.tree.map(own, vars(request.observation)))
         arrays = {name: own(value) for name, value in vars(request).items()}
-        return Request(**{**arrays, "observation": seen})
+        return Request(**{**arrays, "observation": seen, "memory": tuple(map(own, request.memory))})
 
     def _call(self, method: Any, argument: Request | Observation) -> Any:
         def call() -> Any:
@@ -310,6 +313,18 @@ class Caller:
         if features.shape[:1] != (len(self.suite),):
             raise InputError(f"{self._name('features')} need one row for each context.")
         return features
+
+    def memory(self, **changes: Any) -> Memory:
+        """A recurrent model's [N, S, ...] arrays once it has seen the request's history."""
+        request = self.without_candidates(**changes)._fresh()
+        given = self._call(self._method("remember", "is recurrent"), request)
+        name, rows = self._name("memory"), request.seeds.shape
+        if not isinstance(given, tuple) or any(np.shape(own)[:2] != rows for own in given):
+            raise InputError(
+                f"{name} must be a tuple of arrays, each of the shape [contexts, samples, ...] = "
+                f"({rows[0]}, {rows[1]}, ...)."
+            )
+        return tuple(_numbers(own, name) for own in given)
 
     def true_latents(self) -> Array:
         """[N, K, F, L]: the model's own encoding of the true frames, one branch to a row."""

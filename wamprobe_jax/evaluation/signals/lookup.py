@@ -17,6 +17,7 @@ from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import scan
+from wamprobe_jax.simulation.objective import Objective
 
 Scope = Literal["truth", "model", "sample"]
 Provider = Callable[["Signals"], Any]
@@ -71,6 +72,8 @@ class Scoring(NamedTuple):
     is_noisy: bool = False
     widest_state: int = 0
     """The most columns of any task's state. It is set only in a noisy world, which needs it."""
+    objective: Objective | None = None
+    """What a planner maximises, if not the predicted return."""
 
     @classmethod
     def of(

@@ -16,10 +16,13 @@ def _judged(s: Signals, states: Array) -> judging.Outcomes:
 
 def _summed(s: Signals, rewards: Array) -> Array:
     """[N, K] predicted returns. Where episodes end, they stop where the model says that they do."""
+    names = [name for name in ("terminated", "ends/future") if name in s.outputs]
+    ends = s.output(names[0]) if names and has_episodes(s) else None
+    if objective := s.scoring.objective:
+        return objective.scores(rewards, ends, s["counted"], s.scoring.steps)
     if not has_episodes(s):
         return jnp.where(s["counted"], rewards, 0).sum(2)
-    ends = [s.output(name) for name in ("terminated", "ends/future") if name in s.outputs]
-    return judging.expected_returns(rewards, ends[0] if ends else None, s["counted"])
+    return judging.expected_returns(rewards, ends, s["counted"])
 
 
 def _spans(s: Signals) -> np.ndarray:
@@ -31,7 +34,7 @@ def _by_reward(s: Signals, output: str) -> Array:
 
 
 def _by_states(s: Signals, states: Array, judged: judging.Outcomes) -> Array:
-    if not has_episodes(s):
+    if not has_episodes(s) and not s.scoring.objective:
         return judged.returns
     states = judging.with_true_settings(s.layout, states, s.suite.initial)
     return _summed(s, s.layout.evaluate(str(s.suite.task.reward), states, jnp) * _spans(s))
