@@ -24,7 +24,7 @@ from wamprobe_jax.stats.effect_sizes import in_deviations, mean_gap, moments
 from wamprobe_jax.stats.inputs import Alternative, Array
 from wamprobe_jax.stats.units import Units, constant_units
 
-_CPU_RESAMPLES, _CPU_BLOCK_CELLS, _CPU_WEIGHTS = 1280, 2**19, 2**24
+_CPU_RESAMPLES, _CPU_BLOCK_CELLS, _CPU_WEIGHTS = 640, 2**19, 2**24
 _DEVICE_RESAMPLES = 2**14
 
 
@@ -72,6 +72,27 @@ def _unit_length(columns: jax.Array) -> jax.Array:
     return columns * lax.rsqrt(jnp.maximum(jnp.sum(columns**2, axis=0, keepdims=True), 0.5))
 
 
+def _one_sample_t(values: jax.Array, *, is_complete: bool) -> tuple[jax.Array, ...]:
+    """Of `[G, M]` values: t, the count n, and the columns at length `n ** -0.5`, with no NaN.
+
+    For a wide table, these few plain sums are much quicker than `moments`.
+    """
+    present, origin = jnp.ones((len(values), 1), bool), values[:1]
+    if not is_complete:
+        present, origin = ~jnp.isnan(values), jnp.nanmax(values, axis=0, keepdims=True)
+    n = jnp.broadcast_to(present.sum(0, values.dtype, keepdims=True), origin.shape)
+    largest = jnp.where(present, jnp.abs(values), 0).max(0, keepdims=True)
+    scale = jnp.where(largest > 0, largest, 1)  # so that no square overflows
+    # Measuring from one of the values loses no digits to an offset, and keeps a constant exact.
+    shifted = jnp.where(present, (values - origin) / scale, 0)
+    offset = shifted.sum(0, keepdims=True) / n
+    squares = jnp.sum(jnp.where(present, shifted - offset, 0) ** 2, axis=0, keepdims=True)
+    mean = origin / scale + offset
+    t = in_deviations(mean, jnp.sqrt(squares / (n * (n - 1))))
+    factor = lax.rsqrt(n * jnp.maximum(squares + n * mean**2, 0.5))
+    return t[0], n[0], jnp.where(present & ~jnp.isnan(t), values / scale * factor, 0)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SignFlips:
@@ -104,12 +125,9 @@ class SignFlips:
             present = self.units.totals((~jnp.isnan(values)).astype(jnp.int32)) > 0
             totals = self.units.totals(jnp.where(jnp.isnan(values), 0, values))
             values = jnp.where(present, totals, jnp.nan)
-        found = moments(values)
-        statistic = in_deviations(found.centre + found.offset, found.sd) * jnp.sqrt(found.n)
-        usable = ~jnp.isnan(statistic)
+        statistic, n, columns = _one_sample_t(values, is_complete=self.is_complete)
         # Signs leave a column's length as it is, so t follows from its cosine with them.
-        columns = _unit_length(jnp.where(jnp.isfinite(values), values, 0))
-        table = (columns * lax.rsqrt(jnp.maximum(found.n, 1))[None]).T[:, None]
+        table, usable = columns.T[:, None], ~jnp.isnan(statistic)
         rounding = _rounding(table)
         by_cosine = self.is_complete and not needs_t
 
@@ -125,9 +143,9 @@ class SignFlips:
         def signs(numbers: jax.Array) -> jax.Array:
             return draws.signs(key, numbers, self.units.count, exact=self.is_exact)
 
-        constants = found.n - 1, usable
+        constants = n - 1, usable
         observed = score(table.sum(-1, keepdims=True), constants, -1)[0][:, 0]
-        return Null(statistic, found.n - 1, observed, table, constants, signs, score)
+        return Null(statistic, n - 1, observed, table, constants, signs, score)
 
 
 @jax.tree_util.register_dataclass
