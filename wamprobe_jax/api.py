@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -204,6 +205,7 @@ def compare(
     bootstrap: int | None = None,
     seed: int | None = None,
     confidence: float | None = None,
+    correction: str = "benjamini-hochberg",
     output: str | Path | None = None,
     overwrite: bool = False,
 ) -> "RunComparison":
@@ -218,13 +220,15 @@ def compare(
         metrics: Names or patterns. The default is every metric that ranks models.
         margin: How much worse b may be before it is a regression: one number, or a mapping
             from metric names or patterns.
+        correction: What gives `q`: also "benjamini-yekutieli", "holm" or "max-t".
         output: A folder for the JSON, HTML and tables. Without one, nothing is written.
 
     Raises:
         InputError: If the runs do not pair. It names the difference.
     """
-    from wamprobe_jax.comparing import run_comparison
+    from wamprobe_jax.comparing import families, run_comparison
     from wamprobe_jax.reporting.files import write_comparison
+    from wamprobe_jax.stats import TooFewResamplesWarning
 
     comparison = run_comparison.compare(
         run_a,
@@ -236,7 +240,11 @@ def compare(
         bootstrap=bootstrap,
         seed=seed,
         confidence=confidence,
+        correction=correction,
     )
+    for note in comparison.document["notes"]:
+        if note.startswith(families.TOO_FEW):
+            warnings.warn(note, TooFewResamplesWarning, stacklevel=3)
     if output is not None:
         write_comparison(comparison, Path(output), overwrite=overwrite)
     return comparison

@@ -213,3 +213,30 @@ def test_only_ranked_metrics_are_compared_unless_named():
     named = rows(run, run, metrics="ad*,psnr")
     assert [row["outcome"] for row in named.values()] == ["same", "unranked", "unranked"]
     assert not any(row["exploratory"] for row in named.values())
+
+
+def test_the_chosen_correction_gives_q():
+    a, b = made(), made(ade=ADE + CHANGE, cda=CDA + 0.1)
+
+    def found(correction, key="q"):
+        return [row[key] for row in rows(a, b, correction=correction).values()]
+
+    p = found("holm", "p")
+    assert found("holm") == pytest.approx([p[0], 2 * p[1]])
+    assert found("benjamini-yekutieli") == pytest.approx(
+        reference.false_discovery_control(p, method="by")
+    )
+    # The constant change in cda is at its largest only with the observed signs, or their opposite.
+    assert found("max-t") == pytest.approx([p[0], 2 / 2**N])
+    with pytest.raises(InputError, match="Did you mean 'holm'"):
+        found("hom")
+    with pytest.raises(InputError, match="training seeds"):
+        compare([a, made()], b, correction="max-t")
+
+
+def test_too_few_resamples_for_the_correction_are_noted():
+    a, b = made(), made(ade=ADE + 1, cda=CDA + 0.1)
+    (note,) = compare(a, b, bootstrap=20, correction="holm").document["notes"]
+    assert note.startswith("Too few resamples for 2 comparisons")
+    assert "--bootstrap 40 or more" in note
+    assert not compare(a, b, correction="holm").document["notes"]

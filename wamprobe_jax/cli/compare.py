@@ -1,7 +1,7 @@
 """`wamprobe-jax compare`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,6 +43,10 @@ def compare(
     bootstrap: Annotated[int | None, flag(_TESTS, "Resamples. Default: 2000.")] = None,
     seed: Annotated[int | None, flag(_TESTS, "Seeds the resamples. Default: RUN_A's.")] = None,
     confidence: Annotated[float | None, flag(_TESTS, "Of the intervals. Default: RUN_A's.")] = None,
+    correction: Annotated[
+        Literal["benjamini-hochberg", "benjamini-yekutieli", "holm", "max-t"],
+        flag(_TESTS, "How q allows for the number of comparisons."),
+    ] = "benjamini-hochberg",
     fail_on_regression: Annotated[
         bool, flag(_GATE, "Exit with 1 if b is worse, or fails more often.", "--fail-on-regression")
     ] = False,

@@ -5,7 +5,7 @@ import fnmatch
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from wamprobe_jax import __version__, stats
 from wamprobe_jax.catalog.metrics import entry_for
-from wamprobe_jax.comparing import episode_comparison
+from wamprobe_jax.comparing import episode_comparison, families, horizon
 from wamprobe_jax.comparing.run_pairing import (
     Pair,
     Run,
@@ -29,7 +29,7 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
-from wamprobe_jax.evaluation.summary.comparisons import adjust, difference_range
+from wamprobe_jax.evaluation.summary.comparisons import difference_range
 from wamprobe_jax.evaluation.summary.estimates import Resampling, clipped, episode_clusters
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.storage.documents import checked
@@ -213,7 +213,59 @@ def _name(side: Sequence[Scored]) -> str:
     return ", ".join(dict.fromkeys(scored.model for scored in side))
 
 
-def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _families(rows: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """The primary rows that have a p-value, and then the exploratory ones."""
+    tested = [row for row in rows if not math.isnan(row["p"])]
+    return filter(None, ([row for row in tested if row["exploratory"] == x] for x in (False, True)))
+
+
+def _add_max_t(
+    rows: Sequence[dict[str, Any]],
+    differences: Mapping[str, np.ndarray],
+    draws: Resampling,
+    notes: list[str],
+) -> None:
+    """Add `q` over the metrics of one pair, which share their contexts."""
+    for family in _families(rows):
+        adjusted = families.max_t_adjusted(
+            [row["p"] for row in family],
+            np.stack([differences[row["metric"]] for row in family], 1),
+            notes,
+            seed=draws.seed,
+            resamples=draws.resamples,
+            clusters=draws.clusters,
+            alpha=families.level(draws.confidence),
+        )
+        for row, q in zip(family, adjusted, strict=True):
+            row["q"] = q
+
+
+def _adjust(
+    pairs: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], tails: int, notes: list[str]
+) -> None:
+    """Give every row its `q`, over its family in all pairs."""
+    rows = [row for pair in pairs for row in pair["comparisons"]]
+    for family in _families(rows):
+        if settings["correction"] == "max-t":
+            # Pairs share no flips, so Bonferroni's correction joins them.
+            count = len({(row["benchmark"], row["a"], row["b"]) for row in family})
+            adjusted = np.minimum([count * row["q"] for row in family], 1)
+        else:
+            adjusted = families.corrected(
+                [row["p"] for row in family],
+                settings["correction"],
+                notes,
+                alpha=families.level(settings["confidence"]),
+                resamples=settings["bootstrap"],
+                tails=tails,
+            )
+        for row, q in zip(family, adjusted.tolist(), strict=True):
+            row["q"] = q
+    for row in rows:
+        row.setdefault("q", None)
+
+
+def _compare_pair(pair: Pair, settings: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
     metrics, lost, latent = _choose_metrics(pair, settings["metrics"])
     tables, seeds = _aligned(pair), len(pair.a)
     failed, is_played = _failed(tables), is_closed_loop(pair.a[0].run)
@@ -251,6 +303,10 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
             **_levels(x, y, paired, tables[0]["context_id"]),
         }
         comparisons.append(row | {"outcome": _outcome(row)})
+    if settings["correction"] == "max-t":
+        differences = {m.name: y[0] - x[0] for m, x, y in zip(metrics, a, b, strict=True)}
+        _add_max_t(comparisons, differences, draws, notes)
+    compared = [row["metric"] for row in comparisons]
     described = pair.a[0].run.result.summary["benchmarks"][names["benchmark"]]
     return {
         **names,
@@ -262,6 +318,7 @@ def _compare_pair(pair: Pair, settings: Mapping[str, Any]) -> dict[str, Any]:
         "missing": lost,
         "incomparable": latent,
         "comparisons": comparisons,
+        "horizon": horizon.compare_steps(pair, tables, compared, draws, notes),
     }
 
 
@@ -329,6 +386,17 @@ def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, A
     }
 
 
+def _checked_correction(correction: Any, runs: int) -> families.Correction:
+    if correction not in get_args(families.Correction):
+        raise unknown_name("correction", str(correction), get_args(families.Correction))
+    if correction == "max-t" and runs > 2:
+        raise InputError(
+            "max-t flips the signs of contexts, which ignores how training seeds differ. With "
+            "several runs on a side, use the correction holm."
+        )
+    return correction
+
+
 def _check_names(pairs: Sequence[Pair], settings: Mapping[str, Any]) -> None:
     known = {name for pair in pairs for name in _per_context(pair.a[0])}
     for pattern in (*settings["metrics"], *settings["margins"]):
@@ -348,6 +416,7 @@ def compare(
     bootstrap: int | None = None,
     seed: int | None = None,
     confidence: float | None = None,
+    correction: str = families.DEFAULT,
 ) -> RunComparison:
     """What `wamprobe_jax.compare` and the command both call. The former documents it."""
     runs_a, runs_b = load_side(a, "a", metrics), load_side(b, "b", metrics)
@@ -355,16 +424,17 @@ def compare(
     settings = _settings(
         runs, margin, metrics=metrics, bootstrap=bootstrap, seed=seed, confidence=confidence
     )
+    settings["correction"] = _checked_correction(correction, len(runs))
     matched, only_a, only_b = pair_up(runs_a, runs_b, model_a, model_b)
     _check_names(matched, settings)
-    pairs = [_compare_pair(pair, settings) for pair in matched]
+    notes: list[str] = []
+    pairs = [_compare_pair(pair, settings, notes) for pair in matched]
+    # The crossed bootstrap doubles a tail, and so the smallest p that it can give.
+    _adjust(pairs, settings, 1 if len(runs) == 2 else 2, notes)
     rows = [row for pair in pairs for row in pair["comparisons"]]
-    notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *cautions(matched)]))
+    notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *cautions(matched), *notes]))
     if not rows and not any(any(map(any, pair["failed"].values())) for pair in pairs):
         raise InputError(" ".join(["The runs have no metric to compare.", *notes]))
-    adjust([row for row in rows if not math.isnan(row["p"])])
-    for row in rows:
-        row.setdefault("q", None)
 
     def described(side: Sequence[Run]) -> list[dict[str, Any]]:
         keys = ("identity", "started", "version", "commit")

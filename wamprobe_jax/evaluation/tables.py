@@ -1,4 +1,4 @@
-"""The per-context and per-branch tables of a Result."""
+"""The per-context, per-branch and per-step tables of a Result."""
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,10 @@ def context_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
     columns = dict(zip(contexts.column_names, contexts.columns, strict=True))
     values = {name: _nullable(values[:size]) for name, values in scores.values.items()}
     return pa.table({**_named(table, scores, size), **columns, "status": status, **values})
+
+
+def step_column(step: int) -> str:
+    return f"step_{step}"
 
 
 def branch_rows(table: ContextTable, scores: ModelScores) -> pa.Table:

@@ -46,6 +46,7 @@ class Result:
     per_branch: pa.Table | None
     metadata: dict[str, Any] = field(default_factory=dict)
     folder: Path | None = None
+    per_step: pa.Table | None = None
 
     @property
     def failure_count(self) -> int:
@@ -77,6 +78,8 @@ class Result:
         write_table(folder / "per_context", self.per_context)
         if self.per_branch is not None:
             write_table(folder / "per_branch", self.per_branch)
+        if self.per_step is not None:
+            write_table(folder / "per_step", self.per_step)
         write_json(folder / "examples.json", self.examples, indent=None)
         write_json(folder / "comparisons.json", self.comparisons)
         write_json(folder / "summary.json", self.summary)
@@ -93,10 +96,14 @@ class Result:
             read_json(folder / f"{name}.json", version=RESULT_VERSION)
             for name in ("summary", "comparisons", "examples")
         )
-        has_branches = "per_branch.parquet" in metadata["files"]
-        per_branch = read_table(folder / "per_branch") if has_branches else None
+        per_branch, per_step = (
+            read_table(folder / name) if f"{name}.parquet" in metadata["files"] else None
+            for name in ("per_branch", "per_step")
+        )
         per_context = read_table(folder / "per_context")
-        return cls(summary, comparisons, examples, per_context, per_branch, metadata, folder)
+        return cls(
+            summary, comparisons, examples, per_context, per_branch, metadata, folder, per_step
+        )
 
 
 def stacked(tables: Sequence[pa.Table]) -> pa.Table:

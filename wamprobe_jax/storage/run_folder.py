@@ -12,14 +12,15 @@ from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
 RUN_VERSION = 1
 METADATA = "run_metadata.json"
+_OPTIONAL_FILES = ("per_branch.parquet", "per_step.parquet")
 RESULT_FILES = (
     "summary.json",
     "comparisons.json",
     "examples.json",
     "per_context.parquet",
-    "per_branch.parquet",
+    *_OPTIONAL_FILES,
 )
-_TABLE_COPIES = ("per_context.jsonl", "per_branch.jsonl")
+_TABLE_COPIES = ("per_context.jsonl", "per_branch.jsonl", "per_step.jsonl")
 # Reports are optional, and have common names. Only one that holds this is ours.
 _MARKDOWN = rb"(?ms)^#+ Provenance$.*^\| identity \|"
 _REPORTS = {
@@ -77,7 +78,7 @@ def verified_metadata(folder: Path) -> dict[str, Any]:
         raise DamagedFileError(f"{faults[0]} Run it again to rewrite it.")
     for name in RESULT_FILES:
         path = folder / name
-        if name == "per_branch.parquet" and name not in files:
+        if name in _OPTIONAL_FILES and name not in files:
             continue
         if not path.is_file() or file_digest(path) != files.get(name):
             raise DamagedFileError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wamprobe_jax.reporting import glossary
-from wamprobe_jax.reporting.content import tables
+from wamprobe_jax.reporting.content import horizon, tables
 from wamprobe_jax.reporting.document import (
     Block,
     Document,
@@ -57,6 +57,9 @@ def _margins(stored: Json) -> str:
 
 def _method(stored: Json) -> str:
     settings = stored["settings"]
+    correction = settings.get("correction", "benjamini-hochberg").title()
+    if correction == "Max-T":
+        correction = "step-down max-T" + (" and Bonferroni" if len(stored["pairs"]) > 1 else "")
     test = "a sign-flip test"
     if stored["test"] != "sign-flip":
         test = "resampling training seeds along with contexts"
@@ -65,7 +68,7 @@ def _method(stored: Json) -> str:
     text = (
         f"Differences are b minus a, with {glossary.level(settings)} intervals from "
         f"{settings['bootstrap']:,} resamples. The effect size is Cohen's d_z. q is the "
-        f"Benjamini-Hochberg adjustment of p from {test}. Better and worse mean that the "
+        f"{correction} adjustment of p from {test}. Better and worse mean that the "
         f"whole interval (not adjusted) lies beyond the margin, which is {_margins(stored)}."
     )
     if any(any(counts) for pair in stored["pairs"] for counts in pair["failed"].values()):
@@ -102,7 +105,14 @@ def _finding(stored: Json, pair: Json) -> Paragraph:
         for outcome, words in _OUTCOMES.items()
         if (names := [row["metric"] for row in pair["comparisons"] if row["outcome"] == outcome])
     ]
+    if pair.get("horizon"):
+        details.append(horizon.finding(pair["horizon"]))
     return Paragraph(_counts(stored, pair), "finding", f"{_title(pair)}.", details)
+
+
+def _horizon(pair: Json, *, with_figures: bool = False) -> list[Section]:
+    found = pair.get("horizon")
+    return [horizon.section(found, with_figures=with_figures)] if found else []
 
 
 def _pair(stored: Json, pair: Json) -> Section:
@@ -114,6 +124,7 @@ def _pair(stored: Json, pair: Json) -> Section:
     rest = Section(f"On {counted(len(others), 'other metric')}", others, fold="closed")
     blocks: list[Block] = [
         *_differences(pair),
+        *_horizon(pair, with_figures=True),
         Section("The contexts that changed most", [*first, rest]),
     ]
     return Section(
@@ -142,14 +153,20 @@ def terminal_summary(stored: Json) -> Document:
         rows = {r["metric"]: r for r in pair["comparisons"] if r["changed_most"] and r["better"]}
         changes = (_changed_most(rows[name]) for name in glossary.headlines(rows)[:2])
         blocks.append(
-            Section(_title(pair), [*_differences(pair), *changes], [_counts(stored, pair)])
+            Section(
+                _title(pair),
+                [*_differences(pair), *_horizon(pair), *changes],
+                [_counts(stored, pair)],
+            )
         )
     notes = (Paragraph(f"Note: {note}") for note in stored["notes"])
     return Document([*blocks, *faint([_method(stored)]), *notes])
 
 
 def notebook_summary(stored: Json) -> Document:
-    found = (table for pair in stored["pairs"] for table in _differences(pair, f"{_title(pair)}. "))
+    found: list[Block] = []
+    for pair in stored["pairs"]:
+        found += [*_differences(pair, f"{_title(pair)}. "), *_horizon(pair)]
     return Document([*found, *faint([_method(stored)]), *_faults(stored), *faint(stored["notes"])])
 
 
