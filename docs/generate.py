@@ -24,6 +24,7 @@ _UNITS = {
 }
 # These only say that an extra model call, or a part of the layout, is there.
 _IMPLIED = {"part", "short", "crossed", "masked", "shuffled", "changed", "redrawn"}
+_IMPLIED |= {"forced", "pinned"}
 
 
 def _needs(words: str) -> str:

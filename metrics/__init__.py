@@ -5,7 +5,7 @@ Each is jitted, takes any leading batch axes, accepts NumPy arrays, and works in
 NaN means that the data cannot pose the question, or that a prediction is not finite.
 """
 
-from wamprobe_jax.metrics.accuracy import ade, drift, fde, long_horizon_score, step_errors
+from wamprobe_jax.metrics.accuracy import ade, drift, fde, step_errors
 from wamprobe_jax.metrics.causal import (
     action_dependence,
     added_error,
@@ -37,6 +37,7 @@ from wamprobe_jax.metrics.kinematics import (
     limit_violation_rate,
     violation_rate,
 )
+from wamprobe_jax.metrics.long_horizon import long_horizon_score
 from wamprobe_jax.metrics.policies import mean_maximum_rank_violation
 from wamprobe_jax.metrics.proposals import chunk_continuity, executed_outcome
 from wamprobe_jax.metrics.uncertainty import (

@@ -119,38 +119,3 @@ def drift(
     assert where is not None
     start = jnp.broadcast_to(initial[None], future.shape)
     return displacement_of(future, start, where, rotations).ade
-
-
-@kernel(predicted="H E P", truth="H E P", predicted_alive="?H E", true_alive="?H E", where="H")
-def long_horizon_score(
-    predicted: jax.Array,
-    truth: jax.Array,
-    predicted_alive: jax.Array | None = None,
-    true_alive: jax.Array | None = None,
-    *,
-    where: jax.Array | None = None,
-) -> jax.Array:
-    """AutoWorldModel-Bench's score for the [H, E, P] positions of E entities, with H >= 20.
-
-    `0.1 c1 + 0.2 c10 + 0.7 c20`, where `c = 0.9 max(0, 1 - L1) + 0.1 F1` at that step. L1 is the
-    mean absolute error over the coordinates of the truly alive entities, and F1 scores the
-    [H, E] alive flags, which default to true. NaN if one of the three steps is masked.
-
-    >>> round(float(long_horizon_score(np.full((20, 1, 2), 0.5), np.zeros((20, 1, 2)))), 4)
-    0.55
-    """
-    assert where is not None
-    if len(predicted) < 20:
-        raise ValueError(f"long_horizon_score needs 20 steps, not {len(predicted)}.")
-    steps, weights = np.array([0, 9, 19]), jnp.array([0.1, 0.2, 0.7], predicted.dtype)
-    said, alive = (
-        jnp.ones((3, predicted.shape[1]), predicted.dtype)
-        if flags is None
-        else flags[steps].astype(predicted.dtype)
-        for flags in (predicted_alive, true_alive)
-    )
-    errors = jnp.abs(predicted[steps] - truth[steps]).mean(-1)
-    l1 = ratio((errors * alive).sum(1), alive.sum(1), otherwise=0.0)
-    f1 = ratio(2 * (said * alive).sum(1), said.sum(1) + alive.sum(1), otherwise=1.0)
-    score = (weights * (0.9 * jnp.maximum(0, 1 - l1) + 0.1 * f1)).sum()
-    return jnp.where(where[steps].all() & jnp.isfinite(errors).all(), score, jnp.nan)

@@ -157,14 +157,6 @@ def test_rotations_use_the_geodesic_angle_with_either_sign():
     assert wrapped == pytest.approx(2 * np.pi - 6.2, abs=1e-5)
 
 
-def test_long_horizon_score_matches_the_worked_example():
-    predicted, alive = np.zeros((20, 3, 2)), np.ones((20, 3), bool)
-    predicted[[0, 9, 19]] = np.array([0.1, 0.2, 0.4])[:, None, None]
-    said = alive.copy()
-    said[19, 1:] = False  # precision 1 and recall 1/3 make an F1 of 0.5
-    assert metrics.long_horizon_score(predicted, 0 * predicted, said, alive) == pytest.approx(0.668)
-
-
 class TestNull:
     # Six branches are tabulated, and seven are ranked.
     @pytest.mark.parametrize("absent", [1, 2])

@@ -45,10 +45,11 @@ class Metric:
     """`{distance}`, `{future}` and `{extractor}` are filled in for each run."""
     range: tuple[float | None, float | None] = (0.0, None)
     better: Literal["higher", "lower"] | None = "lower"
-    aggregation: Literal["mean", "rows", "pooled", "timing"] = "mean"
+    aggregation: Literal["mean", "rows", "pooled", "sums", "timing"] = "mean"
     """`mean`: the kernel scores each context or branch, and values are averaged in that order.
     `rows`: it takes one row for each context, and is bootstrapped whole. `pooled`: it takes one
-    row for each branch, and has no interval."""
+    row for each branch, and has no interval. `sums`: its signals are [N, C] sums, and it takes
+    their NumPy totals over contexts and samples."""
     per_sample: bool = True
     """Scored on each sample and averaged. Otherwise the kernel sees all samples at once."""
     selection: Literal["default", "all", "named"] = "all"
@@ -61,6 +62,11 @@ class Metric:
     def version_for(self, future: str) -> int:
         is_other = future in ("pixels", "latents") and self.part is None
         return (is_other and self.other_space_version) or self.version
+
+    @property
+    def has_context_values(self) -> bool:
+        """Whether it is the mean of one value for each context, so that models pair by context."""
+        return self.aggregation in ("mean", "sums")
 
     @property
     def worst(self) -> float | None:

@@ -163,8 +163,11 @@ class ModelScores:
         self.values = {
             metric.name: np.full(size, np.nan, np.float32)
             for metric in plan.metrics
-            if metric.aggregation == "mean"
+            if metric.has_context_values
         }
+        """Those of a metric that pools sums are filled in by the summary."""
+        self.sums: dict[str, np.ndarray] = {}
+        """[N, C] by signal."""
         self.branches: dict[str, np.ndarray] = defaultdict(
             lambda: np.full((size, table.info.branches), np.nan, np.float32)
         )
@@ -201,6 +204,8 @@ class ModelScores:
         for name in (*self.values, "score"):
             if (values := scores.branches.get(name)) is not None:
                 self.branches[name][places] = np.where(kept[own, None], values[own], np.nan)
+        for name, sums in scores.sums.items():
+            self.put_sums(name, places, np.where(kept[own, None], sums[own], np.nan))
         if kept.any():
             self.totals.append((places.start, _totals(names, scores)))
 
@@ -216,6 +221,12 @@ class ModelScores:
         if scores.patterns is not None:
             chosen = self.table.null_sampled[contexts]
             self.patterns.append((contexts[chosen], *(p[at[chosen]] for p in scores.patterns)))
+
+    def put_sums(self, name: str, places: slice, sums: np.ndarray) -> None:
+        """Record a signal's sums for these contexts."""
+        if name not in self.sums:
+            self.sums[name] = np.full((len(self.status), sums.shape[1]), np.nan, np.float32)
+        self.sums[name][places] = sums
 
     def total(self, stretch: range | None = None) -> Totals:
         """The sums over all contexts, or over a stretch."""

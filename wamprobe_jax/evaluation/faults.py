@@ -35,9 +35,11 @@ class _Check(NamedTuple):
 _FUTURES = ("future", *EXTRA_CALLS, "own_future", "true_future")
 _READINGS = [f"{kind}/{name}" for kind in ("tracker", "reward") for name in _FUTURES]
 _NUMBERS = (*_FUTURES, "variance", "scores", "proposal", "rewards", "terminated")
+_STEPWISE = ("forced", "pinned", "forced_terminated", "pinned_terminated")
+"""Their masked steps are already zero."""
 _CHECKS = (
     *(_Check(name, -_FINITE, _FINITE, _BAD_READING) for name in _READINGS),
-    *(_Check(name, -_LARGEST, _LARGEST, _NOT_FINITE) for name in _NUMBERS),
+    *(_Check(name, -_LARGEST, _LARGEST, _NOT_FINITE) for name in _NUMBERS + _STEPWISE),
     _Check("variance", 0, np.inf, _BAD_VARIANCE),
     *(_Check(name, -_PIXEL_SLACK, 1 + _PIXEL_SLACK, _BAD_PIXELS) for name in _FUTURES),
     _Check("blew_up", 0, 0, _BLEW_UP),
@@ -54,7 +56,7 @@ def _breaks(s: Signals, check: _Check) -> Array:
     outside = ~((array >= check.low) & (array <= check.high))
     if check.failure is _BAD_CHOICE:
         outside = s.layout.action.features(array).sum(-1) < s.layout.action.size
-    if check.output not in ("proposal", "blew_up"):
+    if check.output not in ("proposal", "blew_up", *_STEPWISE):
         valid = s["valid"].any(1, keepdims=True) if "own_" in check.output else s["valid"]
         outside = outside if has_samples(check.output) else outside[:, None]
         outside = outside.any((1, *range(4, outside.ndim))).reshape(*valid.shape[:2], -1)

@@ -58,6 +58,7 @@ class Plan:
     def outputs(self) -> tuple[str, ...]:
         """The names of the arrays that predicting must give."""
         s = self.situation
+        is_pinned = self.needs("pinned") and any(own.pins for own in self.situations.values())
         of_candidates = {
             "future": s.future != "none",
             "variance": s.capabilities.gives_variance,
@@ -69,6 +70,10 @@ class Plan:
             "decoded": s.states_from == "probe",
             "true_decoded": s.states_from == "probe",
             **{name: self.needs(name) for name in EXTRA_CALLS},
+            "forced": self.needs("forced"),
+            "forced_terminated": self.needs("forced") and s.capabilities.gives_termination,
+            "pinned": is_pinned,
+            "pinned_terminated": is_pinned and s.capabilities.gives_termination,
             "is_changed": self.needs("changed"),
             "true_changed": self.needs("changed") and s.future == "pixels",
             "changed_decoded": self.needs("changed") and s.states_from == "probe",

@@ -1,7 +1,7 @@
 """The `describe` and `score` stages: from a suite and a model's outputs to one value a context."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -88,12 +88,20 @@ class BatchScores(NamedTuple):
     the verdict's evidence."""
     patterns: tuple[Array, Array] | None
     """For the picked contexts, the [K, K] patterns of actions and of futures, for their null."""
+    sums: dict[str, Array]
+    """[N, C] for each signal that metrics pool over all contexts, as the mean over samples."""
 
 
 def means_of(scoring: Scoring) -> list[Metric]:
     """The metrics behind the rows of `values`. Those that are scored on each sample come first."""
     means = (metric for metric in scoring.metrics if metric.aggregation == "mean")
     return sorted(means, key=lambda metric: not metric.per_sample)
+
+
+def summed_signals(metrics: Sequence[Metric]) -> list[str]:
+    """The signals whose sums these metrics pool."""
+    pooled = (metric for metric in metrics if metric.aggregation == "sums")
+    return sorted({name for metric in pooled for name in arguments(metric.inputs).values()})
 
 
 def _has_branch_column(metric: Metric) -> bool:
@@ -163,11 +171,14 @@ def _by_context(
     found = {kind: jax.tree.map(_sample_mean, each[kind]) | once[kind] for kind in once}
     if scoring.with_branches and scoring.scores_from:
         found["branches"]["score"] = s["scores"]
-    rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if m.aggregation != "mean"}
+    rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if not m.has_context_values}
     if with_evidence:
         rows[EVIDENCE] = evidence(s)
     by_seed = [each["values"][m.name] for m in means if m.per_sample and scoring.samples > 1]
-    return found | {"faults": faults(s), "rows": rows, "by_seed": by_seed}
+    summed = summed_signals(scoring.metrics)
+    sums = s.each_sample(lambda one: {name: one[name] for name in summed}) if summed else {}
+    sums = jax.tree.map(_sample_mean, sums)
+    return found | {"faults": faults(s), "rows": rows, "by_seed": by_seed, "sums": sums}
 
 
 @Program
@@ -210,7 +221,8 @@ def score(
     if picks_first:
         few = jax.tree.map(lambda array: array[picked], (suite, outputs))
         sampled[0][EVIDENCE] = evidence(Signals(scoring, *few))
-    return BatchScores(values, found["faults"], found["branches"], seeds, errors, *sampled)
+    by_context = values, found["faults"], found["branches"]
+    return BatchScores(*by_context, seeds, errors, *sampled, found["sums"])
 
 
 @Program

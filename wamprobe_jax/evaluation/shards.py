@@ -59,6 +59,7 @@ def _packed_scores(scores: ModelScores, stretch: range) -> dict[str, Any]:
         "status": scores.status[own],
         "values": {name: values[own] for name, values in scores.values.items()},
         "branches": {name: values[own] for name, values in scores.branches.items()},
+        "sums": {name: sums[own] for name, sums in scores.sums.items()},
         "failures": _failures_in(scores.failures, stretch),
         "totals": scores.total(stretch),
         "rows": {
@@ -79,6 +80,8 @@ def _unpack_scores(scores: ModelScores, stretch: range, packed: dict[str, Any]) 
     for kind in ("values", "branches"):
         for name, values in packed[kind].items():
             getattr(scores, kind)[name][own] = values
+    for name, sums in packed.get("sums", {}).items():
+        scores.put_sums(name, own, sums)
     scores.failures |= _failures_of(packed["failures"])
     scores.totals.append((stretch.start, packed["totals"]))
     for name, (keys, (positions, *inputs)) in packed["rows"].items():

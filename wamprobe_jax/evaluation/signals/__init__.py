@@ -4,6 +4,7 @@ Each is a pure function of a suite and a model's outputs, traced when a program 
 """
 
 from wamprobe_jax.evaluation.signals import (
+    entities,
     episodes,
     futures,
     physics,
@@ -18,6 +19,7 @@ __all__ = [
     "Scoring",
     "Signals",
     "arguments",
+    "entities",
     "episodes",
     "futures",
     "physics",

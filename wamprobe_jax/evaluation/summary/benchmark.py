@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrast_columns
 from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
 from wamprobe_jax.evaluation.summary.judging import trials
+from wamprobe_jax.evaluation.summary.pooling import pseudo_values
 from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
 from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
 from wamprobe_jax.placement import chosen_device, devices, on_device
@@ -32,6 +35,9 @@ def summarise(
         config.seed, config.bootstrap, config.confidence, config.interval, clusters
     )
     named = {model.plan.situation.capabilities.name: model for model in models}
+    for model in models:
+        for metric in (own for own in model.plan.metrics if own.aggregation == "sums"):
+            model.values[metric.name] = pseudo_values(model, metric, np.ones(table.size, bool))
     # In a small run the null and the intervals are mostly compilation, which can overlap.
     with ThreadPoolExecutor(1) as pool:
         inputs: Any = (models, table.null_sampled, config.seed, config.permutations)

@@ -7,7 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.evaluation.collection import ModelScores
+from wamprobe_jax.evaluation.signals import arguments
 from wamprobe_jax.evaluation.signals.evidence import EVIDENCE
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 
@@ -62,6 +65,32 @@ class Evidence:
         totals = self.totals
         without_each = statistic({name: totals[name] - x for name, x in self.rows.items()})
         return (len(self.contexts) - 1) * (self.value(statistic) - without_each)
+
+
+def pseudo_values(scores: ModelScores, metric: Metric, group: np.ndarray) -> np.ndarray:
+    """A value for each context, whose mean over `group` is the metric of that group's sums.
+
+    They are the jackknife's, so intervals and paired tests treat them as any other column.
+    """
+    values, signals = np.full(len(scores.status), np.nan, np.float32), arguments(metric.inputs)
+    if not scores.sums.keys() >= set(signals.values()):
+        return values
+    sums = {argument: scores.sums[name] for argument, name in signals.items()}
+    has_sums = np.all([~np.isnan(own[: len(group), 0]) for own in sums.values()], axis=0)
+    rows = np.flatnonzero(group & has_sums)
+    evidence = Evidence(rows, {name: own[rows].astype(np.float64) for name, own in sums.items()})
+
+    def statistic(totals: Sums) -> np.ndarray:
+        result = import_object(metric.kernel)(**totals)
+        return getattr(result, metric.output) if metric.output else result
+
+    value, influence = evidence.value(statistic), evidence.influence(statistic)
+    if (is_sole := np.isnan(influence)).any():
+        # It rests on one context, as a column with one value does.
+        values[rows[is_sole.argmax()]] = value
+    elif len(rows):
+        values[rows] = value + (influence - influence.mean())
+    return values
 
 
 def pooled(

@@ -16,6 +16,7 @@ from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextT
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
 from wamprobe_jax.evaluation.summary.judging import Trial, has_arm
+from wamprobe_jax.evaluation.summary.pooling import pseudo_values
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
 from wamprobe_jax.evaluation.summary.verdicts import WARNING
 from wamprobe_jax.evaluation.trained_on import elsewhere, with_elsewhere
@@ -30,13 +31,21 @@ def _metrics(model: ModelScores, by_phase: bool) -> list[Metric]:
     return [metric for metric in model.plan.metrics if metric.by_phase or not by_phase]
 
 
-def mean_columns(models: Models, *, by_phase: bool = False) -> dict[tuple[str, str], np.ndarray]:
-    """The per-context values of each model and metric."""
+def mean_columns(
+    models: Models, group: np.ndarray | None = None, *, by_phase: bool = False
+) -> dict[tuple[str, str], np.ndarray]:
+    """The per-context values of each model and metric. A `group` pools only its own sums."""
+
+    def column(model: ModelScores, metric: Metric) -> np.ndarray:
+        if group is not None and metric.aggregation == "sums":
+            return pseudo_values(model, metric, group)
+        return model.values[metric.name]
+
     return {
-        (name, metric.name): model.values[metric.name]
+        (name, metric.name): column(model, metric)
         for name, model in models.items()
         for metric in _metrics(model, by_phase)
-        if metric.aggregation == "mean"
+        if metric.has_context_values
     }
 
 
@@ -54,11 +63,14 @@ def _entries(
         status = model.status[: len(group)]
         failed, scored = (np.count_nonzero(group & (status == own)) for own in (FAILED, SCORED))
         metrics = [own for own in _metrics(model, by_phase) if own.aggregation != "timing"]
-        of_suite = [own for own in metrics if own.aggregation != "mean"]
+        of_suite = [own for own in metrics if not own.has_context_values]
         whole = suite_estimates(model, of_suite, group, resampling)
         for metric in metrics:
-            if metric.aggregation == "mean":
+            if metric.has_context_values:
                 entry = estimates[name, metric.name].fields(metric.range)
+                if metric.aggregation == "sums":
+                    # Pseudo-values are no scores of single contexts.
+                    entry = {key: entry[key] for key in ("mean", "ci", "degenerate", "n")}
                 entry |= {"failed": failed, "undefined": scored - entry["n"]}
                 if failed and metric.worst is not None:
                     total = (entry["mean"] or 0) * entry["n"] + failed * metric.worst
@@ -141,7 +153,8 @@ def model_results(
         group, by_phase = pc.equal(contexts[column], label).to_numpy(), column == "phase"
         if group.all() and not by_phase:
             return overall
-        own = resampling.estimates(mean_columns(models, by_phase=by_phase), np.flatnonzero(group))
+        columns = mean_columns(models, group, by_phase=by_phase)
+        own = resampling.estimates(columns, np.flatnonzero(group))
         return _entries(models, group, own, resampling, by_phase=by_phase)
 
     breakdowns = {
