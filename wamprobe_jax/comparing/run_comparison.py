@@ -432,7 +432,7 @@ def compare(
     # The crossed bootstrap doubles a tail, and so the smallest p that it can give.
     _adjust(pairs, settings, 1 if len(runs) == 2 else 2, notes)
     rows = [row for pair in pairs for row in pair["comparisons"]]
-    notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *cautions(matched), *notes]))
+    notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *notes, *cautions(matched)]))
     if not rows and not any(any(map(any, pair["failed"].values())) for pair in pairs):
         raise InputError(" ".join(["The runs have no metric to compare.", *notes]))
 

@@ -12,7 +12,7 @@ from wamprobe_jax.core.recheck import evenly
 from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
-from wamprobe_jax.evaluation.scoring import BatchScores, means_of
+from wamprobe_jax.evaluation.scoring import STEP_ERRORS, BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.evidence import EVIDENCE
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
@@ -216,7 +216,7 @@ class ModelScores:
         for name, inputs in scores.rows.items():
             # A program gives its dicts back sorted, and the kernel takes these by position.
             named = (arguments(m.inputs) for m in scoring.metrics if m.name == name)
-            order = inputs if name == EVIDENCE else next(named)
+            order = inputs if name in (EVIDENCE, STEP_ERRORS) else next(named)
             self.rows[name].append((contexts[chosen], {k: inputs[k][at[chosen]] for k in order}))
         if scores.patterns is not None:
             chosen = self.table.null_sampled[contexts]

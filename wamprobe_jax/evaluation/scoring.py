@@ -23,6 +23,8 @@ from wamprobe_jax.programs import Program, storable
 
 Shared = tuple[tuple[str, str | None], ...]
 """Signals of the truth, each with its part of the state."""
+STEP_ERRORS = "step errors"
+"""Names each context's [F] errors among the `rows` of `BatchScores`."""
 storable(PairSums)
 storable(LinearProbe)
 
@@ -84,8 +86,8 @@ class BatchScores(NamedTuple):
     errors: tuple[Array, Array] | None
     """[F] sums over contexts of the error at each frame, and how many have one."""
     rows: dict[str, dict[str, Array]]
-    """For the picked contexts, the arguments of each kernel that scores the whole suite, and
-    the verdict's evidence."""
+    """For the picked contexts, the arguments of each kernel that scores the whole suite, the
+    verdict's evidence, and the errors by step."""
     patterns: tuple[Array, Array] | None
     """For the picked contexts, the [K, K] patterns of actions and of futures, for their null."""
     sums: dict[str, Array]
@@ -172,6 +174,8 @@ def _by_context(
     if scoring.with_branches and scoring.scores_from:
         found["branches"]["score"] = s["scores"]
     rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if not m.has_context_values}
+    if "errors" in found["others"]:
+        rows[STEP_ERRORS] = {STEP_ERRORS: found["others"]["errors"]}
     if with_evidence:
         rows[EVIDENCE] = evidence(s)
     by_seed = [each["values"][m.name] for m in means if m.per_sample and scoring.samples > 1]

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from wamprobe_jax.evaluation.collection import PENDING, STATUSES, ContextTable, ModelScores
+from wamprobe_jax.evaluation.scoring import STEP_ERRORS
 
 
 def _named(table: ContextTable, scores: ModelScores, size: int) -> dict[str, pa.Array]:
@@ -26,6 +27,24 @@ def context_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
 
 def step_column(step: int) -> str:
     return f"step_{step}"
+
+
+def step_rows(table: ContextTable, scores: ModelScores) -> pa.Table | None:
+    """The error at each predicted step, for the sampled contexts that were scored."""
+    batches = scores.rows.get(STEP_ERRORS)
+    if not batches:
+        return None
+    contexts, first = np.unique(np.concatenate([at for at, _ in batches]), return_index=True)
+    errors = np.concatenate([own[STEP_ERRORS] for _, own in batches])[first]
+    errors, contexts = errors[contexts < table.size], contexts[contexts < table.size]
+    names = map(step_column, scores.plan.situation.steps)
+    return pa.table(
+        {
+            **_named(table, scores, len(contexts)),
+            "context_id": table.contexts()["context_id"].take(contexts),
+            **dict(zip(names, map(_nullable, errors.T), strict=True)),
+        }
+    )
 
 
 def branch_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
