@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from wamprobe_jax.catalog.benchmarks import ARCADE_GAMES
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import EXPERT, NO_OP
 from wamprobe_jax.toysim.pointmass import PointMass
@@ -15,6 +16,10 @@ from wamprobe_jax.toysim.pointmass import PointMass
 WORLDS = ["pointmass", "blockpush", "gripper-catch", "occluded-object"]
 RULES = ["first-contact", "near-miss", "catch", "release", "reappear"]
 ALL = WORLDS + [f"scenario-{rule}" for rule in RULES]
+GAMES = [
+    pytest.param(f"arcade-{name}", marks=[] if name == "pong" else pytest.mark.integration)
+    for name in ARCADE_GAMES
+]
 # A few float32 roundings of positions near 1.
 ROUNDING = 1e-5
 
@@ -36,7 +41,7 @@ def mean_spearman(suite, futures):
     return stats.pearsonr(*ranks, axis=1).statistic.mean()
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", ALL + GAMES)
 def test_contract(toy, name):
     world, suite = toy(name)
     task, layout, states = world.task, world.task.layout, paths(suite)
@@ -48,6 +53,15 @@ def test_contract(toy, name):
     assert np.isfinite(states).all()
     assert set(suite.contexts.phases) <= set(world.phases)
     assert not np.ptp(states[..., layout.column_mask("setting")], axis=2).any()
+    assert not suite.unstable.any()
+    assert (suite.actions >= layout.action.low).all()
+    assert (suite.actions <= layout.action.high).all()
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_effector_goes_where_it_is_sent_and_through_nothing(toy, name):
+    world, suite = toy(name)
+    task, layout, states = world.task, world.task.layout, paths(suite)
     assert np.abs(suite.actions[..., :2]).max() <= layout.action.usual_range + ROUNDING
 
     limits, effector = layout.fields[0], states[..., layout.columns("effector")]

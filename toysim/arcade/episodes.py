@@ -15,6 +15,9 @@ from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.toysim.arcade.game import SCENARIO_STEPS, Game, Moment
 
+# So few steps take less time than it would to optimise their program.
+_BRIEF_STEPS = 65_536
+
 
 class Episodes(NamedTuple):
     """N episodes of up to T steps. Step t takes `states[:, t]` to `states[:, t + 1]`.
@@ -88,4 +91,5 @@ def play(
         raise InputError(f"randomness must be a chance from 0 to 1, not {randomness!r}.")
     prefix = f"{game.task.name}-{split}-"
     keys = numbered_seeds(prefix, np.array(episodes), seed, 4, purpose="episodes")
-    return Episodes(*jax.device_get(_played(keys, np.float32(randomness), game=game, steps=steps)))
+    program = _played.hasty if len(episodes) * steps <= _BRIEF_STEPS else _played
+    return Episodes(*jax.device_get(program(keys, np.float32(randomness), game=game, steps=steps)))

@@ -231,13 +231,20 @@ class Layout:
         return np.array([f.role in roles for f in self.fields for _ in range(f.size)], bool)
 
     def scored(self, part: str | None = None) -> tuple[Field, ...]:
-        """The fields that count in distances: all, those of one of `PARTS`, or a single one."""
+        """The fields that count in distances: all, or those of one of `PARTS` or `field_groups`."""
         fields = tuple(field for field in self.fields if field.weight)
         if part is None:
             return fields
         if part in PARTS:
             return tuple(field for field in fields if field.role in PARTS[part])
-        return tuple(field for field in fields if field.name == part)
+        return tuple(field for field in fields if part in (field.name, field.entity_type))
+
+    @property
+    def field_groups(self) -> tuple[str, ...]:
+        """What is scored apart: each field with a role, or each type of entity if there are any."""
+        fields = [field for field in self.scored() if field.role != "other"]
+        types = [field.entity_type for field in fields if field.entity_type]
+        return tuple(dict.fromkeys(types or (field.name for field in fields)))
 
     def evaluate(self, text: str, states: Any, xp: Any) -> Any:
         """A formula's value on [..., D] states, as [...]."""

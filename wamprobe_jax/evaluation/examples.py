@@ -12,6 +12,7 @@ from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import FAMILIES
+from wamprobe_jax.evaluation.scenes import described_entities, has_scenes, scene
 from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
@@ -19,7 +20,7 @@ from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.pytrees import take, take_contexts
 
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
-_TELLING_COLUMNS, _CHOICES = 3, 24
+_TELLING_COLUMNS, _CHOICES, _SCENE_BRANCHES = 3, 24, 3
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
 
 
@@ -102,6 +103,24 @@ def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
     return found
 
 
+def _scenes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
+    """A game's entities, and their true and predicted paths in the first few branches."""
+    layout, initial = signals.layout, signals.suite.initial
+
+    def of_branch(branch: int) -> dict[str, Any]:
+        frames = _spread_out(signals["valid"][0, branch].sum(), _STEPS)
+        found: dict[str, Any] = {"step": signals.scoring.steps[frames[-1]]}
+        for source, signal in (("truth", "true_whole_states"), ("predicted", "whole_states")):
+            states = signals[signal][0, branch, frames]
+            found[source] = scene(
+                layout, states if initial is None else np.vstack([initial, states])
+            )
+        return found
+
+    scenes = list(map(of_branch, branches[:_SCENE_BRANCHES]))
+    return {"entities": described_entities(layout), "scenes": scenes}
+
+
 def _episodes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
     """Each branch's first discrete choices, and the step that ends its episode, if one does."""
     suite, found = signals.suite, dict[str, Any]()
@@ -152,7 +171,7 @@ def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, A
     else:
         example |= _episodes(signals, branches)
     if batch.scoring.states_from:
-        example |= _paths(signals, branches)
+        example |= (_scenes if has_scenes(signals.layout) else _paths)(signals, branches)
     if batch.scoring.future == "pixels":
         example["strips"] = _strips(signals, branches)
     return example

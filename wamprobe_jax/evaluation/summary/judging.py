@@ -59,6 +59,10 @@ class Trial:
     def __init__(self, scores: ModelScores) -> None:
         self.scores, situation = scores, scores.plan.situation
         self._situation, self._scene = situation, _state_scene(situation)
+        self._is_game = any(
+            task.layout.column_mask("player").any() for task in situation.info.tasks
+        )
+        self._noun = verdicts.OTHER_ENTITIES if self._is_game else verdicts.THE_OBJECT
         self._outputs = "frames" if situation.future == "pixels" else "latents"
         self._reader = "a linear probe" if situation.states_from == "probe" else "the tracker"
         spaces = Evidence.of(scores)
@@ -97,8 +101,8 @@ class Trial:
 
     @property
     def _blindness(self) -> str:
-        unseen = "object" if self._blind and self._blind.groups == (OBJECTS,) else "state"
-        return f"{self._reader} cannot see the {unseen} in its {self._outputs}"
+        unseen = self._noun if self._blind and self._blind.groups == (OBJECTS,) else "the state"
+        return f"{self._reader} cannot see {unseen} in its {self._outputs}"
 
     def withheld(self, metric: Metric) -> str | None:
         """Why this metric would describe the readout and not the model, if it would."""
@@ -130,8 +134,8 @@ class Trial:
         if "passed" not in alike:
             return ""
         if failed.group == OBJECTS:
-            return " the object"
-        return " the arm" if self._scene.has_arm else ""
+            return f" {self._noun}"
+        return " the arm" if self._scene.has_arm else " the player" if self._is_game else ""
 
     def _outcome(self, test: MotionTest, found: Pooled | None) -> tuple[Test, Verdict | None]:
         """The test as it is listed, and the verdict that it gives if it fails."""
@@ -157,7 +161,9 @@ class Trial:
         if not self._situation.capabilities.takes_actions:
             return verdicts.own_action_verdict(usable)._asdict()
         direction = "cda_states" if "cda_states" in usable else "cda"
-        found = verdicts.verdict(usable, null, has_arm=self._scene.has_arm, direction=direction)
+        found = verdicts.verdict(
+            usable, null, has_arm=self._scene.has_arm, noun=self._noun, direction=direction
+        )
         if not self.evidence:
             return found._asdict()
         tests = list(self._readout_test())

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 NEGLIGIBLE = 0.1
 CLEAR = 0.5
 _NULL_LEVEL = 0.01
-_UNCLEAR_OBJECT = "follows the action, but not clearly for the object"
+_UNCLEAR_FOR = "follows the action, but not clearly for"
+THE_OBJECT, OTHER_ENTITIES = "the object", "the other entities"
+"""What sentences call the fields with the role `object`: in a scene, and in a game."""
 BY_DIRECTION = ("ignores", "wrong_way", "unrelated")
 """The verdicts that no other test can add to."""
 TAKES_NONE = "takes_none"
@@ -101,20 +103,21 @@ def _without_direction(metrics: dict[str, Any]) -> Verdict:
     return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
 
 
-def _by_objects(objects: tuple[float, float], test: str, *, has_arm: bool) -> Verdict:
+def _by_objects(objects: tuple[float, float], test: str, *, has_arm: bool, noun: str) -> Verdict:
     """For a model whose robot moves the right way, as `test` shows."""
     said = _within("cda_objects", objects)
     if objects[1] < -NEGLIGIBLE:
-        moves = "the arm rightly but the object" if has_arm else "the object"
+        moves = "the arm rightly but the object" if has_arm else noun
         test += f", and {said} below -{NEGLIGIBLE}"
         return Verdict("wrong_way", f"moves {moves} the wrong way", test)
     if objects[1] <= NEGLIGIBLE:
         test += f", and {said} does not rise above {NEGLIGIBLE}"
         if has_arm:
             return Verdict("arm_only", "moves the arm but not the object", test)
-        return Verdict("misses_object", "follows the action, but not for the object", test)
+        return Verdict("misses_object", f"follows the action, but not for {noun}", test)
     if objects[0] <= CLEAR:
-        return Verdict("weak", _UNCLEAR_OBJECT, f"{test}, but {said} does not lie above {CLEAR}")
+        test += f", but {said} does not lie above {CLEAR}"
+        return Verdict("weak", f"{_UNCLEAR_FOR} {noun}", test)
     return Verdict("follows", "follows the action", f"{test}, and {said} above {CLEAR}")
 
 
@@ -123,6 +126,7 @@ def verdict(
     null: dict[str, Any] | None,
     *,
     has_arm: bool = True,
+    noun: str = THE_OBJECT,
     direction: str = "cda",
 ) -> Verdict:
     """The verdict by direction alone, which the metric `direction` measures.
@@ -149,11 +153,13 @@ def verdict(
     if whole[0] > CLEAR:
         test = f"{said} lies above {CLEAR}"
         follows = Verdict("follows", "follows the action", test)
-        return follows if objects is None else _by_objects(objects, test, has_arm=has_arm)
+        return (
+            follows if objects is None else _by_objects(objects, test, has_arm=has_arm, noun=noun)
+        )
     test, robot = f"{said} lies above {NEGLIGIBLE}", _interval(metrics, "cda_robot")
     # Wrong objects can make the whole weak, though the robot is right.
     if objects and objects[1] <= NEGLIGIBLE and (robot is None or robot[0] > CLEAR):
-        return _by_objects(objects, test, has_arm=has_arm)
+        return _by_objects(objects, test, has_arm=has_arm, noun=noun)
     return Verdict("weak", "follows the action only weakly", f"{test}, but not above {CLEAR}")
 
 
@@ -180,7 +186,9 @@ def after_motion_tests(
     if by_direction.code in ("arm_only", "misses_object"):
         # Objects that move untouched are no more right for it, but they are not still.
         return next((fault for fault in faults if fault.code == "untouched"), by_direction)
-    if faults and (by_direction.code == "follows" or by_direction.sentence == _UNCLEAR_OBJECT):
+    if faults and (
+        by_direction.code == "follows" or by_direction.sentence.startswith(_UNCLEAR_FOR)
+    ):
         return faults[0]
     if by_direction.code != "follows":
         return by_direction

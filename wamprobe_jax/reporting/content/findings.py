@@ -3,7 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from wamprobe_jax.evaluation.summary.verdicts import CLEAR, NEGLIGIBLE, TAKES_NONE, WARNING
+from wamprobe_jax.evaluation.summary.verdicts import (
+    CLEAR,
+    NEGLIGIBLE,
+    OTHER_ENTITIES,
+    TAKES_NONE,
+    WARNING,
+)
 from wamprobe_jax.reporting.document import Paragraph, findings
 from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, own_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
@@ -77,9 +83,12 @@ def _object_is_hidden(models: Models) -> Iterator[Finding]:
     for name, model in models.items():
         cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
         if (hider := _HIDERS.get(model["verdict"]["code"])) and cda and objects:
+            title, part = f"{hider} hides the object's.", "the objects"
+            if OTHER_ENTITIES in model["verdict"]["sentence"]:
+                title, part = "The player's own motion hides the rest.", OTHER_ENTITIES
             yield (
-                f"{hider} hides the object's.",
-                f"{name} has a cda of {_said(cda)}, but {_said(objects)} on the objects alone.",
+                title,
+                f"{name} has a cda of {_said(cda)}, but {_said(objects)} on {part} alone.",
             )
 
 

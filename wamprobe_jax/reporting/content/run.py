@@ -6,6 +6,7 @@ from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts import panels
 from wamprobe_jax.reporting.charts.branches import branch_picture, named_branches
 from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.charts.scenes import scene_picture
 from wamprobe_jax.reporting.content import checkpoints, decisions, tables, verdicts
 from wamprobe_jax.reporting.content.findings import (
     elsewhere_warnings,
@@ -66,7 +67,7 @@ def _headlines(benchmark: Json, models: Models, level: str) -> Iterator[Block]:
 def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
     value = with_unit(number(example["value"]), model["metrics"][example["metric"]]["unit"])
     strips = map(panels.film_strip, example["branches"], example.get("strips", ()))
-    pictures = filter(None, [*strips, branch_picture(example, name)])
+    pictures = filter(None, [*strips, branch_picture(example, name), scene_picture(example, name)])
     caption = f"{example['context_id']}, {example['metric']} {value}"
     return Figure(caption, list(pictures), f"{kind.capitalize()}:")
 
