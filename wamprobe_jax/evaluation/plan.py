@@ -15,8 +15,7 @@ from wamprobe_jax.features.readouts import POOLED_CHANGE
 def _for_each_field(metric: Metric, tasks: Iterable[Task]) -> list[Metric]:
     if metric.part != "*":
         return [metric]
-    layouts = [task.layout.scored() for task in tasks]
-    names = dict.fromkeys(f.name for fields in layouts for f in fields if f.role != "other")
+    names = dict.fromkeys(name for task in tasks for name in task.layout.field_groups)
     return [entry_for(metric.name.replace("*", name)) for name in names]
 
 

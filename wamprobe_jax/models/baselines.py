@@ -39,7 +39,10 @@ def expert_future(task: Task, truth: Truth) -> jax.Array:
 
 
 def process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
-    if noise is None:
+    if noise is None and task.layout.column_mask("player").any():
+        # A game has many entities, and the action moves few, so more would drown its effect.
+        noise = 0.002
+    elif noise is None:
         motion, usual = task.kinematics, task.layout.action.usual_size
         noise = 0.01 if motion is None else 0.2 * motion.gain * float(usual[motion.axes[0]])
     return truth.futures + noise * jnp.cumsum(scored_noise(task.layout, truth), axis=1)
@@ -91,7 +94,7 @@ def noisy_linear(noise: float | None = None) -> Model:
     """`noise` is the standard deviation added to each scored coordinate at each step.
 
     By default it is a fifth of the effector's usual step, or 0.01 where a task has no kinematics.
-    Rewards drift by the same share of their size.
+    In a game it is 0.002, about half a pixel. Rewards drift by the same share of their size.
     """
     return EditedTruth(
         "noisy-linear", process_noise, {"noise": noise}, steps_edit=_noisy_steps, stochastic=True
