@@ -82,7 +82,9 @@ def _model_row(entry: Entry) -> tuple[str, ...]:
 
 def _model_cards() -> list[str]:
     heads = ("Model", "What it predicts", "Gives", "Options", "Needs")
-    return [reference.table(heads, map(_model_row, MODELS))]
+    # A model that needs weights has a card of its own.
+    baselines = (entry for entry in MODELS if entry.factory.startswith("wamprobe_jax.models."))
+    return [reference.table(heads, map(_model_row, baselines))]
 
 
 def pages() -> dict[Path, str]:

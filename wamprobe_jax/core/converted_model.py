@@ -71,6 +71,10 @@ class ConvertedModel(Model):
         layout = dataclasses.replace(task.layout, action=spec)
         return dataclasses.replace(task, layout=layout, kinematics=None)
 
+    def _traced_task(self, task: Task) -> Task:
+        """The task itself, unless its actions have another width than the model's."""
+        return task if task.layout.action.size == len(self.space.axes) else self._own_task(task)
+
     def _step_outputs(self, task: Task) -> tuple[str, ...]:
         model: Any = self.model
         return model.step_outputs(self._own_task(task))
@@ -111,7 +115,8 @@ class ConvertedModel(Model):
 
     def _traced(self, task: Task, options: Mapping[str, Any]) -> Any:
         model: Any = self.model
-        convert, rollout = self._converter(task), model.traced(task, options)
+        convert = self._converter(task)
+        rollout = model.traced(self._traced_task(task), options)
         # Its type is JAX's Partial, which this layer may not import.
         return type(rollout)(_converted_rollout, rollout, convert)
 
@@ -121,7 +126,7 @@ class ConvertedModel(Model):
 
     def _traced_remember(self, task: Task, options: Mapping[str, Any]) -> Any:
         model: Any = self.model
-        remember = model.traced_remember(task, options)
+        remember = model.traced_remember(self._traced_task(task), options)
         return type(remember)(_converted_filter, remember, self._converter(task))
 
     def close(self) -> None:
