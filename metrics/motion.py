@@ -13,6 +13,7 @@ import numpy as np
 
 from wamprobe_jax.metrics.batching import kernel
 from wamprobe_jax.metrics.geometry import sums
+from wamprobe_jax.metrics.wide import WIDEST_AT_ONCE, sum_over_column_blocks
 
 _MOST_EARLY, _MOST_LATE = 3, 6
 
@@ -105,6 +106,20 @@ def motion_sums(
     [0.5]
     """
     assert where is not None
+    found, vectors = _grouped_sums(where, errors, moves, untouched, groups.T)
+    if moves.shape[-1] > WIDEST_AT_ONCE:
+        found = sum_over_column_blocks(
+            lambda *block: _grouped_sums(where, *block)[0], errors, moves, untouched, groups.T
+        )
+    found["untouched_frames"] /= jnp.maximum(groups.sum(0), 1)
+    frames = jnp.broadcast_to(where.sum(dtype=errors.dtype), groups.shape[1:])
+    return MotionSums(frames=frames, **found, **vectors)
+
+
+def _grouped_sums(
+    where: jax.Array, errors: jax.Array, moves: jax.Array, untouched: jax.Array, groups: jax.Array
+) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+    """The sums over the columns of [G, D] groups, and the vectors, which keep their columns."""
     valid, count = where[None, :, :, None], moves.shape[1]
     errors, moves = jnp.where(valid, errors, 0), jnp.where(valid, moves[None], 0)
     motion = jnp.cumsum(moves, axis=2)
@@ -137,7 +152,7 @@ def motion_sums(
         "drift_vector": mean(shared_error - offset),
     }
     by_column = sums((0, 1, 2), **{name: jnp.where(valid, x, 0) for name, x in terms.items()})
-    vectors = {name: by_column.pop(name)[None] * groups.T for name in terms if "vector" in name}
+    vectors = {name: by_column.pop(name)[None] * groups for name in terms if "vector" in name}
 
     sources = np.arange(count)[None] - delays(count)[:, None]
     exists = ((sources >= 0) & (sources < count))[None, :, :, None]
@@ -146,10 +161,8 @@ def motion_sums(
     product = delayed * mean(speed)[0, :, None]
     by_column |= sums((0, 2), delayed_true_speed=delayed**2, delayed_product=product)
 
-    grouped = jnp.matmul(groups.T, jnp.vstack(list(by_column.values())).T, precision="highest")
+    grouped = jnp.matmul(groups, jnp.vstack(list(by_column.values())).T, precision="highest")
     ends = np.cumsum([np.prod(x.shape[:-1], dtype=int) for x in by_column.values()])
     pieces = zip(by_column.items(), jnp.split(grouped, ends[:-1], axis=1), strict=True)
     found = {name: piece.reshape(-1, *x.shape[:-1]) for (name, x), piece in pieces}
-    found["untouched_frames"] /= jnp.maximum(groups.sum(0), 1)
-    frames = jnp.broadcast_to(where.sum(dtype=errors.dtype), groups.shape[1:])
-    return MotionSums(frames=frames, **found, **vectors)
+    return found, vectors

@@ -22,6 +22,7 @@ from wamprobe_jax.metrics.geometry import (
     safe_sqrt,
     sums,
 )
+from wamprobe_jax.metrics.wide import WIDEST_AT_ONCE, sum_over_column_blocks
 
 
 class Contrast(NamedTuple):
@@ -85,7 +86,17 @@ def pair_sums(
 ) -> PairSums:
     """Compare every two of K futures. Give one array twice to describe it alone."""
     assert where is not None
-    p, y = (features_first(x, where, axis=2) for x in (predicted, truth))
+    if predicted.shape[2] > WIDEST_AT_ONCE and not rotations:
+        terms = _wide_terms(predicted, truth, where)
+    else:
+        terms = _terms(*(features_first(x, where, axis=2) for x in (predicted, truth)), rotations)
+    shared = jnp.logical_and(*_of_pairs(where, 0))
+    masked = {name: jnp.where(shared, term, 0) for name, term in terms.items()}
+    return PairSums(**sums((1,), steps=shared, **masked))
+
+
+def _terms(p: jax.Array, y: jax.Array, rotations: Rotations) -> dict[str, jax.Array]:
+    """The [P, H] terms of `PairSums`, from [D, K, H] predictions and truths."""
     # The barriers keep XLA from working these out again for each pair.
     p, y = jax.lax.optimization_barrier((p, y))
     errors = jax.lax.optimization_barrier(norm(difference(p, y, rotations)))
@@ -94,16 +105,28 @@ def pair_sums(
         _of_pairs(y, 1),
         _of_pairs(errors, 0),
     )
-    said, shared = difference(p_i, p_j, rotations), jnp.logical_and(*_of_pairs(where, 0))
+    said = difference(p_i, p_j, rotations)
     swapped_i, swapped_j = (norm(difference(*x, rotations)) for x in ((p_j, y_i), (p_i, y_j)))
-    terms = {
+    return {
         "squared": dot(said, said),
         "product": dot(said, difference(y_i, y_j, rotations)),
         # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
         "added": (swapped_i - error_i) + (swapped_j - error_j),
     }
-    masked = {name: jnp.where(shared, term, 0) for name, term in terms.items()}
-    return PairSums(**sums((1,), steps=shared, **masked))
+
+
+def _wide_terms(predicted: jax.Array, truth: jax.Array, where: jax.Array) -> dict[str, jax.Array]:
+    """The same from [K, H, D] arrays, without a copy of all D columns for every pair."""
+
+    def squares(p: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
+        p, y = (jnp.where(where[..., None], x, 0) for x in (p, y))
+        said, true = (jnp.subtract(*_of_pairs(x, 0)) for x in (p, y))
+        return (said * said).sum(2), (said * true).sum(2), ((p[:, None] - y[None]) ** 2).sum(3)
+
+    squared, product, crossed = sum_over_column_blocks(squares, predicted, truth)
+    distance, (i, j) = safe_sqrt(crossed), np.triu_indices(len(crossed), 1)
+    added = (distance[j, i] - distance[i, i]) + (distance[i, j] - distance[j, j])
+    return {"squared": squared, "product": product, "added": added}
 
 
 def summarise_pairs(

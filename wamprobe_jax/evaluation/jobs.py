@@ -17,11 +17,13 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import (
     Situation,
+    reads_states,
     scores_decisions,
     scores_episodes,
     scores_proposals,
 )
 from wamprobe_jax.evaluation.plan import Plan, choose_metrics, make_plan
+from wamprobe_jax.evaluation.predict.latent_size import latent_size
 from wamprobe_jax.evaluation.predict.outputs import Source
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
@@ -48,6 +50,12 @@ class Entrant:
     @property
     def name(self) -> str:
         return self.plan.situation.capabilities.name
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it reads the truth or nothing at all, and so is no model under test."""
+        model = self.plan.situation.capabilities
+        return model.privileged or not model.inputs
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,9 @@ def plan_for(config: RunConfig, situation: Situation) -> Plan:
         metrics = tuple(m for m in metrics if m in asked or not scores_episodes(m))
     if "values" not in situation.info.holds:
         metrics = tuple(m for m in metrics if m in asked or not scores_decisions(m))
-    return make_plan(dataclasses.replace(situation, ranking=config.ranking), metrics)
+    fits_probe = config.ranking == "states" or any(map(reads_states, metrics))
+    situation = dataclasses.replace(situation, ranking=config.ranking, fits_probe=fits_probe)
+    return make_plan(situation, metrics)
 
 
 def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
@@ -134,7 +144,11 @@ def plan_model(
     *,
     tries_a_step: bool = True,
 ) -> Plan:
-    """Without `tries_a_step`, the model gives rewards and ends only if it declares them."""
+    """Decide what is scored for one model on one benchmark.
+
+    Without `tries_a_step` the model is never called. It then gives rewards and ends only if it
+    declares them, and its latents are taken to be of the usual size.
+    """
     info = benchmark.info
     capabilities = _capabilities(loaded, info) if tries_a_step else loaded.capabilities
     steps = capabilities.frame_steps(info.horizon)
@@ -145,7 +159,11 @@ def plan_model(
         matmul_precision=config.matmul_precision,
         find_inert=functools.cache(functools.partial(_inert_settings, benchmark)),
     )
-    return plan_for(config, situation)
+    plan = plan_for(config, situation)
+    if tries_a_step and "true_future" in plan.outputs and situation.future == "latents":
+        size = latent_size(loaded.model, situation, config.timeout)
+        plan = plan_for(config, dataclasses.replace(situation, latent_size=size))
+    return plan
 
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:

@@ -16,6 +16,7 @@ from wamprobe_jax.simulation.settings import InertSettings, goals, inert_setting
 EXTRA_CALLS = ("short", "crossed", "masked", "shuffled", "changed")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
 TAKES_NO_ACTIONS = "the model takes no candidate actions"
+USUAL_LATENT_SIZE = 1024
 _UNSAVED = "it needs a further model call, which was not saved"
 
 
@@ -36,6 +37,10 @@ class Situation:
     matmul_precision: Precision | None = None
     find_inert: Callable[[Task], InertSettings] = inert_settings
     """It may run the simulator, so it is called only for a metric that needs it."""
+    latent_size: int = USUAL_LATENT_SIZE
+    """The numbers in one frame of a model that predicts latents."""
+    fits_probe: bool = True
+    """False where no chosen metric reads states from a live model's latents."""
 
     @property
     def inert(self) -> InertSettings:
@@ -63,8 +68,9 @@ class Situation:
             return "model"
         if self.readouts.tracker or (self.future == "pixels" and self.info.tracker):
             return "tracker"
-        can_fit = self.info.has_training_split if self.saved is None else "decoded" in self.saved
-        return "probe" if self.future == "latents" and can_fit else None
+        can_fit = self.fits_probe and self.info.has_training_split
+        has_probe = can_fit if self.saved is None else "decoded" in self.saved
+        return "probe" if self.future == "latents" and has_probe else None
 
     @property
     def scores_from(self) -> str | None:
@@ -98,6 +104,8 @@ def _no_states(s: Situation) -> str:
         return "the data has no true states"
     if s.future == "pixels":
         return "no tracker reads states from this benchmark's frames: give --tracker"
+    if s.saved is not None:
+        return "no states were read from the saved latents: give --tracker"
     return "there is no training split to fit a probe from latents to states"
 
 
@@ -272,6 +280,11 @@ def unmet(needs: str, situation: Situation, part: str | None = None) -> str | No
 def scores_proposals(metric: Metric) -> bool:
     """Whether it is about the model's own action, and not about the candidates."""
     return "proposal" in metric.needs.split()
+
+
+def reads_states(metric: Metric) -> bool:
+    """Whether it needs predicted states, or a return that is worked out from them."""
+    return bool({"states", "predicted_returns"} & set(metric.needs.split()))
 
 
 def scores_episodes(metric: Metric) -> bool:

@@ -4,20 +4,13 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from wamprobe_jax.core.blame import calling, is_from_model
-from wamprobe_jax.core.model import Observation
 from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.jobs import Entrant, Job
-from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS
 from wamprobe_jax.evaluation.predict.outputs import has_samples
-from wamprobe_jax.evaluation.predict.timeouts import TimedOutError, within
-from wamprobe_jax.evaluation.sizing import LATENT_GUESS
 from wamprobe_jax.runtime.config import RunConfig
-from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.storage.saved_predictions import MANIFEST
 
 log = logging.getLogger(__name__)
@@ -41,43 +34,14 @@ class Saving(NamedTuple):
     """What is left out because of its size, and how to get it."""
 
 
-def _latent_size(entrant: Entrant, situation: Situation, timeout: float | None) -> int:
-    """No model declares it, so one blank observation is encoded."""
-    assert entrant.model is not None
-    model: Any = entrant.model.model
-    inputs, task = situation.capabilities.inputs, situation.task
-    has_states = "futures" in situation.info.holds and {"state", "proprioception"} & set(inputs)
-    states = np.zeros((1, 1, task.layout.size), np.float32) if has_states else None
-    cameras = situation.cameras if "pixels" in inputs else {}
-    blank = Observation(
-        states,
-        None if states is None else np.ones(states.shape, bool),
-        frames={name: np.zeros((1, 1, *size, 3), np.uint8) for name, size in cameras.items()},
-        instructions=np.array([task.instruction]) if "language" in inputs else None,
-    )
-
-    def encode() -> int:
-        with matmul_precision(situation.matmul_precision), calling(model):
-            return math.prod(np.shape(model.encode(blank)))
-
-    try:
-        return within(timeout, encode)
-    except Exception as error:
-        # The run itself will show whether it fails on real observations too.
-        if not (is_from_model(error) or isinstance(error, TimedOutError)):
-            raise
-        log.info("%s could not encode a blank observation: %r", entrant.name, error)
-        return LATENT_GUESS
-
-
-def _model_bytes(entrant: Entrant, timeout: float | None) -> int:
+def _model_bytes(entrant: Entrant) -> int:
     """Of one model's outputs for one context. Predicted pixels are taken to be floats."""
     situation = max(entrant.plan.situations.values(), key=lambda own: own.task.layout.size)
     frame = state = situation.task.layout.size
     if situation.future == "pixels":
         frame = 3 * math.prod(next(iter(situation.cameras.values())))
     elif situation.future == "latents":
-        frame = _latent_size(entrant, situation, timeout)
+        frame = situation.latent_size
     true_frame = frame if situation.future == "pixels" else _FLOAT * frame
     total = 0
     for name in entrant.plan.outputs:
@@ -90,14 +54,14 @@ def _model_bytes(entrant: Entrant, timeout: float | None) -> int:
     return total
 
 
-def saved_bytes(jobs: Sequence[Job], timeout: float | None = None) -> int:
+def saved_bytes(jobs: Sequence[Job]) -> int:
     """About how large a run's `predictions/` folder would be, before compression."""
     total = 0
     for job in jobs:
         info = job.benchmark.info
         step = max(task.layout.size + task.layout.action.size for task in info.tasks)
         truth = _FLOAT * step * (info.branches * info.horizon + info.history)
-        total += info.contexts * (truth + sum(_model_bytes(own, timeout) for own in job.entrants))
+        total += info.contexts * (truth + sum(map(_model_bytes, job.entrants)))
     return total
 
 
@@ -114,11 +78,11 @@ def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -
     is_live = all(entrant.model for job in jobs for entrant in job.entrants)
     if not is_live or config.save_predictions is not None or not (has_folder or config.cache):
         return Saving(is_live and bool(config.save_predictions), branches, notes)
-    size = saved_bytes(jobs, config.timeout)
+    size = saved_bytes(jobs)
     amount = f"The predictions take up to about {size / 1e9:,.1f} GB"
-    if config.max_seconds is not None:
+    if config.max_seconds is not None or config.stop_when:
         if size > MAX_SAVED_BYTES:
-            log.warning("%s. They are saved, since a run with a time limit resumes so.", amount)
+            log.warning("%s. They are saved, since a run that may stop resumes so.", amount)
     elif size > MAX_SAVED_BYTES:
         notes.append(f"{amount}. Past {MAX_SAVED_BYTES / 1e9:g} GB, they are {_ON_REQUEST}")
         # Now, while stopping a long run to add the flag costs little.

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import USUAL_LATENT_SIZE, Situation
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
+from wamprobe_jax.metrics.wide import WIDEST_AT_ONCE
 from wamprobe_jax.placement import device_memory, devices, stays_on_device
 
 BATCH_BYTES = 2**29
@@ -16,7 +17,6 @@ BATCH_BYTES = 2**29
 _MEMORY_SHARE = 8
 _MOST_ON_A_DEVICE, _AHEAD_ON_A_DEVICE = 2**16, 2
 _THREADS, _TILE, _SMALL_CONTEXT_BYTES, _BRIEF_BYTES = 4, 32, 2**17, 2**27
-LATENT_GUESS = 1024
 # Working copies of a prediction that scoring holds at its peak.
 _COPIES = 8
 
@@ -28,10 +28,11 @@ def bytes_per_context(situation: Situation) -> int:
     if model.future == "pixels" or "pixels" in model.inputs:
         width += sum(3 * height * across for height, across in situation.cameras.values())
     if model.future == "latents":
-        width += LATENT_GUESS
+        # Narrow latents all count alike, since their model's own layers then hold more.
+        width += max(situation.latent_size, USUAL_LATENT_SIZE)
     paired = min(info.branches, MAX_PAIRED_BRANCHES)
     pairs = paired**2 * (
-        16 + (len(situation.steps) * min(width, LATENT_GUESS) if width > 16 else 0)
+        16 + (len(situation.steps) * min(width, WIDEST_AT_ONCE) if width > 16 else 0)
     )
     return 4 * (_COPIES * situation.samples * info.branches * len(situation.steps) * width + pairs)
 

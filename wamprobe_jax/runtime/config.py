@@ -182,6 +182,7 @@ class RunConfig(Selection):
     batch_size: Whole | None = Field(None, ge=1)
     timeout: float | None = Field(None, gt=0)
     max_seconds: float | None = Field(None, gt=0)
+    stop_when: Names | None = Field(None, min_length=1)
     output: Path | None = None
     overwrite: bool = False
     cache: Path | None = None

@@ -97,6 +97,11 @@ class PredictionStore:
         starts = np.cumsum([0, *map(len, ids.values())])
         return list(ids), starts, RowIndex(np.concatenate([np.array([], str), *ids.values()]))
 
+    def example(self, name: str) -> np.ndarray | None:
+        """This output of some stored contexts, or None if the store is empty."""
+        found = (self._read(path, only=(name,)) for path in self._paths())
+        return next((arrays[name] for arrays in found if arrays), None)
+
     def refresh(self) -> None:
         """Let later reads see the parts that have been added or removed."""
         vars(self).pop("_index", None)

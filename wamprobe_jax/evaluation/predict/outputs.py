@@ -1,7 +1,7 @@
 """All that scoring needs from a model, so that it can be saved and scored without one."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +26,7 @@ Outputs = dict[str, Array]
 RETRIED = ("exception", "out_of_memory", "timeout")
 """The kinds of failure in which a model gave no answer, so that a resumed run asks again."""
 DONORS, _PROBE_CONTEXTS, _PROBE_BATCH = 32, 256, 16
+_PROBE_BATCH_NUMBERS = 2**23
 _ERROR_LENGTH = 500
 _TRUTH = (
     "futures",
@@ -154,10 +155,14 @@ class Questioner:
             del unread["initial"]
         return dataclasses.replace(suite, **unread)
 
-    def _in_batches(self, suite: Suite, method: str) -> np.ndarray:
+    def _in_batches(self, suite: Suite) -> Iterator[Caller]:
+        """A caller for each small batch of contexts that are not scored."""
         size = min(_PROBE_BATCH, self.situation.capabilities.batch_limit or _PROBE_BATCH)
-        batches = (suite.take(slice(start, start + size)) for start in range(0, len(suite), size))
-        return np.concatenate(fetched([getattr(self.caller(own), method)() for own in batches]))
+        if self.situation.future == "latents":
+            numbers = suite.valid.shape[1] * len(self.situation.steps) * self.situation.latent_size
+            size = max(1, min(size, _PROBE_BATCH_NUMBERS // numbers))
+        for start in range(0, len(suite), size):
+            yield self.caller(suite.take(slice(start, start + size)))
 
     def _donors(self, suite: Suite) -> np.ndarray:
         """For each context, the row of another one among the donors."""
@@ -173,8 +178,11 @@ class Questioner:
             frames = np.array(self.situation.steps) - 1
             valid = np.asarray(training.valid)[:, :, frames]
             states = np.asarray(training.futures)[:, :, frames]
-            latents = self._in_batches(training, "true_latents")
-            self._fitted["probe"] = LinearProbe.fit(latents[valid], states[valid])
+            latents = (
+                fetched(caller.true_latents())[np.asarray(caller.suite.valid)[:, :, frames]]
+                for caller in self._in_batches(training)
+            )
+            self._fitted["probe"] = LinearProbe.fit_batches(latents, states[valid])
         return self._fitted["probe"]
 
     def _of_own_actions(self, caller: Caller) -> Outputs:
@@ -241,7 +249,8 @@ class Questioner:
         if "shuffled" in wanted:
             if "features" not in self._fitted:
                 assert self.donors is not None
-                self._fitted["features"] = self._in_batches(self.donors, "features")
+                features = [caller.features() for caller in self._in_batches(self.donors)]
+                self._fitted["features"] = np.concatenate(fetched(features))
             borrowed = self._fitted["features"][self._donors(suite)]
             outputs["shuffled"] = caller.futures(features=borrowed)["future"]
         if "proposal" in wanted:

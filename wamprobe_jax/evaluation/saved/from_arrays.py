@@ -190,6 +190,8 @@ def array_job(
     )
     saved = ("last_frame",) if is_pixels and ("initial" in arrays or not own_truth) else ()
     situation = Situation(info, info.tasks[0], capabilities, shown, samples, readouts, saved=saved)
+    if future == "latents":
+        situation = dataclasses.replace(situation, latent_size=arrays["truth"].shape[-1])
     plan = plan_for(config, situation)
     is_read = bool(readouts.reward or readouts.tracker) and not is_pixels
     keeps_unmoved = is_read and "truth" in arrays and may_move(arrays["truth"])

@@ -66,8 +66,12 @@ def run_jobs_of(
                 readouts,
                 saved=model.outputs,
             )
-            plan = plan_for(config, situation)
             folder = saved.model_folder(root, info, capabilities.name, model.key)
+            if capabilities.future == "latents" and "future" in model.outputs:
+                future = PredictionStore(folder, model.key, repair=False).example("future")
+                if future is not None:
+                    situation = dataclasses.replace(situation, latent_size=future.shape[-1])
+            plan = plan_for(config, situation)
             key = None if model.key == saved.UNFINGERPRINTED else model.key
             opened = functools.partial(_SavedOutputs, plan, model, folder)
             entrants.append(Entrant(plan, key, saved=opened))
