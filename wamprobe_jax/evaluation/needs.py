@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wamprobe_jax.core.action_space import action_mismatch
+from wamprobe_jax.core.pinning import is_game
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.model import Capabilities
@@ -17,6 +18,10 @@ EXTRA_CALLS = ("short", "crossed", "masked", "shuffled", "changed")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
 TAKES_NO_ACTIONS = "the model takes no candidate actions"
 USUAL_LATENT_SIZE = 1024
+_NOT_STEPWISE = (
+    "it feeds the model true states step by step, which takes a model of states that reads no "
+    "frames, and data with a history and actions"
+)
 _UNSAVED = "it needs a further model call, which was not saved"
 
 
@@ -55,6 +60,19 @@ class Situation:
         """What the model sees, and at what size. Predicted pixels show the first."""
         names = self.capabilities.cameras or tuple(self.info.cameras)[:1]
         return {name: self.capabilities.resolution or self.info.cameras[name] for name in names}
+
+    @property
+    def pins(self) -> bool:
+        """Whether `long_horizon_score` must feed the model true globals or fixed entities."""
+        return not self.capabilities.privileged and is_game(self.task.layout)
+
+    @property
+    def can_step(self) -> bool:
+        """Whether the model can be given any state, and asked for the next."""
+        reads_states = self.future == "states" and "pixels" not in self.capabilities.inputs
+        return reads_states and (
+            self.saved is not None or {"history", "actions"} <= {*self.info.holds}
+        )
 
     def has_output(self, name: str) -> bool:
         return self.saved is None or name in self.saved
@@ -212,6 +230,12 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
     ),
     "two_frames": (lambda s: len(s.steps) >= 2, "it needs 2 predicted frames or more"),
     "twenty_steps": (lambda s: len(s.steps) >= 20, "it needs a horizon of 20 or more"),
+    "stepwise": (lambda s: s.can_step, _NOT_STEPWISE),
+    "forced": _called("forced"),
+    "pinned": (
+        lambda s: not s.pins or (s.can_step and s.has_output("pinned")),
+        lambda s: _UNSAVED if s.can_step else _NOT_STEPWISE,
+    ),
     "samples": (lambda s: s.samples >= 2, "the model is deterministic"),
     "variance": (
         lambda s: s.capabilities.gives_variance and s.future != "pixels",

@@ -20,7 +20,7 @@ MAX_SAVED_BRANCHES = 200_000
 """Past this many contexts times branches, writing rows takes longer than scoring them."""
 _ON_REQUEST = "saved and cached only with --save-predictions (save_predictions=True)."
 _FLOAT = 4
-_PREDICTED = ("future", "variance", "own_future", *EXTRA_CALLS)
+_PREDICTED = ("future", "variance", "own_future", "forced", "pinned", *EXTRA_CALLS)
 _TRUE = ("true_future", "true_changed", "executed_frames", "last_frame")
 _OF_ONE_BRANCH = ("proposal", "own_future", "executed", "last_frame")
 
@@ -50,6 +50,7 @@ def _model_bytes(entrant: Entrant) -> int:
         samples = situation.samples if has_samples(name) else 1
         branches = 1 if name.startswith(_OF_ONE_BRANCH) else situation.info.branches
         frames = {"last_frame": 1, "short": len(situation.steps) // 2}
+        frames["forced"] = situation.info.history - 1 + len(situation.steps)
         total += size * samples * branches * frames.get(name, len(situation.steps))
     return total
 

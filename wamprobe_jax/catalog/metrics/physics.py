@@ -56,11 +56,59 @@ _LONG = Card(
     "physics",
     question="How does it score by AutoWorldModel-Bench's rule (arXiv 2608.11216)?",
     formula="`0.1 c1 + 0.2 c10 + 0.7 c20`, with `c = 0.9 max(0, 1 - L1) + 0.1 F1`. L1 is the mean "
-    "absolute error of the alive entities' position coordinates, in the layout's unit. F1 scores "
-    "the alive flags, and an entity with no such field is always alive. Step 1 follows the true "
-    "history, so it is teacher-forced.",
-    fooled_by="In a small workspace L1 is far below 1 for every model, so `copy-last` scores high.",
+    "of |dx| + |dy| over the entities that can change, dead ones too, in the layout's unit. F1 "
+    "scores their alive flags, and an entity with no such field is always alive. Both are pooled "
+    "over all the data before the clip. `c1` is teacher-forced on every step of each window. "
+    "`c10` and `c20` are of a rollout that is fed the true globals and fixed entities. A branch "
+    "that has ended by a step is left out of it. A context's value is its jackknife pseudo-value, "
+    "which may leave the range. See [the protocol](arcade.md#the-score).",
+    fooled_by="L1 is far below 1 where the workspace is small or most entities rest, so "
+    "`copy-last` scores high, and so does a model that ignores the action. An F1 is 1 where "
+    "nothing is positive, in truth or as predicted.",
 )
+_LONG_NEEDS = "states every_step twenty_steps positions"
+_LONG_SCORE = Metric(
+    "long_horizon_score",
+    _LONG,
+    "Position and existence at steps 1, 10 and 20.",
+    kernel="wamprobe_jax.metrics.long_horizon:weighted_score",
+    inputs="first=forced_sums tenth=sums_at_10 twentieth=sums_at_20",
+    needs=f"{_LONG_NEEDS} stepwise forced pinned",
+    range=(0.0, 1.0),
+    better="higher",
+    aggregation="sums",
+    version=2,
+)
+
+
+def _at_horizon(step: int) -> list[Metric]:
+    """The position error and the two F1s behind one term of the score."""
+    when = f"at step {step}" if step > 1 else "after each teacher-forced step"
+    alive = _LONG_SCORE.variant(
+        f"long_horizon_alive_h{step}",
+        f"F1 of the alive flags {when}.",
+        kernel="wamprobe_jax.metrics.long_horizon:horizon_scores",
+        inputs=f"sums=sums_at_{step}" if step > 1 else "sums=forced_sums",
+        needs=f"{_LONG_NEEDS} {'pinned' if step > 1 else 'stepwise forced'}",
+        output="alive_f1",
+        version=1,
+    )
+    position = alive.variant(
+        f"long_horizon_position_h{step}",
+        f"L1 {when}.",
+        output="position_l1",
+        unit="{distance}",
+        range=(0.0, None),
+        better="lower",
+    )
+    terminal = alive.variant(
+        f"long_horizon_terminal_h{step}",
+        f"F1 of the episode's end {when}. It is no part of the score.",
+        output="terminal_f1",
+        needs=f"{alive.needs} terminated predicted_ends",
+    )
+    return [position, alive, terminal]
+
 
 ADE = Metric(
     "ade",
@@ -245,15 +293,6 @@ ENTRIES = [
         range=(None, None),
         per_sample=False,
     ),
-    Metric(
-        "long_horizon_score",
-        _LONG,
-        "Position and existence at steps 1, 10 and 20.",
-        kernel="wamprobe_jax.metrics:long_horizon_score",
-        inputs="predicted=positions truth=true_positions predicted_alive=alive "
-        "true_alive=true_alive where=valid",
-        needs="states every_step twenty_steps positions",
-        range=(0.0, 1.0),
-        better="higher",
-    ),
+    _LONG_SCORE,
+    *(metric for step in (1, 10, 20) for metric in _at_horizon(step)),
 ]

@@ -15,6 +15,7 @@ from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.replay import replay
+from wamprobe_jax.evaluation.predict.stepwise import Stepper
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
@@ -141,7 +142,10 @@ class Questioner:
     _fitted: dict[str, Any] = field(default_factory=dict)
 
     def caller(self, suite: Suite) -> Caller:
-        caller = Caller.of(self.model, self.situation, suite, self.seed, self.sampling)
+        return self._caller_in(self.situation, suite)
+
+    def _caller_in(self, situation: Situation, suite: Suite) -> Caller:
+        caller = Caller.of(self.model, situation, suite, self.seed, self.sampling)
         return dataclasses.replace(caller, timeout=self.timeout)
 
     def needed(self, suite: Suite) -> Suite:
@@ -149,7 +153,7 @@ class Questioner:
         if self.situation.capabilities.privileged:
             return suite
         unread: dict[str, Any] = dict.fromkeys(_TRUTH)
-        if self.situation.future == "latents":
+        if self.situation.future == "latents" or {"forced", "pinned"} & set(self.wanted):
             del unread["futures"]
         if "changed" in self.wanted:
             del unread["initial"]
@@ -275,4 +279,12 @@ class Questioner:
             outputs["true_decoded"] = self._state_probe()(outputs["true_future"])
         if "changed" in wanted and situation.inert.names:
             outputs |= self._with_other_settings(suite)
+        # These calls show the model true futures, so they come last.
+        if "pinned" in wanted and situation.pins:
+            outputs |= Stepper(caller, self._caller_in).pinned()
+        elif "pinned" in wanted:  # Another task of the benchmark has something to pin.
+            names = {"future": "pinned", "terminated": "pinned_terminated"}
+            outputs |= {names[name]: outputs[name] for name in names if name in outputs}
+        if "forced" in wanted:
+            outputs |= Stepper(caller, self._caller_in).teacher_forced()
         return outputs

@@ -9,7 +9,6 @@ import numpy as np
 from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.suite import OTHER, Array
 from wamprobe_jax.core.task import Kinematics
-from wamprobe_jax.evaluation.signals.futures import scaled
 from wamprobe_jax.evaluation.signals.lookup import Signals, of_both, signal
 from wamprobe_jax.features import probes
 from wamprobe_jax.simulation.outcomes import with_true_settings
@@ -163,27 +162,6 @@ def teleport_limit(s: Signals) -> Array:
     moves = jnp.linalg.norm(jnp.stack([objects, objects - s["true_relative_moves"]]), axis=5)
     longest = jnp.where(s["object_valid"][None], moves, 0).max((0, 2, 3, 4))
     return 2 * longest[:, None, None] + s["state_tolerance"]
-
-
-def _entities(s: Signals) -> list[Field]:
-    fields = [field for field in s.layout.scored() if field.kind == "position"]
-    return [field for field in fields if field.size == fields[0].size]
-
-
-@of_both
-def positions(s: Signals, prefix: str) -> Array:
-    """[N, K, F, entities, P]"""
-    states = s[f"{prefix}whole_states"]
-    return jnp.stack([scaled(s.layout, states, field) for field in _entities(s)], 3)
-
-
-@of_both
-def alive(s: Signals, prefix: str) -> Array:
-    flags = {field.name for field in s.layout.fields if field.kind == "alive"}
-    names = [f"{field.name}_alive" for field in _entities(s)]
-    texts = [f"{name} > 0.5" if name in flags else "1 > 0" for name in names]
-    states = s[f"{prefix}whole_states"]
-    return jnp.stack([s.layout.evaluate(text, states, jnp) for text in texts], 3)
 
 
 def probe_inputs(layout: Layout, states: Array, initial: Array) -> Array:
