@@ -60,7 +60,7 @@ def bootstrap_ratios(rounds):
     values = np.random.default_rng(0).normal(size=(ROWS, COLUMNS)).astype(np.float32)
     peers = {
         "SciPy": (lambda: scipy_bootstrap(values, None), 25),
-        "SciPy, in batches of 100": (lambda: scipy_bootstrap(values, 100), None),
+        "SciPy, in batches of 100": (lambda: scipy_bootstrap(values, 100), 25),
         "NumPy matmul": (lambda: numpy_bootstrap(values, RESAMPLES), 2.5),
         "NumPy matmul, in cache-sized chunks": (lambda: numpy_bootstrap(values, 25), 1),
     }

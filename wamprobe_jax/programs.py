@@ -30,7 +30,8 @@ _OLDER_EMITTERS = (
 )
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, **_OLDER_EMITTERS}
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
-_QUICK_TO_RUN = {"xla_cpu_prefer_vector_width": 512, **_OLDER_EMITTERS}
+_THREADED = {"xla_cpu_prefer_vector_width": 512}
+_QUICK_TO_RUN = {**_THREADED, **_OLDER_EMITTERS}
 _TRUSTED = {"wamprobe_jax", "jax", *sys.stdlib_module_names}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -85,8 +86,16 @@ class Program(Generic[Arguments, Output]):
     @functools.cached_property
     def hasty(self) -> "Program[Arguments, Output]":
         """Its twin for brief work, which a CPU compiles and runs without optimising at all."""
+        return self._twin(_UNOPTIMISED)
+
+    @functools.cached_property
+    def threaded(self) -> "Program[Arguments, Output]":
+        """Its twin from XLA's newer code generator, which shares a fused reduction among cores."""
+        return self._twin(_THREADED)
+
+    def _twin(self, cpu_options: dict[str, Any]) -> "Program[Arguments, Output]":
         twin = copy.copy(self)
-        twin._cpu_options, twin._jitted, twin._compiling = _UNOPTIMISED, {}, {}
+        twin._cpu_options, twin._jitted, twin._compiling = cpu_options, {}, {}
         return twin
 
     def where_arrays_are(self, *arrays: Arguments.args, **static: Arguments.kwargs) -> Output:

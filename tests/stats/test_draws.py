@@ -73,7 +73,7 @@ def test_long_rows_keep_their_total_and_each_count_is_binomial(long_counts):
     seen = np.bincount(np.minimum(long_counts, 8).ravel())
     expected = np.append(chances, 1 - chances.sum()) * long_counts.size
     assert reference.chisquare(seen, expected).pvalue > ALPHA
-    # No unit is favoured, the last of each half included.
+    # No unit is favoured.
     totals = long_counts.sum(0)
     assert reference.chisquare(totals).pvalue > ALPHA
     assert np.abs(totals - len(long_counts)).max() < 5 * np.sqrt(len(long_counts))
@@ -86,15 +86,31 @@ def test_long_rows_give_sums_the_multinomial_spread_and_skew(long_counts):
     assert reference.ks_2samp(long_counts @ values, values[indices].sum(1)).pvalue > ALPHA
 
 
-def test_counts_from_one_cipher_call_or_of_neighbours_are_independent(long_counts):
-    capped, half = np.minimum(long_counts, 3), -(-long_counts.shape[1] // 2)
+def test_counts_of_neighbouring_units_or_resamples_are_independent(long_counts):
+    capped = np.minimum(long_counts, 3)
     for x, y in (
-        (capped[:, :2000], capped[:, half : half + 2000]),
         (capped[:, :4096:2], capped[:, 1:4096:2]),
         (capped[::2], capped[1::2]),
     ):
         table = np.bincount((4 * x + y).ravel()).reshape(4, 4)
         assert reference.chi2_contingency(table).pvalue > ALPHA
+
+
+def test_no_two_long_resamples_or_units_are_correlated(long_counts):
+    # Their words come from those of a row and of a column, which a weak mix would let through.
+    for table in (long_counts[:600], long_counts[:, :600].T):
+        z = np.corrcoef(table)[np.triu_indices(600, 1)] * np.sqrt(table.shape[1] - 1)
+        # Five standard errors of a variance of 179,700 values, and a chance of 4e-4.
+        assert z.var() == pytest.approx(1, abs=5 * np.sqrt(2 / len(z)))
+        assert np.abs(z).max() < 6
+
+
+def test_the_corners_of_a_rectangle_of_crossed_words_are_unrelated():
+    rows, columns = np.random.default_rng(0).integers(2**32, size=(2, 2, 1000), dtype=np.uint32)
+    digits = draws.crossed_words(rows, columns) >> 29
+    corners = [digits[row::2, column::2].ravel() for row in (0, 1) for column in (0, 1)]
+    seen = np.bincount(np.ravel_multi_index(corners, (8,) * 4), minlength=8**4)
+    assert reference.chisquare(seen).pvalue > ALPHA
 
 
 def test_a_long_resample_depends_on_its_number_alone(long_counts):

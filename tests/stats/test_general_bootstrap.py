@@ -45,10 +45,13 @@ def test_nested_standard_errors_give_nearly_the_exact_bootstrap_t():
 
 
 @slow
-def test_the_grouped_jackknife_keeps_the_acceleration_of_sorted_data():
-    values = np.sort(np.random.default_rng(1).lognormal(sigma=2.5, size=5000))
-    general = stats.bootstrap_statistic(0, jnp.mean, values, method="bca")
-    fast, plain = (stats.bootstrap(0, values, method=method) for method in ("bca", "percentile"))
+@pytest.mark.parametrize("strata", [None, np.arange(2100) % 2], ids=["plain", "strata"])
+def test_the_grouped_jackknife_keeps_the_acceleration_of_sorted_data(strata):
+    values = np.sort(np.random.default_rng(1).lognormal(sigma=2.5, size=2100))
+    general = stats.bootstrap_statistic(0, jnp.mean, values, method="bca", strata=strata)
+    fast, plain = (
+        stats.bootstrap(0, values, method=x, strata=strata) for x in ("bca", "percentile")
+    )
     assert abs(general.high - fast.high) < 0.1 * abs(plain.high - fast.high)
 
 
@@ -60,6 +63,135 @@ def test_undefined_resamples_are_counted_and_constants_are_degenerate():
     assert reference.binomtest(int(result.undefined[0]), 2000, (2 / 3) ** 3).pvalue > 1e-3
     assert result.degenerate.tolist() == [False, True]
     np.testing.assert_allclose([result.low[0], result.high[0]], [11 / 3, 9], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "method", ["percentile", *(pytest.param(own, marks=slow) for own in ("t", "basic", "bca"))]
+)
+def test_equal_scores_give_a_point(method):
+    result = stats.bootstrap_statistic(0, jnp.mean, np.full(12, 0.5), method=method)
+    assert result.low == result.high == result.estimate == pytest.approx(0.5)
+    assert result.degenerate
+
+
+@slow
+def test_equal_scores_give_a_point_although_weighted_sums_round_differently():
+    options = {"weighted": True, "clusters": np.sqrt(ROW).astype(int), "method": "percentile"}
+    result = stats.bootstrap_statistic(0, weighted_mean, np.full(48, 0.1), **options)
+    assert result.low == result.high == result.estimate == pytest.approx(0.1)
+    assert (result.degenerate, result.standard_error) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [{"strata": ROW % 3}, pytest.param({"strata": ROW % 3, "clusters": ROW % 12}, marks=slow)],
+)
+def test_rows_keep_their_places_and_are_replaced_from_their_stratum(labels):
+    result = stats.bootstrap_statistic(
+        0, jnp.positive, ROW, resamples=99, method="percentile", replicates=True, **labels
+    )
+    np.testing.assert_array_equal(result.estimate, ROW)
+    assert (result.replicates % 3 == ROW[None] % 3).all()
+    assert len(np.unique(result.replicates[:, 0])) > 3
+
+
+@slow
+def test_a_statistic_that_reshapes_its_strata_gets_a_bca_interval():
+    def first_task(flat):
+        return flat.reshape(16, 3)[:, 0].mean()
+
+    options = {"strata": ROW % 3, "method": "bca"}
+    found = stats.bootstrap_statistic(0, first_task, VALUES, **options)
+    expected = stats.bootstrap(0, 3 * VALUES * (ROW % 3 == 0), **options)
+    np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-4)
+
+
+@slow
+@pytest.mark.parametrize(("offset", "scale"), [(1e8, 1), (0, 1e25), (0, 1e-25)])
+def test_the_interval_follows_large_offsets_and_scales(offset, scale):
+    moved = stats.bootstrap_statistic(0, jnp.mean, offset + scale * VALUES.astype(float))
+    expected = stats.bootstrap_statistic(0, jnp.mean, VALUES)
+    np.testing.assert_allclose((np.array(moved[:3]) - offset) / scale, expected[:3], rtol=1e-4)
+
+
+def variance_ratio(x, y, axis=-1):
+    return x.var(axis) / y.var(axis)
+
+
+@pytest.mark.parametrize(
+    ("method", "alternative"),
+    [
+        ("bca", "two-sided"),
+        pytest.param("percentile", "less", marks=slow),
+        pytest.param("basic", "greater", marks=slow),
+    ],
+)
+def test_independent_samples_equal_scipy_on_the_same_replicates(method, alternative):
+    samples, options = (VALUES[:15], VALUES[15:]), {"method": method, "alternative": alternative}
+    result = stats.bootstrap_statistic(
+        0, variance_ratio, *samples, paired=False, replicates=True, **options
+    )
+    samples = [own.astype(float) for own in samples]
+
+    class Earlier:
+        bootstrap_distribution = np.asarray(result.replicates, float)
+
+    expected = reference.bootstrap(
+        samples, variance_ratio, n_resamples=0, bootstrap_result=Earlier, **options
+    )
+    _, low, high, *_ = result
+    np.testing.assert_allclose([low, high], expected.confidence_interval, rtol=2e-4)
+    theirs = reference.bootstrap(samples, variance_ratio, method="percentile", rng=0)
+    assert reference.ks_2samp(result.replicates, theirs.bootstrap_distribution).pvalue > 1e-3
+
+
+@slow
+def test_independent_samples_get_welchs_error_and_at_least_his_interval():
+    rng = np.random.default_rng(3)
+    a, b = rng.normal(0, 3, 6), rng.normal(0, 1, 60)
+    result = stats.bootstrap_statistic(0, lambda a, b: a.mean() - b.mean(), a, b, paired=False)
+    low, high = reference.ttest_ind(a, b, equal_var=False).confidence_interval()
+    # Three standard errors of a deviation from 2,000 resamples.
+    error = np.hypot(reference.sem(a), reference.sem(b))
+    assert result.standard_error == pytest.approx(error, rel=0.05)
+    assert (
+        min(result.high - result.estimate, result.estimate - result.low) > 0.95 * (high - low) / 2
+    )
+
+
+@slow
+def test_samples_of_one_length_are_drawn_independently_with_their_own_labels_and_weights():
+    def means(a, b, weights):
+        return jnp.stack([weighted_mean(a, weights[0]), weighted_mean(b, weights[1])])
+
+    options = {"paired": False, "weighted": True, "method": "percentile", "replicates": True}
+    result = stats.bootstrap_statistic(0, means, ROW, ROW, strata=[None, ROW // 24], **options)
+    assert abs(np.corrcoef(result.replicates.T)[0, 1]) < 4 / np.sqrt(2000)
+    expected = np.array([ROW.std(), ROW[:24].std()]) / np.sqrt(48)
+    np.testing.assert_allclose(result.replicates.std(0), expected, rtol=0.06)
+
+
+@slow
+def test_a_wide_statistic_is_the_same_in_several_passes(monkeypatch):
+    def interval():
+        options = {"resamples": 99, "method": "bca", "replicates": True}
+        return stats.bootstrap_statistic(0, column_means, VALUES.reshape(8, 2, 3), **options)
+
+    def column_means(values):
+        return values.mean(0)
+
+    whole = interval()
+    monkeypatch.setattr("wamprobe_jax.stats.general_bootstrap._HELD_REPLICATES", 4 * 99)
+    assert whole.replicates.shape == (99, 2, 3)
+    for ours, theirs in zip(jax.tree.leaves(interval()), jax.tree.leaves(whole), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_independent_samples_must_be_declared_and_labelled_one_by_one():
+    with pytest.raises(ValueError, match="paired=False"):
+        stats.bootstrap_statistic(0, variance_ratio, VALUES[:5], VALUES)
+    with pytest.raises(ValueError, match="each of the 2 samples"):
+        stats.bootstrap_statistic(0, variance_ratio, VALUES, VALUES, paired=False, strata=ROW % 2)
 
 
 def test_unequal_clusters_ask_for_weights():

@@ -9,12 +9,13 @@ from scipy import stats as reference
 
 from wamprobe_jax import stats
 from wamprobe_jax.stats import draws, intervals
-from wamprobe_jax.stats.units import Units
+from wamprobe_jax.stats.units import Units, sampling_units
 
 KEY = np.array([0, 3], np.uint32)
 ROWS, RESAMPLES = 40, 2000
 # Sums of a few dozen float32 values near 1.
 CLOSE = {"rtol": 2e-5, "atol": 2e-5}
+slow = pytest.mark.integration
 
 
 def skewed(rows=ROWS, columns=6):
@@ -67,19 +68,74 @@ def test_clusters_of_unequal_sizes_are_resampled_whole():
         np.testing.assert_allclose(ends(result, column), plain_t(clusters, drawn(10)), **CLOSE)
 
 
-@pytest.mark.parametrize("method", ["percentile", "bca"])
-def test_other_methods_equal_scipy_on_the_same_resamples(method):
+@pytest.mark.parametrize(
+    ("method", "alternative"),
+    [
+        ("percentile", "two-sided"),
+        ("bca", "two-sided"),
+        ("basic", "greater"),
+        pytest.param("basic", "two-sided", marks=slow),
+        pytest.param("bca", "less", marks=slow),
+    ],
+)
+def test_other_methods_equal_scipy_on_the_same_resamples(method, alternative):
     values = skewed().astype(float)
 
     class Earlier:
         bootstrap_distribution = values[drawn(ROWS)].mean(1).T
 
+    options = {"method": method, "alternative": alternative}
     expected = reference.bootstrap(
-        (values,), np.mean, n_resamples=0, method=method, bootstrap_result=Earlier
+        (values,), np.mean, n_resamples=0, bootstrap_result=Earlier, **options
     ).confidence_interval
-    np.testing.assert_allclose(
-        ends(stats.bootstrap(KEY, values, method=method))[1:], expected, **CLOSE
+    np.testing.assert_allclose(ends(stats.bootstrap(KEY, values, **options))[1:], expected, **CLOSE)
+
+
+def test_trailing_axes_and_replicates_leave_the_five_fields():
+    values = skewed().reshape(ROWS, 2, 3)
+    result = stats.bootstrap(KEY, values, replicates=True, bounds=(np.zeros((2, 3)), None))
+    mean, low, high, _, n = jax.tree.map(np.asarray, result)
+    plain = stats.bootstrap(KEY, skewed())
+    np.testing.assert_allclose([mean, low, high], ends(plain).reshape(3, 2, 3), **CLOSE)
+    np.testing.assert_allclose(result.replicates, values[drawn(ROWS)].mean(1), **CLOSE)
+    assert n.shape == (2, 3)
+    assert plain.replicates is None
+
+
+@slow
+def test_replicates_join_across_blocks_of_columns_and_are_plain_means_within_strata(monkeypatch):
+    monkeypatch.setattr("wamprobe_jax.stats.blocks._HELD_REPLICATES", 3 * 99)
+    result = stats.bootstrap(
+        KEY, skewed(), strata=np.arange(ROWS) // 20, resamples=99, replicates=True
     )
+    units = sampling_units(ROWS, strata=np.arange(ROWS) // 20)
+    rows = jax.jit(draws.bootstrap_indices)(KEY, np.arange(1, 100, dtype=np.int32), units)
+    np.testing.assert_allclose(result.replicates, skewed()[np.asarray(rows)].mean(1), **CLOSE)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e8, 1), (0, 1e60), (0, 1e-60)])
+def test_float64_that_float32_cannot_hold_keeps_its_interval(offset, scale):
+    values = skewed().astype(float)
+    moved = (ends(stats.bootstrap(KEY, offset + scale * values)) - offset) / scale
+    np.testing.assert_allclose(moved, ends(stats.bootstrap(KEY, values)), **CLOSE)
+
+
+def test_strata_that_are_each_constant_give_a_point():
+    strata = np.arange(ROWS) % 4
+    values = np.array([0.1, 0.7, -0.3, -0.5])[strata, None] * np.arange(1, 7)
+    result = stats.bootstrap(KEY, values, strata=strata)
+    assert result.degenerate.all()
+    np.testing.assert_array_equal(result.low, result.high)
+
+
+@slow
+@pytest.mark.parametrize("labels", ["strata", "clusters"])
+def test_the_mean_of_huge_strata_or_clusters_does_not_drift(labels):
+    group = np.arange(2_000_000) // 500_000
+    values = (np.array([0.1, 0.2, 0.3, 1.1])[group] + (np.arange(len(group)) % 7 == 0)).astype("f")
+    result = stats.bootstrap(KEY, values, resamples=7, method="percentile", **{labels: group})
+    # A tenth of the standard error. One float32 sum for each group is off by over ten of them.
+    assert float(result.mean) == pytest.approx(values.mean(dtype=float), abs=2.5e-5)
 
 
 def test_strata_remove_the_variance_between_them():
@@ -155,6 +211,19 @@ def test_tiles_and_chunks_do_not_change_the_interval(chunk_size):
     assert result.n.tolist() == [30_001, 24_000]
 
 
+@slow
+@pytest.mark.parametrize("rows", [draws.POISSON_FROM + 1, 70_001])
+def test_a_long_column_gets_the_same_resamples_alone_as_among_many(rows):
+    values, options = skewed(rows), {"resamples": 99, "replicates": True}
+    alone, among = (
+        stats.bootstrap(KEY, values[:, 0], **options),
+        stats.bootstrap(KEY, values, **options),
+    )
+    np.testing.assert_allclose(alone.replicates, among.replicates[:, 0], rtol=1e-6)
+    np.testing.assert_allclose(alone[:3], ends(among, 0), rtol=1e-6)
+    assert alone.n == rows
+
+
 @pytest.mark.parametrize("confidence", [0.5, 0.95, 0.9999])
 def test_student_quantiles_equal_scipy(confidence):
     freedom = np.array([1, 2, 3, 11, 255, 256, 257, 500, 1e6], np.float32)
@@ -167,10 +236,12 @@ def test_student_quantiles_equal_scipy(confidence):
     ("change", "message"),
     [
         ({"values": []}, "no rows"),
-        ({"values": np.ones((2, 2, 2))}, "1 or 2 axes"),
+        ({"values": 1.0}, "no rows"),
         ({"values": ["a", "b"]}, "real numbers"),
         ({"key": np.ones(2)}, "one JAX key"),
-        ({"method": "basic"}, "'t', 'percentile', 'bca'"),
+        ({"method": "normal"}, "'t', 'percentile', 'basic', 'bca'"),
+        ({"alternative": "both"}, "'two-sided', 'greater', 'less'"),
+        ({"alternative": "less", "confidence": 0.5}, "above 0.5"),
         ({"confidence": 95}, "between 0 and 1"),
         ({"resamples": 0}, "integer from 1"),
         ({"clusters": [1, 2]}, "each of 3 rows"),

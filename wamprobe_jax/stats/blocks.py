@@ -50,13 +50,17 @@ class Budget(NamedTuple):
 
 
 def budgeted(function: Callable[..., Output]) -> Callable[..., Output]:
-    """A `Program` over all devices, whose static argument `budget` is filled in at each call."""
+    """A `Program` over all devices, whose static argument `budget` is filled in at each call.
+
+    `threaded=True` in a call chooses `Program.threaded`.
+    """
     # These programs compile no quicker with the options for small runs.
     program = Program(function, optimised=True)
 
     @functools.wraps(function)
-    def call(*arrays: Any, **static: Any) -> Output:
-        return program(*arrays, **static, budget=Budget.current())
+    def call(*arrays: Any, threaded: bool = False, **static: Any) -> Output:
+        chosen = program.threaded if threaded else program
+        return chosen(*arrays, **static, budget=Budget.current())
 
     return over_devices(call)
 

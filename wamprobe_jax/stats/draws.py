@@ -6,6 +6,7 @@ arithmetic as the resampled ones.
 
 import functools
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +21,12 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 # Indices held at once while counting. Past this, resamples are counted a few at a time.
 _MAX_INDICES = 2**22
+_CACHED_COUNTS = 2**21
 POISSON_FROM = 4096
 """From this many units on, counts are not made by counting `bootstrap_indices`."""
 _SIGMAS = 6
+# The two of Chris Wellons's hash lowbias32, and a prime near 2^32 over the golden ratio.
+_MULTIPLIERS = tuple(map(np.uint32, (0x7FEB352D, 0x846CA68B, 0x9E3779B1)))
 
 
 def threefry2x32(
@@ -115,54 +119,116 @@ def _counted(counts: jax.Array, drawn: jax.Array, kept: jax.Array | None = None)
     return flat.reshape(counts.shape)
 
 
-def _poisson(words: jax.Array, rate: float) -> jax.Array:
-    """One Poisson draw from each uniform word, for a rate of at most 1."""
-    chances = [math.exp(-rate) * rate**k / math.factorial(k) for k in range(20)]
-    tails = filter(None, (round(2**32 * sum(chances[k:])) for k in range(1, len(chances))))
-    # Processors compare signed integers faster.
-    signed = lax.bitcast_convert_type(words, jnp.int32)
-    reached = (lax.lt(signed, np.int32(tail - 2**31)).astype(jnp.int32) for tail in tails)
-    return functools.reduce(lax.add, reached)
+def _seed_words(key: jax.Array, counters: jax.Array, streams: range) -> jax.Array:
+    """`[S, C]` uniform uint32, from cipher inputs that no call of `random_words` reaches."""
+    shape = (len(streams), len(counters))
+    labels = np.uint32(2**31 + streams.start) + lax.broadcasted_iota(jnp.uint32, shape, 0)
+    counters = lax.broadcast_in_dim(counters.astype(jnp.uint32), shape, (1,))
+    return stored(threefry2x32(key_words(key), counters, labels)[0])
 
 
-def _topped_up_counts(key: jax.Array, numbers: jax.Array, size: int) -> jax.Array:
-    """`[C, size]` multinomial counts, with few of the scattered additions that are so slow.
+def crossed_words(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """`[C, G]` uniform uint32 from `[2, C]` and `[2, G]`, at an eighth of the cipher's cost.
+
+    A word is a bijection of its column's second word, and also of its row's. So along any row, and
+    along any column, the words are as independent as those inputs. The rounds of multiplying and
+    shifting serve only to hide how one row relates to another.
+    """
+    (row, second_row), (column, second_column) = rows[:, :, None], columns[:, None]
+    words = (row ^ column) * _MULTIPLIERS[0]
+    words = ((words ^ (words >> 16)) + second_column) * _MULTIPLIERS[1] + second_row
+    return (words ^ (words >> 15)) * _MULTIPLIERS[2]
+
+
+class LongResamples(NamedTuple):
+    """Multinomial counts of many units, with few of the scattered additions that are so slow.
 
     Independent Poisson counts are multinomial given their total. Their rate leaves that total
-    short of `size`, and ordinary draws make up the rest. In about 2 resamples of 10^9 it misses
-    its window, and that resample has a few units too many or too few.
+    short of the number of units, and ordinary draws make up the rest. In about 2 resamples of 10^9
+    it misses its window, and that resample has a few units too many or too few.
     """
-    margin, half = math.ceil(_SIGMAS * math.sqrt(size)), -(-size // 2)
-    column = lax.broadcasted_iota(jnp.uint32, (len(numbers), half), 1)
-    resample = lax.broadcast_in_dim(numbers.astype(jnp.uint32), column.shape, (0,))
-    # Each call of the cipher serves two units, half a row apart, which share 16 bits.
-    words = threefry2x32(key_words(key), column, resample)
-    low, high = (_poisson(own, 1 - margin / size) for own in words)
-    pairs = (low | jnp.where(column < size - half, high << 8, 0)).astype(jnp.uint16)
-    pairs = jnp.where(numbers[:, None] == 0, np.uint16(257), stored(pairs))
-    halves = tuple(own.astype(jnp.int32) for own in (pairs & 255, pairs >> 8))
-    totals = lax.reduce(halves, (np.int32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (1,))
-    counts = jnp.concatenate([own.astype(jnp.uint8) for own in halves], axis=1)[:, :size]
-    extra = below(random_words(key, ~numbers, 2 * margin), size).astype(jnp.int32)
-    is_needed = lax.iota(jnp.int32, 2 * margin)[None] < (size - totals[0] - totals[1])[:, None]
-    return _counted(counts, extra, is_needed)
+
+    unit_words: jax.Array
+    """`[2, G]`"""
+    draw_words: jax.Array
+    """`[2, W]` for the most draws that a resample can lack."""
+
+    @classmethod
+    def of(cls, key: jax.Array, size: int) -> "LongResamples":
+        window = 2 * math.ceil(_SIGMAS * math.sqrt(size))
+        words = _seed_words(key, lax.iota(jnp.uint32, size + window), range(2))
+        return cls(words[:, :size], words[:, size:])
+
+    @staticmethod
+    def seeds(key: jax.Array, numbers: jax.Array) -> jax.Array:
+        """`[4, C]` words that stand for the resamples `numbers`. Here 0 is one like any other."""
+        return _seed_words(key, numbers, range(2, 6))
+
+    @property
+    def size(self) -> int:
+        return self.unit_words.shape[1]
+
+    def poisson(self, seeds: jax.Array, unit_words: jax.Array) -> jax.Array:
+        """`[C, T]` Poisson counts, for any `[2, T]` of the `unit_words`."""
+        rate = 1 - self.draw_words.shape[1] / 2 / self.size
+        chances = [math.exp(-rate) * rate**k / math.factorial(k) for k in range(20)]
+        tails = filter(None, (round(2**32 * sum(chances[k:])) for k in range(1, len(chances))))
+        # Processors compare signed integers faster.
+        signed = lax.bitcast_convert_type(crossed_words(seeds[:2], unit_words), jnp.int32)
+        reached = (lax.lt(signed, np.int32(tail - 2**31)).astype(jnp.int32) for tail in tails)
+        return functools.reduce(lax.add, reached)
+
+    def top_up(self, seeds: jax.Array, totals: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """`[C, W]` drawn units, and which of them are needed after Poisson counts of `totals`."""
+        words = crossed_words(seeds[2:], self.draw_words)
+        is_needed = lax.iota(jnp.int32, words.shape[1])[None] < (self.size - totals)[:, None]
+        return below(words, self.size).astype(jnp.int32), is_needed
+
+    def counts(self, key: jax.Array, numbers: jax.Array, dtype: Any) -> jax.Array:
+        """`[C, G]` whole resamples."""
+        seeds = self.seeds(key, numbers)
+        drawn = jnp.where(numbers[:, None] == 0, 1, self.poisson(seeds, self.unit_words))
+        if dtype == jnp.uint8:
+            # The same low byte. Without this detour, LLVM narrows each comparison by itself.
+            drawn = lax.bitcast_convert_type(drawn.astype(jnp.float32) + 2**23, jnp.int32)
+        counts = stored(drawn.astype(dtype))
+        half = self.size // 2
+        halves = (counts[:, start : start + half].astype(jnp.int32) for start in (0, half))
+        totals = sum(row_sums(*halves)) + self.size % 2 * counts[:, -1].astype(jnp.int32)
+        return _counted(counts, *self.top_up(seeds, totals))
+
+
+def row_sums(*tables: jax.Array) -> tuple[jax.Array, ...]:
+    """The `[C]` sums of each `[C, G]` table, in one pass that XLA fuses with what makes them.
+
+    On a CPU it does so only for two tables or more.
+    """
+    zeros = tuple(np.zeros((), table.dtype) for table in tables)
+    return lax.reduce(tables, zeros, lambda a, b: tuple(map(lax.add, a, b)), (1,))
+
+
+def are_long(units: Units) -> bool:
+    """Whether their counts are those of `LongResamples`."""
+    return units.stratum_size is None and units.count >= POISSON_FROM
 
 
 def bootstrap_counts(
     key: jax.Array, numbers: jax.Array, units: Units, budget: Budget | None = None
 ) -> jax.Array:
-    """`[C, G]` multinomial counts, one byte each.
+    """`[C, G]` multinomial counts, as bytes, or as floats if they are few enough to stay in cache.
 
     A count overflows at 256, which has a chance below 1/256!.
     """
+    cells = len(numbers) * units.count
+    long = LongResamples.of(key, units.count) if are_long(units) else None
 
     def count(batch: jax.Array) -> jax.Array:
-        if units.stratum_size is None and units.count >= POISSON_FROM:
-            return _topped_up_counts(key, batch, units.count)
+        if long:
+            return long.counts(key, batch, jnp.float32 if cells <= _CACHED_COUNTS else jnp.uint8)
         nothing = jnp.zeros((len(batch), units.count), jnp.uint8)
         return _counted(nothing, bootstrap_indices(key, batch, units))
 
-    if len(numbers) * units.count <= (budget or Budget.current()).cells(_MAX_INDICES):
+    if cells <= (budget or Budget.current()).cells(_MAX_INDICES):
         return count(numbers)
     batches = numbers.reshape(-1, math.gcd(len(numbers), ALIGNMENT))
     return lax.map(count, batches).reshape(len(numbers), units.count)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from wamprobe_jax.stats.inputs import Array
+from wamprobe_jax.stats import inputs
+from wamprobe_jax.stats.inputs import Alternative, Array
 
-Method = Literal["t", "percentile", "bca"]
+Method = Literal["t", "percentile", "basic", "bca"]
 Ends = tuple[jax.Array, jax.Array]
 
 # Statistics closer than this share of the data's scale differ only by float32 rounding.
@@ -67,8 +68,11 @@ def student_quantile(confidence: float, freedom: jax.Array) -> jax.Array:
 
 def _interpolate(ordered: jax.Array, position: jax.Array) -> jax.Array:
     """Rows of `[M, K]` read at fractional positions `[M]`."""
-    distance = jnp.abs(lax.iota(ordered.dtype, ordered.shape[1])[None] - position[:, None])
-    return jnp.sum(jnp.where(distance >= 1, 0, ordered * (1 - distance)), axis=1)
+    places = jnp.stack([jnp.floor(position), jnp.ceil(position)], axis=1)
+    lower, upper = jnp.take_along_axis(ordered, places.astype(jnp.int32), axis=1, mode="clip").T
+    # Equal neighbours give exactly their value, which a weighted mean of them would not.
+    step = jnp.where(lower == upper, 0, upper - lower)
+    return jnp.where(jnp.isinf(lower), lower, lower + (position - places[:, 0]) * step)
 
 
 def percentile_ends(replicates: jax.Array, confidence: float) -> Ends:
@@ -83,6 +87,12 @@ def percentile_ends(replicates: jax.Array, confidence: float) -> Ends:
     ends = _interpolate(largest, tail * (count - 1))
     low, high = jnp.where(count > 0, ends, jnp.nan).reshape(2, -1)
     return -low, high
+
+
+def basic_ends(replicates: jax.Array, estimate: jax.Array, confidence: float) -> Ends:
+    """The percentile ends, mirrored in the estimate."""
+    low, high = percentile_ends(replicates, confidence)
+    return estimate - (high - estimate), estimate - (low - estimate)
 
 
 def studentised_ends(
@@ -126,7 +136,8 @@ def bca_ends(
     usable = ~jnp.isnan(replicates)
     count = jnp.sum(usable, axis=0, dtype=replicates.dtype)
     shift = replicates - estimate[None]
-    tolerance = TIE_TOLERANCE * jnp.nanmax(jnp.abs(shift), axis=0, keepdims=True)
+    reach = jnp.max(jnp.abs(shift), 0, initial=0, where=jnp.isfinite(shift))
+    tolerance = jnp.maximum(TIE_TOLERANCE * reach, jnp.finfo(shift.dtype).eps * abs(estimate))[None]
     below = jnp.sum(shift < -tolerance, 0, dtype=count.dtype)
     not_above = jnp.sum(shift <= tolerance, 0, dtype=count.dtype)
     bias = jax.scipy.special.ndtri(jnp.clip((below + not_above) / 2, 0.5, count - 0.5) / count)
@@ -143,6 +154,27 @@ def bca_ends(
         return jnp.where(count > 0, _interpolate(ordered, level * (count - 1)), jnp.nan)
 
     return end(-normal_quantile(confidence)), end(normal_quantile(confidence))
+
+
+def central_level(confidence: Any, alternative: Alternative) -> float:
+    """The level of the two-sided interval that has the wanted end or ends."""
+    confidence = inputs.check_probability(confidence)
+    inputs.check_choice(alternative, Alternative, "alternative")
+    if alternative == "two-sided":
+        return confidence
+    if confidence <= 0.5:
+        raise ValueError(f"A one-sided interval needs a `confidence` above 0.5, not {confidence}.")
+    return 2 * confidence - 1
+
+
+def open_ended(ends: Ends, alternative: Alternative) -> Ends:
+    """Keep only the lower end for "greater", and the upper for "less". NaN stays NaN."""
+    low, high = ends
+    if alternative == "greater":
+        return low, jnp.where(jnp.isnan(high), high, jnp.inf)
+    if alternative == "less":
+        return jnp.where(jnp.isnan(low), low, -jnp.inf), high
+    return ends
 
 
 def as_bounds(bounds: Any, shape: tuple[int, ...] | None = None) -> tuple[Array, Array] | None:

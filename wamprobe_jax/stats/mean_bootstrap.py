@@ -1,6 +1,8 @@
 """The bootstrap of column means, as a product of resample counts with the values."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,17 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.programs import storable
-from wamprobe_jax.stats import draws, inputs, intervals
+from wamprobe_jax.stats import draws, fused_sums, inputs, intervals
 from wamprobe_jax.stats.blocks import Budget, budgeted, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import Frame, column_frame
-from wamprobe_jax.stats.inputs import Array, Key
+from wamprobe_jax.stats.digits import is_beyond_float32, precisely
+from wamprobe_jax.stats.inputs import Alternative, Array, Key
 from wamprobe_jax.stats.intervals import Method
-from wamprobe_jax.stats.units import Units, sampling_units
+from wamprobe_jax.stats.replicates import WithReplicates
+from wamprobe_jax.stats.units import Units, sampling_units, segment_totals
 
 
 @storable
 class BootstrapResult(NamedTuple):
-    """Scalars for `[N]` values, or one entry per column for `[N, M]`."""
+    """Each field has the shape of one row of the values."""
 
     mean: jax.Array
     low: jax.Array
@@ -27,6 +31,15 @@ class BootstrapResult(NamedTuple):
     """The interval is a point, because nothing varied. It is no claim of certainty."""
     n: jax.Array
     """Values that are not NaN."""
+
+    @property
+    def replicates(self) -> jax.Array | None:
+        """`[resamples, ...]` resampled means, if they were asked for."""
+        return None
+
+
+class _BootstrapWithReplicates(WithReplicates, BootstrapResult):
+    pass
 
 
 class Gaps(NamedTuple):
@@ -69,8 +82,10 @@ def bootstrap(
     strata: Any = None,
     bounds: Any = None,
     chunk_size: int | None = None,
+    alternative: Alternative = "two-sided",
+    replicates: bool = False,
 ) -> BootstrapResult:
-    """The mean of `[N]` values, or of each column of `[N, M]`, with a confidence interval.
+    """The mean of `[N, ...]` values over their rows, with a confidence interval.
 
     All columns share one set of resamples. NaN is missing, per column. A column with no values
     gives NaN, identical values give a degenerate point, and one cluster alone gives NaN ends.
@@ -78,45 +93,74 @@ def bootstrap(
     Args:
         key: A JAX key, or an integer seed.
         method: "t" is the bootstrap-t with `t* = (mean* - mean) / sqrt(se*² + se²/n)`, widened
-            where needed to Student's interval. The others are "percentile" and "bca".
+            where needed to Student's interval. The others are "percentile", "basic" and "bca".
         clusters: `[N]` labels of any kind. Rows with one label are resampled together, and the
             mean is still over rows.
         strata: `[N]` labels. Each stratum is resampled by itself and keeps its size.
         bounds: `(low, high)`, each a number, None or one per column, to cut the interval to.
         chunk_size: Resamples computed at once. It changes memory, not the draws.
+        alternative: "greater" gives a lower bound, with `high` infinite, and "less" an upper one.
+        replicates: Keep every resample's mean as `.replicates`, which is not unpacked.
 
     >>> result = bootstrap(jax.random.key(0), [1.0, 2.0, 3.0, float("nan"), 6.0])
     >>> float(result.mean), int(result.n), bool(result.low < 3 < result.high)
     (3.0, 4, True)
     """
-    values = inputs.as_array(values, "values")
+    values = inputs.as_array(values, "values", ranks=None)
     inputs.check_choice(method, Method, "method")
+    shape, units = values.shape[1:], sampling_units(len(values), clusters, strata)
+    limits = intervals.as_bounds(bounds, shape)
+    if len(shape) > 1:
+        values = values.reshape(len(values), math.prod(shape))
+        limits = jax.tree.map(lambda side: side.ravel() if side.ndim else side, limits)
     compute = functools.partial(
-        mean_intervals,
+        _mean_intervals,
         inputs.as_key(key),
-        sampling_units(len(values), clusters, strata),
+        units,
         resamples=inputs.check_count(resamples),
-        confidence=inputs.check_probability(confidence),
+        confidence=intervals.central_level(confidence, alternative),
         method=method,
         chunk_size=inputs.check_chunk_size(chunk_size),
+        alternative=alternative,
+        keep=bool(replicates),
+        threaded=draws.are_long(units),
     )
-    given = values, intervals.as_bounds(bounds, values.shape[1:])
-    return in_column_blocks(lambda x, limits: compute(x, _find_gaps(x), limits), resamples, *given)
+
+    def whole(values: Array) -> tuple[BootstrapResult, jax.Array | None]:
+        found = in_column_blocks(
+            lambda block, own: compute(block, _find_gaps(block), own), resamples, values, limits
+        )
+        if len(shape) > 1:
+            return jax.tree.map(lambda field: field.reshape(*field.shape[:-1], *shape), found)
+        return found
+
+    # Narrower types lose nothing more, since the columns are centred before they are summed.
+    is_wide = isinstance(values, np.ndarray) and values.dtype.itemsize > 4
+    result, kept = precisely(whole, [values], is_wide and is_beyond_float32(values, units))
+    return _BootstrapWithReplicates.of(result, kept) if replicates else result
 
 
-def _find_gaps(values: Array) -> Gaps:
+def _find_gaps(values: Array) -> Gaps | None:
+    """None for long columns with no NaN. Short ones share a program with those that have some."""
     if not isinstance(values, np.ndarray):  # looking would make the host wait for the device
         return Gaps.of(np.ones(values.size // len(values), bool))
     with np.errstate(invalid="ignore"):
+        if len(values) >= draws.POISSON_FROM and not np.isnan(values.max()):
+            return None
         return Gaps.of(np.isnan(values.reshape(len(values), -1).max(axis=0)))
 
 
+def mean_intervals(*arrays: Any, **options: Any) -> BootstrapResult:
+    """`bootstrap` without its checks. The arguments are those of `_mean_intervals`."""
+    return _mean_intervals(*arrays, **options)[0]
+
+
 @budgeted
-def mean_intervals(
+def _mean_intervals(
     key: jax.Array,
     units: Units,
     values: jax.Array,
-    gaps: Gaps,
+    known_gaps: Gaps | None,
     bounds: tuple[Array, Array] | None = None,
     pairs: Array | None = None,
     *,
@@ -124,24 +168,21 @@ def mean_intervals(
     confidence: float,
     method: Method,
     chunk_size: int | None = None,
+    alternative: Alternative = "two-sided",
+    keep: bool = False,
     budget: Budget,
-) -> BootstrapResult:
-    """The program behind `bootstrap`, which checks no argument.
+) -> tuple[BootstrapResult, jax.Array | None]:
+    """The intervals, and with `keep` the replicates. `confidence` is that of both ends together.
 
     `pairs[2, D]` says that each of the last D columns is b - a, for earlier columns a and b with
     its gaps. Its resampled means then follow from theirs, which halves its cost.
     """
     shape, values = values.shape[1:], inputs.as_columns(values)
     frame = column_frame(values, budget)
-    resample = functools.partial(
-        weighted_sums,
-        lambda numbers: draws.bootstrap_counts(key, numbers, units, budget),
-        count=resamples + 1,
-        budget=budget,
-        chunk_size=chunk_size,
-    )
+    gaps = known_gaps or Gaps.of(np.zeros(values.shape[1], bool))
+    resample = functools.partial(_resampled_sums, key, units, resamples + 1, budget, chunk_size)
     if units.of_row is None:
-        replicates = _resample_rows(resample, values, frame, gaps, pairs, method)
+        replicates = _resample_rows(resample, values, frame, known_gaps, pairs, method)
     else:
         sums, sizes = _unit_totals(values, frame, gaps, units, method)
         replicates = _resample_units(resample, sums, sizes, gaps, units, method)
@@ -149,6 +190,8 @@ def mean_intervals(
     centre, rows, occupied = replicates.mean[0], replicates.rows[0], replicates.units[0]
     if method == "percentile":
         ends = intervals.percentile_ends(replicates.mean[1:], confidence)
+    elif method == "basic":
+        ends = intervals.basic_ends(replicates.mean[1:], centre, confidence)
     elif method == "t":
         strata = 1 if units.stratum is None else _occupied_strata(sizes, gaps, units)
         ends = intervals.studentised_ends(
@@ -162,6 +205,8 @@ def mean_intervals(
 
     mean = jnp.where(jnp.isfinite(frame.centre), frame.centre + frame.scale * centre, frame.centre)
     constant = frame.span == 0
+    if units.of_row is not None:
+        constant |= (occupied > 1) & _are_alike(sums, _columns(sizes, gaps.slot), centre)
     low, high = (
         jnp.where(
             constant, mean, jnp.where(occupied > 1, frame.centre + frame.scale * end, jnp.nan)
@@ -169,9 +214,40 @@ def mean_intervals(
         for end in ends
     )
     degenerate = constant | ((occupied > 1) & (ends[0] == ends[1]))
-    low, high = intervals.cut_to_bounds((low, high), mean, bounds)
+    low, high = intervals.cut_to_bounds(
+        intervals.open_ended((low, high), alternative), mean, bounds
+    )
     fields = (mean, low, high, degenerate, rows.astype(jnp.int32))
-    return BootstrapResult(*(field.reshape(shape) for field in fields))
+    result = BootstrapResult(*(field.reshape(shape) for field in fields))
+    if not keep:
+        return result, None
+    if method == "t" and units.stratum is not None:  # its units are stretched
+        sums, sizes = _unit_totals(values, frame, gaps, units, "percentile")
+        replicates = _resample_units(resample, sums, sizes, gaps, units, "percentile")
+    kept = frame.centre[None] + frame.scale[None] * replicates.mean[1:]
+    return result, kept.reshape(resamples, *shape)
+
+
+def _resampled_sums(
+    key: jax.Array,
+    units: Units,
+    count: int,
+    budget: Budget,
+    chunk_size: int | None,
+    features: Callable[..., jax.Array],
+    arrays: tuple[jax.Array, ...],
+) -> jax.Array:
+    """`[count, F]` sums of `features(*arrays)` over the units of each resample."""
+    width = jax.eval_shape(features, *arrays).shape[1]
+    if draws.are_long(units) and width <= fused_sums.MOST_COLUMNS:
+        return fused_sums.fused_sums(key, features(*arrays), count, budget, chunk_size)
+    counts = functools.partial(draws.bootstrap_counts, key, units=units, budget=budget)
+    return weighted_sums(counts, features, arrays, count, budget, chunk_size)
+
+
+def _are_alike(sums: jax.Array, sizes: jax.Array, mean: jax.Array) -> jax.Array:
+    """Whether all units have the mean, up to rounding, so that no resample can have another."""
+    return jnp.all(jnp.abs(sums - sizes * mean[None]) <= 2 * jnp.finfo(sums.dtype).eps * sizes, 0)
 
 
 def _columns(table: jax.Array, indices: Array) -> jax.Array:
@@ -183,18 +259,27 @@ def _present(values: jax.Array, gaps: Gaps) -> jax.Array:
 
 
 def _resample_rows(
-    resample: Any, values: jax.Array, frame: Frame, gaps: Gaps, pairs: Array | None, method: Method
+    resample: Any,
+    values: jax.Array,
+    frame: Frame,
+    gaps: Gaps | None,
+    pairs: Array | None,
+    method: Method,
 ) -> _Replicates:
-    summed = values.shape[1] - (0 if pairs is None else pairs.shape[1])
+    columns = values.shape[1]
+    summed = columns - (0 if pairs is None else pairs.shape[1])
 
     def features(tile: jax.Array) -> jax.Array:
         scaled = frame.standardise(tile)
         squares = [scaled**2] if method == "t" else []
-        return jnp.hstack([scaled[:, :summed], *squares, _present(tile, gaps)])
+        return jnp.hstack([scaled[:, :summed], *squares, *([_present(tile, gaps)] if gaps else [])])
 
     totals = resample(features, (values,))
-    sums, squares, counts = jnp.split(totals, [summed, totals.shape[1] - len(gaps.counted)], 1)
-    rows = _columns(counts, gaps.slot)
+    sums, squares, counts = jnp.split(totals, [summed, summed + columns * (method == "t")], 1)
+    if gaps:
+        rows = _columns(counts, gaps.slot)
+    else:
+        rows = jnp.full((len(totals), columns), len(values), values.dtype)
     mean = sums / rows[:, :summed]
     if pairs is not None:
         a, b = (_columns((mean - mean[:1]) * frame.scale[None, :summed], side) for side in pairs)
@@ -216,8 +301,9 @@ def _unit_totals(
     weights = _columns(sizes, gaps.slot)
     fitted = weights * (sums.sum(0) / weights.sum(0))[None]
     peers = units.stratum_size.astype(values.dtype)[:, None]
-    stratum_totals = jax.ops.segment_sum(sums - fitted, units.stratum, units.strata)
-    residuals = sums - fitted - stratum_totals[units.stratum] / peers
+    # Less its first unit, a stratum's sum is small, and is exactly 0 if its units are identical.
+    residuals = (sums - fitted) - (sums - fitted)[units.stratum_start]
+    residuals -= segment_totals(residuals, units.stratum, units.strata)[units.stratum] / peers
     if method == "t":  # resampling n units understates their variance by (n - 1) / n
         residuals *= jnp.sqrt(peers / jnp.maximum(peers - 1, 1))
     return fitted + residuals, sizes

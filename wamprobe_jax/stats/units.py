@@ -1,6 +1,7 @@
 """What is resampled: rows or whole clusters, freely or within strata."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.stats.inputs import Array
+
+_PLAIN_SUM_ROWS = 256
 
 
 @jax.tree_util.register_dataclass
@@ -44,7 +47,21 @@ class Units:
         """Sum `[N, ...]` rows into `[G, ...]` units."""
         if self.of_row is None:
             return values
-        return jax.ops.segment_sum(values, self.of_row, self.count, mode="promise_in_bounds")
+        return segment_totals(values, self.of_row, self.count)
+
+
+def segment_totals(values: jax.Array, segments: Array, count: int) -> jax.Array:
+    """Sum `[N, ...]` rows into `count` segments.
+
+    One float32 running sum of a million rows is off by a percent, so long segments use several.
+    """
+    length = len(values) // count
+    if length <= _PLAIN_SUM_ROWS:
+        return jax.ops.segment_sum(values, segments, count, mode="promise_in_bounds")
+    lanes = math.isqrt(length) | 1  # odd, since labels often repeat with an even period
+    cells = segments * lanes + jnp.arange(len(values), dtype=jnp.int32) % lanes
+    parts = jax.ops.segment_sum(values, cells, count * lanes, mode="promise_in_bounds")
+    return parts.reshape(count, lanes, *values.shape[1:]).sum(1)
 
 
 def sampling_units(rows: int, clusters: Any = None, strata: Any = None) -> Units:

@@ -1,0 +1,24 @@
+"""Results that carry their replicates, and still unpack as the plain named tuples do."""
+
+from typing import Any
+
+import jax
+
+
+class WithReplicates:
+    """Mixed into a named tuple, it adds the attribute `replicates`. The result is a pytree."""
+
+    replicates: Any = None
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(
+            cls,
+            lambda result: ((*result, result.replicates), None),
+            lambda _, leaves: cls.of(leaves[:-1], leaves[-1]),
+        )
+
+    @classmethod
+    def of(cls, fields: Any, replicates: Any) -> Any:
+        result = cls(*fields)
+        result.replicates = replicates
+        return result
