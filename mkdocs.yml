@@ -44,6 +44,7 @@ nav:
       - reports.md
       - comparing.md
       - statistics.md
+      - runs-by-tasks.md
       - scaling.md
       - from-wamprobe.md
   - Your environment:

@@ -183,6 +183,7 @@ def test_the_recipes_for_contributors_work_in_a_copy_of_the_package(tmp_path):
         "docs/benchmarks.md",
         "docs/closed-loop.md",
         "docs/metrics.md",
+        "docs/runs-by-tasks.md",
         "docs/saved-predictions.md",
         "docs/statistics.md",
     ],

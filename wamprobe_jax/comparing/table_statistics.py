@@ -30,10 +30,14 @@ class Options:
     detect: float | None = None
     """A difference to give the number of rows needed for, at 80% power."""
 
+    def __post_init__(self) -> None:
+        if not 0 < self.confidence < 1:
+            raise InputError(f"--confidence must be between 0 and 1, not {self.confidence:g}.")
+
 
 class TableStatistics(NamedTuple):
     document: dict[str, Any]
-    """`schema_version`, `groups` and `comparisons`, ready for strict JSON."""
+    """Ready for strict JSON."""
     notes: list[str]
     """Everything that was left out or is in doubt."""
 
@@ -92,8 +96,6 @@ def _check_request(by: str | None, pair: str | None, options: Options) -> None:
         raise InputError("--pair matches rows between groups, so it needs --by.")
     if options.wilcoxon and pair is None:
         raise InputError("--wilcoxon is a paired test, so it needs --pair.")
-    if not 0 < options.confidence < 1:
-        raise InputError(f"--confidence must be between 0 and 1, not {options.confidence:g}.")
     if options.detect is not None and (by is None or not 0 < abs(options.detect) < math.inf):
         raise InputError("--detect needs --by, and a difference that is finite and not zero.")
 

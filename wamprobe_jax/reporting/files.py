@@ -14,6 +14,7 @@ from wamprobe_jax.reporting.content import (
     run,
     run_extracts,
     study,
+    tasks,
 )
 from wamprobe_jax.reporting.document import Document, Records
 from wamprobe_jax.reporting.formats import csv, html, latex, markdown
@@ -147,6 +148,14 @@ def write_comparison(result: "RunComparison", folder: Path, *, overwrite: bool =
     stored = result.document
     report, paper = comparison.report(stored), comparison.paper_tables(stored)
     texts = _texts(folder / "comparison", stored, report, paper, comparison.records(stored))
+    return _write_all(texts, replaceable=lambda _: overwrite)[0]
+
+
+def write_task_statistics(stored: Json, folder: Path, *, overwrite: bool = False) -> Path:
+    """Write stats.html, .json, .md, .csv and .tex, and `figures/*.svg`. Gives the page."""
+    report = tasks.report(stored)
+    texts = _texts(folder / "stats", stored, report, report, tasks.records(stored))
+    texts |= {folder / f"figures/{name}.svg": svg for name, svg in tasks.pictures(stored).items()}
     return _write_all(texts, replaceable=lambda _: overwrite)[0]
 
 

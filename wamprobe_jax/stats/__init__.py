@@ -3,6 +3,14 @@
 This package knows no world or model, and can be imported for its own sake.
 """
 
+from wamprobe_jax.stats.aggregates import (
+    aggregate_iqm,
+    aggregate_mean,
+    aggregate_median,
+    optimality_gap,
+    performance_profile,
+    probability_of_improvement,
+)
 from wamprobe_jax.stats.cluster_mass import (
     ClusterMassResult,
     Stretch,
@@ -29,6 +37,7 @@ from wamprobe_jax.stats.proportions import McNemarResult, Proportion, clopper_pe
 from wamprobe_jax.stats.ranks import interquartile_mean, median
 from wamprobe_jax.stats.seeds import crossed_test
 from wamprobe_jax.stats.signed_rank import WilcoxonResult, wilcoxon
+from wamprobe_jax.stats.task_bootstrap import stratified_bootstrap
 from wamprobe_jax.stats.two_sample import two_sample_test, welch_permutation_test
 
 __all__ = [
@@ -46,6 +55,9 @@ __all__ = [
     "Stretch",
     "TooFewResamplesWarning",
     "WilcoxonResult",
+    "aggregate_iqm",
+    "aggregate_mean",
+    "aggregate_median",
     "benjamini_hochberg",
     "benjamini_yekutieli",
     "bootstrap",
@@ -66,11 +78,15 @@ __all__ = [
     "mcnemar",
     "mean_of_rates",
     "median",
+    "optimality_gap",
     "paired_max_t",
     "paired_test",
+    "performance_profile",
     "permutation_test",
     "power",
+    "probability_of_improvement",
     "sign_flip_test",
+    "stratified_bootstrap",
     "two_sample_cluster_mass_test",
     "two_sample_max_t",
     "two_sample_test",
