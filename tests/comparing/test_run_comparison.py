@@ -39,7 +39,7 @@ def made(*names, failed=(), episodes=range(N), order=range(N), **values):
     task = {"reward": "-x", "success": {"name": "near", "condition": "x < 1", "hash": "h"}}
     suite = {"identity": "i" * 64, "horizon": 12, "tasks": {"t": task}, "recipe": {"seed": 0}}
     settings = {"seed": 0, "confidence": 0.95, "interval": "t", "primary": []}
-    model = {"future": "states", "metrics": {key: ENTRIES[key] for key in values}}
+    model = {"future": "states", "verdict": {}, "metrics": {key: ENTRIES[key] for key in values}}
     summary = {
         "schema_version": 1,
         "partial": False,
