@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wamprobe_jax import stats
+from wamprobe_jax.comparing import families
 from wamprobe_jax.comparing.table_groups import Group, listed, split_groups
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.intervals import Method
+from wamprobe_jax.stats.units import label_codes
 from wamprobe_jax.storage.user_tables import read_table
 from wamprobe_jax.storage.user_tables.values import read_values
 
 STATS_VERSION = 1
+MAX_DIFFERENCES = 100_000_000
+_SIGN_FLIPS = {"sign-flip", "wilcoxon"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Options:
     wilcoxon: bool = False
     detect: float | None = None
     """A difference to give the number of rows needed for, at 80% power."""
+    correction: families.Correction = families.DEFAULT
 
     def __post_init__(self) -> None:
         if not 0 < self.confidence < 1:
@@ -84,10 +89,12 @@ def analyse_table(
         else:
             found = _compare_paired(a, b, binary, options, notes)
         comparisons.append({"a": a.name, "b": b.name, **found})
-    adjusted = stats.benjamini_hochberg([row["p"] for row in comparisons])
+    adjusted = _adjusted(comparisons, groups, options, notes)
     for row, q in zip(comparisons, adjusted, strict=True):
         row["q"] = q
     document = {"schema_version": STATS_VERSION, "groups": summaries, "comparisons": comparisons}
+    if options.correction != families.DEFAULT:
+        document["correction"] = options.correction
     return TableStatistics(plain(document), notes)
 
 
@@ -96,8 +103,51 @@ def _check_request(by: str | None, pair: str | None, options: Options) -> None:
         raise InputError("--pair matches rows between groups, so it needs --by.")
     if options.wilcoxon and pair is None:
         raise InputError("--wilcoxon is a paired test, so it needs --pair.")
+    if options.correction == "max-t" and (pair is None or options.wilcoxon):
+        raise InputError(
+            "--correction max-t flips the signs of paired differences, so it needs --pair, and "
+            "does not go with --wilcoxon. Use holm, which bounds the same error."
+        )
     if options.detect is not None and (by is None or not 0 < abs(options.detect) < math.inf):
         raise InputError("--detect needs --by, and a difference that is finite and not zero.")
+
+
+def _adjusted(
+    comparisons: list[dict[str, Any]], groups: list[Group], options: Options, notes: list[str]
+) -> Any:
+    """Each comparison's q, with all of them as one family."""
+    p, tests = [row["p"] for row in comparisons], {row["test"] for row in comparisons}
+    given: dict[str, Any] = {"resamples": options.resamples}
+    given["alpha"] = families.level(options.confidence)
+    if options.correction != "max-t":
+        tails = 2 if "welch-permutation" in tests else 1 if tests & _SIGN_FLIPS else None
+        return families.corrected(p, options.correction, notes, tails=tails, **given)
+    if not any(tests):
+        return p
+    differences, clusters = _all_differences(groups)
+    return families.max_t_adjusted(
+        p, differences, notes, seed=options.seed, clusters=clusters, **given
+    )
+
+
+def _all_differences(groups: list[Group]) -> tuple[np.ndarray, np.ndarray | None]:
+    """`[ids, comparisons]` differences, with NaN for unmatched ids, and each id's cluster."""
+    ids = np.concatenate([group.ids for group in groups if group.ids is not None])
+    rows = label_codes(ids, len(ids), "ids")
+    first, second = np.triu_indices(len(groups), 1)
+    if (size := int(rows.max()) + 1) * len(first) > MAX_DIFFERENCES:
+        raise InputError(
+            f"--correction max-t takes {MAX_DIFFERENCES:,} differences, and there are {size:,} "
+            f"ids in {len(first):,} comparisons. Use holm."
+        )
+    owners = np.repeat(np.arange(len(groups)), [len(group.values) for group in groups])
+    values = np.full((size, len(groups)), np.nan)
+    values[rows, owners] = np.concatenate([group.values for group in groups])
+    clusters = None
+    if labels := [group.clusters for group in groups if group.clusters is not None]:
+        clusters = np.empty(size, object)
+        clusters[rows] = np.concatenate(labels)
+    return values[:, second] - values[:, first], clusters
 
 
 def _standardised(values: np.ndarray, centre: float) -> tuple[np.ndarray, float]:
