@@ -68,6 +68,7 @@ nav:
   - Benchmark cards:
       - Which to use: cards/benchmarks.md
       - benchmarks.md
+      - arcade.md
       - mujoco.md
       - libero.md
       - datasets.md

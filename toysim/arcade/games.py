@@ -3,6 +3,7 @@
 from typing import Any
 
 from wamprobe_jax.catalog.benchmarks import ARCADE_GAMES, BENCHMARKS
+from wamprobe_jax.core.entities import entity_table as entity_table
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.toysim.arcade.game import Game

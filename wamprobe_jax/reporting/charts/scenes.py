@@ -82,7 +82,7 @@ def _keys(entities: Sequence[Json]) -> list[Key]:
         )
         for name, colour in _paints(entities).items()
     ]
-    return [*keys, (sample_line(palette.stroke(INK, 0.8)), "its trail")]
+    return [*keys, (sample_line(palette.stroke(INK, 0.8)), "trail")]
 
 
 def _caption(x: float, y: float, text: str, room: float) -> str:
@@ -94,7 +94,7 @@ def scene_picture(example: Json, model: str) -> Markup | None:
     if not example.get("scenes"):
         return None
     entities, top, lefts = example["entities"], 18, (_EDGE, _EDGE + _SIDE + _GAP)
-    titles = ("True", f"Predicted by {model}")
+    titles = ("True", "Predicted")
     parts = [heading(left, 13, title, _SIDE) for left, title in zip(lefts, titles, strict=True)]
     ends = example.get("ends") or itertools.repeat(None)
     for name, end, own in zip(example["branches"], ends, example["scenes"], strict=False):
@@ -121,7 +121,7 @@ def last_scenes(entities: Sequence[Json], scorers: Mapping[str, Json]) -> list[M
         outcome = "succeeded, " if own["success"] else ""
         said = "unstable" if own["return"] is None else f"{outcome}return {own['return']:.3g}"
         yield heading(2, 13, name, _SIDE)
-        yield _caption(2, 27, f"step {own['step']}: {said}", _SIDE)
+        yield _caption(2, 27, said, _SIDE)
         yield _screen(entities, own["scene"], 2, 33)
 
     size = _SIDE + 6, _SIDE + 37
