@@ -15,7 +15,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.formulas.formula import Vector
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.rescoring import episode_fields
-from wamprobe_jax.runtime.result import RESULT_VERSION
+from wamprobe_jax.runtime.result import RESULT_VERSION, elsewhere_notes
 from wamprobe_jax.storage.documents import read_json
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER, Part, state_columns, stored_parts
 from wamprobe_jax.storage.run_folder import METADATA, RUN_VERSION
@@ -151,7 +151,7 @@ def read_run(folder: Path) -> Source:
         header = part.header
         found.setdefault((header.benchmark, header.model, header.task.name), []).append(part)
     rollouts, warnings = [_rollouts(own) for own in found.values()], []
-    metadata = folder / METADATA
+    metadata, notes = folder / METADATA, []
     if metadata.exists() and read_json(metadata, version=RUN_VERSION).get("status") != "complete":
         warnings.append(f"The run in {folder} did not finish. These are its episodes so far.")
     elif (folder / "summary.json").exists():
@@ -168,4 +168,5 @@ def read_run(folder: Path) -> Source:
                     )
             places = {key: place for place, key in enumerate(order)}
             rollouts.sort(key=lambda own: places.get((own.benchmark, own.model), len(places)))
-    return Source(rollouts, [], warnings)
+            notes = elsewhere_notes(summary["results"])
+    return Source(rollouts, notes, warnings)
