@@ -79,7 +79,8 @@ class ModuleCall:
         except InputError:
             raise
         except Exception as error:
-            error.add_note(self._what_it_got(now, actions))
+            # The model server runs on Python 3.10, which has no `add_note`.
+            error.__notes__ = [*getattr(error, "__notes__", ()), self._what_it_got(now, actions)]
             raise
         rows = shape[: 1 + self._is_sequence]
         reward, ends = map(self._per_step, Transition._fields[1:], scalars, (rows, rows))

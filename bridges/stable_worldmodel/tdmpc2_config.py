@@ -10,7 +10,7 @@ from wamprobe_jax.bridges.stable_worldmodel.control_tasks import DOMAINS, TASKS,
 from wamprobe_jax.core.errors import InputError
 
 # Where each of upstream's vectors lies in the state of `swm:NAME`, if it is not all of it.
-_COLUMNS = {
+_COLUMNS: dict[str, dict[str, tuple[int, ...]]] = {
     "pusht": {"proprio": (0, 1, 2, 3), "state": (4, 5, 6, 7, 8, 9, 10)},
     "tworoom": {"proprio": (0, 1), "state": (0, 1)},
 }

@@ -151,7 +151,8 @@ def test_every_output_says_so(arguments, command, model, tmp_path):
     assert WORDS in result._repr_html_()
     assert WORDS in command("compare", folder, folder, "--output", tmp_path / "compared")
     if arguments.startswith("mpc"):
-        assert WORDS in command("rescore", folder, "--output", tmp_path / "rescored")
+        command("rescore", folder, "--output", tmp_path / "rescored")
+        assert WORDS in (tmp_path / "rescored/rescore.html").read_text()
     for name in FILES:
         if name != "card" or arguments.startswith("run"):
             command("report", folder, "--format", name, "--output", tmp_path)

@@ -20,7 +20,7 @@ FLAGS = ["--benchmark=pointmass", "--contexts=32", "--metrics=ade,cda", "--no-ca
 # Names that came with Python 3.11 or NumPy 2.
 NEWER = re.compile(
     r"(typing\.)?(Self|Never|LiteralString|assert_never)|tomllib|(enum\.)?StrEnum|(datetime\.)?UTC"
-    r"|(Base)?ExceptionGroup|hashlib\.file_digest|contextlib\.chdir"
+    r"|(Base)?ExceptionGroup|hashlib\.file_digest|contextlib\.chdir|.*\.add_note"
     r"|np\.(concat|bool|astype|unstack|vecdot|permute_dims|trapezoid|strings)"
 )
 MODEL = """
