@@ -36,6 +36,7 @@ nav:
       - Test a video model: how-to/video-model.md
       - Publish a dataset: how-to/publish-a-dataset.md
       - Compare predictions: how-to/compare-predictions.md
+      - Test 10,000 hypotheses: how-to/many-hypotheses.md
       - Use the kernels in JAX: how-to/kernels-in-jax.md
   - Evaluate:
       - running.md
