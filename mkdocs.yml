@@ -55,6 +55,7 @@ nav:
   - Your model:
       - models.md
       - pytorch.md
+      - recurrent-models.md
       - remote.md
       - checking-models.md
   - Control and studies:
@@ -76,6 +77,7 @@ nav:
   - Model cards:
       - Baselines and controls: cards/models.md
       - training.md
+      - cards/lander-rssm.md
       - cards/lewm.md
       - cards/tdmpc2.md
       - StarWAM and FastWAM: video-action-models.md
