@@ -149,7 +149,6 @@ def test_signs_are_fair_and_uncorrelated_across_word_boundaries():
     ("draw", "observed", "kinds"),
     [
         (lambda n: draws.permutations(KEY, n, 4), [0, 1, 2, 3], 24),
-        (lambda n: draws.subsets(KEY, n, 6, 2), [1, 1, 0, 0, 0, 0], 15),
     ],
 )
 def test_arrangements_are_uniform_and_the_first_is_the_observed_one(draw, observed, kinds):

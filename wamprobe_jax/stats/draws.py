@@ -244,20 +244,6 @@ def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> ja
     return (1 - 2 * bits.astype(jnp.int8)).reshape(len(numbers), -1)[:, :length]
 
 
-def subsets(key: jax.Array, numbers: jax.Array, length: int, size: int) -> jax.Array:
-    """`[C, length]` masks of `size` rows each, by selection sampling, which needs no sort."""
-
-    def take(needed: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        words, remaining = row
-        taken = below(words, remaining, length) < needed
-        return needed - taken.astype(jnp.uint32), taken
-
-    # Words of zero take every row until enough are taken, which is the observed split.
-    words = jnp.where(numbers[:, None] == 0, np.uint32(0), random_words(key, numbers, length))
-    remaining = np.uint32(length) - lax.iota(jnp.uint32, length)
-    return lax.scan(take, jnp.full(len(numbers), size, jnp.uint32), (words.T, remaining))[1].T
-
-
 def permutations(key: jax.Array, numbers: jax.Array, length: int) -> jax.Array:
     """`[C, length]` random orders of `range(length)`."""
     # 64-bit sort keys, since 32-bit ones tie in long rows and a tie keeps the observed order.
