@@ -143,7 +143,7 @@ def pooled_strata(
         np.asarray(x).tolist() if hasattr(x, "__array__") else x for x in (strata_a, strata_b)
     )
     codes = np.split(label_codes([*itertools.chain(*labels)], sum(rows), "strata"), rows[:1])
-    if not np.intersect1d(*codes).size:
+    if not np.intersect1d(codes[0], codes[1]).size:
         raise ValueError("`strata_a` and `strata_b` share no label, so no rows can be exchanged.")
     return np.concatenate(list(map(_of_units, units, codes)))
 

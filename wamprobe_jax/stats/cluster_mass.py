@@ -63,7 +63,7 @@ class ClusterMassResult(NamedTuple):
             if name >= 0:
                 at = tuple(map(int, np.unravel_index(first, label.shape)))
                 start, stop = at[axis], at[axis] + int(size)
-                where = (*at[:axis], slice(start, stop), *at[axis + 1 :])
+                where: Any = (*at[:axis], slice(start, stop), *at[axis + 1 :])
                 found.append(Stretch(where, start, stop, float(mass[at]), float(p_value[at])))
         return found
 
