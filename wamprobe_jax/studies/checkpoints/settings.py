@@ -1,12 +1,15 @@
 """The keys of `study checkpoints`."""
 
+import functools
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from wamprobe_jax.control.config import MAX_EPISODES
+from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.runtime.config import BenchmarkConfig, Names, Whole, resolve
+from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.studies.predictors import MetricSettings
 from wamprobe_jax.studies.subjects import Entries, EpisodeSettings
 
@@ -27,10 +30,21 @@ class ScoringSettings(MetricSettings, EpisodeSettings):
             raise ValueError("give metrics, or episodes above 0")
         return self
 
+    @functools.cached_property
+    def _opened(self) -> BenchmarkConfig:
+        config = resolve(benchmark=[self.benchmark], policy=next(iter(self.policy), None))
+        own = config.benchmark[0]
+        # A decision suite needs its simulators without that option.
+        if "branch_actions" in own.options:
+            return own
+        if not isinstance(made := load_benchmark(own), GeneratedBenchmark):
+            return own
+        spent: dict[str, Any] = {"options": {}, "policy": None, "columns": None}
+        return own.model_copy(update={"built": made.simulators, "name": made.name, **spent})
+
     def benchmark_config(self) -> BenchmarkConfig:
-        return resolve(benchmark=[self.benchmark], policy=next(iter(self.policy), None)).benchmark[
-            0
-        ]
+        """With its simulators already made, since an environment takes seconds to start."""
+        return self._opened
 
 
 class TableSettings(ScoringSettings):

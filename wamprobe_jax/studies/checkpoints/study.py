@@ -207,9 +207,7 @@ def _figures(run: _Run, predictors: Sequence[Predictor]) -> Iterator[Figure]:
     means = list(map(_point, run.means.tolist()))
     for own in predictors:
         title, estimates = f"{own.name} ({own.unit or 'no unit'})", run.estimates(own)
-        caption = (
-            f"`{own.name}` along the run, where {own.better or 'higher'} counts as better."
-        )
+        caption = f"`{own.name}` along the run, where {own.better or 'higher'} counts as better."
         yield Figure(f"{own.name}-by-step", caption, x_title, title, [curve._replace(y=estimates)])
         points = Curve("checkpoints", list(map(ranked, estimates)), means, line=False)
         yield Figure(own.name, f"The given {value} against `{own.name}`.", title, y_title, [points])
