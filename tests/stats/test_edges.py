@@ -185,5 +185,5 @@ def test_strata_remove_a_confounder_from_the_two_sample_test():
     a, b = (100.0 * own + X for own in strata.values())
     assert stats.welch_permutation_test(0, a, b) < 0.01
     within = stats.welch_permutation_test(0, a, b, **strata)
-    assert within == pytest.approx(stats.welch_permutation_test(0, X, X, **strata), rel=1e-4)
+    assert_same(within, stats.welch_permutation_test(0, X, X, **strata))
     assert within > 0.05
