@@ -63,6 +63,7 @@ nav:
       - closed-loop.md
       - rescoring.md
       - studies.md
+      - checkpoint-study.md
       - policy-evaluation.md
       - policy-routing.md
   - Metric cards:
