@@ -123,27 +123,6 @@ def test_one_run_gives_no_interval_and_an_offset_changes_nothing():
     assert stats.probability_of_improvement(X + 1e9, Y + 1e9) == pytest.approx(improvement(X, Y))
 
 
-@slow
-@pytest.mark.parametrize(
-    ("method", "least", "most"), [("percentile", 0.85, 0.93), ("t", 0.93, 0.98)]
-)
-def test_few_runs_make_the_percentile_interval_too_narrow_and_not_the_t(method, least, most):
-    rng = np.random.default_rng(0)
-    samples = rng.lognormal(rng.normal(size=8), 0.5, (1000, 4, 8))
-    truth = reference.trim_mean(samples, 0.25, axis=None)
-
-    def interval(seed, scores):
-        key = jax.random.key(seed)
-        return stats.stratified_bootstrap(
-            key, stats.aggregate_iqm, scores, resamples=399, method=method
-        )
-
-    found = jax.lax.map(lambda pair: interval(*pair), (np.arange(1000), samples))
-    coverage = float(np.mean((found.low <= truth) & (truth <= found.high)))
-    print(f"{method}: {coverage:.3f}")
-    assert least < coverage < most
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -230,8 +230,12 @@ def statistic_interval(
         )
         # Weighted sums of identical values differ in their last bits.
         is_fixed = is_constant & (error <= _ROUNDING * jnp.finfo(error.dtype).eps * abs(estimate))
-        ends = (jnp.where(is_fixed, estimate, end) for end in ends)
-        low, high = (jnp.where(is_defined & ~jnp.isnan(estimate), end, jnp.nan) for end in ends)
+        low, high = (
+            jnp.where(
+                is_defined & ~jnp.isnan(estimate), jnp.where(is_fixed, estimate, end), jnp.nan
+            )
+            for end in ends
+        )
         error = jnp.where(is_fixed, 0, error)
         return [estimate, low, high, error, jnp.isnan(replicates).sum(0), *[replicates.T] * keep]
 

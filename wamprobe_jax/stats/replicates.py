@@ -11,11 +11,13 @@ class WithReplicates:
     replicates: Any = None
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_node(
-            cls,
-            lambda result: ((*result, result.replicates), None),
-            lambda _, leaves: cls.of(leaves[:-1], leaves[-1]),
-        )
+        def flatten(result: Any) -> tuple[tuple, None]:
+            return (*result, result.replicates), None
+
+        def unflatten(_: None, leaves: Any) -> Any:
+            return cls.of(leaves[:-1], leaves[-1])
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     @classmethod
     def of(cls, fields: Any, replicates: Any) -> Any:
