@@ -104,6 +104,11 @@ def suite_difference(a: Described, b: Described) -> str | None:
             if found := list(differences(a["tasks"][task][key], b["tasks"][task][key], key)):
                 return f"the {called} of {task} differs ({'; '.join(found)})"
     if is_same_suite(a, b):
+        if ("stopping" in a or "stopping" in b) and a["contexts"] != b["contexts"]:
+            return (
+                f"they stopped after {a['contexts']:,} and {b['contexts']:,} contexts. Give both "
+                "models to one run, which compares them and allows for its stop"
+            )
         return None
     if "arrays" in a["recipe"] and "arrays" in b["recipe"]:
         return _array_difference(a, b)

@@ -16,9 +16,11 @@ from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.evaluator import Evaluator
 from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
+from wamprobe_jax.evaluation.looks import looks
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.predict.reuse import Reuse
+from wamprobe_jax.evaluation.stopping import Stopping, StopRule
 from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.summary.benchmark import summarise
 from wamprobe_jax.evaluation.tables import branch_rows, context_rows
@@ -39,6 +41,7 @@ class _Scored(NamedTuple):
     benchmark: dict[str, Any]
     results: dict[str, Any]
     comparisons: list[dict[str, Any]]
+    is_partial: bool
     examples: dict[str, Any]
     models: dict[str, Any]
     per_context: list[pa.Table]
@@ -165,23 +168,48 @@ class Runner:
         settled = [own.settle(found) for own, found in zip(reuses, findings, strict=True)]
         return any(settled)
 
-    def score(self, job: Job) -> _Scored | None:
-        """Score every model on one benchmark. It gives None on a host that does not lead."""
-        config, info, training = self.config, job.benchmark.info, Training(job.benchmark)
-        names, done = [entrant.name for entrant in job.entrants], self.done
-        log.info("Scoring %s on %s.", names, info.name)
-        reuses = [self.space.reuse(job, entrant) for entrant in job.entrants]
+    def _collect(
+        self, job: Job, training: Training, reuses: Sequence[Reuse | None], done: int
+    ) -> tuple[Evaluator, list[dict[str, Any]]]:
+        """Score a job from its start, and again if stored predictions prove stale on the way."""
         while True:
-            reports = self._evaluate(job, evaluator := self._evaluator(job, training, reuses))
-            if not self._has_scored_stale([own for own in reuses if own]):
-                break
-            log.warning("%s is scored again, without the stale predictions.", info.name)
             self.done = done
             for own in filter(None, reuses):
                 own.restart()
-        if not self.hosts.leads:
-            return None
-        table, scores = evaluator.table, evaluator.collected
+            reports = self._evaluate(job, evaluator := self._evaluator(job, training, reuses))
+            if not self._has_scored_stale([own for own in reuses if own]):
+                return evaluator, reports
+            name = job.benchmark.info.name
+            log.warning("%s is scored again, without the stale predictions.", name)
+
+    def score(self, whole: Job) -> _Scored | None:
+        """Score every model on one benchmark, or on as much of it as `stop_when` needs.
+
+        It gives None on a host that does not lead.
+        """
+        config, info, training = self.config, whole.benchmark.info, Training(whole.benchmark)
+        names, done = [entrant.name for entrant in whole.entrants], self.done
+        log.info("Scoring %s on %s.", names, info.name)
+        reuses = [self.space.reuse(whole, entrant) for entrant in whole.entrants]
+        rule = StopRule.of(config.stop_when, whole) if config.stop_when else None
+        # Each look finds the predictions of the one before in the stores.
+        for job in looks(whole, config.seed) if rule else [whole]:
+            evaluator, reports = self._collect(job, training, reuses, done)
+            if not self.hosts.leads:
+                return None
+            table, scores = evaluator.table, evaluator.collected
+            summary = summarise(table, scores, config)
+            is_pending = any(model["pending"] for model in summary.results.values())
+            is_met = bool(rule and not is_pending and rule.is_met(summary.results, table.size))
+            if is_met or self.deadline.passed:
+                break
+        left = info.contexts - job.benchmark.info.contexts
+        is_partial = is_pending or (left > 0 and not is_met)
+        if rule and not is_partial:
+            stopping = Stopping(str(rule), is_met, info.contexts, left)
+            summary.benchmark["stopping"] = stopping._asdict()
+            summary.benchmark["notes"].append(stopping.note())
+            self._advance(info.name, left * len(names))
         if any(report["has_training"] for report in reports):
             training.load()
         self.space.finish_job(job, table, scores, list(training.suites.values()))
@@ -190,7 +218,8 @@ class Runner:
         models = dict(zip(names, map(_model_record, job.entrants, calls), strict=True))
         _announce_reuse(info.name, models)
         return _Scored(
-            *summarise(table, scores, config),
+            *summary,
+            is_partial=is_partial,
             examples=dict(zip(names, (own.examples for own in scores), strict=True)),
             models=models,
             per_context=[context_rows(table, own) for own in scores],

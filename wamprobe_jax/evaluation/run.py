@@ -17,6 +17,7 @@ from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readou
 from wamprobe_jax.evaluation.predict.predictor import Deadline
 from wamprobe_jax.evaluation.saving import Saving, decide_saving, saving_in
 from wamprobe_jax.evaluation.sizing import check_memory
+from wamprobe_jax.evaluation.stopping import StopRule
 from wamprobe_jax.evaluation.trained_on import colours_of
 from wamprobe_jax.evaluation.workspace import Workspace, attempting_jobs
 from wamprobe_jax.runtime.config import ModelConfig, RunConfig
@@ -59,11 +60,18 @@ def run_jobs(
         raise InputError(
             "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
         )
+    if config.stop_when:
+        if hosts.count > 1:
+            raise InputError("--stop-when is for one host.")
+        for job in jobs:
+            StopRule.of(config.stop_when, job)  # A bad rule is refused before a folder is made.
     saving = decide_saving(config, jobs, has_folder=bool(needs_folder or config.output))
     deadline, branches = Deadline(config.max_seconds), saving.branches
     for job in jobs:
         check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
     settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts_of(jobs)})
+    if config.stop_when:
+        settings["stop_when"] = list(config.stop_when)
     spec = _spec(config, jobs, settings)
     agreed = digest([spec.identity, branches, saving.predictions])
     hosts.require_same(agreed)
@@ -74,11 +82,12 @@ def run_jobs(
         space.drop_stale_files()
         total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
         runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)
-        scored = {
-            job.benchmark.info.name: scores
-            for job in jobs
-            if not deadline.passed and (scores := runner.score(job))
-        }
+        with contextlib.closing(space):
+            scored = {
+                job.benchmark.info.name: scores
+                for job in jobs
+                if not deadline.passed and (scores := runner.score(job))
+            }
         space.trim_cache()
         hosts.leave_to_leader()
         result = _joined(scored, len(jobs), settings, space.notes())
@@ -152,12 +161,11 @@ def _joined(
 ) -> Result:
     """One Result from what `Runner.score` gave for each benchmark, of `planned` in all."""
     parts, version = scored.values(), {"schema_version": RESULT_VERSION}
-    is_pending = any(model["pending"] for part in parts for model in part.results.values())
     per_branch = [table for part in parts for table in part.per_branch]
     return Result(
         summary={
             **version,
-            "partial": len(scored) < planned or is_pending,
+            "partial": len(scored) < planned or any(part.is_partial for part in parts),
             "notes": notes,
             "settings": settings,
             "benchmarks": {name: part.benchmark for name, part in scored.items()},

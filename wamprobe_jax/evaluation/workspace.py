@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -66,8 +67,14 @@ class Workspace:
         self._writer = hosts.share(secrets.token_hex(WRITER_LENGTH // 2))
         self._saving, self.keeps = saving, saving.predictions
         self._root = folder / "predictions" if folder and self.keeps else None
-        # Saved predictions resume a run by themselves, and a time limit needs contexts in order.
-        self.resumes_scores = not (self.keeps or config.max_seconds) and scores_repeat(jobs)
+        # Saved predictions resume a run by themselves, and a run that may stop needs its order.
+        is_ordered = config.max_seconds or config.stop_when
+        self.resumes_scores = not (self.keeps or is_ordered) and scores_repeat(jobs)
+        self._scratch = contextlib.ExitStack()
+
+    def close(self) -> None:
+        """Remove the predictions that were kept only from one look to the next."""
+        self._scratch.close()
 
     def _model_folder(self, job: Job, entrant: Entrant) -> Path:
         assert self._root is not None
@@ -81,10 +88,12 @@ class Workspace:
             folder, manifest = self._model_folder(job, entrant), self._root / saved.MANIFEST
             stores.append(PredictionStore(folder, key, repair=True, manifest=manifest))
         # Baselines are quicker to work out again than to keep.
-        model = entrant.plan.situation.capabilities
-        is_baseline = model.privileged or not model.inputs
-        if self.keeps and self._config.cache and entrant.key and not is_baseline:
+        if self.keeps and self._config.cache and entrant.key and not entrant.is_baseline:
             stores.append(SharedCache(self._config.cache / key, key, repair=True))
+        if self._config.stop_when and not (stores or entrant.is_baseline):
+            scratch = self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="wamprobe-"))
+            stores.append(PredictionStore(Path(scratch), key, repair=True))
+        model = entrant.plan.situation.capabilities
         return Reuse(stores, model, job.benchmark.info.contexts, self._writer) if stores else None
 
     def trim_cache(self) -> None:

@@ -36,6 +36,7 @@ from wamprobe_jax.stats.planning import contexts_needed, power
 from wamprobe_jax.stats.proportions import McNemarResult, Proportion, clopper_pearson, mcnemar
 from wamprobe_jax.stats.ranks import interquartile_mean, median
 from wamprobe_jax.stats.seeds import crossed_test
+from wamprobe_jax.stats.sequences import ConfidenceSequence, confidence_sequence
 from wamprobe_jax.stats.signed_rank import WilcoxonResult, wilcoxon
 from wamprobe_jax.stats.task_bootstrap import stratified_bootstrap
 from wamprobe_jax.stats.two_sample import two_sample_test, welch_permutation_test
@@ -44,6 +45,7 @@ __all__ = [
     "BootstrapResult",
     "ClusterMassResult",
     "Comparison",
+    "ConfidenceSequence",
     "CorrelationResult",
     "FactorialResult",
     "Interval",
@@ -66,6 +68,7 @@ __all__ = [
     "clopper_pearson",
     "cluster_mass_test",
     "cohens_d",
+    "confidence_sequence",
     "contexts_needed",
     "correlation",
     "crossed_test",

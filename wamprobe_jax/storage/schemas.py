@@ -126,6 +126,13 @@ class ModelResult(_Closed):
     """Contexts that a partial run has yet to score."""
 
 
+class Stopping(_Closed):
+    rule: str
+    reached: bool
+    planned_contexts: int
+    saved_contexts: int
+
+
 class BenchmarkRecord(_Closed):
     identity: str
     contexts: int
@@ -137,6 +144,8 @@ class BenchmarkRecord(_Closed):
     weighted_by: Literal["context"]
     recipe: dict[str, Any]
     notes: list[str]
+    stopping: Stopping | None = None
+    """Of a run with `stop_when`, whose `contexts` are those that were scored."""
 
 
 class Summary(_Closed):

@@ -1,6 +1,6 @@
 """The summary of one benchmark, from the per-context scores of its models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -8,8 +8,13 @@ import numpy as np
 
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.summary.comparisons import comparison_rows, contrast_columns
-from wamprobe_jax.evaluation.summary.estimates import Resampling, episode_clusters
+from wamprobe_jax.evaluation.summary.comparisons import (
+    Contrast,
+    comparison_rows,
+    contrast_columns,
+    difference_range,
+)
+from wamprobe_jax.evaluation.summary.estimates import Range, Resampling, episode_clusters
 from wamprobe_jax.evaluation.summary.judging import trials
 from wamprobe_jax.evaluation.summary.pooling import pseudo_values
 from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
@@ -24,6 +29,16 @@ class BenchmarkSummary(NamedTuple):
     benchmark: dict[str, Any]
     results: dict[str, Any]
     comparisons: list[dict[str, Any]]
+
+
+def _ranges(models: Mapping[str, ModelScores]) -> dict[Any, Range]:
+    """The range of every column of per-context values, and of every difference between two."""
+    ranges: dict[Any, Range] = {}
+    for name, model in models.items():
+        for metric in (own for own in model.plan.metrics if own.aggregation == "mean"):
+            ranges[name, metric.name], limits = metric.range, difference_range(metric)
+            ranges |= {Contrast(name, other, metric.name, limits): limits for other in models}
+    return ranges
 
 
 def summarise(
@@ -45,6 +60,8 @@ def summarise(
         if len(devices()) > 1:
             # Two programs that each span the devices could wait for each other for ever.
             nulls.result()
+        if config.stop_when:
+            resampling = resampling._replace(sequence_ranges=_ranges(named))
         tried = trials(models, table.sampled, resampling)
         withheld = {
             (name, metric.name)

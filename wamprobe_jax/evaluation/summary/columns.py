@@ -55,13 +55,13 @@ class DistinctColumns:
     def _digest(self, array: np.ndarray) -> bytes:
         return hashlib.sha256(np.ascontiguousarray(array[self._rows]).data).digest()
 
-    def _read(self, term: Term) -> np.ndarray:
+    def read(self, term: Term) -> np.ndarray:
         sides = [array[self._rows] for array in self._sides[term]]
         return sides[0] if len(sides) == 1 else sides[1] - sides[0]
 
     @np.errstate(invalid="ignore")
     def _describe(self, term: Term) -> Description:
-        values = self._read(term)
+        values = self.read(term)
         if (missing := np.isnan(values)).any():
             values = values[~missing]
         if not (count := len(values)):
@@ -106,5 +106,5 @@ class DistinctColumns:
         """[rows, width] on the device, with NaN past the terms and past their ends."""
         block = np.full((width, rows), np.nan, np.float32)
         for row, term in zip(block, terms, strict=False):
-            row[: self.size] = self._read(term)
+            row[: self.size] = self.read(term)
         return jax.device_put(block.T)

@@ -22,6 +22,7 @@ from wamprobe_jax.stats.inputs import as_key
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.mean_bootstrap import Gaps, mean_intervals
 from wamprobe_jax.stats.paired import sign_flip_p_values
+from wamprobe_jax.stats.sequences import margins_and_p_values
 from wamprobe_jax.stats.units import Units, sampling_units
 
 Range = tuple[float | None, float | None]
@@ -30,6 +31,7 @@ Name = TypeVar("Name")
 # Small samples pay for compiling, so they are padded to a few shapes. Large ones pay by the column.
 _SMALL_ROWS, _SMALL_WIDTH = (16, 128, 1024, POISSON_FROM), 64
 _BLOCK_VALUES, _LEAST_WIDTH = 160_000_000, 32
+_SEQUENCE_WIDTH = 1024
 # By Hoeffding's inequality, random signs give a sum of ten times its deviation with a chance
 # below 2 exp(-50). So none of a million flips reaches it, but for a chance below 1e-15.
 _UNREACHABLE_DEVIATIONS = 10
@@ -85,6 +87,34 @@ class Estimate(NamedTuple):
         return found if n else None
 
 
+def _unit_moments(table: DistinctColumns, term: Term, units: Units) -> tuple[int, float]:
+    """How many independent units a column has, and the variance that its mean takes from each."""
+    values = table.read(term).astype(np.float64) - table.described[term].mean
+    is_there = ~np.isnan(values)
+    owners = np.arange(table.size) if units.of_row is None else np.asarray(units.of_row)
+    counts, sums = (np.bincount(owners[is_there], own) for own in (None, values[is_there]))
+    if not (count := np.count_nonzero(counts)):
+        return 0, math.nan
+    return count, float(count * (sums**2).sum() / counts.sum() ** 2)
+
+
+def _sequence_estimates(
+    table: DistinctColumns, units: Units, ranges: Sequence[Range], confidence: float
+) -> Iterator[Estimate]:
+    """Estimates that hold wherever the run stops."""
+    described = [table.described[term] for term in table.terms]
+    moments = {term: _unit_moments(table, term, units) for term in table.described}
+    counts, variances = zip(*(moments[term] for term in table.terms), strict=True)
+    widths = [math.inf if low is None or high is None else high - low for low, high in ranges]
+    inputs = np.array([counts, [own.mean for own in described], variances, widths], np.float32)
+    # Padded, so that few shapes are compiled.
+    inputs = np.pad(inputs, ((0, 0), (0, -len(widths) % _SEQUENCE_WIDTH)), "edge")
+    margins, p_values = np.array(margins_and_p_values(*inputs, 1 - confidence)).tolist()
+    for own, margin, p_value in zip(described, margins, p_values, strict=False):
+        margin = margin if math.isfinite(margin) else math.nan
+        yield Estimate(own, Margins(-margin, margin, degenerate=margin == 0), p_value)
+
+
 class Resampling(NamedTuple):
     """One set of resamples, shared by every column, so a column's company cannot change it."""
 
@@ -93,6 +123,13 @@ class Resampling(NamedTuple):
     confidence: float
     method: Method
     clusters: np.ndarray | None = None
+    sequence_ranges: Mapping[Any, Range] | None = None
+    """In a run that may stop early, the range of each column that has one. Its intervals are then
+    confidence sequences, and nothing is resampled."""
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.sequence_ranges is not None
 
     def clusters_at(self, rows: np.ndarray | slice) -> np.ndarray | None:
         return None if self.clusters is None else self.clusters[rows]
@@ -105,6 +142,10 @@ class Resampling(NamedTuple):
             return {}
         table = DistinctColumns(list(columns.values()), rows)
         units = sampling_units(table.size, self.clusters_at(rows))
+        if self.sequence_ranges is not None:
+            ranges = [self.sequence_ranges.get(name, (None, None)) for name in columns]
+            found = _sequence_estimates(table, units, ranges, self.confidence)
+            return dict(zip(columns, found, strict=True))
         margins, p_values = self._margins(table, units), self._p_values(table, units)
         return {
             name: Estimate(table.described[term], margins[term], p_values.get(term, math.nan))

@@ -11,6 +11,7 @@ import numpy as np
 
 from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST
 from wamprobe_jax.evaluation.summary.pooling import Evidence, Pooled, Statistic, Sums
+from wamprobe_jax.evaluation.summary.verdicts import TOO_RARE
 from wamprobe_jax.metrics.motion import delays
 
 Status = Literal["passed", "failed", "unclear", "not_run"]
@@ -289,7 +290,7 @@ def _of_effect(scene: Scene, evidence: Evidence, group: int) -> Iterator[MotionT
     builders = {"start": _jump, "timing": _timing, "persistence": _persistence, "size": _size}
     for kind, build in builders.items() if group in scene.groups else ():
         if not is_affected(scene, evidence, group):
-            yield MotionTest(kind, group, "the action changes this in fewer than 2 contexts")
+            yield MotionTest(kind, group, TOO_RARE)
         elif kind != "size" and len(scene.steps) < _LEAST_FRAMES:
             yield MotionTest(kind, group, f"it needs {_LEAST_FRAMES} frames or more")
         elif kind != "size" and abs(evidence.value(lambda s: gain(s, group))) < _LEAST_GAIN:

@@ -77,6 +77,7 @@ def suite_estimates(
             units = sampling_units(len(contexts), resampling.clusters_at(contexts))
             # Resamples of unequal episodes differ in size, which these kernels cannot take.
             has_interval = metric.aggregation == "rows" and units.are_equal
+            has_interval &= not resampling.is_sequential
             if has_interval or metric.kernel.startswith("wamprobe_jax."):
                 samples[metric.name] = inputs, units if has_interval else None
                 kernels.append(import_object(metric.kernel))

@@ -12,6 +12,7 @@ THE_OBJECT, OTHER_ENTITIES = "the object", "the other entities"
 BY_DIRECTION = ("ignores", "wrong_way", "unrelated")
 """The verdicts that no other test can add to."""
 TAKES_NONE = "takes_none"
+TOO_RARE = "the action changes this in fewer than 2 contexts"
 WARNING = "Warning: "
 """Begins those of a benchmark's notes that put its verdicts in doubt."""
 
@@ -170,7 +171,7 @@ def direction_tests(metrics: dict[str, Any], direction: str) -> Iterator[Test]:
         named["direction_objects"] = "cda_objects", _objects_interval(metrics)
     for name, (metric, interval) in named.items():
         if interval is None:
-            yield Test(name, "not_run", "the action changes this in fewer than 2 contexts")
+            yield Test(name, "not_run", TOO_RARE)
             continue
         (low, high), mean = interval, metrics[metric]["mean"]
         status = "passed" if low > CLEAR else "failed" if high <= CLEAR else "unclear"

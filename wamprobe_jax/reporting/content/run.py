@@ -177,10 +177,15 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
 
 def _methods(summary: Json) -> Iterator[Block]:
     settings = summary["settings"]
+    intervals = f"bootstrap intervals from {counted(settings['bootstrap'], 'resample')}"
+    test = "a sign-flip test"
+    if "stop_when" in settings:
+        intervals = "confidence sequences, which hold wherever the run stops, over the sample"
+        test = "the sequence's own p-value"
     yield Paragraph(
         "Each context is scored first, then contexts are averaged. Intervals are "
-        f"{glossary.level(settings)} bootstrap intervals from "
-        f"{counted(settings['bootstrap'], 'resample')} of contexts, or of whole episodes where "
+        f"{glossary.level(settings)} {intervals} "
+        "of contexts, or of whole episodes where "
         'contexts share one. "No spread" marks a degenerate interval: every context gave the same '
         "value. A value is undefined where the data cannot pose the question, as when all true "
         "returns tie."
@@ -188,7 +193,7 @@ def _methods(summary: Json) -> Iterator[Block]:
     yield Paragraph(
         "Comparisons are b minus a on the same contexts, with a failed context at the metric's "
         f"worst value where it has one. {glossary.ARROW_KEY} The effect size is Cohen's d_z. q is "
-        "the Benjamini-Hochberg adjustment of a sign-flip test, over a benchmark's primary "
+        f"the Benjamini-Hochberg adjustment of {test}, over a benchmark's primary "
         "comparisons, and apart over its exploratory ones."
     )
     names = (

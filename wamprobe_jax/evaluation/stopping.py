@@ -1,0 +1,105 @@
+"""Decides whether a run has seen enough: its verdict is settled, or its intervals are narrow."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from wamprobe_jax.core.errors import InputError, unknown_name
+from wamprobe_jax.evaluation.jobs import Job
+from wamprobe_jax.evaluation.summary.verdicts import BY_DIRECTION, TAKES_NONE, TOO_RARE
+
+VERDICT = "verdict"
+# What no context of so many has shown is rarer than about 1 in 100.
+_CONTEXTS_TO_CALL_RARE = 256
+_FORMS = "stop_when takes `verdict`, or a metric with its half width, as in cda=0.02"
+
+
+def _is_settled(result: Mapping[str, Any], contexts: int) -> bool:
+    """Whether more contexts would change this model's verdict only by the intervals' own error."""
+    code, tests = result["verdict"]["code"], result["verdict"].get("tests", ())
+    if code in BY_DIRECTION:
+        return True
+    if code == TAKES_NONE:
+        low, high = result["metrics"].get("own_action_gain", {}).get("ci", (None, None))
+        return low is not None and (low > 0 or high <= 0)
+    if code == "weak":
+        return any(
+            own["name"].startswith("direction") and own["status"] == "failed" for own in tests
+        )
+    if code in ("follows", "unreadable", "collapsed"):
+        # These also claim that nothing else is wrong, which a test that has yet to run may deny.
+        is_early = contexts < _CONTEXTS_TO_CALL_RARE
+        return not any(
+            own["status"] == "unclear" or (is_early and own["detail"] == TOO_RARE) for own in tests
+        )
+    return code not in ("unclear", "none")
+
+
+def _half_width(entry: Mapping[str, Any]) -> float:
+    low, high = entry["ci"]
+    return math.inf if low is None or high is None else (high - low) / 2
+
+
+class StopRule(NamedTuple):
+    """What a run waits for. All of it must hold, for every model but the baselines."""
+
+    verdict: bool
+    half_widths: dict[str, float]
+    models: tuple[str, ...]
+
+    @classmethod
+    def of(cls, conditions: Sequence[str], job: Job) -> "StopRule":
+        """From the setting `stop_when`. A rule that this job could never meet is refused."""
+        if any(entrant.model is None for entrant in job.entrants):
+            raise InputError("stop_when saves calls of a model, and these predictions are made.")
+        entrants = [own for own in job.entrants if not own.is_baseline] or job.entrants
+        means = [m.name for own in entrants for m in own.plan.metrics if m.aggregation == "mean"]
+        half_widths = {}
+        for condition in (own for own in conditions if own != VERDICT):
+            name, _, width = (text.strip() for text in condition.partition("="))
+            try:
+                half_widths[name] = float(width)
+            except ValueError:
+                raise InputError(f"{_FORMS}, not {condition!r:.80}.") from None
+            if not 0 < half_widths[name] < math.inf:
+                raise InputError(f"The half width in {condition!r:.80} must be above 0 and finite.")
+            if name not in means:
+                raise unknown_name("scored metric to stop on", name, dict.fromkeys(means))
+        if VERDICT in conditions and {"cda", "spearman", "own_action_gain"}.isdisjoint(means):
+            raise InputError("A run can stop on its verdict only with cda or spearman in metrics.")
+        return cls(VERDICT in conditions, half_widths, tuple(own.name for own in entrants))
+
+    def is_met(self, results: Mapping[str, Any], contexts: int) -> bool:
+        """From `results[BENCHMARK]` on so many contexts."""
+        waited_for = [results[name] for name in self.models]
+        if self.verdict and not all(_is_settled(own, contexts) for own in waited_for):
+            return False
+        return all(
+            _half_width(own["metrics"][name]) <= width
+            for own in waited_for
+            for name, width in self.half_widths.items()
+            if name in own["metrics"]
+        )
+
+    def __str__(self) -> str:
+        widths = (f"{name} is known to ±{width:g}" for name, width in self.half_widths.items())
+        return " and ".join([*(["the verdict is settled"] if self.verdict else []), *widths])
+
+
+class Stopping(NamedTuple):
+    """How one benchmark's run ended, as `summary.json` holds it."""
+
+    rule: str
+    reached: bool
+    planned_contexts: int
+    saved_contexts: int
+
+    def note(self) -> str:
+        planned, saved = self.planned_contexts, self.saved_contexts
+        if not self.reached:
+            return f"All {planned:,} contexts were scored, and it is not yet true that {self.rule}."
+        return (
+            f"Stopped after {planned - saved:,} of {planned:,} contexts, since {self.rule}. That "
+            f"saved {saved:,} ({saved / planned:.0%}). These intervals allow for the early stop, "
+            "and those of a later `score` or `compare` would not."
+        )
