@@ -31,6 +31,8 @@ def test_a_run_writes_its_whole_folder_and_its_config_repeats_it(cli):
         "per_branch.jsonl",
         "per_context.parquet",
         "per_context.jsonl",
+        "per_step.parquet",
+        "per_step.jsonl",
         "summary.json",
         "comparisons.json",
         "examples.json",

@@ -23,7 +23,7 @@ from wamprobe_jax.evaluation.predict.reuse import Reuse
 from wamprobe_jax.evaluation.stopping import Stopping, StopRule
 from wamprobe_jax.evaluation.stretches import share_of
 from wamprobe_jax.evaluation.summary.benchmark import summarise
-from wamprobe_jax.evaluation.tables import branch_rows, context_rows
+from wamprobe_jax.evaluation.tables import branch_rows, context_rows, step_rows
 from wamprobe_jax.evaluation.training import Training
 from wamprobe_jax.evaluation.witnesses import Sketches, why_stale
 from wamprobe_jax.evaluation.workspace import Workspace
@@ -46,6 +46,7 @@ class _Scored(NamedTuple):
     models: dict[str, Any]
     per_context: list[pa.Table]
     per_branch: list[pa.Table]
+    per_step: list[pa.Table]
 
 
 @dataclass
@@ -224,6 +225,7 @@ class Runner:
             models=models,
             per_context=[context_rows(table, own) for own in scores],
             per_branch=[branch_rows(table, own) for own in scores if self.with_branches],
+            per_step=[rows for own in scores if (rows := step_rows(table, own)) is not None],
         )
 
 

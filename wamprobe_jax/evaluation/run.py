@@ -162,6 +162,7 @@ def _joined(
     """One Result from what `Runner.score` gave for each benchmark, of `planned` in all."""
     parts, version = scored.values(), {"schema_version": RESULT_VERSION}
     per_branch = [table for part in parts for table in part.per_branch]
+    per_step = [table for part in parts for table in part.per_step]
     return Result(
         summary={
             **version,
@@ -175,4 +176,5 @@ def _joined(
         examples={**version, "examples": {name: part.examples for name, part in scored.items()}},
         per_context=stacked([table for part in parts for table in part.per_context]),
         per_branch=stacked(per_branch) if per_branch else None,
+        per_step=stacked(per_step) if per_step else None,
     )
