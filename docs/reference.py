@@ -103,7 +103,7 @@ def key_groups() -> list[Keys]:
         Keys("A run", RunConfig, "running.md#settings"),
         Keys("A benchmark file", BenchmarkConfig, "running.md#settings"),
         Keys("A model file", ModelConfig, "running.md#settings"),
-        Keys("`mpc`", MpcConfig, "closed-loop.md#settings", ("run", "planner")),
+        Keys("`mpc`", MpcConfig, "closed-loop.md#settings", ("run", "planner", "goals")),
         Keys("A planner file", Planner, "closed-loop.md#planners"),
         Keys("`train`", TrainConfig, "training.md#settings"),
         Keys("Every study", Settings, "studies.md#settings"),

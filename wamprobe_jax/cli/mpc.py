@@ -7,6 +7,7 @@ from wamprobe_jax.cli import options, process
 from wamprobe_jax.cli.options import flag
 
 _WHAT, _PLANNER, _EPISODES = options.WHAT, "The planner's keys", "Episodes"
+_GOALS = "Goals from data"
 _MODEL = "A name, a checkpoint, a URL, a YAML file or file.py:object. Repeatable."
 _ENV = "A benchmark that has a simulator, or an environment such as gym:ID. Repeatable."
 _SHARED = ("matmul_precision", "seed", "bootstrap", "confidence", "interval", "output", "overwrite")
@@ -32,6 +33,17 @@ def mpc(
     ] = None,
     steps: Annotated[
         int | None, flag(_EPISODES, "The time limit. Default: an environment's own, or 30.")
+    ] = None,
+    goals: Annotated[
+        str | None,
+        flag(_GOALS, "A file of episodes, or `recorded` for the environment's log or policy."),
+    ] = None,
+    goal_steps: Annotated[
+        int | None,
+        flag(_GOALS, "From a start to its goal. Default: 25, with twice that to get there."),
+    ] = None,
+    goal_tolerance: Annotated[
+        float | None, flag(_GOALS, "The distance of states that reaches a goal. Default: its own.")
     ] = None,
     split: Annotated[list[str] | None, flag(_EPISODES, "Names, or all. Default: test.")] = None,
     backend: Annotated[str | None, flag(_EPISODES, "For MuJoCo: c, mjx or warp.")] = None,

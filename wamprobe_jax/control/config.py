@@ -14,6 +14,7 @@ from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
 REFERENCES = ("random", "behaviour", "action-value", "oracle")
 MAX_EPISODES, MAX_EPISODE_STEPS = 10_000_000, limits.MAX_EPISODE_STEPS
 _GENERAL_PLANNERS = ("shooting", "cem", "mppi")
+_GOAL_KEYS = ("goal_steps", "goal_tolerance")
 _RUN_KEYS = (
     *("split", "seed", "backend", "bootstrap", "confidence", "interval", "ranking"),
     *("tracker", "reward", "features", "matmul_precision", "batch_size", "output", "overwrite"),
@@ -40,12 +41,20 @@ def load_planner(source: Any, **changes: Any) -> Planner:
     return checked(Planner, {**source, **changes}, "The planner")
 
 
+class GoalConfig(Section):
+    """Goals from data: `steps` on in a recorded episode, and reached within `tolerance`."""
+
+    steps: Whole = Field(25, ge=1, le=limits.MAX_HORIZON)
+    tolerance: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+
 class MpcConfig(Section):
     episodes: Whole = Field(200, ge=1, le=MAX_EPISODES)
     steps: Whole | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     references: Names = REFERENCES
     samples: Whole = Field(1, ge=1, le=limits.MAX_SAMPLES)
     compiled: bool = True
+    goals: GoalConfig | None = None
     planner: Planner
     run: RunConfig
     """The models, the environments, and the keys that `run` has too."""
@@ -70,7 +79,8 @@ class MpcConfig(Section):
 def _open_keys(planner: Any) -> set[str]:
     """A general planner takes its sizes from an environment, and any other only `knots`."""
     if isinstance(planner, str) and planner in _GENERAL_PLANNERS:
-        return {"candidates", "horizon", "execute", "iterations", "knots", "spread"}
+        sizes = {"candidates", "horizon", "execute", "iterations", "knots"}
+        return {*sizes, "spread", "least_spread", "elite_share"}
     if isinstance(planner, Planner):
         return {"knots"} - planner.model_fields_set
     if not isinstance(planner, dict):
@@ -78,15 +88,37 @@ def _open_keys(planner: Any) -> set[str]:
     return {"knots"} - set(planner)
 
 
+def _with_goals(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The options with `goals` as a GoalConfig, and any file that the goals are from."""
+    source = options.get("goals", False)
+    given = {key.removeprefix("goal_"): options[key] for key in _GOAL_KEYS if key in options}
+    options = {key: value for key, value in options.items() if key not in ("goals", *_GOAL_KEYS)}
+    if source is False:
+        if given:
+            raise InputError(f"goal_{next(iter(given))} is for goals from data. Add --goals.")
+        return options, None
+    if source is not True and (not isinstance(source, str | Path) or not source):
+        raise InputError(f"goals must be a file of episodes, or 'recorded', not {source!r:.80}.")
+    for key in options.keys() & {"reward", "tracker"}:
+        raise InputError(f"With --goals a model is scored by the goal, so leave out --{key}.")
+    if options.get("ranking", "goal") not in ("auto", "goal"):
+        raise InputError("With --goals a model is scored by the goal, so leave out --ranking.")
+    goals = checked(GoalConfig, given, "The goals")
+    usual = {"steps": 2 * goals.steps, "references": ("random", "behaviour")}
+    file = None if source in (True, "recorded") else str(source)
+    return usual | options | {"goals": goals, "ranking": "goal"}, file
+
+
 def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
     """`options` are keys of the planner, of this config or of `run`. None means not given."""
     options = {key: value for key, value in options.items() if value is not None}
     own = set(MpcConfig.model_fields) - {"planner", "run"}
     for key in options:
-        if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS}):
+        if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS, *_GOAL_KEYS}):
             raise unknown_name("option", key, known)
     if not model or (isinstance(benchmark, str | list | tuple | dict | None) and not benchmark):
         raise InputError("A closed-loop run needs a world model and an environment.")
+    options, log = _with_goals(options)
 
     def among(keys: Any) -> dict[str, Any]:
         return {key: value for key, value in options.items() if key in keys}
@@ -98,6 +130,12 @@ def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any
             raise unknown_name("reference", name, REFERENCES)
     sizes: dict[str, Any] = {"contexts": config.episodes, "horizon": chosen.horizon}
     run = resolve(model=model, benchmark=benchmark, **sizes, **among(_RUN_KEYS))
+    if log is not None:
+        logged = (
+            own.model_copy(update={"options": {**own.options, "episodes_path": log}})
+            for own in run.benchmark
+        )
+        run = run.model_copy(update={"benchmark": tuple(logged)})
     # Every gain is measured from `random`.
     references = tuple(name for name in REFERENCES if name in ("random", *config.references))
     config._open_keys = frozenset({"episodes", *_open_keys(planner)} - options.keys())

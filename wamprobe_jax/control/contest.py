@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.control.goals import Floors
 from wamprobe_jax.control.records import Score, pictured_fields
 from wamprobe_jax.control.scorers import Scorer
 from wamprobe_jax.core.hashing import plain
@@ -30,6 +31,9 @@ class Contest:
     """The task, the split and the episodes' ids."""
     scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
     scores: dict[str, list[Score]] = dataclasses.field(default_factory=dict)
+    goal_criterion: str | None = None
+    """Where episodes head for goals from data. Then `floors` has one entry for each batch too."""
+    floors: list[Floors] = dataclasses.field(default_factory=list)
 
     @property
     def has_ends(self) -> bool:
@@ -38,6 +42,9 @@ class Contest:
 
     def joined(self, scorer: str, field: str) -> np.ndarray:
         return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
+
+    def floor(self, name: str) -> np.ndarray:
+        return np.concatenate([getattr(own, name) for own in self.floors])
 
     @functools.cached_property
     def labels(self) -> dict[str, np.ndarray]:

@@ -65,7 +65,7 @@ def _candidates(task: Task, decision: Decision, actions: Array) -> Suite:
     )
 
 
-def _suite(
+def candidate_suite(
     simulator: Any, decision: Decision, actions: Array, *, simulated: bool, drawn: bool = True
 ) -> Suite:
     """The candidates, with their true futures if `simulated`, and those frames if `drawn`."""
@@ -93,7 +93,7 @@ def _revealed(simulator: Any, decision: Decision, actions: Array, *, drawn: bool
     hold = simulator.task.layout.no_op(decision.history[:, -1], xp)[:, None, None]
     branches = xp.concatenate([xp.broadcast_to(hold, expert.shape), expert, actions], axis=1)
     families = np.array([*_KNOWN_BRANCHES, *[OTHER] * actions.shape[1]], np.int8)
-    suite = _suite(simulator, decision, branches, simulated=True, drawn=drawn)
+    suite = candidate_suite(simulator, decision, branches, simulated=True, drawn=drawn)
     return dataclasses.replace(suite, families=np.tile(families, (len(actions), 1)))
 
 
@@ -212,7 +212,7 @@ class _TracedBaseline:
 
 
 @dataclass(frozen=True, eq=False)
-class _Called:
+class Called:
     """Asks and scores a model just as the evaluator does."""
 
     loaded: LoadedModel
@@ -240,7 +240,7 @@ class _Called:
         blank = np.zeros(
             (len(decision.keys), 1, self.situation.info.horizon, spec.size), spec.dtype
         )
-        suite = _suite(simulator, decision, blank, simulated=False)
+        suite = candidate_suite(simulator, decision, blank, simulated=False)
         with self._naming_the_model():
             return self._caller(suite, decision.memory).memory(seeds=decision.seeds)
 
@@ -257,7 +257,7 @@ class _Called:
             best = np.nan_to_num(fetched(returns), nan=-np.inf).argmax(1)
             actions = actions[np.arange(len(best)), best]
         branches = suite.valid.shape[1]
-        expert = _suite(simulator, decision, actions[:, None], simulated=True)
+        expert = candidate_suite(simulator, decision, actions[:, None], simulated=True)
         if self.situation.future == "latents":
             goal = self._caller(expert).true_latents()
         else:
@@ -277,22 +277,24 @@ class _Called:
                 outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
         return outputs
 
+    def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Outputs) -> Array:
+        outputs = outputs | readings(self.situation, self.scoring, suite, outputs)
+        unseen = _candidates(suite.task, decision, suite.actions)
+        return sliceable(_scores(unseen, outputs, scoring=self.scoring))
+
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
-        decision, scoring = _from_memory(decision), self.scoring
+        decision = _from_memory(decision)
         if self.situation.capabilities.privileged:
             drawn = not isinstance(self.loaded.model, EditedTruth)
             suite = _revealed(simulator, decision, actions, drawn=drawn)
         else:
-            suite = _suite(simulator, decision, actions, simulated=False)
+            suite = candidate_suite(simulator, decision, actions, simulated=False)
         with self._naming_the_model():
             outputs = self._outputs(simulator, decision, suite)
-        outputs |= readings(self.situation, scoring, suite, outputs)
-        unseen = _candidates(suite.task, decision, suite.actions)
-        scores = _scores(unseen, outputs, scoring=scoring)
-        return sliceable(scores)[:, -actions.shape[1] :]
+        return self._rated(simulator, decision, suite, outputs)[:, -actions.shape[1] :]
 
 
-def refuse_unable(situation: Situation, objective: Objective | None) -> None:
+def refuse_unable(situation: Situation, objective: Objective | None, *, has_goals: bool) -> None:
     model, problem = situation.capabilities, None
     if not model.takes_actions:
         problem = "it takes no candidate actions, so it cannot tell them apart"
@@ -300,6 +302,10 @@ def refuse_unable(situation: Situation, objective: Objective | None) -> None:
         problem = (
             f"it gives a frame every {model.actions_per_frame} steps: make --horizon a multiple"
         )
+    elif has_goals:
+        problem = "it predicts no future to compare with a goal" if model.future == "none" else None
+        if objective:
+            problem = "discount, reward_scale and end_penalty need rewards, and goals have none"
     elif situation.scores_from is None:
         problem = no_scores(situation)
     elif situation.scores_from == "states" and situation.states_from == "probe":
@@ -331,7 +337,7 @@ def _functions(
 
             remember = Partial(_traced_memory, traced(model.traced_remember)) if recurs else None
             return Partial(_Traced(scoring), traced(model.traced)), remember
-    called = _Called(loaded, situation, seed, scoring)
+    called = Called(loaded, situation, seed, scoring)
     return called, called.remember if recurs else None
 
 

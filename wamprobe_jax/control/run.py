@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.control.config import MpcConfig, Planner
+from wamprobe_jax.control.goals import GoalSimulator
 from wamprobe_jax.control.model_scorers import refuse_unable
 from wamprobe_jax.control.records import Records
 from wamprobe_jax.control.runner import Runner, as_planners, is_reference, scorer_names
@@ -27,13 +28,13 @@ from wamprobe_jax.evaluation.workspace import attempting_jobs
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.simulation.generated import GeneratedBenchmark
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
 
 _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
 
-def load_environment(config: Any) -> GeneratedBenchmark:
-    """The benchmark that a config names, if episodes can be played in it."""
+def load_environment(config: Any, mpc: MpcConfig | None = None) -> GeneratedBenchmark:
+    """The benchmark that a config names, if episodes can be played in it, with `mpc`'s goals."""
     # Unsized, or stored data would be refused for its size rather than for what it is.
     benchmark = load_benchmark(config.model_copy(update={"contexts": None, "horizon": None}))
     if not isinstance(benchmark, GeneratedBenchmark):
@@ -51,6 +52,11 @@ def load_environment(config: Any) -> GeneratedBenchmark:
             "raise --steps, --horizon or the planner's `reach`."
         )
     simulators = tuple(getattr(own, "in_closed_loop", own) for own in benchmark.simulators)
+    if mpc and mpc.goals and mpc.steps:
+        sizes = mpc.goals.steps, mpc.steps, mpc.goals.tolerance, benchmark.seed
+        simulators = tuple(GoalSimulator(own, *sizes) for own in benchmark.simulators)
+        count = most_contexts(simulators, splits, benchmark.contexts)
+        return dataclasses.replace(benchmark, simulators=simulators, splits=splits, contexts=count)
     return dataclasses.replace(benchmark, simulators=simulators, splits=splits)
 
 
@@ -80,7 +86,7 @@ def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchma
 
 def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, Any]]:
     """What is to be run, and the settings that its summary shows."""
-    run, own = config.run, config.model_dump(exclude={"run"})
+    run, own = config.run, config.model_dump(exclude={"run"} if config.goals else {"run", "goals"})
     shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
     settings = plain({**own, **shared, "readouts": readouts_of(jobs)})
     inputs = run.model_dump(include={"model", "benchmark", "matmul_precision"}, exclude_none=True)
@@ -107,7 +113,7 @@ def run_mpc(
     hosts: Hosts = ALONE,
 ) -> Result:
     """Play the episodes. A model that cannot plan is refused before any of them."""
-    benchmarks = [load_environment(entry) for entry in config.run.benchmark]
+    benchmarks = [load_environment(entry, config) for entry in config.run.benchmark]
     config = with_defaults(config, benchmarks)
     for task in (task for benchmark in benchmarks for task in benchmark.info.tasks):
         _check_idling(config.planner, task)
@@ -123,9 +129,8 @@ def run_mpc(
         jobs = [plan_job(run, own, as_planners(loaded, own.info), readers) for own in benchmarks]
         for entrant in (entrant for job in jobs for entrant in job.entrants):
             for situation in entrant.plan.situations.values():
-                refuse_unable(
-                    situation, None if is_reference(entrant) else config.planner.objective
-                )
+                objective = None if is_reference(entrant) else config.planner.objective
+                refuse_unable(situation, objective, has_goals=config.goals is not None)
         total = sum(config.episodes * len(scorer_names(config, job)) for job in jobs)
         spec, settings = _spec(config, jobs)
         hosts.require_same(spec.identity)

@@ -11,6 +11,7 @@ import numpy as np
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest
 from wamprobe_jax.control.episodes import Player
+from wamprobe_jax.control.goal_scorers import goal_oracle, towards_goals
 from wamprobe_jax.control.model_scorers import model_scorer
 from wamprobe_jax.control.records import Records, Score, kept
 from wamprobe_jax.control.resuming import ScoreTally, episode_sketch, plays_otherwise, start_sketch
@@ -115,21 +116,26 @@ class Runner:
     def _scorers(self, job: Job, simulator: Any) -> dict[str, Scorer]:
         config, scorers = self.config, {}
         benchmark: Any = job.benchmark
+
+        def named(name: str) -> Scorer:
+            if config.goals and name == "oracle":
+                return goal_oracle()
+            return reference(name, benchmark, simulator, config.planner)
+
         for entrant in job.entrants:
+            if is_reference(entrant):
+                scorers[entrant.name] = named("oracle")
+                continue
             assert entrant.model is not None
             situation = entrant.plan.situations[simulator.task.name]
             samples = config.samples if situation.capabilities.stochastic else 1
             situation = dataclasses.replace(situation, samples=samples)
-            options: Any = {"seed": config.run.seed, "compiled": config.compiled}
-            scorers[entrant.name] = (
-                reference("oracle", benchmark, simulator, config.planner)
-                if is_reference(entrant)
-                else model_scorer(entrant.model, situation, simulator, config.planner, **options)
-            )
+            compiled = config.compiled and not config.goals
+            options: Any = {"seed": config.run.seed, "compiled": compiled}
+            scorer = model_scorer(entrant.model, situation, simulator, config.planner, **options)
+            scorers[entrant.name] = towards_goals(scorer) if config.goals else scorer
         for name in _references(config, job):
-            scorers[name] = scorers.get(name) or reference(
-                name, benchmark, simulator, config.planner
-            )
+            scorers[name] = scorers.get(name) or named(name)
         return scorers
 
     def _play(
@@ -256,7 +262,10 @@ class Runner:
             own = {batch.part: self._scores(contest, group, batch) for batch in mine}
             hosts.gather(None)
             for batch in batches if hosts.leads else ():
-                ids = _named(group, batch.numbers[: batch.real])[1]
+                indices, ids, keys = _named(group, batch.numbers[: batch.real])
+                if config.goals:
+                    contest.goal_criterion = group.simulator.criterion
+                    contest.floors.append(group.simulator.floors(keys[:, :2], group.split, indices))
                 contest.batches.append((group.simulator.task, group.split, ids))
                 scores = own.get(batch.part) or self._scores(contest, group, batch)
                 for name, score in scores.items():

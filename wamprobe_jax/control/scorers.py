@@ -210,6 +210,8 @@ def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
 
 def why_left_out(name: str, benchmark: GeneratedBenchmark) -> str | None:
     """Why this reference cannot play, or None if it can."""
+    if name == "action-value" and any(hasattr(own, "floors") for own in benchmark.simulators):
+        return "each episode has a goal of its own"
     if name == "action-value" and not benchmark.info.has_training_split:
         return "there is no training split to learn from"
     if name == "behaviour" and not all(map(has_behaviour, benchmark.simulators)):

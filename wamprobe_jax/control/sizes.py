@@ -1,5 +1,6 @@
 """How large a closed-loop run is: its time limit, an environment's defaults, and its batches."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ _DISCRETE: dict[str, Any] = {"horizon": 64, "execute": 2, "spread": 0.4}
 _CANDIDATES, _ROUNDS, _STEPS_PER_KNOT = 32, 2, 4
 # By default a scorer plays about so many steps, on the host or in JAX.
 _HOST_STEPS, _TRACED_STEPS, _LEAST_EPISODES = 4000, 16_000, 4
+_GOAL_PLANNER: dict[str, Any] = {"candidates": 300, "iterations": 30, "elite_share": 0.1}
+_GOAL_EPISODES = 50
 # On a CPU a batch that fits the cache is the fastest.
 _CPU_CANDIDATE_STEPS, _FRAME_BYTES = 2**16, 2**29
 # On an accelerator, these leave room for a model's hidden layers.
@@ -46,19 +49,44 @@ def _episodes(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
     return most_contexts(benchmark.simulators, benchmark.splits, count)
 
 
+def _sized_for_goals(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
+    """Those of LeWM's evaluation: each plan is as long as the way to the goal, and is run whole."""
+    assert config.goals is not None
+    simulators: list[Any] = [own for benchmark in benchmarks for own in benchmark.simulators]
+    horizon = config.given("horizon") or _in_whole_frames(config.goals.steps, simulators)
+    sizes = {"horizon": horizon, "execute": horizon, "knots": horizon} | _GOAL_PLANNER
+    if config.planner.kind == "shooting":
+        sizes["iterations"] = 1
+    if not any(own.task.layout.action.choices for own in simulators):
+        # A model has seen no actions far larger than its data's.
+        spread = max(own.action_spread for own in simulators) or config.planner.spread
+        sizes |= {"spread": spread, "least_spread": 0}
+    counts = (most_contexts(own.simulators, own.splits, _GOAL_EPISODES) for own in benchmarks)
+    return config.sized(min(counts), **sizes)
+
+
+def _in_whole_frames(steps: int, simulators: Sequence[Any]) -> int:
+    """Rounded up to the frame skip at which models are trained in these environments."""
+    skip = math.lcm(*(getattr(own, "frame_skip", 1) for own in simulators))
+    return math.ceil(steps / skip) * skip
+
+
 def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
     """Sizes for long episodes that can end, wherever the user gave none."""
+    if config.goals:
+        return _sized_for_goals(config, benchmarks)
     simulators = [simulator for benchmark in benchmarks for simulator in benchmark.simulators]
     is_discrete = any(own.task.layout.action.choices for own in simulators)
     if not any(map(has_episodes, simulators)):
         knots = {"knots": config.planner.horizon} if is_discrete else {}
         return config.sized(config.episodes, **knots)
     usual = _DISCRETE if is_discrete else _BOX
-    horizon = config.given("horizon") or usual["horizon"]
+    horizon = config.given("horizon") or _in_whole_frames(usual["horizon"], simulators)
     rounds = 1 if config.planner.kind == "shooting" else _ROUNDS
     sizes = {
         "candidates": _CANDIDATES * _ROUNDS // rounds,
         "iterations": rounds,
+        "horizon": horizon,
         "execute": min(usual["execute"], max(1, horizon // 4)),
         "knots": horizon if is_discrete else max(2, horizon // _STEPS_PER_KNOT),
     }

@@ -10,6 +10,7 @@ from wamprobe_jax import stats
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
 from wamprobe_jax.control.costs import efficiency, pareto_front
+from wamprobe_jax.control.goals import Floors
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.summary.comparisons import adjust
@@ -36,7 +37,7 @@ def gain_name(reference: str) -> str:
 def _criteria(contest: Contest, tasks: Sequence[Task]) -> str:
     """What decides success in these tasks, by name."""
     if contest.has_flag:
-        return OWN_FLAG
+        return contest.goal_criterion or OWN_FLAG
     return ", ".join(dict.fromkeys(task.success.name for task in tasks if task.success))
 
 
@@ -44,6 +45,10 @@ def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
     """One scorer's value of each metric in each episode."""
     returns, gaps = contest.joined(name, "returns"), contest.joined(name, "exploitability")
     values = {"success": contest.joined(name, "successes"), "return": returns}
+    if contest.floors:
+        values["success_if_unsolved"] = np.where(
+            contest.floor("starts_solved"), np.nan, values["success"]
+        )
     if contest.has_ends:
         values["length"] = np.where(np.isnan(returns), np.nan, contest.joined(name, "lengths"))
     for other in (reference for reference in REFERENCES if reference in contest.scores):
@@ -66,7 +71,7 @@ def _entries(
         entry["unit"], entry["better"] = _UNIT_AND_BETTER.get(metric, ("return", "higher"))
         if metric == "length":
             entry["terminated"] = int(contest.joined(name, "terminated")[rows][own > 0].sum())
-        if metric == "success":
+        if metric in ("success", "success_if_unsolved"):
             rate = stats.clopper_pearson(
                 np.nansum(own), entry["n"], confidence=resampling.confidence
             )
@@ -192,8 +197,21 @@ def _rows(contest: Contest, name: str) -> pa.Table:
             "status": np.where(np.isnan(values["return"]), "failed", "scored"),
             **{metric: pa.array(own, from_pandas=True) for metric, own in values.items()},
             **{key: contest.joined(name, key) for key in kept},
+            **{key: contest.floor(key) for key in Floors._fields if contest.floors},
         }
     )
+
+
+def _goals(config: MpcConfig, contest: Contest) -> dict[str, Any]:
+    """The share of episodes that need no model, with exact intervals."""
+    if config.goals is None:
+        return {}
+    described: dict[str, Any] = {"steps": config.goals.steps, "criterion": contest.goal_criterion}
+    for name in Floors._fields:
+        count, total = int(contest.floor(name).sum()), len(contest.floor(name))
+        rate = stats.clopper_pearson(count, total, confidence=config.run.confidence)
+        described[name] = {"mean": count / total, "ci": [rate.low, rate.high], "n": total}
+    return {"goals": described}
 
 
 def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Contest]) -> Result:
@@ -209,6 +227,7 @@ def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Co
             "tasks": describe_tasks(own.info.tasks, own.info.holds),
             "weighted_by": "episode",
             "recipe": dict(own.info.recipe),
+            **_goals(config, own),
             **({"notes": own.info.notes} if own.info.notes else {}),
         }
         for own in contests

@@ -192,6 +192,11 @@ class Simulator(Protocol):
         as_observation: `(state[D], frames) -> observation` in the form that its policies take,
             where `frames` has one for each of its `observed_cameras`.
         own_actions: The form of its policies' actions, where that is not the layout's.
+        frame_skip: The steps between its usual models' frames. Default horizons are multiples.
+        for_goals: `(steps, budget, seed) -> Simulator` for `control/goals.py`. If that one
+            `has_logged_goals`, its `logged_starts` can lie so many steps `later` too.
+        goal_criterion: A GoalCriterion, for goals from data.
+        ends_at_success: True if the episodes of its datasets stop at their first success.
         notes: Sentences for its results, such as how it restores a state.
     """
 

@@ -103,7 +103,7 @@ class HostEnvironment(Environment):
 
     @property
     def has_behaviour(self) -> bool:
-        return super().has_behaviour or bool(self._log and self._log.has_actions)
+        return super().has_behaviour or self.has_logged_goals
 
     @property
     def in_closed_loop(self) -> Self:
@@ -111,6 +111,20 @@ class HostEnvironment(Environment):
         unlogged = copy.copy(self)
         unlogged._log = None
         return unlogged
+
+    @property
+    def has_logged_goals(self) -> bool:
+        return bool(self._log and self._log.has_actions)
+
+    def for_goals(self, steps: int, budget: int, seed: int) -> Self:
+        """With only the logged starts that have a goal so many steps on, and no history."""
+        if self._log is None or not self.has_logged_goals:
+            return self
+        shorter = copy.copy(self)
+        # A start that is reached by replay has used up some of its time limit.
+        ahead = steps if self._log.has_states else max(steps, budget)
+        shorter._log, shorter.history = self._log.with_steps_ahead(ahead, seed), 1
+        return shorter
 
     @property
     def _fingerprints(self) -> dict[str, Fingerprint]:
@@ -188,13 +202,11 @@ class HostEnvironment(Environment):
         seeds, numbers, episodes = _reset_seeds(keys, split), indices.tolist(), indices
         origins, log = list(map(Origin, seeds)), self._log if split == "test" else None
         limit = max(self.episode_steps, self.history)
+        if log and log.has_actions:
+            return self.logged_starts(keys, indices, horizon)
         if log:
             steps = log.steps(indices, self.history)
             episodes = np.array([number for number, _ in steps])
-            if log.has_actions:
-                return self._starts(
-                    self._logged(log, steps, seeds, numbers, horizon), indices, episodes
-                )
             origins = [log.origin(*own, seed) for own, seed in zip(steps, seeds, strict=True)]
             limit = self.history
         calls = zip(origins, np.asarray(keys)[:, 1].tolist(), strict=True)
@@ -202,6 +214,16 @@ class HostEnvironment(Environment):
             "context_along", numbers, calls, limit=limit, horizon=horizon, forget=True
         )
         return self._starts(found, indices, episodes)
+
+    def logged_starts(
+        self, keys: np.ndarray, indices: np.ndarray, horizon: int, *, later: int = 0
+    ) -> Starts:
+        """The contexts of a log with actions, or the states so many steps `later` than those."""
+        assert self._log is not None
+        steps = [(own, step + later) for own, step in self._log.steps(indices, self.history)]
+        seeds = _reset_seeds(keys, "test")
+        found = self._logged(self._log, steps, seeds, indices.tolist(), horizon)
+        return self._starts(found, indices, np.array([number for number, _ in steps]))
 
     def _episode_seeds(self, keys: np.ndarray, split: str, numbers: np.ndarray) -> list[int]:
         first = self.options.first_seed if split == "test" else None

@@ -1,10 +1,11 @@
 """Contexts from a log: stored simulator states, or steps of logged episodes."""
 
+import copy
 import functools
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -66,6 +67,7 @@ class Log:
     def __init__(self, source: Any, columns: Any, actions: Actions) -> None:
         self.episodes, self._actions = read_episodes(source, columns), actions
         content, lengths, self.is_checked = hashlib.sha256(), [], True
+        last_steps, self.has_states = [], True
         for number, episode in enumerate(self.episodes):
             states = _states_of(episode)
             if states is None and episode.seed is None:
@@ -77,20 +79,36 @@ class Log:
             for array in (episode.actions, *(states or {}).values()):
                 content.update(array.tobytes())
             lengths.append(len(episode.actions))
+            # Not every log has a row for what its last action led to.
+            last_steps.append(len(next(iter(states.values())) if states else episode.actions) - 1)
+            self.has_states &= states is not None
             self.is_checked &= episode.observations is not None
         self.digest, self._lengths = content.hexdigest(), np.array(lengths)
+        self._last_steps, self._ahead, self._seed = np.array(last_steps), 0, 0
         self.longest, self.has_actions = max(lengths), any(lengths)
         self._unobserved: set[str] = set()  # Such as a video, which is then not decoded again.
         self.episode = functools.lru_cache(maxsize=64)(self.episodes.__getitem__)
+
+    def with_steps_ahead(self, steps: int, seed: int) -> Self:
+        """With only the contexts that the log follows for so many more steps, shuffled anew."""
+        fewer = copy.copy(self)
+        fewer._ahead, fewer._seed = steps, seed
+        return fewer
 
     def _counts(self, history: int) -> np.ndarray:
         """Of each episode, the steps with a whole history behind them and an action ahead."""
         if not self.has_actions:
             return np.ones_like(self._lengths)
-        return np.maximum(self._lengths - (history - 1), 0)
+        steps = self._last_steps + 1 - self._ahead if self._ahead else self._lengths
+        return np.maximum(steps - (history - 1), 0)
 
     def count(self, history: int) -> int:
         if not (count := int(self._counts(history).sum())):
+            if self._ahead:
+                raise InputError(
+                    f"No logged episode goes on for {self._ahead} steps after a start: the longest "
+                    f"has {self._last_steps.max()}. Lower --goal-steps."
+                )
             raise InputError(f"No logged episode lasts {history} steps. Lower history.")
         return count
 
@@ -99,7 +117,7 @@ class Log:
         counts, total = self._counts(history), self.count(history)
         if indices.max() >= total:
             raise InputError(f"The log has only {total:,} contexts.")
-        places = _shuffled(total)[indices] if self.has_actions else indices
+        places = _shuffled(total, self._seed)[indices] if self.has_actions else indices
         ends = np.cumsum(counts)
         numbers = np.searchsorted(ends, places, "right")
         steps = places - (ends - counts)[numbers] + (history - 1) * self.has_actions
@@ -125,7 +143,12 @@ class Log:
             ways.append(Address(Origin(seed, step=step), actions[:step]))
         if _states_of(episode):
             ways.append(Address(self.origin(number, first, seed), actions[first:step]))
-        return ways[::-1] if first else ways
+        ways = ways[::-1] if first else ways
+        if self._ahead and _states_of(episode):
+            # On the way to a goal, the logged state itself comes first, and time starts anew.
+            ways.insert(0, Address(self.origin(number, step, seed), actions[:0]))
+            return [Address(o._replace(step=0) if o.state else o, a) for o, a, _ in ways]
+        return ways
 
     def gap(self, number: int, steps: slice, seen: Seen) -> float:
         """How far what is `seen` lies from the observations that were logged at these steps."""
@@ -145,5 +168,6 @@ class Log:
 
 
 @functools.lru_cache(maxsize=2)
-def _shuffled(count: int) -> np.ndarray:
-    return np.random.RandomState(0).permutation(count)  # Its stream is frozen, unlike Generator's.
+def _shuffled(count: int, seed: int) -> np.ndarray:
+    # Its stream is frozen, unlike Generator's.
+    return np.random.RandomState(seed % 2**32).permutation(count)

@@ -20,7 +20,7 @@ class SwmEnvironment(HostEnvironment):
 
     frame_skip, ends_at_success = FRAME_SKIP, True
 
-    def __init__(self, name: str, **options: Any) -> None:
+    def __init__(self, name: str, /, **options: Any) -> None:
         setting = setting_of(name)
         require("gymnasium", extra="swm-environments")
         from wamprobe_jax.bridges.environments.swm import worlds

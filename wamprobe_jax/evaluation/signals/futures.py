@@ -118,7 +118,12 @@ def initial_states(s: Signals) -> Array:
 
 @signal("truth", by_part=True)
 def state_rotations(s: Signals) -> Any:
-    fields = s.layout.scored(s.part)
+    return scored_rotations(s.layout, s.part)
+
+
+def scored_rotations(layout: Layout, part: str | None = None) -> Any:
+    """Where the `scored` columns hold rotations, as the kernels take them."""
+    fields = layout.scored(part)
     starts = np.cumsum([0, *(field.size for field in fields)]).tolist()
     found = []
     for field, start in zip(fields, starts, strict=False):

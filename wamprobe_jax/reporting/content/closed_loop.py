@@ -34,8 +34,10 @@ def _cell(metrics: Json, name: str) -> Cell:
 
 
 def _outcomes(title: str, models: Models, found: Sequence[Json]) -> Table:
-    names = ["success", "return", "length", "utility_gain", "exploitability"]
+    names = ["success", "success_if_unsolved", "return", "length", "utility_gain", "exploitability"]
     names = [name for name in names if any(name in metrics for metrics in found)]
+    if "success_if_unsolved" in names:  # Towards a goal, the return is the success.
+        names.remove("return")
     criterion = found[0].get("success", {}).get("criterion")
     header = [f"success ({criterion})" if name == "success" else name for name in names]
     rows = [
@@ -162,6 +164,21 @@ def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
     yield from _cautions(models)
 
 
+def _floors(result: Result) -> Iterator[tuple[str, str]]:
+    """What a success towards goals from data is worth."""
+    for name, benchmark in result.summary["benchmarks"].items():
+        if goals := benchmark.get("goals"):
+            solved, chance = (
+                "{:.0%} [{:.0%}, {:.0%}]".format(goals[key]["mean"], *goals[key]["ci"])
+                for key in ("starts_solved", "random_actions")
+            )
+            yield (
+                f"On {name}, random actions reach {chance} of the goals.",
+                f"Each goal is {counted(goals['steps'], 'step')} on in a recorded episode, and "
+                f"{solved} of the episodes start solved. success_if_unsolved leaves those out.",
+            )
+
+
 def _method(result: Result) -> str:
     return (
         f"Brackets are {glossary.level(result.summary['settings'])} intervals over episodes: exact "
@@ -183,7 +200,7 @@ def _notes(result: Result) -> Iterator[str]:
 
 def _findings(result: Result) -> list[Paragraph]:
     claims = (claim for item in result.summary["results"].items() for claim in _claims(*item))
-    return [*findings(claims), *faint([*_notes(result), _method(result)])]
+    return [*findings([*claims, *_floors(result)]), *faint([*_notes(result), _method(result)])]
 
 
 def _headline(result: Result, name: str) -> Table:

@@ -1,0 +1,95 @@
+"""Scorers that plan towards a goal from data: by states, or by the goal's frame or latent."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wamprobe_jax.control.goals import Goals
+from wamprobe_jax.control.model_scorers import Called, candidate_suite
+from wamprobe_jax.control.running import RunningState
+from wamprobe_jax.control.scorers import Decision, Scorer
+from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.placement import sliceable
+from wamprobe_jax.planning.returns import within_episode
+from wamprobe_jax.simulation.generated import RenderedFrames
+from wamprobe_jax.simulation.outcomes import EpisodeSteps
+
+
+def _goals(decision: Decision) -> Goals:
+    state = decision.state
+    return state.filled(state.state.goals) if isinstance(state, RunningState) else state.goals
+
+
+def _repeated(array: Array, *sizes: int) -> Array:
+    """[N, *sizes, E] from [N, E]."""
+    wide = array.reshape(len(array), *[1] * len(sizes), -1)
+    return array.__array_namespace__().broadcast_to(wide, (len(array), *sizes, wide.shape[-1]))
+
+
+@jax.jit
+def _nearness(gaps: Array, counted: Array) -> jax.Array:
+    """[...] from [..., F] gaps. Passing the goal at any step is a success, so the least counts."""
+    return -jnp.where(counted, gaps, jnp.inf).min(-1)
+
+
+def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    rolled = simulator.without_frames.rollout(decision.state, actions)
+    valid = within_episode(EpisodeSteps.of(rolled), decision.in_time(actions.shape[:3]))[1]
+    scores = _nearness(simulator.gaps(rolled.states, _goals(decision).states), valid)
+    return np.where(rolled.unstable, np.nan, scores)
+
+
+def goal_oracle() -> Scorer:
+    """The reward of 1 at the goal would not lead a search there, so it scores by the gap."""
+    return Scorer(_oracle, "the simulator", privileged=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ToGoal(Called):
+    def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
+        """The goal's frame, or the model's encoding of it, for every branch and frame."""
+        situation, goals = self.situation, _goals(decision)
+        step, (count, branches, _) = situation.steps[0], suite.valid.shape
+        shown = candidate_suite(simulator, decision, suite.actions[:, :1, :step], simulated=False)
+        frames = RenderedFrames(simulator, decision.poses, _repeated(goals.poses, 1, step))
+        shown = dataclasses.replace(shown, futures=_repeated(goals.states, 1, step), frames=frames)
+        if situation.future == "latents":
+            once = dataclasses.replace(
+                self, situation=dataclasses.replace(situation, steps=(step,))
+            )
+            goal = once._caller(shown).true_latents()
+        else:
+            goal = shown.future_frames(*next(iter(situation.cameras.items())), (step,))
+        shape = (count, branches, len(situation.steps), *goal.shape[3:])
+        return goal.__array_namespace__().broadcast_to(goal, shape)
+
+    def _outputs(self, simulator: Any, decision: Decision, suite: Suite) -> dict[str, Array]:
+        if self.situation.future == "states":
+            return self._caller(suite, decision.memory).futures()
+        return super()._outputs(simulator, decision, suite)
+
+    def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Any) -> Array:
+        if self.situation.future != "states":
+            return super()._rated(simulator, decision, suite, outputs)
+        steps = np.array(self.situation.steps)
+        counted = steps[None] <= np.maximum(decision.steps_left, steps[0])[:, None]
+        gaps = simulator.gaps(outputs["future"], _goals(decision).states)
+        return sliceable(_nearness(gaps, counted[:, None, None])).mean(1)
+
+
+def towards_goals(scorer: Scorer) -> Scorer:
+    """A model's scorer, called in turn, as one that ignores every reward and heads for the goal."""
+    called: Any = scorer.score
+    is_baseline = called.situation.capabilities.privileged
+    return dataclasses.replace(
+        scorer,
+        score=_ToGoal(**vars(called)),
+        scores_from="goal",
+        in_returns=False,
+        needs_expert=is_baseline,
+        privileged=is_baseline,
+        ignores_ends=False,
+    )
