@@ -57,8 +57,8 @@ def entity_sums(
         return predicted & true, predicted.astype(np.int8) + true.astype(np.int8)
 
     error = total(jnp.abs(errors).sum(-1))
-    of_ends = (0, 0) if ends is None else confusion(*ends)
-    of_ends = (jnp.where(counted.any(-1), own, 0).astype(errors.dtype) for own in of_ends)
+    end_counts = (0, 0) if ends is None else confusion(*ends)
+    of_ends = (jnp.where(counted.any(-1), own, 0).astype(errors.dtype) for own in end_counts)
     columns = error, total(1), *map(total, confusion(*alive)), *of_ends
     return jnp.stack(jnp.broadcast_arrays(*columns), -1)
 

@@ -204,5 +204,5 @@ class ArcadeEpisodes:
             visible=visible,
             past_actions=actions[past[:, :-1]] * exists[:, : HISTORY - 1, None],
             families=np.full((len(starts), 1), OTHER, np.int8),
-            **outcomes,  # type: ignore[arg-type]
+            **outcomes,
         )

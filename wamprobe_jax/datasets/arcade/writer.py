@@ -120,8 +120,8 @@ def write_game(
                         done += len(rows)
                         if progress:
                             progress(done, sum(counts.values()))
-        ours = {"schema_version": VERSION, "game_version": world.version, "seed": seed}
-        ours |= {"randomness": randomness, "task": plain(world.task)}
+        ours: dict[str, Any] = {"schema_version": VERSION, "game_version": world.version}
+        ours |= {"seed": seed, "randomness": randomness, "task": plain(world.task)}
         slots = sum(kind.count for kind in world.kinds)
         meta = {"game_id": world.name, "max_entities": slots, **counts, OURS: ours}
         write_json(folder / files.META, meta)

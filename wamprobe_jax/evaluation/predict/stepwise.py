@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wamprobe_jax.core.pinning import pinned_columns
-from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Suite
+from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.evaluation.needs import Situation
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.metrics.long_horizon import HORIZONS
@@ -29,15 +29,18 @@ class Stepper:
         suite = self._suite = fetched(caller.suite)
         assert suite.history is not None
         assert suite.actions is not None
+        assert suite.futures is not None
         self._situation = dataclasses.replace(caller.situation, samples=1, steps=(1,))
         self._make_caller, self._held = make_caller, suite.history.shape[1]
         self._shape = (*caller.request.seeds.shape, suite.valid.shape[1])
         self._owners, samples, self._branches = np.indices(self._shape).reshape(3, -1)
         self._seeds = np.asarray(caller.request.seeds)[self._owners, samples, None]
 
-        visible = np.ones(suite.history.shape, bool) if suite.visible is None else suite.visible
+        visible: Array = (
+            np.ones(suite.history.shape, bool) if suite.visible is None else suite.visible
+        )
         # Feeding the truth must not reveal what the benchmark hides throughout.
-        later = np.broadcast_to(visible.any(1)[:, None, None], np.shape(suite.futures))
+        later = np.broadcast_to(visible.any(1)[:, None, None], suite.futures.shape)
         past = np.zeros((len(suite), self._held - 1, suite.actions.shape[3]), suite.actions.dtype)
         past = past if suite.past_actions is None else suite.past_actions
         self._states = self._joined(suite.history, suite.futures, self._branches)

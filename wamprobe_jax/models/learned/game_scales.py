@@ -64,7 +64,7 @@ def _levels(changes: np.ndarray, bins: int) -> np.ndarray:
         # Merging the neighbours that cost the least error keeps frequent values exact.
         costs = np.diff(values) * np.minimum(counts[:-1], counts[1:])
         pairs = np.argsort(costs[::2])[: len(values) // 8] * 2 if len(values) > 8 * bins else None
-        pairs = costs.argmin(keepdims=True) if pairs is None else pairs
+        pairs = costs.argmin(0, keepdims=True) if pairs is None else pairs
         keeps_left = (values[pairs] == 0) | (
             (counts[pairs] >= counts[pairs + 1]) & (values[pairs + 1] != 0)
         )
