@@ -65,3 +65,12 @@ def test_a_model_whose_ball_ignores_the_paddle_is_told_so_in_a_games_words(tmp_p
     page = (tmp_path / "run" / "report.html").read_text()
     assert 'class="screen"' in page
     assert not re.findall(r"\b(?:arm|robot|effector|(?:the|an) object)\b", page)
+
+
+@pytest.mark.integration
+def test_a_closed_loop_report_shows_each_episodes_last_screen(tmp_path):
+    settings = {"episodes": 2, "steps": 6, "references": ["random"]}
+    wp.mpc("noisy-linear", "arcade-pong", output=tmp_path / "run", **settings)
+    page = (tmp_path / "run" / "report.html").read_text()
+    # Two episodes, under the model and under the reference.
+    assert page.count('class="screen"') == 4

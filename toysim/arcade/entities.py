@@ -105,7 +105,7 @@ class Entities:
     def replace(self, **columns: Whole) -> "Entities":
         """With these columns. One number stands for all the slots."""
         shape = () if self.kind.count == 1 else (self.kind.count,)
-        shaped = {
+        shaped: dict[str, Any] = {
             name: jnp.broadcast_to(jnp.asarray(own, bool if name == "alive" else np.int32), shape)
             for name, own in columns.items()
         }

@@ -20,7 +20,7 @@ BROWN, PINK = (150, 100, 55), (214, 121, 177)
 def _distances(centres: jax.Array, count: int, *, wraps: bool) -> jax.Array:
     """[entities, count]: along one axis, from each centre to each of a frame's pixels."""
     pixels = (np.arange(count, dtype=np.float32) + 0.5) * (SCREEN / count)
-    distances = abs(pixels[None] - centres.reshape(-1, 1).astype(np.float32))
+    distances = jnp.abs(pixels[None] - centres.reshape(-1, 1).astype(np.float32))
     return MIDDLE - abs(MIDDLE - distances) if wraps else distances
 
 

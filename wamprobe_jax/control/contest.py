@@ -13,8 +13,11 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.core.task import Task
+from wamprobe_jax.evaluation.scenes import described_entities, has_scenes, scene
 
 _RETURN = Field("return", kind="scalar", unit="")
+# A whole game's paths would cover its screen, so only so many last steps leave a trail.
+_TRAIL_STEPS = 12
 
 
 @dataclasses.dataclass
@@ -64,20 +67,27 @@ def examples(contest: Contest) -> dict[str, Any]:
     has_ends = next(iter(firsts.values())).lengths is not None
     fields = pictured_fields(layout) or [_RETURN if has_ends else layout.fields[0]]
 
-    def paths(score: Score, row: int) -> list[np.ndarray]:
+    def drawn(score: Score, row: int) -> dict[str, Any]:
         steps = contest.steps if score.lengths is None else score.lengths[row]
         shown = score.shown[row, : steps + 1].astype(float).round(4)
-        return [shown if f is _RETURN else shown[:, layout.columns(f.name)][:, :2] for f in fields]
+        if has_scenes(layout):
+            return {"scene": scene(layout, shown[-_TRAIL_STEPS - 1 :])}
+        return {
+            "paths": [
+                shown if f is _RETURN else shown[:, layout.columns(f.name)][:, :2] for f in fields
+            ]
+        }
 
     return plain(
         {
             "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
+            **({"entities": described_entities(layout)} if has_scenes(layout) else {}),
             "episodes": {
                 ids[row]: {
                     name: {
                         "return": score.returns[row],
                         "success": score.successes[row],
-                        "paths": paths(score, row),
+                        **drawn(score, row),
                     }
                     for name, score in firsts.items()
                 }

@@ -1,5 +1,7 @@
 """Predicted and true futures, as states, features and frames."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,11 +23,30 @@ def _turns(field: Field) -> bool:
 
 def scored(layout: Layout, states: Array, part: str | None = None) -> Array:
     """The columns that count, scaled. Rotations keep their size: the kernels scale their angles."""
-    columns = [
-        states[..., layout.columns(field.name)] if _turns(field) else scaled(layout, states, field)
-        for field in layout.scored(part)
-    ]
-    return jnp.concatenate(columns, axis=-1)
+    pieces = []
+    for is_plain, run in itertools.groupby(layout.scored(part), _needs_no_scaling):
+        if is_plain:
+            # A slice for each of a game's many fields would be slow to compile.
+            pieces += [states[..., span] for span in _joined(layout.columns(f.name) for f in run)]
+        else:
+            pieces += [scaled(layout, states, field) for field in run]
+    return jnp.concatenate(pieces, axis=-1)
+
+
+def _needs_no_scaling(field: Field) -> bool:
+    return _turns(field) or (field.weight == 1 and not field.spread)
+
+
+def _joined(spans: Iterable[slice]) -> list[slice]:
+    """
+    >>> _joined([slice(0, 2), slice(2, 3), slice(5, 6)])
+    [slice(0, 3, None), slice(5, 6, None)]
+    """
+    joined: list[slice] = []
+    for span in spans:
+        follows = bool(joined) and joined[-1].stop == span.start
+        joined.append(slice(joined.pop().start, span.stop) if follows else span)
+    return joined
 
 
 def scaled(layout: Layout, states: Array, field: Field) -> Array:

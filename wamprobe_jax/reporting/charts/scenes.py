@@ -49,7 +49,7 @@ def _trails(path: Sequence[Any]) -> Iterator[list[Any]]:
 
 def _screen(entities: Sequence[Json], scene: Sequence[Any], left: float, top: float) -> str:
     """The unit square. A nested picture cuts off whatever a model puts outside it."""
-    paints, scenery, trails, boxes = _paints(entities), [], [], []
+    paints, scenery, trails, boxes = _paints(entities), list[str](), list[str](), list[str]()
 
     def place(point: Sequence[float]) -> tuple[float, float]:
         return round(_SIDE * point[0], 1), round(_SIDE * (1 - point[1]), 1)

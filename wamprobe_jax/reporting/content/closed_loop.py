@@ -6,6 +6,7 @@ from typing import Any
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts.branches import episode_key, episode_pictures
 from wamprobe_jax.reporting.charts.plots import Series, chart
+from wamprobe_jax.reporting.charts.scenes import last_scenes, scene_key
 from wamprobe_jax.reporting.content import tables
 from wamprobe_jax.reporting.document import (
     Block,
@@ -213,10 +214,15 @@ def _headline(result: Result, name: str) -> Table:
 
 
 def _episodes(examples: Json) -> Section:
-    fields = examples["fields"]
-    rows = [Figure("", episode_pictures(fields, e), id_) for id_, e in examples["episodes"].items()]
-    note = "The first episodes, whatever their outcome. A marker shows where each path ends."
-    blocks = [Gallery([Figure("", [episode_key(fields)])]), Gallery(rows, "rows")]
+    is_game = "entities" in examples
+    shown = examples["entities" if is_game else "fields"]
+    pictures, key = (last_scenes, scene_key) if is_game else (episode_pictures, episode_key)
+    what = (
+        "Each picture shows the last step." if is_game else "A marker shows where each path ends."
+    )
+    rows = [Figure("", pictures(shown, own), id_) for id_, own in examples["episodes"].items()]
+    note = f"The first episodes, whatever their outcome. {what}"
+    blocks = [Gallery([Figure("", [key(shown)])]), Gallery(rows, "rows")]
     return Section("Episodes side by side", blocks, [note], page_only=True)
 
 
