@@ -33,7 +33,7 @@ def _linear(weights: Weights, name: str, inputs: jax.Array) -> jax.Array:
 def _blocks(weights: Weights, name: str, inputs: jax.Array) -> jax.Array:
     for first in (0, 3):
         inputs = _linear(weights, f"{name}.{first}", inputs)
-        normal = jax.nn.standardize(inputs, epsilon=_NORM_EPSILON, algorithm="stable")
+        normal = (inputs - inputs.mean()) * jax.lax.rsqrt(inputs.var() + _NORM_EPSILON)
         norm = f"{name}.{first + 1}"
         inputs = jax.nn.silu(normal * weights[f"{norm}.weight"] + weights[f"{norm}.bias"])
     return inputs

@@ -135,9 +135,10 @@ class TorchModel(Model):
             carry = recurrence.as_carry(runtime, request.memory, sample)
         else:
             carry = corrected(0, recurrence.begin(runtime, len(start)))
+        past = runtime.actions(request.observation.past_actions)
         for time in range(start.shape[1] - 1):
-            now, action = start[:, time].clone(), request.observation.past_actions[:, time]
-            inputs = (now, runtime.actions(action), None, request.options, tuple(now.shape[1:]))
+            now = start[:, time].clone()
+            inputs = (now, past[:, time], None, request.options, tuple(now.shape[1:]))
             carry = corrected(time + 1, self._step(*inputs, carry)[1])
         return carry
 

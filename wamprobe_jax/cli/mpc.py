@@ -18,7 +18,7 @@ def mpc(
     model: Annotated[list[str], flag(_WHAT, _MODEL, "--world-model", "--model")],
     benchmark: Annotated[list[str], flag(_WHAT, _ENV, "--env", "--benchmark")],
     planner: Annotated[
-        str, flag(_WHAT, "cem (the default), mppi, shooting or a YAML file.")
+        str, flag(_WHAT, "cem (the default), mppi, shooting, lander or a YAML file.")
     ] = "cem",
     references: Annotated[
         list[str] | None,
