@@ -19,6 +19,7 @@ import numpy as np
 from jax.extend.core import Literal, get_opaque_trace_state
 
 from wamprobe_jax.placement import devices
+from wamprobe_jax.source import package_digest
 
 Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
@@ -218,12 +219,7 @@ def _constants_behind(kind: type) -> list[Any]:
 @functools.cache
 def _source_digest() -> str:
     """A hash of this package's source, so that any edit retires every stored trace."""
-    source = hashlib.sha256(f"{jax.__version__} {jaxlib.__version__}".encode())
-    folders = os.walk(Path(__file__).parent, followlinks=True)
-    for path in sorted(Path(folder, name) for folder, _, names in folders for name in names):
-        if path.suffix == ".py":
-            source.update(path.read_bytes())
-    return source.hexdigest()
+    return f"{jax.__version__} {jaxlib.__version__} {package_digest()}"
 
 
 def _trace_path(static: list[Any], leaves: list[Any]) -> Path | None:

@@ -21,6 +21,7 @@ from wamprobe_jax.cli import (
     mpc,
     report,
     rescore,
+    research,
     run,
     score,
     serve,
@@ -63,6 +64,7 @@ app.command()(train.train)
 app.command()(serve.serve)
 app.command()(mpc.mpc)
 app.command()(study.study)
+app.add_typer(research.app, name="research")
 app.command()(rescore.rescore)
 app.command()(stats.stats)
 app.command()(cache.cache)

@@ -21,9 +21,9 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def render(records: Records) -> str:
+def render(records: Records, *, delimiter: str = ",") -> str:
     stream = io.StringIO()
-    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.writer(stream, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*map(_cell, records.header), "schema_version"])
     for row in records.rows:
         low, high = row.get("ci", (None, None))

@@ -1,0 +1,73 @@
+"""Runs a process under a time limit, and leaves none of its descendants behind."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wamprobe_jax.core.errors import require
+
+psutil = require("psutil", extra="train")
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def _descendants(process: Any) -> list[Any]:
+    with contextlib.suppress(psutil.Error):
+        return process.children(recursive=True)
+    return []
+
+
+def _kill(leader: int, known: Iterable[Any]) -> None:
+    """The `known` processes may have left the leader's group, as torchrun's workers do."""
+    for process in known:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL) if os.name == "posix" else os.kill(leader, signal.SIGTERM)
+
+
+def run_limited(
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], log: Path, seconds: float
+) -> int | None:
+    """The command's exit status, or None if it ran out of time. Its output goes to `log`."""
+    deadline, known = time.monotonic() + seconds, set()
+    with (
+        log.open("wb") as stream,
+        subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.PIPE,  # For `end_with_parent`.
+            stdout=stream,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process,
+    ):
+        watched = psutil.Process(process.pid)
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return process.wait(min(left, _SECONDS_BETWEEN_LOOKS))
+                # Once the process has ended, nothing tells whose its children were.
+                known.update(_descendants(watched))
+            return process.poll()
+        finally:
+            _kill(process.pid, known.union(_descendants(watched)))
+
+
+def end_with_parent() -> None:
+    """In a process from `run_limited`: end, with all descendants, if the parent is killed."""
+    lifeline = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        os.read(lifeline, 1)  # The parent never writes, so this returns when the pipe closes.
+        _kill(os.getpid(), _descendants(psutil.Process()))
+
+    threading.Thread(target=watch, daemon=True).start()
