@@ -253,6 +253,11 @@ def report(result: Result) -> Document:
         f"long, of which it executes {planner['execute']}. Every scorer has the same starts, "
         "noise and candidate draws."
     )
+    keys = [key for key in ("discount", "reward_scale", "end_penalty") if key in planner]
+    if keys:
+        lead += f" Its scores use {', '.join(f'{key} {planner[key]:g}' for key in keys)}."
+    if "idle_when" in planner:
+        lead += f" It takes the no-op when {planner['idle_when']}."
     software = {key: value for key, value in result.metadata.items() if key != "run"}
     facts = [tables.facts("Settings", settings), tables.facts("Software", software)]
     blocks: list[Block] = [Paragraph(lead), Section("Findings", _findings(result))]
