@@ -136,7 +136,10 @@ def bca_ends(
     usable = ~jnp.isnan(replicates)
     count = jnp.sum(usable, axis=0, dtype=replicates.dtype)
     shift = replicates - estimate[None]
-    reach = jnp.max(jnp.abs(shift), 0, initial=0, where=jnp.isfinite(shift))
+    ordered = jnp.sort(jnp.where(usable, replicates, jnp.inf).T, axis=1, stable=False)
+    # Not the whole range, or one wild replicate of a ratio would make the others count as ties.
+    least, most = (_interpolate(ordered, level * (count - 1)) for level in (0.025, 0.975))
+    reach = jnp.nan_to_num(most - least, posinf=0)
     tolerance = jnp.maximum(TIE_TOLERANCE * reach, jnp.finfo(shift.dtype).eps * abs(estimate))[None]
     below = jnp.sum(shift < -tolerance, 0, dtype=count.dtype)
     not_above = jnp.sum(shift <= tolerance, 0, dtype=count.dtype)
@@ -146,7 +149,6 @@ def bca_ends(
     influence = influence / jnp.where(largest > 0, largest, 1)
     # The sum of squares is at least 1 unless all are 0, when there is no acceleration.
     acceleration = jnp.sum(influence**3, 0) / (6 * jnp.maximum(jnp.sum(influence**2, 0), 1) ** 1.5)
-    ordered = jnp.sort(jnp.where(usable, replicates, jnp.inf).T, axis=1, stable=False)
 
     def end(z: float) -> jax.Array:
         stretch = jnp.maximum(1 - acceleration * (bias + z), 1e-6)

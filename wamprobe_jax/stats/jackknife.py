@@ -13,7 +13,8 @@ from wamprobe_jax.stats.units import Units
 
 # Past this many units, random groups are taken together, to keep the cost linear.
 _MAX_GROUPS = 2048
-# Random stand-ins for a group, whose own influence falls as they are averaged.
+# Random stand-ins for a group. Their own noise adds 1/16 to the variance of the influences, and so
+# takes 9% from an acceleration that is already small with this many units.
 _STAND_INS = 16
 
 
