@@ -22,7 +22,10 @@ class Training:
     def load(self) -> None:
         if self.suites:
             return
-        training = self._benchmark.training(_TRAINING_CONTEXTS * len(self._benchmark.info.tasks))
+        source = getattr(self._benchmark, "origin", None) or self._benchmark
+        limits = (getattr(own, "probe_contexts", None) for own in getattr(source, "simulators", ()))
+        count = min(filter(None, limits), default=_TRAINING_CONTEXTS)
+        training = self._benchmark.training(count * len(self._benchmark.info.tasks))
         chunks = [fetched(chunk) for chunk in training.chunks()]
         for name in dict.fromkeys(chunk.task.name for chunk in chunks):
             self.suites[name] = concatenate([c for c in chunks if c.task.name == name])

@@ -192,6 +192,7 @@ class Simulator(Protocol):
         as_observation: `(state[D], frames) -> observation` in the form that its policies take,
             where `frames` has one for each of its `observed_cameras`.
         own_actions: The form of its policies' actions, where that is not the layout's.
+        probe_contexts: The training contexts that probes are fitted on, if fewer than usual.
         frame_skip: The steps between its usual models' frames. Default horizons are multiples.
         for_goals: `(steps, budget, seed) -> Simulator` for `control/goals.py`. If that one
             `has_logged_goals`, its `logged_starts` can lie so many steps `later` too.
