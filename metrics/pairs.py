@@ -89,7 +89,8 @@ def pair_sums(
     if predicted.shape[2] > WIDEST_AT_ONCE and not rotations:
         terms = _wide_terms(predicted, truth, where)
     else:
-        terms = _terms(*(features_first(x, where, axis=2) for x in (predicted, truth)), rotations)
+        p, y = (features_first(x, where, axis=2) for x in (predicted, truth))
+        terms = _terms(p, y, rotations)
     shared = jnp.logical_and(*_of_pairs(where, 0))
     masked = {name: jnp.where(shared, term, 0) for name, term in terms.items()}
     return PairSums(**sums((1,), steps=shared, **masked))

@@ -48,7 +48,7 @@ class LinearProbe(NamedTuple):
         # Measured from one row, a large offset cannot round the other columns of its sum away.
         origin = first[0].copy()
         # RandomState's numbers are the same in every release of NumPy.
-        signs = np.random.RandomState(0).choice(np.float32([-1, 1]), width)
+        signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), width)
         folded = [_folded(first, origin, signs), *(_folded(own, origin, signs) for own in batches)]
         fitted = cls.fit(np.concatenate(folded), targets)
         weights = signs[:, None] * fitted.weights[np.arange(width) % MOST_PROBE_INPUTS]

@@ -109,10 +109,11 @@ def _as_memory(carry: Any) -> Memory:
 
 def _as_carry(memory: Memory, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
-    return structure.unflatten(
+    restored = (
         jax.random.wrap_key_data(own, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else own
         for own, leaf in zip(memory, leaves, strict=True)
     )
+    return jax.tree.unflatten(structure, restored)
 
 
 class _UserFunction(NamedTuple):

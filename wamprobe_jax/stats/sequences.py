@@ -38,7 +38,7 @@ def _bounded_log_evidence(count: Any, variance: Any, distance: Any) -> jax.Array
     Liu (2015), as in the empirical Bernstein sequence of Waudby-Smith and Ramdas (2024).
     """
 
-    def add_bet(total: jax.Array, terms: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+    def add_bet(total: jax.Array, terms: Any) -> tuple[jax.Array, None]:
         bet, cost, log_weight = terms
         # A bet's true gain grows with the distance, though this bound on it turns down again.
         own = jnp.minimum(distance, bet / (2 * cost))
@@ -148,4 +148,4 @@ def confidence_sequence(
         # A large offset is taken off before float64 is rounded away.
         origin = np.nan_to_num(np.take_along_axis(values, np.isnan(values).argmin(0)[None], 0))
         values = values - origin
-    return _sequence(as_float(values), origin, low - origin, high - origin, alpha)  # type: ignore[no-any-return]
+    return _sequence(as_float(values), origin, low - origin, high - origin, alpha)

@@ -93,7 +93,7 @@ def _unit_moments(table: DistinctColumns, term: Term, units: Units) -> tuple[int
     is_there = ~np.isnan(values)
     owners = np.arange(table.size) if units.of_row is None else np.asarray(units.of_row)
     counts, sums = (np.bincount(owners[is_there], own) for own in (None, values[is_there]))
-    if not (count := np.count_nonzero(counts)):
+    if not (count := int(np.count_nonzero(counts))):
         return 0, math.nan
     return count, float(count * (sums**2).sum() / counts.sum() ** 2)
 

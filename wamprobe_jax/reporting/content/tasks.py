@@ -8,6 +8,7 @@ from markupsafe import Markup
 from wamprobe_jax.reporting.charts.intervals import Row, interval_chart
 from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.document import (
+    Block,
     Document,
     Estimate,
     Figure,
@@ -117,7 +118,7 @@ def report(stored: Json) -> Document:
         "how often, and not by how much. The intervals are not corrected for the number of pairs."
     )
     pairs = [Figure("", [drawn[_IMPROVEMENT]])] if _IMPROVEMENT in drawn else []
-    blocks = [
+    blocks: list[Block] = [
         *faint([_method(stored)]),
         *(Paragraph(note, "warning") for note in stored["notes"]),
         Section("Aggregates", [_aggregates(stored), Gallery(figures)]),
