@@ -28,7 +28,7 @@ _MLP = {
     "norm_fn": {"_target_": "torch.nn.BatchNorm1d", "_partial_": True},
 }
 # What le-wm's README builds from a config that gives only sizes.
-_USUAL_PARTS = {
+_USUAL_PARTS: dict[str, dict[str, Any]] = {
     "encoder": {"_target_": "stable_pretraining.backbone.utils.vit_hf", "use_mask_token": False},
     "predictor": {"_target_": f"{_LEWM}.module.Predictor"},
     "action_encoder": {"_target_": f"{_LEWM}.module.Embedder"},

@@ -53,6 +53,7 @@ class _ToGoal(Called):
         """The goal's frame, or the model's encoding of it, for every branch and frame."""
         situation, goals = self.situation, _goals(decision)
         step, (count, branches, _) = situation.steps[0], suite.valid.shape
+        assert suite.actions is not None
         shown = candidate_suite(simulator, decision, suite.actions[:, :1, :step], simulated=False)
         frames = RenderedFrames(simulator, decision.poses, _repeated(goals.poses, 1, step))
         shown = dataclasses.replace(shown, futures=_repeated(goals.states, 1, step), frames=frames)

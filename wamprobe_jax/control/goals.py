@@ -251,5 +251,5 @@ class GoalSimulator:
         starts = blind.starts(keys, split, indices, 1)
         is_solved = self.gaps(starts.history[:, -1], starts.state.goals.states) < 1
         rolled = blind.rollout(starts.state, self._random_actions(keys))
-        reached = EpisodeSteps.of(rolled).within(True)[0].successes[:, 0].any(1)
-        return fetched(Floors(is_solved, reached))
+        rewards = EpisodeSteps.of(rolled).within(True)[0].rewards
+        return fetched(Floors(is_solved, rewards[:, 0].any(1)))
