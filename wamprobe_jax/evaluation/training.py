@@ -24,7 +24,7 @@ class Training:
             return
         source = getattr(self._benchmark, "origin", None) or self._benchmark
         limits = (getattr(own, "probe_contexts", None) for own in getattr(source, "simulators", ()))
-        count = min(filter(None, limits), default=_TRAINING_CONTEXTS)
+        count = min([_TRAINING_CONTEXTS, *filter(None, limits)])
         training = self._benchmark.training(count * len(self._benchmark.info.tasks))
         chunks = [fetched(chunk) for chunk in training.chunks()]
         for name in dict.fromkeys(chunk.task.name for chunk in chunks):

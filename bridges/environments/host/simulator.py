@@ -45,6 +45,10 @@ def _reset_seeds(keys: np.ndarray, split: str) -> list[int]:
     return (np.asarray(keys)[:, 0] // 4 * 2 + (split == "test")).tolist()
 
 
+# A probe's training contexts are held with their frames, of which each has about so many.
+_PROBE_BYTES, _USUAL_FRAMES, _LEAST_PROBE_CONTEXTS = 2**30, 100, 8
+
+
 class HostEnvironment(Environment):
     """Its workers stay until `close`, or until nothing refers to it, and restart when needed."""
 
@@ -58,6 +62,11 @@ class HostEnvironment(Environment):
         self.episode_steps, self.poses_are_frames = crew.episode_steps, bool(crew.cameras)
         self.own_actions, self.observed_cameras = crew.actions, tuple(crew.observed_cameras)
         self._frame_bytes = sum(3 * math.prod(size) for size in crew.cameras.values())
+        self.probe_contexts = (
+            max(_LEAST_PROBE_CONTEXTS, _PROBE_BYTES // (_USUAL_FRAMES * self._frame_bytes))
+            if self._frame_bytes
+            else None
+        )
         try:
             self.task  # noqa: B018 (so that wrong fields are refused now)
             self._log = (

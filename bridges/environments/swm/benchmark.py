@@ -35,7 +35,7 @@ class SwmEnvironment(HostEnvironment):
         chosen = HostOptions.of(usual | options | {"columns": columns})
         super().__init__(getattr(worlds, setting.world), setting.id, chosen)
         self.goal_criterion = setting.goal
-        # With their frames, the usual 512 training contexts would take 9 GB.
+        # Each step of a training context is rendered, which is slow in these worlds.
         self.probe_contexts = 32 if self.cameras else None
 
     @property
