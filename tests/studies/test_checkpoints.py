@@ -13,6 +13,7 @@ from wamprobe_jax.studies.checkpoints.study import Settings
 from wamprobe_jax.studies.subjects import derived_seed
 
 MODEL = """
+import os
 import numpy as np
 import wamprobe_jax as wp
 
@@ -22,6 +23,7 @@ def step(gain, x, a):
 def load(checkpoint_path):
     with open(checkpoint_path + ".log", "a") as log:
         log.write("x")
+    assert not os.path.exists(checkpoint_path + ".busy")
     return wp.from_jax(step, params=np.load(checkpoint_path) * np.load(__file__ + ".npy"))
 """
 GAINS = dict(zip(range(10, 80, 10), [-0.05, 0.01, 0.04, 0.075, 0.06, 0.3, 0.2], strict=True))
@@ -159,8 +161,14 @@ def test_failed_checkpoints_are_recorded_and_only_they_are_scored_again(study, t
 
 
 @pytest.mark.integration
-def test_kept_scores_are_dropped_when_the_model_changes_unseen(study, tmp_path):
+def test_kept_scores_outlast_a_failure_but_not_an_unseen_change(study, tmp_path):
     before = means(study(scores_path=tmp_path / "scores"), "ade")
+    loads(tmp_path)
+    (busy := tmp_path / "run/step-70.npy.busy").touch()
+    assert means(study(scores_path=tmp_path / "scores"), "ade") == before[:-1]
+    assert loads(tmp_path) == [10, 60, 70]
+
+    busy.unlink()
     np.save(tmp_path / "model.py.npy", np.float32(0.075 / 0.06))
     after = means(study(scores_path=tmp_path / "scores"), "ade")
     assert (np.argmin(before), np.argmin(after)) == (3, 4)

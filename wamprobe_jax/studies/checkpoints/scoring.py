@@ -15,6 +15,7 @@ from wamprobe_jax.control.config import load_planner
 from wamprobe_jax.control.run import load_environment
 from wamprobe_jax.core import recheck
 from wamprobe_jax.core.errors import InputError, MissingExtraError, WamprobeError
+from wamprobe_jax.core.fingerprints import named_object
 from wamprobe_jax.core.hashing import digest, file_digest, plain
 from wamprobe_jax.core.paths import expanded
 from wamprobe_jax.core.suite import Benchmark, concatenate, repeats
@@ -91,11 +92,8 @@ def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterat
 
     def identity(benchmark: Benchmark, *more: Any) -> str | None:
         shared = [__version__, seed, settings.bootstrap, settings.confidence]
-        return (
-            digest([benchmark.info.identity, shared, more])
-            if repeats(benchmark.info.recipe)
-            else None
-        )
+        key = digest([benchmark.info.identity, shared, more])
+        return key if repeats(benchmark.info.recipe) else None
 
     def suite(name: str, config: BenchmarkConfig, metrics: list[str]) -> _Stage:
         sizes = {"contexts": settings.contexts, "max_contexts": None, "seed": seed}
@@ -137,14 +135,15 @@ class _Scorer:
         if self.folder is None or stage.identity is None:
             return None
         entries = split_objects(self.settings.model)[0]
-        model = [own.model_dump() for own in resolve(model=entries).model]
+        models = resolve(model=entries).model
+        code = [part for own in models for part in named_object(own.source)]
         try:
             content = _content(checkpoint.path)
         except OSError:  # Loading it will fail too, and say why.
             return None
-        return (
-            self.folder / f"{digest([stage.identity, model, self.settings.option, content])}.json"
-        )
+        model = [own.model_dump() for own in models]
+        key = digest([stage.identity, model, self.settings.option, content, *code])
+        return self.folder / f"{key}.json"
 
     def _measure(self, stage: _Stage, checkpoint: Checkpoint) -> Record | None:
         progress = Progress()
@@ -173,11 +172,12 @@ class _Scorer:
     def _reusable(self, stage: _Stage, files: dict[Checkpoint, Path | None]) -> dict[str, Record]:
         """The stored records, if one of them comes out the same again: no hash sees all code."""
         stored = {own: record for own, file in files.items() if (record := _read(file))}
-        if not stored:
+        again = ((own, self._measure(stage, own)) for own in reversed(stored))
+        # One that fails now says nothing of the others' scores, which must not be lost by it.
+        checkpoint, live = next(((own, live) for own, live in again if live), (None, None))
+        if checkpoint is None or live is None:
             return {}
-        checkpoint = list(stored)[-1]
-        live = self._measure(stage, checkpoint)
-        if live is None or recheck.gap(_means(stored[checkpoint]), _means(live)).differs:
+        if recheck.gap(_means(stored[checkpoint]), _means(live)).differs:
             log.warning(
                 "%s now scores otherwise on %s, so all are scored again.",
                 checkpoint.name,
@@ -190,7 +190,7 @@ class _Scorer:
             f"Reused the scores of {len(stored):,} checkpoints on {stage.name}. One was scored "
             "again, and came out the same."
         )
-        return {own.name: record for own, record in stored.items()}
+        return {own.name: record for own, record in stored.items() if own.name not in self.failures}
 
     def records(
         self, stage: _Stage, checkpoints: Sequence[Checkpoint], progress: Progress

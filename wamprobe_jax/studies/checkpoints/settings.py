@@ -32,8 +32,8 @@ class ScoringSettings(MetricSettings, EpisodeSettings):
 
     @functools.cached_property
     def _opened(self) -> BenchmarkConfig:
-        config = resolve(benchmark=[self.benchmark], policy=next(iter(self.policy), None))
-        own = config.benchmark[0]
+        policy = next(iter(self.policy), None)
+        own = resolve(benchmark=[self.benchmark], policy=policy).benchmark[0]
         # A decision suite needs its simulators without that option.
         if "branch_actions" in own.options:
             return own

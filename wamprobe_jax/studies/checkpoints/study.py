@@ -234,7 +234,7 @@ def _notes(run: _Run, blocks: int) -> Iterator[str]:
         "is the mean of the tenth that a rule ranks highest, which turns less on one checkpoint."
     )
     yield (
-        "The checkpoint with the best outcome owes part of it to luck. Held out, the best is picked "
+        "The best outcome is partly luck. Held out, the best checkpoint is picked "
         "on a random half of the episodes and measured on the other, which understates a pick from "
         "all of them. That needs two or more episodes of every checkpoint."
     )
