@@ -66,6 +66,7 @@ nav:
       - checkpoint-study.md
       - policy-evaluation.md
       - policy-routing.md
+      - research.md
   - Metric cards:
       - metrics.md
   - Benchmark cards:
