@@ -88,6 +88,8 @@ def described(name, value):
         yield name + (signature(value) if callable(value) else "")
     elif issubclass(value, enum.Enum):
         yield from (f"{name}.{member}" for member in value.__members__)
+    elif issubclass(value, Warning):
+        yield f"{name} is a warning"
     elif issubclass(value, Exception):
         yield f"{name} exits with {value.exit_code}"
     else:

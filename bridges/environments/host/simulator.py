@@ -27,6 +27,8 @@ from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, S
 # Raise this with any change to how episodes and contexts are drawn.
 VERSION = 1
 _MOST_CONTEXTS, _BATCH_BYTES = 256, 2**27
+# A probe's training contexts are held with their frames, of which each has about so many.
+_PROBE_BYTES, _USUAL_FRAMES, _LEAST_PROBE_CONTEXTS = 2**30, 100, 8
 _CALLS_PER_WORKER, _FEWEST_BRANCHES = 4, 8
 Context = Mapping[str, Any]
 
@@ -43,10 +45,6 @@ class LeadUp(NamedTuple):
 def _reset_seeds(keys: np.ndarray, split: str) -> list[int]:
     """Under 2**31. Those of the test split are odd, so no training episode is among them."""
     return (np.asarray(keys)[:, 0] // 4 * 2 + (split == "test")).tolist()
-
-
-# A probe's training contexts are held with their frames, of which each has about so many.
-_PROBE_BYTES, _USUAL_FRAMES, _LEAST_PROBE_CONTEXTS = 2**30, 100, 8
 
 
 class HostEnvironment(Environment):
