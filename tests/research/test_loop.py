@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import wamprobe_jax as wp
+from wamprobe_jax.research.records import read_record
+from wamprobe_jax.research.scoring import score_held_out
 
 pytestmark = pytest.mark.integration
 PACKAGE = Path(wp.__file__).parent
@@ -97,6 +99,13 @@ def test_a_game_ends_with_its_scenarios_and_a_verdict_on_its_branches(cli, drive
         direct = wp.evaluate("copy-last", task.folder / "held_out", **options).scalars()
         expected = direct["held_out/copy-last/long_horizon_score"]
         assert done["final"][split]["score"] == pytest.approx(expected)
+
+    # A model that cannot run on the game's branches keeps its other scores.
+    short = wp.from_jax(lambda state, action: state, max_horizon=1)
+    load = iter(["copy-last", "copy-last", short]).__next__
+    partial = score_held_out(load, 1, task.folder, read_record(task.folder).settings)
+    assert partial.test.score == pytest.approx(done["final"]["test"]["score"])
+    assert (partial.counterfactual, "horizon" in partial.notes[0]) == (None, True)
 
     # The same episodes, as someone else's folder.
     theirs = shutil.copytree(task.folder / "data", tmp_path / "theirs")

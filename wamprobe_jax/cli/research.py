@@ -162,7 +162,9 @@ def final(
         _print_json(views.as_json(record))
     else:
         terminal.show(Document(list(views.final_blocks(record, scores))))
-    if any(own and own.failed for own in (scores.test, scores.scenario, scores.counterfactual)):
+    parts = scores.test, scores.scenario, scores.counterfactual
+    could_not_branch = record.settings.game and not scores.counterfactual
+    if could_not_branch or any(own and own.failed for own in parts):
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)
 
 

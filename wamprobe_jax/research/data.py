@@ -129,11 +129,14 @@ def store_benchmark(
 ) -> Stored:
     """Write any other benchmark as two datasets, so that the task needs no simulator."""
     config = resolve(benchmark=[benchmark], seed=seed).benchmark[0]
+    if test := _split(config, "test", contexts):
+        # The splits' own horizons may differ, and one dataset holds one.
+        config = config.model_copy(update={"horizon": test.info.horizon})
     if (training := _split(config, "train", train_contexts)) is None:
         raise InputError(f"{benchmark} has no train split, which a research task needs.")
     if "futures" not in training.info.holds:
         raise InputError(f"{benchmark} has no states, which the starters predict.")
-    val, test = (_split(config, name, contexts) for name in ("val", "test"))
+    val = _split(config, "val", contexts)
     parts = _divided(training, [name for name, own in (("val", val), ("test", test)) if not own])
     if val:
         parts["val"] = _pieces(val)

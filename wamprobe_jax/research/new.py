@@ -69,7 +69,8 @@ def _described(info: BenchmarkInfo) -> str:
         fields, action = task.layout.fields, task.layout.action
         names = [f"{own.name} ({own.size})" for own in fields[:_LISTED_FIELDS]]
         rest = f", and {len(fields) - len(names)} more" if len(fields) > len(names) else ""
-        acts = f"choices among {list(action.choices)}" if action.choices else "numbers"
+        ranges = ", ".join(f"0 to {count - 1}" for count in action.choices)
+        acts = f"whole numbers: {ranges}" if action.choices else "real numbers"
         lines.append(
             f"- {task.name}: a state has {task.layout.size} numbers: {', '.join(names)}{rest}. "
             f"An action has the shape [{action.size}], and holds {acts}."

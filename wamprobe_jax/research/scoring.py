@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wamprobe_jax import api
-from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
+from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.datasets.arcade.files import held_splits
 from wamprobe_jax.datasets.arcade.windows import HISTORY
 from wamprobe_jax.reporting.files import write_reports
@@ -20,6 +20,7 @@ from wamprobe_jax.research.records import (
     Scores,
     Settings,
 )
+from wamprobe_jax.research.stages import tidy_message
 from wamprobe_jax.runtime.result import Result, verdict_sentence
 
 BRANCHED_CONTEXTS = 256
@@ -91,8 +92,10 @@ def score_held_out(load: Callable[[], Any], number: int, folder: Path, settings:
             results["counterfactual"] = _evaluate(
                 load(), name, settings, game, metrics="default", max_contexts=most
             )
-        except UnsupportedCapabilityError as error:
-            notes.append(f"There are no counterfactual metrics. {error.message}")
+        except WamprobeError as error:
+            # Validation has one branch, so a model may fail only here. Its test score still stands.
+            reason = tidy_message(error.message, folder)
+            notes.append(f"There are no counterfactual metrics, since the model failed: {reason}")
     elif settings.is_arcade:
         notes.append(
             "There are no counterfactual metrics: these episodes are not of a game that this "
