@@ -43,6 +43,11 @@ def _entry(result: Result) -> dict[str, Any]:
     return entry
 
 
+def _measured(entry: dict[str, Any]) -> Measured:
+    low, high = entry.get("ci") or (None, None)
+    return Measured(entry["mean"], (low, high), entry.get("n", 0))
+
+
 def _scores(result: Result, metric: str) -> Scores:
     entry = _entry(result)
     (benchmark,) = result.summary["benchmarks"].values()
@@ -53,11 +58,7 @@ def _scores(result: Result, metric: str) -> Scores:
         failed=entry["failure_count"],
         first_failure=next((own["message"] for own in entry["failures"]), ""),
         verdict=verdict_sentence(entry),
-        metrics={
-            name: Measured(own["mean"], tuple(own.get("ci") or (None, None)), own.get("n", 0))
-            for name, own in entry["metrics"].items()
-            if "mean" in own
-        },
+        metrics={name: _measured(own) for name, own in entry["metrics"].items() if "mean" in own},
     )
 
 
