@@ -81,7 +81,10 @@ def _kept(benchmark: Benchmark) -> Benchmark:
     if not isinstance(benchmark, GeneratedBenchmark):
         return benchmark
     by_task = itertools.groupby(benchmark.chunks(), lambda chunk: chunk.task.name)
-    parts = (KeptSuite.of(concatenate(list(own)), Selection(), None) for _, own in by_task)
+    parts = (
+        KeptSuite.of(concatenate(list(own)), Selection.model_construct(), None)
+        for _, own in by_task
+    )
     pieces = tuple(piece for part in parts for piece in part.pieces)
     return KeptSuite(benchmark.info, pieces, Origin(benchmark))
 
@@ -99,7 +102,7 @@ def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterat
         sizes = {"contexts": settings.contexts, "max_contexts": None, "seed": seed}
         opened = load_benchmark(config.model_copy(update=sizes), cache=cache)
         benchmark = _kept(benchmarks_for([opened], [first])[0])
-        options = {"benchmark": [benchmark], "contexts": None, "seed": seed}
+        options: dict[str, Any] = {"benchmark": [benchmark], "contexts": None, "seed": seed}
         measure = functools.partial(on_suite, settings, metrics=metrics, **options)
         return _Stage(name, identity(benchmark, metrics), measure)
 
