@@ -180,6 +180,23 @@ def test_checkpoints_of_one_program_compile_once_and_keep_their_own_weights(epis
     assert programs[0] == programs[1]
 
 
+@slow
+def test_a_carry_runs_over_padding_only_in_a_model_that_is_not_recurrent():
+    """Each model is off by 100 m in x for every past step that it has run over."""
+
+    def count(state, action, steps):
+        return state.at[0].add(100 * steps), steps + 1
+
+    options = {"contexts": 2, "horizon": 1, "metrics": "ade"}
+    models = [
+        wp.from_jax(count, carry=0.0, history=9, name="window", recurrent=False),
+        wp.from_jax(count, carry=0.0, history=9, name="memory"),
+    ]
+    found = wp.evaluate(models, "pointmass", **options).scalars()
+    assert found["pointmass/window/ade"] == pytest.approx(100 * 8, abs=1)
+    assert found["pointmass/memory/ade"] == pytest.approx(100 * 3, abs=1)  # It holds 4 steps.
+
+
 def test_a_carry_may_hold_a_random_key(episodic):
     def draws(state, action, key):
         return state + jax.random.uniform(key), jax.random.split(key)[0]

@@ -379,7 +379,8 @@ def from_jax(
         params: A pytree, passed first. Its arrays are traced, and its functions and settings kept.
         carry: The first value of a recurrent state. `step` then returns `(state, carry)`, and is
             run over the observed history, once for all branches, before it predicts. In
-            closed loop the carry lasts for the whole episode.
+            closed loop the carry lasts for the whole episode. With `recurrent=False` it begins
+            anew at each call, over a window of `history` steps that is padded if need be.
         observe: `observe([params,] state, carry[, key]) -> carry` corrects the carry with each
             true state, as a posterior does. It never gets a predicted one.
         key: True for a stochastic model, which gets a new key at each step.
@@ -397,7 +398,8 @@ def from_jax(
         raise InputError("observe must be a function, and needs the first value of its carry=.")
     keys, position = OutputKeys.of(output), 2 + (params is not None) + (carry is not None)
     declared = {"stochastic": bool(key) or keys.samples, "compiled": True}
-    declared |= {**capabilities, "recurrent": carry is not None}
+    is_recurrent = carry is not None and capabilities.get("recurrent", True)
+    declared |= {**capabilities, "recurrent": is_recurrent}
     manifest = keys.recorded_in(declare(step, name, declared))
     gets_key = manifest.stochastic and (key or "stochastic" in capabilities)
     place = _key_place(step, position, is_asked_for=bool(key)) if gets_key else None
