@@ -67,10 +67,12 @@ def trainers_dataset(name: str) -> Path:
     """Where upstream's trainers look for the dataset that their config names."""
     path = expanded(os.environ.get("STABLEWM_HOME", "~/.stable_worldmodel")) / "datasets" / name
     if not os.path.isfile(path):  # noqa: PTH113 (any length)
-        raise InputError(
-            f"{GIVE_STATISTICS} Its config names {name!r:.200}, and there is no such file under "
-            "$STABLEWM_HOME/datasets."
+        cause = (
+            "which is a folder, such as a Lance table, and only HDF5 files are read"
+            if os.path.isdir(path)  # noqa: PTH112 (any length)
+            else "and there is no such file under $STABLEWM_HOME/datasets"
         )
+        raise InputError(f"{GIVE_STATISTICS} Its config names {name!r:.200}, {cause}.")
     return path
 
 

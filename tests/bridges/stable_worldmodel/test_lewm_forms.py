@@ -95,9 +95,11 @@ def test_what_does_not_fit_is_named(folder, example):
         wp.InputError, match=r"patch_embed.weight is \(10, 4, 1\), not \(10, 10, 1\)"
     ):
         opened(model=wider, data=five).model.fingerprint(None)
+    (folder.parents[1] / "datasets" / "pusht.lance").mkdir()
     for whole, message in [
         ({}, "`dataset_path`"),
         ({"data": {"dataset": {"name": "gone.h5"}}}, "names 'gone.h5'"),
+        ({"data": {"dataset": {"name": "pusht.lance"}}}, "a folder, such as a Lance table"),
         ({"data": five}, "4 action numbers for each frame, which is not 5 actions"),
         ({"model": {"encoder": "${eval:'1'}"}}, "no plain value"),
         ({"model": {"encoder": "${a}"}, "a": "${a}"}, "refers deeper"),
