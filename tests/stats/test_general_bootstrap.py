@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats as reference
 
 from wamprobe_jax import stats
+from wamprobe_jax.stats import intervals, jackknife
+from wamprobe_jax.stats.units import sampling_units
 
 VALUES = np.random.default_rng(0).lognormal(size=48).astype(np.float32)
 ROW = np.arange(48)
@@ -52,9 +54,39 @@ def test_the_grouped_jackknife_keeps_the_acceleration_of_sorted_data(strata):
     fast, plain = (
         stats.bootstrap(0, values, method=x, strata=strata) for x in ("bca", "percentile")
     )
-    # Within strata, the stand-ins take another tenth from the acceleration.
-    share = 0.1 if strata is None else 0.2
+    # Within strata, so few units are still taken one by one.
+    share = 0.1 if strata is None else 0.01
     assert abs(general.high - fast.high) < share * abs(plain.high - fast.high)
+
+
+@slow
+def test_groups_within_strata_lose_the_stated_share_of_the_acceleration(monkeypatch):
+    monkeypatch.setattr(jackknife, "_MAX_GROUPS", 256)
+    values, units = np.zeros(4352, np.float32), sampling_units(4352, strata=np.arange(4352) // 2176)
+    values[::1088] = 1
+
+    def sums(chosen):
+        return jnp.asarray(values)[chosen[0]].sum(1, keepdims=True)
+
+    def skew(influences):
+        return np.sum(influences**3) / np.sum(influences**2) ** 1.5
+
+    found = jackknife.influence(jax.random.key(0), sums, values.sum()[None], (units,), 64)
+    assert len(found) == 256
+    # The stand-ins draw the four ones some 64 times, give or take 8, which moves this by 0.01.
+    assert skew(np.asarray(found)) / skew(values - values.mean()) == pytest.approx(0.91, abs=0.05)
+
+
+@pytest.mark.parametrize("wild", [10.0, 1e9])
+def test_bca_counts_ties_as_half_however_wild_one_replicate_is(wild):
+    # Of 1,000 replicates, 300 lie below the estimate of 1, and 200 equal it but for rounding.
+    ties = 1 + np.linspace(-1e-6, 1e-6, 200)
+    replicates = np.float32([*np.linspace(0, 0.9, 300), *ties, *np.linspace(1.1, 3, 499), wild])
+    found = jax.jit(intervals.bca_ends, static_argnums=3)(
+        replicates[:, None], np.ones(1, "f"), np.zeros((2, 1), "f"), 0.95
+    )
+    levels = reference.norm.cdf(2 * reference.norm.ppf(0.4) + reference.norm.ppf([0.025, 0.975]))
+    np.testing.assert_allclose(np.ravel(found), np.quantile(replicates, levels), rtol=1e-4)
 
 
 def test_undefined_resamples_are_counted_and_constants_are_degenerate():
@@ -130,14 +162,18 @@ def variance_ratio(x, y, axis=-1):
 )
 def test_independent_samples_equal_scipy_on_the_same_replicates(method, alternative):
     samples, options = (VALUES[:15], VALUES[15:]), {"method": method, "alternative": alternative}
-    # With seed 0, a replicate falls within 1e-5 of the estimate, which is a tie only for us.
     result = stats.bootstrap_statistic(
-        1, variance_ratio, *samples, paired=False, replicates=True, **options
+        0, variance_ratio, *samples, paired=False, replicates=True, **options
     )
     samples = [own.astype(float) for own in samples]
+    replicates, estimate = np.asarray(result.replicates, float), variance_ratio(*samples)
+    # One replicate is within our tolerance of the estimate, and SciPy knows only exact ties.
+    width = np.ptp(np.quantile(replicates, [0.025, 0.975]))
+    is_tie = np.abs(replicates - estimate) <= intervals.TIE_TOLERANCE * width
+    assert is_tie.sum() <= 1
 
     class Earlier:
-        bootstrap_distribution = np.asarray(result.replicates, float)
+        bootstrap_distribution = np.where(is_tie, estimate, replicates)
 
     expected = reference.bootstrap(
         samples, variance_ratio, n_resamples=0, bootstrap_result=Earlier, **options

@@ -13,8 +13,8 @@ from wamprobe_jax.stats.units import Units
 
 # Past this many units, random groups are taken together, to keep the cost linear.
 _MAX_GROUPS = 2048
-# Random stand-ins for a group. Their own noise adds 1/16 to the variance of the influences, and so
-# takes 9% from an acceleration that is already small with this many units.
+# Random stand-ins for a group within strata. Their own noise adds 1/16 to the variance of the
+# influences, and so takes 9% from the acceleration.
 _STAND_INS = 16
 
 
@@ -44,9 +44,11 @@ def influence(
 
 def _changes(key: jax.Array, change: Callable, units: Units, chunk_size: int) -> jax.Array:
     """Leave out each unit or group. In strata it is replaced, so that rows keep their places."""
-    count, group = units.count, math.ceil(units.count / _MAX_GROUPS)
-    order = jax.random.permutation(key, count) if group > 1 else jnp.arange(count)
-    starts, sizes = units.stratum_start, units.stratum_size
+    count, starts, sizes = units.count, units.stratum_start, units.stratum_size
+    # A group within strata costs an evaluation for each stand-in, so grouping pays only later.
+    is_exact = count <= _MAX_GROUPS * (1 if starts is None else _STAND_INS)
+    group = 1 if is_exact else math.ceil(count / _MAX_GROUPS)
+    order = jnp.arange(count) if is_exact else jax.random.permutation(key, count)
 
     def left_out(numbers: jax.Array) -> jax.Array:
         position = jnp.arange(count - group)[None]
