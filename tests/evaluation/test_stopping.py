@@ -10,6 +10,7 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax import stats
 from wamprobe_jax.evaluation.looks import look_sizes
+from wamprobe_jax.evaluation.stopping import StopRule
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.storage.schemas import json_schema
 
@@ -110,6 +111,34 @@ def test_intervals_of_unequal_episodes_keep_their_level_at_the_worst_stop(limits
         missed |= (low > 0.25) | (high < 0.25)
     assert missed.mean() <= 0.1
     assert np.max(high - low) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("statuses", "is_settled"),
+    [
+        ("passed passed failed unclear", True),
+        ("passed unclear failed passed", False),
+        ("unclear passed failed passed", False),
+        ("failed unclear failed passed", False),
+    ],
+)
+def test_a_fault_is_settled_once_no_earlier_test_is_in_doubt(statuses, is_settled):
+    names = "direction_objects", "timing", "size", "accuracy"
+    tests = [{"name": x, "status": y} for x, y in zip(names, statuses.split(), strict=True)]
+    results = {"model": {"verdict": {"code": "too_little", "tests": tests}}}
+    assert StopRule(True, {}, ("model",)).is_met(results, 32) == is_settled
+
+
+def test_a_few_equal_values_are_no_precision():
+    rule = StopRule(False, {"ade": 0.01}, ("model",))
+    results = {"model": {"metrics": {"ade": {"ci": [0.0, 0.0], "degenerate": True}}}}
+    assert [rule.is_met(results, contexts) for contexts in (32, 256)] == [False, True]
+
+
+def test_a_metric_that_pools_sums_is_refused_as_no_mean():
+    options = {"contexts": 64, "horizon": 20, "metrics": "long_horizon_position_h10"}
+    with pytest.raises(wp.InputError, match="long_horizon_position_h10 is not one"):
+        wp.evaluate("copy-last", "arcade-pong", stop_when=f"{options['metrics']}=0.1", **options)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Decides whether a run has seen enough: its verdict is settled, or its intervals are narrow."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,12 +33,23 @@ def _is_settled(result: Mapping[str, Any], contexts: int) -> bool:
         return not any(
             own["status"] == "unclear" or (is_early and own["detail"] == TOO_RARE) for own in tests
         )
-    return code not in ("unclear", "none")
+    if code in ("arm_only", "misses_object", "ranks", "misranks", "chance"):
+        return True
+    if code in ("unclear", "none"):
+        return False
+    # A fault is named after the first test of motion that fails, and an earlier one may yet.
+    earlier = itertools.takewhile(
+        lambda own: own["status"] != "failed" or own["name"].startswith("direction"), tests
+    )
+    return not any(own["status"] == "unclear" for own in earlier)
 
 
-def _half_width(entry: Mapping[str, Any]) -> float:
+def _half_width(entry: Mapping[str, Any], contexts: int) -> float:
     low, high = entry["ci"]
-    return math.inf if low is None or high is None else (high - low) / 2
+    # Equal values of a metric with no range give a point, though another may only be rare.
+    if low is None or high is None or (entry["degenerate"] and contexts < _CONTEXTS_TO_CALL_RARE):
+        return math.inf
+    return (high - low) / 2
 
 
 class StopRule(NamedTuple):
@@ -53,7 +65,8 @@ class StopRule(NamedTuple):
         if any(entrant.model is None for entrant in job.entrants):
             raise InputError("stop_when saves calls of a model, and these predictions are made.")
         entrants = [own for own in job.entrants if not own.is_baseline] or job.entrants
-        means = [m.name for own in entrants for m in own.plan.metrics if m.aggregation == "mean"]
+        scored = {m.name: m.aggregation for own in entrants for m in own.plan.metrics}
+        means = [name for name, aggregation in scored.items() if aggregation == "mean"]
         half_widths = {}
         for condition in (own for own in conditions if own != VERDICT):
             name, _, width = (text.strip() for text in condition.partition("="))
@@ -63,8 +76,12 @@ class StopRule(NamedTuple):
                 raise InputError(f"{_FORMS}, not {condition!r:.80}.") from None
             if not 0 < half_widths[name] < math.inf:
                 raise InputError(f"The half width in {condition!r:.80} must be above 0 and finite.")
+            if name not in scored:
+                raise unknown_name("scored metric to stop on", name, means)
             if name not in means:
-                raise unknown_name("scored metric to stop on", name, dict.fromkeys(means))
+                raise InputError(
+                    f"A run can stop only on a mean over contexts, and {name} is not one."
+                )
         if VERDICT in conditions and {"cda", "spearman", "own_action_gain"}.isdisjoint(means):
             raise InputError("A run can stop on its verdict only with cda or spearman in metrics.")
         return cls(VERDICT in conditions, half_widths, tuple(own.name for own in entrants))
@@ -75,7 +92,7 @@ class StopRule(NamedTuple):
         if self.verdict and not all(_is_settled(own, contexts) for own in waited_for):
             return False
         return all(
-            _half_width(own["metrics"][name]) <= width
+            _half_width(own["metrics"][name], contexts) <= width
             for own in waited_for
             for name, width in self.half_widths.items()
             if name in own["metrics"]
