@@ -70,6 +70,7 @@ def test_a_stopped_run_is_stored_resumed_and_scored_again(integrator, on_pointma
     assert wp.score(tmp_path / "run").per_context.equals(result.per_context)
     fixed, _ = on_pointmass(integrator(still), contexts=used, batch_size=32)
     assert fixed.per_context.equals(result.per_context)
+    assert "chose when to stop" in wp.compare(result, result).document["notes"][-1]
     longer, _ = on_pointmass(integrator(still), stop_when="ade=1", **PLANNED)
     with pytest.raises(wp.InputError, match=f"stopped after {used} and 32 contexts"):
         wp.compare(result, longer)

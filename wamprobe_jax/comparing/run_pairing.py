@@ -222,11 +222,16 @@ def pair_up(
 
 
 def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
-    """The models that were trained elsewhere, and what else differs between runs that pair."""
+    """Models trained elsewhere, runs that stopped early, and what else differs within a pair."""
     for pair in pairs:
         first, *others = *pair.a, *pair.b
         for own in (first, *others):
             yield from elsewhere_notes({own.benchmark: {own.model: own.summary}})
+            if "stopping" in own.run.result.summary["benchmarks"][own.benchmark]:
+                yield (
+                    f"A run of {own.benchmark} chose when to stop, and these intervals and "
+                    "p-values do not allow for that. Those in its own report do."
+                )
         for other in others:
             summaries = first.run.result.summary, other.run.result.summary
             keys = ["readouts", "ranking"]
