@@ -46,6 +46,10 @@ ACTOR: Shapes = {
     **_linear("net.4", WIDTH, WIDTH),
     **_linear("net.6", WIDTH, CHOICES),
 }
+_FILES = (
+    (WORLD_MODEL, "a world model, which is the checkpoint_path of lander-rssm"),
+    (ACTOR, "the model-free actor, which is given as --policy lander-actor:FILE"),
+)
 
 
 def checkpoint_file(given: Any, what: str) -> Path:
@@ -63,6 +67,9 @@ def read_weights(path: Path, shapes: Shapes, remedy: str) -> dict[str, np.ndarra
     tensors = read_tensors(path)
     if isinstance(tensors.get("state_dict"), Mapping):
         tensors = tensors["state_dict"]
+    for other, what in _FILES:
+        if other != shapes and tensors.keys() == other.keys():
+            raise InputError(f"{path} holds {what}. {remedy}")
     refuse_misfit(tensors, shapes, path, remedy=remedy)
     for name, tensor in tensors.items():
         if not tensor.is_floating_point() or not tensor.isfinite().all():

@@ -123,8 +123,10 @@ def test_a_checkpoint_that_does_not_fit_is_refused(random_weights, tmp_path, cha
 
 
 def test_the_wrong_file_is_named(random_weights):
-    with pytest.raises(wp.InputError, match=r"lacks net\.0\.weight.*published as actor_mf\.pt"):
+    with pytest.raises(wp.InputError, match=r"holds a world model.*published as actor_mf\.pt"):
         actor.load(random_weights / "world_model.pt")
+    with pytest.raises(wp.InputError, match=r"holds the model-free actor.*reads the world models"):
+        rssm.load(random_weights / "actor_mf.pt")
     with pytest.raises(wp.InputError, match="needs a checkpoint file, and there is none"):
         rssm.load(random_weights)
     with pytest.raises(wp.InputError, match="lander-rssm needs the option checkpoint_path"):
