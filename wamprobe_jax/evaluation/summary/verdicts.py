@@ -100,7 +100,7 @@ def _without_direction(metrics: dict[str, Any]) -> Verdict:
     if any(e.get("failed") for e in entries) and not any(
         e.get("n") or e.get("undefined") for e in entries
     ):
-        return Verdict("none", "failed on every context", "its `failures` say why")
+        return Verdict("none", "failed on every context", "the list of failures says why")
     return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
 
 

@@ -98,7 +98,7 @@ def verdict(model: Json) -> Markup:
     )
     shown = element("span", sentence, class_=f"verdict {code}{' fault' if is_fault else ''}")
     if words := model["verdict"].get("elsewhere"):
-        return shown + " " + element("span", f"({words})", class_="fault")
+        return shown + " " + element("span", f"({words})", class_="elsewhere")
     return shown
 
 

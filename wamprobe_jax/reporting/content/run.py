@@ -178,15 +178,19 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
 def _methods(summary: Json) -> Iterator[Block]:
     settings = summary["settings"]
     intervals = f"bootstrap intervals from {counted(settings['bootstrap'], 'resample')}"
-    test = "a sign-flip test"
+    test, caveat = "a sign-flip test", ""
     if "stop_when" in settings:
-        intervals = "confidence sequences, which hold wherever the run stops, over the sample"
+        intervals = "confidence sequences, which allow for an early stop, over the sample"
         test = "the sequence's own p-value"
+        caveat = (
+            " Their level is guaranteed for a metric with a bounded range, on episodes of equal "
+            "size. It is approximate for the others, such as ade and the verdict's ratios."
+        )
     yield Paragraph(
         "Each context is scored first, then contexts are averaged. Intervals are "
         f"{glossary.level(settings)} {intervals} "
-        "of contexts, or of whole episodes where "
-        'contexts share one. "No spread" marks a degenerate interval: every context gave the same '
+        f"of contexts, or of whole episodes where contexts share one.{caveat} "
+        '"No spread" marks a degenerate interval: every context gave the same '
         "value. A value is undefined where the data cannot pose the question, as when all true "
         "returns tie."
     )
