@@ -110,6 +110,7 @@ def key_groups() -> list[Keys]:
     ]
     for entry in STUDIES:
         page = f"{entry.name}.md" if entry.name.startswith("policy-") else "studies.md"
+        page = "checkpoint-study.md" if entry.name == "checkpoints" else page
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
         own = (f"{page}#settings", tuple(Settings.model_fields), read_yaml(file[entry.name]))
         groups.append(Keys(f"`study {entry.name}`", settings, *own))

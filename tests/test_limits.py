@@ -32,7 +32,7 @@ STATED = {
     "rescoring.table_fields.MAX_COMPONENTS",
     "A Gymnasium": "bridges.environments.host.options.MAX_EPISODE_STEPS MAX_RENDER_SIZE "
     "bridges.environments.host.worker.spaces.MAX_CHOICES bridges.workers.pool.MAX_PROCESSES",
-    "`stats`": "comparing.table_groups.MAX_GROUPS",
+    "`stats`": "comparing.table_groups.MAX_GROUPS comparing.task_scores.MAX_CELLS",
     "The statistics": "stats.inputs.MAX_ROWS MAX_RESAMPLES stats.correlations.MAX_KENDALL_ROWS",
     "A YAML": "core.limits.MAX_TEXT_FILE_BYTES MAX_NESTING MAX_YAML_VALUES",
     "A formula": "core.formulas.formula.MAX_LENGTH MAX_NESTING MAX_JOINS",
@@ -46,11 +46,14 @@ STATED = {
     "A clip": "core.limits.MAX_HORIZON storage.clips.MAX_CLIP_BYTES",
     "Predictions in HDF5": "storage.array_files.MAX_HDF5_EXPANSION ANY_EXPANSION_BYTES",
     "A JSON": "core.limits.MAX_JSON_BYTES MAX_JSON_NESTING",
+    "A game's": "datasets.arcade.files.MAX_EPISODES MAX_EPISODE_STEPS MAX_ENTITIES "
+    "MAX_TENSOR_BYTES datasets.arcade.states._MAX_META_BYTES",
+    "A research": "core.limits.MAX_TEXT_FILE_BYTES research.loop.MAX_NOTE",
     "LeRobot": "bridges.lerobot.reader.MAX_INFO_BYTES",
     "A dataset's": "core.limits.MAX_CAMERA_SIDE",
     "A message": "bridges.remote.protocol.MAX_NESTING bridges.remote.wire.MAX_VALUES",
 }
-UNITS = {"": 1, "MB": 10**6, "GB": 10**9, "GiB": 2**30}
+UNITS = {"": 1, "MB": 10**6, "GB": 10**9, "MiB": 2**20, "GiB": 2**30}
 
 
 def constants(names):
@@ -65,7 +68,7 @@ def test_the_page_states_the_constants():
     page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8").partition("## Sizes")[2]
     rows = re.findall(r"^\| (?!What)(.+) \| (.+) \|$", page, re.MULTILINE)
     for (label, cell), (start, names) in zip(rows, STATED.items(), strict=True):
-        found = re.findall(r"(\d[\d,]*) ?(MB|GB|GiB)?", cell)
+        found = re.findall(r"(\d[\d,]*) ?(MB|GB|MiB|GiB)?", cell)
         assert label.startswith(start)
         assert [int(n.replace(",", "")) * UNITS[unit] for n, unit in found] == [*constants(names)]
 

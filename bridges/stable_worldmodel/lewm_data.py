@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.environments.log_files import open_log
+from wamprobe_jax.bridges.stable_worldmodel.training_data import read_columns
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.paths import expanded
 
@@ -78,11 +78,10 @@ def trainers_dataset(name: str) -> Path:
 
 def action_statistics(path: Path) -> dict[str, Any]:
     """The `mean` and `std` of a dataset's actions, without its rows of NaN, as in upstream."""
-    columns = [own.get("action") for own in open_log(path).values()]
-    if any(own is None or len(own.shape) != 2 or own.dtype.kind not in "iuf" for own in columns):
+    (rows,) = read_columns(path, ["action"])
+    if rows.ndim != 2:
         raise InputError(f"{path} must have a column `action` of [steps, axes] numbers.")
-    rows = np.concatenate([own[:] for own in columns if own is not None], dtype=float)
-    rows = rows[~np.isnan(rows).any(1)]
+    rows = rows[~np.isnan(rows).any(1)].astype(float)
     if len(rows) < 2:
         raise InputError(f"{path} has {len(rows)} actions that are not NaN, which give no std.")
     return {"mean": rows.mean(0).tolist(), "std": rows.std(0, ddof=1).tolist()}

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_config import Training
+from wamprobe_jax.bridges.stable_worldmodel.training_data import read_columns
 from wamprobe_jax.core.action_space import Numbers, declared, finite_numbers
-from wamprobe_jax.core.errors import InputError, require, unknown_name
+from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import UNLESS_EMPTY
-from wamprobe_jax.storage import array_files
 
 # Upstream's offline trainer adds this to each standard deviation.
 _STD_FLOOR = 0.01
-_MOST_NUMBERS = 2**28
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,9 @@ class StateInput:
     goal: tuple[float, ...] | None = field(default=None, metadata=UNLESS_EMPTY)
 
 
-def _read_columns(path: Path, names: list[str]) -> list[np.ndarray]:
-    h5py = require("h5py", extra="hdf5")
-    array_files.register_hdf5_filters()
-    if not path.is_file():
-        raise InputError(f"dataset_path must name the training's HDF5 file, and {path} is no file.")
-    with array_files.hdf5_file(path, " dataset_path must be an HDF5 file.") as file:
-        for name in names:
-            if not isinstance(column := file.get(name), h5py.Dataset):
-                raise unknown_name(f"column of {path}", name, list(file))
-            if column.dtype.kind not in "iuf" or not column.shape or column.size > _MOST_NUMBERS:
-                raise InputError(f"{name} in {path} must hold up to {_MOST_NUMBERS:,} numbers.")
-        return [file[name][:] for name in names]
-
-
 def _episodes(path: Path, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each episode's last row, length and return."""
-    columns = _read_columns(path, ["ep_offset", "ep_len", "reward"])
+    columns = read_columns(path, ["ep_offset", "ep_len", "reward"])
     offsets, lengths, rewards = (column.ravel() for column in columns)
     offsets, lengths = offsets.astype(np.int64), lengths.astype(np.int64)
     ends = np.cumsum(lengths)
@@ -56,7 +41,7 @@ def _episodes(path: Path, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 def _from_dataset(path: Path, key: str, size: int) -> dict[str, Any]:
     """The trainer's statistics. Where the model takes a goal, also where the best episode ended."""
-    (rows,) = _read_columns(path, [key])
+    (rows,) = read_columns(path, [key])
     rows, found = rows.reshape(len(rows), int(np.prod(rows.shape[1:]))), {}
     if size == 2 * rows.shape[1]:
         lasts, lengths, returns = _episodes(path, len(rows))

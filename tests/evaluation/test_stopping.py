@@ -142,6 +142,12 @@ def test_a_metric_that_pools_sums_is_refused_as_no_mean():
         wp.evaluate("copy-last", "arcade-pong", stop_when=f"{options['metrics']}=0.1", **options)
 
 
+def test_a_model_that_always_fails_ends_the_run_at_the_first_look(integrator, on_pointmass):
+    result, found = on_pointmass(integrator(lambda *_: 1 / 0), stop_when="verdict", **PLANNED)
+    assert found["failure_count"] == 32
+    assert result.summary["partial"]
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [

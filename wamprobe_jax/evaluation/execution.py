@@ -202,7 +202,8 @@ class Runner:
             summary = summarise(table, scores, config)
             is_pending = any(model["pending"] for model in summary.results.values())
             is_met = bool(rule and not is_pending and rule.is_met(summary.results, table.size))
-            if is_met or self.deadline.passed:
+            is_hopeless = rule and rule.is_hopeless(summary.results, table.size)
+            if is_met or is_hopeless or self.deadline.passed:
                 break
         left = info.contexts - job.benchmark.info.contexts
         is_partial = is_pending or (left > 0 and not is_met)

@@ -98,6 +98,10 @@ class StopRule(NamedTuple):
             if name in own["metrics"]
         )
 
+    def is_hopeless(self, results: Mapping[str, Any], contexts: int) -> bool:
+        """Whether a model has failed on every context, so that more would only cost time."""
+        return any(results[name]["failure_count"] >= contexts for name in self.models)
+
     def __str__(self) -> str:
         widths = (f"{name} is known to ±{width:g}" for name, width in self.half_widths.items())
         return " and ".join([*(["the verdict is settled"] if self.verdict else []), *widths])
@@ -118,5 +122,5 @@ class Stopping(NamedTuple):
         return (
             f"Stopped after {planned - saved:,} of {planned:,} contexts, since {self.rule}. That "
             f"saved {saved:,} ({saved / planned:.0%}). These intervals allow for the early stop, "
-            "and those of a later `score` or `compare` would not."
+            "and those of a later score or compare command would not."
         )
