@@ -15,10 +15,9 @@ import h5py
 import numpy as np
 import torch
 
-from wamprobe_jax.bridges.environments.swm.control_world import make
 from wamprobe_jax.bridges.stable_worldmodel.building import Settings, upstream
 
-TASK, EPISODE_STEPS = "cheetah-run", 100
+EPISODE_STEPS = 100
 WORLD_MODEL = {
     "encoding": {"observation": 64},
     **{"enc_dim": 64, "mlp_dim": 128, "simnorm_dim": 8, "num_q": 2},
@@ -29,7 +28,7 @@ WORLD_MODEL = {
 
 def play(episodes):
     """[episodes, steps, ...] of each column. A row's action and reward follow its observation."""
-    env, rows = make(TASK), []
+    env, rows = upstream("envs.dmcontrol.cheetah").CheetahDMControlWrapper(task="run"), []
     env.action_space.seed(0)
     for episode in range(episodes):
         observation, _ = env.reset(seed=2 * episode)  # The test split's seeds are odd.

@@ -21,7 +21,7 @@ from wamprobe_jax.catalog.models import MODELS
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.cli.main import app
 from wamprobe_jax.comparing.run_comparison import RunComparison
-from wamprobe_jax.control.config import MpcConfig, Planner, resolve_mpc
+from wamprobe_jax.control.config import GoalConfig, MpcConfig, Planner, resolve_mpc
 from wamprobe_jax.core import exit_codes, lazy
 from wamprobe_jax.core.errors import MissingExtraError
 from wamprobe_jax.core.registry import import_object
@@ -233,6 +233,7 @@ def flags_of(command):
 )
 def test_a_flag_has_the_name_of_its_argument(command, functions, configs, only_on_the_command_line):
     known = {name for own in functions for name in inspect.signature(own).parameters}
+    known |= {f"goal_{key}" for key in GoalConfig.model_fields if command == "mpc"}
     known |= {key for config in configs for key in config.model_fields} | only_on_the_command_line
     assert [spelt for spelt in flags_of(command) if not spelt & known] == []
 
