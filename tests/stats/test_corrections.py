@@ -20,8 +20,10 @@ each = pytest.mark.parametrize("method", CORRECTIONS)
 
 
 @each
-def test_corrections_equal_statsmodels_along_any_axis_or_over_all(method):
+def test_corrections_equal_statsmodels_along_any_axis_or_over_all(method, monkeypatch):
     multitest = pytest.importorskip("statsmodels.stats.multitest")
+    # Its Holm collects garbage at every call, which takes seconds beside JAX's caches.
+    monkeypatch.setattr("gc.collect", lambda: 0)
 
     def theirs(p):
         q = p.copy()

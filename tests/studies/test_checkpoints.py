@@ -73,7 +73,11 @@ def test_the_landers_config_is_valid_and_states_its_hypothesis():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"option": "weights"}, "None of the 7 checkpoints loads. step-10.npy: .*checkpoint_path"),
+        pytest.param(
+            {"option": "weights"},
+            "None of the 7 checkpoints loads. step-10.npy: .*checkpoint_path",
+            marks=pytest.mark.integration,
+        ),
         ({"model": []}, "Give --model"),
         ({"value": "retrun"}, "Did you mean 'return'"),
         ({"by": "seed", "pair": "step"}, "matches 0 of 7 checkpoints"),
