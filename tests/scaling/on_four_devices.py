@@ -206,9 +206,15 @@ def test_each_device_draws_a_quarter_of_the_resamples(name):
         lambda: stats.bootstrap(0, X, strata=np.arange(40) % 2, resamples=99).low,
         lambda: stats.bootstrap(0, np.resize(X, 2**16), resamples=99).low,
         lambda: stats.welch_permutation_test(0, X[:20], X[20:], resamples=99),
-        lambda: stats.stratified_bootstrap(
-            0, stats.probability_of_improvement, *X.reshape(2, 5, 4), resamples=99, replicates=True
-        ).replicates,
+        lambda: (
+            stats.stratified_bootstrap(
+                0,
+                stats.probability_of_improvement,
+                *X.reshape(2, 5, 4),
+                resamples=99,
+                replicates=True,
+            ).replicates
+        ),
     ],
     ids=["strata", "many rows", "two samples", "runs by tasks"],
 )
