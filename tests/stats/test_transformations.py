@@ -44,8 +44,8 @@ KERNELS = {
     "clopper_pearson": lambda key, a, b: stats.clopper_pearson((a > 0).sum(), len(a)),
     "benjamini_hochberg": lambda key, a, b: stats.benjamini_hochberg(abs(a) / 8),
     "other_corrections": lambda key, a, b: (
-        stats.holm(a**2 / 99),
-        stats.benjamini_yekutieli(a**2 / 99),
+        stats.holm(abs(a) / 128),
+        stats.benjamini_yekutieli(abs(a) / 128),
     ),
     "max_t": lambda key, a, b: stats.paired_max_t(
         key, a.reshape(8, 3), b.reshape(8, 3), step_down=True, **FEW

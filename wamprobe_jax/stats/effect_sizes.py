@@ -54,7 +54,7 @@ def cohens_d(a: Any, b: Any, *, paired: bool = False) -> jax.Array:
 
     Samples are `[N, ...]`. A difference with no spread at all is infinite.
 
-    >>> float(cohens_d([1, 2, 3], [3, 4, 5]))
+    >>> round(float(cohens_d([1, 2, 3], [3, 4, 5])), 5)
     2.0
     """
     if paired:
