@@ -210,7 +210,7 @@ def test_each_device_draws_a_quarter_of_the_resamples(name):
             stats.stratified_bootstrap(
                 0,
                 stats.probability_of_improvement,
-                *X.reshape(2, 5, 4),
+                *X.reshape(2, 10, 4),
                 resamples=99,
                 replicates=True,
             ).replicates

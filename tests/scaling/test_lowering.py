@@ -109,7 +109,7 @@ def test_a_compiled_episode(monkeypatch):
         wp.mpc(wp.from_jax(lambda state, action: state + action.sum()), "blockpush", episodes=2)
     (player,) = players
     assert player.is_compiled
-    inputs = (player.scorer.score, player._first, player._schedule)
+    inputs = (player._model, player._first, player._schedule)
     check_call(lambda own: episodes._loop(player._setup, *own), inputs)
 
 
