@@ -1,7 +1,6 @@
 """What both adapters share: weights that load when first needed, and upstream's image inputs."""
 
 import abc
-from collections.abc import Mapping
 from typing import Any
 
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, share_gpu, torch
@@ -9,7 +8,6 @@ from wamprobe_jax.bridges.pytorch.runtime import Runtime
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
 from wamprobe_jax.bridges.stable_worldmodel.upstream import VERSION
 from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
-from wamprobe_jax.core.action_space import ActionSpace, declared
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, file_digest
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Provenance
@@ -22,15 +20,6 @@ _ENCODED_AT_ONCE = 256
 
 def provenance(**preprocessing: Any) -> Provenance:
     return Provenance(None, ADAPTER_VERSION, f"stable-worldmodel {VERSION}", preprocessing)
-
-
-def action_space(actions: ActionSpace | Mapping[str, Any] | None) -> ActionSpace:
-    if actions is None:
-        raise InputError(
-            "A checkpoint does not record what its actions mean. Give the option `actions`, with "
-            "their axes, unit and frame, as in configs/models/lewm.yaml."
-        )
-    return declared(ActionSpace, actions, "The option actions")
 
 
 def imagenet_frames(runtime: Runtime, frames: Any) -> Any:

@@ -41,9 +41,8 @@ def file_kind(path: Path) -> str | None:
     >>> file_kind(Path("bridge-train.tfrecord-00003-of-01024"))[:16], file_kind(Path("a.jsonl"))
     ('a TFRecord file.', None)
     """
-    if path.name == MANIFEST or path.parts[-2:] == Path(INFO).parts:
-        return "a dataset's description. Give the dataset's folder."
-    if path.name == META and held_splits(path.parent):
+    is_of_a_game = path.name == META and held_splits(path.parent)
+    if path.name == MANIFEST or path.parts[-2:] == Path(INFO).parts or is_of_a_game:
         return "a dataset's description. Give the dataset's folder."
     if path.suffix == ".py":
         return f"Python code. Name the world in it, as in {path.name}:World."

@@ -162,7 +162,7 @@ def plan_model(
     plan = plan_for(config, situation)
     if tries_a_step and "true_future" in plan.outputs and situation.future == "latents":
         size = latent_size(loaded.model, situation, config.timeout)
-        plan = plan_for(config, dataclasses.replace(situation, latent_size=size))
+        plan = plan.with_situations(latent_size=size)
     return plan
 
 

@@ -75,12 +75,8 @@ def looks(job: Job, seed: int) -> Iterator[Job]:
     # A decision suite is a GeneratedBenchmark too, but all its contexts change with their number.
     is_nested = type(whole) is GeneratedBenchmark
     for sample in _first_contexts(whole) if is_nested else _random_episodes(whole, seed):  # type: ignore[arg-type]
-        entrants = []
-        for entrant in job.entrants:
-            situations = {
-                task: dataclasses.replace(situation, info=sample.info)
-                for task, situation in entrant.plan.situations.items()
-            }
-            plan = dataclasses.replace(entrant.plan, situations=situations)
-            entrants.append(dataclasses.replace(entrant, plan=plan))
+        entrants = (
+            dataclasses.replace(entrant, plan=entrant.plan.with_situations(info=sample.info))
+            for entrant in job.entrants
+        )
         yield Job(sample, tuple(entrants))

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
@@ -49,6 +50,11 @@ class Plan:
     def situation(self) -> Situation:
         """The first task's, for what all tasks share."""
         return next(iter(self.situations.values()))
+
+    def with_situations(self, **changes: Any) -> "Plan":
+        """With these changes to every task's situation, which must not affect what is scored."""
+        changed = {task: dataclasses.replace(s, **changes) for task, s in self.situations.items()}
+        return dataclasses.replace(self, situations=changed)
 
     def needs(self, word: str) -> bool:
         return any(word in metric.needs.split() for metric in self.metrics)
