@@ -30,7 +30,7 @@ nav:
   - Start:
       - Home: index.md
       - Overview and credit: overview.md
-      - concepts.md
+      - concepts/counterfactuals.md
   - How to:
       - Judge a model of Hopper: how-to/own-environment.md
       - Test a video model: how-to/video-model.md
@@ -39,60 +39,60 @@ nav:
       - Test 10,000 hypotheses: how-to/many-hypotheses.md
       - Use the kernels in JAX: how-to/kernels-in-jax.md
   - Evaluate:
-      - running.md
-      - saved-predictions.md
-      - results.md
-      - reports.md
-      - comparing.md
-      - statistics.md
-      - runs-by-tasks.md
-      - scaling.md
-      - from-wamprobe.md
+      - how-to/running.md
+      - how-to/saved-predictions.md
+      - reference/results.md
+      - reference/reports.md
+      - how-to/comparing.md
+      - concepts/statistics.md
+      - how-to/runs-by-tasks.md
+      - how-to/scaling.md
+      - how-to/from-wamprobe.md
   - Your environment:
-      - environments.md
-      - jax-environments.md
-      - rewards.md
+      - how-to/environments.md
+      - how-to/jax-environments.md
+      - concepts/rewards.md
   - Your model:
-      - models.md
-      - pytorch.md
-      - recurrent-models.md
-      - remote.md
-      - checking-models.md
+      - how-to/models.md
+      - how-to/pytorch.md
+      - how-to/recurrent-models.md
+      - how-to/remote.md
+      - how-to/checking-models.md
   - Control and studies:
-      - decisions.md
-      - closed-loop.md
-      - rescoring.md
-      - studies.md
-      - checkpoint-study.md
-      - policy-evaluation.md
-      - policy-routing.md
-      - research.md
+      - concepts/decisions.md
+      - how-to/closed-loop.md
+      - how-to/rescoring.md
+      - how-to/studies.md
+      - how-to/checkpoint-study.md
+      - how-to/policy-evaluation.md
+      - how-to/policy-routing.md
+      - how-to/research.md
   - Metric cards:
-      - metrics.md
+      - reference/metrics.md
   - Benchmark cards:
-      - Which to use: cards/benchmarks.md
-      - benchmarks.md
-      - arcade.md
-      - mujoco.md
-      - libero.md
-      - datasets.md
+      - Which to use: reference/benchmarks.md
+      - reference/toys.md
+      - reference/arcade.md
+      - reference/mujoco.md
+      - reference/libero.md
+      - how-to/datasets.md
   - Model cards:
-      - Baselines and controls: cards/models.md
-      - training.md
-      - cards/lander-rssm.md
-      - cards/lewm.md
-      - cards/tdmpc2.md
-      - StarWAM and FastWAM: video-action-models.md
+      - Baselines and controls: reference/baselines.md
+      - how-to/training.md
+      - reference/lander-rssm.md
+      - reference/lewm.md
+      - reference/tdmpc2.md
+      - StarWAM and FastWAM: reference/video-action-models.md
   - Reference:
       - reference/commands.md
       - reference/config.md
       - reference/api.md
-      - formats.md
-      - limits.md
+      - reference/formats.md
+      - reference/limits.md
   - Project:
-      - performance.md
-      - reproducibility.md
-      - architecture.md
+      - evidence/performance.md
+      - concepts/reproducibility.md
+      - concepts/architecture.md
       - Contributing: contributing.md
       - Security: security.md
       - Code of conduct: conduct.md

@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and writes what they print into docs/performance.md.
+"""Runs the benchmarks, and writes what they print into docs/evidence/performance.md.
 
     python benchmarks_perf/make_table.py [SCRIPT ...]
 
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "performance.md"
+PAGE = HERE.parent / "docs" / "evidence" / "performance.md"
 PLACE = re.compile(r"<!-- (bench_\w+\.py) -->\n.*?<!-- end -->", re.DOTALL)
 # These pin OpenBLAS to a slower kernel on some machines.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

@@ -1,4 +1,4 @@
-"""FastWAM's released LIBERO policy. docs/video-action-models.md has the model card."""
+"""FastWAM's released LIBERO policy. docs/reference/video-action-models.md has the model card."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""StarWAM's released LIBERO policies. docs/video-action-models.md has the model card."""
+"""StarWAM's released LIBERO policies. docs/reference/video-action-models.md has the model card."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -90,8 +90,8 @@ def _model_cards() -> list[str]:
 def pages() -> dict[Path, str]:
     """The text of each generated file. What stands above a page's mark is written by hand."""
     generated = {
-        "metrics.md": _metric_cards(),
-        "cards/models.md": _model_cards(),
+        "reference/metrics.md": _metric_cards(),
+        "reference/baselines.md": _model_cards(),
         "reference/commands.md": reference.commands(),
         "reference/config.md": reference.config(),
         "reference/api.md": reference.api_names(),

@@ -100,25 +100,25 @@ class Keys(NamedTuple):
 
 def key_groups() -> list[Keys]:
     groups = [
-        Keys("A run", RunConfig, "running.md#settings"),
-        Keys("A benchmark file", BenchmarkConfig, "running.md#settings"),
-        Keys("A model file", ModelConfig, "running.md#settings"),
-        Keys("`mpc`", MpcConfig, "closed-loop.md#settings", ("run", "planner", "goals")),
-        Keys("A planner file", Planner, "closed-loop.md#planners"),
-        Keys("`train`", TrainConfig, "training.md#settings"),
-        Keys("Every study", Settings, "studies.md#settings"),
+        Keys("A run", RunConfig, "how-to/running.md#settings"),
+        Keys("A benchmark file", BenchmarkConfig, "how-to/running.md#settings"),
+        Keys("A model file", ModelConfig, "how-to/running.md#settings"),
+        Keys("`mpc`", MpcConfig, "how-to/closed-loop.md#settings", ("run", "planner", "goals")),
+        Keys("A planner file", Planner, "how-to/closed-loop.md#planners"),
+        Keys("`train`", TrainConfig, "how-to/training.md#settings"),
+        Keys("Every study", Settings, "how-to/studies.md#settings"),
     ]
     for entry in STUDIES:
-        page = f"{entry.name}.md" if entry.name.startswith("policy-") else "studies.md"
-        page = "checkpoint-study.md" if entry.name == "checkpoints" else page
+        page = f"how-to/{entry.name}.md" if entry.name.startswith("policy-") else "how-to/studies.md"
+        page = "how-to/checkpoint-study.md" if entry.name == "checkpoints" else page
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
         own = (f"{page}#settings", tuple(Settings.model_fields), read_yaml(file[entry.name]))
         groups.append(Keys(f"`study {entry.name}`", settings, *own))
     return [
         *groups,
-        Keys("An entry of `trained`", Training, "studies.md#settings"),
-        Keys("The keys of `decisions`", Decisions, "studies.md#settings"),
-        Keys("An entry of `variations`", Variation, "studies.md#settings"),
+        Keys("An entry of `trained`", Training, "how-to/studies.md#settings"),
+        Keys("The keys of `decisions`", Decisions, "how-to/studies.md#settings"),
+        Keys("An entry of `variations`", Variation, "how-to/studies.md#settings"),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Metric kernels. See docs/metrics.md.
+"""Metric kernels. See docs/reference/metrics.md.
 
 Each is jitted, takes any leading batch axes, accepts NumPy arrays, and works inside a caller's
 `jit` and `vmap`. Predicted comes first and truth second, and `where=` masks steps or branches.

@@ -26,7 +26,7 @@ from wamprobe_jax.metrics.wide import WIDEST_AT_ONCE, sum_over_column_blocks
 
 
 class Contrast(NamedTuple):
-    """One context's all-pairs metrics. docs/metrics.md has a card for each."""
+    """One context's all-pairs metrics. docs/reference/metrics.md has a card for each."""
 
     ads: jax.Array
     ads_where_affected: jax.Array

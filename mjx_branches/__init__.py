@@ -1,4 +1,4 @@
-"""Counterfactual branches of any MJCF scene, on C MuJoCo, MJX or Warp. See docs/mujoco.md."""
+"""Counterfactual branches of any MJCF scene, on C MuJoCo, MJX or Warp. See docs/reference/mujoco.md."""
 
 import os
 from typing import TYPE_CHECKING

@@ -61,7 +61,7 @@ def test_every_config_key_is_explained_where_the_reference_says(generate):
 
 
 def test_every_benchmark_has_a_card_and_the_readme_lists_every_page():
-    cards, readme = read(DOCS / "cards" / "benchmarks.md"), read(ROOT / "README.md")
+    cards, readme = read(DOCS / "reference" / "benchmarks.md"), read(ROOT / "README.md")
     assert not [entry.name for entry in BENCHMARKS if f"`{entry.name}`" not in cards]
     paths = [page.relative_to(ROOT).as_posix() for page in DOCS.glob("**/*.md")]
     assert not [path for path in paths if f"({path})" not in readme]
@@ -149,7 +149,7 @@ def test_the_strict_build_names_each_kind_of_broken_link(tmp_path):
 def test_the_recipes_for_contributors_work_in_a_copy_of_the_package(tmp_path):
     package = shutil.copytree(ROOT / "wamprobe_jax", tmp_path / "wamprobe_jax")
     kernel, metric, world, adapter = blocks(ROOT / "CONTRIBUTING.md")
-    (windy,) = [block for block in blocks(DOCS / "benchmarks.md") if "class Windy" in block]
+    (windy,) = [block for block in blocks(DOCS / "reference" / "toys.md") if "class Windy" in block]
     (package / "metrics" / "worst.py").write_text(kernel)
     (package / "toysim" / "windy.py").write_text(windy)
     (package / "bridges" / "linear.py").write_text(adapter)
@@ -180,12 +180,12 @@ def test_the_recipes_for_contributors_work_in_a_copy_of_the_package(tmp_path):
     "page",
     [
         "README.md",
-        "docs/benchmarks.md",
-        "docs/closed-loop.md",
-        "docs/metrics.md",
-        "docs/runs-by-tasks.md",
-        "docs/saved-predictions.md",
-        "docs/statistics.md",
+        "docs/reference/toys.md",
+        "docs/how-to/closed-loop.md",
+        "docs/reference/metrics.md",
+        "docs/how-to/runs-by-tasks.md",
+        "docs/how-to/saved-predictions.md",
+        "docs/concepts/statistics.md",
     ],
 )
 def test_python_blocks_run(page, tmp_path, monkeypatch):

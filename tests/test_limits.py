@@ -1,4 +1,4 @@
-"""docs/limits.md states the code's limits, and each is enforced before any work starts."""
+"""docs/reference/limits.md states the code's limits, and each is enforced before any work starts."""
 
 import importlib
 import re
@@ -65,7 +65,7 @@ def constants(names):
 
 
 def test_the_page_states_the_constants():
-    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8").partition("## Sizes")[2]
+    page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8").partition("## Sizes")[2]
     rows = re.findall(r"^\| (?!What)(.+) \| (.+) \|$", page, re.MULTILINE)
     for (label, cell), (start, names) in zip(rows, STATED.items(), strict=True):
         found = re.findall(r"(\d[\d,]*) ?(MB|GB|MiB|GiB)?", cell)

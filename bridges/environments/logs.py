@@ -1,4 +1,4 @@
-"""Reads logged episodes and stored simulator states. docs/datasets.md lists the layouts."""
+"""Reads logged episodes and stored simulator states. docs/how-to/datasets.md lists the layouts."""
 
 import functools
 import math

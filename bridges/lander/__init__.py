@@ -1,1 +1,1 @@
-"""The published world model and actor of nsmoly/LunarLander_RSSM. See docs/cards/lander-rssm.md."""
+"""The published world model and actor of nsmoly/LunarLander_RSSM. See docs/reference/lander-rssm.md."""

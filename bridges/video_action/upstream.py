@@ -24,7 +24,7 @@ _LARGEST_DOCUMENT = 2**24
 def existing(path: str | Path, what: str) -> Path:
     found = expanded(path).resolve()
     if not found.exists():
-        raise InputError(f"There is no {what} at {found}. See docs/video-action-models.md.")
+        raise InputError(f"There is no {what} at {found}. See docs/reference/video-action-models.md.")
     return found
 
 
@@ -78,7 +78,7 @@ def import_from(root: Path, name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"{name} needs {error.name}. Install upstream's requirements here, or serve the model "
-            "from its own environment: see docs/video-action-models.md."
+            "from its own environment: see docs/reference/video-action-models.md."
         ) from error
     if not Path(module.__file__ or "").resolve().is_relative_to(root):
         raise InputError(f"{name} was already imported from {module.__file__}, not from {root}.")

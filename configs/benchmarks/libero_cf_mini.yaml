@@ -1,5 +1,5 @@
 # LIBERO-CF-Mini's test split: 5 tasks, 10 episodes of each, 4 contexts from each episode.
-# It needs LIBERO's environment: see docs/libero.md.
+# It needs LIBERO's environment: see docs/reference/libero.md.
 source: libero
 name: libero-cf-mini
 split: test

@@ -1,5 +1,5 @@
 # FastWAM's released policy for LIBERO. Point the paths at your copies: see
-# docs/video-action-models.md, which also says what has and has not been run.
+# docs/reference/video-action-models.md, which also says what has and has not been run.
 source: wamprobe_jax.bridges.fastwam:FastWAM
 options:
   upstream_path: ~/FastWAM

@@ -1,5 +1,5 @@
 # StarWAM's released MoT policy for LIBERO. Point the paths at your copies: see
-# docs/video-action-models.md, which also says what has and has not been run.
+# docs/reference/video-action-models.md, which also says what has and has not been run.
 source: wamprobe_jax.bridges.starwam:StarWAM
 options:
   upstream_path: ~/StarWAM

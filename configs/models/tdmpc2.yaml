@@ -1,4 +1,4 @@
-# The checkpoint that examples/train_lewm_and_tdmpc2.py writes. docs/cards/tdmpc2.md has the options.
+# The checkpoint that examples/train_lewm_and_tdmpc2.py writes. docs/reference/tdmpc2.md has the options.
 source: wamprobe_jax.bridges.stable_worldmodel.tdmpc2:load
 options:
   checkpoint_path: ../../runs/checkpoints/tdmpc2  # or hub_name: user/repository

@@ -1,4 +1,4 @@
-"""Agreement with WAMProbe 0.1.0, and each difference that docs/from-wamprobe.md lists."""
+"""Agreement with WAMProbe 0.1.0, and each difference that docs/how-to/from-wamprobe.md lists."""
 
 import dataclasses
 import functools

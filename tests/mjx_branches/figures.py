@@ -1,4 +1,4 @@
-"""Prints the tables of docs/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]
+"""Prints the tables of docs/reference/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]
 
 With `gymnasium` as its first argument, it checks Gymnasium's scenes against C MuJoCo instead.
 """

@@ -13,7 +13,7 @@ from wamprobe_jax.routing.modular import MODULAR
 from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
 
 pytestmark = pytest.mark.integration
-PAGE = Path(__file__).parents[2] / "docs" / "policy-routing.md"
+PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "policy-routing.md"
 
 
 def column(scenes, name):

@@ -1,4 +1,4 @@
-"""Prints the measured tables of docs/benchmarks.md: `python tests/toysim/figures.py`."""
+"""Prints the measured tables of docs/reference/toys.md: `python tests/toysim/figures.py`."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter

@@ -1,4 +1,4 @@
-"""Checks what a model declares against what it does. docs/checking-models.md lists the checks."""
+"""Checks what a model declares against what it does. docs/how-to/checking-models.md lists the checks."""
 
 import contextlib
 import dataclasses

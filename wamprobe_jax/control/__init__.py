@@ -1,1 +1,1 @@
-"""Closed-loop control with a world model as the scorer. See docs/closed-loop.md."""
+"""Closed-loop control with a world model as the scorer. See docs/how-to/closed-loop.md."""

@@ -44,7 +44,7 @@ def shifted(plans: np.ndarray, steps: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Guide:
-    """`kind` is "oracle", "search" or "policy". docs/decisions.md describes them."""
+    """`kind` is "oracle", "search" or "policy". docs/concepts/decisions.md describes them."""
 
     simulator: Any
     kind: str

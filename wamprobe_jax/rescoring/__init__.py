@@ -1,1 +1,1 @@
-"""Judges stored rollouts again under other success criteria. See docs/rescoring.md."""
+"""Judges stored rollouts again under other success criteria. See docs/how-to/rescoring.md."""

@@ -1,4 +1,4 @@
-"""Branching on whole policies, and learning which should act. See docs/policy-routing.md.
+"""Branching on whole policies, and learning which should act. See docs/how-to/policy-routing.md.
 
 `coordinator`, `end_to_end` and `comparison` need the `train` extra, so they are not imported here.
 """

@@ -162,7 +162,7 @@ class ModelConfig(Section):
 
 
 class RunConfig(Selection):
-    """docs/running.md describes each key."""
+    """docs/how-to/running.md describes each key."""
 
     benchmark: tuple[BenchmarkConfig, ...] = ()
     model: tuple[ModelConfig, ...] = ()

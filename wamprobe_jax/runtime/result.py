@@ -37,7 +37,7 @@ def elsewhere_notes(results: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 @dataclass(repr=False)
 class Result:
-    """docs/results.md describes every field."""
+    """docs/reference/results.md describes every field."""
 
     summary: dict[str, Any]
     comparisons: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Intervals and tests for per-context scores. See docs/statistics.md.
+"""Intervals and tests for per-context scores. See docs/concepts/statistics.md.
 
 This package knows no world or model, and can be imported for its own sake.
 """

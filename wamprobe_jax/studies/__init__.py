@@ -1,1 +1,1 @@
-"""Experiments that test the metrics themselves. See docs/studies.md."""
+"""Experiments that test the metrics themselves. See docs/how-to/studies.md."""

@@ -23,7 +23,7 @@ from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
 
 
 class TrainConfig(Section):
-    """docs/training.md describes each key. None leaves the architecture's own default."""
+    """docs/how-to/training.md describes each key. None leaves the architecture's own default."""
 
     schema_version: Literal[1] = 1
     benchmark: Any = None

@@ -102,7 +102,7 @@ def test_the_command_gives_the_numbers_of_a_run_in_process(model, contexts):
 
 @pytest.mark.integration
 def test_the_server_runs_with_only_an_old_numpy_and_msgpack(cli):
-    """As docs/remote.md installs it. The variable names FastWAM's Python, which is 3.10."""
+    """As docs/how-to/remote.md installs it. The variable names FastWAM's Python, which is 3.10."""
     base = os.environ.get("WAMPROBE_SERVER_PYTHON", sys.executable)
     subprocess.run([base, "-m", "venv", "--without-pip", "bare"], check=True)
     python = Path("bare/bin/python").absolute()

@@ -222,7 +222,7 @@ KINDS = {
     "pocket": Kind(_pocket, _columns(1)),
     "ripple": Kind(_ripple, _columns(1)),
 }
-"""docs/studies.md describes each."""
+"""docs/how-to/studies.md describes each."""
 
 
 def draw_faults(random: Random, layout: Layout, count: int = 2) -> tuple[Faults, str]:
