@@ -125,18 +125,26 @@ def test_pusht_in_a_python_of_its_own(shows, tmp_path):
 
 
 @needs_pusht
-def test_pusht_beside_us_needs_only_its_id(cli, monkeypatch):
+def test_pusht_beside_us_needs_only_its_id(tmp_path):
     (packages,) = Path(PUSHT_PYTHON).parents[1].glob("lib/*/site-packages")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
+    # gym-pusht needs its pymunk 6 to come before the pymunk 7 of stable-worldmodel's tests.
+    (tmp_path / "pymunk").symlink_to(packages / "pymunk")
+    path = os.pathsep.join([str(tmp_path), *filter(None, sys.path), str(packages)])
     flags = [
         "--model=oracle",
         "--metrics=ade",
         "--output=out",
         *(f"--{k}={v}" for k, v in SIZES.items()),
     ]
-    code, _, errors = cli("run", "--benchmark=gym:gym_pusht/PushT-v0", *flags)
-    assert code == 0, errors
-    assert "PushT-v0 is restored by a fork" in Path("out/summary.json").read_text()
+    done = subprocess.run(
+        [sys.executable, "-m", "wamprobe_jax", "run", "--benchmark=gym:gym_pusht/PushT-v0", *flags],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "PushT-v0 is restored by a fork" in (tmp_path / "out/summary.json").read_text()
 
 
 def test_the_oracle_balances_cartpole():
