@@ -109,7 +109,9 @@ def key_groups() -> list[Keys]:
         Keys("Every study", Settings, "how-to/studies.md#settings"),
     ]
     for entry in STUDIES:
-        page = f"how-to/{entry.name}.md" if entry.name.startswith("policy-") else "how-to/studies.md"
+        page = (
+            f"how-to/{entry.name}.md" if entry.name.startswith("policy-") else "how-to/studies.md"
+        )
         page = "how-to/checkpoint-study.md" if entry.name == "checkpoints" else page
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
         own = (f"{page}#settings", tuple(Settings.model_fields), read_yaml(file[entry.name]))

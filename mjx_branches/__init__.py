@@ -1,4 +1,7 @@
-"""Counterfactual branches of any MJCF scene, on C MuJoCo, MJX or Warp. See docs/reference/mujoco.md."""
+"""Counterfactual branches of any MJCF scene, on C MuJoCo, MJX or Warp.
+
+See docs/reference/mujoco.md.
+"""
 
 import os
 from typing import TYPE_CHECKING

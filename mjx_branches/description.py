@@ -1,4 +1,7 @@
-"""The `options` of a benchmark file that describe an MJCF scene. docs/reference/mujoco.md has each key."""
+"""The `options` of a benchmark file that describe an MJCF scene.
+
+docs/reference/mujoco.md has each key.
+"""
 
 import math
 from pathlib import Path

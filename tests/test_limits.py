@@ -1,4 +1,4 @@
-"""docs/reference/limits.md states the code's limits, and each is enforced before any work starts."""
+"""The page on limits states the code's limits, and each is enforced before any work starts."""
 
 import importlib
 import re

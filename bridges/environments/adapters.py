@@ -1,4 +1,7 @@
-"""Gymnasium and dm_control environments as benchmarks. docs/how-to/environments.md has the options."""
+"""Gymnasium and dm_control environments as benchmarks.
+
+docs/how-to/environments.md has the options.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -24,7 +24,9 @@ _LARGEST_DOCUMENT = 2**24
 def existing(path: str | Path, what: str) -> Path:
     found = expanded(path).resolve()
     if not found.exists():
-        raise InputError(f"There is no {what} at {found}. See docs/reference/video-action-models.md.")
+        raise InputError(
+            f"There is no {what} at {found}. See docs/reference/video-action-models.md."
+        )
     return found
 
 

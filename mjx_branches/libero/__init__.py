@@ -1,1 +1,4 @@
-"""Scenes exported from LIBERO, on MJX or C MuJoCo. docs/reference/libero.md says how far they differ."""
+"""Scenes exported from LIBERO, on MJX or C MuJoCo.
+
+docs/reference/libero.md says how far they differ.
+"""

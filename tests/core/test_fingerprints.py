@@ -14,7 +14,7 @@ from wamprobe_jax.runtime.config import ModelConfig
 from wamprobe_jax.toysim.pointmass import PointMass
 
 TASK = PointMass().task
-PLAN = SimpleNamespace(situation=SimpleNamespace(info=SimpleNamespace(tasks=[TASK])))
+PLAN = SimpleNamespace(setup=SimpleNamespace(info=SimpleNamespace(tasks=[TASK])))
 NETWORK = """
 import wamprobe_jax as wp
 

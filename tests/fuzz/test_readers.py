@@ -185,7 +185,7 @@ def arrays(path):
 def odd_arrays(path):
     with open_arrays(path) as found, used():
         job = array_job(found, None, "mine", None, resolve(metrics="ade"), Readouts())
-        source = job.entrants[0].saved()
+        source = job.evaluated_models[0].saved()
         for suite in job.benchmark.chunks():
             source.answers(suite, len(suite))
 

@@ -1,4 +1,7 @@
-"""Checks what a model declares against what it does. docs/how-to/checking-models.md lists the checks."""
+"""Checks what a model declares against what it does.
+
+docs/how-to/checking-models.md lists the checks.
+"""
 
 import contextlib
 import dataclasses
@@ -47,7 +50,7 @@ class _Checks:
 
     def __init__(self, subject: Subject, tolerance: float) -> None:
         self._subject, self._tolerance = subject, tolerance
-        self._declared, self._count = subject.situation.capabilities, len(subject.suite)
+        self._declared, self._count = subject.setup.capabilities, len(subject.suite)
         self._actions = np.asarray(subject.suite.actions)
         self._first: Answers = {}
         self._noise: dict[str, float] = {}
@@ -66,7 +69,7 @@ class _Checks:
         return gap(a, b) > max(_LAST_BITS, _ABOVE_NOISE * self._noise.get(name, 0))
 
     def _bad_value(self) -> str | None:
-        steps = np.array(self._subject.situation.steps) - 1
+        steps = np.array(self._subject.setup.steps) - 1
         valid = np.asarray(self._subject.suite.valid)[:, :, steps]
         for name, array in self._first.items():
             if name in BY_BRANCH and self._declared.takes_actions:
@@ -252,7 +255,7 @@ def _first_contexts(config: BenchmarkConfig, benchmark: Benchmark, count: int) -
 def refuse_other_tasks(loaded: LoadedModel, plan: Plan) -> None:
     """A model may refuse a task that its manifest allows, when `run` asks for its fingerprint."""
     if fingerprint := getattr(loaded.model, "fingerprint", None):
-        for task in plan.situation.info.tasks:
+        for task in plan.setup.info.tasks:
             # Any other fault is for the checks to name.
             with contextlib.suppress(InputError):
                 fingerprint(task)
@@ -277,6 +280,6 @@ def probe(
     if not 0 <= tolerance < 1:
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}.")
     for suite in _first_contexts(config, benchmark, contexts):
-        situation, sampling = plan.situations[suite.task.name], loaded.config.sampling
-        subject = Subject(loaded.model, situation, suite, config.seed, sampling)
+        setup, sampling = plan.setups[suite.task.name], loaded.config.sampling
+        subject = Subject(loaded.model, setup, suite, config.seed, sampling)
         yield from _findings(subject, tolerance)

@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Suite
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 
 Answers = dict[str, np.ndarray]
@@ -25,13 +25,13 @@ class Subject:
     """One model on a few contexts of one task."""
 
     model: Model
-    situation: Situation
+    setup: ModelSetup
     suite: Suite
     seed: int
     sampling: Mapping[str, Any]
 
     def _outputs(self, caller: Caller, *, only_branches: bool) -> Iterator[tuple[str, Any]]:
-        declared = self.situation.capabilities
+        declared = self.setup.capabilities
         if declared.future != "none":
             yield from caller.futures().items()
         if declared.scores_actions:
@@ -47,8 +47,8 @@ class Subject:
 
     def _call(self, rows: np.ndarray, seed: int, actions: np.ndarray | None) -> Answers:
         suite = self.suite.take(rows)
-        caller = Caller.of(self.model, self.situation, suite, seed, self.sampling)
-        if self.situation.capabilities.takes_actions or actions is not None:
+        caller = Caller.of(self.model, self.setup, suite, seed, self.sampling)
+        if self.setup.capabilities.takes_actions or actions is not None:
             # Unshuffled, so that the checks alone decide where each branch stands.
             given = np.asarray(suite.actions) if actions is None else actions[rows]
             request = dataclasses.replace(caller.request, actions=given)
@@ -68,7 +68,7 @@ class Subject:
         `actions` replace those of all N contexts, and only the BY_BRANCH outputs are then given.
         """
         rows = np.arange(len(self.suite)) if rows is None else rows
-        size = self.situation.capabilities.batch_limit or len(rows)
+        size = self.setup.capabilities.batch_limit or len(rows)
         calls = [
             self._call(rows[start : start + size], self.seed + reseeded, actions)
             for start in range(0, len(rows), size)

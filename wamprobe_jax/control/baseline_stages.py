@@ -43,7 +43,7 @@ class BaselineStage(ModelStage):
 
     @property
     def is_traced(self) -> bool:
-        is_pure = isinstance(self.loaded.model, EditedTruth) and not self.situation.readouts.reward
+        is_pure = isinstance(self.loaded.model, EditedTruth) and not self.setup.readouts.reward
         return is_pure and getattr(self.simulator, "traceable", False)
 
     def _known_branches(self, starts: Starts, steps: int) -> tuple[dict[str, Array], Array | None]:
@@ -71,7 +71,7 @@ class BaselineStage(ModelStage):
         }
         if has_episodes(self.simulator):
             truth |= {"rewards": np.zeros(shape, np.float32), "terminated": np.zeros(shape, bool)}
-        if {"no_op", "two_branches"} & set(self.situation.capabilities.needs.split()):
+        if {"no_op", "two_branches"} & set(self.setup.capabilities.needs.split()):
             known, poses = self._known_branches(starts, steps)
             truth = {k: np.concatenate([known[k], x], 1, dtype=x.dtype) for k, x in truth.items()}
         counters = np.zeros(len(initial), bool), np.int32(0), np.zeros(len(initial), np.uint32)

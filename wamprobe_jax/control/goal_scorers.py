@@ -51,31 +51,29 @@ def goal_oracle() -> Scorer:
 class _ToGoal(Called):
     def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
         """The goal's frame, or the model's encoding of it, for every branch and frame."""
-        situation, goals = self.situation, _goals(decision)
-        step, (count, branches, _) = situation.steps[0], suite.valid.shape
+        setup, goals = self.setup, _goals(decision)
+        step, (count, branches, _) = setup.steps[0], suite.valid.shape
         assert suite.actions is not None
         shown = candidate_suite(simulator, decision, suite.actions[:, :1, :step], simulated=False)
         frames = RenderedFrames(simulator, decision.poses, _repeated(goals.poses, 1, step))
         shown = dataclasses.replace(shown, futures=_repeated(goals.states, 1, step), frames=frames)
-        if situation.future == "latents":
-            once = dataclasses.replace(
-                self, situation=dataclasses.replace(situation, steps=(step,))
-            )
+        if setup.future == "latents":
+            once = dataclasses.replace(self, setup=dataclasses.replace(setup, steps=(step,)))
             goal = once._caller(shown).true_latents()
         else:
-            goal = shown.future_frames(*next(iter(situation.cameras.items())), (step,))
-        shape = (count, branches, len(situation.steps), *goal.shape[3:])
+            goal = shown.future_frames(*next(iter(setup.cameras.items())), (step,))
+        shape = (count, branches, len(setup.steps), *goal.shape[3:])
         return goal.__array_namespace__().broadcast_to(goal, shape)
 
     def _outputs(self, simulator: Any, decision: Decision, suite: Suite) -> dict[str, Array]:
-        if self.situation.future == "states":
+        if self.setup.future == "states":
             return self._caller(suite, decision.memory).futures()
         return super()._outputs(simulator, decision, suite)
 
     def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Any) -> Array:
-        if self.situation.future != "states":
+        if self.setup.future != "states":
             return super()._rated(simulator, decision, suite, outputs)
-        steps = np.array(self.situation.steps)
+        steps = np.array(self.setup.steps)
         counted = steps[None] <= np.maximum(decision.steps_left, steps[0])[:, None]
         gaps = simulator.gaps(outputs["future"], _goals(decision).states)
         return sliceable(_nearness(gaps, counted[:, None, None])).mean(1)
@@ -84,7 +82,7 @@ class _ToGoal(Called):
 def towards_goals(scorer: Scorer) -> Scorer:
     """A model's scorer, called in turn, as one that ignores every reward and heads for the goal."""
     called: Any = scorer.score
-    is_baseline = called.situation.capabilities.privileged
+    is_baseline = called.setup.capabilities.privileged
     return dataclasses.replace(
         scorer,
         score=_ToGoal(**vars(called)),

@@ -8,7 +8,7 @@ from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 
 _FIRST, _LATER = np.uint32(0x7F4A7C15), np.uint32(0x9E3779B9)
@@ -37,13 +37,13 @@ def is_pure(loaded: LoadedModel) -> bool:
 
 
 def episode_caller(
-    loaded: LoadedModel, situation: Situation, suite: Suite, seed: int, memory: Memory
+    loaded: LoadedModel, setup: ModelSetup, suite: Suite, seed: int, memory: Memory
 ) -> Caller:
     """A recurrent model is shown the suite's whole history, which its `memory` leads up to."""
-    if situation.capabilities.recurrent:
+    if setup.capabilities.recurrent:
         assert suite.past_actions is not None
-        info = dataclasses.replace(situation.info, history=suite.past_actions.shape[1] + 1)
-        declared = dataclasses.replace(situation.capabilities, history=None)
-        situation = dataclasses.replace(situation, info=info, capabilities=declared)
-    caller = Caller.of(loaded.model, situation, suite, seed, loaded.config.sampling)
+        info = dataclasses.replace(setup.info, history=suite.past_actions.shape[1] + 1)
+        declared = dataclasses.replace(setup.capabilities, history=None)
+        setup = dataclasses.replace(setup, info=info, capabilities=declared)
+    caller = Caller.of(loaded.model, setup, suite, seed, loaded.config.sampling)
     return dataclasses.replace(caller, request=dataclasses.replace(caller.request, memory=memory))

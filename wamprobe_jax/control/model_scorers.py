@@ -28,7 +28,7 @@ from wamprobe_jax.core.model import Memory, Observation, Request, Transition
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation, no_scores
+from wamprobe_jax.evaluation.needs import ModelSetup, no_scores
 from wamprobe_jax.evaluation.predict.model_calls import Caller, refuse_non_numbers
 from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.readings import readings
@@ -216,12 +216,12 @@ class Called:
     """Asks and scores a model just as the evaluator does."""
 
     loaded: LoadedModel
-    situation: Situation
+    setup: ModelSetup
     seed: int
     scoring: Scoring
 
     def _caller(self, suite: Suite, memory: Memory = ()) -> Caller:
-        return episode_caller(self.loaded, self.situation, suite, self.seed, memory)
+        return episode_caller(self.loaded, self.setup, suite, self.seed, memory)
 
     @contextlib.contextmanager
     def _naming_the_model(self) -> Iterator[None]:
@@ -237,9 +237,7 @@ class Called:
 
     def remember(self, simulator: Any, decision: Decision) -> Memory:
         spec = simulator.task.layout.action
-        blank = np.zeros(
-            (len(decision.keys), 1, self.situation.info.horizon, spec.size), spec.dtype
-        )
+        blank = np.zeros((len(decision.keys), 1, self.setup.info.horizon, spec.size), spec.dtype)
         suite = candidate_suite(simulator, decision, blank, simulated=False)
         with self._naming_the_model():
             return self._caller(suite, decision.memory).memory(seeds=decision.seeds)
@@ -258,33 +256,33 @@ class Called:
             actions = actions[np.arange(len(best)), best]
         branches = suite.valid.shape[1]
         expert = candidate_suite(simulator, decision, actions[:, None], simulated=True)
-        if self.situation.future == "latents":
+        if self.setup.future == "latents":
             goal = self._caller(expert).true_latents()
         else:
-            camera, size = next(iter(self.situation.cameras.items()))
-            goal = expert.future_frames(camera, size, self.situation.steps)
+            camera, size = next(iter(self.setup.cameras.items()))
+            goal = expert.future_frames(camera, size, self.setup.steps)
         return goal.__array_namespace__().broadcast_to(goal, (len(goal), branches, *goal.shape[2:]))
 
     def _outputs(self, simulator: Any, decision: Decision, suite: Suite) -> dict[str, Array]:
-        situation, caller = self.situation, self._caller(suite, decision.memory)
-        if situation.scores_from == "model":
+        setup, caller = self.setup, self._caller(suite, decision.memory)
+        if setup.scores_from == "model":
             return {"scores": caller.scores()}
         outputs = caller.futures()
-        if situation.scores_from == "goal":
+        if setup.scores_from == "goal":
             outputs["true_future"] = self._goal(simulator, decision, suite)
-            if situation.future == "pixels":
-                camera, size = next(iter(situation.cameras.items()))
+            if setup.future == "pixels":
+                camera, size = next(iter(setup.cameras.items()))
                 outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
         return outputs
 
     def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Outputs) -> Array:
-        outputs = outputs | readings(self.situation, self.scoring, suite, outputs)
+        outputs = outputs | readings(self.setup, self.scoring, suite, outputs)
         unseen = _candidates(suite.task, decision, suite.actions)
         return sliceable(_scores(unseen, outputs, scoring=self.scoring))
 
     def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
         decision = _from_memory(decision)
-        if self.situation.capabilities.privileged:
+        if self.setup.capabilities.privileged:
             drawn = not isinstance(self.loaded.model, EditedTruth)
             suite = _revealed(simulator, decision, actions, drawn=drawn)
         else:
@@ -294,11 +292,11 @@ class Called:
         return self._rated(simulator, decision, suite, outputs)[:, -actions.shape[1] :]
 
 
-def refuse_unable(situation: Situation, objective: Objective | None, *, has_goals: bool) -> None:
-    model, problem = situation.capabilities, None
+def refuse_unable(setup: ModelSetup, objective: Objective | None, *, has_goals: bool) -> None:
+    model, problem = setup.capabilities, None
     if not model.takes_actions:
         problem = "it takes no candidate actions, so it cannot tell them apart"
-    elif situation.info.horizon % model.actions_per_frame:
+    elif setup.info.horizon % model.actions_per_frame:
         problem = (
             f"it gives a frame every {model.actions_per_frame} steps: make --horizon a multiple"
         )
@@ -306,59 +304,59 @@ def refuse_unable(situation: Situation, objective: Objective | None, *, has_goal
         problem = "it predicts no future to compare with a goal" if model.future == "none" else None
         if objective:
             problem = "discount, reward_scale and end_penalty need rewards, and goals have none"
-    elif situation.scores_from is None:
-        problem = no_scores(situation)
-    elif situation.scores_from == "states" and situation.states_from == "probe":
+    elif setup.scores_from is None:
+        problem = no_scores(setup)
+    elif setup.scores_from == "states" and setup.states_from == "probe":
         problem = "reading states from its latents needs --tracker"
-    elif objective and situation.scores_from in ("model", "goal"):
+    elif objective and setup.scores_from in ("model", "goal"):
         problem = "discount, reward_scale and end_penalty need rewards, and it has only scores"
     if problem:
         raise UnsupportedCapabilityError(
-            f"The model {model.name!r} cannot plan on {situation.info.name}: {problem}."
+            f"The model {model.name!r} cannot plan on {setup.info.name}: {problem}."
         )
 
 
 def _functions(
-    loaded: LoadedModel, situation: Situation, scoring: Scoring, seed: int, compiled: bool
+    loaded: LoadedModel, setup: ModelSetup, scoring: Scoring, seed: int, compiled: bool
 ) -> tuple[Any, Any]:
     """A scorer's `score` and `remember`, in pure JAX where that can be."""
     model: Any = loaded.model
-    declared, recurs = situation.capabilities, is_recurrent(loaded)
-    is_judged_by_itself = situation.scores_from in ("states", "predicted_rewards")
-    has_each_state = situation.future == "states" and declared.actions_per_frame == 1
+    declared, recurs = setup.capabilities, is_recurrent(loaded)
+    is_judged_by_itself = setup.scores_from in ("states", "predicted_rewards")
+    has_each_state = setup.future == "states" and declared.actions_per_frame == 1
     if compiled and is_judged_by_itself and has_each_state:
         if isinstance(model, EditedTruth):
             return Partial(_TracedBaseline(model, scoring)), None
         if is_pure(loaded) and declared.inputs == ("state",) and not declared.privileged:
 
             def traced(method: Any) -> Partial:
-                function = method(situation.task, loaded.config.sampling)
-                return Partial(_AtPrecision(situation.matmul_precision), function)
+                function = method(setup.task, loaded.config.sampling)
+                return Partial(_AtPrecision(setup.matmul_precision), function)
 
             remember = Partial(_traced_memory, traced(model.traced_remember)) if recurs else None
             return Partial(_Traced(scoring), traced(model.traced)), remember
-    called = Called(loaded, situation, seed, scoring)
+    called = Called(loaded, setup, seed, scoring)
     return called, called.remember if recurs else None
 
 
 def model_scorer(
     loaded: LoadedModel,
-    situation: Situation,
+    setup: ModelSetup,
     simulator: Any,
     planner: Planner,
     *,
     seed: int,
     compiled: bool,
 ) -> Scorer:
-    declared, sampling = situation.capabilities, loaded.config.sampling
+    declared, sampling = setup.capabilities, loaded.config.sampling
     history = declared.history or simulator.history
-    info = dataclasses.replace(situation.info, history=history)
-    situation = dataclasses.replace(situation, info=info)
-    scoring = Scoring.of(situation)._replace(objective=planner.objective)
-    score, remember = _functions(loaded, situation, scoring, seed, compiled)
-    frame = next(iter(situation.cameras.values())) if situation.future == "pixels" else (0, 0)
+    info = dataclasses.replace(setup.info, history=history)
+    setup = dataclasses.replace(setup, info=info)
+    scoring = Scoring.of(setup)._replace(objective=planner.objective)
+    score, remember = _functions(loaded, setup, scoring, seed, compiled)
+    frame = next(iter(setup.cameras.values())) if setup.future == "pixels" else (0, 0)
     # The goal is where the expert would get from the true state.
-    source, reward = situation.scores_from, situation.readouts.reward
+    source, reward = setup.scores_from, setup.readouts.reward
     is_privileged = declared.privileged or source == "goal"
     by_transitions = source == "reward" and reward is not None and reward.reads_transitions
     return Scorer(
@@ -372,8 +370,8 @@ def model_scorer(
         and source in ("states", "predicted_rewards")
         and not declared.gives_termination,
         history=history,
-        steps=situation.steps if declared.actions_per_frame > 1 else None,
-        samples=situation.samples,
+        steps=setup.steps if declared.actions_per_frame > 1 else None,
+        samples=setup.samples,
         bytes_per_step=12 * frame[0] * frame[1],
         batch_limit=declared.batch_limit,
         sampling=sampling,

@@ -16,7 +16,7 @@ from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.model import Memory, Transition
 from wamprobe_jax.core.suite import Array, Resolution, Suite
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.evaluation.predict.predictor import SHORT_CALL
@@ -61,7 +61,7 @@ class ModelStage:
     """Asks a model for one step from its own last steps, as the evaluator would ask it."""
 
     loaded: LoadedModel
-    situation: Situation
+    setup: ModelSetup
     seed: int
 
     @property
@@ -70,24 +70,24 @@ class ModelStage:
 
     @property
     def history(self) -> int:
-        return self.situation.info.history
+        return self.setup.info.history
 
     @property
     def cameras(self) -> Mapping[str, Resolution]:
-        return self.situation.cameras if self.situation.future == "pixels" else {}
+        return self.setup.cameras if self.setup.future == "pixels" else {}
 
     @property
     def has_states(self) -> bool:
-        return self.situation.states_from is not None
+        return self.setup.states_from is not None
 
     @property
     def notes(self) -> tuple[str, ...]:
-        situation, model = self.situation, self.situation.capabilities
+        setup, model = self.setup, self.setup.capabilities
         source = "its own predicted rewards" if model.gives_rewards else "the task's formula"
-        source = "your reward function" if situation.readouts.reward else source
+        source = "your reward function" if setup.readouts.reward else source
         notes = [f"Returns inside {model.name} are from {source}."]
-        if "terminated" in situation.info.holds and not model.gives_termination:
-            unless = ", unless that function ends them" if situation.readouts.reward else ""
+        if "terminated" in setup.info.holds and not model.gives_termination:
+            unless = ", unless that function ends them" if setup.readouts.reward else ""
             notes.append(f"It predicts no ends, so its episodes run to the time limit{unless}.")
         if model.privileged:
             notes.append("It is a baseline, which edits the simulator's response to the actions.")
@@ -106,7 +106,7 @@ class ModelStage:
 
     def suite(self, turn: Turn) -> Suite:
         """What a model may know at this turn, with the action as its one branch."""
-        past, task, rows = turn.past, self.situation.task, len(turn.actions)
+        past, task, rows = turn.past, self.setup.task, len(turn.actions)
         seen = {"initial": past.states[:, -1], "history": past.states, "visible": past.visible}
         return Suite(
             task,
@@ -127,12 +127,12 @@ class ModelStage:
         question: Callable[..., Any] = Caller.futures,
     ) -> Any:
         """[N, 1, K, 1, ...] outputs by default, from calls of no more rows than the model takes."""
-        model, declared = self.loaded.model, self.situation.capabilities
+        model, declared = self.loaded.model, self.setup.capabilities
         most = declared.batch_limit or (SHORT_CALL if hasattr(model, "is_served") else len(suite))
         pieces = []
         for rows in (slice(first, first + most) for first in range(0, len(suite), most)):
             own = tuple(array[rows] for array in memory)
-            caller = episode_caller(self.loaded, self.situation, suite.take(rows), self.seed, own)
+            caller = episode_caller(self.loaded, self.setup, suite.take(rows), self.seed, own)
             try:
                 pieces.append(jax.device_get(question(caller, seeds=seeds[rows, None])))
             except WamprobeError:
@@ -145,21 +145,21 @@ class ModelStage:
 
     def read(self, turn: Turn, outputs: Outputs) -> Step:
         """The step that the outputs' last branch predicts. Settings stay as they began."""
-        situation, layout, before = self.situation, self.situation.task.layout, turn.past.states
+        setup, layout, before = self.setup, self.setup.task.layout, turn.past.states
         said = {name: array[:, 0, -1, 0] for name, array in outputs.items()}
         future, rewards, ends = said["future"], said.get("rewards"), said.get("terminated")
         states, frames, is_lost = future, {}, None
-        if situation.future == "pixels":
+        if setup.future == "pixels":
             # As in a run, floats may overshoot the range a little, and no further.
             is_lost = ~(np.abs(future - 0.5) <= 1).all((1, 2, 3)) & (future.dtype != np.uint8)
             future, states = unit_range(np.nan_to_num(future)), before[:, -1]
             frames = dict.fromkeys(self.cameras, (255 * future).round().astype(np.uint8))
-            if tracker := readout_of(situation, "tracker"):
+            if tracker := readout_of(setup, "tracker"):
                 shape = (len(states), 1, 1, layout.size)
                 states = np.asarray(tracker(future[:, None, None], states, shape=shape))[:, 0, 0]
         xp = jnp if is_traced(states) else np
         states = xp.where(layout.column_mask("setting")[None], before[:, -1], states)
-        if reward := situation.readouts.reward:
+        if reward := setup.readouts.reward:
             if reward.reads_transitions:
                 given = transition_rewards(reward, self.suite(turn), states[:, None, None, None])
                 rewards = given["reward/future"].reshape(-1)
@@ -183,7 +183,7 @@ class TracedModelStage(ModelStage):
 
     def begin(self, starts: Starts, steps: int) -> Any:
         model: Any = self.loaded.model
-        inputs = self.situation.task, self.loaded.config.sampling
+        inputs = self.setup.task, self.loaded.config.sampling
         remember = model.traced_remember(*inputs) if is_recurrent(self.loaded) else None
         return model.traced(*inputs), remember
 
@@ -201,15 +201,15 @@ class TracedModelStage(ModelStage):
         return carried, self.read(turn, {name: x for name, x in arrays if x is not None})
 
 
-def _why_unable(situation: Situation, form: Form) -> str | None:
-    model, is_pixels = situation.capabilities, situation.future == "pixels"
-    own = next(iter(situation.cameras), None) if is_pixels else None
-    seen = (*(situation.cameras if "pixels" in model.inputs else ()), *form.cameras)
+def _why_unable(setup: ModelSetup, form: Form) -> str | None:
+    model, is_pixels = setup.capabilities, setup.future == "pixels"
+    own = next(iter(setup.cameras), None) if is_pixels else None
+    seen = (*(setup.cameras if "pixels" in model.inputs else ()), *form.cameras)
     lacking = [name for name in seen if name != own]
     reads_states = form.has_states or not {"state", "proprioception"}.isdisjoint(model.inputs)
-    reward = situation.readouts.reward
+    reward = setup.readouts.reward
     reads_states |= reward is not None and reward.reads_transitions
-    has_rewards = reward or model.gives_rewards or (situation.states_from and situation.task.reward)
+    has_rewards = reward or model.gives_rewards or (setup.states_from and setup.task.reward)
     problems = {
         "it predicts no future": model.future == "none",
         "it predicts only latents, which no policy can observe": model.future == "latents",
@@ -219,17 +219,17 @@ def _why_unable(situation: Situation, form: Form) -> str | None:
         ),
         f"the next step needs the frames of {lacking[:1]}, which it does not predict": lacking,
         "the next step needs states, and it predicts frames. Give --tracker, or --camera for "
-        "policies that take frames": reads_states and not situation.states_from,
+        "policies that take frames": reads_states and not setup.states_from,
         "it predicts no rewards, and the task has no formula for them that it can use. Return "
         "wp.Transition(next_state, reward=...), or give --reward": not has_rewards,
     }
     return next((why for why, is_found in problems.items() if is_found), None)
 
 
-def refuse_unable(situation: Situation, form: Form) -> None:
+def refuse_unable(setup: ModelSetup, form: Form) -> None:
     """Refuse a model in which policies of this form cannot act."""
-    if problem := _why_unable(situation, form):
+    if problem := _why_unable(setup, form):
         raise UnsupportedCapabilityError(
-            f"Policies cannot act inside the model {situation.capabilities.name!r} on "
-            f"{situation.info.name}: {problem}."
+            f"Policies cannot act inside the model {setup.capabilities.name!r} on "
+            f"{setup.info.name}: {problem}."
         )

@@ -21,7 +21,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.evaluation.jobs import plan_job
 from wamprobe_jax.evaluation.loading import LoadedModel
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
@@ -43,16 +43,16 @@ def _is_oracle(loaded: LoadedModel) -> bool:
     return loaded.config.source == "oracle"
 
 
-def _stage(loaded: LoadedModel, situation: Situation, form: Form, seed: int) -> Stage:
-    refuse_unable(situation, form)
-    declared = situation.capabilities
-    info = dataclasses.replace(situation.info, history=declared.history or form.simulator.history)
-    situation = dataclasses.replace(situation, info=info, samples=1)
+def _stage(loaded: LoadedModel, setup: ModelSetup, form: Form, seed: int) -> Stage:
+    refuse_unable(setup, form)
+    declared = setup.capabilities
+    info = dataclasses.replace(setup.info, history=declared.history or form.simulator.history)
+    setup = dataclasses.replace(setup, info=info, samples=1)
     if declared.privileged:
-        return BaselineStage(loaded, situation, seed, form.simulator)
-    can_trace = is_pure(loaded) and not situation.readouts.reward
+        return BaselineStage(loaded, setup, seed, form.simulator)
+    can_trace = is_pure(loaded) and not setup.readouts.reward
     can_trace = can_trace and (declared.inputs, declared.future) == (("state",), "states")
-    return (TracedModelStage if can_trace else ModelStage)(loaded, situation, seed)
+    return (TracedModelStage if can_trace else ModelStage)(loaded, setup, seed)
 
 
 def lineups(
@@ -70,10 +70,14 @@ def lineups(
     # A model is asked for one step. One that skips steps must get as far as being told so.
     horizon = max(own.capabilities.actions_per_frame for own in models)
     planned = dataclasses.replace(benchmark, horizon=horizon)
-    entrants = plan_job(config, planned, others, readouts).entrants if others else ()
-    plans, found = {entrant.name: entrant.plan for entrant in entrants}, {}
+    evaluated_models = (
+        plan_job(config, planned, others, readouts).evaluated_models if others else ()
+    )
+    plans, found = {evaluated.name: evaluated.plan for evaluated in evaluated_models}, {}
     world = benchmark.info.identity if repeats(benchmark.info.recipe) else None
-    keys: dict[str | None, str | None] = {entrant.name: entrant.key for entrant in entrants}
+    keys: dict[str | None, str | None] = {
+        evaluated.name: evaluated.key for evaluated in evaluated_models
+    }
     for simulator in benchmark.simulators:
         form, task = Form(simulator, camera), simulator.task.name
         players = users_policies(policies, form) if policies else ladder(simulator)
@@ -84,7 +88,7 @@ def lineups(
             if _is_oracle(own):
                 stages[name] = true
             else:
-                stages[name] = _stage(own, plans[name].situations[task], form, config.seed)
+                stages[name] = _stage(own, plans[name].setups[task], form, config.seed)
         found[task] = Lineup(
             form, players, stages, {name: keys.get(name, world) for name in stages}
         )

@@ -90,8 +90,14 @@ def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, An
     shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
     settings = plain({**own, **shared, "readouts": readouts_of(jobs)})
     inputs = run.model_dump(include={"model", "benchmark", "matmul_precision"}, exclude_none=True)
-    keys = [[job.benchmark.info.identity, [(e.name, e.key) for e in job.entrants]] for job in jobs]
-    models = {entrant.name: {"fingerprint": entrant.fingerprint} for entrant in jobs[0].entrants}
+    keys = [
+        [job.benchmark.info.identity, [(e.name, e.key) for e in job.evaluated_models]]
+        for job in jobs
+    ]
+    models = {
+        evaluated.name: {"fingerprint": evaluated.fingerprint}
+        for evaluated in jobs[0].evaluated_models
+    }
     spec = RunSpec(
         identity=digest(["mpc", settings, run.batch_size, keys]),
         config=own | shared | inputs,
@@ -127,10 +133,10 @@ def run_mpc(
             for own, longer in zip(benchmarks, benchmarks_for(benchmarks, loaded), strict=True)
         ]
         jobs = [plan_job(run, own, as_planners(loaded, own.info), readers) for own in benchmarks]
-        for entrant in (entrant for job in jobs for entrant in job.entrants):
-            for situation in entrant.plan.situations.values():
-                objective = None if is_reference(entrant) else config.planner.objective
-                refuse_unable(situation, objective, has_goals=config.goals is not None)
+        for evaluated in (evaluated for job in jobs for evaluated in job.evaluated_models):
+            for setup in evaluated.plan.setups.values():
+                objective = None if is_reference(evaluated) else config.planner.objective
+                refuse_unable(setup, objective, has_goals=config.goals is not None)
         total = sum(config.episodes * len(scorer_names(config, job)) for job in jobs)
         spec, settings = _spec(config, jobs)
         hosts.require_same(spec.identity)

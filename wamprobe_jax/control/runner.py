@@ -22,7 +22,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.recheck import announce, sketches_differ
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.evaluation.execution import Progress
-from wamprobe_jax.evaluation.jobs import Entrant, Job, refuse_repeats
+from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.placement import whole_shares
 from wamprobe_jax.runtime.hosts import Hosts
@@ -64,7 +64,7 @@ class _Stage(NamedTuple):
 
 def _takes_any_batch(job: Job) -> bool:
     """False if a model has one seed for a batch, so that its draws change with its batches."""
-    return all(own.plan.situation.capabilities.seeding == "context" for own in job.entrants)
+    return all(own.plan.setup.capabilities.seeding == "context" for own in job.evaluated_models)
 
 
 def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -79,10 +79,10 @@ def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -
     return episode_starts(simulator, group.split, numbers, group.seed, recorded=recorded)
 
 
-def is_reference(entrant: Entrant) -> bool:
+def is_reference(evaluated: EvaluatedModel) -> bool:
     """Whether it is the oracle, which plans as the reference of that name does."""
-    assert entrant.model is not None
-    return _is_oracle(entrant.model)
+    assert evaluated.model is not None
+    return _is_oracle(evaluated.model)
 
 
 def _is_oracle(loaded: LoadedModel) -> bool:
@@ -122,18 +122,18 @@ class Runner:
                 return goal_oracle()
             return reference(name, benchmark, simulator, config.planner)
 
-        for entrant in job.entrants:
-            if is_reference(entrant):
-                scorers[entrant.name] = named("oracle")
+        for evaluated in job.evaluated_models:
+            if is_reference(evaluated):
+                scorers[evaluated.name] = named("oracle")
                 continue
-            assert entrant.model is not None
-            situation = entrant.plan.situations[simulator.task.name]
-            samples = config.samples if situation.capabilities.stochastic else 1
-            situation = dataclasses.replace(situation, samples=samples)
+            assert evaluated.model is not None
+            setup = evaluated.plan.setups[simulator.task.name]
+            samples = config.samples if setup.capabilities.stochastic else 1
+            setup = dataclasses.replace(setup, samples=samples)
             compiled = config.compiled and not config.goals
             options: Any = {"seed": config.run.seed, "compiled": compiled}
-            scorer = model_scorer(entrant.model, situation, simulator, config.planner, **options)
-            scorers[entrant.name] = towards_goals(scorer) if config.goals else scorer
+            scorer = model_scorer(evaluated.model, setup, simulator, config.planner, **options)
+            scorers[evaluated.name] = towards_goals(scorer) if config.goals else scorer
         for name in _references(config, job):
             scorers[name] = scorers.get(name) or named(name)
         return scorers
@@ -283,6 +283,6 @@ def _references(config: MpcConfig, job: Job) -> list[str]:
 
 
 def scorer_names(config: MpcConfig, job: Job) -> list[str]:
-    own = [entrant.name for entrant in job.entrants if not is_reference(entrant)]
+    own = [evaluated.name for evaluated in job.evaluated_models if not is_reference(evaluated)]
     refuse_repeats("scorer", [*own, *REFERENCES])
-    return list(dict.fromkeys([*(e.name for e in job.entrants), *_references(config, job)]))
+    return list(dict.fromkeys([*(e.name for e in job.evaluated_models), *_references(config, job)]))

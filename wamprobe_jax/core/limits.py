@@ -1,4 +1,7 @@
-"""Sizes past which work is refused at once. Each is far above real use. See docs/reference/limits.md."""
+"""Sizes past which work is refused at once.
+
+Each is far above real use. See docs/reference/limits.md.
+"""
 
 from wamprobe_jax.core.errors import InputError
 

@@ -56,7 +56,7 @@ class Evaluator:
     def run(self, share: Sequence[range]) -> Iterator[range]:
         """Score these contexts, and yield each stretch of them that every model has finished."""
         plans, queue = [source.plan for source in self.sources], collections.deque[Pending]()
-        are_compiled = all(plan.situation.capabilities.compiled for plan in plans)
+        are_compiled = all(plan.setup.capabilities.compiled for plan in plans)
 
         def finished(left: int) -> Iterator[range]:
             while len(queue) > left:
@@ -93,8 +93,8 @@ class Evaluator:
             # Saved chunks are numbered, so they keep one size whichever devices resume the run.
             if self.save_chunk:
                 return 0
-            situations = [source.plan.situations[task] for source in self.sources]
-            return sizing.chunk_limit(situations, self.batch_size, sum(map(len, share)))
+            setups = [source.plan.setups[task] for source in self.sources]
+            return sizing.chunk_limit(setups, self.batch_size, sum(map(len, share)))
 
         executes = any(isinstance(s, Predictor) and s.plan.needs("executed") for s in self.sources)
         for chunk in chunks_for(self.benchmark, share, most, snapshots=executes):
@@ -113,8 +113,8 @@ class Evaluator:
     def _stretch_length(self, chunk: Chunk) -> int:
         """The chunk's, or that of a few batches of a model that may take long over it."""
         live = (own for own in self.sources if isinstance(own, Predictor))
-        situations = (own.plan.situations[chunk.suite.task.name] for own in live)
-        slow = [s for s in situations if s.future != "states" or not s.capabilities.compiled]
+        setups = (own.plan.setups[chunk.suite.task.name] for own in live)
+        slow = [s for s in setups if s.future != "states" or not s.capabilities.compiled]
         if not (slow and self.is_resumed_by_scores):
             return len(chunk.contexts)
         size = min(sizing.batch_limit(own, self.batch_size) for own in slow)
@@ -125,10 +125,10 @@ class Evaluator:
         batch = functools.cache(functools.partial(_batch, chunk, stretch))
         offset = stretch.start - chunk.contexts.start
         for number, source in enumerate(self.sources):
-            situation = source.plan.situations[chunk.suite.task.name]
-            size = min(self._longest, sizing.batch_limit(situation, self.batch_size))
+            setup = source.plan.setups[chunk.suite.task.name]
+            size = min(self._longest, sizing.batch_limit(setup, self.batch_size))
             # The last batch is padded to the size of the others, so nothing compiles again.
-            padded = whole_shares(size) if situation.capabilities.seeding == "context" else size
+            padded = whole_shares(size) if setup.capabilities.seeding == "context" else size
             for start in range(offset - offset % size, offset + len(stretch), size):
                 yield number, batch(start, size, padded)
 

@@ -15,7 +15,7 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.evaluator import Evaluator
-from wamprobe_jax.evaluation.jobs import Entrant, Job, simulators_of
+from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, simulators_of
 from wamprobe_jax.evaluation.looks import looks
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
@@ -68,16 +68,16 @@ class Runner:
             self.progress(name, self.done, self.total)
 
     def _source(
-        self, job: Job, entrant: Entrant, training: Training, reuse: Reuse | None
+        self, job: Job, evaluated: EvaluatedModel, training: Training, reuse: Reuse | None
     ) -> Source:
-        if entrant.saved is not None:
-            return entrant.saved()
-        assert entrant.model is not None
+        if evaluated.saved is not None:
+            return evaluated.saved()
+        assert evaluated.model is not None
         return Predictor(
-            entrant.model.model,
-            entrant.plan,
+            evaluated.model.model,
+            evaluated.plan,
             self.config,
-            sampling=entrant.model.config.sampling,
+            sampling=evaluated.model.config.sampling,
             reuse=reuse,
             training=training.suite,
             simulators=simulators_of(job.benchmark),
@@ -86,15 +86,15 @@ class Runner:
 
     def _evaluator(self, job: Job, training: Training, reuses: Sequence[Reuse | None]) -> Evaluator:
         """One that has scored nothing yet."""
-        info, pairs = job.benchmark.info, zip(job.entrants, reuses, strict=True)
+        info, pairs = job.benchmark.info, zip(job.evaluated_models, reuses, strict=True)
         table = ContextTable(info, with_branches=self.with_branches)
-        scores = [ModelScores(entrant.plan, table) for entrant in job.entrants]
+        scores = [ModelScores(evaluated.plan, table) for evaluated in job.evaluated_models]
         is_resumed_by_scores = bool(self.space.folder) and self.space.resumes_scores
         for own in scores if is_resumed_by_scores else ():
             own.witnesses.watch(info.contexts)
         return Evaluator(
             job.benchmark,
-            [self._source(job, entrant, training, reuse) for entrant, reuse in pairs],
+            [self._source(job, evaluated, training, reuse) for evaluated, reuse in pairs],
             training,
             table,
             scores,
@@ -109,7 +109,7 @@ class Runner:
         self, job: Job, training: Training, shards: list[range], stored: list[Sketches]
     ) -> str | None:
         """Hold an earlier attempt's scores against the live simulator, models and readouts."""
-        names = [entrant.name for entrant in job.entrants]
+        names = [evaluated.name for evaluated in job.evaluated_models]
 
         def rescore(share: Sequence[range]) -> dict[str, Sketches]:
             evaluator = self._evaluator(job, training, [None] * len(names))
@@ -125,7 +125,7 @@ class Runner:
                     )
             return {name: scores.witnesses.sketches for name, scores in by_name.items()}
 
-        models = [entrant.plan.situation.capabilities for entrant in job.entrants]
+        models = [evaluated.plan.setup.capabilities for evaluated in job.evaluated_models]
         is_whole = any(own.seeding == "batch" for own in models)
         by_name = dict(zip(names, stored, strict=True))
         return why_stale(shards, by_name, rescore, takes_whole_calls=is_whole)
@@ -189,9 +189,9 @@ class Runner:
         It gives None on a host that does not lead.
         """
         config, info, training = self.config, whole.benchmark.info, Training(whole.benchmark)
-        names, done = [entrant.name for entrant in whole.entrants], self.done
+        names, done = [evaluated.name for evaluated in whole.evaluated_models], self.done
         log.info("Scoring %s on %s.", names, info.name)
-        reuses = [self.space.reuse(whole, entrant) for entrant in whole.entrants]
+        reuses = [self.space.reuse(whole, evaluated) for evaluated in whole.evaluated_models]
         rule = StopRule.of(config.stop_when, whole) if config.stop_when else None
         # Each look finds the predictions of the one before in the stores.
         for job in looks(whole, config.seed) if rule else [whole]:
@@ -217,7 +217,7 @@ class Runner:
         self.space.finish_job(job, table, scores, list(training.suites.values()))
         table.variety.log_warnings()
         calls = zip(*(report["calls"] for report in reports), strict=True)
-        models = dict(zip(names, map(_model_record, job.entrants, calls), strict=True))
+        models = dict(zip(names, map(_model_record, job.evaluated_models, calls), strict=True))
         _announce_reuse(info.name, models)
         return _Scored(
             *summary,
@@ -257,20 +257,20 @@ def _announce_reuse(benchmark: str, models: dict[str, dict[str, Any]]) -> None:
         )
 
 
-def _model_record(entrant: Entrant, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    capabilities = entrant.plan.situation.capabilities
+def _model_record(evaluated: EvaluatedModel, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    capabilities = evaluated.plan.setup.capabilities
     record = {
         **plain(capabilities.provenance),
-        "fingerprint": entrant.fingerprint,
+        "fingerprint": evaluated.fingerprint,
         "description": capabilities.description,
         "stochastic": capabilities.stochastic,
     }
-    if entrant.model is not None and calls[0]:
+    if evaluated.model is not None and calls[0]:
         total = {key: sum((own[key] for own in calls[1:]), calls[0][key]) for key in calls[0]}
         was_split = bool(total.pop("splits"))
         rebatched = capabilities.seeding == "batch" and was_split
         record |= {
-            "sampling": entrant.model.config.sampling,
+            "sampling": evaluated.model.config.sampling,
             # Kernels on an accelerator may add in any order.
             "deterministic": jax.default_backend() == "cpu" and not rebatched,
             **total,

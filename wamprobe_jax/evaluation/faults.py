@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.suite import Array
-from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, ModelSetup
 from wamprobe_jax.evaluation.predict.outputs import Failure, has_samples
 from wamprobe_jax.evaluation.readings import readout_of
 from wamprobe_jax.evaluation.signals import Signals
@@ -75,10 +75,10 @@ def faults(s: Signals) -> Array:
     return found
 
 
-def failure_of(fault: int, situation: Situation) -> Failure:
+def failure_of(fault: int, setup: ModelSetup) -> Failure:
     output, _, _, failure = _CHECKS[fault - 1]
     if failure is not _BAD_READING:
         return failure
-    readout = readout_of(situation, output.partition("/")[0])
+    readout = readout_of(setup, output.partition("/")[0])
     assert readout is not None
     return failure._replace(message=f"{readout.identity} {failure.message}")

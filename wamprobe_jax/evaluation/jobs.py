@@ -16,7 +16,7 @@ from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, repeats
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import (
-    Situation,
+    ModelSetup,
     reads_states,
     scores_decisions,
     scores_episodes,
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Entrant:
+class EvaluatedModel:
     """A live `model`, or a function that opens its `saved` outputs.
 
     `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted,
@@ -49,35 +49,35 @@ class Entrant:
 
     @property
     def name(self) -> str:
-        return self.plan.situation.capabilities.name
+        return self.plan.setup.capabilities.name
 
     @property
     def is_baseline(self) -> bool:
         """Whether it reads the truth or nothing at all, and so is no model under test."""
-        model = self.plan.situation.capabilities
+        model = self.plan.setup.capabilities
         return model.privileged or not model.inputs
 
 
 @dataclass(frozen=True)
 class Job:
     benchmark: Benchmark
-    entrants: tuple[Entrant, ...]
+    evaluated_models: tuple[EvaluatedModel, ...]
 
 
 def is_repeatable(jobs: Sequence[Job]) -> bool:
     """Whether fingerprints vouch that another attempt gives the same results."""
-    return all(entrant.key for job in jobs for entrant in job.entrants)
+    return all(evaluated.key for job in jobs for evaluated in job.evaluated_models)
 
 
 def scores_repeat(jobs: Sequence[Job]) -> bool:
     """Whether the same holds for scores, which the user's readouts decide too."""
-    readouts = vars(jobs[0].entrants[0].plan.situation.readouts).values()
+    readouts = vars(jobs[0].evaluated_models[0].plan.setup.readouts).values()
     return is_repeatable(jobs) and all(own.is_hashed for own in readouts if own)
 
 
 def readouts_of(jobs: Sequence[Job]) -> dict[str, str]:
     """The identities of the tracker, the reward and the feature maps, which all jobs share."""
-    return jobs[0].entrants[0].plan.situation.readouts.identities()
+    return jobs[0].evaluated_models[0].plan.setup.readouts.identities()
 
 
 def refuse_repeats(kind: str, names: Sequence[str]) -> None:
@@ -101,24 +101,24 @@ def _inert_settings(benchmark: Benchmark, task: Task) -> InertSettings:
     return inert._replace(in_poses=None) if origin else inert
 
 
-def plan_for(config: RunConfig, situation: Situation) -> Plan:
-    names, tasks = [*config.metrics, *config.primary], situation.info.tasks
-    if "default" in names and situation.info.is_noisy:
+def plan_for(config: RunConfig, setup: ModelSetup) -> Plan:
+    names, tasks = [*config.metrics, *config.primary], setup.info.tasks
+    if "default" in names and setup.info.is_noisy:
         names.append("calibration_energy")
-    if "cda" in names and situation.states_from in ("tracker", "probe"):
+    if "cda" in names and setup.states_from in ("tracker", "probe"):
         names.append("cda_states")  # The verdict rests on it where the readout is sound.
     metrics = choose_metrics(names, tasks)
     # Most models propose nothing, and most worlds never end. Only who asked need be told so.
     asked = choose_metrics([name for name in names if name != "default"], tasks)
-    if not situation.capabilities.proposes_actions:
+    if not setup.capabilities.proposes_actions:
         metrics = tuple(m for m in metrics if m in asked or not scores_proposals(m))
-    if not {"rewards", "terminated"} & set(situation.info.holds):
+    if not {"rewards", "terminated"} & set(setup.info.holds):
         metrics = tuple(m for m in metrics if m in asked or not scores_episodes(m))
-    if "values" not in situation.info.holds:
+    if "values" not in setup.info.holds:
         metrics = tuple(m for m in metrics if m in asked or not scores_decisions(m))
     fits_probe = config.ranking == "states" or any(map(reads_states, metrics))
-    situation = dataclasses.replace(situation, ranking=config.ranking, fits_probe=fits_probe)
-    return make_plan(situation, metrics)
+    setup = dataclasses.replace(setup, ranking=config.ranking, fits_probe=fits_probe)
+    return make_plan(setup, metrics)
 
 
 def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
@@ -153,16 +153,16 @@ def plan_model(
     capabilities = _capabilities(loaded, info) if tries_a_step else loaded.capabilities
     steps = capabilities.frame_steps(info.horizon)
     samples = config.samples if capabilities.stochastic else 1
-    situation = dataclasses.replace(
-        Situation(info, info.tasks[0], capabilities, steps, samples, readouts),
+    setup = dataclasses.replace(
+        ModelSetup(info, info.tasks[0], capabilities, steps, samples, readouts),
         simulated=bool(simulators_of(benchmark)),
         matmul_precision=config.matmul_precision,
         find_inert=functools.cache(functools.partial(_inert_settings, benchmark)),
     )
-    plan = plan_for(config, situation)
-    if tries_a_step and "true_future" in plan.outputs and situation.future == "latents":
-        size = latent_size(loaded.model, situation, config.timeout)
-        plan = plan.with_situations(latent_size=size)
+    plan = plan_for(config, setup)
+    if tries_a_step and "true_future" in plan.outputs and setup.future == "latents":
+        size = latent_size(loaded.model, setup, config.timeout)
+        plan = plan.with_setups(latent_size=size)
     return plan
 
 
@@ -170,22 +170,22 @@ def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
     model: Any = loaded.model
     if not hasattr(model, "fingerprint"):
         return declared_fingerprint(model, loaded.config.source)
-    parts = [model.fingerprint(task) for task in plan.situation.info.tasks]
+    parts = [model.fingerprint(task) for task in plan.setup.info.tasks]
     if loaded.capabilities.provenance.checkpoint_hash is not None:
         # A wrapper such as `with_actions` cannot know which object of a file it is.
         parts += named_object(loaded.config.source)
     return None if None in parts else digest(parts)
 
 
-def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
-    fingerprint, situation = _fingerprint(loaded, plan), plan.situation
+def _evaluated(config: RunConfig, loaded: LoadedModel, plan: Plan) -> EvaluatedModel:
+    fingerprint, setup = _fingerprint(loaded, plan), plan.setup
     inputs = [
         __version__,
         dataclasses.replace(loaded.capabilities, name="-", description="", trained_on=()),
         loaded.config.options,
         loaded.config.sampling,
-        situation.info.identity,
-        situation.samples,
+        setup.info.identity,
+        setup.samples,
         config.seed,
         plan.outputs,
     ]
@@ -198,26 +198,26 @@ def _entrant(config: RunConfig, loaded: LoadedModel, plan: Plan) -> Entrant:
             f"The options, sampling settings and provenance of {loaded.capabilities.name!r} are "
             f"recorded, so they must be numbers, text, lists or mappings. {error}."
         ) from None
-    is_reusable = fingerprint and repeats(situation.info.recipe)
-    return Entrant(plan, key if is_reusable else None, fingerprint, loaded)
+    is_reusable = fingerprint and repeats(setup.info.recipe)
+    return EvaluatedModel(plan, key if is_reusable else None, fingerprint, loaded)
 
 
 def plan_job(
     config: RunConfig, benchmark: Benchmark, models: Sequence[LoadedModel], readouts: Readouts
 ) -> Job:
     """A model that cannot run is an error, unless it is a baseline that nobody asked for."""
-    entrants = []
+    evaluated_models = []
     for loaded in models:
         try:
-            entrants.append(
-                _entrant(config, loaded, plan_model(config, benchmark, loaded, readouts))
+            evaluated_models.append(
+                _evaluated(config, loaded, plan_model(config, benchmark, loaded, readouts))
             )
         except UnsupportedCapabilityError as error:
             if config.model:
                 raise
             log.warning("%s It is left out.", error)
-    if not entrants:
+    if not evaluated_models:
         raise UnsupportedCapabilityError(f"No baseline can run {benchmark.info.name}.")
-    if not any(entrant.plan.metrics for entrant in entrants):
+    if not any(evaluated.plan.metrics for evaluated in evaluated_models):
         log.warning("None of these metrics can run on %s. `doctor` says why.", benchmark.info.name)
-    return Job(benchmark, tuple(entrants))
+    return Job(benchmark, tuple(evaluated_models))

@@ -75,8 +75,8 @@ def looks(job: Job, seed: int) -> Iterator[Job]:
     # A decision suite is a GeneratedBenchmark too, but all its contexts change with their number.
     is_nested = type(whole) is GeneratedBenchmark
     for sample in _first_contexts(whole) if is_nested else _random_episodes(whole, seed):  # type: ignore[arg-type]
-        entrants = (
-            dataclasses.replace(entrant, plan=entrant.plan.with_situations(info=sample.info))
-            for entrant in job.entrants
+        evaluated_models = (
+            dataclasses.replace(evaluated, plan=evaluated.plan.with_setups(info=sample.info))
+            for evaluated in job.evaluated_models
         )
-        yield Job(sample, tuple(entrants))
+        yield Job(sample, tuple(evaluated_models))

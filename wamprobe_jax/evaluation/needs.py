@@ -1,4 +1,4 @@
-"""What a metric or a model needs of its situation, and the reason when that is missing."""
+"""What a metric or a model needs of its setup, and the reason when that is missing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _UNSAVED = "it needs a further model call, which was not saved"
 
 
 @dataclass(frozen=True)
-class Situation:
+class ModelSetup:
     """One model on one task. `saved` names the outputs at hand when there is no live model."""
 
     info: BenchmarkInfo
@@ -115,7 +115,7 @@ class Situation:
         return (self.states_from != "probe" and by_states) or by_goal
 
 
-def _no_states(s: Situation) -> str:
+def _no_states(s: ModelSetup) -> str:
     if s.future == "none":
         return "the model predicts no future"
     if "futures" not in s.info.holds:
@@ -127,7 +127,7 @@ def _no_states(s: Situation) -> str:
     return "there is no training split to fit a probe from latents to states"
 
 
-def no_scores(s: Situation) -> str:
+def no_scores(s: ModelSetup) -> str:
     """Why the model cannot rank actions, with the remedy."""
     if "rewards" not in s.info.holds:
         return (
@@ -140,20 +140,20 @@ def no_scores(s: Situation) -> str:
     )
 
 
-def _can_show_settings(s: Situation) -> bool:
+def _can_show_settings(s: ModelSetup) -> bool:
     has_frames = s.future == "pixels" or "pixels" in s.capabilities.inputs
     return s.saved is not None or not has_frames or s.inert.in_poses is not None
 
 
-def _holds(name: str, what: str) -> tuple[Callable[[Situation], object], str]:
+def _holds(name: str, what: str) -> tuple[Callable[[ModelSetup], object], str]:
     return lambda s: name in s.info.holds, f"the data has no {what}"
 
 
-def _called(name: str) -> tuple[Callable[[Situation], object], str]:
+def _called(name: str) -> tuple[Callable[[ModelSetup], object], str]:
     return lambda s: s.has_output(name), _UNSAVED
 
 
-_NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation], str]]] = {
+_NEEDS: dict[str, tuple[Callable[[ModelSetup], object], str | Callable[[ModelSetup], str]]] = {
     "future": (lambda s: s.future != "none", "the model predicts no future"),
     "states": (lambda s: s.states_from, _no_states),
     "pixels": (lambda s: s.future == "pixels", "the model does not predict pixels"),
@@ -286,18 +286,18 @@ _NEEDS: dict[str, tuple[Callable[[Situation], object], str | Callable[[Situation
 }
 
 
-def unmet(needs: str, situation: Situation, part: str | None = None) -> str | None:
+def unmet(needs: str, setup: ModelSetup, part: str | None = None) -> str | None:
     """The reason why the first of these needs is not met, or None if all are."""
     for need in needs.split():
         if need == "part":
-            if part != "*" and not situation.task.layout.scored(part):
+            if part != "*" and not setup.task.layout.scored(part):
                 return f"the layout has no scored {part}"
             continue
         if need not in _NEEDS:
             raise unknown_name("need", need, [*_NEEDS, "part"])
         is_met, reason = _NEEDS[need]
-        if not is_met(situation):
-            return reason if isinstance(reason, str) else reason(situation)
+        if not is_met(setup):
+            return reason if isinstance(reason, str) else reason(setup)
     return None
 
 
@@ -321,21 +321,21 @@ def scores_decisions(metric: Metric) -> bool:
     return "values" in metric.needs.split()
 
 
-def why_skipped(metric: Metric, situation: Situation) -> str | None:
+def why_skipped(metric: Metric, setup: ModelSetup) -> str | None:
     """The reason why this metric cannot be scored, or None if it can."""
     on_candidates = not scores_proposals(metric) and metric.aggregation != "timing"
-    if on_candidates and not situation.capabilities.takes_actions:
+    if on_candidates and not setup.capabilities.takes_actions:
         return TAKES_NO_ACTIONS
-    if reason := unmet(metric.needs, situation, metric.part):
+    if reason := unmet(metric.needs, setup, metric.part):
         return reason
     unsaved = {"proposal", "own_future"} & set(metric.needs.split())
-    return None if all(map(situation.has_output, unsaved)) else _UNSAVED
+    return None if all(map(setup.has_output, unsaved)) else _UNSAVED
 
 
-def incompatibility(situation: Situation) -> str | None:
+def incompatibility(setup: ModelSetup) -> str | None:
     """Why the model cannot run this task at all, judged from its manifest alone."""
-    model, info, task = situation.capabilities, situation.info, situation.task
-    layout, live = task.layout, situation.saved is None
+    model, info, task = setup.capabilities, setup.info, setup.task
+    layout, live = task.layout, setup.saved is None
     sees_pixels = "pixels" in model.inputs or model.future == "pixels"
     sees_states = {"state", "proprioception"} & set(model.inputs)
     missing = [name for name in model.cameras if name not in info.cameras]
@@ -363,7 +363,7 @@ def incompatibility(situation: Situation) -> str | None:
         (sees_pixels and not info.cameras, f"it needs frames, and the data has none{why}"),
         (missing, f"it needs the cameras {missing}, and the data has {list(info.cameras)}{why}"),
         (
-            not situation.steps,
+            not setup.steps,
             f"it gives a frame every {model.actions_per_frame} steps, and the horizon is shorter",
         ),
         (
@@ -388,4 +388,4 @@ def incompatibility(situation: Situation) -> str | None:
     if model.privileged and (layout.action.no_op is None or "values" in info.holds):
         # Where no branch holds still, baselines measure effects from the reference branch.
         needs = needs.replace("no_op", "two_branches")
-    return first or action_mismatch(model, layout.action) or unmet(needs, situation)
+    return first or action_mismatch(model, layout.action) or unmet(needs, setup)

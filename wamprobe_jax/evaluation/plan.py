@@ -9,7 +9,7 @@ from wamprobe_jax.catalog.metrics import METRICS, entry_for
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, unknown_name
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation, incompatibility, why_skipped
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, ModelSetup, incompatibility, why_skipped
 from wamprobe_jax.features.readouts import POOLED_CHANGE
 
 
@@ -41,20 +41,20 @@ def choose_metrics(names: Sequence[str], tasks: Sequence[Task]) -> tuple[Metric,
 class Plan:
     """One model on one benchmark. A metric runs on each task that can support it."""
 
-    situations: dict[str, Situation]
+    setups: dict[str, ModelSetup]
     by_task: dict[str, tuple[Metric, ...]]
     metrics: tuple[Metric, ...]
     skipped: dict[str, str]
 
     @property
-    def situation(self) -> Situation:
+    def setup(self) -> ModelSetup:
         """The first task's, for what all tasks share."""
-        return next(iter(self.situations.values()))
+        return next(iter(self.setups.values()))
 
-    def with_situations(self, **changes: Any) -> "Plan":
-        """With these changes to every task's situation, which must not affect what is scored."""
-        changed = {task: dataclasses.replace(s, **changes) for task, s in self.situations.items()}
-        return dataclasses.replace(self, situations=changed)
+    def with_setups(self, **changes: Any) -> "Plan":
+        """With these changes to every task's setup, which must not affect what is scored."""
+        changed = {task: dataclasses.replace(s, **changes) for task, s in self.setups.items()}
+        return dataclasses.replace(self, setups=changed)
 
     def needs(self, word: str) -> bool:
         return any(word in metric.needs.split() for metric in self.metrics)
@@ -62,8 +62,8 @@ class Plan:
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the arrays that predicting must give."""
-        s = self.situation
-        is_pinned = self.needs("pinned") and any(own.pins for own in self.situations.values())
+        s = self.setup
+        is_pinned = self.needs("pinned") and any(own.pins for own in self.setups.values())
         of_candidates = {
             "future": s.future != "none",
             "variance": s.capabilities.gives_variance,
@@ -101,7 +101,7 @@ class Plan:
 
     def unit(self, metric: Metric) -> str:
         """Two models' values can be compared only where their units are equal."""
-        s = self.situation
+        s = self.setup
         distance = "/".join(dict.fromkeys(t.layout.unit for t in s.info.tasks))
         readouts = s.readouts.identities()
         future = {
@@ -111,23 +111,23 @@ class Plan:
         return metric.unit.format(distance=distance, future=future, **readouts)
 
 
-def make_plan(first: Situation, metrics: Sequence[Metric]) -> Plan:
+def make_plan(first: ModelSetup, metrics: Sequence[Metric]) -> Plan:
     """The plan for every task of `first`'s benchmark."""
-    situations = {task.name: dataclasses.replace(first, task=task) for task in first.info.tasks}
-    if len(situations) < len(first.info.tasks):
+    setups = {task.name: dataclasses.replace(first, task=task) for task in first.info.tasks}
+    if len(setups) < len(first.info.tasks):
         raise InputError(f"The benchmark {first.info.name!r} has two tasks with one name.")
     by_task, reasons = {}, {}
-    for name, situation in situations.items():
-        if problem := incompatibility(situation):
+    for name, setup in setups.items():
+        if problem := incompatibility(setup):
             raise UnsupportedCapabilityError(
                 f"The model {first.capabilities.name!r} cannot run {first.info.name}: {problem}."
             )
-        why = {metric.name: why_skipped(metric, situation) for metric in metrics}
+        why = {metric.name: why_skipped(metric, setup) for metric in metrics}
         by_task[name] = tuple(metric for metric in metrics if why[metric.name] is None)
         reasons.update({key: reason for key, reason in why.items() if reason})
     running = {metric.name for chosen in by_task.values() for metric in chosen}
     return Plan(
-        situations=situations,
+        setups=setups,
         by_task=by_task,
         metrics=tuple(metric for metric in metrics if metric.name in running),
         skipped={name: reason for name, reason in reasons.items() if name not in running},

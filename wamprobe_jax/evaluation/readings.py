@@ -13,7 +13,7 @@ from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.needs import EXTRA_CALLS, Situation
+from wamprobe_jax.evaluation.needs import EXTRA_CALLS, ModelSetup
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.futures import unit_range
@@ -45,14 +45,14 @@ def _own_tracker(path: str, task: Task) -> Readout:
     return Readout(import_object(path)(task), path)
 
 
-def readout_of(situation: Situation, kind: str) -> Readout | None:
+def readout_of(setup: ModelSetup, kind: str) -> Readout | None:
     """The readout of this kind that applies to the model's futures, if any."""
-    given = getattr(situation.readouts, kind)
-    if kind == "tracker" and situation.states_from == "tracker":
-        return given or _own_tracker(situation.info.tracker, situation.task)
+    given = getattr(setup.readouts, kind)
+    if kind == "tracker" and setup.states_from == "tracker":
+        return given or _own_tracker(setup.info.tracker, setup.task)
     if kind == "reward":
-        return given if situation.scores_from == "reward" else None
-    return given if kind != "tracker" and situation.future == "pixels" else None
+        return given if setup.scores_from == "reward" else None
+    return given if kind != "tracker" and setup.future == "pixels" else None
 
 
 @functools.lru_cache
@@ -80,10 +80,10 @@ def _wanted(scoring: Scoring) -> list[str]:
     return sorted(wanted)
 
 
-def _read(situation: Situation, kind: str, suite: Suite, futures: Array) -> Array:
-    readout = readout_of(situation, kind)
+def _read(setup: ModelSetup, kind: str, suite: Suite, futures: Array) -> Array:
+    readout = readout_of(setup, kind)
     assert readout is not None
-    futures = gathered(unit_range(futures) if situation.future == "pixels" else futures)
+    futures = gathered(unit_range(futures) if setup.future == "pixels" else futures)
     if kind in ("tracker", "reward"):
         shape = (*futures.shape[:3], *[suite.task.layout.size] * (kind == "tracker"))
         hint = _REWARD_FORMS if kind == "reward" else ""
@@ -93,19 +93,19 @@ def _read(situation: Situation, kind: str, suite: Suite, futures: Array) -> Arra
     return sliceable(readout(flat, shape=(len(flat), None))).reshape(*futures.shape[:-3], -1)
 
 
-def readings(situation: Situation, scoring: Scoring, suite: Suite, outputs: Outputs) -> Outputs:
+def readings(setup: ModelSetup, scoring: Scoring, suite: Suite, outputs: Outputs) -> Outputs:
     """What the readouts make of these outputs. Each is given one sample at a time."""
     found: Outputs = {}
     outputs = outputs | {k.removeprefix(UNMOVED): x for k, x in outputs.items() if UNMOVED in k}
     suite = dataclasses.replace(suite, initial=outputs.get("initial", suite.initial))
     for name in _wanted(scoring):
         kind, source = name.split("/")
-        if source not in outputs or (readout := readout_of(situation, kind)) is None:
+        if source not in outputs or (readout := readout_of(setup, kind)) is None:
             continue
         if kind == "reward" and readout.reads_transitions:
             found |= transition_rewards(readout, suite, outputs[source])
             continue
-        read, array = functools.partial(_read, situation, kind, suite), outputs[source]
+        read, array = functools.partial(_read, setup, kind, suite), outputs[source]
         if has_samples(source):
             samples = [read(array[:, sample]) for sample in range(array.shape[1])]
             found[name] = array_module().stack(samples, 1)

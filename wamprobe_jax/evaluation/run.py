@@ -68,7 +68,7 @@ def run_jobs(
     saving = decide_saving(config, jobs, has_folder=bool(needs_folder or config.output))
     deadline, branches = Deadline(config.max_seconds), saving.branches
     for job in jobs:
-        check_memory([entrant.plan for entrant in job.entrants], with_branches=branches)
+        check_memory([evaluated.plan for evaluated in job.evaluated_models], with_branches=branches)
     settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts_of(jobs)})
     if config.stop_when:
         settings["stop_when"] = list(config.stop_when)
@@ -80,7 +80,7 @@ def run_jobs(
         saving = Saving(*hosts.share(list(saving_in(attempt.folder, saving, config, jobs))))
         space = Workspace(config, jobs, saving, attempt.folder, hosts)
         space.drop_stale_files()
-        total = sum(job.benchmark.info.contexts * len(job.entrants) for job in jobs)
+        total = sum(job.benchmark.info.contexts * len(job.evaluated_models) for job in jobs)
         runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)
         with contextlib.closing(space):
             scored = {
@@ -145,7 +145,9 @@ def loaded_models(
 
 def _spec(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> RunSpec:
     suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
-    models = [[(entrant.name, entrant.key) for entrant in job.entrants] for job in jobs]
+    models = [
+        [(evaluated.name, evaluated.key) for evaluated in job.evaluated_models] for job in jobs
+    ]
     step = {} if config.step is None else {"step": config.step}
     return RunSpec(
         identity=digest([settings, suites, models]),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wamprobe_jax.core.recheck import announce
-from wamprobe_jax.evaluation.jobs import Entrant, Job
+from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job
 from wamprobe_jax.evaluation.needs import EXTRA_CALLS
 from wamprobe_jax.evaluation.predict.outputs import has_samples
 from wamprobe_jax.runtime.config import RunConfig
@@ -34,24 +34,24 @@ class Saving(NamedTuple):
     """What is left out because of its size, and how to get it."""
 
 
-def _model_bytes(entrant: Entrant) -> int:
+def _model_bytes(evaluated: EvaluatedModel) -> int:
     """Of one model's outputs for one context. Predicted pixels are taken to be floats."""
-    situation = max(entrant.plan.situations.values(), key=lambda own: own.task.layout.size)
-    frame = state = situation.task.layout.size
-    if situation.future == "pixels":
-        frame = 3 * math.prod(next(iter(situation.cameras.values())))
-    elif situation.future == "latents":
-        frame = situation.latent_size
-    true_frame = frame if situation.future == "pixels" else _FLOAT * frame
+    setup = max(evaluated.plan.setups.values(), key=lambda own: own.task.layout.size)
+    frame = state = setup.task.layout.size
+    if setup.future == "pixels":
+        frame = 3 * math.prod(next(iter(setup.cameras.values())))
+    elif setup.future == "latents":
+        frame = setup.latent_size
+    true_frame = frame if setup.future == "pixels" else _FLOAT * frame
     total = 0
-    for name in entrant.plan.outputs:
+    for name in evaluated.plan.outputs:
         size = _FLOAT * (state if name.endswith("decoded") or name == "executed" else 1)
         size = _FLOAT * frame if name in _PREDICTED else true_frame if name in _TRUE else size
-        samples = situation.samples if has_samples(name) else 1
-        branches = 1 if name.startswith(_OF_ONE_BRANCH) else situation.info.branches
-        frames = {"last_frame": 1, "short": len(situation.steps) // 2}
-        frames["forced"] = situation.info.history - 1 + len(situation.steps)
-        total += size * samples * branches * frames.get(name, len(situation.steps))
+        samples = setup.samples if has_samples(name) else 1
+        branches = 1 if name.startswith(_OF_ONE_BRANCH) else setup.info.branches
+        frames = {"last_frame": 1, "short": len(setup.steps) // 2}
+        frames["forced"] = setup.info.history - 1 + len(setup.steps)
+        total += size * samples * branches * frames.get(name, len(setup.steps))
     return total
 
 
@@ -62,7 +62,7 @@ def saved_bytes(jobs: Sequence[Job]) -> int:
         info = job.benchmark.info
         step = max(task.layout.size + task.layout.action.size for task in info.tasks)
         truth = _FLOAT * step * (info.branches * info.horizon + info.history)
-        total += info.contexts * (truth + sum(map(_model_bytes, job.entrants)))
+        total += info.contexts * (truth + sum(map(_model_bytes, job.evaluated_models)))
     return total
 
 
@@ -76,7 +76,7 @@ def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -
             f"{many} per-branch rows are written only with --save-branches (save_branches=True)."
         )
     branches = has_few_rows if config.save_branches is None else config.save_branches
-    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+    is_live = all(evaluated.model for job in jobs for evaluated in job.evaluated_models)
     if not is_live or config.save_predictions is not None or not (has_folder or config.cache):
         return Saving(is_live and bool(config.save_predictions), branches, notes)
     size = saved_bytes(jobs)
@@ -101,7 +101,7 @@ def saving_in(
 
     Otherwise a whole set would stay unchecked beside newer scores, and a part would not resume.
     """
-    is_live = all(entrant.model for job in jobs for entrant in job.entrants)
+    is_live = all(evaluated.model for job in jobs for evaluated in job.evaluated_models)
     if folder is None or saving.predictions or config.overwrite or not is_live:
         return saving
     root = folder / "predictions"

@@ -42,22 +42,22 @@ class Scorer:
 
     def __init__(self, collected: ModelScores, task: str, training: Training) -> None:
         plan, self._collected = collected.plan, collected
-        self._situation = situation = plan.situations[task]
+        self._setup = setup = plan.setups[task]
         with_branches, metrics = collected.table.with_branches, plan.by_task[task]
-        self._scoring = Scoring.of(situation, metrics, with_branches=with_branches)
-        self._shared = shared_signals(self._scoring, situation.task.layout)
+        self._scoring = Scoring.of(setup, metrics, with_branches=with_branches)
+        self._shared = shared_signals(self._scoring, setup.task.layout)
         self._probe = training.inverse_probe
         self._needs_probe = any("training" in metric.needs.split() for metric in metrics)
         # A plugin's kernel may be any Python.
         self._is_ours = all(metric.kernel.startswith("wamprobe_jax.") for metric in metrics)
-        self._describe = self._stage(describe, steps=situation.steps, shared=self._shared)
+        self._describe = self._stage(describe, steps=setup.steps, shared=self._shared)
         self._score = self._stage(score, scoring=self._scoring)
         if not self._is_ours:
             self._score = functools.partial(score.function, scoring=self._scoring)
 
     def _stage(self, stage: Program[..., Any], **static: Any) -> Callable[..., Any]:
-        tuned = stage.hasty if is_brief(self._situation) else stage
-        return functools.partial(tuned, **static, tile=tile_size(self._situation))
+        tuned = stage.hasty if is_brief(self._setup) else stage
+        return functools.partial(tuned, **static, tile=tile_size(self._setup))
 
     def _truth(self, batch: Batch) -> list[Any]:
         key = self._scoring.steps, self._shared
@@ -71,7 +71,7 @@ class Scorer:
         failures = {row: failure for row, failure in failures.items() if row in batch.wanted}
         if not outputs:
             return functools.partial(self._collected.fail, batch.first, failures)
-        outputs = spread(outputs | readings(self._situation, scoring, suite, outputs))
+        outputs = spread(outputs | readings(self._setup, scoring, suite, outputs))
         asked, wanted = np.zeros(len(suite), bool), slice(batch.wanted.start, batch.wanted.stop)
         asked[wanted] = done[wanted]
         probe = self._probe(suite.task.name, scoring.steps) if self._needs_probe else None
@@ -87,7 +87,7 @@ class Scorer:
         def collect() -> None:
             scores = wait()
             for row in np.flatnonzero(asked & (scores.faults != 0)).tolist():
-                failures[row] = failure_of(scores.faults[row], self._situation)
+                failures[row] = failure_of(scores.faults[row], self._setup)
             self._collected.fail(batch.first, failures)
             kept = asked & (scores.faults == 0)
             self._collected.add(batch.first, batch.wanted, kept, picked, scoring, scores)

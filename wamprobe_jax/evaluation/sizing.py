@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 from wamprobe_jax.core.errors import InputError
-from wamprobe_jax.evaluation.needs import USUAL_LATENT_SIZE, Situation
+from wamprobe_jax.evaluation.needs import USUAL_LATENT_SIZE, ModelSetup
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.metrics.wide import WIDEST_AT_ONCE
@@ -21,57 +21,55 @@ _THREADS, _TILE, _SMALL_CONTEXT_BYTES, _BRIEF_BYTES = 4, 32, 2**17, 2**27
 _COPIES = 8
 
 
-def bytes_per_context(situation: Situation) -> int:
+def bytes_per_context(setup: ModelSetup) -> int:
     """A rough measure of what scoring one context holds at once."""
-    info, model = situation.info, situation.capabilities
+    info, model = setup.info, setup.capabilities
     width = max(task.layout.size for task in info.tasks)
     if model.future == "pixels" or "pixels" in model.inputs:
-        width += sum(3 * height * across for height, across in situation.cameras.values())
+        width += sum(3 * height * across for height, across in setup.cameras.values())
     if model.future == "latents":
         # Narrow latents all count alike, since their model's own layers then hold more.
-        width += max(situation.latent_size, USUAL_LATENT_SIZE)
+        width += max(setup.latent_size, USUAL_LATENT_SIZE)
     paired = min(info.branches, MAX_PAIRED_BRANCHES)
-    pairs = paired**2 * (
-        16 + (len(situation.steps) * min(width, WIDEST_AT_ONCE) if width > 16 else 0)
-    )
-    return 4 * (_COPIES * situation.samples * info.branches * len(situation.steps) * width + pairs)
+    pairs = paired**2 * (16 + (len(setup.steps) * min(width, WIDEST_AT_ONCE) if width > 16 else 0))
+    return 4 * (_COPIES * setup.samples * info.branches * len(setup.steps) * width + pairs)
 
 
-def batch_limit(situation: Situation, asked: int | None) -> int:
+def batch_limit(setup: ModelSetup, asked: int | None) -> int:
     # The draws of a model with one seed for a batch would change with its batches.
-    is_free = situation.capabilities.seeding == "context"
+    is_free = setup.capabilities.seeding == "context"
     if asked and is_free:
         return asked
     memory = device_memory() if is_free else None
     budget = BATCH_BYTES if memory is None else memory // _MEMORY_SHARE
-    fits = 1 << (max(1, budget // bytes_per_context(situation)).bit_length() - 1)
+    fits = 1 << (max(1, budget // bytes_per_context(setup)).bit_length() - 1)
     return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
 
 
-def chunk_limit(situations: Sequence[Situation], asked: int | None, contexts: int) -> int:
+def chunk_limit(setups: Sequence[ModelSetup], asked: int | None, contexts: int) -> int:
     """How many of `contexts` to simulate at once, or 0 to leave that to the simulator.
 
     An accelerator wants a whole batch, where a CPU wants what fits its cache.
     """
-    if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in situations):
+    if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in setups):
         return 0
     enough = _power_of_two(-(-contexts // len(devices()))) * len(devices())
-    return min(enough, *(batch_limit(situation, asked) for situation in situations))
+    return min(enough, *(batch_limit(setup, asked) for setup in setups))
 
 
-def _is_small(situation: Situation) -> bool:
-    return bytes_per_context(situation) <= _SMALL_CONTEXT_BYTES
+def _is_small(setup: ModelSetup) -> bool:
+    return bytes_per_context(setup) <= _SMALL_CONTEXT_BYTES
 
 
-def is_brief(situation: Situation) -> bool:
+def is_brief(setup: ModelSetup) -> bool:
     """Whether a CPU would take longer to optimise its scoring than to do it unoptimised."""
-    info = situation.info
-    return info.contexts / len(info.tasks) * bytes_per_context(situation) <= _BRIEF_BYTES
+    info = setup.info
+    return info.contexts / len(info.tasks) * bytes_per_context(setup) <= _BRIEF_BYTES
 
 
-def tile_size(situation: Situation) -> int | None:
+def tile_size(setup: ModelSetup) -> int | None:
     """The contexts that a CPU scores at a time, which then stay in its cache. None for all."""
-    is_tiled = _is_small(situation) and not (stays_on_device() or is_brief(situation))
+    is_tiled = _is_small(setup) and not (stays_on_device() or is_brief(setup))
     return _TILE if is_tiled else None
 
 
@@ -82,8 +80,8 @@ def overlap(plans: Sequence[Plan]) -> Iterator[tuple[Executor | None, int]]:
     An accelerator queues its own work. A CPU runs most of a program on one core, so it is given
     several at once, unless contexts are so large that holding them would cost too much memory.
     """
-    situations = (situation for plan in plans for situation in plan.situations.values())
-    if stays_on_device() or not all(_is_small(s) or is_brief(s) for s in situations):
+    setups = (setup for plan in plans for setup in plan.setups.values())
+    if stays_on_device() or not all(_is_small(s) or is_brief(s) for s in setups):
         yield None, _AHEAD_ON_A_DEVICE if stays_on_device() else 0
         return
     with ThreadPoolExecutor(_THREADS, "wamprobe-score") as pool:
@@ -103,9 +101,9 @@ def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:
     """Refuse at once a run whose tables could never fit."""
     if not hasattr(os, "sysconf"):
         return
-    info, have = plans[0].situation.info, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    info, have = plans[0].setup.info, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     values = sum(len(plan.metrics) + 10 * info.branches * with_branches for plan in plans)
-    need = info.contexts * (8 * values + 150) + max(bytes_per_context(p.situation) for p in plans)
+    need = info.contexts * (8 * values + 150) + max(bytes_per_context(p.setup) for p in plans)
     if need > have:
         raise InputError(
             f"Scoring {info.contexts:,} contexts of {info.name} needs about {need / 1e9:,.0f} GB, "

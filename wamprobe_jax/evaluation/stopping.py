@@ -62,10 +62,12 @@ class StopRule(NamedTuple):
     @classmethod
     def of(cls, conditions: Sequence[str], job: Job) -> "StopRule":
         """From the setting `stop_when`. A rule that this job could never meet is refused."""
-        if any(entrant.model is None for entrant in job.entrants):
+        if any(evaluated.model is None for evaluated in job.evaluated_models):
             raise InputError("stop_when saves calls of a model, and these predictions are made.")
-        entrants = [own for own in job.entrants if not own.is_baseline] or job.entrants
-        scored = {m.name: m.aggregation for own in entrants for m in own.plan.metrics}
+        evaluated_models = [
+            own for own in job.evaluated_models if not own.is_baseline
+        ] or job.evaluated_models
+        scored = {m.name: m.aggregation for own in evaluated_models for m in own.plan.metrics}
         means = [name for name, aggregation in scored.items() if aggregation == "mean"]
         half_widths = {}
         for condition in (own for own in conditions if own != VERDICT):
@@ -84,7 +86,7 @@ class StopRule(NamedTuple):
                 )
         if VERDICT in conditions and {"cda", "spearman", "own_action_gain"}.isdisjoint(means):
             raise InputError("A run can stop on its verdict only with cda or spearman in metrics.")
-        return cls(VERDICT in conditions, half_widths, tuple(own.name for own in entrants))
+        return cls(VERDICT in conditions, half_widths, tuple(own.name for own in evaluated_models))
 
     def is_met(self, results: Mapping[str, Any], contexts: int) -> bool:
         """From `results[BENCHMARK]` on so many contexts."""

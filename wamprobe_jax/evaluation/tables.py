@@ -9,7 +9,7 @@ from wamprobe_jax.evaluation.scoring import STEP_ERRORS
 
 def _named(table: ContextTable, scores: ModelScores, size: int) -> dict[str, pa.Array]:
     zeros = np.zeros(size, np.int8)
-    names = {"benchmark": table.info.name, "model": scores.plan.situation.capabilities.name}
+    names = {"benchmark": table.info.name, "model": scores.plan.setup.capabilities.name}
     return {key: pa.DictionaryArray.from_arrays(zeros, [name]) for key, name in names.items()}
 
 
@@ -37,7 +37,7 @@ def step_rows(table: ContextTable, scores: ModelScores) -> pa.Table | None:
     contexts, first = np.unique(np.concatenate([at for at, _ in batches]), return_index=True)
     errors = np.concatenate([own[STEP_ERRORS] for _, own in batches])[first]
     errors, contexts = errors[contexts < table.size], contexts[contexts < table.size]
-    names = map(step_column, scores.plan.situation.steps)
+    names = map(step_column, scores.plan.setup.steps)
     return pa.table(
         {
             **_named(table, scores, len(contexts)),

@@ -13,7 +13,13 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation import shards
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.jobs import Entrant, Job, is_repeatable, readouts_of, scores_repeat
+from wamprobe_jax.evaluation.jobs import (
+    EvaluatedModel,
+    Job,
+    is_repeatable,
+    readouts_of,
+    scores_repeat,
+)
 from wamprobe_jax.evaluation.predict.outputs import RETRIED
 from wamprobe_jax.evaluation.predict.reuse import Reuse
 from wamprobe_jax.evaluation.saving import Saving
@@ -46,7 +52,9 @@ def attempting_jobs(
         folder = spec.default_folder(name, Path("runs") if needs_folder is True else needs_folder)
     with attempting(spec, folder, overwrite=config.overwrite, hosts=hosts) as attempt:
         if folder is not None and hosts.leads:
-            models = {e.name: e.plan.situation.capabilities for job in jobs for e in job.entrants}
+            models = {
+                e.name: e.plan.setup.capabilities for job in jobs for e in job.evaluated_models
+            }
             write_json(folder / "capabilities.json", {"schema_version": 1, "models": models})
         yield attempt
 
@@ -76,24 +84,24 @@ class Workspace:
         """Remove the predictions that were kept only from one look to the next."""
         self._scratch.close()
 
-    def _model_folder(self, job: Job, entrant: Entrant) -> Path:
+    def _model_folder(self, job: Job, evaluated: EvaluatedModel) -> Path:
         assert self._root is not None
-        key = entrant.key or saved.UNFINGERPRINTED
-        return saved.model_folder(self._root, job.benchmark.info, entrant.name, key)
+        key = evaluated.key or saved.UNFINGERPRINTED
+        return saved.model_folder(self._root, job.benchmark.info, evaluated.name, key)
 
-    def reuse(self, job: Job, entrant: Entrant) -> Reuse | None:
+    def reuse(self, job: Job, evaluated: EvaluatedModel) -> Reuse | None:
         """Where this model's predictions are stored and found again. None if they are not."""
-        stores, key = [], entrant.key or saved.UNFINGERPRINTED
+        stores, key = [], evaluated.key or saved.UNFINGERPRINTED
         if self._root is not None:
-            folder, manifest = self._model_folder(job, entrant), self._root / saved.MANIFEST
+            folder, manifest = self._model_folder(job, evaluated), self._root / saved.MANIFEST
             stores.append(PredictionStore(folder, key, repair=True, manifest=manifest))
         # Baselines are quicker to work out again than to keep.
-        if self.keeps and self._config.cache and entrant.key and not entrant.is_baseline:
+        if self.keeps and self._config.cache and evaluated.key and not evaluated.is_baseline:
             stores.append(SharedCache(self._config.cache / key, key, repair=True))
-        if self._config.stop_when and not (stores or entrant.is_baseline):
+        if self._config.stop_when and not (stores or evaluated.is_baseline):
             scratch = self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="wamprobe-"))
             stores.append(PredictionStore(Path(scratch), key, repair=True))
-        model = entrant.plan.situation.capabilities
+        model = evaluated.plan.setup.capabilities
         return Reuse(stores, model, job.benchmark.info.contexts, self._writer) if stores else None
 
     def trim_cache(self) -> None:
@@ -117,7 +125,10 @@ class Workspace:
         """None where no other host and no later attempt could use them."""
         if self.folder is None or not (self.resumes_scores or self._hosts.count > 1):
             return None
-        metrics = [[(m.name, m.version) for m in entrant.plan.metrics] for entrant in job.entrants]
+        metrics = [
+            [(m.name, m.version) for m in evaluated.plan.metrics]
+            for evaluated in job.evaluated_models
+        ]
         key = digest([__version__, identity, metrics])
         folder = saved.benchmark_folder(self.folder / shards.FOLDER, job.benchmark.info)
         seconds = seconds_from("WAMPROBE_SHARD_SECONDS", shards.SHARD_SECONDS)
@@ -143,13 +154,13 @@ class Workspace:
             saved.write_chunk(self._root, info, "training", number, suite)
         models = tuple(
             saved.SavedModel(
-                entrant.plan.situation.capabilities,
-                entrant.key or saved.UNFINGERPRINTED,
-                entrant.plan.outputs,
-                entrant.plan.situation.samples,
+                evaluated.plan.setup.capabilities,
+                evaluated.key or saved.UNFINGERPRINTED,
+                evaluated.plan.outputs,
+                evaluated.plan.setup.samples,
                 {ids[row].as_py(): f for row, f in scores.failures.items() if f.kind in RETRIED},
             )
-            for entrant, scores in zip(job.entrants, collected, strict=True)
+            for evaluated, scores in zip(job.evaluated_models, collected, strict=True)
         )
         self._runs.append(saved.SavedRun(info, models, len(training)))
 
@@ -164,8 +175,12 @@ class Workspace:
         notes = list(self._saving.notes)
         if self.folder is None:
             return notes
-        live = [entrant for job in self._jobs for entrant in job.entrants if entrant.model]
-        for name in dict.fromkeys(entrant.name for entrant in live if not entrant.fingerprint):
+        live = [
+            evaluated for job in self._jobs for evaluated in job.evaluated_models if evaluated.model
+        ]
+        for name in dict.fromkeys(
+            evaluated.name for evaluated in live if not evaluated.fingerprint
+        ):
             notes.append(f"{name} cannot be fingerprinted, so it is never cached or resumed.")
         return notes
 
@@ -181,9 +196,9 @@ class Workspace:
         keep: set[Path] = set()
         if self._root is not None:
             for job in self._jobs:
-                for entrant in job.entrants:
-                    keep.add(folder := self._model_folder(job, entrant))
-                    if entrant.key is None:
+                for evaluated in job.evaluated_models:
+                    keep.add(folder := self._model_folder(job, evaluated))
+                    if evaluated.key is None:
                         run_folder.remove_saved(folder)
         if self._config.overwrite and (root / saved.MANIFEST).exists():
             # Only an unfinished run has anything to resume.

@@ -119,7 +119,10 @@ def _notes(pairs: list[tuple[_Finished, _Finished]]) -> Iterator[str]:
 
 
 def compare_sets(folder_a: Path, folder_b: Path, *, seed: int = 0) -> dict[str, Any]:
-    """Test scores of b less those of a, with a task as the unit. docs/how-to/research.md has the keys."""
+    """Test scores of b less those of a, with a task as the unit.
+
+    docs/how-to/research.md has the keys.
+    """
     limits.check_range("--seed", seed, 0, limits.MAX_SEED)
     pairs = _pairs(_finished(folder_a), _finished(folder_b))
     _refuse_unlike(pairs)

@@ -35,7 +35,7 @@ class Ending(enum.IntEnum):
     UNSTABLE = 7
 
 
-class Situations(NamedTuple):
+class EpisodeStates(NamedTuple):
     """N episodes between calls. `state`, `truth` and `earned` are privileged."""
 
     state: Any
@@ -55,7 +55,7 @@ class Situations(NamedTuple):
 
 
 class _Call(NamedTuple):
-    now: Situations
+    now: EpisodeStates
     memory: Any
     step: Any
     active: Any
@@ -82,7 +82,7 @@ def in_batches(function: Callable[[Any, np.ndarray], Any], tree: Any) -> Any:
     return take(joined(parts), slice(count))
 
 
-def scenes(problem: Problem, split: str, count: int, seed: int, stream: str = "") -> Situations:
+def scenes(problem: Problem, split: str, count: int, seed: int, stream: str = "") -> EpisodeStates:
     """The starts of `count` episodes. Splits, seeds and streams never share a scene."""
     simulator = problem.simulator
     if split not in simulator.splits:
@@ -95,7 +95,7 @@ def scenes(problem: Problem, split: str, count: int, seed: int, stream: str = ""
         lambda own, _: simulator.starts(own[0], split, own[1], 1), (keys[:, :2], indices)
     )
     zeros = functools.partial(np.zeros, count, np.int32)
-    return Situations(
+    return EpisodeStates(
         state=starts.state,
         truth=starts.history[:, -1].astype(np.float32),
         earned=np.zeros((count, 3), bool),
@@ -165,7 +165,7 @@ def _apply(problem: Problem, call: _Call, answer: answers.Answers, max_steps: in
 
 
 @functools.partial(jax.jit, static_argnames=("problem", "family"))
-def _traced_call(problem: Problem, family: Family, call: _Call) -> Situations:
+def _traced_call(problem: Problem, family: Family, call: _Call) -> EpisodeStates:
     def step(call: _Call) -> _Call:
         answer = answers.traced_answers(problem, family, _seen(call))
         return _apply(problem, call, answer, family.max_steps)
@@ -204,14 +204,14 @@ class Runner:
         self.errors: dict[str, str] = {}
         self._untraceable: dict[Family, bool] = {}
 
-    def scenes(self, split: str, count: int, *, seed: int = 0, stream: str = "") -> Situations:
+    def scenes(self, split: str, count: int, *, seed: int = 0, stream: str = "") -> EpisodeStates:
         return scenes(self.problem, split, count, seed, stream)
 
-    def returns(self, now: Situations) -> np.ndarray:
+    def returns(self, now: EpisodeStates) -> np.ndarray:
         """`[N]` reward earned so far."""
         return now.earned @ np.array(astuple(self.problem.weights), np.float32)
 
-    def features(self, now: Situations) -> np.ndarray:
+    def features(self, now: EpisodeStates) -> np.ndarray:
         """`[N, C]`: all that a coordinator gets. None of it is privileged."""
         problem = self.problem
         own = in_batches(lambda seen, _: _features(problem, *seen), (now.observation, now.notes))
@@ -220,7 +220,7 @@ class Runner:
         clock = (now.steps / problem.max_steps, now.calls / problem.max_calls)
         return np.column_stack([own, np.eye(len(PHASES))[now.phase], *clock]).astype(np.float32)
 
-    def call(self, now: Situations, chosen: np.ndarray) -> Situations:
+    def call(self, now: EpisodeStates, chosen: np.ndarray) -> EpisodeStates:
         """Run family `chosen[n]` in open episode n. `now` stays as it is."""
         chosen = np.asarray(chosen)
         if (
@@ -241,12 +241,12 @@ class Runner:
         np.add.at(self.endings, (chosen, after.ending), 1)
         return after
 
-    def branch(self, now: Situations) -> tuple[np.ndarray, np.ndarray, Situations]:
+    def branch(self, now: EpisodeStates) -> tuple[np.ndarray, np.ndarray, EpisodeStates]:
         """Every allowed family from each of the same states: the rows, families and outcomes."""
         rows, chosen = np.nonzero(self.allowed[now.phase])
         return rows, chosen, self.call(take(now, rows), chosen)
 
-    def _run(self, family: Family, now: Situations, active: np.ndarray) -> Situations:
+    def _run(self, family: Family, now: EpisodeStates, active: np.ndarray) -> EpisodeStates:
         memory, step = np.zeros((BATCH, family.memory), np.float32), np.zeros(BATCH, np.int32)
         call, problem = _Call(now._replace(calls=now.calls + 1), memory, step, active), self.problem
         if family.traceable and not self._raises_when_traced(family, call):

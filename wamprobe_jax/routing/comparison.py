@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wamprobe_jax.routing import coordinator
-from wamprobe_jax.routing.calls import Runner, Situations
+from wamprobe_jax.routing.calls import EpisodeStates, Runner
 from wamprobe_jax.routing.episodes import (
     Edges,
     Played,
@@ -48,7 +48,7 @@ class Trial(NamedTuple):
 
 def trial(
     runner: Runner,
-    held_out: Situations,
+    held_out: EpisodeStates,
     *,
     seed: int,
     roots: int,
@@ -79,7 +79,7 @@ def trial(
             data[allocation, budget] = found.within(budget)
             exhausted[allocation, budget] = float(np.isnan(found.returns[:, budget - 1]).mean())
 
-    def fresh(stream: str) -> Iterator[Situations]:
+    def fresh(stream: str) -> Iterator[EpisodeStates]:
         for number in itertools.count():
             count = min(4 * roots, SCENES_AT_ONCE)
             yield runner.scenes("train", count, seed=seed, stream=f"{stream}-{number}")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.routing.calls import Ending, Runner, Situations, joined, put, take
+from wamprobe_jax.routing.calls import Ending, EpisodeStates, Runner, joined, put, take
 from wamprobe_jax.routing.families import PHASES, phase_indices
 
 
@@ -51,7 +51,11 @@ class Played(NamedTuple):
 
 
 def edges_between(
-    runner: Runner, before: Situations, chosen: np.ndarray, after: Situations, scene: np.ndarray
+    runner: Runner,
+    before: EpisodeStates,
+    chosen: np.ndarray,
+    after: EpisodeStates,
+    scene: np.ndarray,
 ) -> Edges:
     is_open = after.ending == Ending.HANDED_OVER
     return Edges(
@@ -67,7 +71,7 @@ def edges_between(
     )
 
 
-def play(runner: Runner, scenes: Situations, router: Router) -> Played:
+def play(runner: Runner, scenes: EpisodeStates, router: Router) -> Played:
     """One episode from each scene. The router chooses a family for every call."""
     now, rounds = jax.tree.map(np.array, scenes), []
     while len(rows := np.flatnonzero(now.ending == Ending.HANDED_OVER)):
@@ -106,7 +110,7 @@ def at_random(rng: np.random.Generator) -> Router:
     return lambda choice: np.where(choice.allowed, rng.random(choice.allowed.shape), -1).argmax(1)
 
 
-def whole_episodes(runner: Runner, scenes: Situations) -> Edges:
+def whole_episodes(runner: Runner, scenes: EpisodeStates) -> Edges:
     """Each family alone from each scene, as one edge that holds the whole return."""
     features, count, parts = runner.features(scenes), len(scenes.phase), []
     ended = np.zeros((count, len(runner.families)), bool)

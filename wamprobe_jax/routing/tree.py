@@ -7,7 +7,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.limits import check_range
-from wamprobe_jax.routing.calls import Ending, Runner, Situations, joined, put, take
+from wamprobe_jax.routing.calls import Ending, EpisodeStates, Runner, joined, put, take
 from wamprobe_jax.routing.episodes import Edges, edges_between
 
 Allocation = Literal["ucb", "uniform"]
@@ -44,7 +44,7 @@ class Search(NamedTuple):
 
 
 class _Nodes(NamedTuple):
-    stored: Situations
+    stored: EpisodeStates
     """With snapshots in place of states."""
     children: np.ndarray
     visits: np.ndarray
@@ -55,12 +55,12 @@ class _Nodes(NamedTuple):
 
 
 class _Forest:
-    def __init__(self, runner: Runner, roots: Situations) -> None:
+    def __init__(self, runner: Runner, roots: EpisodeStates) -> None:
         self.runner, self.simulator = runner, runner.problem.simulator
         self.nodes, self.count = self._new(roots), len(roots.phase)
         self.found: list[tuple[Edges, np.ndarray, np.ndarray]] = []
 
-    def _new(self, now: Situations) -> _Nodes:
+    def _new(self, now: EpisodeStates) -> _Nodes:
         count = len(now.phase)
         stored = now._replace(state=self.simulator.snapshot(now.state))
         children = np.full((count, len(self.runner.families)), _NONE)
@@ -104,7 +104,7 @@ class _Forest:
 
 def search(
     runner: Runner,
-    roots: Situations,
+    roots: EpisodeStates,
     *,
     continuations: int = 20,
     allocation: Allocation = "ucb",

@@ -23,7 +23,8 @@ from wamprobe_jax.storage.documents import checked
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 * 10**9
 _BUILD_LIBERO = (
-    "libero-cf-mini ships with test contexts only. With LIBERO set up (docs/reference/libero.md), run\n"
+    "libero-cf-mini ships with test contexts only. With LIBERO set up "
+    "(docs/reference/libero.md), run\n"
     "  wamprobe-jax benchmark build --config configs/benchmarks/libero_cf_mini_train.yaml "
     "--output data/libero-train\n"
     "and train with --benchmark data/libero-train. That checkpoint runs on libero-cf-mini."

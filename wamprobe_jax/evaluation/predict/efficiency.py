@@ -32,12 +32,12 @@ def peak_memory() -> tuple[int | None, str]:
 def measure(caller: Caller) -> dict[str, Any]:
     """Time the model on the caller's batch. Run this before any other call of the model."""
     model, request = caller.model, caller.request
-    declared = caller.situation.capabilities
+    declared = caller.setup.capabilities
     calls: list[Any] = [] if declared.future == "none" else [model.predict_future]
     if not declared.takes_actions or not (calls or declared.scores_actions):
         calls.insert(0, model.predict_action)
     seconds = []
-    with matmul_precision(caller.situation.matmul_precision), model_code():
+    with matmul_precision(caller.setup.matmul_precision), model_code():
         for _ in range(1 + _STEADY_CALLS):
             start = time.perf_counter()
             jax.block_until_ready([vars(call(request)) for call in calls or [model.score_actions]])

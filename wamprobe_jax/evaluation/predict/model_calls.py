@@ -22,7 +22,7 @@ from wamprobe_jax.core.model import (
     reads_ids,
 )
 from wamprobe_jax.core.suite import Array, Suite
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.timeouts import within
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.programs import Program
@@ -69,16 +69,16 @@ def _shown(
     return states, visible, past, _reordered(suite.actions, order, 1), order
 
 
-def _observed(situation: Situation, suite: Suite, draws: Array) -> tuple[Observation, Array, Array]:
+def _observed(setup: ModelSetup, suite: Suite, draws: Array) -> tuple[Observation, Array, Array]:
     """What the model declares that it needs, and the actions in the order of [N, K] `draws`."""
-    model, held = situation.capabilities, situation.info.history
+    model, held = setup.capabilities, setup.info.history
     # Padding would enter a memory as if it had happened.
     history = min(model.history or held, held) if model.recurrent else model.history
     states, visible, past, actions, order = _shown.where_arrays_are(
         unlabelled(suite), draws, inputs=tuple(model.inputs), held=held, history=history
     )
     seen = np.maximum(_seen_steps(held, history), 0)
-    cameras = situation.cameras if "pixels" in model.inputs else {}
+    cameras = setup.cameras if "pixels" in model.inputs else {}
     frames = {name: suite.history_frames(name, size)[:, seen] for name, size in cameras.items()}
     words = suite.contexts.instructions.copy() if "language" in model.inputs else None
     return Observation(states, visible, past, frames, words), actions, order
@@ -135,7 +135,7 @@ class Caller:
     """Calls one model on one batch. Outputs come back checked, and in the suite's order."""
 
     model: Model
-    situation: Situation
+    setup: ModelSetup
     suite: Suite
     request: Request
     order: Array | None
@@ -145,18 +145,18 @@ class Caller:
 
     @classmethod
     def of(
-        cls, model: Model, situation: Situation, suite: Suite, seed: int, options: Mapping[str, Any]
+        cls, model: Model, setup: ModelSetup, suite: Suite, seed: int, options: Mapping[str, Any]
     ) -> "Caller":
-        declared, contexts = situation.capabilities, suite.contexts
+        declared, contexts = setup.capabilities, suite.contexts
         _, branches, horizon = suite.valid.shape
         # Making text takes longer than a compiled model does, so ours are given row numbers.
         is_named = reads_ids(model)
         observation, actions, order, revealed = Observation(), suite.actions, None, None
         if not declared.privileged:
             draws = contexts.seeds(seed, branches, purpose="order")
-            observation, actions, order = _observed(situation, suite, draws)
+            observation, actions, order = _observed(setup, suite, draws)
         elif is_named:
-            observation = _observed(situation, suite, None)[0]
+            observation = _observed(setup, suite, None)[0]
             revealed = dataclasses.replace(suite, contexts=as_text(contexts))
         else:
             revealed = suite
@@ -167,12 +167,12 @@ class Caller:
             observation=observation,
             actions=actions,
             horizon=horizon,
-            seeds=contexts.seeds(seed, situation.samples, purpose="model"),
+            seeds=contexts.seeds(seed, setup.samples, purpose="model"),
             options=dict(options),
             privileged=revealed,
         )
-        caller = cls(model, situation, suite, request, order)
-        return caller if situation.capabilities.takes_actions else caller.without_candidates()
+        caller = cls(model, setup, suite, request, order)
+        return caller if setup.capabilities.takes_actions else caller.without_candidates()
 
     def without_candidates(self, **changes: Any) -> "Caller":
         """With one branch of zeros, since the candidates would give the expert's action away."""
@@ -197,7 +197,7 @@ class Caller:
 
     def _call(self, method: Any, argument: Request | Observation) -> Any:
         def call() -> Any:
-            with matmul_precision(self.situation.matmul_precision), calling(self.model):
+            with matmul_precision(self.setup.matmul_precision), calling(self.model):
                 output = method(argument)
             if self.timeout is not None:
                 with model_code():
@@ -207,7 +207,7 @@ class Caller:
         return within(self.timeout, call)
 
     def _name(self, what: str) -> str:
-        return f"The {what} of {self.situation.capabilities.name!r}"
+        return f"The {what} of {self.setup.capabilities.name!r}"
 
     def _arranged(
         self, output: Predictions | Scores, what: str, tail: tuple[int | None, ...], axes: str
@@ -228,13 +228,13 @@ class Caller:
         array = array if places is None else array[:, :, places]
         if self.order is not None:
             array = _restored.where_arrays_are(array, self.order)
-        keeps_type = array.dtype == np.uint8 and self.situation.future == "pixels"
+        keeps_type = array.dtype == np.uint8 and self.setup.future == "pixels"
         with np.errstate(over="ignore"):
             return array if keeps_type or array.dtype == np.float32 else array.astype(np.float32)
 
     def futures(self, **changes: Any) -> dict[str, Array]:
         """`future` as [N, S, K, F, ...], with any `variance`, `rewards` and `terminated`."""
-        request, model = self._fresh(**changes), self.situation.capabilities
+        request, model = self._fresh(**changes), self.setup.capabilities
         output = self._call(self.model.predict_future, request)
         if not isinstance(output, Predictions):
             raise InputError(f"{self._name('output')} must be Predictions, not {type(output)}.")
@@ -250,7 +250,7 @@ class Caller:
         if model.future == "states":
             tail, axes = (self.suite.task.layout.size,), ", frames, state"
         elif model.future == "pixels":
-            tail, axes = (*next(iter(self.situation.cameras.values())), 3), ", frames, h, w, RGB"
+            tail, axes = (*next(iter(self.setup.cameras.values())), 3), ", frames, h, w, RGB"
         arrays = {
             what: self._arranged(output, what, (len(given), *tail), axes)
             for what in ("future", "variance")[: 1 + model.gives_variance]
@@ -292,7 +292,7 @@ class Caller:
 
     def own_future(self, actions: np.ndarray) -> Array:
         """[N, S, 1, F, ...] under each sample's own [N, S, 1, H, A] actions and seed."""
-        if not self.situation.capabilities.takes_actions:
+        if not self.setup.capabilities.takes_actions:
             return self.futures()["future"]
         samples = (
             self.without_candidates(actions=actions[:, s], seeds=self.request.seeds[:, s : s + 1])
@@ -302,7 +302,7 @@ class Caller:
 
     def _method(self, name: str, because: str) -> Any:
         if not hasattr(self.model, name):
-            model = self.situation.capabilities.name
+            model = self.setup.capabilities.name
             raise InputError(f"The model {model!r} {because}, but has no method `{name}`.")
         return getattr(self.model, name)
 
@@ -328,23 +328,23 @@ class Caller:
 
     def true_latents(self) -> Array:
         """[N, K, F, L]: the model's own encoding of the true frames, one branch to a row."""
-        suite, situation = self.suite, self.situation
+        suite, setup = self.suite, self.setup
         count, branches, _ = suite.valid.shape
-        states, visible, inputs = None, None, situation.capabilities.inputs
+        states, visible, inputs = None, None, setup.capabilities.inputs
         if suite.futures is not None:
-            flat = suite.futures[:, :, np.array(situation.steps) - 1]
+            flat = suite.futures[:, :, np.array(setup.steps) - 1]
             flat = flat.reshape(-1, *flat.shape[2:])
             states, visible = _allowed(suite.task.layout, inputs, flat, np.ones(flat.shape, bool))
         frames = {}
-        for name, size in (situation.cameras if self.request.observation.frames else {}).items():
-            shown = suite.future_frames(name, size, situation.steps)
+        for name, size in (setup.cameras if self.request.observation.frames else {}).items():
+            shown = suite.future_frames(name, size, setup.steps)
             frames[name] = shown.reshape(-1, *shown.shape[2:]).copy()
         words = self.request.observation.instructions
         words = None if words is None else np.repeat(words, branches)
         encode = self._method("encode", "predicts latents")
         output = self._call(encode, Observation(states, visible, None, frames, words))
         latents = _numbers(output, self._name("encoding"), flags=False)
-        expected = (count * branches, len(situation.steps))
+        expected = (count * branches, len(setup.steps))
         if latents.ndim != 3 or latents.shape[:2] != expected:
             raise InputError(
                 f"{self._name('encoding')} must have the shape [rows, steps, latent] = "

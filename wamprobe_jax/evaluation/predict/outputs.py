@@ -11,7 +11,7 @@ import numpy as np
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Array, Suite
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.replay import replay
@@ -126,11 +126,11 @@ def _placed(pieces: Sequence[tuple[np.ndarray, Array]], size: int) -> Array:
 
 
 @dataclass
-class Questioner:
+class OutputCollector:
     """Makes every call that one task's plan needs of a model."""
 
     model: Model
-    situation: Situation
+    setup: ModelSetup
     wanted: tuple[str, ...]
     seed: int
     sampling: Mapping[str, Any]
@@ -142,18 +142,18 @@ class Questioner:
     _fitted: dict[str, Any] = field(default_factory=dict)
 
     def caller(self, suite: Suite) -> Caller:
-        return self._caller_in(self.situation, suite)
+        return self._caller_in(self.setup, suite)
 
-    def _caller_in(self, situation: Situation, suite: Suite) -> Caller:
-        caller = Caller.of(self.model, situation, suite, self.seed, self.sampling)
+    def _caller_in(self, setup: ModelSetup, suite: Suite) -> Caller:
+        caller = Caller.of(self.model, setup, suite, self.seed, self.sampling)
         return dataclasses.replace(caller, timeout=self.timeout)
 
     def needed(self, suite: Suite) -> Suite:
         """The suite without the arrays that no call of this model reads."""
-        if self.situation.capabilities.privileged:
+        if self.setup.capabilities.privileged:
             return suite
         unread: dict[str, Any] = dict.fromkeys(_TRUTH)
-        if self.situation.future == "latents" or {"forced", "pinned"} & set(self.wanted):
+        if self.setup.future == "latents" or {"forced", "pinned"} & set(self.wanted):
             del unread["futures"]
         if "changed" in self.wanted:
             del unread["initial"]
@@ -161,9 +161,9 @@ class Questioner:
 
     def _in_batches(self, suite: Suite) -> Iterator[Caller]:
         """A caller for each small batch of contexts that are not scored."""
-        size = min(_PROBE_BATCH, self.situation.capabilities.batch_limit or _PROBE_BATCH)
-        if self.situation.future == "latents":
-            numbers = suite.valid.shape[1] * len(self.situation.steps) * self.situation.latent_size
+        size = min(_PROBE_BATCH, self.setup.capabilities.batch_limit or _PROBE_BATCH)
+        if self.setup.future == "latents":
+            numbers = suite.valid.shape[1] * len(self.setup.steps) * self.setup.latent_size
             size = max(1, min(size, _PROBE_BATCH_NUMBERS // numbers))
         for start in range(0, len(suite), size):
             yield self.caller(suite.take(slice(start, start + size)))
@@ -179,7 +179,7 @@ class Questioner:
         if "probe" not in self._fitted:
             assert self.training is not None
             training = self.training.take(slice(_PROBE_CONTEXTS))
-            frames = np.array(self.situation.steps) - 1
+            frames = np.array(self.setup.steps) - 1
             valid = np.asarray(training.valid)[:, :, frames]
             states = np.asarray(training.futures)[:, :, frames]
             latents = (
@@ -191,7 +191,7 @@ class Questioner:
 
     def _of_own_actions(self, caller: Caller) -> Outputs:
         """Each is [N, S, 1, ...]: a sample has one branch, its own."""
-        suite, situation, proposal = caller.suite, self.situation, caller.proposal()
+        suite, setup, proposal = caller.suite, self.setup, caller.proposal()
         outputs = {"proposal": proposal}
         # A context whose action is not finite fails in scoring. Until then, it must do no harm.
         spec = suite.task.layout.action
@@ -211,37 +211,37 @@ class Questioner:
             outputs |= {f"executed_{k}": v[:, :, None] for k, v in own.items() if v is not None}
         if "executed_frames" in self.wanted:
             assert self.simulator is not None
-            shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(situation.steps) - 1])
-            frames = self.simulator.render(shown, *next(iter(situation.cameras.items())))
+            shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(setup.steps) - 1])
+            frames = self.simulator.render(shown, *next(iter(setup.cameras.items())))
             outputs["executed_frames"] = np.asarray(frames)
         return outputs
 
     def _with_other_settings(self, suite: Suite) -> Outputs:
         """The prediction, and how the truth looks, with another context's inert settings."""
         assert self.donors is not None
-        situation, borrowed = self.situation, np.asarray(self.donors.initial)[self._donors(suite)]
-        other = with_settings(suite, situation.inert, borrowed)
+        setup, borrowed = self.setup, np.asarray(self.donors.initial)[self._donors(suite)]
+        other = with_settings(suite, setup.inert, borrowed)
         is_changed = np.any(np.asarray(other.initial) != np.asarray(suite.initial), axis=1)
         caller = self.caller(other)
         outputs = {"changed": caller.futures()["future"], "is_changed": is_changed}
         if "true_changed" in self.wanted:
-            camera, size = next(iter(situation.cameras.items()))
-            outputs["true_changed"] = other.future_frames(camera, size, situation.steps)
+            camera, size = next(iter(setup.cameras.items()))
+            outputs["true_changed"] = other.future_frames(camera, size, setup.steps)
         if "changed_decoded" in self.wanted:
             outputs["changed_decoded"] = self._state_probe()(outputs["changed"])
             outputs["true_changed_decoded"] = self._state_probe()(caller.true_latents())
         return outputs
 
     def outputs(self, suite: Suite) -> Outputs:
-        caller, situation, wanted = self.caller(suite), self.situation, self.wanted
+        caller, setup, wanted = self.caller(suite), self.setup, self.wanted
         request = caller.request
         outputs = caller.futures() if "future" in wanted else {}
         if "scores" in wanted:
             outputs["scores"] = caller.scores()
         if "short" in wanted:
-            horizon = situation.steps[len(situation.steps) // 2 - 1]
+            horizon = setup.steps[len(setup.steps) // 2 - 1]
             # The energy distance needs independent samples.
-            seeds = request.seeds if situation.capabilities.seeding == "context" else ~request.seeds
+            seeds = request.seeds if setup.capabilities.seeding == "context" else ~request.seeds
             short = {"actions": request.actions[:, :, :horizon], "horizon": horizon, "seeds": seeds}
             outputs["short"] = caller.futures(**short)["future"]
         if "crossed" in wanted:
@@ -260,27 +260,27 @@ class Questioner:
         if "proposal" in wanted:
             outputs |= self._of_own_actions(caller)
         if "last_frame" in wanted:
-            camera, size = next(iter(situation.cameras.items()))
+            camera, size = next(iter(setup.cameras.items()))
             seen = request.observation.frames.get(camera)
             seen = suite.history_frames(camera, size) if seen is None else seen
             outputs["last_frame"] = seen[:, -1]
             if "true_future" in wanted:
-                outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
-        if situation.future == "latents" and "true_future" in wanted:
+                outputs["true_future"] = suite.future_frames(camera, size, setup.steps)
+        if setup.future == "latents" and "true_future" in wanted:
             outputs["true_future"] = caller.true_latents()
             predicted, encoded = outputs["future"].shape[-1], outputs["true_future"].shape[-1]
             if predicted != encoded:
-                name = situation.capabilities.name
+                name = setup.capabilities.name
                 raise InputError(
                     f"{name!r} predicts latents of {predicted}, but encodes {encoded}."
                 )
         if "decoded" in wanted:
             outputs["decoded"] = self._state_probe()(outputs["future"])
             outputs["true_decoded"] = self._state_probe()(outputs["true_future"])
-        if "changed" in wanted and situation.inert.names:
+        if "changed" in wanted and setup.inert.names:
             outputs |= self._with_other_settings(suite)
         # These calls show the model true futures, so they come last.
-        if "pinned" in wanted and situation.pins:
+        if "pinned" in wanted and setup.pins:
             outputs |= Stepper(caller, self._caller_in).pinned()
         elif "pinned" in wanted:  # Another task of the benchmark has something to pin.
             names = {"future": "pinned", "terminated": "pinned_terminated"}

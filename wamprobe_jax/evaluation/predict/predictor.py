@@ -19,8 +19,8 @@ from wamprobe_jax.evaluation.predict.outputs import (
     DONORS,
     Answers,
     Failure,
+    OutputCollector,
     Outputs,
-    Questioner,
     assemble,
     error_text,
 )
@@ -75,7 +75,7 @@ class Predictor:
         self.plan, self.reuse = plan, reuse
         self._model, self._config, self._sampling = model, config, sampling
         self._training, self._deadline = training, deadline
-        self._capabilities = capabilities = plan.situation.capabilities
+        self._capabilities = capabilities = plan.setup.capabilities
         # Time limits are checked between calls, and one seed for a batch needs the same batches
         # on any machine. Otherwise a call takes the evaluator's batch, which is sized by memory.
         is_short = config.timeout or config.max_seconds or capabilities.seeding == "batch"
@@ -84,22 +84,22 @@ class Predictor:
         usual = SHORT_CALL if is_served or (is_short and not capabilities.compiled) else 2**31
         self._limit = capabilities.batch_limit or usual
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
-        self.questioners: dict[str, Questioner] = {}
+        self.collectors: dict[str, OutputCollector] = {}
         self.failures: dict[str, Failure] = {}
         self.predicted = self.halvings = self.splits = self._timeouts_in_a_row = 0
         self._has_timed_out = False
 
     def begin(self, chunk: Suite, count: int) -> None:
         task = chunk.task.name
-        if task not in self.questioners:
+        if task not in self.collectors:
             wanted, rows = self.plan.outputs, np.arange(min(count, DONORS))
             if "changed" in wanted:
-                names = self.plan.situations[task].inert.names
+                names = self.plan.setups[task].inert.names
                 log.info("setting_leak changes these settings of %s: %s.", task, names)
             borrows = not {"crossed", "shuffled", "changed"}.isdisjoint(wanted)
-            self.questioners[task] = Questioner(
+            self.collectors[task] = OutputCollector(
                 self._model,
-                self.plan.situations[task],
+                self.plan.setups[task],
                 wanted,
                 self._config.seed,
                 self._sampling,
@@ -114,7 +114,7 @@ class Predictor:
         missing = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
         pieces, failures = list[tuple[np.ndarray, Outputs]](), dict[int, Failure]()
         if self.reuse:
-            given = self.questioners[suite.task.name].needed(suite)
+            given = self.collectors[suite.task.name].needed(suite)
             inputs = input_sketch(given, self._capabilities)
             ask = functools.partial(self._asked_again, suite, count)
             pieces = self.reuse.read(suite, inputs, missing, self._limit, ask)
@@ -172,7 +172,7 @@ class Predictor:
     def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
         """`measure` on one call's worth of the suite, or why that failed."""
         suite = gathered(take_contexts(suite, np.arange(min(len(suite), self._limit))))
-        caller = self.questioners[suite.task.name].caller(suite)
+        caller = self.collectors[suite.task.name].caller(suite)
         try:
             return within(self._config.timeout, lambda: measure(caller))
         except Exception as error:
@@ -182,9 +182,9 @@ class Predictor:
             return {"error": error_text(error)}
 
     def _ask(self, batch: Suite) -> Outputs:
-        questioner, shape = self.questioners[batch.task.name], (batch.task.name, len(batch))
+        collector, shape = self.collectors[batch.task.name], (batch.task.name, len(batch))
         try:
-            outputs = questioner.outputs(spread(batch) if self._spreads else gathered(batch))
+            outputs = collector.outputs(spread(batch) if self._spreads else gathered(batch))
         except Exception as error:
             if not (self._spreads and "incompatible devices" in str(error)):
                 raise
@@ -202,7 +202,7 @@ class Predictor:
     def _attempt(self, suite: Suite, rows: np.ndarray, count: int) -> Outputs | Failure:
         size = min(self._limit, len(suite)) if self._capabilities.compiled else len(rows)
         is_whole = len(rows) == count and size == len(suite)
-        batch = self.questioners[suite.task.name].needed(suite)
+        batch = self.collectors[suite.task.name].needed(suite)
         if not is_whole:
             batch = take_contexts(batch, np.pad(rows, (0, size - len(rows)), "edge"))
         try:

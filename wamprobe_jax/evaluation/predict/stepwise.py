@@ -10,7 +10,7 @@ import numpy as np
 
 from wamprobe_jax.core.pinning import pinned_columns
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array, Suite
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.metrics.long_horizon import HORIZONS
 from wamprobe_jax.placement import fetched
@@ -25,12 +25,12 @@ class Stepper:
     A model gets them as R = N S K contexts with one branch and one action each.
     """
 
-    def __init__(self, caller: Caller, make_caller: Callable[[Situation, Suite], Caller]) -> None:
+    def __init__(self, caller: Caller, make_caller: Callable[[ModelSetup, Suite], Caller]) -> None:
         suite = self._suite = fetched(caller.suite)
         assert suite.history is not None
         assert suite.actions is not None
         assert suite.futures is not None
-        self._situation = dataclasses.replace(caller.situation, samples=1, steps=(1,))
+        self._setup = dataclasses.replace(caller.setup, samples=1, steps=(1,))
         self._make_caller, self._held = make_caller, suite.history.shape[1]
         self._shape = (*caller.request.seeds.shape, suite.valid.shape[1])
         self._owners, samples, self._branches = np.indices(self._shape).reshape(3, -1)
@@ -90,14 +90,14 @@ class Stepper:
             "actions": self._actions[:, now, None, None],
             "valid": np.ones((len(states), 1, 1), bool),
         }
-        model = self._situation.capabilities
+        model = self._setup.capabilities
         arrays |= self._revealed(now) if model.privileged else {}
         whole = Suite(self._suite.task, self._suite.contexts.take(self._owners), **arrays)
         seeds = self._seeds + np.uint32((now + 1) * _SEED_STRIDE % 2**32)
         # Only a compiled model with no limit is given more contexts than its batch has.
         size = len(whole) if model.compiled and not model.batch_limit else len(self._suite)
         answers = [
-            self._make_caller(self._situation, whole.take(rows)).futures(seeds=seeds[rows])
+            self._make_caller(self._setup, whole.take(rows)).futures(seeds=seeds[rows])
             for rows in (slice(first, first + size) for first in range(0, len(whole), size))
         ]
         return {

@@ -56,10 +56,10 @@ class ArrayOutputs(Source):
 
     def _predicted(self, name: str, rows: np.ndarray, rank: int) -> np.ndarray:
         """With a sample axis, the benchmark's order of branches, and no frame for step 0."""
-        values, situation = self.arrays[name][rows], self.plan.situation
+        values, setup = self.arrays[name][rows], self.plan.setup
         values = (values if values.ndim == rank else values[:, None])[:, :, self.branch_order]
-        values = values if rank == 3 else values[:, :, :, -len(situation.steps) :]
-        return np.broadcast_to(values, (len(rows), situation.samples, *values.shape[2:]))
+        values = values if rank == 3 else values[:, :, :, -len(setup.steps) :]
+        return np.broadcast_to(values, (len(rows), setup.samples, *values.shape[2:]))
 
     def _check_same_suite(self, suite: Suite, rows: np.ndarray) -> None:
         """Generated ids repeat from seed to seed, so the inputs must match too."""
@@ -101,30 +101,30 @@ class ArrayOutputs(Source):
         return {UNMOVED + name: moved(array, np.zeros(0)) for name, array in given.items()}
 
     def _outputs(self, suite: Suite, rows: np.ndarray) -> Outputs:
-        situation, arrays, ids = self.plan.situation, self.arrays, suite.contexts.ids
-        is_pixels, truth_rows = situation.future == "pixels", self.truth_rows.find(ids)[1]
+        setup, arrays, ids = self.plan.setup, self.arrays, suite.contexts.ids
+        is_pixels, truth_rows = setup.future == "pixels", self.truth_rows.find(ids)[1]
         future, outputs = self._predicted("predicted", rows, 7 if is_pixels else 5), {}
         truth: Array = arrays["truth"][truth_rows] if "truth" in arrays else None
         if not self.own_truth:
             self._check_same_suite(suite, rows)
             if truth is not None:
-                truth = truth[:, self.branch_order, -len(situation.steps) :]
-        valid = np.asarray(suite.valid)[:, :, np.array(situation.steps) - 1]
+                truth = truth[:, self.branch_order, -len(setup.steps) :]
+        valid = np.asarray(suite.valid)[:, :, np.array(setup.steps) - 1]
         if is_pixels and truth is None:
-            camera, size = next(iter(situation.cameras.items()))
-            outputs["true_future"] = suite.future_frames(camera, size, situation.steps)
+            camera, size = next(iter(setup.cameras.items()))
+            outputs["true_future"] = suite.future_frames(camera, size, setup.steps)
             outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
         elif is_pixels:
             outputs["true_future"] = known("truth", self._frames(truth), valid, ids)
             if "initial" in arrays:
                 outputs["last_frame"] = self._frames(arrays["initial"][truth_rows])
         origin = np.zeros(0) if is_pixels or truth is None else origins(truth, valid)
-        if situation.future == "latents":
+        if setup.future == "latents":
             outputs["true_future"] = known("truth", moved(truth, origin), valid, ids)
         outputs["future"] = self._frames(future) if is_pixels else moved(future, origin)
         if self.keeps_unmoved:
             given = {"future": future}
-            if situation.future == "latents":
+            if setup.future == "latents":
                 given["true_future"] = known("truth", truth, valid, ids)
             elif "initial" in arrays:
                 given["initial"] = arrays["initial"][truth_rows]

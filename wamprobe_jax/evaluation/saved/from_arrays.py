@@ -12,8 +12,8 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.model import Capabilities
 from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo
-from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, plan_for
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.saved import array_checks, episode_arrays
 from wamprobe_jax.evaluation.saved.array_benchmark import (
     TRUTH_SIDE,
@@ -189,10 +189,10 @@ def array_job(
         gives_termination="predicted_terminated" in arrays,
     )
     saved = ("last_frame",) if is_pixels and ("initial" in arrays or not own_truth) else ()
-    situation = Situation(info, info.tasks[0], capabilities, shown, samples, readouts, saved=saved)
+    setup = ModelSetup(info, info.tasks[0], capabilities, shown, samples, readouts, saved=saved)
     if future == "latents":
-        situation = dataclasses.replace(situation, latent_size=arrays["truth"].shape[-1])
-    plan = plan_for(config, situation)
+        setup = dataclasses.replace(setup, latent_size=arrays["truth"].shape[-1])
+    plan = plan_for(config, setup)
     is_read = bool(readouts.reward or readouts.tracker) and not is_pixels
     keeps_unmoved = is_read and "truth" in arrays and may_move(arrays["truth"])
     source = ArrayOutputs(
@@ -209,4 +209,4 @@ def array_job(
     key = digest({name: arrays[name].digest() for name in own})
     if keeps_unmoved:  # Earlier releases gave readouts moved values: never resume their scores.
         key = digest([key, "unmoved"])
-    return Job(benchmark, (Entrant(plan, key, key, saved=lambda: source),))
+    return Job(benchmark, (EvaluatedModel(plan, key, key, saved=lambda: source),))

@@ -10,8 +10,8 @@ import numpy as np
 
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.datasets.manifest import KNOWN_TRACKERS
-from wamprobe_jax.evaluation.jobs import Entrant, Job, plan_for
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, plan_for
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Answers, Failure, Source, assemble
 from wamprobe_jax.features.readouts import Readouts
@@ -53,11 +53,11 @@ def run_jobs_of(
     for run in manifest.benchmarks:
         tracker = run.info.tracker if run.info.tracker in KNOWN_TRACKERS else None
         run = dataclasses.replace(run, info=dataclasses.replace(run.info, tracker=tracker))
-        benchmark, entrants = saved.SavedBenchmark(root, run), []
+        benchmark, evaluated_models = saved.SavedBenchmark(root, run), []
         for model in run.models:
             capabilities, info = model.capabilities, benchmark.info
             steps = capabilities.frame_steps(info.horizon)
-            situation = Situation(
+            setup = ModelSetup(
                 info,
                 info.tasks[0],
                 capabilities,
@@ -70,10 +70,10 @@ def run_jobs_of(
             if capabilities.future == "latents" and "future" in model.outputs:
                 future = PredictionStore(folder, model.key, repair=False).example("future")
                 if future is not None:
-                    situation = dataclasses.replace(situation, latent_size=future.shape[-1])
-            plan = plan_for(config, situation)
+                    setup = dataclasses.replace(setup, latent_size=future.shape[-1])
+            plan = plan_for(config, setup)
             key = None if model.key == saved.UNFINGERPRINTED else model.key
             opened = functools.partial(_SavedOutputs, plan, model, folder)
-            entrants.append(Entrant(plan, key, saved=opened))
-        jobs.append(Job(benchmark, tuple(entrants)))
+            evaluated_models.append(EvaluatedModel(plan, key, saved=opened))
+        jobs.append(Job(benchmark, tuple(evaluated_models)))
     return jobs

@@ -13,7 +13,7 @@ from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.placement import scan
@@ -77,7 +77,7 @@ class Scoring(NamedTuple):
 
     @classmethod
     def of(
-        cls, s: Situation, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
+        cls, s: ModelSetup, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
     ) -> "Scoring":
         scored = tuple(metric for metric in metrics if metric.aggregation != "timing")
         sources = (s.states_from, s.scores_from)

@@ -49,7 +49,7 @@ def summarise(
     resampling = Resampling(
         config.seed, config.bootstrap, config.confidence, config.interval, clusters
     )
-    named = {model.plan.situation.capabilities.name: model for model in models}
+    named = {model.plan.setup.capabilities.name: model for model in models}
     for model in models:
         for metric in (own for own in model.plan.metrics if own.aggregation == "sums"):
             model.values[metric.name] = pseudo_values(model, metric, np.ones(table.size, bool))

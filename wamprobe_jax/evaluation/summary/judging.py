@@ -9,7 +9,7 @@ from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import ModelScores
-from wamprobe_jax.evaluation.needs import Situation
+from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST, groups_of
 from wamprobe_jax.evaluation.summary import readout_tests, verdicts
 from wamprobe_jax.evaluation.summary.estimates import Resampling
@@ -28,28 +28,28 @@ def has_arm(task: Task) -> bool:
     return any(field.role in PARTS["robot"] for field in task.layout.fields)
 
 
-def _state_scene(situation: Situation) -> Scene:
-    tasks = situation.info.tasks
+def _state_scene(setup: ModelSetup) -> Scene:
+    tasks = setup.info.tasks
     units = {task.layout.unit for task in tasks}
     is_present = np.any([groups_of(task.layout).any(0) for task in tasks], axis=0)
     return Scene(
-        steps=situation.steps,
+        steps=setup.steps,
         unit=units.pop() if len(units) == 1 else "",
         tolerance=max(task.tolerance for task in tasks),
-        is_noisy=situation.info.is_noisy,
+        is_noisy=setup.info.is_noisy,
         has_arm=any(map(has_arm, tasks)),
         groups=tuple(group for group in (REST, OBJECTS) if is_present[group]),
     )
 
 
-def _own_scene(situation: Situation) -> Scene:
+def _own_scene(setup: ModelSetup) -> Scene:
     """That of a model's frames or latents, which have no parts."""
-    return _state_scene(situation)._replace(
+    return _state_scene(setup)._replace(
         unit="",
         tolerance=readout_tests.ROUNDING,
         groups=(REST,),
         has_states=False,
-        forgives_offset=situation.future == "pixels" and not situation.readouts.features,
+        forgives_offset=setup.future == "pixels" and not setup.readouts.features,
     )
 
 
@@ -57,29 +57,27 @@ class Trial:
     """One model's tests: on its states, or else on its frames or latents if none can be read."""
 
     def __init__(self, scores: ModelScores) -> None:
-        self.scores, situation = scores, scores.plan.situation
-        self._situation, self._scene = situation, _state_scene(situation)
-        self._is_game = any(
-            task.layout.column_mask("player").any() for task in situation.info.tasks
-        )
+        self.scores, setup = scores, scores.plan.setup
+        self._setup, self._scene = setup, _state_scene(setup)
+        self._is_game = any(task.layout.column_mask("player").any() for task in setup.info.tasks)
         self._noun = verdicts.OTHER_ENTITIES if self._is_game else verdicts.THE_OBJECT
-        self._outputs = "frames" if situation.future == "pixels" else "latents"
-        self._reader = "a linear probe" if situation.states_from == "probe" else "the tracker"
+        self._outputs = "frames" if setup.future == "pixels" else "latents"
+        self._reader = "a linear probe" if setup.states_from == "probe" else "the tracker"
         spaces = Evidence.of(scores)
         readout = spaces.get("readout")
-        self._is_collapsed = situation.future == "latents" and readout_tests.has_collapsed(
+        self._is_collapsed = setup.future == "latents" and readout_tests.has_collapsed(
             self._scene, spaces
         )
         self._blind = readout and readout_tests.blindness(
-            self._scene, spaces, has_frames=situation.future == "pixels"
+            self._scene, spaces, has_frames=setup.future == "pixels"
         )
         self._is_read = bool(readout and not self._blind)
-        self._in_states = situation.future == "states" or self._is_read
+        self._in_states = setup.future == "states" or self._is_read
 
         self.evidence = spaces.get("states" if self._in_states else "own")
         self.tests: list[MotionTest] = []
         if self.evidence and not self._is_collapsed:
-            scene = self._scene if self._in_states else _own_scene(situation)
+            scene = self._scene if self._in_states else _own_scene(setup)
             self.tests = motion_tests(scene, self.evidence)
         if readout and self._is_read:
             self.tests = [readout_tests.allowing_for(readout, test) for test in self.tests]
@@ -93,9 +91,9 @@ class Trial:
             return f"the states that {self._reader} reads from its {self._outputs}"
         if self._in_states:
             return "states"
-        if self._situation.future == "latents":
+        if self._setup.future == "latents":
             return "its own latents"
-        if features := self._situation.readouts.features:
+        if features := self._setup.readouts.features:
             return f"the features {features.identity}"
         return "the outlines in its frames, which forgive colour, flicker and small shifts"
 
@@ -106,16 +104,16 @@ class Trial:
 
     def withheld(self, metric: Metric) -> str | None:
         """Why this metric would describe the readout and not the model, if it would."""
-        needs, situation = metric.needs.split(), self._situation
+        needs, setup = metric.needs.split(), self._setup
         if metric.name == "readout_error" or metric.name.endswith("_ceiling"):
             return None
-        ranked_by = situation.scores_from if "scores" in needs else None
+        ranked_by = setup.scores_from if "scores" in needs else None
         needs_states = "states" in needs or ranked_by == "states"
         if self._is_collapsed and (needs_states or "future" in needs or ranked_by == "goal"):
             return "its encoder has collapsed"
         if not (self._blind and needs_states):
             return None
-        layout = situation.task.layout
+        layout = setup.task.layout
         is_of_robot = set(layout.scored(metric.part)) <= set(layout.scored("robot"))
         return None if is_of_robot and REST not in self._blind.groups else self._blindness
 
@@ -158,7 +156,7 @@ class Trial:
     def verdict(self, metrics: Mapping[str, Any], null: dict[str, Any] | None) -> dict[str, Any]:
         """As `summary.json` holds it, from the model's entries there."""
         usable = {name: entry for name, entry in metrics.items() if "withheld" not in entry}
-        if not self._situation.capabilities.takes_actions:
+        if not self._setup.capabilities.takes_actions:
             return verdicts.own_action_verdict(usable)._asdict()
         direction = "cda_states" if "cda_states" in usable else "cda"
         found = verdicts.verdict(

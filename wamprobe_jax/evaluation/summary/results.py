@@ -78,7 +78,7 @@ def _entries(
             else:
                 entry = whole[metric.name] | {"failed": failed}
             entry |= {"unit": model.plan.unit(metric), "better": metric.better}
-            version = metric.version_for(model.plan.situation.future)
+            version = metric.version_for(model.plan.setup.future)
             entries[name][metric.name] = entry | {"version": version}
     return plain(entries)
 
@@ -130,7 +130,7 @@ def _curves(trial: Trial, everything: np.ndarray) -> dict[str, Any]:
         curves["error"] = {
             "metric": metric.name,
             "unit": scores.plan.unit(metric),
-            "steps": scores.plan.situation.steps,
+            "steps": scores.plan.setup.steps,
             "mean": errors["sums"] / np.where(errors["counts"], errors["counts"], np.nan),
         }
     return {name: curve for name, curve in curves.items() if curve}
@@ -163,19 +163,19 @@ def model_results(
     }
     results = {}
     for (name, scores), null, trial in zip(models.items(), nulls, trials, strict=True):
-        situation, metrics = scores.plan.situation, overall[name]
+        setup, metrics = scores.plan.setup, overall[name]
         _seed_spread(scores, metrics)
         parts = (own[name] for groups in breakdowns.values() for own in groups.values())
         _withhold(trial, [metrics, *parts])
         results[name] = {
             "verdict": with_elsewhere(
-                trial.verdict(metrics, null), elsewhere(situation.capabilities, table.info)
+                trial.verdict(metrics, null), elsewhere(setup.capabilities, table.info)
             ),
-            "future": situation.future,
-            "privileged": situation.capabilities.privileged,
-            "samples": situation.samples,
-            "states_from": situation.states_from,
-            "scores_from": situation.scores_from,
+            "future": setup.future,
+            "privileged": setup.capabilities.privileged,
+            "samples": setup.samples,
+            "states_from": setup.states_from,
+            "scores_from": setup.scores_from,
             "metrics": metrics,
             **{
                 f"by_{column}": {label: own[name] for label, own in groups.items() if own[name]}

@@ -114,7 +114,7 @@ def action_nulls(
     groups: dict[tuple[int, ...], list[int]] = {}
     for index, model in enumerate(models):
         if model.patterns:
-            groups.setdefault(model.plan.situation.steps, []).append(index)
+            groups.setdefault(model.plan.setup.steps, []).append(index)
     for group in groups.values():
         shape = (len(contexts), *models[group[0]].patterns[0][1].shape[1:])
         actions = np.zeros(shape, np.float32)
