@@ -1,4 +1,4 @@
-"""Each how-to gives what it says, in an empty folder, from a wheel installed outside the checkout.
+"""Each walk-through gives what it says, in an empty folder, from a wheel outside the checkout.
 
 A page's fenced blocks are taken in order:
 
@@ -20,7 +20,15 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted(ROOT.glob("docs/how-to/*.md"))
+WALK_THROUGHS = [
+    "how-to/own-environment",
+    "how-to/video-model",
+    "how-to/publish-a-dataset",
+    "how-to/compare-predictions",
+    "how-to/many-hypotheses",
+    "how-to/kernels-in-jax",
+]
+PAGES = [ROOT / "docs" / f"{name}.md" for name in WALK_THROUGHS]
 INSTALL = re.compile(r"^pip install.*$", re.MULTILINE)
 NEEDS_TORCH = re.compile(r"^(import torch|from torch|pip install.*torch)", re.MULTILINE)
 
