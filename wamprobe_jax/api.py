@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wamprobe_jax.core import corrections
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.python_calls import python_call
 from wamprobe_jax.core.suite import Benchmark, Suite, concatenate
@@ -206,7 +207,7 @@ def compare(
     bootstrap: int | None = None,
     seed: int | None = None,
     confidence: float | None = None,
-    correction: str = "benjamini-hochberg",
+    correction: str = corrections.DEFAULT,
     output: str | Path | None = None,
     overwrite: bool = False,
 ) -> "RunComparison":

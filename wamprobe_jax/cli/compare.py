@@ -1,13 +1,13 @@
 """`wamprobe-jax compare`"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from wamprobe_jax.cli.options import AsJson, flag, given
+from wamprobe_jax.cli.options import AsJson, flag, given, refuse_file_as_folder
 from wamprobe_jax.cli.process import say
-from wamprobe_jax.core import exit_codes
+from wamprobe_jax.core import corrections, exit_codes
 from wamprobe_jax.core.errors import InputError
 
 _SIDE = (
@@ -44,9 +44,9 @@ def compare(
     seed: Annotated[int | None, flag(_TESTS, "Seeds the resamples. Default: RUN_A's.")] = None,
     confidence: Annotated[float | None, flag(_TESTS, "Of the intervals. Default: RUN_A's.")] = None,
     correction: Annotated[
-        Literal["benjamini-hochberg", "benjamini-yekutieli", "holm", "max-t"],
+        corrections.Correction,
         flag(_TESTS, "How q allows for the number of comparisons."),
-    ] = "benjamini-hochberg",
+    ] = corrections.DEFAULT,
     fail_on_regression: Annotated[
         bool, flag(_GATE, "Exit with 1 if b is worse, or fails more often.", "--fail-on-regression")
     ] = False,
@@ -65,8 +65,7 @@ def compare(
     """Paired differences between two runs or sets of predictions: RUN_B minus RUN_A."""
     flags = given(locals(), "paired", "fail_on_regression", "output", "overwrite", "as_json")
     flags["margin"] = _margins(margin or [])
-    if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
-        raise InputError(f"--output is a folder, in which comparison{output.suffix} is written.")
+    refuse_file_as_folder(output, "comparison")
     from wamprobe_jax.comparing import run_comparison
     from wamprobe_jax.reporting import files
     from wamprobe_jax.reporting.content.comparison import terminal_summary

@@ -7,6 +7,8 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
+from wamprobe_jax.core.errors import InputError
+
 Command: TypeAlias = Callable[..., None]
 WHAT, RUNNING = "What to run", "Output, time and memory"
 COLUMNS = (
@@ -110,6 +112,12 @@ def shared(*names: str, without: tuple[str, ...] = ()) -> Callable[[Command], Co
         return command
 
     return add
+
+
+def refuse_file_as_folder(output: Path | None, stem: str) -> None:
+    """Refuse an `--output` that is named like one of the files `stem.*` that go into it."""
+    if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
+        raise InputError(f"--output is a folder, in which {stem}{output.suffix} is written.")
 
 
 def given(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from wamprobe_jax.cli.options import refuse_file_as_folder
 from wamprobe_jax.cli.process import say
+from wamprobe_jax.core import corrections
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.printable import printable
 
@@ -49,7 +51,7 @@ def stats(
     seed: Annotated[int, typer.Option(help="Seeds the resamples.")] = 0,
     wilcoxon: Annotated[bool, typer.Option("--wilcoxon", help="Test pairs by rank.")] = False,
     correction: Annotated[
-        Literal["benjamini-hochberg", "benjamini-yekutieli", "holm", "max-t"] | None,
+        corrections.Correction | None,
         typer.Option(help="How q allows for many comparisons: benjamini-hochberg by default."),
     ] = None,
     detect: Annotated[
@@ -92,7 +94,6 @@ def stats(
     overwrite: Annotated[bool, _of_tasks("Replace another report there.", "--overwrite")] = False,
 ) -> None:
     """Confidence intervals and tests for any table of results."""
-    from wamprobe_jax.comparing.families import DEFAULT
     from wamprobe_jax.comparing.table_statistics import Options, analyse_table
     from wamprobe_jax.comparing.task_scores import Columns
     from wamprobe_jax.comparing.task_statistics import analyse_tasks
@@ -100,7 +101,9 @@ def stats(
     from wamprobe_jax.reporting.formats import terminal
 
     method = interval or ("t" if task is None else "percentile")
-    options = Options(confidence, bootstrap, method, seed, wilcoxon, detect, correction or DEFAULT)
+    options = Options(
+        confidence, bootstrap, method, seed, wilcoxon, detect, correction or corrections.DEFAULT
+    )
     reading: dict[str, Any] = {"decimal": decimal, "encoding": encoding}
     if task is None:
         _refuse("needs --task.", run=run, normalise=normalise, target=target, output=output)
@@ -112,8 +115,7 @@ def stats(
         reason = "does not go with --task, which resamples each algorithm's runs by themselves."
         _refuse(reason, pair=pair, cluster=cluster, wilcoxon=wilcoxon, detect=detect)
         _refuse("does not go with --task, which gives no p-values.", correction=correction)
-        if output is not None and output.suffix in (".tex", ".csv", ".md", ".json", ".html"):
-            raise InputError(f"--output is a folder, in which stats{output.suffix} is written.")
+        refuse_file_as_folder(output, "stats")
         columns, target = Columns(value, task, by, run), 1.0 if target is None else target
         document, notes = analyse_tasks(
             table, columns, options, normalise=normalise, target=target, **reading

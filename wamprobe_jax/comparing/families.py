@@ -4,15 +4,15 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from wamprobe_jax import stats
+from wamprobe_jax.core.corrections import DEFAULT as DEFAULT
+from wamprobe_jax.core.corrections import Correction as Correction
 from wamprobe_jax.stats import corrections
 
-Correction = Literal["benjamini-hochberg", "benjamini-yekutieli", "holm", "max-t"]
-DEFAULT: Correction = "benjamini-hochberg"
 TOO_FEW = "Too few resamples"
 """How a note on them begins."""
 

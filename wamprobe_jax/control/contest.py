@@ -9,11 +9,12 @@ import numpy as np
 from wamprobe_jax.control.goals import Floors
 from wamprobe_jax.control.records import Score, pictured_fields
 from wamprobe_jax.control.scorers import Scorer
+from wamprobe_jax.core.entities import is_planar_game
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import BenchmarkInfo
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.evaluation.scenes import described_entities, has_scenes, scene
+from wamprobe_jax.evaluation.scenes import described_entities, scene
 
 _RETURN = Field("return", kind="scalar", unit="")
 # A whole game's paths would cover its screen, so only so many last steps leave a trail.
@@ -70,7 +71,7 @@ def examples(contest: Contest) -> dict[str, Any]:
     def drawn(score: Score, row: int) -> dict[str, Any]:
         steps = contest.steps if score.lengths is None else score.lengths[row]
         shown = score.shown[row, : steps + 1].astype(float).round(4)
-        if has_scenes(layout):
+        if is_planar_game(layout):
             return {"scene": scene(layout, shown[-_TRAIL_STEPS - 1 :])}
         return {
             "paths": [
@@ -81,7 +82,7 @@ def examples(contest: Contest) -> dict[str, Any]:
     return plain(
         {
             "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
-            **({"entities": described_entities(layout)} if has_scenes(layout) else {}),
+            **({"entities": described_entities(layout)} if is_planar_game(layout) else {}),
             "episodes": {
                 ids[row]: {
                     name: {

@@ -1,6 +1,5 @@
 """How large a closed-loop run is: its time limit, an environment's defaults, and its batches."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from wamprobe_jax.control.scorers import Scorer, has_episodes
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.placement import device_memory, devices
 from wamprobe_jax.planning.returns import DEFAULT_STEPS
-from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
+from wamprobe_jax.simulation.generated import GeneratedBenchmark, in_whole_frames, most_contexts
 
 # Where every step earns the same, candidates differ only if the horizon reaches their ends.
 # CartPole's cart drifts off its track unless the planner sees about 64 steps ahead.
@@ -53,7 +52,7 @@ def _sized_for_goals(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]
     """Those of LeWM's evaluation: each plan is as long as the way to the goal, and is run whole."""
     assert config.goals is not None
     simulators: list[Any] = [own for benchmark in benchmarks for own in benchmark.simulators]
-    horizon = config.given("horizon") or _in_whole_frames(config.goals.steps, simulators)
+    horizon = config.given("horizon") or in_whole_frames(config.goals.steps, simulators)
     sizes = {"horizon": horizon, "execute": horizon, "knots": horizon} | _GOAL_PLANNER
     if config.planner.kind == "shooting":
         sizes["iterations"] = 1
@@ -63,12 +62,6 @@ def _sized_for_goals(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]
         sizes |= {"spread": spread, "least_spread": 0}
     counts = (most_contexts(own.simulators, own.splits, _GOAL_EPISODES) for own in benchmarks)
     return config.sized(min(counts), **sizes)
-
-
-def _in_whole_frames(steps: int, simulators: Sequence[Any]) -> int:
-    """Rounded up to the frame skip at which models are trained in these environments."""
-    skip = math.lcm(*(getattr(own, "frame_skip", 1) for own in simulators))
-    return math.ceil(steps / skip) * skip
 
 
 def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
@@ -81,7 +74,7 @@ def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -
         knots = {"knots": config.planner.horizon} if is_discrete else {}
         return config.sized(config.episodes, **knots)
     usual = _DISCRETE if is_discrete else _BOX
-    horizon = config.given("horizon") or _in_whole_frames(usual["horizon"], simulators)
+    horizon = config.given("horizon") or in_whole_frames(usual["horizon"], simulators)
     rounds = 1 if config.planner.kind == "shooting" else _ROUNDS
     sizes = {
         "candidates": _CANDIDATES * _ROUNDS // rounds,

@@ -12,6 +12,21 @@ ABSENT = -1
 """In place of a column that an entity lacks."""
 
 
+def is_game(layout: Layout) -> bool:
+    """Whether a layout declares types of entity. Elsewhere no field is a global, as a score is."""
+    return any(field.entity_type for field in layout.fields)
+
+
+def is_planar_game(layout: Layout) -> bool:
+    """Whether it is a game whose entities lie in a plane, so that a report can draw them."""
+    return any(field.entity_type and field.size == 2 for field in layout.fields)
+
+
+def has_player(layout: Layout) -> bool:
+    """Whether the action steers a game's player. Recorded games may not say which entity it is."""
+    return any(field.role == "player" for field in layout.fields)
+
+
 class EntityRows(NamedTuple):
     """[..., D] states as E entities of P coordinates, with F fields of their own, and G globals."""
 

@@ -12,11 +12,6 @@ from wamprobe_jax.core.entities import ABSENT, entity_table
 from wamprobe_jax.core.layout import Layout
 
 
-def is_game(layout: Layout) -> bool:
-    """Whether it declares types of entity. Elsewhere no field is a global: a gripper is not."""
-    return any(field.entity_type for field in layout.fields)
-
-
 @functools.lru_cache
 def mutable_flags(layout: Layout) -> np.ndarray:
     """[E]: the column of each entity's `_mutable` flag, or ABSENT."""

@@ -22,9 +22,9 @@ from wamprobe_jax.decisions.episodes import episode_starts, padded, pick_moments
 from wamprobe_jax.decisions.guides import Guide
 from wamprobe_jax.placement import devices, fetched
 from wamprobe_jax.programs import Program
-from wamprobe_jax.simulation.around import rule_schedule
+from wamprobe_jax.simulation.around import branch_function, rule_schedule
 from wamprobe_jax.simulation.branching import Branching, Simulated, rolled_out
-from wamprobe_jax.simulation.contexts import NumberedContexts
+from wamprobe_jax.simulation.contexts import NumberedContexts, id_prefix
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, PhysicsBatch, RenderedFrames
 from wamprobe_jax.simulation.pytrees import take
 from wamprobe_jax.simulation.simulator import BranchRule, Simulator, Starts
@@ -82,7 +82,7 @@ class DecisionBenchmark(GeneratedBenchmark):
                     f"A decision suite values each candidate by its reward, and {task.name} has "
                     "none. Give its task a reward, or return one from its step."
                 )
-            if getattr(getattr(simulator, "branch_rule", None), "function", None):
+            if branch_function(simulator):
                 raise InputError(
                     f"A decision suite draws its own candidates, so {task.name} takes no "
                     "branch_actions."
@@ -209,7 +209,7 @@ class DecisionBenchmark(GeneratedBenchmark):
 
     def _decide(self, simulator: Simulator, split: str, contexts: np.ndarray) -> Decisions:
         """Play their episodes, draw candidates along them, and value those."""
-        guide, prefix = self._guide(simulator, split), f"{simulator.task.name}-{split}-"
+        guide, prefix = self._guide(simulator, split), id_prefix(simulator.task, split)
         batch = self._episodes_at_once(simulator)
         picked = pick_moments(guide, split, self.seed, *places(contexts), batch=batch)
         words = numbered_seeds(prefix, contexts, self.seed, 4 + self.branches, purpose="decisions")

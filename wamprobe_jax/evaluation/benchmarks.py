@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import logging
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -145,13 +144,12 @@ def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmar
     elif config.continuation:
         raise InputError("continuation is for decision suites. Add --branching decisions.")
     most = config.max_contexts or usual.DEFAULT_CONTEXTS
-    skip = getattr(simulators[0], "frame_skip", 1)
     return kind(
         name=config.name or name or simulators[0].task.name,
         simulators=simulators,
         contexts=config.contexts or generated.most_contexts(simulators, splits, most),
         branches=config.branches or usual.DEFAULT_BRANCHES,
-        horizon=config.horizon or math.ceil(usual.DEFAULT_HORIZON / skip) * skip,
+        horizon=config.horizon or generated.in_whole_frames(usual.DEFAULT_HORIZON, simulators),
         splits=splits,
         seed=config.seed,
         families=config.families,

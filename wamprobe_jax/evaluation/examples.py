@@ -10,9 +10,10 @@ from PIL import Image
 
 from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.catalog.metrics.proposals import CONSISTENCY
+from wamprobe_jax.core.entities import is_planar_game
 from wamprobe_jax.core.layout import Field
 from wamprobe_jax.core.suite import FAMILIES
-from wamprobe_jax.evaluation.scenes import described_entities, has_scenes, scene
+from wamprobe_jax.evaluation.scenes import described_entities, scene
 from wamprobe_jax.evaluation.scoring import BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Signals
 from wamprobe_jax.evaluation.signals.futures import unit_range
@@ -171,7 +172,7 @@ def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, A
     else:
         example |= _episodes(signals, branches)
     if batch.scoring.states_from:
-        example |= (_scenes if has_scenes(signals.layout) else _paths)(signals, branches)
+        example |= (_scenes if is_planar_game(signals.layout) else _paths)(signals, branches)
     if batch.scoring.future == "pixels":
         example["strips"] = _strips(signals, branches)
     return example

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wamprobe_jax.core.action_space import action_mismatch
+from wamprobe_jax.core.entities import is_game
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.model import Capabilities
-from wamprobe_jax.core.pinning import is_game
 from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.readouts import Readouts

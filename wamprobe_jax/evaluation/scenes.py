@@ -9,11 +9,6 @@ from wamprobe_jax.core.entities import entity_table
 from wamprobe_jax.core.layout import Layout
 
 
-def has_scenes(layout: Layout) -> bool:
-    """Whether its states are tables of typed entities in a plane."""
-    return any(field.entity_type and field.size == 2 for field in layout.fields)
-
-
 def described_entities(layout: Layout) -> list[dict[str, Any]]:
     """The type, role and extent of each entity."""
     return [

@@ -9,6 +9,7 @@ import numpy as np
 
 from wamprobe_jax.core.blame import blaming
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.shapes import fits
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.user_code import source_digest
 
@@ -53,8 +54,7 @@ class Readout:
             output = self.function(*inputs)
         if not hasattr(output, "__array_namespace__"):
             output = np.asarray(output)
-        sizes = zip(output.shape, shape, strict=False)
-        if output.ndim != len(shape) or any(want not in (None, got) for got, want in sizes):
+        if not fits(output.shape, shape):
             raise InputError(
                 f"{self.identity} must return the shape {shape}, not {output.shape}.{hint}"
             )

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wamprobe_jax.core.entities import has_player
 from wamprobe_jax.core.hashing import digest, numbered_seeds
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.model import Capabilities, Model, Provenance, Request, Scores
@@ -39,7 +40,7 @@ def expert_future(task: Task, truth: Truth) -> jax.Array:
 
 
 def process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
-    if noise is None and task.layout.column_mask("player").any():
+    if noise is None and has_player(task.layout):
         # A game has many entities, and the action moves few, so more would drown its effect.
         noise = 0.002
     elif noise is None:

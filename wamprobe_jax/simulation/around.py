@@ -23,6 +23,12 @@ _DRAWN = ("perturbed", "random_valid")
 _RANDOM = FAMILIES.index("random_valid")
 
 
+def branch_function(simulator: Simulator) -> Callable[..., Array] | None:
+    """The user's function that gives this simulator's branches, if it has one."""
+    rule = getattr(simulator, "branch_rule", None)
+    return getattr(rule, "function", None)
+
+
 def rule_of(simulator: Simulator, spread: float | None) -> BranchRule | None:
     """Its rule under the run's `spread`, or None where it takes the families of an arm."""
     rule, action = getattr(simulator, "branch_rule", None), simulator.task.layout.action

@@ -10,7 +10,7 @@ from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.programs import Program, storable
-from wamprobe_jax.simulation.around import actions_around, users_actions
+from wamprobe_jax.simulation.around import actions_around, branch_function, users_actions
 from wamprobe_jax.simulation.families import branch_actions
 from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.rollout import WorldSimulator
@@ -138,7 +138,7 @@ def simulate(
     """Simulate the contexts with these [N, 4] keys. The simulator may work on the host."""
     task, starts = simulator.task, sliceable(simulator.starts(keys[:, :2], split, numbers, horizon))
     check_starts(task, starts, len(keys), horizon)
-    if function := getattr(getattr(simulator, "branch_rule", None), "function", None):
+    if function := branch_function(simulator):
         actions = users_actions(function, task, keys[:, 2:], starts, len(branching.families))
     else:
         actions = _actions(keys[:, 2:], branching, starts.history, starts.expert_actions, task=task)

@@ -12,18 +12,19 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import fetched
 
 
-def _prefix(task: Task, split: str) -> str:
+def id_prefix(task: Task, split: str) -> str:
+    """What comes before the number in a context's id."""
     return f"{task.name}-{split}-"
 
 
 def context_names(task: Task, split: str, numbers: np.ndarray) -> np.ndarray:
     """[N] ids such as `blockpush-test-7`."""
-    return np.strings.add(_prefix(task, split), numbers.astype(f"U{len(str(numbers.max()))}"))
+    return np.strings.add(id_prefix(task, split), numbers.astype(f"U{len(str(numbers.max()))}"))
 
 
 def world_keys(task: Task, split: str, numbers: np.ndarray, seed: int) -> np.ndarray:
     """[N, 4] random words of these contexts: two for the start, and two for the branches."""
-    return numbered_seeds(_prefix(task, split), numbers, seed, 4, purpose="world")
+    return numbered_seeds(id_prefix(task, split), numbers, seed, 4, purpose="world")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class NumberedContexts:
     @property
     def prefix(self) -> str:
         """What comes before the number in each id."""
-        return _prefix(self.task, self.split)
+        return id_prefix(self.task, self.split)
 
     @functools.cached_property
     def ids(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.suite import FAMILIES, NOISY, Array, BenchmarkInfo, Resolution, Suite
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import device_by_device, sliceable, spread, whole_shares
-from wamprobe_jax.simulation.around import rule_of, rule_schedule
+from wamprobe_jax.simulation.around import branch_function, rule_of, rule_schedule
 from wamprobe_jax.simulation.branching import Branching, simulate, simulate_world
 from wamprobe_jax.simulation.contexts import NumberedContexts, as_text, context_names, world_keys
 from wamprobe_jax.simulation.families import families_version, family_schedule
@@ -293,13 +294,19 @@ def most_contexts(simulators: Sequence[Simulator], splits: Sequence[str], wanted
     return min([wanted, *(count * len(counts) for count in counts if count)])
 
 
+def in_whole_frames(steps: int, simulators: Sequence[Simulator]) -> int:
+    """`steps`, rounded up to the frame skip at which models are trained in these simulators."""
+    skip = math.lcm(*(getattr(simulator, "frame_skip", 1) for simulator in simulators))
+    return math.ceil(steps / skip) * skip
+
+
 def is_one_program(simulator: Simulator) -> bool:
     """Whether it goes from keys to a suite in one compiled program.
 
     A user's branch function runs on the host, between the starts and the rollout.
     """
     is_traced = type(simulator) is WorldSimulator or getattr(simulator, "is_one_program", False)
-    return is_traced and not getattr(getattr(simulator, "branch_rule", None), "function", None)
+    return is_traced and not branch_function(simulator)
 
 
 def _joins_batches(simulator: Simulator) -> bool:

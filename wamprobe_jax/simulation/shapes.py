@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.shapes import fits, shape_text
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Simulator, Starts
 
@@ -12,11 +13,10 @@ from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, S
 def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
     """None stands for any size. A pose may have axes of its own."""
     shape = np.shape(array)[: len(sizes) if "pose" in sizes else None]
-    pairs = zip(shape, sizes.values(), strict=False)
-    if len(shape) != len(sizes) or any(want not in (None, got) for got, want in pairs):
-        wanted = ", ".join("any" if size is None else str(size) for size in sizes.values())
+    if not fits(shape, sizes.values()):
+        wanted = shape_text(sizes.values())
         raise InputError(
-            f"The simulator of {task.name} must give {what} as [{', '.join(sizes)}] = ({wanted}), "
+            f"The simulator of {task.name} must give {what} as [{', '.join(sizes)}] = {wanted}, "
             f"not {shape}. Mend that array, or the task's layout."
         )
 

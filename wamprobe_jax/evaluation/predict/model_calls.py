@@ -21,6 +21,7 @@ from wamprobe_jax.core.model import (
     Scores,
     reads_ids,
 )
+from wamprobe_jax.core.shapes import fits, shape_text
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.timeouts import within
@@ -215,12 +216,10 @@ class Caller:
         flags, request = what not in ("future", "variance"), self.request
         array = _numbers(getattr(output, what), self._name(what), flags=flags)
         expected = (*request.seeds.shape, len(request.branch_ids), *tail)
-        sizes = zip(array.shape, expected, strict=False)
-        if array.ndim != len(expected) or any(want not in (None, got) for got, want in sizes):
-            shape = ", ".join("any" if size is None else str(size) for size in expected)
+        if not fits(array.shape, expected):
             raise InputError(
                 f"{self._name(what)} must have the shape [contexts, samples, branches{axes}] = "
-                f"({shape}), not {array.shape}."
+                f"{shape_text(expected)}, not {array.shape}."
             )
         rows = _positions(output.context_ids, request.context_ids, self._name("context ids"))
         places = _positions(output.branch_ids, request.branch_ids, self._name("branch ids"))

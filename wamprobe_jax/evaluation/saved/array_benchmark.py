@@ -23,19 +23,19 @@ TRUTH_SIDE = (
 )
 _MAX_CHOICES = 4096
 # Past this, float32 would round away differences that float64 inputs still hold.
-_LARGE_OFFSET = 1e3
+LARGE_OFFSET = 1e3
 
 
 def origins(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """[N, D] points to measure [N, K, H, D] values from. No distance or ranking depends on them."""
     first = values[np.arange(len(values)), valid[:, :, 0].argmax(1), 0]
     first = np.nan_to_num(first.astype(np.float64), posinf=0, neginf=0)
-    return np.where(np.abs(first) > _LARGE_OFFSET, first, 0)
+    return np.where(np.abs(first) > LARGE_OFFSET, first, 0)
 
 
 def may_move(truth: Rows) -> bool:
     """Whether `origins` could be other than 0 for any of these [N, K, H, D] values."""
-    return any((np.abs(block[:, :, 0]) > _LARGE_OFFSET).any() for block in truth.blocks())
+    return any((np.abs(block[:, :, 0]) > LARGE_OFFSET).any() for block in truth.blocks())
 
 
 def moved(values: np.ndarray, origin: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.shapes import fits, shape_text
 from wamprobe_jax.storage.user_arrays import Rows, as_ids, merge_last_axes
 
 PixelRange = tuple[int, int]
@@ -15,29 +16,27 @@ _CHANNELS = (1, 3, 4)
 LATENTS_HINT = " For latents, which may have several axes, add --future latents."
 
 
+def _order_hint(shape: tuple[int, ...], axes: Mapping[str, int | None]) -> str:
+    """A sentence to append if the shape would fit with its axes in another order."""
+    if len(shape) != len(axes):
+        return ""
+    for (i, first), (j, second) in itertools.combinations(enumerate(axes), 2):
+        swapped = list(shape)
+        swapped[i], swapped[j] = shape[j], shape[i]
+        if fits(swapped, axes.values()):
+            return f" Its {first} and {second} axes look swapped."
+    if any(fits(order, axes.values()) for order in itertools.permutations(shape)):
+        return " Its axes look to be in another order."
+    return ""
+
+
 def check_shape(
     name: str, shape: tuple[int, ...], axes: Mapping[str, int | None], advice: str = ""
 ) -> None:
-    """`axes` gives the size of each named axis, or None where any will do."""
-
-    def fits(sizes: list[int] | tuple[int, ...]) -> bool:
-        return all(want in (None, got) for got, want in zip(sizes, axes.values(), strict=True))
-
-    hint = ""
-    if len(shape) == len(axes):
-        if fits(shape):
-            return
-        for (i, first), (j, second) in itertools.combinations(enumerate(axes), 2):
-            swapped = list(shape)
-            swapped[i], swapped[j] = shape[j], shape[i]
-            if fits(swapped) and not hint:
-                hint = f" Its {first} and {second} axes look swapped."
-        if not hint and any(map(fits, itertools.permutations(shape))):
-            hint = " Its axes look to be in another order."
-    sizes = ", ".join("any" if size is None else str(size) for size in axes.values())
-    raise InputError(
-        f"{name} must be [{', '.join(axes)}] = ({sizes}), not {shape}.{hint or advice}"
-    )
+    """Refuse a shape that does not fit `axes`: the size of each named axis, or None for any."""
+    if not fits(shape, axes.values()):
+        wanted, hint = shape_text(axes.values()), _order_hint(shape, axes) or advice
+        raise InputError(f"{name} must be [{', '.join(axes)}] = {wanted}, not {shape}.{hint}")
 
 
 def check_channels_last(name: str, shape: tuple[int, ...]) -> None:

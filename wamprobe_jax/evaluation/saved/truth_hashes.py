@@ -6,12 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wamprobe_jax.evaluation.saved.array_benchmark import TRUTH_SIDE
+from wamprobe_jax.evaluation.saved.array_benchmark import LARGE_OFFSET, TRUTH_SIDE
 from wamprobe_jax.storage.user_arrays import Rows, as_ids
 
 _BLOCK_VALUES = 2**21
-# Past this, values are scored from an origin, so digits that float32 drops still count.
-_LARGE = 1e3
 
 
 def _hash(rows: Rows, order: np.ndarray, *, is_mask: bool) -> str:
@@ -22,7 +20,8 @@ def _hash(rows: Rows, order: np.ndarray, *, is_mask: bool) -> str:
         if is_mask:
             block = block.astype(bool)
         elif block.dtype.kind == "f":
-            large.update(block[np.abs(block) > _LARGE].astype(np.float64).data)
+            # Large values are scored from an origin, so digits that float32 drops still count.
+            large.update(block[np.abs(block) > LARGE_OFFSET].astype(np.float64).data)
             with np.errstate(over="ignore"):
                 block = block.astype(np.float32, copy=False)
         values.update(np.ascontiguousarray(block).data)
@@ -33,7 +32,7 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
     """One for the [N] ids and one for each array of the truth's side.
 
     Rows are hashed in the order of their ids, however they are split into files. Float64 and
-    float32 agree while no value is past `_LARGE`.
+    float32 agree while no value is past `LARGE_OFFSET`.
     """
     order = np.argsort(ids)
     hashes = {"context_ids": Rows("context_ids", [ids[order]]).digest()}

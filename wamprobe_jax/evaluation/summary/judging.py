@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.core.entities import has_player
 from wamprobe_jax.core.layout import PARTS
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.core.task import Task
@@ -59,8 +60,8 @@ class Trial:
     def __init__(self, scores: ModelScores) -> None:
         self.scores, setup = scores, scores.plan.setup
         self._setup, self._scene = setup, _state_scene(setup)
-        self._is_game = any(task.layout.column_mask("player").any() for task in setup.info.tasks)
-        self._noun = verdicts.OTHER_ENTITIES if self._is_game else verdicts.THE_OBJECT
+        self._has_player = any(has_player(task.layout) for task in setup.info.tasks)
+        self._noun = verdicts.OTHER_ENTITIES if self._has_player else verdicts.THE_OBJECT
         self._outputs = "frames" if setup.future == "pixels" else "latents"
         self._reader = "a linear probe" if setup.states_from == "probe" else "the tracker"
         spaces = Evidence.of(scores)
@@ -133,7 +134,7 @@ class Trial:
             return ""
         if failed.group == OBJECTS:
             return f" {self._noun}"
-        return " the arm" if self._scene.has_arm else " the player" if self._is_game else ""
+        return " the arm" if self._scene.has_arm else " the player" if self._has_player else ""
 
     def _outcome(self, test: MotionTest, found: Pooled | None) -> tuple[Test, Verdict | None]:
         """The test as it is listed, and the verdict that it gives if it fails."""

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
+from wamprobe_jax.core.entities import is_game
 from wamprobe_jax.core.layout import ActionSpec, Layout
-from wamprobe_jax.core.pinning import is_game
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.models.learned.coding import (
     Belief,
