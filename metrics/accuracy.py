@@ -19,6 +19,8 @@ from wamprobe_jax.metrics.geometry import (
 
 
 class Displacement(NamedTuple):
+    """The distance from the truth at each step, its mean, and its value at the last step."""
+
     steps: jax.Array
     ade: jax.Array
     fde: jax.Array

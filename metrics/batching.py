@@ -59,16 +59,16 @@ def kernel(*, batch_last: bool = False, **axes: str) -> Callable[[Function], Fun
         def public(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            given = {
+            arguments = {
                 name: np.asarray(value) if name in axes and isinstance(value, list) else value
                 for name, value in bound.arguments.items()
             }
-            named = [name for name in axes if given[name] is not None]
+            array_names = [name for name in axes if arguments[name] is not None]
 
             def compute(*arrays: Any) -> Any:
-                return compiled(**given | dict(zip(named, arrays, strict=True)))
+                return compiled(**arguments | dict(zip(array_names, arrays, strict=True)))
 
-            return keeping_digits(compute, *(given[name] for name in named), axis=None)
+            return keeping_digits(compute, *(arguments[name] for name in array_names), axis=None)
 
         return cast(Function, public)
 
@@ -82,11 +82,11 @@ def _is_narrow(axes: dict[str, str], arrays: dict[str, jax.Array]) -> bool:
 
 
 def _prepare(
-    caller: str, axes: dict[str, str], given: dict[str, Any]
+    caller: str, axes: dict[str, str], inputs: dict[str, Any]
 ) -> tuple[tuple[int, ...], dict[str, jax.Array]]:
     """The common batch shape, and the arrays broadcast to it."""
     names = {argument: spec.removeprefix("?").split() for argument, spec in axes.items()}
-    arrays = {name: jnp.asarray(value) for name, value in given.items() if value is not None}
+    arrays = {name: jnp.asarray(value) for name, value in inputs.items() if value is not None}
     mask = arrays.pop("where", None)
     sizes: dict[str, int] = {}
     batches = []
@@ -94,7 +94,7 @@ def _prepare(
     def refuse(problem: str) -> ValueError:
         shapes = ", ".join(
             f"{name} [..., {', '.join(names[name])}] is {jnp.shape(value)}"
-            for name, value in given.items()
+            for name, value in inputs.items()
             if value is not None
         )
         return ValueError(f"{caller}: {problem} ({shapes}).")
@@ -120,16 +120,16 @@ def _prepare(
         full = batch + tuple(sizes[axis] for axis in names["where"])
         mask = jnp.ones((), bool) if mask is None else mask
         spare = (1,) * (len(full) - mask.ndim)
-        readings = {
+        fitting_shapes = {
             shape
             for shape in (mask.shape + spare, spare + mask.shape)
             if len(shape) == len(full)
             and all(n in (1, size) for n, size in zip(shape, full, strict=True))
         }
-        if len(readings) != 1:
-            problem = "could mask its first axes or its last" if readings else "does not fit"
+        if len(fitting_shapes) != 1:
+            problem = "could mask its first axes or its last" if fitting_shapes else "does not fit"
             raise refuse(f"where {problem}: give it all the axes of {full}, with 1 for shared ones")
-        arrays["where"] = mask.reshape(*readings)
+        arrays["where"] = mask.reshape(*fitting_shapes)
     return batch, {
         name: jnp.broadcast_to(
             array.astype(bool if name in masks else dtype),

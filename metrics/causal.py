@@ -38,14 +38,18 @@ def contrast(
         masked = jnp.concatenate([where, jnp.zeros_like(where)])
         both = contrast(predicted, truth, actions, where=masked, rotations=rotations)
         return jax.tree.map(lambda x: x[:1, :1] if x.ndim else x, both)
-    said, true = (pair_sums(x, truth, where=where, rotations=rotations) for x in (predicted, truth))
-    moves = jax.tree.map(jnp.zeros_like, true)
+    predicted_sums, true_sums = (
+        pair_sums(x, truth, where=where, rotations=rotations) for x in (predicted, truth)
+    )
+    action_sums = jax.tree.map(jnp.zeros_like, true_sums)
     if actions is not None:
         steps, frames = actions.shape[1], predicted.shape[1]
         if steps % frames:
             raise ValueError(f"{steps} actions cannot be shared evenly among {frames} frames.")
-        moves = pair_sums(actions, actions, where=jnp.repeat(where, steps // frames, axis=1))
-    return summarise_pairs(said, true, moves, where.any(1), tolerance=tolerance)
+        action_sums = pair_sums(actions, actions, where=jnp.repeat(where, steps // frames, axis=1))
+    return summarise_pairs(
+        predicted_sums, true_sums, action_sums, where.any(1), tolerance=tolerance
+    )
 
 
 @kernel(predicted="K F D", actions="K H A", where="K F")
@@ -151,10 +155,12 @@ def mask_drop(
     is_first = (present & (jnp.cumsum(present, axis=0) == 1))[:, None]
     # Selecting by a sum keeps the batch axes in vector registers, which a gather would not.
     shared = where & (is_first & where).any(0, keepdims=True)
-    still = sums((0,), only=jnp.where((is_first & where)[:, :, None], predicted, 0))["only"][None]
+    no_op_future = sums((0,), only=jnp.where((is_first & where)[:, :, None], predicted, 0))["only"][
+        None
+    ]
     true, counted = jnp.moveaxis(truth, 0, 2), shared.swapaxes(0, 1)
-    own, masked = (
-        displacement_of(jnp.moveaxis(said, 0, 2), true, counted, rotations).ade
-        for said in (predicted, jnp.broadcast_to(still, predicted.shape))
+    error, masked_error = (
+        displacement_of(jnp.moveaxis(future, 0, 2), true, counted, rotations).ade
+        for future in (predicted, jnp.broadcast_to(no_op_future, predicted.shape))
     )
-    return masked_mean(masked - own, shared.any(1), axis=0)
+    return masked_mean(masked_error - error, shared.any(1), axis=0)

@@ -29,9 +29,12 @@ def excess_motion(
     1.5
     """
     assert where is not None
-    said, true = norm(features_first(predicted, where)), norm(features_first(truth, where))
-    excess = jnp.maximum((said * predicted_steps - true * true_steps).sum(), 0)
-    return nan_unless_finite(jnp.where(where.any(), excess, jnp.nan), said)
+    predicted_speed, true_speed = (
+        norm(features_first(predicted, where)),
+        norm(features_first(truth, where)),
+    )
+    excess = jnp.maximum((predicted_speed * predicted_steps - true_speed * true_steps).sum(), 0)
+    return nan_unless_finite(jnp.where(where.any(), excess, jnp.nan), predicted_speed)
 
 
 @kernel(predicted="H", truth="H", where="H")
@@ -44,9 +47,9 @@ def penetration(
     0.5
     """
     assert where is not None
-    said, true = jnp.where(where, predicted, 0), jnp.where(where, truth, 0)
-    excess = jnp.maximum(true.min(initial=0) - said.min(initial=0), 0)
-    return nan_unless_finite(jnp.where(where.any(), excess, jnp.nan), said)
+    predicted_gaps, true_gaps = jnp.where(where, predicted, 0), jnp.where(where, truth, 0)
+    excess = jnp.maximum(true_gaps.min(initial=0) - predicted_gaps.min(initial=0), 0)
+    return nan_unless_finite(jnp.where(where.any(), excess, jnp.nan), predicted_gaps)
 
 
 @kernel(predicted="?H", truth="?H", where="H")

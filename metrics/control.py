@@ -20,6 +20,8 @@ _AT_ONCE = 64
 
 
 class Ranking(NamedTuple):
+    """One context's ranking metrics. docs/reference/metrics.md has a card for each."""
+
     spearman: jax.Array
     kendall_tau: jax.Array
     ndcg: jax.Array
@@ -34,7 +36,7 @@ def _compare(
     """For each branch: how many are above and below it, and the balance of agreeing orders."""
 
     def against_all(branch: tuple[jax.Array, ...]) -> dict[str, jax.Array]:
-        score, value, present = (own[None] for own in branch)
+        score, value, present = (array[None] for array in branch)
         gaps = (scores - score, score - scores, returns - value, value - returns)
         s_above, s_below, r_above, r_below = (
             (where & present & (gap > tolerances[index // 2])).astype(scores.dtype)
@@ -80,19 +82,23 @@ def ranking(
     cumulative = jnp.asarray(np.append(0, np.cumsum(discounts)), scores.dtype)
 
     def gain(above: jax.Array, below: jax.Array) -> jax.Array:
+        """Each branch's discounted gain. Tied branches share the discounts of their places."""
         start = above.astype(jnp.int32)
         stop = where.sum(0, jnp.int32, keepdims=True) - below.astype(jnp.int32)
         discount = (cumulative[stop] - cumulative[start]) / jnp.maximum(stop - start, 1)
         return jnp.where(where, returns - worst[None], 0) * discount
 
     # Twice the average rank, less its mean.
-    said, true = count["s_below"] - count["s_above"], count["r_below"] - count["r_above"]
+    score_ranks, return_ranks = (
+        count["s_below"] - count["s_above"],
+        count["r_below"] - count["r_above"],
+    )
     chosen = where & (count["s_above"] == 0)
     total = sums(
         (0,),
-        product=said * true,
-        said=said**2,
-        true=true**2,
+        product=score_ranks * return_ranks,
+        score_squares=score_ranks**2,
+        return_squares=return_ranks**2,
         agree=count["agree"] / 2,
         unequal_scores=count["s_above"],
         unequal_returns=count["r_above"],
@@ -105,7 +111,7 @@ def ranking(
     unequal, regret = total["unequal_returns"], ratio(total["lost"], total["chosen"])
     ndcg = jnp.where(total["gain"] >= total["ideal"], 1, ratio(total["gain"], total["ideal"]))
     values = Ranking(
-        spearman=cosine_of_sums(total["product"], total["said"], total["true"]),
+        spearman=cosine_of_sums(total["product"], total["score_squares"], total["return_squares"]),
         kendall_tau=cosine_of_sums(total["agree"], total["unequal_scores"], unequal),
         ndcg=jnp.where(unequal > 0, ndcg, jnp.nan),
         pairwise_accuracy=(1 + cosine_of_sums(total["agree"], unequal, unequal)) / 2,
@@ -118,6 +124,8 @@ def ranking(
 def _one_of_ranking(
     name: str, summary: str, example: str, value: float
 ) -> Callable[..., jax.Array]:
+    """Make the public kernel for one field of `Ranking`, with a doctest that gives `value`."""
+
     def measure(
         scores: jax.Array,
         returns: jax.Array,

@@ -65,16 +65,22 @@ def action_dependence_null(
 
 @functools.partial(jax.jit, static_argnames="rotations")
 def _patterns(
-    predicted: jax.Array, actions: jax.Array, where: Any, tolerance: float, rotations: Rotations
+    predicted: jax.Array,
+    actions: jax.Array,
+    where: jax.Array | None,
+    tolerance: float,
+    rotations: Rotations,
 ) -> tuple[jax.Array, jax.Array]:
-    """In one program, XLA drops the rest of `contrast`."""
+    """The action and future patterns of `contrast`. XLA drops the rest of it as unused."""
     pairs = contrast(
         predicted, predicted, actions, where=where, tolerance=tolerance, rotations=rotations
     )
     return pairs.action_pattern, pairs.future_pattern
 
 
-def pattern_test(key: Any, actions: Any, futures: Any, *, permutations: int) -> DependenceTest:
+def pattern_test(
+    key: jax.Array | np.ndarray, actions: Any, futures: Any, *, permutations: int
+) -> DependenceTest:
     """The test from the [N, K, K] patterns of `Contrast`.
 
     `futures` may be [M, N, K, K] for M models, which then share the work of permuting. For NumPy
@@ -120,8 +126,8 @@ def _null(
 ) -> jax.Array:
     """[..., permutations] statistics of [..., N, P] futures, one for each pair of branches."""
     draw = _from_tables if 2 <= present.shape[1] <= _MOST_TABULATED else _by_ranking
-    stretch = functools.partial(draw, budget, key, actions, futures, present)
-    return jnp.moveaxis(shared_range(stretch, permutations), 0, -1)
+    draw_range = functools.partial(draw, budget, key, actions, futures, present)
+    return jnp.moveaxis(shared_range(draw_range, permutations), 0, -1)
 
 
 def _by_ranking(
@@ -154,7 +160,7 @@ def _by_ranking(
 
     fits = max(budget.elements, _PAIRS_PER_BLOCK) // (count * max(1, len(first)))
     block = min(length, max(1, fits))
-    numbers = start + jnp.arange(-(-length // block) * block, dtype=jnp.int32)
+    numbers = start + jnp.arange(math.ceil(length / block) * block, dtype=jnp.int32)
     return lax.map(permuted, numbers.reshape(-1, block)).reshape(-1, *futures.shape[:-2])[:length]
 
 
@@ -179,20 +185,24 @@ def _from_tables(
     start: jax.Array,
     length: int,
 ) -> jax.Array:
-    """The same, by picking from each context's K! statistics, which are one matrix product."""
+    """[length, ...] statistics, each picked from every context's table of all K! of them.
+
+    The tables are one matrix product.
+    """
     count, size = present.shape
     matches = jnp.asarray(_matches(size), futures.dtype)
     factorials = jnp.array([math.factorial(m) for m in range(size + 1)], jnp.uint32)
     fits = max(budget.elements, _PICKS_PER_BLOCK) // max(length, matches.shape[2])
-    block = -(-count // -(-count // max(1, fits)))
+    block_count = math.ceil(count / max(1, fits))
+    block = math.ceil(count / block_count)
 
     def in_blocks(array: jax.Array) -> jax.Array:
         padded = jnp.pad(array, [(0, -count % block)] + [(0, 0)] * (array.ndim - 1))
         return padded.reshape(-1, block, *array.shape[1:])
 
-    def add(total: jax.Array, own: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        moves, said, contexts, choices = own
-        products = said[..., None] * moves[:, None, None]
+    def add(total: jax.Array, block_inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        action_pairs, future_pairs, contexts, choices = block_inputs
+        products = future_pairs[..., None] * action_pairs[:, None, None]
         table = jnp.tensordot(products, matches, 2, precision="highest").swapaxes(1, 2)
         numbers = (start + lax.iota(jnp.int32, length)).astype(jnp.uint32)
         row, column = jnp.broadcast_arrays(contexts[:, None], numbers[None])

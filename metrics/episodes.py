@@ -1,4 +1,4 @@
-"""Does a model know what each of [K, H] steps pays, and which of them end the episode?"""
+"""Errors in the predicted rewards and episode ends of [K, H] steps."""
 
 import jax
 import jax.numpy as jnp

@@ -7,7 +7,6 @@ XLA fuses and vectorises, where a reduction over a short last axis is several ti
 import functools
 import math
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,8 @@ import numpy as np
 
 Rotations = tuple[tuple[int, int, float], ...]
 """(first column, size, scale) of each rotation: size 4 is a quaternion, any other is angles."""
+
+_Terms = dict[str, jax.Array]
 
 _SHORT = 16
 # The joint reduction adds term by term, which loses digits in longer sums.
@@ -32,6 +33,7 @@ def leading(constant: np.ndarray, like: jax.Array) -> np.ndarray:
 
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The dot product over the first axis."""
     if len(a) > _SHORT:
         return (a * b).sum(0)
     return functools.reduce(operator.add, (a[i] * b[i] for i in range(len(a))))
@@ -44,12 +46,15 @@ def safe_sqrt(squared: jax.Array) -> jax.Array:
 
 
 @safe_sqrt.defjvp
-def _safe_sqrt_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _safe_sqrt_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     root = safe_sqrt(*primals)
     return root, tangents[0] * ratio(jnp.full_like(root, 0.5), root, otherwise=0.0)
 
 
 def norm(vector: jax.Array) -> jax.Array:
+    """The Euclidean length over the first axis, with a gradient of zero at zero."""
     return safe_sqrt(dot(vector, vector))
 
 
@@ -58,8 +63,8 @@ def difference(a: jax.Array, b: jax.Array, rotations: Rotations = ()) -> jax.Arr
     plain = a - b
     pieces, done = [], 0
     for start, size, scale in sorted(rotations):
-        own = slice(start, start + size)
-        turn = _rotation_vector(a[own], b[own]) if size == 4 else _wrap(plain[own])
+        columns = slice(start, start + size)
+        turn = _rotation_vector(a[columns], b[columns]) if size == 4 else _wrap(plain[columns])
         pieces += [plain[done:start], scale * turn]
         done = start + size
     return jnp.concatenate([*pieces, plain[done:]]) if pieces else plain
@@ -92,7 +97,7 @@ def ratio(top: jax.Array, bottom: jax.Array, otherwise: float = jnp.nan) -> jax.
 
 
 def masked_mean(values: jax.Array, where: jax.Array, axis: int | None = None) -> jax.Array:
-    """NaN where the mask leaves nothing."""
+    """The mean of the values that `where` marks. NaN if it marks none."""
     axes = tuple(range(values.ndim)) if axis is None else (axis,)
     total = sums(axes, values=jnp.where(where, values, 0), count=where)
     return ratio(total["values"], total["count"])
@@ -119,13 +124,15 @@ def sums(axes: tuple[int, ...], **terms: jax.Array) -> dict[str, jax.Array]:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _joint_sum(operands: dict[str, jax.Array], axes: tuple[int, ...]) -> dict[str, jax.Array]:
+def _joint_sum(operands: _Terms, axes: tuple[int, ...]) -> _Terms:
     zeros = {name: np.zeros((), operand.dtype) for name, operand in operands.items()}
     return jax.lax.reduce(operands, zeros, lambda a, b: jax.tree.map(jax.lax.add, a, b), axes)
 
 
 @_joint_sum.defjvp
-def _joint_sum_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _joint_sum_jvp(
+    axes: tuple[int, ...], primals: tuple[_Terms], tangents: tuple[_Terms]
+) -> tuple[_Terms, _Terms]:
     # JAX's own rule fails when an operand, such as a count, has no tangent.
     return _joint_sum(primals[0], axes), jax.tree.map(lambda t: t.sum(axes), tangents[0])
 
@@ -136,8 +143,11 @@ def inverse_length(squares: jax.Array, mean: jax.Array, count: jax.Array) -> jax
     return jnp.where(constant, 0, jax.lax.rsqrt(jnp.where(constant, 1, squares)))
 
 
-def cosine_of_sums(product: jax.Array, said: jax.Array, true: jax.Array) -> jax.Array:
-    """`product / sqrt(said * true)`: 0 without `said`, NaN without `true`, exactly 1 if equal."""
-    length = jnp.where(said == true, true, safe_sqrt(said) * safe_sqrt(true))
+def cosine_of_sums(product: jax.Array, predicted: jax.Array, truth: jax.Array) -> jax.Array:
+    """The cosine of two vectors, from their dot product and their sums of squares.
+
+    It is 0 if `predicted` is 0, NaN if `truth` is 0, and exactly 1 for equal vectors.
+    """
+    length = jnp.where(predicted == truth, truth, safe_sqrt(predicted) * safe_sqrt(truth))
     value = jnp.where(product == length, jnp.sign(length), ratio(product, length, otherwise=0.0))
-    return jnp.where(true == 0, jnp.nan, jnp.clip(value, -1, 1))
+    return jnp.where(truth == 0, jnp.nan, jnp.clip(value, -1, 1))

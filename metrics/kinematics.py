@@ -19,6 +19,8 @@ from wamprobe_jax.metrics.geometry import (
 
 
 class Tracking(NamedTuple):
+    """How closely the predicted motion follows the commands."""
+
     direction: jax.Array
     """Mean cosine of a step with its command. Standing still counts 0."""
     magnitude: jax.Array
@@ -46,10 +48,12 @@ def command_tracking(
     1.0
     """
     assert where is not None
-    moved, asked = features_first(moves, where), features_first(commands, where)
-    speed, wanted = norm(moved), norm(asked)
-    moving = where & (wanted > tolerance)
-    cosine = ratio(dot(moved, asked), jnp.where(speed > tolerance, speed, 0) * wanted, 0.0)
+    moved, commanded = features_first(moves, where), features_first(commands, where)
+    speed, commanded_speed = norm(moved), norm(commanded)
+    moving = where & (commanded_speed > tolerance)
+    cosine = ratio(
+        dot(moved, commanded), jnp.where(speed > tolerance, speed, 0) * commanded_speed, 0.0
+    )
 
     horizon = moves.shape[1]
     delays = np.arange(min(max_lag, horizon - 1) + 1)
@@ -59,7 +63,7 @@ def command_tracking(
     match = ratio((late * moved[None]).sum((1, 2, 3)), lengths, otherwise=0.0)
     values = (
         masked_mean(jnp.clip(cosine, -1, 1), moving),
-        ratio(masked_mean(speed, moving), masked_mean(wanted, moving)),
+        ratio(masked_mean(speed, moving), masked_mean(commanded_speed, moving)),
         masked_mean(jnp.asarray(delays, moves.dtype), match >= match.max() - 1e-6),
     )
     return Tracking(
@@ -81,9 +85,11 @@ def violation_rate(
     0.5
     """
     assert where is not None
-    said, true = _lengths(predicted, where), _lengths(truth, where)
-    broken = (said > limit) & (true <= limit)
-    return nan_unless_finite(masked_mean(broken.astype(said.dtype), where), said)
+    predicted_lengths, true_lengths = _lengths(predicted, where), _lengths(truth, where)
+    violates = (predicted_lengths > limit) & (true_lengths <= limit)
+    return nan_unless_finite(
+        masked_mean(violates.astype(predicted_lengths.dtype), where), predicted_lengths
+    )
 
 
 @kernel(predicted="H P", truth="H P", low="P", high="P", where="H")
@@ -119,12 +125,16 @@ def discontinuity(
     2.0
     """
     assert where is not None
-    said, true = _lengths(predicted, where), _lengths(truth, where)
-    excess = jnp.where(where.any(), jnp.maximum(said.max() - true.max(), 0), jnp.nan)
-    return nan_unless_finite(excess, said)
+    predicted_lengths, true_lengths = _lengths(predicted, where), _lengths(truth, where)
+    excess = jnp.where(
+        where.any(), jnp.maximum(predicted_lengths.max() - true_lengths.max(), 0), jnp.nan
+    )
+    return nan_unless_finite(excess, predicted_lengths)
 
 
 class Recovery(NamedTuple):
+    """How well the actions can be read back from the predicted futures."""
+
     error: jax.Array
     """Mean distance of the recovered actions from the real ones."""
     family_accuracy: jax.Array
@@ -146,11 +156,13 @@ def action_recovery(
     [2.0, 0.5]
     """
     assert where is not None
-    said, real = features_first(recovered, where), features_first(actions, where)
+    estimated, real = features_first(recovered, where), features_first(actions, where)
     shared = where[:, None] & where[None]
-    distances = masked_mean(norm(said[:, :, None] - real[:, None]), shared, axis=2)
+    distances = masked_mean(norm(estimated[:, :, None] - real[:, None]), shared, axis=2)
     comparable, present = shared.any(2), where.any(1)
     nearest = distances == distances.min(1, where=comparable, initial=jnp.inf, keepdims=True)
-    right = masked_mean((families[:, None] == families[None]).astype(said.dtype), nearest, axis=1)
+    right = masked_mean(
+        (families[:, None] == families[None]).astype(estimated.dtype), nearest, axis=1
+    )
     values = masked_mean(jnp.diagonal(distances), present), masked_mean(right, present)
-    return Recovery(*(nan_unless_finite(value, said) for value in values))
+    return Recovery(*(nan_unless_finite(value, estimated) for value in values))

@@ -13,6 +13,8 @@ import numpy as np
 from wamprobe_jax.metrics.batching import kernel
 
 Array = Any
+"""A NumPy or a JAX array: totals are scored on the host as well as inside programs."""
+
 HORIZONS, _WEIGHTS = (1, 10, 20), (0.1, 0.2, 0.7)
 _POSITION_SHARE = 0.9
 
@@ -29,6 +31,8 @@ class Sums(NamedTuple):
 
 
 class HorizonScores(NamedTuple):
+    """The scores at one horizon. `composite` weighs position against existence."""
+
     position_l1: Array
     alive_f1: Array
     terminal_f1: Array
@@ -58,7 +62,7 @@ def entity_sums(
 
     error = total(jnp.abs(errors).sum(-1))
     end_counts = (0, 0) if ends is None else confusion(*ends)
-    of_ends = (jnp.where(counted.any(-1), own, 0).astype(errors.dtype) for own in end_counts)
+    of_ends = (jnp.where(counted.any(-1), count, 0).astype(errors.dtype) for count in end_counts)
     columns = error, total(1), *map(total, confusion(*alive)), *of_ends
     return jnp.stack(jnp.broadcast_arrays(*columns), -1)
 
@@ -70,24 +74,28 @@ def horizon_scores(sums: Array) -> HorizonScores:
     >>> [round(float(score), 3) for score in scores]
     [0.25, 0.5, 1.0, 0.725]
     """
-    xp, own = sums.__array_namespace__(), Sums(*(sums[..., i] for i in range(len(Sums._fields))))
+    xp, totals = sums.__array_namespace__(), Sums(*(sums[..., i] for i in range(len(Sums._fields))))
 
     def ratio(top: Array, bottom: Array, otherwise: float) -> Array:
-        found = xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1), otherwise)
-        return xp.where(own.entities > 0, found, np.nan)
+        quotient = xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1), otherwise)
+        return xp.where(totals.entities > 0, quotient, np.nan)
 
-    l1 = ratio(own.error, own.entities, np.nan)
+    l1 = ratio(totals.error, totals.entities, np.nan)
     # With no positive, true or predicted, the benchmark takes an F1 to be perfect.
-    alive_f1 = ratio(2 * own.alive_hits, own.alive_claims, 1.0)
+    alive_f1 = ratio(2 * totals.alive_hits, totals.alive_claims, 1.0)
     composite = alive_f1 + _POSITION_SHARE * (xp.maximum(0, 1 - l1) - alive_f1)
-    return HorizonScores(l1, alive_f1, ratio(2 * own.end_hits, own.end_claims, 1.0), composite)
+    return HorizonScores(
+        l1, alive_f1, ratio(2 * totals.end_hits, totals.end_claims, 1.0), composite
+    )
 
 
 def weighted_score(first: Array, tenth: Array, twentieth: Array) -> Array:
     """`0.1 c1 + 0.2 c10 + 0.7 c20`, from the [..., 6] totals at each horizon."""
     composites = (horizon_scores(sums).composite for sums in (first, tenth, twentieth))
     # As a shortfall, so that a perfect prediction scores exactly 1.
-    return 1 - sum(w * (1 - own) for w, own in zip(_WEIGHTS, composites, strict=True))
+    return 1 - sum(
+        weight * (1 - composite) for weight, composite in zip(_WEIGHTS, composites, strict=True)
+    )
 
 
 @kernel(predicted="H E P", truth="H E P", predicted_alive="?H E", true_alive="?H E", where="H")
@@ -118,6 +126,8 @@ def long_horizon_score(
     steps = np.array(HORIZONS) - 1
     errors = predicted[steps] - truth[steps]
     counted = jnp.broadcast_to(where[steps, None], errors.shape[:2])
-    said, alive = (counted if x is None else x[steps] for x in (predicted_alive, true_alive))
-    score = weighted_score(*entity_sums(errors, (said, alive), counted))
+    predicted_flags, true_flags = (
+        counted if x is None else x[steps] for x in (predicted_alive, true_alive)
+    )
+    score = weighted_score(*entity_sums(errors, (predicted_flags, true_flags), counted))
     return jnp.where(jnp.isfinite(errors).all(), score, jnp.nan)

@@ -5,7 +5,7 @@ where next to nothing moves. Motion is measured from the start. At each frame it
 all branches share, and the rest is the action's effect.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,7 @@ def _shared(values: jax.Array, mask: jax.Array) -> jax.Array:
 
 
 def _effect(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """The action's effect: what is left of the values without the part that branches share."""
     return jnp.where(mask, values - _shared(values, mask), 0)
 
 
@@ -106,14 +107,14 @@ def motion_sums(
     [0.5]
     """
     assert where is not None
-    found, vectors = _grouped_sums(where, errors, moves, untouched, groups.T)
+    totals, vectors = _grouped_sums(where, errors, moves, untouched, groups.T)
     if moves.shape[-1] > WIDEST_AT_ONCE:
-        found = sum_over_column_blocks(
+        totals = sum_over_column_blocks(
             lambda *block: _grouped_sums(where, *block)[0], errors, moves, untouched, groups.T
         )
-    found["untouched_frames"] /= jnp.maximum(groups.sum(0), 1)
+    totals["untouched_frames"] /= jnp.maximum(groups.sum(0), 1)
     frames = jnp.broadcast_to(where.sum(dtype=errors.dtype), groups.shape[1:])
-    return MotionSums(frames=frames, **found, **vectors)
+    return MotionSums(frames=frames, **totals, **vectors)
 
 
 def _grouped_sums(
@@ -134,7 +135,7 @@ def _grouped_sums(
     def mean(values: jax.Array) -> jax.Array:
         return values.mean(0, keepdims=True)
 
-    terms: dict[str, Any] = {
+    terms: dict[str, jax.Array] = {
         "true_motion": motion**2,
         "true_effect": true_effect**2,
         "effect_product": mean(effect) * true_effect,
@@ -142,8 +143,8 @@ def _grouped_sums(
         "first_true_effect": true_effect[:, :, :1] ** 2,
         "first_effect": _systematic_square(effect[:, :, :1]),
         "speed": mean(speed**2),
-        "late_speed": is_late * mean(speed**2),
-        "late_true_speed": is_late * true_speed**2,
+        "late_speed": mean(speed**2) * is_late,
+        "late_true_speed": true_speed**2 * is_late,
         "untouched_frames": alone & (alone.sum(1, keepdims=True) > 1),
         "untouched": _systematic_square(_effect(errors, alone)),
         "offset": _systematic_square(offset),
@@ -164,5 +165,5 @@ def _grouped_sums(
     grouped = jnp.matmul(groups, jnp.vstack(list(by_column.values())).T, precision="highest")
     ends = np.cumsum([np.prod(x.shape[:-1], dtype=int) for x in by_column.values()])
     pieces = zip(by_column.items(), jnp.split(grouped, ends[:-1], axis=1), strict=True)
-    found = {name: piece.reshape(-1, *x.shape[:-1]) for (name, x), piece in pieces}
-    return found, vectors
+    totals = {name: piece.reshape(-1, *x.shape[:-1]) for (name, x), piece in pieces}
+    return totals, vectors

@@ -39,11 +39,13 @@ def frame_shift(
     """
     assert where is not None
     height, width = truth.shape[1:3]
-    said, true = (
+    predicted_edges, true_edges = (
         jnp.where(where[:, None, None], jax.vmap(_edges)(frames), 0).sum(0)
         for frames in (predicted, truth)
     )
-    overlaps = jnp.fft.irfft2(jnp.fft.rfft2(said) * jnp.fft.rfft2(true).conj(), (height, width))
+    overlaps = jnp.fft.irfft2(
+        jnp.fft.rfft2(predicted_edges) * jnp.fft.rfft2(true_edges).conj(), (height, width)
+    )
     axes = (np.arange(-_margin(side), _margin(side) + 1) for side in (height, width))
     shifts = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2).astype(np.int32)
     # Of shifts that overlap alike, as along a stripe, the smallest wins.

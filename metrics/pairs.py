@@ -106,23 +106,27 @@ def _terms(p: jax.Array, y: jax.Array, rotations: Rotations) -> dict[str, jax.Ar
         _of_pairs(y, 1),
         _of_pairs(errors, 0),
     )
-    said = difference(p_i, p_j, rotations)
+    predicted_gap = difference(p_i, p_j, rotations)
     swapped_i, swapped_j = (norm(difference(*x, rotations)) for x in ((p_j, y_i), (p_i, y_j)))
     return {
-        "squared": dot(said, said),
-        "product": dot(said, difference(y_i, y_j, rotations)),
+        "squared": dot(predicted_gap, predicted_gap),
+        "product": dot(predicted_gap, difference(y_i, y_j, rotations)),
         # Each wrong assignment less the right one, step by step, so that masks cannot bias it.
         "added": (swapped_i - error_i) + (swapped_j - error_j),
     }
 
 
 def _wide_terms(predicted: jax.Array, truth: jax.Array, where: jax.Array) -> dict[str, jax.Array]:
-    """The same from [K, H, D] arrays, without a copy of all D columns for every pair."""
+    """`_terms` of [K, H, D] arrays, without a copy of all D columns for every pair."""
 
     def squares(p: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
         p, y = (jnp.where(where[..., None], x, 0) for x in (p, y))
-        said, true = (jnp.subtract(*_of_pairs(x, 0)) for x in (p, y))
-        return (said * said).sum(2), (said * true).sum(2), ((p[:, None] - y[None]) ** 2).sum(3)
+        predicted_gap, true_gap = (jnp.subtract(*_of_pairs(x, 0)) for x in (p, y))
+        return (
+            (predicted_gap * predicted_gap).sum(2),
+            (predicted_gap * true_gap).sum(2),
+            ((p[:, None] - y[None]) ** 2).sum(3),
+        )
 
     squared, product, crossed = sum_over_column_blocks(squares, predicted, truth)
     distance, (i, j) = safe_sqrt(crossed), np.triu_indices(len(crossed), 1)
@@ -143,29 +147,34 @@ def summarise_pairs(
     [K] `branches` marks those that are present. Distances are root mean squares over steps, so
     that the length of a branch is no signal.
     """
-    said2, product, added, true2, spread = (
-        total / jnp.maximum(truth.steps, 1)
-        for total in (*predicted[:3], truth.squared, truth.added)
-    )
-    moves2 = actions.squared / jnp.maximum(actions.steps, 1)
+    steps = jnp.maximum(truth.steps, 1)
     return _contrast(
-        said2, product, added, true2, spread, moves2, truth.steps > 0, branches, tolerance=tolerance
+        predicted2=predicted.squared / steps,
+        product=predicted.product / steps,
+        added=predicted.added / steps,
+        true2=truth.squared / steps,
+        spread=truth.added / steps,
+        moves2=actions.squared / jnp.maximum(actions.steps, 1),
+        pairs=truth.steps > 0,
+        branches=branches,
+        tolerance=tolerance,
     )
 
 
 def _snapped(values: jax.Array, to: jax.Array) -> jax.Array:
+    """`values`, moved onto `to` where only rounding parts them. The gradient is unchanged."""
     is_near = jnp.abs(values - to) <= 4 * jnp.finfo(to.dtype).eps * to
     return values + jax.lax.stop_gradient(jnp.where(is_near, to - values, 0))
 
 
 @kernel(
-    **dict.fromkeys(("said2", "product", "added", "true2", "spread", "moves2"), "P"),
+    **dict.fromkeys(("predicted2", "product", "added", "true2", "spread", "moves2"), "P"),
     pairs="?P",
     branches="?K",
     batch_last=True,
 )
 def _contrast(
-    said2: jax.Array,
+    predicted2: jax.Array,
     product: jax.Array,
     added: jax.Array,
     true2: jax.Array,
@@ -176,18 +185,18 @@ def _contrast(
     *,
     tolerance: float,
 ) -> Contrast:
-    """From means over each pair's steps. A name that ends in 2 is a squared distance."""
+    """The metrics, from means over each pair's steps. A name ending in 2 is a squared distance."""
     # The truth's sums come from another program, which may round the same sum another way.
-    said2, added = _snapped(said2, true2), _snapped(added, spread)
+    predicted2, added = _snapped(predicted2, true2), _snapped(added, spread)
     moves = safe_sqrt(moves2)
-    said, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (said2, true2))
+    predicted, true = (jnp.where(s <= tolerance**2, 0, safe_sqrt(s)) for s in (predicted2, true2))
     differs = pairs & (true != 0)
-    cosine = jnp.where(differs, ratio(product, said * true, otherwise=0.0), 0)
+    cosine = jnp.where(differs, ratio(product, predicted * true, otherwise=0.0), 0)
     # Rounding would leave a perfect prediction's cosine on either side of 1.
     is_parallel = jnp.abs(cosine) > 1 - 4 * jnp.finfo(cosine.dtype).eps
     cosine = jnp.where(is_parallel, jnp.sign(cosine), cosine)
     positive = jnp.where(differs, (jnp.sign(cosine) + 1) / 2, 0)
-    distances = {"moves": moves, "said": said, "true": true}
+    distances = {"moves": moves, "predicted": predicted, "true": true}
     first = sums(
         (0,),
         pairs=pairs,
@@ -196,7 +205,7 @@ def _contrast(
         positive=positive,
         added=jnp.where(pairs, added, 0),
         spread=spread,
-        broken=~jnp.isfinite(said2 + true2 + moves),
+        broken=~jnp.isfinite(predicted2 + true2 + moves),
         **distances,
     )
     mean = {name: ratio(first[name], first["pairs"], otherwise=0.0) for name in distances}
@@ -204,8 +213,8 @@ def _contrast(
     small = centred["moves"] <= 1e-5 * mean["moves"][None]
     second = sums(
         (0,),
-        ads=centred["moves"] * centred["said"],
-        ads_truth=centred["true"] * centred["said"],
+        ads=centred["moves"] * centred["predicted"],
+        ads_truth=centred["true"] * centred["predicted"],
         small=differs & small,
         cosine_small=jnp.where(small, cosine, 0),
         positive_small=jnp.where(small, positive, 0),
@@ -218,22 +227,24 @@ def _contrast(
         return jnp.where((posed > 0) & (first["broken"] == 0), value, jnp.nan)
 
     def correlation(name: str, other: str) -> jax.Array:
-        return defined(jnp.clip(second[name] * scale[other] * scale["said"], -1, 1), scale[other])
+        return defined(
+            jnp.clip(second[name] * scale[other] * scale["predicted"], -1, 1), scale[other]
+        )
 
     def pattern(name: str) -> jax.Array:
         # The matrix holds each pair twice.
         return centred[name] * (scale[name] * 0.5**0.5)[None]
 
-    absent = jnp.where(branches, 0, jnp.nan).astype(said.dtype)
+    absent = jnp.where(branches, 0, jnp.nan).astype(predicted.dtype)
     has_pattern = (scale["moves"] > 0) & (first["broken"] == 0)
-    future_pattern = _as_matrix(pattern("said"), jnp.zeros_like(absent))
+    future_pattern = _as_matrix(pattern("predicted"), jnp.zeros_like(absent))
     # For equal futures the sum is 0 but for rounding, which a test would find significant.
-    drop = jnp.where(first["said"] == 0, 0, ratio(first["added"], first["spread"]))
+    drop = jnp.where(first["predicted"] == 0, 0, ratio(first["added"], first["spread"]))
     return Contrast(
         ads=correlation("ads", "moves"),
         ads_where_affected=defined(correlation("ads", "moves")),
         ads_truth=correlation("ads_truth", "true"),
-        separation=defined(ratio(first["said"], first["true"])),
+        separation=defined(ratio(first["predicted"], first["true"])),
         cda=defined(ratio(first["cosine"], first["differs"])),
         cda_small=defined(ratio(second["cosine_small"], second["small"])),
         cda_large=defined(ratio(first["cosine"] - second["cosine_small"], large)),

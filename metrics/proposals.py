@@ -11,6 +11,8 @@ from wamprobe_jax.metrics.geometry import masked_mean
 
 
 class Continuity(NamedTuple):
+    """How abruptly a chunk of actions changes."""
+
     within: jax.Array
     """Mean distance between consecutive actions. NaN for a chunk of one."""
     boundary: jax.Array

@@ -198,6 +198,10 @@ def spread_correlation(spread: jax.Array, errors: jax.Array) -> jax.Array:
     0.5
     """
     # Twice the average rank, less its mean, which is N.
-    said, true = ((jnp.add(*_tie_runs(v)) - len(v)).astype(v.dtype) for v in (spread, errors))
-    value = cosine_of_sums((said * true).sum(), (said**2).sum(), (true**2).sum())
+    spread_ranks, error_ranks = (
+        (jnp.add(*_tie_runs(v)) - len(v)).astype(v.dtype) for v in (spread, errors)
+    )
+    value = cosine_of_sums(
+        (spread_ranks * error_ranks).sum(), (spread_ranks**2).sum(), (error_ranks**2).sum()
+    )
     return nan_unless_finite(value, spread, errors)

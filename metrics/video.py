@@ -43,6 +43,7 @@ def pixel_change(
 
 
 def _gaussian_band(size: int) -> np.ndarray:
+    """The [size - 10, size] matrix that blurs one axis with SSIM's window, without padding."""
     offsets = np.arange(size)[None] - np.arange(size - _WINDOW + 1)[:, None] - _WINDOW // 2
     weights = np.exp(-(offsets**2) / (2 * _SIGMA**2)) * (np.abs(offsets) <= _WINDOW // 2)
     return weights / weights.sum(1, keepdims=True)
@@ -97,6 +98,7 @@ def moving_region_error(
 
 
 def _area_weights(size: int, cells: int) -> np.ndarray:
+    """The [cells, size] matrix that averages the pixels of one axis into cells."""
     edges, pixels = np.linspace(0, size, min(cells, size) + 1)[:, None], np.arange(size)[None]
     overlap = np.clip(np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels), 0, None)
     return overlap / overlap.sum(1, keepdims=True)

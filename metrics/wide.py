@@ -1,7 +1,7 @@
 """Sums over very many columns, such as those of patch tokens, a block at a time."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ def sum_over_column_blocks(function: Callable[..., Sums], *arrays: jax.Array) ->
     """
     width = arrays[0].shape[-1]
 
-    def of_block(start: Any) -> Sums:
+    def of_block(start: jax.Array | int) -> Sums:
         # The last block reaches back over the one before, whose columns must not count twice.
         is_new = jnp.minimum(start, width - _BLOCK) + jnp.arange(_BLOCK) >= start
         blocks = (jax.lax.dynamic_slice_in_dim(array, start, _BLOCK, -1) for array in arrays)

@@ -51,6 +51,7 @@ class Draws:
         self._unused = list(jax.lax.map(draw, jnp.array([stream, stream + 1]))[0])
 
     def between(self, low: Scalar, high: Scalar) -> jax.Array:
+        """The next draw, uniform from `low` to `high`."""
         return low + (high - low) * self._unused.pop()
 
     def either_side(self, low: float, high: float) -> jax.Array:
@@ -59,6 +60,7 @@ class Draws:
         return signed + jnp.where(signed < 0, -low, low)
 
     def point(self, low: float, high: float) -> Vector:
+        """A point whose coordinates are each uniform from `low` to `high`."""
         return Vector(self.between(low, high), self.between(low, high))
 
 
@@ -99,6 +101,7 @@ class ToyWorld:
         return self.noise_sources if self.noise else 0
 
     def observe(self, state: Any) -> jax.Array:
+        """The [D] observation: the state's first leaves, in the layout's order."""
         return jnp.array(jax.tree.leaves(state)[: self.task.layout.size], jnp.float32)
 
     pose = observe

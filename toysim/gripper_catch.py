@@ -44,6 +44,7 @@ class State(NamedTuple):
 
 
 def _gap(state: State) -> jax.Array:
+    """The distance between the surfaces of ball and gripper, which is negative in an overlap."""
     return (state.ball - state.effector).length - state.ball_radius - EFFECTOR_RADIUS
 
 

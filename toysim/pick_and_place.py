@@ -71,7 +71,7 @@ def detour(start: Vector, target: Vector, vase: Vector, vase_radius: Scalar) -> 
     return select(is_blocked, tangent * way.length, way)
 
 
-def _seen(state: State, noise: jax.Array) -> State:
+def _with_camera_frame(state: State, noise: jax.Array) -> State:
     """The state with a new camera frame, from four standard normal draws."""
     error = state.blur * (1 + RANGE_BLUR * (state.puck - state.effector).length)
     return state._replace(
@@ -81,6 +81,7 @@ def _seen(state: State, noise: jax.Array) -> State:
 
 
 def _bounced(position: Scalar, speed: Scalar, low: Scalar, high: Scalar) -> jax.Array:
+    """The speed along one axis, turned inwards if the position is past a wall."""
     size = jnp.abs(speed)
     return jnp.where(position < low, size, jnp.where(position > high, -size, speed))
 
@@ -164,7 +165,7 @@ class PickAndPlace(ToyWorld):
             lifted=zero,
         )
         signed = jnp.array([draws.between(-0.9999, 0.9999) for _ in range(4)])
-        return _seen(state, 2**0.5 * jax.lax.erf_inv(signed))
+        return _with_camera_frame(state, 2**0.5 * jax.lax.erf_inv(signed))
 
     def step(self, state: State, action: jax.Array, noise: jax.Array) -> State:
         effector, closed = self.moved(state.effector, action, noise), action[2] > 0.5
@@ -190,17 +191,17 @@ class PickAndPlace(ToyWorld):
             puck_velocity=select(held, Vector(0.0, 0.0), velocity),
             lifted=jnp.maximum(state.lifted, held),
         )
-        return _seen(after, noise[2:])
+        return _with_camera_frame(after, noise[2:])
 
     def visible(self, state: State) -> jax.Array:
         fields = self.task.layout.fields
-        return jnp.array([own.name not in HIDDEN for own in fields for _ in range(own.size)])
+        return jnp.array([field.name not in HIDDEN for field in fields for _ in range(field.size)])
 
     def lead_in(self, state: State) -> jax.Array:
         return steer(Vector(0.0, 0.0), state.gripper)
 
     def expert(self, state: State) -> jax.Array:
-        """It reads the hidden puck, so it can teach a policy but cannot be routed to."""
+        """A scripted action. It reads the hidden puck, so it can teach but cannot be routed to."""
         held = jnp.greater(state.holding, 0.5)
         error = select(
             held, state.goal - state.puck, state.puck + state.puck_velocity - state.effector

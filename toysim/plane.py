@@ -11,7 +11,9 @@ Scalar = jax.Array | float
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Vector:
-    """One scalar for each coordinate, so that a mapped batch lies along the vector lanes.
+    """A point or displacement in the plane.
+
+    It has one scalar for each coordinate, so that a mapped batch lies along the vector lanes.
 
     >>> float((Vector(4.0, 6.0) - Vector(1.0, 2.0)).length)
     5.0
@@ -53,6 +55,7 @@ def heading(angle: Scalar) -> Vector:
 
 
 def select(condition: jax.Array, chosen: Vector, otherwise: Vector) -> Vector:
+    """`jnp.where` for vectors."""
     return Vector(
         jnp.where(condition, chosen.x, otherwise.x), jnp.where(condition, chosen.y, otherwise.y)
     )

@@ -57,6 +57,7 @@ def object_name(layout: Layout) -> str | None:
 
 
 def named_fields(layout: Layout, state: jax.Array) -> dict[str, jax.Array]:
+    """Split a [D] state into its fields, by name."""
     return {field.name: state[layout.columns(field.name)] for field in layout.fields}
 
 
@@ -66,20 +67,22 @@ def _inside(depth: Scalar, grid: Grid) -> jax.Array:
 
 
 def _band(distance: Scalar, width: Scalar, grid: Grid) -> jax.Array:
-    """The same for a band, which may be thinner than a pixel, at `distance` from its middle."""
+    """The covered share of pixels at `distance` from the middle of a band of any width."""
     return _inside(distance + width / 2, grid) - _inside(distance - width / 2, grid)
 
 
 def disc_cover(grid: Grid, centre: Vector, radius: Scalar) -> jax.Array:
+    """The share of each pixel that a disc covers."""
     return _inside(radius - (grid.centres - centre).length, grid)
 
 
 def screen_cover(grid: Grid, edges: jax.Array) -> jax.Array:
+    """The share of each pixel that an upright screen between two x `edges` covers."""
     return _band(grid.centres.x - (edges[0] + edges[1]) / 2, edges[1] - edges[0], grid)
 
 
 def effector_cover(grid: Grid, centre: Vector, closure: Scalar | None) -> jax.Array:
-    """A disc, which an open gripper splits into two jaws."""
+    """The share of each pixel that the effector covers: a disc, split if the gripper is open."""
     disc = disc_cover(grid, centre, EFFECTOR_RADIUS)
     if closure is None:
         return disc

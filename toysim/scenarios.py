@@ -24,7 +24,7 @@ from wamprobe_jax.toysim.renderer import EFFECTOR_RADIUS
 _NOTICEABLE = 0.02
 
 
-def _own_draws(key: jax.Array, count: int) -> Draws:
+def _scenario_draws(key: jax.Array, count: int) -> Draws:
     """Draws independent of those that the parent's `reset` takes from the same key."""
     return Draws(key, count, stream=1)
 
@@ -42,7 +42,7 @@ class FirstContact(BlockPush):
     )
 
     def reset(self, key: jax.Array, split: str) -> blockpush.State:
-        state, draws = super().reset(key, split), _own_draws(key, 3)
+        state, draws = super().reset(key, split), _scenario_draws(key, 3)
         gap = draws.between(*((0.34, 0.42) if split == "ood_layout" else (0.12, 0.3)))
         inward = heading(draws.between(-math.pi, math.pi))
         effector = Vector(0.5, 0.5) - inward * draws.between(0.3, 0.4)
@@ -70,7 +70,7 @@ class NearMiss(BlockPush):
     )
 
     def reset(self, key: jax.Array, split: str) -> blockpush.State:
-        state, draws = super().reset(key, split), _own_draws(key, 2)
+        state, draws = super().reset(key, split), _scenario_draws(key, 2)
         run_up = draws.between(*((0.28, 0.33) if split == "ood_layout" else (0.18, 0.26)))
         clearance = draws.either_side(0.015, 0.04)
         aside = clearance + jnp.sign(clearance) * (state.block_radius + EFFECTOR_RADIUS)
@@ -100,7 +100,7 @@ class Catch(GripperCatch):
     )
 
     def reset(self, key: jax.Array, split: str) -> gripper_catch.State:
-        state, draws = super().reset(key, split), _own_draws(key, 5)
+        state, draws = super().reset(key, split), _scenario_draws(key, 5)
         ball = Vector(draws.between(0.35, 0.65), draws.between(0.85, 0.95))
         aside = draws.either_side(*((0.22, 0.26) if split == "ood_layout" else (0.14, 0.2)))
         drop, off_centre = draws.between(0.33, 0.39), 0.6 * (state.ball_radius + EFFECTOR_RADIUS)
@@ -132,7 +132,7 @@ class Release(GripperCatch):
     )
 
     def reset(self, key: jax.Array, split: str) -> gripper_catch.State:
-        state, draws = super().reset(key, split), _own_draws(key, 5)
+        state, draws = super().reset(key, split), _scenario_draws(key, 5)
         height = draws.between(*((0.45, 0.6) if split == "ood_layout" else (0.65, 0.9)))
         effector = Vector(draws.between(0.35, 0.65), height)
         below = heading(draws.between(-0.5, 0.5) - math.pi / 2)

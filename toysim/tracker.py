@@ -120,6 +120,7 @@ def _centroid(window: Window, radius: Scalar) -> tuple[Vector, jax.Array, jax.Ar
 
 
 def _mean_position(window: Window, weights: jax.Array) -> tuple[Vector, jax.Array]:
+    """The weighted mean of the window's pixel positions, and the area that the weights cover."""
     offset, total = window.grid.centres - window.near, weights.sum()
     moment = Vector((weights * offset.x).sum(), (weights * offset.y).sum())
     return window.near + moment * (1 / jnp.maximum(total, 1e-3)), total * window.pixel_area
@@ -160,6 +161,7 @@ def _closure(window: Window, centre: Vector, area: jax.Array) -> jax.Array:
 
 
 def _sight(layout: Layout, frame: jax.Array, initial: jax.Array) -> Sighting:
+    """Locate the effector and the object in one [height, 3 * width] frame."""
     fields, name = renderer.named_fields(layout, initial), renderer.object_name(layout)
     windows = _windows(frame, (EFFECTOR_RADIUS, _LARGEST_RADIUS) if name else (EFFECTOR_RADIUS,))
     effector, area, seen = _centroid(windows[0], EFFECTOR_RADIUS)
@@ -187,8 +189,8 @@ def _sight_all(layout: Layout, frames: jax.Array, initial: jax.Array) -> Sightin
 
     def sight_block(first: jax.Array) -> Sighting:
         contexts = (first + jnp.arange(block)) // (count // len(initial))
-        some = jax.lax.dynamic_slice_in_dim(flat, first, block)
-        return jax.vmap(functools.partial(_sight, layout))(some, initial[contexts])
+        block_frames = jax.lax.dynamic_slice_in_dim(flat, first, block)
+        return jax.vmap(functools.partial(_sight, layout))(block_frames, initial[contexts])
 
     repeated = len(firsts) * block - count
     return jax.tree.map(
@@ -223,19 +225,21 @@ def _states(layout: Layout, sightings: Sighting, initial: jax.Array) -> jax.Arra
     effector = jnp.stack([sightings.effector.x, sightings.effector.y, sightings.closure], axis=1)
     first = jnp.concatenate([start["effector"], start.get("gripper", jnp.ones(1, jnp.float32))])
     effector = _fill_gaps(effector, sightings.effector_seen, first, coast=False)
-    found = {"effector": effector[:, :2], "gripper": effector[:, 2:]}
+    tracked = {"effector": effector[:, :2], "gripper": effector[:, 2:]}
     if name is not None:
         track = jnp.stack([sightings.object.x, sightings.object.y], axis=1)
-        found[name] = _fill_gaps(track, sightings.object_seen, start[name], coast="screen" in start)
+        tracked[name] = _fill_gaps(
+            track, sightings.object_seen, start[name], coast="screen" in start
+        )
     if name is not None and "screen" in start:
-        screen, ball = Screen(*start["screen"]), Vector(*found[name].T)
+        screen, ball = Screen(*start["screen"]), Vector(*tracked[name].T)
         # A ball that does not show cannot have left the screen, or the arena.
         unseen = Vector(jnp.clip(ball.x, *screen), jnp.clip(ball.y, 0, 1))
         ball = select(sightings.object_seen, ball, unseen)
-        found[name] = jnp.stack([ball.x, ball.y], axis=1)
-        found[f"{name}_hidden"] = screen.hides(ball)[:, None]
-    kept = {key: jnp.tile(value[None], (len(effector), 1)) for key, value in start.items()}
-    return jnp.concatenate([found.get(key, value) for key, value in kept.items()], axis=1)
+        tracked[name] = jnp.stack([ball.x, ball.y], axis=1)
+        tracked[f"{name}_hidden"] = screen.hides(ball)[:, None]
+    constant = {key: jnp.tile(value[None], (len(effector), 1)) for key, value in start.items()}
+    return jnp.concatenate([tracked.get(key, value) for key, value in constant.items()], axis=1)
 
 
 @functools.partial(jax.jit, static_argnames="layout")
