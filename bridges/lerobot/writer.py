@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -109,24 +109,40 @@ def write_episodes(
     return schema
 
 
-def moments(rows: np.ndarray) -> dict[str, Any]:
-    """What `statistics` needs of [count, width] values."""
+class Moments(TypedDict):
+    """The count of some rows, and the range, mean and variance of each of their columns."""
+
+    count: int
+    min: list[float]
+    max: list[float]
+    mean: list[float]
+    var: list[float]
+
+
+def moments(rows: np.ndarray) -> Moments:
+    """The `Moments` of [count, width] values, which `statistics` pools."""
     rows = rows.astype(np.float64)
-    parts = {"min": rows.min(0), "max": rows.max(0), "mean": rows.mean(0), "var": rows.var(0)}
-    return {"count": len(rows), **{name: part.tolist() for name, part in parts.items()}}
+    return Moments(
+        count=len(rows),
+        min=rows.min(0).tolist(),
+        max=rows.max(0).tolist(),
+        mean=rows.mean(0).tolist(),
+        var=rows.var(0).tolist(),
+    )
 
 
-def statistics(pieces: Sequence[Mapping[str, Any]], *, is_camera: bool) -> dict[str, Any]:
+def statistics(pieces: Sequence[Moments], *, is_camera: bool) -> dict[str, list[Any]]:
     """A feature's entry in stats.json, from the `moments` of its pieces.
 
     >>> halves = [moments(np.array([[0.0], [0.0]])), moments(np.array([[2.0], [2.0]]))]
     >>> statistics(halves, is_camera=False)
     {'min': [0.0], 'max': [2.0], 'mean': [1.0], 'std': [1.0], 'count': [4]}
     """
-    count, low, high, means, variances = (
-        np.array([piece[name] for piece in pieces], np.float64)
-        for name in ("count", "min", "max", "mean", "var")
-    )
+    count = np.array([piece["count"] for piece in pieces], np.float64)
+    low = np.array([piece["min"] for piece in pieces], np.float64)
+    high = np.array([piece["max"] for piece in pieces], np.float64)
+    means = np.array([piece["mean"] for piece in pieces], np.float64)
+    variances = np.array([piece["var"] for piece in pieces], np.float64)
     mean = np.average(means, 0, count)
     spread = np.sqrt(np.average(variances + (means - mean) ** 2, 0, count))
     parts = {"min": low.min(0), "max": high.max(0), "mean": mean, "std": spread}

@@ -69,11 +69,14 @@ def open_dataset(
 
 
 def refuse_columns(path: Path, config: Selection) -> None:
-    """All but other people's LeRobot datasets declare their own state, action and cameras."""
+    """Raise if `config` names columns for a format that takes none.
+
+    All but other people's LeRobot datasets declare their own state, action and cameras.
+    """
     if config.columns and stored_kind(path) in ("branches", "arcade", "wamprobe"):
         raise InputError(f"{path} declares its state and action, so it takes no columns.")
 
 
 def _refuse(faults: list[str]) -> None:
     if faults:
-        raise InputError(faults[0] + f" {_VALIDATE}" * (len(faults) > 1))
+        raise InputError(f"{faults[0]} {_VALIDATE}" if len(faults) > 1 else faults[0])

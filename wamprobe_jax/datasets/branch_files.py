@@ -34,12 +34,13 @@ def _kind_of(column: str) -> Kind:
     return next((kind for kind, columns in _KINDS.items() if column in columns), "text")
 
 
-def own_table(path: Path) -> Rows:
-    """One of the tables that a dataset of branches adds to LeRobot's."""
+def branch_table(path: Path) -> Rows:
+    """Open one of the tables that a dataset of branches adds to LeRobot's."""
     return Rows(path, kind_of=_kind_of)
 
 
 def _codes(column: pa.Array, known: Sequence[str], kind: str, path: Path) -> np.ndarray:
+    """Each entry's position in `known`. An unknown one is an input error."""
     codes = pc.index_in(column, pa.array(known, column.type))
     if codes.null_count:
         wrong = column.filter(codes.is_null())[0].as_py()
@@ -52,8 +53,8 @@ class BranchFiles:
 
     def __init__(self, folder: Path, manifest: stored.Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.contexts = own_table(folder / stored.CONTEXTS)
-        self.interventions = own_table(folder / stored.INTERVENTIONS)
+        self.contexts = branch_table(folder / stored.CONTEXTS)
+        self.interventions = branch_table(folder / stored.INTERVENTIONS)
         shape = (manifest.contexts, manifest.branches)
         for table, count in ((self.contexts, shape[0]), (self.interventions, shape[0] * shape[1])):
             if len(table) != count:
@@ -78,13 +79,14 @@ class BranchFiles:
 
     @functools.cached_property
     def snapshot_table(self) -> Rows:
-        return own_table(self.folder / stored.SNAPSHOTS)
+        return branch_table(self.folder / stored.SNAPSHOTS)
 
     def branch_column(self, name: str, rows: np.ndarray, slots: np.ndarray) -> pa.Array:
         """A column of the interventions for branches [N, K] of contexts [N]."""
         return self.interventions.take(name, (rows[:, None] * self.steps.shape[1] + slots).ravel())
 
     def context_array(self, name: str, rows: np.ndarray, *shape: int) -> np.ndarray:
+        """A column of arrays for contexts [N], as [N, *shape]."""
         return self._shaped(values(self.contexts.take(name, rows)), name, len(rows), *shape)
 
     def read(self, rows: np.ndarray, slots: np.ndarray, *, snapshots: bool) -> Suite:
@@ -156,8 +158,9 @@ class BranchFiles:
         )
 
     def snapshots(self, rows: np.ndarray) -> list[bytes]:
-        found = self.snapshot_table.take("snapshot", rows)
-        return [snapshot or b"" for snapshot in found.to_pylist()]
+        """The simulator snapshots of contexts [N]. A missing one is empty."""
+        column = self.snapshot_table.take("snapshot", rows)
+        return [snapshot or b"" for snapshot in column.to_pylist()]
 
     def _shaped(self, array: np.ndarray, name: str, *shape: int) -> np.ndarray:
         if array.size != np.prod(shape):

@@ -69,7 +69,7 @@ class BranchedBenchmark:
         )
 
     def _generated_identity(self, splits: tuple[str, ...]) -> str | None:
-        """That of the generated suite which has just these contexts and branches, if one does.
+        """The identity of the generated suite with just these contexts and branches, or None.
 
         A generated context follows from the seed and its id, whatever the suite's size and splits.
         """
@@ -100,11 +100,15 @@ class BranchedBenchmark:
 
     @functools.cached_property
     def _shortens(self) -> bool:
+        """Whether any branch is cut to fewer steps than were stored."""
         stored = self.files.steps[self.rows[:, None], self.slots]
         return bool(((self.steps > 0) & (self.steps < stored)).any())
 
     def _is_lost(self, name: str, tasks: tuple[Task, ...]) -> bool:
-        """Stored outcomes describe whole branches. Shorter ones need steps, or a formula."""
+        """Whether cutting the branches short makes an outcome unknown.
+
+        Stored outcomes describe whole branches. Shorter ones need steps, or a formula.
+        """
         if name not in _OUTCOMES or not self._shortens:
             return False
         dtypes = [self.files.manifest.dtypes(task) for task in tasks]
@@ -117,6 +121,7 @@ class BranchedBenchmark:
         )
 
     def _cut(self, suite: Suite, steps: np.ndarray) -> Suite:
+        """The suite with its branches cut to [N, K] `steps`, and their outcomes to match."""
         is_shorter = steps < suite.valid.sum(-1)
         valid = np.arange(self.horizon)[None, None] < steps[..., None]
         changes: dict[str, Any] = {
@@ -142,6 +147,7 @@ class BranchedBenchmark:
 
 
 def select_branches(files: BranchFiles, selection: Selection, name: str) -> BranchedBenchmark:
+    """The contexts, branches and steps of a dataset that `selection` asks for."""
     splits = select.chosen_splits(files.split_names, selection, name)
     rows = np.flatnonzero(np.isin(files.splits, [files.split_names.index(s) for s in splits]))
     horizon = files.manifest.horizon
@@ -161,9 +167,9 @@ def select_branches(files: BranchFiles, selection: Selection, name: str) -> Bran
     if selection.horizon is not None:
         # As in a generated suite, the long-horizon split runs twice as many steps.
         is_long = np.array(files.split_names)[files.splits[rows]] == "long_horizon"
-        limit = selection.horizon * (1 + is_long)
+        limit = selection.horizon * np.where(is_long, 2, 1)
         if limit.max() > horizon:
-            most = horizon // (1 + is_long.any())
+            most = horizon // 2 if is_long.any() else horizon
             raise InputError(f"{name} has a horizon of {most}, not {selection.horizon}.")
         steps, horizon = np.minimum(steps, limit[:, None]), int(limit.max())
     return BranchedBenchmark(name, files, selection, rows, slots, steps, horizon)

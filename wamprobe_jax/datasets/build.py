@@ -6,12 +6,10 @@ finished files move into place, the manifest last.
 
 import contextlib
 import functools
-import itertools
 import shutil
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -22,7 +20,7 @@ from wamprobe_jax.core.recheck import suite_sketch
 from wamprobe_jax.core.suite import Benchmark, BenchmarkInfo, Resolution
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets.manifest import MANIFEST, Frames, Manifest, StoredFile
-from wamprobe_jax.datasets.parts import Plan, Totals, video_paths, write_part
+from wamprobe_jax.datasets.parts import Part, Plan, Totals, stored_parts, video_paths, write_part
 from wamprobe_jax.datasets.publishing import publish, strays
 from wamprobe_jax.datasets.resuming import chunks_after, recheck_dataset, recheck_stage
 from wamprobe_jax.runtime.claims import Conflict, claim
@@ -82,11 +80,14 @@ def write_dataset(
 def _plan(
     info: BenchmarkInfo, frames: Frames, cameras: Mapping[str, Resolution] | None, snapshots: bool
 ) -> Plan:
+    """Check the options against what the benchmark holds."""
     if frames not in typing.get_args(Frames):
         raise unknown_name("frames", frames, typing.get_args(Frames))
     if len({task.name for task in info.tasks}) < len(info.tasks):
         raise InputError(f"Two tasks of {info.name} have the same name.")
-    chosen = {} if frames == "none" else info.cameras if cameras is None else cameras
+    chosen: Mapping[str, Resolution] = {}
+    if frames != "none":
+        chosen = info.cameras if cameras is None else cameras
     if frames != "none" and not chosen:
         raise InputError(f"{info.name} has no cameras, so it has no frames to store.")
     if not chosen and info.cameras and "rewards" in info.holds and "futures" not in info.holds:
@@ -111,13 +112,13 @@ def _conflict(folder: Path, plan: Plan, stage: Path) -> Conflict | None:
             reason = f"holds {others[0]}, which no build wrote and LeRobot would take for episodes"
             return Conflict(reason, replaceable=False)
         try:
-            found, faults = stored.read_manifest(folder)
+            manifest, faults = stored.read_manifest(folder)
         except InputError as error:
             faults = [str(error)]
         if faults:
             return Conflict(f"holds a dataset that cannot be read ({faults[0]})")
-        held = [found.source_identity, found.name, found.frames, found.cameras]
-        is_same = [*held, "snapshots" in found.holds] == plan.identity
+        held = [manifest.source_identity, manifest.name, manifest.frames, manifest.cameras]
+        is_same = [*held, "snapshots" in manifest.holds] == plan.identity
         return None if is_same else Conflict("holds a different dataset")
     if not stage.parent.exists() and any(folder.glob("[!.]*")):
         return Conflict(f"holds other files and no {MANIFEST}", replaceable=False)
@@ -126,23 +127,16 @@ def _conflict(folder: Path, plan: Plan, stage: Path) -> Conflict | None:
     return None
 
 
-def _finished_parts(stage: Path) -> Iterator[dict[str, Any]]:
-    """The parts of an earlier attempt, up to the first that is missing or damaged."""
-    for number in itertools.count():
-        try:
-            part, faults = stored.read_sealed(stage / f"{number}.json")
-        except InputError:
-            return
-        if faults:
-            return
-        if stored.file_faults(stage, {k: StoredFile(**v) for k, v in part["files"].items()}):
+def _finished_parts(stage: Path) -> Iterator[Part]:
+    """The parts of an earlier attempt, up to the first with a missing or damaged file."""
+    for part in stored_parts(stage):
+        if stored.file_faults(stage, part.files):
             return
         yield part
 
 
-def _write_parts(
-    benchmark: Benchmark, plan: Plan, stage: Path, progress: Progress
-) -> list[dict[str, Any]]:
+def _write_parts(benchmark: Benchmark, plan: Plan, stage: Path, progress: Progress) -> list[Part]:
+    """Write each chunk that an earlier attempt has not finished, and return all the parts."""
     parts, totals = list(_finished_parts(stage)), Totals()
     for part in parts:
         totals.add(part)
@@ -156,8 +150,8 @@ def _write_parts(
             part = write_part(suite, plan, totals, append, stage / "whole", advance)
         videos = [f"whole/{name}" for name in video_paths(plan, totals.chunks).values()]
         files = [*written.values(), *(name for name in videos if (stage / name).exists())]
-        part |= {"tables": written, "files": {name: StoredFile.of(stage / name) for name in files}}
-        part["sketch"] = suite_sketch(suite, plan.cameras)
+        part.tables, part.files = written, {name: StoredFile.of(stage / name) for name in files}
+        part.sketch = suite_sketch(suite, plan.cameras)
         stored.write_sealed(stage / f"{totals.chunks}.json", part)
         parts.append(part)
         totals.add(part)
@@ -174,7 +168,7 @@ def _part_files(
     stage: Path, number: int
 ) -> Iterator[tuple[Callable[[str, pa.Table], None], dict[str, str]]]:
     """A function that appends rows to a part's named table, and the tables' files."""
-    streams: dict[str, Any] = {}
+    streams: dict[str, pa.ipc.RecordBatchStreamWriter] = {}
     written: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
 
@@ -190,11 +184,11 @@ def _part_files(
         yield append, written
 
 
-def _rows(parts: list[dict[str, Any]], stage: Path, name: str) -> Iterator[pa.Table]:
+def _rows(parts: list[Part], stage: Path, name: str) -> Iterator[pa.Table]:
     """One table's rows from every part, in a schema that fits every task."""
-    paths = [stage / part["tables"][name] for part in parts if name in part["tables"]]
+    paths = [stage / part.tables[name] for part in parts if name in part.tables]
 
-    def opened() -> Iterator[Any]:
+    def opened() -> Iterator[pa.ipc.RecordBatchStreamReader]:
         for path in paths:
             with path.open("rb") as source:
                 yield pa.ipc.open_stream(source)
@@ -218,15 +212,18 @@ def _column_names(info: BenchmarkInfo) -> dict[str, tuple[str, ...] | None]:
     }
     actions = {task.layout.action.axes for task in info.tasks}
     options = {names.STATE: states, names.ACTION: actions}
-    return {key: found.pop() if len(found) == 1 else None for key, found in options.items()}
+    return {
+        key: variants.pop() if len(variants) == 1 else None for key, variants in options.items()
+    }
 
 
-def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
+def _join(parts: list[Part], plan: Plan, stage: Path) -> None:
+    """Join the parts into the dataset's files in `stage/whole`, and write its manifest last."""
     whole, info, totals = stage / "whole", plan.info, Totals()
-    moments: dict[str, list[Any]] = {}
+    moments: dict[str, list[writer.Moments]] = {}
     for part in parts:
         totals.add(part)
-        for key, pieces in part["moments"].items():
+        for key, pieces in part.moments.items():
             moments.setdefault(key, []).extend(pieces)
     schema = writer.write_episodes(
         whole, _rows(parts, stage, "frames"), _rows(parts, stage, "episodes")
@@ -244,7 +241,10 @@ def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
     write_json(whole / names.INFO, described)
     write_json(
         whole / names.STATS,
-        {key: writer.statistics(found, is_camera=key in cameras) for key, found in moments.items()},
+        {
+            key: writer.statistics(pieces, is_camera=key in cameras)
+            for key, pieces in moments.items()
+        },
     )
     writer.write_tasks(whole, list(totals.instructions))
     if info.notes:
@@ -256,7 +256,7 @@ def _join(parts: list[dict[str, Any]], plan: Plan, stage: Path) -> None:
         source_identity=info.identity,
         recipe=plain(dict(info.recipe)),
         tasks=info.tasks,
-        arrays={part["task"]: part["arrays"] for part in parts},
+        arrays={part.task: part.arrays for part in parts},
         contexts=info.contexts,
         branches=info.branches,
         horizon=info.horizon,

@@ -71,6 +71,7 @@ class _PointRecord(_Record):
     actions: list[_PointAction] = pydantic.Field(min_length=2, max_length=limits.MAX_BRANCHES)
 
     def numbers(self) -> tuple[tuple[float, ...], list[tuple[float, ...]]]:
+        """The start as a state, and each action as a vector."""
         return (*self.context.position, *self.context.goal, 0), [a.delta for a in self.actions]
 
 
@@ -80,6 +81,7 @@ class _HandRecord(_Record):
     actions: list[_HandAction] = pydantic.Field(min_length=2, max_length=limits.MAX_BRANCHES)
 
     def numbers(self) -> tuple[tuple[float, ...], list[tuple[float, ...]]]:
+        """The start as a state, and each action as a vector."""
         start = self.context.initial_state
         flags = (start.gripper_closed, start.object_attached, start.in_contact)
         state = (*start.effector_position, *start.object_position, *flags, *self.context.goal, 0)
@@ -87,7 +89,10 @@ class _HandRecord(_Record):
 
 
 def _is_intact(record: dict[str, Any], checksum: object) -> bool:
-    """Tools such as jq save 0.0 as 0, which changes the text that is hashed but no value."""
+    """Whether a record matches its checksum, as it is or with its integers read as floats.
+
+    Tools such as jq save 0.0 as 0, which changes the text that is hashed but no value.
+    """
     canonical = functools.partial(
         json.dumps, sort_keys=True, separators=(",", ":"), ensure_ascii=False
     )
@@ -148,10 +153,10 @@ def read_export(path: Path) -> tuple[Export | None, list[str]]:
         return None, faults
 
     starts, moves = zip(*(record.numbers() for record in records.values()), strict=True)
-    counts = np.array([len(own) for own in moves])
+    counts = np.array([len(context_moves) for context_moves in moves])
     present = np.arange(counts.max())[None] < counts[:, None]
     actions = np.zeros((*present.shape, len(moves[0][0])))
-    actions[present] = [move for own in moves for move in own]
+    actions[present] = [move for context_moves in moves for move in context_moves]
     # The pusher's reach follows the benchmark's action scale, which only its actions show.
     pushes = [a for a in next(iter(records.values())).actions if a.name == "push-right"]
     push_size = pushes[0].effector_delta[0] if pushes and world.has_gripper else PUSH_SIZE
@@ -161,7 +166,10 @@ def read_export(path: Path) -> tuple[Export | None, list[str]]:
 
 
 class ExportBenchmark:
-    """Futures are simulated in float64, as WAMProbe's are, and then rounded to float32."""
+    """A WAMProbe export as a benchmark.
+
+    Futures are simulated in float64, as WAMProbe's are, and then rounded to float32.
+    """
 
     def __init__(self, export: Export, selection: Selection, name: str | None) -> None:
         name, self._export = name or export.world.name, export

@@ -10,7 +10,7 @@ from wamprobe_jax.bridges.lerobot import names
 from wamprobe_jax.bridges.lerobot.tables import texts, values
 from wamprobe_jax.datasets import manifest as stored
 from wamprobe_jax.datasets import selection as select
-from wamprobe_jax.datasets.branch_files import BranchFiles, own_table
+from wamprobe_jax.datasets.branch_files import BranchFiles, branch_table
 from wamprobe_jax.datasets.parts import snapshot_hashes
 
 
@@ -24,10 +24,10 @@ def listed(problem: str, offenders: Iterable[str]) -> Iterator[str]:
     >>> list(listed("Odd", "abcde")), list(listed("Odd", []))
     (["Odd: 'a', 'b', 'c' and 2 more."], [])
     """
-    found = list(dict.fromkeys(map(str, offenders)))
-    if found:
-        more = f" and {len(found) - 3:,} more" if len(found) > 3 else ""
-        yield f"{problem}: {', '.join(map(repr, found[:3]))}{more}."
+    distinct = list(dict.fromkeys(map(str, offenders)))
+    if distinct:
+        more = f" and {len(distinct) - 3:,} more" if len(distinct) > 3 else ""
+        yield f"{problem}: {', '.join(map(repr, distinct[:3]))}{more}."
 
 
 def _repeated(labels: np.ndarray) -> np.ndarray:
@@ -51,12 +51,13 @@ def _in_two_splits(
 
 
 def id_faults(ids: np.ndarray, splits: np.ndarray) -> Iterator[str]:
+    """Context ids that stand in two splits, or twice in one."""
     yield from _in_two_splits("A context is", ids, splits, ids)
     yield from listed("A context id is used twice", ids[_repeated(np.strings.add(splits, ids))])
 
 
 def split_faults(episodes: np.ndarray, splits: np.ndarray) -> Iterator[str]:
-    """Test splits may share an episode, but none may share one with the training split."""
+    """Episodes that the training split shares with a test split. Test splits may share one."""
     if len(np.unique(splits == "train")) < 2:
         raise NothingToCheckError("a leak takes both a training split and a test split")
     if len(np.unique(splits[episodes != ""] == "train")) < 2:
@@ -66,12 +67,12 @@ def split_faults(episodes: np.ndarray, splits: np.ndarray) -> Iterator[str]:
 
 
 def stored_id_faults(folder: Path) -> Iterator[str]:
-    table = own_table(folder / stored.CONTEXTS)
+    table = branch_table(folder / stored.CONTEXTS)
     yield from id_faults(texts(table.column("context_id")), texts(table.column("split")))
 
 
 def stored_split_faults(folder: Path) -> Iterator[str]:
-    table = own_table(folder / stored.CONTEXTS)
+    table = branch_table(folder / stored.CONTEXTS)
     yield from split_faults(texts(table.column("episode")), texts(table.column("split")))
 
 
@@ -93,6 +94,7 @@ def _batches(files: BranchFiles) -> Iterator[tuple[np.ndarray, np.ndarray, np.nd
 
 
 def index_faults(files: BranchFiles) -> Iterator[str]:
+    """Contexts whose rows of the interventions are not in their place."""
     misplaced: list[str] = []
     for rows, slots, ids in _batches(files):
         owners = texts(files.branch_column("context_id", rows, slots)).reshape(slots.shape)
@@ -102,12 +104,13 @@ def index_faults(files: BranchFiles) -> Iterator[str]:
 
 
 def snapshot_faults(files: BranchFiles) -> Iterator[str]:
+    """Snapshots that have a wrong hash, or that stand in two splits."""
     declared = texts(files.snapshot_table.take("sha256", np.arange(len(files.contexts))))
     wrong: list[str] = []
     for rows, slots, ids in _batches(files):
-        found = np.array(snapshot_hashes(files.snapshots(rows)))
+        hashes = np.array(snapshot_hashes(files.snapshots(rows)))
         cited = texts(files.branch_column("state_snapshot_hash", rows, slots[:, :1]))
-        differs = (found != declared[rows]) | (found != cited)
+        differs = (hashes != declared[rows]) | (hashes != cited)
         wrong.extend(ids[differs & ((declared[rows] != "") | (cited != ""))])
     if not wrong and (declared == "").all():
         raise NothingToCheckError("no context has one")
@@ -117,6 +120,7 @@ def snapshot_faults(files: BranchFiles) -> Iterator[str]:
 
 
 def cited_start_faults(files: BranchFiles) -> Iterator[str]:
+    """Contexts whose branches cite different snapshots."""
     different: list[str] = []
     is_cited = False
     for rows, slots, ids in _batches(files):
@@ -129,6 +133,7 @@ def cited_start_faults(files: BranchFiles) -> Iterator[str]:
 
 
 def recorded_start_faults(files: BranchFiles) -> Iterator[str]:
+    """Contexts with a branch whose first recorded state is not the context's start."""
     different: list[str] = []
     compared = 0
     for rows, slots, ids in _batches(files):

@@ -69,25 +69,25 @@ def not_a_dataset(path: Path) -> InputError:
         return InputError(f"There is no benchmark file or folder at {path}.")
     # The Hub's cache keeps a download in snapshots/REVISION, and LeRobot's in OWNER/NAME.
     inner = [
-        own.parents[1] for depth in ("*", "*/*") for own in sorted(path.glob(f"{depth}/{INFO}"))
+        info.parents[1] for depth in ("*", "*/*") for info in sorted(path.glob(f"{depth}/{INFO}"))
     ]
-    outer = [own for own in path.absolute().parents[:4] if (own / INFO).is_file()]
-    games = (own.parent for depth in ("*", "*/*") for own in sorted(path.glob(f"{depth}/{META}")))
-    inner += [own for own in games if held_splits(own)]
+    outer = [parent for parent in path.absolute().parents[:4] if (parent / INFO).is_file()]
+    games = (meta.parent for depth in ("*", "*/*") for meta in sorted(path.glob(f"{depth}/{META}")))
+    inner += [game for game in games if held_splits(game)]
     if path.is_file() and (path.parent / META).is_file() and held_splits(path.parent):
         outer.append(path.parent)
     if inner:
-        said = f"it holds {len(inner):,} of them. Give one, such as {inner[0]}."
+        reason = f"it holds {len(inner):,} of them. Give one, such as {inner[0]}."
     elif outer:
-        said = f"it is a part of one. Give {outer[0]}."
+        reason = f"it is a part of one. Give {outer[0]}."
     elif kind := (folder_kind if path.is_dir() else file_kind)(path):
-        said = f"it is {kind}"
+        reason = f"it is {kind}"
     elif any(path.glob("data/*/*.parquet")):
-        said = f"it has the data files of a LeRobot dataset, but no {INFO}. Download meta/ too."
+        reason = f"it has the data files of a LeRobot dataset, but no {INFO}. Download meta/ too."
     elif splits := held_splits(path):
-        said = f"it has {splits[0]}.parquet, as a game's episodes do, but not their {META}."
+        reason = f"it has {splits[0]}.parquet, as a game's episodes do, but not their {META}."
     elif (path / META).is_file():
-        said = f"it has a {META}, as a game's episodes do, but none of their Parquet files."
+        reason = f"it has a {META}, as a game's episodes do, but none of their Parquet files."
     else:
-        said = f"it has no {MANIFEST} and no {INFO}."
-    return InputError(f"{path} is not a dataset that wamprobe-jax reads: {said}")
+        reason = f"it has no {MANIFEST} and no {INFO}."
+    return InputError(f"{path} is not a dataset that wamprobe-jax reads: {reason}")

@@ -53,6 +53,8 @@ DataType = Annotated[str, Field(pattern=r"^(bool|float(16|32|64)|u?int(8|16|32|6
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A file's size and hash, as the manifest lists them."""
+
     bytes: int
     sha256: str
 
@@ -111,6 +113,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, list[str]]:
 
 
 def read_notes(folder: Path, manifest: Manifest) -> tuple[str, ...]:
+    """The notes that the source benchmark had when the dataset was built."""
     if NOTES not in manifest.files:
         return ()
     return checked(tuple[str, ...], parse_json(folder / NOTES).get("notes"), folder / NOTES)
@@ -134,4 +137,4 @@ def file_faults(folder: Path, files: Mapping[str, StoredFile]) -> list[str]:
         return None
 
     with ThreadPoolExecutor(4) as pool:
-        return [found for found in pool.map(fault, files) if found]
+        return [sentence for sentence in pool.map(fault, files) if sentence]

@@ -2,7 +2,8 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow as pa
 from wamprobe_jax.bridges.lerobot import names, pictures, tables, writer
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import FAMILIES, OTHER, BenchmarkInfo, Resolution, Suite
-from wamprobe_jax.datasets.manifest import Frames
+from wamprobe_jax.datasets.manifest import Frames, StoredFile, read_sealed
 
 CONTEXT_ARRAYS = ("initial", "history", "visible", "past_actions")
 # The Suite arrays that run along a branch, and their LeRobot features.
@@ -47,10 +48,43 @@ class Plan:
     def widths(self) -> dict[str, int]:
         """The features' widths, which are those of the widest task."""
         layouts = [task.layout for task in self.info.tasks]
+        state = max(layout.size for layout in layouts)
+        action = max(layout.action.size for layout in layouts)
         return {
-            names.STATE: max(layout.size for layout in layouts) * ("futures" in self.info.holds),
-            names.ACTION: max(x.action.size for x in layouts) * ("actions" in self.info.holds),
+            names.STATE: state if "futures" in self.info.holds else 0,
+            names.ACTION: action if "actions" in self.info.holds else 0,
         }
+
+
+@dataclass
+class Part:
+    """The record of one written chunk, which an unfinished build keeps as `<number>.json`."""
+
+    task: str
+    arrays: dict[Any, str]
+    """The dtype of each of the suite's arrays."""
+    totals: list[int]
+    """The contexts, episodes and frames of the dataset up to the end of this chunk."""
+    instructions: list[str]
+    moments: dict[str, list[writer.Moments]]
+    tables: dict[str, str] = field(default_factory=dict)
+    """The file that holds its rows of each table."""
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    sketch: list[list[float]] | None = None
+
+
+def stored_parts(stage: Path) -> Iterator[Part]:
+    """The records of an earlier attempt, up to the first that is missing or damaged."""
+    for number in itertools.count():
+        try:
+            record, faults = read_sealed(stage / f"{number}.json")
+        except InputError:
+            return
+        if faults:
+            return
+        del record["schema_version"]
+        record["files"] = {name: StoredFile(**file) for name, file in record["files"].items()}
+        yield Part(**record)
 
 
 @dataclass
@@ -63,15 +97,15 @@ class Totals:
     frames: int = 0
     instructions: dict[str, int] = field(default_factory=dict)
 
-    def add(self, part: Mapping[str, Any]) -> None:
-        """Count a part that `write_part` described."""
+    def add(self, part: Part) -> None:
+        """Count one more part."""
         self.chunks += 1
-        self.contexts, self.episodes, self.frames = part["totals"]
-        for text in part["instructions"]:
+        self.contexts, self.episodes, self.frames = part.totals
+        for text in part.instructions:
             self.instructions.setdefault(text, len(self.instructions))
 
 
-def snapshot_hashes(snapshots: Any) -> list[str]:
+def snapshot_hashes(snapshots: Iterable[bytes]) -> list[str]:
     return [hashlib.sha256(snapshot).hexdigest() for snapshot in snapshots]
 
 
@@ -82,7 +116,7 @@ def write_part(
     append: Callable[[str, pa.Table], None],
     folder: Path,
     advance: Callable[[int], None],
-) -> dict[str, Any]:
+) -> Part:
     """Give a chunk's rows to `append(table name, rows)`, write its videos, and describe it."""
     arrays: dict[str, Any] = {name: np.asarray(array) for name, array in suite.arrays().items()}
     valid = arrays["valid"]
@@ -101,14 +135,16 @@ def write_part(
     ):
         raise InputError(f"A branch of {plan.info.name} has a valid step after it terminated.")
     suite = Suite(suite.task, suite.contexts, frames=suite.frames, **arrays)
-    spoken, positions = np.unique(suite.contexts.instructions, return_inverse=True)
+    instructions, positions = np.unique(suite.contexts.instructions, return_inverse=True)
     known = dict(totals.instructions)
-    tasks = np.array([known.setdefault(text, len(known)) for text in spoken.tolist()])[positions]
+    tasks = np.array([known.setdefault(text, len(known)) for text in instructions.tolist()])[
+        positions
+    ]
 
     step_bytes = 8 * sum(plan.widths.values()) + sum(3 * h * w for h, w in plan.cameras.values())
     size = max(1, _PIECE_BYTES // max(1, step_bytes * valid[0].size))
     episode, frame = totals.episodes, totals.frames
-    moments: dict[str, list[dict[str, Any]]] = {}
+    moments: dict[str, list[writer.Moments]] = {}
     with _videos(plan, folder, totals.chunks, needed=bool(valid.any())) as videos:
         for first in range(0, len(suite), size):
             piece = suite.take(slice(first, first + size))
@@ -151,13 +187,13 @@ def write_part(
                 append("episodes", pa.table(episodes))
             episode, frame = episode + len(lengths), frame + int(lengths.sum())
             advance(totals.contexts + first + len(piece))
-    return {
-        "task": suite.task.name,
-        "arrays": {k: v.dtype.name for k, v in arrays.items() if k not in ("valid", "frame_rows")},
-        "totals": [totals.contexts + len(suite), episode, frame],
-        "instructions": spoken.tolist(),
-        "moments": moments,
-    }
+    return Part(
+        task=suite.task.name,
+        arrays={k: v.dtype.name for k, v in arrays.items() if k not in ("valid", "frame_rows")},
+        totals=[totals.contexts + len(suite), episode, frame],
+        instructions=instructions.tolist(),
+        moments=moments,
+    )
 
 
 def video_paths(plan: Plan, number: int) -> dict[str, str]:
@@ -167,7 +203,10 @@ def video_paths(plan: Plan, number: int) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _videos(plan: Plan, folder: Path, number: int, *, needed: bool) -> Iterator[dict[str, Any]]:
+def _videos(
+    plan: Plan, folder: Path, number: int, *, needed: bool
+) -> Iterator[dict[str, Callable[[np.ndarray], None]]]:
+    """Open a video for each camera of a chunk, and give the functions that append frames."""
     with contextlib.ExitStack() as stack:
         videos = {}
         for key, name in video_paths(plan, number).items() if needed else ():
@@ -185,6 +224,7 @@ def _episode_frames(suite: Suite, start: np.ndarray, after: np.ndarray) -> np.nd
 
 
 def _step_features(suite: Suite, plan: Plan) -> Iterator[tuple[str, np.ndarray]]:
+    """Each numeric LeRobot feature, with a row for every frame of the suite's episodes."""
     nothing = np.zeros((*suite.valid.shape, 0), np.float32)
     steps = suite.valid.sum(-1, keepdims=True)
     frames = np.arange(suite.valid.shape[2] + 1)[None, None]
@@ -212,6 +252,7 @@ def _camera_features(suite: Suite, plan: Plan) -> Iterator[tuple[str, np.ndarray
 
 
 def _context_columns(suite: Suite, chunk: int) -> dict[str, Any]:
+    """The suite's rows of contexts.parquet, without their frames."""
     count, contexts = len(suite), suite.contexts
     texts = {
         "context_id": contexts.ids,
@@ -238,6 +279,7 @@ def _context_columns(suite: Suite, chunk: int) -> dict[str, Any]:
 def _intervention_columns(
     suite: Suite, first_episode: int, hashes: list[str] | None
 ) -> dict[str, Any]:
+    """The suite's rows of interventions.parquet, one for each branch."""
     count, branches, horizon = suite.valid.shape
     steps, owners = suite.valid.sum(-1).ravel(), np.repeat(np.arange(count), branches)
     absent = steps == 0

@@ -48,8 +48,8 @@ def _written(folder: Path) -> set[str]:
 
 def strays(folder: Path) -> list[str]:
     """Files that no build wrote, and that would be read as part of any dataset there."""
-    found = named_like(folder, r"(data|meta/episodes)/[^/]+/[^./][^/]*\.parquet")
-    return sorted(set(found) - _written(folder))
+    tables = named_like(folder, r"(data|meta/episodes)/[^/]+/[^./][^/]*\.parquet")
+    return sorted(set(tables) - _written(folder))
 
 
 def publish(whole: Path, folder: Path) -> None:

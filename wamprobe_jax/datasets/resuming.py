@@ -17,21 +17,23 @@ from wamprobe_jax.core import recheck
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import Benchmark, Suite, repeats
 from wamprobe_jax.datasets.branch_files import BranchFiles
-from wamprobe_jax.datasets.manifest import Manifest, read_sealed
-from wamprobe_jax.datasets.parts import Plan
+from wamprobe_jax.datasets.manifest import Manifest
+from wamprobe_jax.datasets.parts import Plan, stored_parts
 
 log = logging.getLogger(__name__)
 
 
 def chunks_after(benchmark: Benchmark, done: int, *, snapshots: bool) -> Iterator[Suite]:
-    """All but its first `done` chunks, which are not even made if it can skip them."""
+    """The benchmark's chunks after the first `done`, which it need not make if it can skip."""
     chunks: Any = benchmark.chunks
     if "skip" in inspect.signature(chunks).parameters:
         return chunks(snapshots=snapshots, skip=done)
     return itertools.islice(chunks(snapshots=snapshots), done, None)
 
 
-def _has_changed(benchmark: Benchmark, plan: Plan, stored: Mapping[int, Any]) -> bool:
+def _has_changed(
+    benchmark: Benchmark, plan: Plan, stored: Mapping[int, list[list[float]] | None]
+) -> bool:
     """Whether any of these chunks, by number, now has another `suite_sketch`."""
     for number, sketch in stored.items():
         live = next(chunks_after(benchmark, number, snapshots=False), None)
@@ -44,15 +46,7 @@ def _has_changed(benchmark: Benchmark, plan: Plan, stored: Mapping[int, Any]) ->
 
 def recheck_stage(benchmark: Benchmark, plan: Plan, stage: Path) -> None:
     """Remove the parts of a stopped build if the source now gives other branches."""
-    sketches = []
-    for number in itertools.count():
-        try:
-            part, faults = read_sealed(stage / f"{number}.json")
-        except InputError:
-            break
-        if faults:
-            break
-        sketches.append(part.get("sketch"))
+    sketches = [part.sketch for part in stored_parts(stage)]
     if not sketches:
         return
     name, ends = plan.info.name, {n: sketches[n] for n in (0, len(sketches) - 1)}

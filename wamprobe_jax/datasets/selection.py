@@ -16,18 +16,19 @@ def chosen_splits(held: Sequence[str], selection: Selection, name: str) -> tuple
     >>> chosen_splits(["train", "test", "ood_object"], Selection(), "data")
     ('test', 'ood_object')
     """
-    asked = [split for split in selection.split or () if split != "all"]
-    for split in asked:
+    wanted = [split for split in selection.split or () if split != "all"]
+    for split in wanted:
         if split not in held:
             raise unknown_name(f"split of {name}", split, held)
     if selection.split is None or "all" in selection.split:
-        asked += [split for split in held if split != "train"]
-    if not asked:
+        wanted += [split for split in held if split != "train"]
+    if not wanted:
         raise InputError(f"{name} holds only training data. Add --split train to use it anyway.")
-    return tuple(split for split in held if split in asked)
+    return tuple(split for split in held if split in wanted)
 
 
 def context_count(available: int, selection: Selection, name: str) -> int:
+    """How many of the available contexts to take. Asking for more is an input error."""
     if selection.contexts is not None and selection.contexts > available:
         raise InputError(
             f"{name} has {available:,} contexts in the chosen splits, not {selection.contexts:,}. "
@@ -75,9 +76,8 @@ def branch_slots(
     most = int(wanted.sum(1).max())
     if selection.branches is not None and selection.branches > most:
         kind = "" if selection.families is None else " of these families"
-        raise InputError(
-            f"{name} has {most} branch{'es' * (most > 1)}{kind}, not {selection.branches}."
-        )
+        noun = "branches" if most > 1 else "branch"
+        raise InputError(f"{name} has {most} {noun}{kind}, not {selection.branches}.")
     slots = np.argsort(~wanted, axis=1, kind="stable")[:, : selection.branches or most]
     return slots, np.take_along_axis(wanted, slots, axis=1)
 

@@ -42,38 +42,40 @@ def episode_splits(data: LeRobotFolder) -> np.ndarray:
         bounds = re.fullmatch(r"(\d{0,18}):(\d{0,18})", span.replace(" ", ""))
         if bounds is None:
             raise InputError(f"{data.folder / names.INFO}: {span!r} is not a range such as '0:50'.")
-        own = slice(*(int(bound) if bound else None for bound in bounds.groups()))
-        if codes[own].any():
-            other = labels[codes[own].max()]
+        episodes = slice(*(int(bound) if bound else None for bound in bounds.groups()))
+        if codes[episodes].any():
+            other = labels[codes[episodes].max()]
             raise InputError(
                 f"{data.folder}: some episodes are in two splits, {other} and {split}."
             )
-        codes[own] = len(labels)
+        codes[episodes] = len(labels)
         labels.append(split)
     return np.array(labels)[codes]
 
 
 def _outcome_keys(data: LeRobotFolder) -> tuple[dict[str, str], list[str]]:
     """The feature that holds each of `_OUTCOME_KEYS`, and a note for each that cannot be used."""
-    found, notes = {}, []
+    usable, notes = {}, []
     for name, keys in _OUTCOME_KEYS.items():
         if key := next((key for key in keys if key in data.info.features), None):
             try:
                 blocks = (data.vectors(key, *where) for where in data.all_frames())
-                is_usable = all(own.shape[1] == 1 and np.isfinite(own).all() for own in blocks)
+                is_usable = all(
+                    block.shape[1] == 1 and np.isfinite(block).all() for block in blocks
+                )
             except InputError:
                 is_usable = False
             if is_usable:
-                found[name] = key
+                usable[name] = key
             else:
                 notes.append(f"{key} is not one finite number in every frame, so it is not used.")
-    if not found.get("terminated", "").endswith("done"):
-        found.pop("truncated", None)
-    elif "truncated" not in found:
+    if not usable.get("terminated", "").endswith("done"):
+        usable.pop("truncated", None)
+    elif "truncated" not in usable:
         notes.append(
-            f"Terminations are read from {found['terminated']}, which may mark time limits."
+            f"Terminations are read from {usable['terminated']}, which may mark time limits."
         )
-    return found, notes
+    return usable, notes
 
 
 def _windows(lengths: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
@@ -104,8 +106,10 @@ def _sample(
     """A fixed draw of windows, shared evenly among instructions, and within each among episodes."""
     if count == len(episodes):
         return np.arange(count)
-    spoken = texts(pc.binary_join(data.episodes.column("tasks").cast(pa.list_(pa.string())), "\n"))
-    tasks = np.unique(spoken, return_inverse=True)[1][episodes]
+    instructions = texts(
+        pc.binary_join(data.episodes.column("tasks").cast(pa.list_(pa.string())), "\n")
+    )
+    tasks = np.unique(instructions, return_inverse=True)[1][episodes]
     draws = context_seeds(_ids(episodes, starts), 0, 1, purpose="windows")[:, 0]
     order = np.argsort(draws, kind="stable")
     for groups in (episodes, tasks):
@@ -132,6 +136,8 @@ def _outcomes(
 
 @dataclass(frozen=True)
 class WindowFrames:
+    """The camera frames of a chunk of windows, decoded when they are asked for."""
+
     data: LeRobotFolder
     keys: dict[str, str]
     episodes: np.ndarray
@@ -161,7 +167,10 @@ class WindowFrames:
 
 
 class WindowedBenchmark:
-    """Each context has one branch: what the robot did next. Contexts cluster by episode."""
+    """Windows of recorded episodes as a benchmark.
+
+    Each context has one branch: what the robot did next. Contexts cluster by episode.
+    """
 
     def __init__(
         self, folder: Path, selection: Selection, name: str | None, *, every_split: bool = False
@@ -193,18 +202,16 @@ class WindowedBenchmark:
         self._cameras = {name: key for name, key in roles.cameras if name not in self.lacking}
         gaps = [*self.unfound.values(), *map(self.video_note, self.lacking)]
         gaps += [
-            f"{key} is not read, since its dtype is {own.dtype!r:.40} and not image or video."
-            for key, own in features.items()
-            if len(own.shape) == 3 and not own.is_numeric and own.dtype not in ("image", "video")
+            f"{key} is not read, since its dtype is {feature.dtype!r:.40} and not image or video."
+            for key, feature in features.items()
+            if len(feature.shape) == 3
+            and not feature.is_numeric
+            and feature.dtype not in ("image", "video")
         ]
         if not roles.state and not self._cameras:
-            said = f"{folder} has no state and no camera, so nothing to predict."
-            raise InputError(" ".join([said, *gaps]))
+            problem = f"{folder} has no state and no camera, so nothing to predict."
+            raise InputError(" ".join([problem, *gaps]))
         self._instructions = data.instructions()
-        holds = ("actions",) * bool(roles.actions)
-        holds += ("futures", "initial", "history") * bool(roles.state)
-        holds += tuple(name for name in STEP_OUTCOMES if name in self._outcome_keys)
-        holds += ("returns",) * ("rewards" in holds) + ("successes",) * ("step_successes" in holds)
         task = Task(name, inferred_layout(data, roles), control_rate=data.info.fps)
         recipe: dict[str, Any] = {"lerobot": self._content_hash(), "history": HISTORY}
         # These enter only where they apply, so that other datasets keep their released identity.
@@ -224,7 +231,7 @@ class WindowedBenchmark:
             branches=1,
             horizon=horizon,
             history=HISTORY,
-            holds=(*holds, "families"),
+            holds=self._holds(),
             families=("other",),
             splits=tuple(dict.fromkeys(self._splits[self._episodes].tolist())),
             cameras={k: features[key].resolution or (0, 0) for k, key in self._cameras.items()},
@@ -245,14 +252,28 @@ class WindowedBenchmark:
     def video_note(self, camera: str) -> str:
         """Why a camera of `lacking` is left out."""
         first, *others = self.lacking[camera]
+        more = f" and {len(others):,} more" if others else ""
         return (
             f"The camera {camera} is left out, since its videos were not downloaded: "
-            f"{first.relative_to(self.data.folder)}{f' and {len(others):,} more' * bool(others)}."
+            f"{first.relative_to(self.data.folder)}{more}."
         )
 
     def has_some_videos(self, camera: str) -> bool:
+        """Whether a camera of `lacking` has at least one of the videos that it needs."""
         needed = self.data.videos(dict(self.roles.cameras)[camera], np.unique(self._episodes))
         return len(self.lacking[camera]) < len(needed)
+
+    def _holds(self) -> tuple[str, ...]:
+        """The names of the arrays that its suites have."""
+        holds = ["actions"] if self.roles.actions else []
+        if self.roles.state:
+            holds += ["futures", "initial", "history"]
+        holds += [name for name in STEP_OUTCOMES if name in self._outcome_keys]
+        if "rewards" in holds:
+            holds.append("returns")
+        if "step_successes" in holds:
+            holds.append("successes")
+        return (*holds, "families")
 
     def _lacking_videos(self) -> dict[str, list[Path]]:
         episodes, lacking = np.unique(self._episodes), {}
@@ -264,7 +285,7 @@ class WindowedBenchmark:
         return lacking
 
     def _content_hash(self) -> str:
-        """Of the metadata and of the files that the chosen windows lie in."""
+        """A hash of the metadata, and of the files that the chosen windows lie in."""
         folder, hashes = self.data.folder, []
         metadata = [folder / name for name in (names.INFO, names.TASKS, names.STATS)]
         paths = [*filter(Path.exists, metadata), *self.data.episodes.paths]
@@ -275,6 +296,7 @@ class WindowedBenchmark:
         return digest(hashes)
 
     def _read(self, episodes: np.ndarray, starts: np.ndarray) -> Suite:
+        """The suite of the windows that start at these frames of these episodes."""
         data, count = self.data, len(episodes)
         source = WindowFrames(data, self._cameras, episodes, starts)
         rows, offsets = np.arange(count), np.arange(1 - HISTORY, self.info.horizon + 1)
