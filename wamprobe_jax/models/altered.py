@@ -27,22 +27,25 @@ _PASSED_ON = (
 
 
 class _Altered:
-    """`change` says what was altered, so that it is never taken for the model inside."""
+    """A model that passes its calls on to another, but for one change.
 
-    def __init__(self, model: Model, change: Any, **declared: Any) -> None:
+    `change` says what was altered, so that it is never taken for the model inside.
+    """
+
+    def __init__(self, model: Model, change: str | float, **declared: Any) -> None:
         self._model, self._change = model, change
         self.capabilities = dataclasses.replace(
             model.capabilities, provenance=Provenance(), **declared
         )
 
     def fingerprint(self, task: Task) -> str | None:
-        inner: Any = self._model
-        own = (
-            inner.fingerprint(task)
-            if hasattr(inner, "fingerprint")
-            else declared_fingerprint(inner)
+        model = self._model
+        inner = (
+            model.fingerprint(task)
+            if hasattr(model, "fingerprint")
+            else declared_fingerprint(model)
         )
-        return own and digest([own, inner.capabilities, type(self).__name__, self._change])
+        return inner and digest([inner, model.capabilities, type(self).__name__, self._change])
 
     def __getattr__(self, name: str) -> Any:
         if name not in _PASSED_ON:
@@ -71,20 +74,25 @@ class Viewing(_Altered):
 
 
 @functools.partial(jax.jit, static_argnames="task")
-def _walked(
+def _with_random_walk(
     task: Task, futures: jax.Array, actions: jax.Array, seeds: jax.Array, level: float
 ) -> jax.Array:
-    def sample(own: jax.Array, taken: jax.Array, seed: jax.Array) -> jax.Array:
+    """[N, S, K, H, D] futures plus the process noise of `noisy-linear`."""
+
+    def sample(future: jax.Array, taken: jax.Array, seed: jax.Array) -> jax.Array:
         unused: Any = None
         return process_noise(
-            task, Truth(own, unused, taken, unused, unused, seed, seed), noise=level
+            task, Truth(future, unused, taken, unused, unused, seed, seed), noise=level
         )
 
     return jax.vmap(jax.vmap(sample, in_axes=(0, None, 0)))(futures, actions, seeds)
 
 
 class Noisy(_Altered):
-    """States get the random walk of `noisy-linear`. Pixels and latents get white noise."""
+    """A model whose futures get added noise.
+
+    States get the random walk of `noisy-linear`. Pixels and latents get white noise.
+    """
 
     def __init__(self, model: Model, level: float) -> None:
         # Its own scores would not show the noise, so they come from its futures.
@@ -104,18 +112,22 @@ class Noisy(_Altered):
 
     def predict_future(self, request: Request) -> Predictions:
         is_stochastic = self._model.capabilities.stochastic
-        asked = (
+        inner_request = (
             request if is_stochastic else dataclasses.replace(request, seeds=request.seeds[:, :1])
         )
-        own = self._model.predict_future(asked)
-        future = np.broadcast_to(own.future, (*request.seeds.shape, *own.future.shape[2:]))
+        predictions = self._model.predict_future(inner_request)
+        future = np.broadcast_to(
+            predictions.future, (*request.seeds.shape, *predictions.future.shape[2:])
+        )
         # A stochastic model's own draws follow these seeds too, and must not match ours.
         seeds = request.seeds ^ np.uint32(0x9E3779B9)
         if self.capabilities.future == "states":
-            frames = np.minimum(np.arange(own.future.shape[3]), request.horizon - 1)
-            future = _walked(
+            frames = np.minimum(np.arange(predictions.future.shape[3]), request.horizon - 1)
+            future = _with_random_walk(
                 request.task, future, request.actions[:, :, frames], seeds, self._level
             )
         else:
             future = with_white_noise(future, seeds, self._level)
-        return dataclasses.replace(own, future=future, variance=None, rewards=None, terminated=None)
+        return dataclasses.replace(
+            predictions, future=future, variance=None, rewards=None, terminated=None
+        )

@@ -32,14 +32,17 @@ def scored_noise(layout: Layout, truth: Truth, *, shared: bool = False) -> jax.A
 
 
 def unchanged(task: Task, truth: Truth) -> jax.Array:
+    """The edit that keeps the true futures."""
     return truth.futures
 
 
 def expert_future(task: Task, truth: Truth) -> jax.Array:
+    """The edit that gives every branch the expert's future."""
     return truth.expert
 
 
 def process_noise(task: Task, truth: Truth, *, noise: float | None) -> jax.Array:
+    """The edit that adds a random walk. `noisy_linear` gives the defaults of `noise`."""
     if noise is None and has_player(task.layout):
         # A game has many entities, and the action moves few, so more would drown its effect.
         noise = 0.002
@@ -54,6 +57,7 @@ def _start(task: Task, truth: Truth) -> jax.Array:
 
 
 def _mirrored(task: Task, truth: Truth) -> jax.Array:
+    """The edit that reverses each action's effect, about the no-op's future."""
     still = truth.no_op[None]
     mirrored = still + (still - truth.futures)
     for field in task.layout.fields:
@@ -88,11 +92,14 @@ def _mirrored_steps(truth: Truth, steps: TrueSteps) -> tuple[Array, Array]:
 
 
 def oracle() -> Model:
+    """Predicts the true futures, rewards and ends."""
     return EditedTruth("oracle", unchanged, steps_edit=_true_steps)
 
 
 def noisy_linear(noise: float | None = None) -> Model:
-    """`noise` is the standard deviation added to each scored coordinate at each step.
+    """Predicts the truth plus a random walk.
+
+    `noise` is the standard deviation added to each scored coordinate at each step.
 
     By default it is a fifth of the effector's usual step, or 0.01 where a task has no kinematics.
     In a game it is 0.002, about half a pixel. Rewards drift by the same share of their size.
@@ -103,16 +110,19 @@ def noisy_linear(noise: float | None = None) -> Model:
 
 
 def action_agnostic() -> Model:
+    """Predicts the expert's future, whatever the action."""
     return EditedTruth(
         "action-agnostic", expert_future, steps_edit=_expert_steps, needs="two_branches"
     )
 
 
 def copy_last() -> Model:
+    """Predicts that nothing changes."""
     return EditedTruth("copy-last", _start, steps_edit=_no_steps)
 
 
 def wrong_direction() -> Model:
+    """Predicts the opposite of each action's true effect."""
     return EditedTruth("wrong-direction", _mirrored, steps_edit=_mirrored_steps, needs="no_op")
 
 

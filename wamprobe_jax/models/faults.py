@@ -24,6 +24,7 @@ def _scaled_effect(task: Task, truth: Truth, *, effect: float) -> jax.Array:
 
 
 def arm_only() -> Model:
+    """The robot follows the action, and objects behave as under the no-op."""
     return EditedTruth("arm-only", _scaled_effect, {"effect": 0.0}, needs="no_op")
 
 
@@ -64,7 +65,10 @@ def goal_seeking(pull: float = 0.01) -> Model:
 
 
 def _slipping(task: Task, truth: Truth, *, slip: float) -> jax.Array:
-    futures, value = truth.futures, lambda text: task.layout.evaluate(text, truth.futures, jnp)
+    def value(formula: str) -> jax.Array:
+        return task.layout.evaluate(formula, truth.futures, jnp)
+
+    futures = truth.futures
     for contact in task.contacts:
         if contact.grip is not None:
             held = value(contact.grip).astype(bool) & (value(contact.gap) <= contact.margin)
@@ -80,7 +84,9 @@ def slipping_grasp(slip: float = 0.004) -> Model:
 
 def _jumping(task: Task, truth: Truth, *, jump: float) -> jax.Array:
     futures = truth.futures
-    for contact in task.contacts if futures.shape[1] > 2 else ():
+    if futures.shape[1] <= 2:
+        return futures
+    for contact in task.contacts:
         futures = futures.at[:, 2, task.layout.columns(contact.object).start].add(jump)
     return futures
 
@@ -98,6 +104,7 @@ def _late(task: Task, truth: Truth, *, lag: int) -> jax.Array:
 
 
 def lagging_arm(lag: int = 1) -> Model:
+    """The robot moves `lag` steps late."""
     return EditedTruth("lagging-arm", _late, {"lag": lag})
 
 
@@ -139,17 +146,20 @@ def fake_dependence(gain: float = 0.01) -> Model:
 
 
 def _error_size(truth: Truth) -> jax.Array:
-    """From 0.25 to 1.75: some contexts are harder than others."""
+    """A factor from 0.25 to 1.75 on the error, since some contexts are harder than others."""
     return 0.25 + 1.5 * truth.context_seed.astype(jnp.float32) / np.float32(2**32)
 
 
 def _sampled(task: Task, truth: Truth, *, error: float, spread: float) -> jax.Array:
-    miss, own = scored_noise(task.layout, truth, shared=True), scored_noise(task.layout, truth)
-    return truth.futures + error * _error_size(truth) * (miss + spread * own)
+    miss, sample_noise = (
+        scored_noise(task.layout, truth, shared=True),
+        scored_noise(task.layout, truth),
+    )
+    return truth.futures + error * _error_size(truth) * (miss + spread * sample_noise)
 
 
 def _variance(task: Task, truth: Truth, *, error: float, spread: float) -> jax.Array:
-    """That of a sample's error, if the centre missed by no more than the samples spread."""
+    """The variance of a sample's error, if the centre missed by no more than samples spread."""
     return 2 * (error * spread * _error_size(truth) * error_scales(task.layout)) ** 2
 
 

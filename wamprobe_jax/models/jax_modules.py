@@ -110,7 +110,7 @@ class EvaluationCopies:
         return value
 
     def _function(self, function: types.FunctionType) -> Any:
-        """With copies of the modules that it closes over, names as globals, or has as defaults."""
+        """The function with copies of the modules in its closure, its globals and its defaults."""
         code, cells = function.__code__, function.__closure__ or ()
         is_library = "site-packages" in code.co_filename or "dist-packages" in code.co_filename
         names = () if is_library else _global_names(code) & function.__globals__.keys()
@@ -146,7 +146,10 @@ class EvaluationCopies:
         return copy
 
     def refuse_lost_state(self, name: str) -> None:
-        """Call it after the step. The next step gets new copies, which would forget any change."""
+        """Raise if the step wrote to a variable of an NNX module.
+
+        Call it after the step. The next step gets new copies, which would forget any change.
+        """
         for path, variable, before in self._variables:
             after = jax.tree.leaves(variable)
             if len(after) != len(before) or not _same(before, after):
@@ -159,5 +162,5 @@ class EvaluationCopies:
 
 def _global_names(code: types.CodeType) -> set[str]:
     """The names in a function, and in its comprehensions and inner functions."""
-    inner = (own for own in code.co_consts if isinstance(own, types.CodeType))
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return set(code.co_names).union(*map(_global_names, inner))

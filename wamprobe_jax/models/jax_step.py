@@ -73,17 +73,23 @@ def _key_place(step: Callable[..., Any], position: int, *, is_asked_for: bool) -
     parameters = _parameters(step)
     if "key" in parameters and parameters["key"].kind == inspect.Parameter.KEYWORD_ONLY:
         return "by name"
-    positional = [own for own in parameters.values() if own.kind <= own.VAR_POSITIONAL]
+    positional = [
+        parameter for parameter in parameters.values() if parameter.kind <= parameter.VAR_POSITIONAL
+    ]
     is_open = not positional or positional[-1].kind == inspect.Parameter.VAR_POSITIONAL
     return "by position" if is_asked_for or is_open or len(positional) > position else None
 
 
-def _key_at(seed: jax.Array, time: Any) -> jax.Array:
+def _key_at(seed: jax.Array, time: jax.Array | int) -> jax.Array:
+    """The key of one step of one sample."""
     return jax.random.fold_in(as_key(jnp.stack([seed, ~seed])), time)
 
 
 def _drawn(sample: Callable[..., Any], key: jax.Array) -> Any:
-    """Distrax and TensorFlow Probability take a `seed`, and NumPyro takes a key first."""
+    """Call a distribution's `sample` with a key.
+
+    Distrax and TensorFlow Probability take a `seed`, and NumPyro takes a key first.
+    """
     return sample(seed=key) if "seed" in _parameters(sample) else sample(key)
 
 
@@ -103,15 +109,17 @@ def _is_key(leaf: Any) -> bool:
 
 
 def _as_memory(carry: Any) -> Memory:
+    """The carry as a flat tuple of arrays, with the data of each key in its place."""
     leaves = jax.tree.leaves(carry)
     return tuple(jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves)
 
 
 def _as_carry(memory: Memory, like: Any) -> Any:
+    """The inverse of `_as_memory`, for a carry shaped as `like`."""
     leaves, structure = jax.tree.flatten(like)
     restored = (
-        jax.random.wrap_key_data(own, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else own
-        for own, leaf in zip(memory, leaves, strict=True)
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
+        for array, leaf in zip(memory, leaves, strict=True)
     )
     return jax.tree.unflatten(structure, restored)
 
@@ -122,6 +130,8 @@ class _UserFunction(NamedTuple):
 
 
 class JaxStepModel(Model):
+    """A user's step function, scanned over steps and mapped over branches. See `from_jax`."""
+
     reads_ids = False
     marks_model_code = True
 
@@ -148,6 +158,7 @@ class JaxStepModel(Model):
         return None if value is None else jnp.asarray(value, np.float32).reshape(())
 
     def _call(self, user: _UserFunction, params: Any, inputs: list[Any], key: jax.Array) -> Any:
+        """Call the user's step or observe function, with copies of its modules."""
         # The function, its NNX generators and its distributions each get noise of their own.
         copies = EvaluationCopies(jax.random.fold_in(key, 2**31))
         arguments = [
@@ -166,16 +177,18 @@ class JaxStepModel(Model):
         if self._observe is None:
             return carry
         after = self._call(self._observe, params, [state, carry], jax.random.fold_in(key, 2**30))
-        if (given := jax.tree.map(jnp.shape, after)) != (own := jax.tree.map(jnp.shape, carry)):
+        given, expected = jax.tree.map(jnp.shape, after), jax.tree.map(jnp.shape, carry)
+        if given != expected:
             raise InputError(
                 f"The observe function of {self.capabilities.name!r} must return the carry alone, "
-                f"with the shapes {own}, but returned {given}."
+                f"with the shapes {expected}, but returned {given}."
             )
         return after
 
     def _advance(
         self, params: Any, state: jax.Array, action: jax.Array, carry: Any, key: jax.Array
     ) -> tuple[Transition, Any]:
+        """Take one step, check what it returns, and give its transition and the next carry."""
         draws = (jax.random.fold_in(key, 2**31 + number) for number in itertools.count(1))
         inputs = [state, action, *([] if self._carry is None else [carry])]
         after = self._call(self._step, params, inputs, key)
@@ -200,7 +213,12 @@ class JaxStepModel(Model):
         return Transition(after.astype(state.dtype), *scalars), carry
 
     def _filtered(
-        self, model: tuple[Any, Any], history: jax.Array, past: jax.Array, seed: Any, memory: Memory
+        self,
+        model: tuple[Any, Any],
+        history: jax.Array,
+        past: jax.Array,
+        seed: jax.Array,
+        memory: Memory,
     ) -> Any:
         """The carry after one context's history. Any `memory` is that after its first step."""
         params, first = model
@@ -234,13 +252,14 @@ class JaxStepModel(Model):
         """[K, H, D] futures of one context. All branches share the sample's keys and its filter."""
 
         def imagine(now: tuple[jax.Array, Any], step: tuple[jax.Array, ...]) -> tuple[Any, Any]:
-            after, carry = self._advance(model[0], now[0], step[0], now[1], _key_at(seed, step[1]))
+            (state, carry), (action, time) = now, step
+            after, carry = self._advance(model[0], state, action, carry, _key_at(seed, time))
             return (after.next_state, carry), after
 
         start = history[-1], self._filtered(model, history, past, seed, memory)
         ahead = jnp.arange(len(past) + actions.shape[1])[len(past) :]
-        rolled = jax.vmap(lambda own: jax.lax.scan(imagine, start, (own, ahead))[1])(actions)
-        return rolled.next_state if rolled.reward is rolled.terminated is None else rolled
+        rolled = jax.vmap(lambda branch: jax.lax.scan(imagine, start, (branch, ahead))[1])(actions)
+        return rolled.next_state if rolled.reward is None and rolled.terminated is None else rolled
 
     def _batched(self, work: Callable[..., Any]) -> tuple[Callable[..., Any], list[Any]]:
         """`work` on a batch, and its first argument: the arrays now in `params` and `carry`.
@@ -250,15 +269,15 @@ class JaxStepModel(Model):
         weights, join = split_params((self._params, self._carry))
 
         def sample(weights: list[Any], *inputs: Any) -> Any:
-            def of_context(*own: Any) -> Any:
-                return jax.vmap(functools.partial(work, join(weights), *own[:-2]))(*own[-2:])
+            def of_context(*arrays: Any) -> Any:
+                return jax.vmap(functools.partial(work, join(weights), *arrays[:-2]))(*arrays[-2:])
 
             return jax.vmap(of_context)(*inputs)
 
         return sample, weights
 
     def _traced_on(self, task: Task) -> Any:
-        """Its program for one step of one context."""
+        """The model's traced program for one step of one context."""
         size, action = task.layout.size, task.layout.action
         arrays = [
             np.zeros((1, 2, size), np.float32),
@@ -271,7 +290,10 @@ class JaxStepModel(Model):
             return jax.jit(batched).trace(weights, *arrays, ())
 
     def _refuse_undeclared_noise(self, traced: Any) -> None:
-        """An NNX module holds its own generators, so only its program shows that it samples."""
+        """Raise if a module samples although the model is not declared stochastic.
+
+        An NNX module holds its own generators, so only its program shows that it samples.
+        """
         if self._has_generators and not self.capabilities.stochastic:
             program = traced.jaxpr.jaxpr
             *_, reads_seeds = dce_jaxpr(program, [True] * len(program.outvars))[1]
@@ -311,6 +333,7 @@ class JaxStepModel(Model):
         return program_digest(traced, *split_params((self._params, self._carry))[0])
 
     def _run(self, work: Callable[..., Any], request: Request, *actions: Any) -> Any:
+        """Run `work` on a request, with one compiled program for each shape of input."""
         check_sampling(self.capabilities.name, request.options)
         seen, (batched, weights) = request.observation, self._batched(work)
         inputs = (weights, seen.states, seen.past_actions, *actions, request.seeds, request.memory)
@@ -333,12 +356,16 @@ class JaxStepModel(Model):
     def _pure(
         self, name: str, function: Callable[..., Any], weights: list[Any], task: Task
     ) -> Partial:
-        """Checkpoints of one program differ only in its arguments, and so compile once."""
+        """`function` as a pytree whose leaves are the weights.
+
+        Checkpoints of one program differ only in its arguments, and so compile once.
+        """
         traced = self._traced_on(task)
         key = name, program_digest(traced) or object(), jax.tree.structure(traced.out_info)
         return Partial(_Interchangeable(key, function), weights)
 
     def traced(self, task: Task, options: Mapping[str, Any]) -> Partial:
+        """The model as a pure function, to call inside a compiled planner."""
         check_sampling(self.capabilities.name, options)
         batched, weights = self._batched(self._sample)
 
@@ -350,6 +377,7 @@ class JaxStepModel(Model):
         return self._pure("predict", predict, weights, task)
 
     def traced_remember(self, task: Task, options: Mapping[str, Any]) -> Partial:
+        """`remember` as a pure function, to call inside a compiled planner."""
         check_sampling(self.capabilities.name, options)
         return self._pure("remember", *self._batched(self._memory), task)
 
@@ -403,8 +431,8 @@ def from_jax(
     manifest = keys.recorded_in(declare(step, name, declared))
     gets_key = manifest.stochastic and (key or "stochastic" in capabilities)
     place = _key_place(step, position, is_asked_for=bool(key)) if gets_key else None
-    corrects = None
+    observer = None
     if observe is not None:
-        own = _key_place(observe, position - 1, is_asked_for=False) if gets_key else None
-        corrects = _UserFunction(observe, own)
-    return JaxStepModel(_UserFunction(step, place), params, carry, manifest, keys, corrects)
+        observe_place = _key_place(observe, position - 1, is_asked_for=False) if gets_key else None
+        observer = _UserFunction(observe, observe_place)
+    return JaxStepModel(_UserFunction(step, place), params, carry, manifest, keys, observer)

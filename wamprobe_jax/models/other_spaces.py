@@ -9,7 +9,7 @@ import numpy as np
 from wamprobe_jax.core.model import Model, Observation, Predictions, Request
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.models.baselines import expert_future, unchanged
-from wamprobe_jax.models.stored_futures import Edit, EditedTruth, privileged, revealed
+from wamprobe_jax.models.stored_futures import Edit, EditedTruth, privileged, privileged_suite
 
 _LATENT_SIZE = 16
 
@@ -27,7 +27,7 @@ class _EditedFrames(Model):
 
     def predict_future(self, request: Request) -> Predictions:
         camera, seen = next(iter(request.observation.frames.items()))
-        suite, steps = revealed(request), np.arange(request.horizon)
+        suite, steps = privileged_suite(request), np.arange(request.horizon)
         frames = np.asarray(suite.future_frames(camera, seen.shape[2:4], range(1, len(steps) + 1)))
         if suite.terminated is not None:  # A branch that has ended keeps its last frame.
             last = np.maximum(np.asarray(suite.valid).sum(2, keepdims=True) - 1, 0)
@@ -47,7 +47,7 @@ def _last_frame(request: Request, frames: np.ndarray, last: np.ndarray) -> np.nd
 
 
 def _expert_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.ndarray:
-    expert = np.asarray(revealed(request).reference_branch())
+    expert = np.asarray(privileged_suite(request).reference_branch())
     return frames[np.arange(len(frames)), :, expert][:, :, None]
 
 
@@ -83,32 +83,40 @@ def _bgr_frames(request: Request, frames: np.ndarray, last: np.ndarray) -> np.nd
 
 
 def pixel_oracle() -> Model:
+    """Predicts the true frames."""
     return _EditedFrames("pixel-oracle", _true_frames, {})
 
 
 def pixel_noisy(noise: float = 0.03) -> Model:
-    """`noise` is a standard deviation, as a share of the pixel range."""
+    """Predicts the true frames plus white noise.
+
+    `noise` is a standard deviation, as a share of the pixel range.
+    """
     return _EditedFrames("pixel-noisy", _noisy_frames, {"noise": noise}, stochastic=True)
 
 
 def pixel_dark() -> Model:
+    """Predicts the true frames with light and dark swapped."""
     return _EditedFrames("pixel-dark", _dark_frames, {})
 
 
 def pixel_bgr() -> Model:
+    """Predicts the true frames with red and blue swapped."""
     return _EditedFrames("pixel-bgr", _bgr_frames, {})
 
 
 def pixel_action_agnostic() -> Model:
+    """Predicts the expert's frames, whatever the action."""
     return _EditedFrames("pixel-action-agnostic", _expert_frames, {}, needs="two_branches")
 
 
 def pixel_copy_last() -> Model:
+    """Predicts the last observed frame at every step."""
     return _EditedFrames("pixel-copy-last", _last_frame, {})
 
 
 def _embedded(states: Array) -> np.ndarray:
-    """A fixed, mildly nonlinear code."""
+    """The states' latents under a fixed, mildly nonlinear code."""
     size = states.shape[-1]
     weights = np.random.default_rng(0).standard_normal((size, 2 * size + _LATENT_SIZE)) / size
     return np.tanh(np.asarray(states) @ weights.astype(np.float32))
@@ -127,8 +135,10 @@ class _EditedLatents(EditedTruth):
 
 
 def latent_oracle() -> Model:
+    """Predicts the latents of the true futures."""
     return _EditedLatents("latent-oracle", unchanged)
 
 
 def latent_action_agnostic() -> Model:
+    """Predicts the latents of the expert's future, whatever the action."""
     return _EditedLatents("latent-action-agnostic", expert_future, needs="two_branches")

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from wamprobe_jax.core.model import Future, Model, Predictions, Proposal, Request
-from wamprobe_jax.models.stored_futures import privileged, revealed
+from wamprobe_jax.models.stored_futures import privileged, privileged_suite
 
 
 class _ExpertsFuture(Model):
@@ -26,7 +26,7 @@ class _ExpertsFuture(Model):
         self.capabilities = dataclasses.replace(declared, compiled=False)
 
     def predict_action(self, request: Request) -> Proposal:
-        suite = revealed(request)
+        suite = privileged_suite(request)
         actions = np.asarray(suite.actions)[np.arange(len(suite)), suite.reference_branch()]
         if self._effort != 1:
             no_op = suite.task.layout.no_op(np.asarray(suite.initial), np)[:, None]
@@ -34,7 +34,8 @@ class _ExpertsFuture(Model):
         return Proposal(request.context_ids, actions[:, None])
 
     def predict_future(self, request: Request) -> Predictions:
-        suite, futures = revealed(request), revealed(request).futures
+        suite = privileged_suite(request)
+        futures = suite.futures
         if self.capabilities.future == "pixels":
             camera, seen = next(iter(request.observation.frames.items()))
             futures = suite.future_frames(camera, seen.shape[2:4], range(1, request.horizon + 1))
@@ -43,17 +44,23 @@ class _ExpertsFuture(Model):
 
 
 def expert_policy() -> Model:
+    """Proposes the expert's actions, and predicts their true future."""
     return _ExpertsFuture("expert-policy", "states", 1.0)
 
 
 def wishful_policy(effort: float = 0.25) -> Model:
-    """`effort` is 0 for the no-op, and 1 for the expert's action."""
+    """Predicts the expert's future, but proposes weaker actions.
+
+    `effort` is 0 for the no-op, and 1 for the expert's action.
+    """
     return _ExpertsFuture("wishful-policy", "states", effort)
 
 
 def pixel_expert_policy() -> Model:
+    """`expert_policy` with futures in pixels."""
     return _ExpertsFuture("pixel-expert-policy", "pixels", 1.0)
 
 
 def pixel_wishful_policy(effort: float = 0.25) -> Model:
+    """`wishful_policy` with futures in pixels."""
     return _ExpertsFuture("pixel-wishful-policy", "pixels", effort)

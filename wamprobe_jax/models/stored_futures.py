@@ -74,9 +74,11 @@ def _edited(
     horizon: int,
     options: tuple[tuple[str, Any], ...],
 ) -> dict[str, jax.Array]:
-    """The arrays of Predictions."""
+    """Apply the edits to every context and sample, and give the arrays of `Predictions`."""
 
-    def context(one: Suite, no_op: jax.Array, expert: jax.Array, seeds: jax.Array) -> Any:
+    def context(
+        one: Suite, no_op: jax.Array, expert: jax.Array, seeds: jax.Array
+    ) -> dict[str, jax.Array]:
         last = jnp.maximum(one.valid.sum(1, keepdims=True) - 1, 0)
         steps = jnp.minimum(np.arange(horizon)[None], last)
         futures = jax.vmap(lambda branch, kept: branch[kept])(one.futures, steps)
@@ -89,15 +91,15 @@ def _edited(
         def sample(seed: jax.Array) -> dict[str, jax.Array]:
             truth = Truth._make((*known, seed, seeds[0]))
             future = edit(suite.task, truth, **dict(options))
-            found = {"future": jnp.broadcast_to(future, futures.shape)}
+            outputs = {"future": jnp.broadcast_to(future, futures.shape)}
             held = {name: getattr(one, name) for name in ("rewards", "terminated")}
             if steps_edit is not None and any(array is not None for array in held.values()):
                 blank = jnp.zeros(steps.shape, np.float32)
                 arrays = (blank if x is None else x[:, :horizon] + blank for x in held.values())
                 true_steps = TrueSteps._make((*arrays, no_op, expert))
                 edited = zip(held, steps_edit(truth, true_steps, **dict(options)), strict=True)
-                found |= {name: x + blank for name, x in edited if held[name] is not None}
-            return found
+                outputs |= {name: x + blank for name, x in edited if held[name] is not None}
+            return outputs
 
         return jax.vmap(sample)(seeds)
 
@@ -109,12 +111,14 @@ def _edited(
 
 
 def privileged(name: str, options: dict[str, Any], **declared: Any) -> Capabilities:
+    """The capabilities of a baseline that reads the true futures."""
     provenance = Provenance(checkpoint_hash=digest([name, options]), adapter_version=__version__)
     declared = {"inputs": (), **declared}
     return Capabilities(name, privileged=True, compiled=True, provenance=provenance, **declared)
 
 
-def revealed(request: Request) -> Suite:
+def privileged_suite(request: Request) -> Suite:
+    """The suite with its true futures, which only a privileged model is given."""
     assert request.privileged is not None
     return request.privileged
 
@@ -145,5 +149,5 @@ class EditedTruth(Model):
 
     def predict_future(self, request: Request) -> Predictions:
         static = {**self._edits, "horizon": request.horizon, "options": self._options}
-        arrays: Any = _edited(unlabelled(revealed(request)), request.seeds, **static)
+        arrays: Any = _edited(unlabelled(privileged_suite(request)), request.seeds, **static)
         return Predictions(request.context_ids, request.branch_ids, **arrays)

@@ -32,6 +32,8 @@ _BUILD_LIBERO = (
 
 
 class Examples(NamedTuple):
+    """The training data of one domain, and the scales that were measured on it."""
+
     domain: Domain
     arrays: Branch | Clip
     scales: Scales
@@ -39,7 +41,7 @@ class Examples(NamedTuple):
 
 
 def _training_part(suite: Suite) -> Suite | Benchmark:
-    """Its training contexts, or with none the benchmark that it came from."""
+    """The suite's training contexts, or if it has none the benchmark that it came from."""
     rows = np.flatnonzero(suite.contexts.splits == "train")
     if len(rows):
         return suite.take(rows)
@@ -53,7 +55,10 @@ def _training_part(suite: Suite) -> Suite | Benchmark:
 
 
 def training_split(config: BenchmarkConfig, contexts: int, *, exact: bool) -> Benchmark:
-    """This many contexts, or at most this many. Whatever split the config names, only `train`."""
+    """Load `contexts` training contexts, or without `exact` at most that many.
+
+    Whatever split the config names, only `train` is read.
+    """
     if config.source == "libero-cf-mini":
         raise InputError(_BUILD_LIBERO)
     if isinstance(config.built, Suite):
@@ -70,7 +75,7 @@ def training_split(config: BenchmarkConfig, contexts: int, *, exact: bool) -> Be
 
 
 def fitted_to(architecture: Architecture, info: BenchmarkInfo) -> Architecture:
-    """The architecture with its camera chosen, or why it cannot learn from this data."""
+    """The architecture with its camera chosen. Raises if it cannot learn from this data."""
     needed = ["actions"]
     if isinstance(architecture, VideoPredictor):
         if not info.cameras:
@@ -118,6 +123,7 @@ def _trajectories(suite: Suite) -> tuple[np.ndarray, ...]:
 
 
 def _clips(suite: Suite, video: VideoPredictor) -> tuple[np.ndarray, ...]:
+    """The arrays of a `Clip` for each branch that has a first frame."""
     assert video.camera is not None
     size, stride = (video.resolution,) * 2, video.actions_per_frame
     valid = np.asarray(suite.valid)
@@ -129,6 +135,7 @@ def _clips(suite: Suite, video: VideoPredictor) -> tuple[np.ndarray, ...]:
 
 
 def heads_of(info: BenchmarkInfo) -> tuple[str, ...]:
+    """Which of rewards and ends the benchmark holds, so that a head can learn them."""
     return tuple(name for name in HEADS if name in info.holds)
 
 
@@ -168,17 +175,21 @@ def gather(
     hide_action: bool,
     progress: Callable[[int], None],
 ) -> list[Examples]:
-    """Tasks that share a layout and a control rate share examples. `progress` gets contexts."""
+    """Read a benchmark into memory as training examples.
+
+    Tasks that share a layout and a control rate share examples. `progress` gets contexts.
+    """
     names: dict[Domain, dict[str, None]] = {}
     pieces: dict[Domain, list[tuple[Any, Targets]]] = {}
     video, done = architecture if isinstance(architecture, VideoPredictor) else None, 0
     for suite in benchmark.chunks():
         key = Domain(suite.task.layout, suite.task.control_rate, ())
         names.setdefault(key, {})[suite.task.name] = None
-        own = _clips(suite, video) if video else _trajectories(suite)
+        chunk_arrays = _clips(suite, video) if video else _trajectories(suite)
         targets = _targets(suite, heads_of(benchmark.info), video.actions_per_frame if video else 1)
-        pieces.setdefault(key, []).append((own, targets))
-        progress(done := done + len(suite))
+        pieces.setdefault(key, []).append((chunk_arrays, targets))
+        done += len(suite)
+        progress(done)
     examples = []
     for key, tasks in names.items():
         arrays, targets = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces.pop(key))
@@ -188,6 +199,6 @@ def gather(
         domain = checked(Domain, {**dataclasses.asdict(key), "tasks": tuple(tasks)}, "The layout")
         coded, scales = (_video_examples if video else _state_examples)(domain, arrays, hide_action)
         if isinstance(architecture, StateArchitecture) and isinstance(coded, Branch):
-            scales |= architecture.own_scales(Coder(domain.layout, scales), coded)
+            scales |= architecture.extra_scales(Coder(domain.layout, scales), coded)
         examples.append(Examples(domain, coded, scales | head_scales(targets), targets))
     return examples

@@ -22,22 +22,23 @@ RESUME = "resume"
 
 
 def _conflict(folder: Path, recipe: dict[str, Any]) -> Conflict | None:
+    """What the folder holds, other than this very training."""
     if not any(folder.glob("[!.]*")):
         return None
     try:
-        found = read_json(folder / RECIPE, version=VERSION) if (folder / RECIPE).exists() else {}
+        stored = read_json(folder / RECIPE, version=VERSION) if (folder / RECIPE).exists() else {}
     except InputError as error:
         return Conflict(f"holds a {RECIPE} that cannot be read ({error})", replaceable=False)
     # Other projects have a `training.json` beside `weights/` too, which must not be deleted.
-    if not {"architecture", "hide_action", "data"} <= found.keys():
+    if not {"architecture", "hide_action", "data"} <= stored.keys():
         return Conflict("holds other files than a training's", replaceable=False)
     for key, value in recipe.items():
-        if found.get(key) != value:
-            return Conflict(f"holds another training: its {key} is {found.get(key)}, not {value}")
+        if stored.get(key) != value:
+            return Conflict(f"holds another training: its {key} is {stored.get(key)}, not {value}")
     return None
 
 
-def _recheck(folder: Path, data_sketch: Any, *, repeats: bool) -> None:
+def _recheck(folder: Path, data_sketch: list[list[float]], *, repeats: bool) -> None:
     """Hold the folder's training against its live data. Only an unfinished one is ever dropped."""
     stored = read_json(folder / RECIPE, version=VERSION).get("data_sketch")
     is_same = stored is not None and not recheck.sketches_differ(stored, data_sketch)
@@ -62,7 +63,12 @@ def _recheck(folder: Path, data_sketch: Any, *, repeats: bool) -> None:
 
 @contextlib.contextmanager
 def training_folder(
-    folder: Path, recipe: dict[str, Any], data_sketch: Any, *, repeats: bool, overwrite: bool
+    folder: Path,
+    recipe: dict[str, Any],
+    data_sketch: list[list[float]],
+    *,
+    repeats: bool,
+    overwrite: bool,
 ) -> Iterator[None]:
     """Hold a folder that is empty, or has this very training, finished or not.
 

@@ -29,7 +29,10 @@ _COOLING_SHARE = 0.3
 
 
 class Fitted(NamedTuple):
-    """`kept` holds the parameters at each step in `keep`, and `losses` each round's mean."""
+    """The result of `fit`.
+
+    `kept` holds the parameters at each step in `keep`, and `losses` each round's mean.
+    """
 
     params: Tree
     extra: Tree
@@ -82,8 +85,8 @@ class _Clock:
 
 def saved_steps(folder: Path | None) -> list[Path]:
     """The folders of the steps that were saved whole, oldest first."""
-    found = filter(has_tree, folder.iterdir()) if folder and folder.is_dir() else ()
-    return sorted((path for path in found if path.name.isdecimal()), key=lambda p: int(p.name))
+    trees = filter(has_tree, folder.iterdir()) if folder and folder.is_dir() else ()
+    return sorted((path for path in trees if path.name.isdecimal()), key=lambda p: int(p.name))
 
 
 def _save(folder: Path, step: int, state: _State) -> None:
@@ -96,7 +99,8 @@ def _save(folder: Path, step: int, state: _State) -> None:
 
 def remove_saved_steps(folder: Path) -> None:
     """Remove what `fit` saved there, and the folder too if it holds nothing else."""
-    for name in {found[0] for path in folder.glob("*") if (found := re.search(r"\d+", path.name))}:
+    numbers = (re.search(r"\d+", path.name) for path in folder.glob("*"))
+    for name in {number[0] for number in numbers if number}:
         remove_tree(folder / name)
     with contextlib.suppress(OSError):
         folder.rmdir()
@@ -167,7 +171,7 @@ def fit(
     @jax.jit
     def run_round(
         state: _State, data: Tree, words: jax.Array, first: int, last: int, cooling: np.float32
-    ) -> Any:
+    ) -> tuple[_State, jax.Array]:
         def step(number: jax.Array, carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
             (params, moments, extra), total = carry
             rows_key, key = jax.random.split(jax.random.fold_in(as_key(words), number))
@@ -178,7 +182,7 @@ def fit(
             value, gradient = jax.value_and_grad(loss)(params, batch, key, *others)
             updates, moments = optimizer.update(gradient, moments, params)
             if max_seconds is not None:
-                updates = jax.tree.map(lambda own: cooling * own, updates)
+                updates = jax.tree.map(lambda update: cooling * update, updates)
             params = optax.apply_updates(params, updates)
             extra = update_extra(extra, params) if update_extra else extra
             return _State(params, moments, extra), total + value

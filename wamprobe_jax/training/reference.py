@@ -20,9 +20,10 @@ from wamprobe_jax.core.suite import repeats
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.architectures import build
 from wamprobe_jax.models.learned.base import Architecture
-from wamprobe_jax.models.learned.coding import Coder
+from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
 from wamprobe_jax.models.learned.heads import head_loss, init_heads
 from wamprobe_jax.models.learned.model import Description, LearnedModel, Weights
+from wamprobe_jax.models.learned.video import Clip
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.training import loop
 from wamprobe_jax.training.config import resolve_training
@@ -59,7 +60,7 @@ def _first_weights(
 def _loss(
     architecture: Architecture, weights: Weights, coder: Coder, batch: Any, key: jax.Array
 ) -> jax.Array:
-    """The heads learn from true steps, and share no weights with the dynamics."""
+    """The dynamics' loss plus that of the heads, which learn from true steps on their own."""
     examples, targets = batch
     loss = architecture.loss(weights["network"], coder, examples, key)
     if "heads" not in weights:
@@ -84,10 +85,11 @@ class _Training:
         self.steps = config.steps or usual_steps
         self.batch_size = config.batch_size or architecture.batch_size
         self.learning_rate = config.learning_rate or architecture.learning_rate
-        default_name = architecture.name + "-blind" * config.hide_action
+        default_name = f"{architecture.name}-blind" if config.hide_action else architecture.name
         self.name = Capabilities(config.name or default_name).name
 
     def recipe(self) -> dict[str, Any]:
+        """The settings that decide the result, as `training.json` records them."""
         return {
             "architecture": self.architecture.name,
             "options": self.architecture.model_dump(),
@@ -104,7 +106,7 @@ class _Training:
         }
 
     def data_sketch(self) -> list[list[float]]:
-        """Of the data's first chunk, to tell later whether the data is still the same."""
+        """A sketch of the data's first chunk, to tell later whether the data is still the same."""
         camera = getattr(self.architecture, "camera", None)
         cameras = {camera: self.data.info.cameras[camera]} if camera else {}
         return suite_sketch(next(self.data.chunks()), cameras)
@@ -114,12 +116,14 @@ class _Training:
         return limit and max(0.0, limit - (time.monotonic() - self._began))
 
     def _progress(self, done: int) -> tuple[int, int]:
-        """In steps, or under a time limit in hundredths of whichever is nearer its end."""
+        """The work done and its total.
+
+        They are steps, or under a time limit hundredths of whichever is nearer its end.
+        """
         if not (limit := self.config.max_seconds):
             return done, self.steps
-        return round(
-            100 * min(1, max(done / self.steps, (time.monotonic() - self._began) / limit))
-        ), 100
+        share = max(done / self.steps, (time.monotonic() - self._began) / limit)
+        return round(100 * min(1, share)), 100
 
     def run(
         self, keep: Collection[int], progress: Progress | None, folder: Path | None = None
@@ -133,26 +137,32 @@ class _Training:
             hide_action=config.hide_action,
             progress=lambda done: report("Preparing examples", done, info.contexts),
         )
-        scales, heads = [own.scales for own in examples], heads_of(info)
+        scales, heads = [group.scales for group in examples], heads_of(info)
 
-        def coders(scales: list[Any]) -> list[Coder]:
-            return [Coder(own.domain.layout, s) for own, s in zip(examples, scales, strict=True)]
+        def coders(scales: list[Scales]) -> list[Coder]:
+            return [
+                Coder(group.domain.layout, s) for group, s in zip(examples, scales, strict=True)
+            ]
 
         @jax.jit
-        def init(scales: list[Any], firsts: list[Any], words: jax.Array) -> list[Any]:
+        def init(
+            scales: list[Scales], firsts: list[Branch | Clip], words: jax.Array
+        ) -> list[Weights]:
             pairs = zip(coders(scales), firsts, strict=True)
             return [_first_weights(architecture, heads, *pair, as_key(words)) for pair in pairs]
 
-        def loss(params: list[Any], batches: list[Any], key: jax.Array, scales: list[Any]) -> Any:
+        def loss(
+            params: list[Weights], batches: list[Any], key: jax.Array, scales: list[Scales]
+        ) -> Any:
             parts = zip(params, coders(scales), batches, strict=True)
             return sum(_loss(architecture, *part, key) for part in parts) / len(params)
 
-        firsts = jax.tree.map(lambda array: array[0], [own.arrays for own in examples])
+        firsts = jax.tree.map(lambda array: array[0], [group.arrays for group in examples])
 
         fitted = loop.fit(
             loss,
             init(scales, firsts, np.array([1, config.seed], np.uint32)),
-            [(own.arrays, own.targets) for own in examples],
+            [(group.arrays, group.targets) for group in examples],
             steps=self.steps,
             batch_size=self.batch_size,
             optimizer=loop.adam(self.learning_rate, self.steps),
@@ -175,11 +185,11 @@ class _Training:
             info.name,
             self.steps,
             info.history,
-            tuple(own.domain for own in examples),
+            tuple(group.domain for group in examples),
             heads,
         )
 
-        def model(steps: int, params: list[Any]) -> LearnedModel:
+        def model(steps: int, params: list[Weights]) -> LearnedModel:
             name = self.name if steps == last else f"{self.name}-{steps}"
             weights = [{**p, "scales": s} for p, s in zip(params, scales, strict=True)]
             return LearnedModel(dataclasses.replace(description, name=name, steps=steps), weights)

@@ -18,7 +18,9 @@ Series = dict[int, LearnedModel]
 _FINISHED = "series.json"
 
 
-def _read(folder: Path, name: str, counts: list[int], data_sketch: Any) -> Series | None:
+def _read(
+    folder: Path, name: str, counts: list[int], data_sketch: list[list[float]]
+) -> Series | None:
     if not (folder / _FINISHED).exists():
         return None
     try:
@@ -38,7 +40,7 @@ def stored_series(
     root: Path,
     recipe: dict[str, Any],
     counts: list[int],
-    data_sketch: Any,
+    data_sketch: list[list[float]],
     train: Callable[[], Series],
 ) -> Series:
     """The models at these step counts: from a folder of ours under `root`, or else from `train`."""

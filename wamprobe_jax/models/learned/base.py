@@ -43,13 +43,15 @@ class Architecture(BaseModel):
     def loss(self, params: Params, coder: Coder, batch: Any, key: jax.Array) -> jax.Array:
         """The mean over the valid steps of a batch of examples."""
         keys = jax.random.split(key, len(batch.valid))
-        losses = jax.vmap(lambda *own: self.step_losses(params, coder, *own))(batch, keys)
+        losses = jax.vmap(lambda *arguments: self.step_losses(params, coder, *arguments))(
+            batch, keys
+        )
         return jnp.mean(losses, where=batch.valid)
 
 
 class StateArchitecture(Architecture):
-    def own_scales(self, coder: Coder, branches: Branch) -> Scales:
-        """What it measures on the training data, beside the coder's scales."""
+    def extra_scales(self, coder: Coder, branches: Branch) -> Scales:
+        """Scales that this architecture measures on the training data, beside the coder's."""
         return {}
 
     def head_inputs(self, coder: Coder, example: Branch) -> jax.Array:

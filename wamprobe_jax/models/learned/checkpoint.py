@@ -22,13 +22,16 @@ class _Manifest:
 
 
 def save(model: LearnedModel, folder: str | Path) -> None:
-    """The manifest is written last, so a folder that has one is whole."""
+    """Write a trained model to a folder that holds none.
+
+    The manifest is written last, so a folder that has one is whole.
+    """
     folder = Path(folder)
     if (folder / MANIFEST).exists() or ((folder / WEIGHTS).exists() and not _is_training(folder)):
         raise InputError(f"{folder} already holds a model. Choose another folder.")
     write_tree(folder / WEIGHTS, {"domains": model.weights})
-    own_hash = model.capabilities.provenance.checkpoint_hash
-    content = {"model": model.description, "checkpoint_hash": own_hash}
+    checkpoint_hash = model.capabilities.provenance.checkpoint_hash
+    content = {"model": model.description, "checkpoint_hash": checkpoint_hash}
     write_sealed(folder / MANIFEST, content, version=VERSION)
 
 

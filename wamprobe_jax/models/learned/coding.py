@@ -50,6 +50,7 @@ class Branch(NamedTuple):
 
 
 def at(beliefs: Belief, index: int | slice | np.ndarray) -> Belief:
+    """The beliefs at some steps."""
     return Belief(*(part[index] for part in beliefs))
 
 
@@ -71,6 +72,8 @@ def one_hot_actions(spec: ActionSpec, actions: Array) -> Array:
 
 @dataclass(frozen=True)
 class Coder:
+    """Converts one layout's states to a network's inputs, and its outputs back to states."""
+
     layout: Layout
     scales: Scales
 
@@ -91,7 +94,7 @@ class Coder:
         return [self.layout.columns(f.name) for f in fields if f.kind == "quaternion"]
 
     def _aligned(self, state: jax.Array, other: jax.Array) -> jax.Array:
-        """q and -q are one rotation, so each quaternion takes the sign nearer to `other`."""
+        """The state with each quaternion signed as in `other`, since q and -q are one rotation."""
         for columns in self.quaternions:
             sign = jnp.where((state[columns] * other[columns]).sum() < 0, -1.0, 1.0)
             state = state.at[columns].set(sign * state[columns])
@@ -137,6 +140,7 @@ class Coder:
         return jnp.concatenate(parts)
 
     def features(self, belief: Belief) -> jax.Array:
+        """The raw features, standardised and clipped."""
         scaled = (self.raw_features(belief) - self.scales["centre"]) / self.scales["spread"]
         return jnp.clip(scaled, -_LARGEST_FEATURE, _LARGEST_FEATURE)
 
@@ -152,6 +156,7 @@ class Coder:
         return len(self.scales["action_centre"])
 
     def inputs(self, belief: Belief, action: jax.Array) -> jax.Array:
+        """What a network reads at one step: the belief's features and the scaled action."""
         return jnp.concatenate([self.features(belief), self.scaled_actions(action)])
 
     @property
@@ -198,5 +203,8 @@ class Coder:
 
 
 def smooth_l1(difference: jax.Array) -> jax.Array:
-    """The mean over the last axis. Its optimum is near the median, so still things stay still."""
+    """A smoothed absolute error, averaged over the last axis.
+
+    Its optimum is near the median, so still things stay still.
+    """
     return (jnp.sqrt(jnp.square(difference) + _SMOOTHING**2) - _SMOOTHING).mean(-1)

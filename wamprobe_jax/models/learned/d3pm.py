@@ -33,7 +33,10 @@ def reverse_step(
 
 
 class D3pm(TokenArchitecture):
-    """The network predicts the clean tokens, so sampling may skip levels."""
+    """Samples a step's tokens by discrete diffusion.
+
+    The network predicts the clean tokens, so sampling may skip levels.
+    """
 
     name: ClassVar[str] = "d3pm"
     summary: ClassVar[str] = "Discrete diffusion"
@@ -45,8 +48,10 @@ class D3pm(TokenArchitecture):
         noisy = jnp.where(draws[1] < level / LEVELS, redrawn, tokens)
         log_clean = jax.nn.log_softmax(denoise(noisy, level / LEVELS))
         truth = jax.nn.one_hot(tokens, self.bins, dtype=jnp.float32)
-        true, own = (reverse_step(x, noisy, level, level - 1) for x in (truth, jnp.exp(log_clean)))
-        bound = true * jnp.log((true + 1e-12) / (own + 1e-12))
+        true, predicted = (
+            reverse_step(x, noisy, level, level - 1) for x in (truth, jnp.exp(log_clean))
+        )
+        bound = true * jnp.log((true + 1e-12) / (predicted + 1e-12))
         return (bound - truth * log_clean).sum(-1).mean()
 
     def sample(self, denoise: Denoiser, draws: jax.Array) -> jax.Array:

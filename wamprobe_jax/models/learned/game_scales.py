@@ -22,7 +22,7 @@ def _usual_size(values: np.ndarray) -> float:
 
 
 def game_scales(layout: Layout, before: np.ndarray, after: np.ndarray) -> Scales:
-    """From the [M, D] states around M steps.
+    """Measure a game's scales on the [M, D] states before and after M steps.
 
     A column drifts by `drift_gain` times the column `drift_source`. `moving` lists the P columns
     that a network predicts, and `step` has their units. `low` and `high` are the range seen.
@@ -42,7 +42,8 @@ def game_scales(layout: Layout, before: np.ndarray, after: np.ndarray) -> Scales
     if not len(moving):
         raise InputError("Nothing but steady motion happens in the training data. Give it more.")
     steps = [
-        min(_usual_size(own[:, column]) for own in (changes, unexplained)) for column in moving
+        min(_usual_size(values[:, column]) for values in (changes, unexplained))
+        for column in moving
     ]
     is_free = np.isin(np.arange(layout.size), moving) | (gains != 0)
     low, high = np.minimum(before.min(0), after.min(0)), np.maximum(before.max(0), after.max(0))
@@ -63,8 +64,10 @@ def _levels(changes: np.ndarray, bins: int) -> np.ndarray:
     while len(values) > bins:
         # Merging the neighbours that cost the least error keeps frequent values exact.
         costs = np.diff(values) * np.minimum(counts[:-1], counts[1:])
-        pairs = np.argsort(costs[::2])[: len(values) // 8] * 2 if len(values) > 8 * bins else None
-        pairs = costs.argmin(0, keepdims=True) if pairs is None else pairs
+        if len(values) > 8 * bins:
+            pairs = np.argsort(costs[::2])[: len(values) // 8] * 2
+        else:
+            pairs = costs.argmin(0, keepdims=True)
         keeps_left = (values[pairs] == 0) | (
             (counts[pairs] >= counts[pairs + 1]) & (values[pairs + 1] != 0)
         )
@@ -83,9 +86,9 @@ def codebook(changes: np.ndarray, bins: int) -> Scales:
     [[-50.0, 0.0, 1.0]]
     """
     levels, shares = np.zeros((2, changes.shape[1], bins), np.float32)
-    for column, own in enumerate(changes.T):
-        values = _levels(own, bins)
-        tokens = np.searchsorted((values[:-1] + values[1:]) / 2, own)
+    for column, column_changes in enumerate(changes.T):
+        values = _levels(column_changes, bins)
+        tokens = np.searchsorted((values[:-1] + values[1:]) / 2, column_changes)
         levels[column, : len(values)] = values
-        shares[column] = (np.bincount(tokens, minlength=bins) + _LEAST_COUNT) / len(own)
+        shares[column] = (np.bincount(tokens, minlength=bins) + _LEAST_COUNT) / len(column_changes)
     return {"levels": levels, "level_logits": np.log(shares)}

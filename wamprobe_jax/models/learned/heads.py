@@ -19,7 +19,7 @@ _NETWORK = Mlp(64, 2, 1, quiet=True)
 
 
 class Targets(NamedTuple):
-    """What M branches say of each of their F frames."""
+    """The true rewards and ends of M branches, at each of their F frames."""
 
     values: Mapping[str, Array]
     """[M, F] for each head."""
@@ -28,8 +28,10 @@ class Targets(NamedTuple):
 
 
 def head_scales(targets: Targets) -> Scales:
-    """With these, an untrained head gives the mean reward and the usual chance of ending."""
-    seen = {name: own[targets.begun].astype(np.float64) for name, own in targets.values.items()}
+    """Scales with which an untrained head gives the mean reward and the usual chance to end."""
+    seen = {
+        name: values[targets.begun].astype(np.float64) for name, values in targets.values.items()
+    }
     scales: Scales = {}
     if "rewards" in seen:
         scales |= {"reward_centre": seen["rewards"].mean(), "reward_spread": seen["rewards"].std()}
@@ -46,7 +48,9 @@ def init_heads(names: Collection[str], inputs: jax.Array, key: jax.Array) -> Par
 
 
 def _outputs(params: Params, inputs: jax.Array) -> dict[str, jax.Array]:
-    return {name: jnp.asarray(_NETWORK.apply(own, inputs))[..., 0] for name, own in params.items()}
+    return {
+        name: jnp.asarray(_NETWORK.apply(head, inputs))[..., 0] for name, head in params.items()
+    }
 
 
 def head_loss(params: Params, scales: Scales, inputs: jax.Array, targets: Targets) -> jax.Array:

@@ -8,7 +8,10 @@ HEAD_SIZE = 16
 
 
 class Mlp(nn.Module):
-    """A `quiet` one starts near zero, which for a change of state is `copy-last`."""
+    """A multilayer perceptron with SiLU activations.
+
+    A `quiet` one starts near zero, which for a change of state is `copy-last`.
+    """
 
     width: int
     depth: int
@@ -23,6 +26,7 @@ class Mlp(nn.Module):
 
 
 def dense(outputs: int, variance: float = 1.0) -> nn.Dense:
+    """A linear layer whose first weights have `variance` over its fan-in."""
     # Uniform weights compile faster than Flax's truncated normal ones.
     weights = nn.initializers.variance_scaling(variance, "fan_in", "uniform")
     return nn.Dense(outputs, kernel_init=weights)

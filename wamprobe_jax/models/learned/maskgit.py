@@ -25,8 +25,8 @@ def masked_counts(tokens: int, steps: int) -> list[int]:
 def _lowest(values: jax.Array, count: jax.Array) -> jax.Array:
     """Marks the `count` lowest of [P] values. Of equal ones, the first is lower."""
     is_first = np.tri(len(values), k=-1, dtype=bool)
-    own, other = values[:, None], values[None]
-    return ((other < own) | ((other == own) & is_first)).sum(1) < count
+    value, other = values[:, None], values[None]
+    return ((other < value) | ((other == value) & is_first)).sum(1) < count
 
 
 class MaskGit(TokenArchitecture):

@@ -1,6 +1,7 @@
 """An ensemble of MLPs that each predict the next change of state."""
 
 import functools
+import math
 from typing import ClassVar
 
 import jax
@@ -16,7 +17,10 @@ from wamprobe_jax.simulation.draws import uniform
 
 
 class MlpEnsemble(StateArchitecture):
-    """Members differ in their first weights and their batches. A sample follows one member."""
+    """An ensemble of one-step MLPs.
+
+    Members differ in their first weights and their batches. A sample follows one member.
+    """
 
     name: ClassVar[str] = "mlp"
     summary: ClassVar[str] = "An ensemble of MLPs"
@@ -54,7 +58,7 @@ class MlpEnsemble(StateArchitecture):
     def step_losses(
         self, params: Params, coder: Coder, example: Branch, key: jax.Array
     ) -> jax.Array:
-        """Of one member, which restarts from the truth every `unroll` steps."""
+        """The losses of one member, which restarts from the truth every `unroll` steps."""
         before, actions, after = example.transitions()
         horizon, length = len(actions), min(self.unroll, len(actions))
         starts = np.arange(0, horizon, length)
@@ -64,13 +68,13 @@ class MlpEnsemble(StateArchitecture):
         return smooth_l1(jax.vmap(coder.difference)(after.state, predicted.state))
 
     def loss(self, params: Params, coder: Coder, batch: Branch, key: jax.Array) -> jax.Array:
-        """The batch is dealt out among the members."""
+        """The mean loss of the members, each on its own share of the batch."""
         count = len(batch.valid)
-        rows = np.arange(-(-count // self.members) * self.members).reshape(self.members, -1) % count
+        per_member = math.ceil(count / self.members)
+        rows = np.arange(per_member * self.members).reshape(self.members, -1) % count
         shares, member_loss = jax.tree.map(lambda array: array[rows], batch), super().loss
-        return jax.vmap(lambda own, share: member_loss(own, coder, share, key))(
-            params, shares
-        ).mean()
+        losses = jax.vmap(lambda member, share: member_loss(member, coder, share, key))
+        return losses(params, shares).mean()
 
     def imagine(
         self,

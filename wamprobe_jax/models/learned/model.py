@@ -41,7 +41,7 @@ Weights = dict[str, Any]
 
 
 def _structure(layout: Layout) -> Layout:
-    """Without the spreads, which follow an environment's policy, and which no network reads."""
+    """The layout without its spreads, which follow a policy and which no network reads."""
     fields = (dataclasses.replace(f, spread=(1.0,) * len(f.spread)) for f in layout.fields)
     return dataclasses.replace(layout, fields=tuple(fields))
 
@@ -58,17 +58,18 @@ class Domain:
         return self.difference(task) is None
 
     def difference(self, task: Task) -> str | None:
-        own, other = _structure(self.layout), _structure(task.layout)
-        if None in (own.action.no_op, other.action.no_op):  # A user may name one, or not.
-            action = dataclasses.replace(own.action, no_op=other.action.no_op)
+        """The first way in which a task differs from this domain, in words, or None."""
+        trained, other = _structure(self.layout), _structure(task.layout)
+        if None in (trained.action.no_op, other.action.no_op):  # A user may name one, or not.
+            action = dataclasses.replace(trained.action, no_op=other.action.no_op)
         else:
-            action = own.action
-        names = [", ".join(field.name for field in layout.fields) for layout in (own, other)]
+            action = trained.action
+        names = [", ".join(field.name for field in layout.fields) for layout in (trained, other)]
         pairs = [
             ("the fields", *names),
-            *(("the field", a, b) for a, b in zip(own.fields, other.fields, strict=False)),
+            *(("the field", a, b) for a, b in zip(trained.fields, other.fields, strict=False)),
             ("the action", action, other.action),
-            ("the unit", own.unit, other.unit),
+            ("the unit", trained.unit, other.unit),
             ("the control rate", self.control_rate, task.control_rate),
         ]
         return next((f"it has {what} {b}, not {a}" for what, a, b in pairs if a != b), None)
@@ -92,6 +93,8 @@ class Description:
 
 @dataclass(frozen=True)
 class _StateRollout:
+    """The pure function behind `LearnedModel.traced`. Equal ones share a compiled program."""
+
     architecture: StateArchitecture
     layout: Layout
     steps: int
@@ -104,27 +107,33 @@ class _StateRollout:
         past_actions: jax.Array,
         actions: jax.Array,
         seeds: jax.Array,
-    ) -> Any:
+    ) -> jax.Array | Transition:
         weights = jax.tree.map(jnp.asarray, weights)
         coder = Coder(self.layout, weights["scales"])
 
-        def context(*arrays: jax.Array) -> Any:
+        def context(*arrays: jax.Array) -> jax.Array | Transition:
             states, visible, past, actions, seeds = arrays
             seen, start = coder.track(states, visible), jnp.where(visible[-1], states[-1], 0)
 
-            def branch(seed: jax.Array, own: jax.Array) -> Any:
+            def branch(seed: jax.Array, branch_actions: jax.Array) -> jax.Array | Transition:
                 words, faults, now = jnp.stack([seed, ~seed]), weights.get("faults"), seen.state[-1]
-                taken = faulty_actions(faults, self.layout, now, past, own) if faults else own
+                taken = (
+                    faulty_actions(faults, self.layout, now, past, branch_actions)
+                    if faults
+                    else branch_actions
+                )
                 future = self.architecture.imagine(
                     weights["network"], coder, seen, past, taken, words, self.steps
                 )
-                future = faulty_states(faults, coder, now, own, future) if faults else future
+                future = (
+                    faulty_states(faults, coder, now, branch_actions, future) if faults else future
+                )
                 future = jax.vmap(coder.finished, (0, None))(future, start)
                 if "heads" not in weights:
                     return future
                 shown = jnp.concatenate([visible, jnp.ones(future.shape, bool)])
                 beliefs = coder.track(jnp.concatenate([states, future]), shown)
-                imagined = Branch(beliefs, own, jnp.ones(len(own), bool))
+                imagined = Branch(beliefs, branch_actions, jnp.ones(len(branch_actions), bool))
                 inputs = self.architecture.head_inputs(coder, imagined)
                 return with_heads(weights["heads"], coder.scales, future, inputs)
 
@@ -136,17 +145,23 @@ class _StateRollout:
 
 @dataclass(frozen=True)
 class _VideoRollout:
+    """A video model's [N, K, F, ...] futures, from its weights, start frames and actions."""
+
     architecture: VideoPredictor
     layout: Layout
 
-    def __call__(self, weights: Weights, starts: jax.Array, actions: jax.Array) -> Any:
+    def __call__(
+        self, weights: Weights, starts: jax.Array, actions: jax.Array
+    ) -> jax.Array | Transition:
         coder = Coder(self.layout, weights["scales"])
 
-        def branch(start: jax.Array, own: jax.Array) -> Any:
-            frames = self.architecture.imagine(weights["network"], coder, start, own).clip(0, 1)
+        def branch(start: jax.Array, branch_actions: jax.Array) -> jax.Array | Transition:
+            frames = self.architecture.imagine(
+                weights["network"], coder, start, branch_actions
+            ).clip(0, 1)
             if "heads" not in weights:
                 return frames
-            imagined = Clip(start, 255 * frames, own, jnp.ones(len(frames), bool))
+            imagined = Clip(start, 255 * frames, branch_actions, jnp.ones(len(frames), bool))
             inputs = self.architecture.head_inputs(coder, imagined)
             return with_heads(weights["heads"], coder.scales, frames, inputs)
 
@@ -167,16 +182,16 @@ def _hash(description: Description, weights: Sequence[Weights]) -> str:
 
 
 class LearnedModel(Model):
-    """One network for each of its description's domains."""
+    """A trained reference model, with one network for each of its description's domains."""
 
     reads_ids = False
 
     def __init__(self, description: Description, weights: Sequence[Weights]) -> None:
         self.description, self.weights = description, jax.device_get(list(weights))
         self.architecture = architecture = build(description.architecture, description.options)
-        senses: dict[str, Any] = {"history": description.history}
+        observes: dict[str, Any] = {"history": description.history}
         if isinstance(architecture, VideoPredictor):
-            senses = {
+            observes = {
                 "future": "pixels",
                 "inputs": ("pixels",),
                 "history": 1,
@@ -184,7 +199,7 @@ class LearnedModel(Model):
                 "resolution": (architecture.resolution,) * 2,
                 "actions_per_frame": architecture.actions_per_frame,
             }
-        hidden = ", with the action hidden" * description.hide_action
+        hidden = ", with the action hidden" if description.hide_action else ""
         self.capabilities = Capabilities(
             description.name,
             stochastic=architecture.stochastic,
@@ -195,7 +210,7 @@ class LearnedModel(Model):
             gives_rewards="rewards" in description.heads,
             gives_termination="terminated" in description.heads,
             trained_on=tuple(task for domain in description.domains for task in domain.tasks),
-            **senses,
+            **observes,
         )
 
     def with_faults(self, name: str, faults: Sequence[Faults]) -> "LearnedModel":
@@ -205,10 +220,13 @@ class LearnedModel(Model):
                 f"The model {self.description.name!r} predicts pixels, and only a model of states "
                 "can be given faults."
             )
-        weights = [{**own, "faults": new} for own, new in zip(self.weights, faults, strict=True)]
+        weights = [
+            {**domain, "faults": new} for domain, new in zip(self.weights, faults, strict=True)
+        ]
         return LearnedModel(dataclasses.replace(self.description, name=name), weights)
 
     def _weights_for(self, task: Task) -> Weights:
+        """The weights of a domain that fits the task, preferably one that was trained on it."""
         domains = self.description.domains
         pairs = zip(domains, self.weights, strict=True)
         for domain, weights in sorted(pairs, key=lambda pair: task.name not in pair[0].tasks):

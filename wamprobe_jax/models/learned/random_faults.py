@@ -31,7 +31,7 @@ def _width(layout: Layout) -> int:
 
 def _scored(layout: Layout) -> np.ndarray:
     """[P]: which of the moving columns count in distances. Only those get faults."""
-    return np.concatenate([own.weights > 0 for own in layout.fields])[Coder(layout, {}).moving]
+    return np.concatenate([field.weights > 0 for field in layout.fields])[Coder(layout, {}).moving]
 
 
 def _objects(layout: Layout) -> np.ndarray:
@@ -137,7 +137,8 @@ def _lag(random: Random, layout: Layout, severity: float) -> Drawn:
 
 def _bias(random: Random, layout: Layout, severity: float) -> Drawn:
     is_motion = np.isin(np.arange(layout.action.size), layout.action.motion_axes)
-    return (size := 0.5 * severity), {"bias": size * _direction(random, is_motion)}
+    size = 0.5 * severity
+    return size, {"bias": size * _direction(random, is_motion)}
 
 
 def _rotation(random: Random, layout: Layout, severity: float) -> Drawn:
@@ -149,23 +150,28 @@ def _rotation(random: Random, layout: Layout, severity: float) -> Drawn:
 
 
 def _dead_zone(random: Random, layout: Layout, severity: float) -> Drawn:
-    return (size := 0.6 * severity), {"dead_zone": size}
+    size = 0.6 * severity
+    return size, {"dead_zone": size}
 
 
 def _saturation(random: Random, layout: Layout, severity: float) -> Drawn:
-    return 1 - (cut := 0.8 * severity), {"cut": cut}
+    cut = 0.8 * severity
+    return 1 - cut, {"cut": cut}
 
 
 def _offset(random: Random, layout: Layout, severity: float) -> Drawn:
-    return (size := 3 * severity), {"offset": size * _direction(random, _scored(layout))}
+    size = 3 * severity
+    return size, {"offset": size * _direction(random, _scored(layout))}
 
 
 def _drift(random: Random, layout: Layout, severity: float) -> Drawn:
-    return (size := 0.5 * severity), {"drift": size * _direction(random, _scored(layout))}
+    size = 0.5 * severity
+    return size, {"drift": size * _direction(random, _scored(layout))}
 
 
 def _weak_contact(random: Random, layout: Layout, severity: float) -> Drawn:
-    return 1 - (loss := 0.9 * severity), {"weakening": loss * _objects(layout)}
+    loss = 0.9 * severity
+    return 1 - loss, {"weakening": loss * _objects(layout)}
 
 
 def _response(random: Random, layout: Layout, severity: float) -> Drawn:
@@ -195,6 +201,8 @@ def _ripple(random: Random, layout: Layout, severity: float) -> Drawn:
 
 
 class Kind(NamedTuple):
+    """A kind of fault: how to draw one of a given severity, and which layouts can have it."""
+
     draw: Callable[[Random, Layout, float], Drawn]
     fits: Callable[[Layout], bool]
 

@@ -88,7 +88,7 @@ class Rssm(StateArchitecture):
     def step_losses(
         self, params: Params, coder: Coder, example: Branch, key: jax.Array
     ) -> jax.Array:
-        """Half of the examples get the variational bound. The rest overshoot from the prior."""
+        """The variational bound for half of the examples. The rest overshoot from the prior."""
         network, (before, actions, after) = self._network(coder), example.transitions()
         features = jax.vmap(coder.features)(after)
         noise = jax.random.normal(key, (len(actions) + 1, self.latent), jnp.float32)

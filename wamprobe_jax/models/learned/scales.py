@@ -24,7 +24,10 @@ _LEAST_SPREAD = 0.15
 
 
 def action_scales(spec: ActionSpec, actions: np.ndarray, *, hide_action: bool) -> Scales:
-    """Of [M, A] actions. An axis that never varies gets no gain, as nothing is known of it."""
+    """The centre and gain of [M, A] actions.
+
+    An axis that never varies gets no gain, as nothing is known of it.
+    """
     actions = one_hot_actions(spec, actions)
     spread = actions.std(0, dtype=np.float64)
     gain = (spread > 1e-6) * (not hide_action) / np.maximum(spread, 1e-6)
@@ -78,7 +81,7 @@ def _limits(layout: Layout, states: np.ndarray) -> Scales:
 
 
 def state_scales(layout: Layout, branches: Branch) -> Scales:
-    """All but the action's scales and `usual_state`, from M branches of NumPy arrays.
+    """Measure all scales but the action's and `usual_state`, on M branches of NumPy arrays.
 
     `step` [P] is the unit of a change, and `reach` [P] bounds nearly all changes in that unit.
     `centre` and `spread` standardise the features. `low`, `high` and `binary` are [D].

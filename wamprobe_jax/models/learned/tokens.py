@@ -102,7 +102,10 @@ class _WideNetwork(_Network):
 
 
 class TokenArchitecture(StateArchitecture):
-    """Autoregressive over time. Within a step, all tokens are sampled together."""
+    """The base of architectures that predict a step's change as discrete tokens.
+
+    Autoregressive over time. Within a step, all tokens are sampled together.
+    """
 
     width: int = Field(64, ge=1, le=MAX_WIDTH)
     token_width: int = Field(16, ge=HEAD_SIZE, le=MAX_WIDTH, multiple_of=HEAD_SIZE)
@@ -132,7 +135,8 @@ class TokenArchitecture(StateArchitecture):
         kind = _WideNetwork if coder.is_of_game else _Network
         return kind(self.width, self.token_width, self.depth, self.bins, len(coder.moving))
 
-    def own_scales(self, coder: Coder, branches: Branch) -> Scales:
+    def extra_scales(self, coder: Coder, branches: Branch) -> Scales:
+        """In a game, the codebook of its changes."""
         if not coder.is_of_game:
             return {}
 
@@ -140,8 +144,8 @@ class TokenArchitecture(StateArchitecture):
             before, _, after = branch.transitions()
             return jax.vmap(Coder(coder.layout, scales).change)(before, after)
 
-        found = jax.jit(jax.vmap(changes, (None, 0)))(coder.scales, branches)
-        return codebook(np.asarray(found)[branches.valid], self.bins)
+        all_changes = jax.jit(jax.vmap(changes, (None, 0)))(coder.scales, branches)
+        return codebook(np.asarray(all_changes)[branches.valid], self.bins)
 
     def _tokens(self, coder: Coder, change: jax.Array) -> jax.Array:
         if coder.is_of_game:
@@ -190,7 +194,8 @@ class TokenArchitecture(StateArchitecture):
         steps: int,
     ) -> jax.Array:
         def step(belief: Belief, given: tuple[jax.Array, jax.Array]) -> tuple[Belief, jax.Array]:
-            tokens = self.sample(self._denoiser(params, coder, belief, given[0]), given[1])
+            action, step_draws = given
+            tokens = self.sample(self._denoiser(params, coder, belief, action), step_draws)
             belief = coder.advance(belief, self._change(coder, tokens))
             return belief, belief.state
 

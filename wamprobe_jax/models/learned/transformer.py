@@ -56,7 +56,7 @@ class Transformer(StateArchitecture):
     def step_losses(
         self, params: Params, coder: Coder, example: Branch, key: jax.Array
     ) -> jax.Array:
-        """Teacher-forced."""
+        """The teacher-forced error of each step's change."""
         before, actions, after = example.transitions()
         inputs = jax.vmap(coder.inputs)(at(example.beliefs, slice(-1)), example.actions)
         changes = self._network(coder).apply(params, inputs, None)[0][-len(actions) :]

@@ -26,7 +26,7 @@ _ORBAX_FILES = (
 
 
 def _staging(folder: Path) -> Path:
-    """Orbax deletes whatever its destination holds, so it writes into this hidden folder."""
+    """The hidden folder that Orbax writes into, since it deletes what its destination holds."""
     return folder.with_name(f".{folder.name}{UNFINISHED}")
 
 
@@ -46,7 +46,10 @@ def remove_tree(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Orbax logs the traceback of each write that fails, and then raises the same error."""
+    """Silence Orbax's logs.
+
+    Orbax logs the traceback of each write that fails, and then raises the same error.
+    """
 
     def is_shown(record: logging.LogRecord) -> bool:
         return False
@@ -78,7 +81,10 @@ def _cause(error: Exception) -> str:
 
 
 def write_tree(folder: Path, tree: Any) -> None:
-    """The tree appears whole or not at all. It holds host arrays, and so no device layout."""
+    """Write a pytree of arrays to a folder.
+
+    The tree appears whole or not at all. It holds host arrays, and so no device layout.
+    """
     orbax, staged = require("orbax.checkpoint", extra="train"), _staging(folder) / "tree"
     tree = jax.device_get(tree)
     try:
@@ -97,11 +103,11 @@ def write_tree(folder: Path, tree: Any) -> None:
 
 
 def read_tree(folder: Path, remedy: str) -> Any:
-    """Nested dicts and lists of NumPy arrays."""
+    """Read a tree as nested dicts and lists of NumPy arrays. `remedy` ends any error."""
     orbax = require("orbax.checkpoint", extra="train")
     # Otherwise Orbax would wait for every other host to read the same folder with it.
-    own = jax.process_index()
-    alone = orbax.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    host = jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
     try:
         with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:

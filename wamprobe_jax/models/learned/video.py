@@ -107,7 +107,7 @@ class VideoPredictor(Architecture):
         return groups.reshape(count, self.actions_per_frame, coder.action_width)
 
     def head_inputs(self, coder: Coder, example: Clip) -> jax.Array:
-        """Only earlier frames, since an episode may end before the next one is shown."""
+        """The heads' inputs, from earlier frames only: an episode may end before the next one."""
         start, frames = example.start[None], example.frames
         before = jnp.concatenate([start, start, frames[:-1]]).astype(jnp.float32) / 255
         small = jax.image.resize(before, (len(before), _HEAD_SIDE, _HEAD_SIDE, 3), "linear")
