@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from wamprobe_jax.bridges.weights import usual_device
+from wamprobe_jax.bridges.weights import IMAGENET_MEAN, IMAGENET_STD, usual_device
 from wamprobe_jax.core.errors import WamprobeError, require
 
 MODEL = "facebook/dinov2-small"
 _SIDE, _BATCH = 224, 32
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Dinov2:
@@ -37,7 +36,10 @@ class Dinov2:
         from wamprobe_jax.bridges.pytorch import to_torch
 
         torch, device = self._torch, self._model.device
-        mean, std = (torch.tensor(values, device=device)[:, None, None] for values in (_MEAN, _STD))
+        mean, std = (
+            torch.tensor(values, device=device)[:, None, None]
+            for values in (IMAGENET_MEAN, IMAGENET_STD)
+        )
         embeddings = []
         with torch.no_grad():
             for batch in to_torch(frames).permute(0, 3, 1, 2).split(_BATCH):

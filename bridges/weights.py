@@ -10,6 +10,9 @@ from wamprobe_jax.storage import file_kinds
 
 _KINDS = (file_kinds.PYTORCH, file_kinds.PICKLE, file_kinds.ZIP, file_kinds.TAR)
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+"""What pretrained vision models standardise each colour channel with."""
+
 
 def usual_device() -> str:
     return "cuda" if require("torch", extra="torch").cuda.is_available() else "cpu"
@@ -17,7 +20,10 @@ def usual_device() -> str:
 
 @contextlib.contextmanager
 def stopping_the_run(what: str) -> Iterator[None]:
-    """Make any failure ours. Another would fail one context, and the next would load all again."""
+    """Turn any failure into an InputError, which stops the run.
+
+    Another error would fail one context, and the next context would load everything again.
+    """
     try:
         yield
     except WamprobeError:
@@ -71,8 +77,10 @@ def load_whole(module: Any, tensors: Mapping[str, Any], path: Path) -> None:
 
     A tensor that the module holds under several names needs only one of them.
     """
-    own = module.state_dict(keep_vars=True)
-    given = {id(own[name]) for name in tensors if name in own}
-    shapes = {name: tuple(tensor.shape) for name, tensor in own.items()}
-    refuse_misfit(tensors, shapes, path, optional={name for name in own if id(own[name]) in given})
+    state = module.state_dict(keep_vars=True)
+    given = {id(state[name]) for name in tensors if name in state}
+    shapes = {name: tuple(tensor.shape) for name, tensor in state.items()}
+    refuse_misfit(
+        tensors, shapes, path, optional={name for name in state if id(state[name]) in given}
+    )
     module.load_state_dict(tensors, strict=False)

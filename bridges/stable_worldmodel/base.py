@@ -7,14 +7,13 @@ from wamprobe_jax.bridges.pytorch.exchange import hand_over, share_gpu, torch
 from wamprobe_jax.bridges.pytorch.runtime import Runtime
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
 from wamprobe_jax.bridges.stable_worldmodel.upstream import VERSION
-from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
+from wamprobe_jax.bridges.weights import IMAGENET_MEAN, IMAGENET_STD, stopping_the_run, usual_device
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import digest, file_digest
 from wamprobe_jax.core.model import Capabilities, Model, Observation, Provenance
 from wamprobe_jax.core.task import Task
 
 ADAPTER_VERSION = "1"
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _ENCODED_AT_ONCE = 256
 
 
@@ -24,7 +23,9 @@ def provenance(**preprocessing: Any) -> Provenance:
 
 def imagenet_frames(runtime: Runtime, frames: Any) -> Any:
     """[..., 3, height, width] as upstream trains on them, from [..., height, width, 3] uint8."""
-    mean, std = (torch.tensor(v, device=runtime.device)[:, None, None] for v in _IMAGENET.values())
+    mean, std = (
+        torch.tensor(v, device=runtime.device)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD)
+    )
     return runtime.images(frames).sub_(mean).div_(std)
 
 
@@ -41,7 +42,10 @@ def _device(name: str | None) -> Any:
 
 
 class CheckpointModel(Model):
-    """Its manifest comes from the config alone, so a mismatch is found before any weights load."""
+    """A latent model whose weights load when they are first needed.
+
+    Its manifest comes from the config alone, so a mismatch is found before any weights load.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, capabilities: Capabilities, device: str | None
@@ -55,9 +59,10 @@ class CheckpointModel(Model):
 
     @abc.abstractmethod
     def _latents(self, seen: Observation) -> Any:
-        """[N, T, L]"""
+        """Encode an observation as [N, T, L] latents."""
 
     def _running(self) -> tuple[Any, Runtime]:
+        """The loaded module, and its runtime."""
         if self._loaded is None:
             building = f"Building the model that {self.checkpoint.config_file} describes"
             with stopping_the_run(building), torch.random.fork_rng([]):
@@ -78,7 +83,7 @@ class CheckpointModel(Model):
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Any:
-        """[N, T, L], a few hundred frames at a time."""
+        """Encode an observation as [N, T, L] latents, a few hundred frames at a time."""
         states, frames = observation.states, observation.frames
         count, steps = (next(iter(frames.values())) if states is None else states).shape[:2]
         size, pieces = max(1, _ENCODED_AT_ONCE // steps) if frames else count, []

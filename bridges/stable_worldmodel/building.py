@@ -86,6 +86,7 @@ _LE_WM = {
 
 
 def _constructor(target: Any) -> Callable[..., Any]:
+    """The class or function that a `_target_` names, if it is among those allowed."""
     if isinstance(target, str) and target in _LE_WM:
         target = f"stable_worldmodel.wm.lewm.{_LE_WM[target]}"
     if target not in TARGETS:

@@ -38,15 +38,16 @@ def _download(hub_name: str, file: str, revision: str | None) -> Path:
 
 
 def _only_weights(path: Path) -> Path:
+    """The `.pt` file at `path`, or the only one in that folder."""
     if not path.exists():
         raise InputError(f"There is no checkpoint at {path}. For the hub, give hub_name.")
-    found = sorted(path.glob("*.pt")) if path.is_dir() else [path]
-    if len(found) > 1:
-        names = ", ".join(file.name for file in found[:5])
+    files = sorted(path.glob("*.pt")) if path.is_dir() else [path]
+    if len(files) > 1:
+        names = ", ".join(file.name for file in files[:5])
         raise InputError(f"{path} holds several checkpoints, such as {names}. Name one file.")
-    if not found or found[0].suffix != ".pt":
+    if not files or files[0].suffix != ".pt":
         raise InputError(f"{path} is not a .pt file of weights, nor a folder with one. {_RESAVE}")
-    return found[0]
+    return files[0]
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -62,7 +63,15 @@ def _read_config(path: Path) -> dict[str, Any]:
     return config
 
 
+def value_at(config: Any, *keys: str) -> Any:
+    """The value under these nested keys, or None."""
+    for key in keys:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config
+
+
 def _current_name(key: str) -> str:
+    """A weight's key as transformers 5 spells it."""
     for old, new in _VIT_NAMES.items():
         key = re.sub(old, new, key)
     return key
@@ -70,7 +79,10 @@ def _current_name(key: str) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Opening one reads only its config. `hub_name` is set if the weights are yet to be fetched."""
+    """A model's config, and where its weights are.
+
+    Opening one reads only its config. `hub_name` is set if the weights are yet to be fetched.
+    """
 
     config: dict[str, Any]
     config_file: Path
@@ -81,6 +93,7 @@ class Checkpoint:
     def open(
         cls, path: str | Path | None, hub_name: str | None, revision: str | None
     ) -> "Checkpoint":
+        """Find a checkpoint at a path or on the hub, and read its config."""
         if hub_name is not None and path is None:
             file = _download(hub_name, "config.json", revision)
             return cls(_read_config(file), file, file.with_name("weights.pt"), hub_name)
@@ -100,9 +113,7 @@ class Checkpoint:
 
     def size(self, *keys: str) -> int:
         """The positive whole number at these keys of the config."""
-        value: Any = self.config
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
+        value = value_at(self.config, *keys)
         if not isinstance(value, int) or isinstance(value, bool) or value < 1:
             raise InputError(
                 f"{self.config_file} must give {'.'.join(keys)} as a positive whole number, "
@@ -111,13 +122,14 @@ class Checkpoint:
         return value
 
     def weights(self) -> Path:
+        """The file of weights, downloaded if need be."""
         if self.hub_name is None:
             return self.weights_file
         # The hub's cache names a folder for its commit, so both files come from the same one.
         return _download(self.hub_name, self.weights_file.name, self.weights_file.parent.name)
 
     def load_into(self, module: Any) -> None:
-        """Every weight must be there, in its shape, and nothing else."""
+        """Load the weights into a module. All must be there, in their shapes, and no others."""
         saved = read_tensors(file := self.weights())
         if not all(map(torch.is_tensor, saved.values())):
             raise InputError(f"{file} must hold a model's state_dict, and nothing around it.")

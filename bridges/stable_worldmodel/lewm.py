@@ -10,6 +10,7 @@ from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
 from wamprobe_jax.bridges.stable_worldmodel import base, lewm_data
 from wamprobe_jax.bridges.stable_worldmodel.building import build
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
+from wamprobe_jax.bridges.stable_worldmodel.environment_names import environment_named
 from wamprobe_jax.bridges.stable_worldmodel.lewm_config import Training, last_epoch, read_training
 from wamprobe_jax.core.action_space import ActionSpace, declared
 from wamprobe_jax.core.converted_model import with_actions
@@ -20,6 +21,8 @@ from wamprobe_jax.core.paths import expanded
 
 
 class LeWM(base.CheckpointModel):
+    """A LeWM checkpoint as a model. See `load`."""
+
     def _build(self) -> Any:
         return build(self.checkpoint.config)
 
@@ -53,26 +56,37 @@ def _action_space(
     """
     if not isinstance(given, Mapping | None):
         given = vars(declared(ActionSpace, given, "The option actions"))
-    said = {key: value for key, value in (given or {}).items() if value is not None}
-    if said.keys() & {"mean", "std", "low", "high"}:
+    keywords = {key: value for key, value in (given or {}).items() if value is not None}
+    if keywords.keys() & {"mean", "std", "low", "high"}:
         source = "the option actions"
     elif known and not dataset:
-        said, source = said | {"mean": known.mean, "std": known.std}, "the published dataset"
+        keywords, source = (
+            keywords | {"mean": known.mean, "std": known.std},
+            "the published dataset",
+        )
     elif dataset or training.dataset:
         dataset = dataset or lewm_data.trainers_dataset(training.dataset or "")
-        said, source = said | lewm_data.action_statistics(dataset), dataset.name
+        keywords, source = keywords | lewm_data.action_statistics(dataset), dataset.name
     else:
         raise InputError(lewm_data.GIVE_STATISTICS)
-    if "axes" not in said:
-        lists = [own for own in said.values() if isinstance(own, list | tuple | np.ndarray)]
+    if "axes" not in keywords:
+        lists = [
+            value for value in keywords.values() if isinstance(value, list | tuple | np.ndarray)
+        ]
         if not lists:
             raise InputError("Give `actions` its axes, or a list with each axis's std.")
         axes = [f"a{axis}" for axis in range(len(lists[0]))]
-        said = {"axes": axes, "unit": "native", "frame": "unknown", "control": "unknown"} | said
-    return declared(ActionSpace, said, "The option actions"), source
+        keywords = {
+            "axes": axes,
+            "unit": "native",
+            "frame": "unknown",
+            "control": "unknown",
+        } | keywords
+    return declared(ActionSpace, keywords, "The option actions"), source
 
 
 def _frame_skip(training: Training, space: ActionSpace) -> int:
+    """The actions in one frame: the action encoder's width over the number of axes."""
     width = training.checkpoint.size("action_encoder", "input_dim")
     skip, left_over = divmod(width, len(space.axes))
     if left_over or training.frame_skip not in (None, skip):
@@ -118,7 +132,8 @@ def load(
     known = lewm_data.published(hub_name, checkpoint.config_file)
     space, statistics = _action_space(actions, dataset, training, known)
     stride = _frame_skip(training, space)
-    home = known.environment if known else lewm_data.environment_of(training.dataset or dataset)
+    dataset_name = Path(training.dataset or dataset or "").stem
+    home = known.environment if known else environment_named(dataset_name)
     capabilities = Capabilities(
         "lewm",
         future="latents",

@@ -15,7 +15,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
+from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint, value_at
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import MAX_NESTING
 from wamprobe_jax.core.paths import expanded
@@ -38,6 +38,8 @@ _USUAL_PARTS: dict[str, dict[str, Any]] = {
 
 
 class Training(NamedTuple):
+    """What a config says of the training."""
+
     checkpoint: Checkpoint
     """With the model's own config."""
     dataset: str | None
@@ -52,33 +54,28 @@ def last_epoch(path: str | Path) -> Path:
     epochs = [re.fullmatch(r"weights_epoch_(\d+)\.pt", file.name) for file in files]
     if len(files) < 2 or not all(epochs):
         return folder
-    newest = max(filter(None, epochs), key=lambda found: int(found[1]))[0]
+    newest = max(filter(None, epochs), key=lambda epoch: int(epoch[1]))[0]
     log.warning("%s holds %d epochs. The last is scored: %s.", folder, len(files), newest)
     return folder / newest
 
 
-def _at(config: Any, *keys: str) -> Any:
-    for key in keys:
-        config = config.get(key) if isinstance(config, dict) else None
-    return config
-
-
 def _resolved(value: Any, whole: dict[str, Any], file: Path, depth: int = 0) -> Any:
-    """With each `${key.key}` looked up. OmegaConf's resolvers, such as `eval`, never run."""
+    """The value with each `${key.key}` looked up. OmegaConf's resolvers never run."""
     if depth > MAX_NESTING:
         raise InputError(f"{file} nests or refers deeper than {MAX_NESTING} levels.")
     if isinstance(value, dict):
-        return {key: _resolved(own, whole, file, depth + 1) for key, own in value.items()}
+        return {key: _resolved(item, whole, file, depth + 1) for key, item in value.items()}
     if not isinstance(value, str) or "${" not in value:
         return value
     keys = re.fullmatch(r"\$\{([\w.]+)\}", value)
-    found = keys and _at(whole, *keys[1].split("."))
-    if not isinstance(found, int | float | str):
+    target = keys and value_at(whole, *keys[1].split("."))
+    if not isinstance(target, int | float | str):
         raise InputError(f"{file} has {value!r:.80}, which is no plain value of that file.")
-    return _resolved(found, whole, file, depth + 1)
+    return _resolved(target, whole, file, depth + 1)
 
 
 def _with_classes(model: dict[str, Any]) -> dict[str, Any]:
+    """The model's config, with upstream's usual class for each part that names none."""
     parts = {
         name: usual | part
         for name, usual in _USUAL_PARTS.items()
@@ -88,12 +85,13 @@ def _with_classes(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_training(checkpoint: Checkpoint) -> Training:
+    """Read a config in any of the forms above."""
     whole, file = checkpoint.config, checkpoint.config_file
     is_nested = isinstance(whole.get("model"), dict) and "encoder" not in whole
     model = _with_classes(_resolved(whole["model"] if is_nested else whole, whole, file))
     if not is_nested and not checkpoint.hub_name and file.with_name("config.yaml").is_file():
         whole = read_yaml(file.with_name("config.yaml"))
-    name, skip = (_at(whole, "data", "dataset", key) for key in ("name", "frameskip"))
+    name, skip = (value_at(whole, "data", "dataset", key) for key in ("name", "frameskip"))
     return Training(
         dataclasses.replace(checkpoint, config=model),
         name if isinstance(name, str) else None,

@@ -1,12 +1,12 @@
 """What a LeWM checkpoint leaves to its training data: the environment, and the actions' scale."""
 
 import os
-import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from wamprobe_jax.bridges.stable_worldmodel.environment_names import CUBE, PUSHT, REACHER, TWO_ROOM
 from wamprobe_jax.bridges.stable_worldmodel.training_data import read_columns
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.paths import expanded
@@ -18,6 +18,8 @@ GIVE_STATISTICS = (
 
 
 class Published(NamedTuple):
+    """What is known of a published checkpoint: its environment and its actions' statistics."""
+
     environment: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -26,41 +28,24 @@ class Published(NamedTuple):
 # The statistics are those that users report for the published datasets, but for the reacher's,
 # whose actions are uniform on [-1, 1].
 PUBLISHED = {
-    "quentinll/lewm-tworooms": Published("swm:TwoRoom-v1", (0.0031, -0.0516), (0.8676, 0.8689)),
-    "quentinll/lewm-pusht": Published("swm:PushT-v1", (-0.0078, 0.0069), (0.2085, 0.2067)),
-    "quentinll/lewm-reacher": Published("swm:ReacherDMControl-v0", (0, 0), (0.5774, 0.5774)),
+    "quentinll/lewm-tworooms": Published(TWO_ROOM, (0.0031, -0.0516), (0.8676, 0.8689)),
+    "quentinll/lewm-pusht": Published(PUSHT, (-0.0078, 0.0069), (0.2085, 0.2067)),
+    "quentinll/lewm-reacher": Published(REACHER, (0, 0), (0.5774, 0.5774)),
     "quentinll/lewm-cube": Published(
-        "swm:OGBCube-v0",
+        CUBE,
         (0.0109, -0.0031, 0.0026, 0.0004, 0.1593),
         (0.2894, 0.3937, 0.6431, 0.3928, 0.2503),
     ),
 }
-# The names of the files that upstream's scripts collect, and that its trainers read.
-_DATASETS = {
-    r"tworoom(_\w+)?": "swm:TwoRoom-v1",
-    r"pusht_(expert|weak|toy)\w*": "swm:PushT-v1",
-    r"reacher(_random)?": "swm:ReacherDMControl-v0",
-    r"cube_single\w*": "swm:OGBCube-v0",
-}
 
 
 def published(hub_name: str | None, config_file: Path) -> Published | None:
-    """By the hub's name, or by a folder that is named for it, as those of both caches are."""
+    """The published checkpoint with this hub name, or in a folder named for it, as caches do."""
     place = f"/{hub_name}/" if hub_name else config_file.absolute().as_posix()
-    for name, own in PUBLISHED.items():
+    for name, checkpoint in PUBLISHED.items():
         if f"/{name}/" in place or f"/models--{name.replace('/', '--')}/" in place:
-            return own
+            return checkpoint
     return None
-
-
-def environment_of(dataset: str | Path | None) -> str | None:
-    """The benchmark in which upstream collects a dataset of this name.
-
-    >>> environment_of("ogbench/cube_single_expert.h5"), environment_of("walker.h5")
-    ('swm:OGBCube-v0', None)
-    """
-    stem = Path(dataset or "").stem
-    return next((own for pattern, own in _DATASETS.items() if re.fullmatch(pattern, stem)), None)
 
 
 def trainers_dataset(name: str) -> Path:
@@ -76,7 +61,7 @@ def trainers_dataset(name: str) -> Path:
     return path
 
 
-def action_statistics(path: Path) -> dict[str, Any]:
+def action_statistics(path: Path) -> dict[str, list[float]]:
     """The `mean` and `std` of a dataset's actions, without its rows of NaN, as in upstream."""
     (rows,) = read_columns(path, ["action"])
     if rows.ndim != 2:

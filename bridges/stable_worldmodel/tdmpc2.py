@@ -10,10 +10,10 @@ from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
 from wamprobe_jax.bridges.stable_worldmodel import base
 from wamprobe_jax.bridges.stable_worldmodel.building import Settings
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
+from wamprobe_jax.bridges.stable_worldmodel.environment_names import environment_named
 from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_config import (
     Training,
     control_rate,
-    environment_named,
     read_training,
     usual_columns,
 )
@@ -31,6 +31,8 @@ _ACTION_BOUND = 1.01
 
 
 class TDMPC2(base.CheckpointModel):
+    """A TD-MPC2 checkpoint as a model. See `load`."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -45,7 +47,7 @@ class TDMPC2(base.CheckpointModel):
         return upstream("wm.tdmpc2").TDMPC2(Settings(self.checkpoint.config))
 
     def _inputs(self, seen: Observation) -> dict[str, Any]:
-        """[N, T, ...] by upstream's keys."""
+        """The model's normalised [N, T, ...] inputs, by upstream's keys."""
         _, runtime = self._running()
         inputs = {}
         if seen.frames:
@@ -103,12 +105,12 @@ class TDMPC2(base.CheckpointModel):
 
 
 def _trained_on(given: Any, training: Training, dataset: Path | None) -> tuple[str, ...]:
-    """No config names its environment, but upstream's datasets and online runs are named for it."""
+    """The environment that is given, or else the one that a dataset or online run is named for."""
     names = [training.dataset_name, dataset.stem if dataset else ""]
     if training.is_online:
         names.append(training.checkpoint.config_file.resolve().parent.name)
     if given is None:
-        given = environment_named(names)
+        given = environment_named(*names)
     return tuple(Capabilities("tdmpc2", trained_on=given).trained_on)
 
 
@@ -146,23 +148,23 @@ def load(
     space = None if actions is None else declared(ActionSpace, actions, "The option actions")
     training = read_training(Checkpoint.open(checkpoint_path, hub_name, revision))
     checkpoint, dataset = training.checkpoint, expanded(dataset_path) if dataset_path else None
-    homes = _trained_on(trained_on, training, dataset)
-    states = state_inputs(training, observations or {}, dataset, usual_columns(homes))
-    widths = {key: np.size(own.mean) - len(own.goal or ()) for key, own in states.items()}
-    whole = {widths[key] for key, own in states.items() if own.columns is None}
+    environments = _trained_on(trained_on, training, dataset)
+    states = state_inputs(training, observations or {}, dataset, usual_columns(environments))
+    widths = {key: np.size(vector.mean) - len(vector.goal or ()) for key, vector in states.items()}
+    whole = {widths[key] for key, vector in states.items() if vector.columns is None}
     if len(whole) > 1:
         raise InputError(f"The inputs {widths} cannot all be the whole state. Give their columns.")
     side = checkpoint.size("image_size") if "pixels" in training.encoding else None
     capabilities = Capabilities(
         "tdmpc2",
         future="latents",
-        inputs=("state",) * bool(states) + ("pixels",) * bool(side),
+        inputs=tuple(name for name, is_read in (("state", states), ("pixels", side)) if is_read),
         cameras=(camera,) if camera else (),
         resolution=(side, side) if side else None,
         history=1,
         scores_actions=bool(scores) and scores != "rewards",
         gives_rewards=bool(scores),
-        control_rate=control_rate(homes),
+        control_rate=control_rate(environments),
         state_size=next(iter(whole), None),
         action_size=checkpoint.size("action_dim"),
         batch_limit=batch_limit,
@@ -170,7 +172,7 @@ def load(
         provenance=base.provenance(
             pixels="ImageNet statistics" if side else None, observations=plain(states)
         ),
-        trained_on=homes,
+        trained_on=environments,
     )
     model = TDMPC2(checkpoint, capabilities, device, states)
     return model if space is None else with_actions(model, space)

@@ -1,23 +1,26 @@
 """What the config of one of upstream's TD-MPC2 trainers says of the model and of its training."""
 
 import dataclasses
-import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
-from wamprobe_jax.bridges.stable_worldmodel.control_tasks import DOMAINS, TASKS, task_in
+from wamprobe_jax.bridges.stable_worldmodel.control_tasks import DOMAINS, TASKS
+from wamprobe_jax.bridges.stable_worldmodel.environment_names import (
+    PUSHT,
+    TWO_ROOM,
+    environment_named,
+)
 from wamprobe_jax.core.errors import InputError
 
-# Where each of upstream's vectors lies in the state of `swm:NAME`, if it is not all of it.
+# Where each of upstream's vectors lies in an environment's state, if it is not all of it.
 _COLUMNS: dict[str, dict[str, tuple[int, ...]]] = {
-    "pusht": {"proprio": (0, 1, 2, 3), "state": (4, 5, 6, 7, 8, 9, 10)},
-    "tworoom": {"proprio": (0, 1), "state": (0, 1)},
+    PUSHT: {"proprio": (0, 1, 2, 3), "state": (4, 5, 6, 7, 8, 9, 10)},
+    TWO_ROOM: {"proprio": (0, 1), "state": (0, 1)},
 }
 
 
 class Training(NamedTuple):
-    """`checkpoint` has the model's own `cfg` as its config."""
+    """What a config says of the training. `checkpoint` has the model's own `cfg` as its config."""
 
     checkpoint: Checkpoint
     encoding: tuple[str, ...]
@@ -29,7 +32,7 @@ class Training(NamedTuple):
 
 
 def read_training(checkpoint: Checkpoint) -> Training:
-    """From a trainer's whole config, its `model`, or that one's `cfg`."""
+    """Read a trainer's whole config, its `model`, or that one's `cfg`."""
     whole = config = checkpoint.config
     for key in ("model", "cfg"):
         config = config[key] if isinstance(config.get(key), dict) else config
@@ -49,31 +52,21 @@ def read_training(checkpoint: Checkpoint) -> Training:
     return Training(checkpoint, tuple(encoding), is_online, goal_key, name)
 
 
-def environment_named(names: Iterable[str]) -> str | None:
-    """The benchmark that the first telling one of these datasets' or folders' names holds.
-
-    >>> environment_named(["final", "pusht_expert_train"]), environment_named(["walker_walk"])
-    ('swm:pusht', 'swm:walker-walk')
-    """
-    for name in names:
-        letters = re.sub("[^a-z]", "", name.lower())
-        if found := task_in(name) or next((own for own in _COLUMNS if own in letters), None):
-            return f"swm:{found}"
-    return None
-
-
-def _own_name(trained_on: tuple[str, ...]) -> str:
-    """What follows `swm:`, if the model was trained on that one environment."""
+def _upstream_environment(trained_on: tuple[str, ...]) -> str:
+    """The one environment of upstream's that the model was trained on, or else ""."""
     is_upstreams = len(trained_on) == 1 and trained_on[0].startswith(("swm:", "swm/"))
-    return str(environment_named(trained_on)).removeprefix("swm:") if is_upstreams else ""
+    return (environment_named(trained_on[0]) or "") if is_upstreams else ""
 
 
 def control_rate(trained_on: tuple[str, ...]) -> float | None:
-    """Declaring it refuses `dmc:` tasks, which look alike but do not repeat their actions."""
-    name = _own_name(trained_on)
+    """The control rate of the dm_control task that the model was trained on, if it was.
+
+    Declaring it refuses `dmc:` tasks, which look alike but do not repeat their actions.
+    """
+    name = _upstream_environment(trained_on).removeprefix("swm:")
     return float(DOMAINS[TASKS[name][0]].control_rate) if name in TASKS else None
 
 
-def usual_columns(trained_on: tuple[str, ...]) -> dict[str, Any]:
+def usual_columns(trained_on: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
     """By input, the columns of the environment's state that it was."""
-    return _COLUMNS.get(_own_name(trained_on), {})
+    return _COLUMNS.get(_upstream_environment(trained_on), {})

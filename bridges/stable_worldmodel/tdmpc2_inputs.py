@@ -42,11 +42,13 @@ def _episodes(path: Path, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 def _from_dataset(path: Path, key: str, size: int) -> dict[str, Any]:
     """The trainer's statistics. Where the model takes a goal, also where the best episode ended."""
     (rows,) = read_columns(path, [key])
-    rows, found = rows.reshape(len(rows), int(np.prod(rows.shape[1:]))), {}
+    rows, statistics = rows.reshape(len(rows), int(np.prod(rows.shape[1:]))), {}
     if size == 2 * rows.shape[1]:
         lasts, lengths, returns = _episodes(path, len(rows))
         goals = rows[lasts]
-        found["goal"] = goals[np.where(np.isnan(goals).any(1), -np.inf, returns).argmax()].tolist()
+        statistics["goal"] = goals[
+            np.where(np.isnan(goals).any(1), -np.inf, returns).argmax()
+        ].tolist()
         rows = np.concatenate([rows, goals.repeat(lengths, 0)], 1)
     elif size != rows.shape[1]:
         raise InputError(
@@ -57,10 +59,11 @@ def _from_dataset(path: Path, key: str, size: int) -> dict[str, Any]:
     if len(rows) < 2:
         raise InputError(f"{key} in {path} has fewer than 2 rows without NaN.")
     std = rows.std(0, np.float64, ddof=1) + _STD_FLOOR
-    return found | {"mean": rows.mean(0, np.float64).tolist(), "std": std.tolist()}
+    return statistics | {"mean": rows.mean(0, np.float64).tolist(), "std": std.tolist()}
 
 
 def _checked(key: str, given: Mapping[str, Any], size: int) -> StateInput:
+    """Check an input's settings against its `size`, and give each column a mean and a std."""
     what = f"The option observations.{key}"
     wanted = declared(StateInput, given, what)
     mean, std = (
@@ -99,23 +102,27 @@ def state_inputs(
         )
     inputs = {}
     for key, size in sizes.items():
-        own, usual = given.get(key, {}), dict[str, Any]()
-        if not isinstance(own, Mapping):
-            own = vars(declared(StateInput, own, f"The option observations.{key}"))
+        settings, usual = given.get(key, {}), dict[str, Any]()
+        if not isinstance(settings, Mapping):
+            settings = vars(declared(StateInput, settings, f"The option observations.{key}"))
         if dataset is not None:
             usual = _from_dataset(dataset, key, size)
         elif training.is_online:
             usual = {"mean": 0, "std": 1}
-        if np.size(own.get("columns") or ()) == size:  # The state holds the goal too.
+        if np.size(settings.get("columns") or ()) == size:  # The state holds the goal too.
             usual.pop("goal", None)
         elif key in columns:
             usual["columns"] = columns[key]
-        own = {**usual, **own}
+        settings = {**usual, **settings}
         has_goal = key == training.goal_key or size == 2 * len(columns.get(key, ()))
-        if has_goal and own.get("goal") is None and np.size(own.get("columns") or ()) != size:
+        if (
+            has_goal
+            and settings.get("goal") is None
+            and np.size(settings.get("columns") or ()) != size
+        ):
             raise InputError(
                 f"The input {key!r} was trained with each episode's last observation appended. "
                 f"Give the training data as `dataset_path`, or observations.{key}.goal."
             )
-        inputs[key] = _checked(key, own, size)
+        inputs[key] = _checked(key, settings, size)
     return inputs

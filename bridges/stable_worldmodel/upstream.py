@@ -20,12 +20,12 @@ _PASSED_OVER = (
 
 def _folder() -> Path:
     try:
-        found = importlib.metadata.distribution(PACKAGE)
+        installed = importlib.metadata.distribution(PACKAGE)
     except importlib.metadata.PackageNotFoundError:
-        found = None
+        installed = None
     spec = importlib.util.find_spec(PACKAGE)
-    if found is None or found.version != VERSION or spec is None or spec.origin is None:
-        instead = f", not {found.version}" if found else ""
+    if installed is None or installed.version != VERSION or spec is None or spec.origin is None:
+        instead = f", not {installed.version}" if installed else ""
         raise MissingExtraError(
             f"This needs stable-worldmodel {VERSION}{instead}. "
             f'In the wamprobe-jax checkout, run: pip install ".[{EXTRA}]"'
@@ -55,3 +55,14 @@ def upstream(name: str) -> ModuleType:
     finally:
         for loaded in [key for key in sys.modules if key.partition(".")[0] == PACKAGE]:
             del sys.modules[loaded]
+
+
+def upstream_environment(module: str, *, name: str, extras: str) -> ModuleType:
+    """The module `envs.<module>`. If it lacks a dependency, the error names the `extras`."""
+    try:
+        return upstream(f"envs.{module}")
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"stable-worldmodel's {name} needs the module {error.name}. "
+            f'In the wamprobe-jax checkout, run: pip install ".[{extras}]"'
+        ) from error

@@ -45,6 +45,6 @@ class SwmEnvironment(HostEnvironment):
 
 def swm_source(source: str, /, **options: Any) -> HostEnvironment:
     """The benchmark `swm:NAME`, or `swm:DOMAIN-TASK`."""
-    if source.lower().startswith(tuple(f"{own}-" for own in DOMAINS)):
+    if source.lower().startswith(tuple(f"{domain}-" for domain in DOMAINS)):
         return ControlTask(source, **options)
     return SwmEnvironment(source, **options)

@@ -5,20 +5,14 @@ from typing import Any
 import gymnasium
 
 from wamprobe_jax.bridges.stable_worldmodel.control_tasks import DOMAINS, TASKS, stem
-from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
-from wamprobe_jax.core.errors import MissingExtraError
+from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream_environment
 
 
 def make(name: str) -> gymnasium.Env[Any, Any]:
     """The task with this key of TASKS. It repeats each action, and flattens the observation."""
     domain, task = TASKS[name]
-    try:
-        module = upstream(f"envs.dmcontrol.{domain}")
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"stable-worldmodel's {domain} needs the module {error.name}. "
-            'In the wamprobe-jax checkout, run: pip install ".[stable-worldmodel,dm-control]"'
-        ) from error
+    extras = "stable-worldmodel,dm-control"
+    module = upstream_environment(f"dmcontrol.{domain}", name=domain, extras=extras)
     wrapper = getattr(module, f"{stem(domain)}Wrapper")
     env = wrapper(**({"task": task} if len(DOMAINS[domain].tasks) > 1 else {}))
     env.render_mode, env.dt = "rgb_array", env.dmc_env.control_timestep() * env.action_repeat

@@ -12,6 +12,8 @@ FRAME_SKIP = 5
 
 
 class Setting(NamedTuple):
+    """What upstream's scripts fix for one environment."""
+
     id: str
     """Upstream's, without `swm/`."""
     world: str
@@ -133,7 +135,7 @@ SETTINGS = {
 
 
 def setting_of(name: str) -> Setting:
-    """By its short name or upstream's id.
+    """The setting of an environment, by its short name or upstream's id.
 
     >>> setting_of("pusht") is setting_of("swm/PushT-v1")
     True

@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
-from wamprobe_jax.core.errors import MissingExtraError
+from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream_environment
 
 IMAGE_SIZE = 224
 
@@ -25,13 +24,8 @@ class _World(gymnasium.Env[Any, Any]):
     defaults: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, **keywords: Any) -> None:
-        try:
-            module = upstream(f"envs.{self.module}")
-        except ModuleNotFoundError as error:
-            raise MissingExtraError(
-                f"stable-worldmodel's {type(self).__name__} needs the module {error.name}. "
-                'In the wamprobe-jax checkout, run: pip install ".[swm-environments]"'
-            ) from error
+        name = type(self).__name__
+        module = upstream_environment(self.module, name=name, extras="swm-environments")
         self.world = getattr(module, self.entry)(**{**self.defaults, **keywords})
         self.has_succeeded = False
         self.reset(seed=0)  # The cube knows its spaces only once it is compiled.
@@ -96,7 +90,7 @@ class PushT(_World):
         return {"proprio": state[[0, 1, 5, 6]], "state": state}
 
     def set_state(self, state: np.ndarray) -> None:
-        """Upstream's own setter also takes a step of physics, which moves the agent."""
+        """Set a logged state, without the step of physics that upstream's own setter takes."""
         agent, block, values = self.world.agent, self.world.block, state.tolist()
         agent.position, agent.velocity = values[:2], values[5:] or (0, 0)
         block.angle = values[4]  # First, since it turns about its centre of mass.
@@ -113,7 +107,7 @@ class Reacher(_World):
         return self.world._obs_to_array(inner.task.get_observation(inner.physics))
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """The target is not among the joints, so it is found from the logged way to it."""
+        """Set a logged state. The target is not a joint, so it follows from the logged offset."""
         physics = self.world.dmc_env.physics
         self.world.set_state(state["qpos"], state["qvel"])
         finger = physics.named.data.geom_xpos["finger", :2]
@@ -137,7 +131,7 @@ class Cube(_World):
     }
 
     def _reset(self, seed: int | None) -> None:
-        """Upstream's reset drops the seed, so its draws are made here."""
+        """Reset with draws from our own generator, since upstream's reset drops the seed."""
         draws, cube = self.np_random, self.world.variation_space["cube"]
         names = ("start_position", "start_yaw", "goal_position", "goal_yaw")
         values = {f"cube.{name}": draws.uniform(cube[name].low, cube[name].high) for name in names}

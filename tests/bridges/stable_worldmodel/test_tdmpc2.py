@@ -17,7 +17,11 @@ import yaml
 import wamprobe_jax as wp
 from wamprobe_jax.bridges.environments.swm.benchmark import swm_source
 from wamprobe_jax.bridges.environments.swm.control_world import make
-from wamprobe_jax.bridges.stable_worldmodel import control_tasks, tdmpc2, tdmpc2_config
+from wamprobe_jax.bridges.stable_worldmodel import (
+    control_tasks,
+    environment_names,
+    tdmpc2,
+)
 from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
 from wamprobe_jax.toysim.pointmass import PointMass
 
@@ -69,7 +73,7 @@ def dataset(folder, name="data.h5", **changed):
 
 
 def test_the_docstrings_examples():
-    assert [doctest.testmod(own) for own in (control_tasks, tdmpc2_config)] == [(0, 2), (0, 1)]
+    assert doctest.testmod(environment_names) == (0, 4)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_an_offline_run_is_named_by_its_data(save):
     assert declared("nested", "a.h5").trained_on == ("swm:walker-run",)
     assert declared("model", "b.h5").trained_on == ()
     found = declared("model", "tworoom.h5")
-    assert found.trained_on == ("swm:tworoom",)
+    assert found.trained_on == ("swm:TwoRoom-v1",)
     assert found.provenance.preprocessing["observations"]["state"]["columns"] == [0, 1]
 
 
