@@ -24,7 +24,7 @@ def _shapes(batch: Any) -> Any:
 
 
 def refuse_non_numbers(tensor: Any, subject: str) -> None:
-    """Booleans and complex numbers would otherwise be cast to floats in silence."""
+    """Refuse booleans and complex numbers, which would be cast to floats in silence."""
     if tensor.dtype == torch.bool or tensor.is_complex():
         raise InputError(f"{subject} must return real numbers, not {tensor.dtype}.")
 
@@ -87,19 +87,21 @@ class ModuleCall:
         return Transition(self._frames(after, shape, actions), reward, ends), carry
 
     def as_input(self, now: Any) -> Any:
-        """With any frames in the module's order of axes."""
+        """The module's first argument, with any frames in its order of axes."""
         return map_batch(self._pixels.to_module, now) if self._sees_frames else now
 
     def _per_step(self, what: str, value: Any, rows: tuple[int, ...]) -> Any:
-        found = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
-        if value is not None and found not in (rows, (*rows, 1)):
+        """A reward or an end in the shape `rows`, or None if the module gave none."""
+        returned = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
+        if value is not None and returned not in (rows, (*rows, 1)):
             raise InputError(
                 f"The module of {self._model.name!r} must return its {what} as a tensor of shape "
-                f"{rows}, not {found}."
+                f"{rows}, not {returned}."
             )
         return None if value is None else value.reshape(rows)
 
     def _frames(self, after: Any, shape: tuple[int, ...], actions: Any) -> Any:
+        """Check the module's prediction, and give it with any frames in the wrapper's order."""
         if self._model.future != "pixels":
             self._check_shape(after, shape, actions)
             refuse_non_numbers(after, f"The module of {self._model.name!r}")
@@ -110,7 +112,8 @@ class ModuleCall:
                 f"The module of {self._model.name!r} must return floats in {self._range}, like "
                 f"the frames that it gets, not {after.dtype}."
             )
-        if 3 in (has_window(self._model) and self._model.history, self._is_sequence and shape[1]):
+        takes_three = has_window(self._model) and self._model.history == 3
+        if takes_three or (self._is_sequence and shape[1] == 3):
             self._warn_of_three_frames()
         return self._pixels.from_module(after)
 
@@ -119,13 +122,14 @@ class ModuleCall:
         return f"[{self._pixels.black:g}, {self._pixels.white:g}]"
 
     def _what_it_got(self, now: Any, actions: Any) -> str:
+        """A note on the module's inputs, to add to an error that it raised."""
         model = self._model
         what = "latents" if model.future == "latents" else " and ".join(model.inputs)
-        said = f"The module got {what} of shape {_shapes(now)}, and actions {_shapes(actions)}."
+        note = f"The module got {what} of shape {_shapes(now)}, and actions {_shapes(actions)}."
         if not self._sees_frames:
-            return said
+            return note
         letters = self._pixels.letters(5 if has_window(model) else 4)
-        return f"{said} Frames are {letters} in {self._range}: see pixel_axes and pixel_range."
+        return f"{note} Frames are {letters} in {self._range}: see pixel_axes and pixel_range."
 
     def _warn_of_three_frames(self) -> None:
         if not self._is_sure_of_axes:
@@ -137,28 +141,29 @@ class ModuleCall:
             )
 
     def _check_shape(self, after: Any, shape: tuple[int, ...], actions: Any) -> None:
-        found = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
-        if found == shape:
+        """Raise, with the likeliest remedy, unless the prediction has this shape."""
+        returned = tuple(after.shape) if torch.is_tensor(after) else type(after).__name__
+        if returned == shape:
             return
         model, sizes = self._model, ", ".join(map(str, shape[1:]))
-        said = (
+        message = (
             f"The module of {model.name!r} must return "
             f"{'all' if self._is_sequence else 'the next'} {model.future}, of shape [B, {sizes}], "
-            f"but for B = {shape[0]} it returned {found}."
+            f"but for B = {shape[0]} it returned {returned}."
         )
-        if isinstance(found, str):
+        if isinstance(returned, str):
             raise InputError(
-                f"{said}{choosing_hint(after)} `output` picks out the tensor, and a wp.Transition "
-                "of keys there, or of tensors as the answer, adds a reward."
+                f"{message}{choosing_hint(after)} `output` picks out the tensor, and a "
+                "wp.Transition of keys there, or of tensors as the answer, adds a reward."
             )
         letters = self._pixels.letters(len(shape)) if model.future == "pixels" else "BT"
-        if model.future == "pixels" and sorted(found) == sorted(shape):
-            raise SwappedAxesError(f"{said} If its axes are not {letters}, give its pixel_axes.")
-        if self._is_sequence and len(found) == len(shape):
+        if model.future == "pixels" and sorted(returned) == sorted(shape):
+            raise SwappedAxesError(f"{message} If its axes are not {letters}, give its pixel_axes.")
+        if self._is_sequence and len(returned) == len(shape):
             time, horizon = letters.index("T"), actions.shape[1]
-            if 0 < found[time] < shape[time] and horizon % found[time] == 0:
-                stride = horizon // found[time]
-                said += f" For a frame every {stride} actions, give actions_per_frame={stride}."
-            elif found[time] > shape[time]:
-                said += " Leave out any observed frames."
-        raise InputError(said)
+            if 0 < returned[time] < shape[time] and horizon % returned[time] == 0:
+                stride = horizon // returned[time]
+                message += f" For a frame every {stride} actions, give actions_per_frame={stride}."
+            elif returned[time] > shape[time]:
+                message += " Leave out any observed frames."
+        raise InputError(message)

@@ -13,6 +13,7 @@ from wamprobe_jax.core.user_code import source_digest
 
 
 def tensors_digest(tensors: Mapping[str, Any]) -> str:
+    """A hash of the names, shapes, types and values of tensors, such as a `state_dict`."""
     summary = hashlib.sha256()
     for name, tensor in tensors.items():
         summary.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
@@ -44,7 +45,7 @@ def modules_digest(callables: Sequence[Any], answers: Any) -> str | None:
     None if the source is not in a file, as in a notebook.
     """
     parts = submodules(callables)
-    functions = [own for own in callables if not isinstance(own, torch.nn.Module)]
+    functions = [function for function in callables if not isinstance(function, torch.nn.Module)]
     source = source_digest([*map(type, parts), *functions])
     inherited = vars(torch.nn.Module()).keys() - {"_parameters", "_buffers"}
     settings = [

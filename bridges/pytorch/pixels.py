@@ -28,7 +28,7 @@ class PixelFormat:
 
     @classmethod
     def of(cls, axes: Any, levels: Any) -> "PixelFormat":
-        """From `from_torch`'s keywords, where None is the default."""
+        """The format from `from_torch`'s keywords, where None is the default."""
         letters = AXES if axes is None else str(axes).upper()
         letters = letters if "T" in letters else letters.replace("B", "BT")
         if sorted(letters) != sorted(AXES) or letters[0] != "B":
@@ -42,7 +42,7 @@ class PixelFormat:
         return cls(letters, float(black), float(white), axes is not None)
 
     def letters(self, rank: int) -> str:
-        """A single frame has no T."""
+        """The module's axes for frames of this rank. A single frame has no T."""
         return self.axes if rank == len(AXES) else self.axes.replace("T", "")
 
     def _order(self, rank: int) -> list[int]:
@@ -60,10 +60,11 @@ class PixelFormat:
         return leaf.permute(self._order(leaf.ndim)).contiguous()
 
     def from_module(self, frames: Any) -> Any:
+        """The module's frames in the wrapper's order."""
         return frames.movedim(list(range(frames.ndim)), self._order(frames.ndim))
 
     def to_unit_range(self, frames: Any) -> Any:
-        """In place."""
+        """Rescale frames from the module's range to [0, 1], in place."""
         if (self.black, self.white) == (0, 1):
             return frames
         return frames.sub_(self.black).div_(self.white - self.black)

@@ -13,15 +13,15 @@ from wamprobe_jax.core.model import Memory
 
 
 def _leaves(carry: Any) -> list[Any]:
-    found: list[Any] = []
-    map_batch(found.append, carry)
-    return found
+    leaves: list[Any] = []
+    map_batch(leaves.append, carry)
+    return leaves
 
 
 def _in_order_of(like: Any, carry: Any) -> Any:
-    """A module may build a dictionary with its keys in another order."""
+    """The carry with its dictionaries' keys in the order of `like`, which a module may change."""
     if isinstance(like, Mapping) and isinstance(carry, Mapping) and like.keys() == carry.keys():
-        return {key: _in_order_of(own, carry[key]) for key, own in like.items()}
+        return {key: _in_order_of(part, carry[key]) for key, part in like.items()}
     if type(like) in (tuple, list) and type(carry) in (tuple, list) and len(like) == len(carry):
         return type(like)(map(_in_order_of, like, carry))
     return carry
@@ -32,7 +32,10 @@ def _shapes(carry: Any) -> Any:
 
 
 class Recurrence:
-    """`first` is the carry of one row: a tensor, or a tuple, list or dict of them."""
+    """Starts, corrects and stores a recurrent module's carry.
+
+    `first` is the carry of one row: a tensor, or a tuple, list or dict of them.
+    """
 
     def __init__(self, name: str, first: Any, observe: Callable[..., Any] | None) -> None:
         leaves = _leaves(first)
@@ -50,10 +53,10 @@ class Recurrence:
     def checked(self, after: Any, before: Any, subject: str) -> Any:
         """A copy of the carry that the user's code returned, which may reuse its buffers."""
         after = _in_order_of(before, after)
-        if _shapes(after) != (own := _shapes(before)):
+        if _shapes(after) != _shapes(before):
             raise InputError(
-                f"{subject} of {self._name!r} must return a carry with the shapes {own}, where the "
-                f"batch comes first, but returned {_shapes(after)}."
+                f"{subject} of {self._name!r} must return a carry with the shapes "
+                f"{_shapes(before)}, where the batch comes first, but returned {_shapes(after)}."
             )
         return map_batch(torch.clone, after)
 
@@ -68,8 +71,9 @@ class Recurrence:
     def as_memory(self, samples: list[Any]) -> Memory:
         """[N, S, ...] arrays from each sample's [N, ...] carry."""
         by_leaf = zip(*map(_leaves, samples), strict=True)
-        return tuple(to_numpy(torch.stack(own, 1)) for own in by_leaf)
+        return tuple(to_numpy(torch.stack(tensors, 1)) for tensors in by_leaf)
 
     def as_carry(self, runtime: Runtime, memory: Memory, sample: int) -> Any:
+        """One sample's [N, ...] carry from [N, S, ...] arrays."""
         arrays = iter(runtime.tensors([array[:, sample] for array in memory]))
         return map_batch(lambda _: next(arrays), self.first)

@@ -11,21 +11,22 @@ from wamprobe_jax.bridges.pytorch.exchange import to_torch, torch
 from wamprobe_jax.bridges.pytorch.signatures import layers
 
 
-def _reached(own: Any) -> list[Any]:
+def _reached(target: Any) -> list[Any]:
     """A callable, with what it binds if it is a partial, or names if it is a function."""
-    if isinstance(own, functools.partial):
-        return [*_reached(own.func), *own.args, *own.keywords.values()]
-    if inspect.isfunction(own):
+    if isinstance(target, functools.partial):
+        return [*_reached(target.func), *target.args, *target.keywords.values()]
+    if inspect.isfunction(target):
         # A variable that it closes over may not have a value yet.
         with contextlib.suppress(ValueError):
-            named = inspect.getclosurevars(own)
+            named = inspect.getclosurevars(target)
             return [*named.nonlocals.values(), *named.globals.values()]
-    return [own]
+    return [target]
 
 
 def _roots(callables: Sequence[Any]) -> list[Any]:
-    reached = (part for own in callables for layer in layers(own) for part in _reached(layer))
-    owners = (own.__self__ if inspect.ismethod(own) else own for own in reached)
+    """The modules that these callables are, are methods of, or refer to."""
+    reached = (part for target in callables for layer in layers(target) for part in _reached(layer))
+    owners = (target.__self__ if inspect.ismethod(target) else target for target in reached)
     return [owner for owner in owners if isinstance(owner, torch.nn.Module)]
 
 
@@ -68,7 +69,7 @@ class Runtime:
         self._restore.close()
 
     def seed(self, seed: int) -> None:
-        """On a CPU or CUDA, only the generators that `close` restores."""
+        """Seed torch's generators: on a CPU or CUDA, only those that `close` restores."""
         for generator in self._generators:
             generator.manual_seed(seed)
         if self.device.type not in ("cpu", "cuda"):

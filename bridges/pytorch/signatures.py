@@ -28,21 +28,23 @@ def unwrapped(module: Any) -> Any:
     return module
 
 
-def _function(own: Any) -> Any:
+def _function(target: Any) -> Any:
     """The function that runs when this is called."""
-    if inspect.ismethod(own) and isinstance(owner := own.__self__, torch.nn.Module):
-        own = owner if own in (owner.__call__, owner.forward) else own
-    if isinstance(own, torch.nn.Module):
-        return unwrapped(own).forward
-    method = getattr(own, "__call__", None)  # noqa: B004
-    return method if inspect.ismethod(method) and not isinstance(own, functools.partial) else own
+    if inspect.ismethod(target) and isinstance(owner := target.__self__, torch.nn.Module):
+        target = owner if target in (owner.__call__, owner.forward) else target
+    if isinstance(target, torch.nn.Module):
+        return unwrapped(target).forward
+    method = getattr(target, "__call__", None)  # noqa: B004
+    return (
+        method if inspect.ismethod(method) and not isinstance(target, functools.partial) else target
+    )
 
 
 def _parameters(function: Any) -> list[Parameter]:
     if isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):
         # TorchScript has a schema in place of a signature. A method's begins with `self`.
         arguments = function.schema.arguments[isinstance(function, torch.ScriptMethod) :]
-        names = (own.name.replace(".", "_") for own in arguments)
+        names = (argument.name.replace(".", "_") for argument in arguments)
         return [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     try:
         return list(inspect.signature(function, follow_wrapped=False).parameters.values())
@@ -51,7 +53,11 @@ def _parameters(function: Any) -> list[Parameter]:
 
 
 def _takes_more(parameters: list[Parameter]) -> bool:
-    return any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in parameters)
+    """Whether there is a `*args` or a `**kwargs`."""
+    return any(
+        parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        for parameter in parameters
+    )
 
 
 def _members(value: Any) -> list[Any]:
@@ -69,40 +75,40 @@ def _attributes(holders: list[Any], names: tuple[str, ...]) -> Iterator[Any]:
 
 def _callees(function: Any) -> list[Any]:
     """What the code of a function names and could call."""
-    found = [function.__wrapped__] if hasattr(function, "__wrapped__") else []
-    if found or not hasattr(function, "__code__"):
-        return found
+    reached = [function.__wrapped__] if hasattr(function, "__wrapped__") else []
+    if reached or not hasattr(function, "__code__"):
+        return reached
     names, owner = function.__code__.co_names, getattr(function, "__self__", None)
     holders = [owner]
     # A variable that it closes over may not have a value yet.
     with contextlib.suppress(ValueError):
         named = inspect.getclosurevars(function)
-        found += [*named.nonlocals.values(), *named.globals.values()]
+        reached += [*named.nonlocals.values(), *named.globals.values()]
     if owner is not None and "super" in names:
         holders += [super(base, owner) for base in type(owner).__mro__[:-1]]
     if isinstance(owner, torch.nn.Module) and {"getattr", "children", "_modules"} & set(names):
-        found += owner.children()
-    holders = [own for own in (*holders, *found) if not inspect.ismodule(own)]
+        reached += owner.children()
+    holders = [holder for holder in (*holders, *reached) if not inspect.ismodule(holder)]
     for _ in range(_ATTRIBUTE_DEPTH):
         holders = list(_attributes(holders, names))
-        found += holders
-    members = (member for value in found for member in _members(value))
-    return [own for own in members if callable(own) and not isinstance(own, type)]
+        reached += holders
+    members = (member for value in reached for member in _members(value))
+    return [member for member in members if callable(member) and not isinstance(member, type)]
 
 
 def layers(outermost: Any) -> Iterator[Any]:
     """A callable, and all to which it may pass on arguments that it does not name."""
     seen = []
 
-    def walk(own: Any, owner: Any) -> Iterator[Any]:
-        first = [p.name for p in _parameters(own)[:1]] if inspect.isfunction(own) else []
+    def walk(target: Any, owner: Any) -> Iterator[Any]:
+        first = [p.name for p in _parameters(target)[:1]] if inspect.isfunction(target) else []
         if owner is not None and first == ["self"]:
             # The decorator of a method holds it as a plain function.
-            own = types.MethodType(own, owner)
-        yield own
-        if isinstance(own, functools.partial):
-            yield from walk(own.func, owner)
-        elif (function := _function(own)) not in seen and _takes_more(_parameters(function)):
+            target = types.MethodType(target, owner)
+        yield target
+        if isinstance(target, functools.partial):
+            yield from walk(target.func, owner)
+        elif (function := _function(target)) not in seen and _takes_more(_parameters(function)):
             seen.append(function)
             for callee in _callees(function):
                 yield from walk(callee, getattr(function, "__self__", owner))
@@ -110,25 +116,25 @@ def layers(outermost: Any) -> Iterator[Any]:
     return walk(outermost, None)
 
 
-def _visible(own: Any) -> list[Parameter]:
+def _visible(target: Any) -> list[Parameter]:
     """The parameters that a caller has to fill, without those that a partial has filled."""
-    if not isinstance(own, functools.partial):
-        return _parameters(_function(own))
-    parameters = _visible(own.func)
-    filled = [p for p in parameters if p.kind < p.VAR_POSITIONAL][: len(own.args)]
+    if not isinstance(target, functools.partial):
+        return _parameters(_function(target))
+    parameters = _visible(target.func)
+    filled = [p for p in parameters if p.kind < p.VAR_POSITIONAL][: len(target.args)]
     return [p for p in parameters if p not in filled]
 
 
-def _wants_past_actions(own: Any) -> bool:
-    """By a parameter, or by looking it up in its `**kwargs`."""
-    parameters, code = _visible(own), getattr(_function(own), "__code__", None)
+def _wants_past_actions(target: Any) -> bool:
+    """Whether it takes `past_actions`, as a parameter or by a look-up in its `**kwargs`."""
+    parameters, code = _visible(target), getattr(_function(target), "__code__", None)
     looks_up = _takes_more(parameters) and code is not None and PAST_ACTIONS in code.co_consts
     return looks_up or any(p.name == PAST_ACTIONS for p in parameters)
 
 
-def _is_transparent(own: Any) -> bool:
+def _is_transparent(target: Any) -> bool:
     """Whether `functools.wraps` vouches that it takes what the function inside it takes."""
-    return hasattr(_function(own), "__wrapped__") and _takes_more(_visible(own))
+    return hasattr(_function(target), "__wrapped__") and _takes_more(_visible(target))
 
 
 class Signature(NamedTuple):
@@ -143,7 +149,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, module: Any) -> "Signature":
         chain = list(layers(module))
-        named = next((own for own in chain if not _is_transparent(own)), module)
+        named = next((layer for layer in chain if not _is_transparent(layer)), module)
         outer, declared = _visible(module), _visible(named)
         inputs = [p for p in declared if p.kind < p.VAR_POSITIONAL][:_INPUTS]
         options = {p.name for p in declared if p not in inputs and p.kind != p.VAR_POSITIONAL}
@@ -162,6 +168,6 @@ class Signature(NamedTuple):
         return cls(None if is_open else options - {PAST_ACTIONS}, bool(takers), not by_name)
 
 
-def _has_past_actions_third(own: Any) -> bool:
-    names = [p.name for p in _visible(own) if p.kind < p.VAR_POSITIONAL]
+def _has_past_actions_third(target: Any) -> bool:
+    names = [p.name for p in _visible(target) if p.kind < p.VAR_POSITIONAL]
     return names[_INPUTS : _INPUTS + 1] == [PAST_ACTIONS]
