@@ -44,14 +44,15 @@ _LEAST_RANGE = 1e-4
 
 
 def _scaling(stats: Any, name: str, size: int, path: Path) -> Scaling:
-    """An axis that never varied is only shifted."""
-    own = upstream.setting(stats, f"{name}.default", path)
-    low, high = extremes(own, ("global_min", "global_max"), size, f"{name}.default in {path}")
+    """The min-max scaling of the state or the action. An axis that never varied is only shifted."""
+    entry = upstream.setting(stats, f"{name}.default", path)
+    low, high = extremes(entry, ("global_min", "global_max"), size, f"{name}.default in {path}")
     varies = high - low >= _LEAST_RANGE
     return Scaling(np.where(varies, (low + high) / 2, low), np.where(varies, (high - low) / 2, 1))
 
 
 def _recipe(path: Path, stats_path: Path) -> Recipe:
+    """Read the data config and the statistics, and refuse settings that we do not support."""
     document, stats = upstream.read_document(path), upstream.read_document(stats_path)
     for key, needed in _DATA_NEEDS.items():
         upstream.setting(document, key, path, needed)

@@ -39,6 +39,7 @@ _LEAST_RANGE = 1e-6
 
 
 def _scaling(stats: Any, name: str, size: int, path: Path) -> Scaling:
+    """The min-max scaling of the state or the action."""
     low, high = extremes(
         upstream.setting(stats, name, path), ("min", "max"), size, f"{name} in {path}"
     )
@@ -47,6 +48,7 @@ def _scaling(stats: Any, name: str, size: int, path: Path) -> Scaling:
 
 
 def _recipe(path: Path, stats_path: Path) -> Recipe:
+    """Read the recipe and the statistics, and refuse settings that we do not support."""
     document, stats = upstream.read_document(path), upstream.read_document(stats_path)
     for key, allowed in _NEEDED.items():
         upstream.setting(document, key, path, *allowed)
@@ -69,7 +71,7 @@ def _recipe(path: Path, stats_path: Path) -> Recipe:
 def _weights(content: Mapping[str, Any]) -> dict[str, Any]:
     """The tensors of a trainer's file, under the names that the bare network gives them."""
     inner = (content.get(key) for key in ("model_state_dict", "module", "state_dict"))
-    tensors = next((found for found in inner if isinstance(found, Mapping)), content)
+    tensors = next((part for part in inner if isinstance(part, Mapping)), content)
 
     def bare(name: str) -> str:
         return bare(name.partition(".")[2]) if name.startswith(_WRAPPERS) else name

@@ -58,8 +58,8 @@ class Options:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        """From a call or a config, where a function is named as `file.py:object`."""
-        known, given = [own.name for own in dataclasses.fields(cls)], dict(keywords)
+        """The options from a call or a config, where a function is named as `file.py:object`."""
+        known, given = [field.name for field in dataclasses.fields(cls)], dict(keywords)
         for key in given.keys() - known:
             raise unknown_name("option of the environment", key, known)
         if isinstance(given.get("policy"), str | Path):
@@ -93,11 +93,11 @@ class Environment:
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = options.name or name, options
-        self.history, self._own_name = options.history, name
+        self.history, self._original_name = options.history, name
 
     @property
     def survey(self) -> Survey:
-        """Made once. It depends on neither the history nor a run's seed."""
+        """The spaces and a sample of steps, which depend on neither the history nor a seed."""
         raise NotImplementedError
 
     @property
@@ -106,7 +106,7 @@ class Environment:
 
     @property
     def has_behaviour(self) -> bool:
-        """Whether its `expert_actions` are somebody's, and not random."""
+        """Whether a policy plays its episodes, and not random actions."""
         return self.options.policy is not None
 
     @functools.cached_property
@@ -120,6 +120,7 @@ class Environment:
 
     @property
     def gives(self) -> tuple[str, ...]:
+        """What each step gives beside the observation."""
         return ("rewards", "terminated", *(["successes"] if self.survey.has_success else []))
 
     @property
@@ -129,7 +130,8 @@ class Environment:
 
     @property
     def recipe(self) -> Mapping[str, Any]:
-        """What the survey played. It may miss rare states, so a subclass adds the code."""
+        """What identifies it, with a hash of the survey. A subclass adds the code."""
+        # The survey alone may miss a change that shows only in rare states.
         survey, played = self.survey, hashlib.sha256()
         for array in (survey.observations, survey.actions, survey.rewards):
             played.update(np.asarray(array).tobytes())
@@ -139,8 +141,8 @@ class Environment:
             "actions": "given" if self.has_behaviour else "random",
             "played": played.hexdigest(),
         }
-        if self._own_name != self.name:  # A model may be `trained_on` either.
-            recipe["renamed_from"] = self._own_name
+        if self._original_name != self.name:  # A model may be `trained_on` either.
+            recipe["renamed_from"] = self._original_name
         if function := self.options.branch_actions:
             name = getattr(function, "__qualname__", type(function).__qualname__)
             recipe["branch_actions"] = [name, source_digest([function])]
@@ -157,6 +159,7 @@ class Environment:
         return f"The {what} of {self.name} cannot be hashed ({why}), so a change may go unseen."
 
     def with_history(self, steps: int) -> Self:
+        """This environment with a history of at least `steps`."""
         if steps <= self.history:
             return self
         self.task  # noqa: B018 (so that the copy shares the survey)

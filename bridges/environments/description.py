@@ -61,7 +61,7 @@ def field_name(key: object) -> str:
 
 
 def _field(keywords: Mapping[str, Any]) -> Field:
-    known = [own.name for own in dataclasses.fields(Field)]
+    known = [field.name for field in dataclasses.fields(Field)]
     for key in keywords.keys() - known:
         raise unknown_name("key of a field", key, known)
     if "name" not in keywords:
@@ -71,28 +71,34 @@ def _field(keywords: Mapping[str, Any]) -> Field:
 
 
 def _named_fields(parts: Mapping[str, int], fields: Fields | None) -> list[Field]:
+    """The observation's fields: as the user lists them, or one for each of its parts."""
     if fields is not None and not isinstance(fields, Mapping):
-        return [own if isinstance(own, Field) else _field(own) for own in fields]
+        return [entry if isinstance(entry, Field) else _field(entry) for entry in fields]
     sizes = {field_name(key): size for key, size in parts.items()}
-    said: dict[str, Any] = {
-        field_name(name): {"role": own} if isinstance(own, str) else own
-        for name, own in (fields or {}).items()
+    settings: dict[str, Any] = {
+        field_name(name): {"role": entry} if isinstance(entry, str) else entry
+        for name, entry in (fields or {}).items()
     }
     names_parts = all(
-        own.get("size", sizes.get(name)) == sizes.get(name, 0) for name, own in said.items()
+        entry.get("size", sizes.get(name)) == sizes.get(name, 0) for name, entry in settings.items()
     )
-    if not names_parts and all("size" in own for own in said.values()):
-        sizes = {name: own["size"] for name, own in said.items()}
-    for name in said.keys() - sizes.keys():
+    if not names_parts and all("size" in entry for entry in settings.values()):
+        sizes = {name: entry["size"] for name, entry in settings.items()}
+    for name in settings.keys() - sizes.keys():
         hint = " To split a vector, give each field a size, in order."
         raise InputError(f"{unknown_name('part of the observation', name, sizes)}{hint}")
-    return [_field({"name": name, "size": sizes[name], **said.get(name, {})}) for name in sizes]
+    return [_field({"name": name, "size": sizes[name], **settings.get(name, {})}) for name in sizes]
 
 
 def _refuse_misplaced(parts: Mapping[str, int], fields: Sequence[Field]) -> None:
-    """A library may sort a dictionary's keys, so fields in the user's order could swap them."""
+    """Raise if a field does not start where the part of that name does.
+
+    A library may sort a dictionary's keys, so fields in the user's order could swap them.
+    """
     starts = dict(zip(map(field_name, parts), np.cumsum([0, *parts.values()]), strict=False))
-    for field, start in zip(fields, np.cumsum([0, *(own.size for own in fields)]), strict=False):
+    for field, start in zip(
+        fields, np.cumsum([0, *(other.size for other in fields)]), strict=False
+    ):
         if len(parts) > 1 and starts.get(field.name, start) != start:
             raise InputError(
                 f"The field {field.name} is not where that part of the observation is. Give the "
@@ -121,7 +127,8 @@ def environment_layout(
     over the [M, D] training `observations`, so that radians are not added to speeds.
     """
     named = _named_fields(parts, fields)
-    if (covered := sum(field.size for field in named)) != (size := sum(parts.values())):
+    covered, size = sum(field.size for field in named), sum(parts.values())
+    if covered != size:
         raise InputError(f"The fields cover {covered} numbers, and the observation has {size}.")
     _refuse_misplaced(parts, named)
     for field in (field for field in named if field.role not in _ROLES):
@@ -133,10 +140,10 @@ def environment_layout(
         raise InputError(f"The observations of {action.name} hold NaN or infinity.")
     spreads, scaled = iter(_spreads(observations)), []
     for field in named:
-        own = tuple(next(spreads) for _ in range(field.size))
+        spread = tuple(next(spreads) for _ in range(field.size))
         if field.kind == "quaternion":  # Its distance is one angle, and not four columns.
             field = dataclasses.replace(field, scale=field.weight)
         elif field.scale is None and not field.spread:
-            field = dataclasses.replace(field, spread=own, unit="native")
+            field = dataclasses.replace(field, spread=spread, unit="native")
         scaled.append(field)
     return Layout(tuple(scaled), action, SPREAD_UNIT)

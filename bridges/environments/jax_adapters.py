@@ -29,7 +29,7 @@ _CPU_BATCH_BYTES, _DEVICE_BATCH_BYTES, _MOST_CONTEXTS = 2**24, 2**30, 1024
 
 @dataclasses.dataclass(frozen=True)
 class JaxOptions(Options):
-    """docs/how-to/jax-environments.md describes these two."""
+    """The options of a JAX environment. docs/how-to/jax-environments.md describes these two."""
 
     params: Any = None
     episode_steps: int | None = None
@@ -41,7 +41,7 @@ class JaxOptions(Options):
 
 
 class JaxEnvironment(Environment):
-    """A JAX environment, with its policy as that was when this was made."""
+    """A JAX environment as a Simulator, with a copy of its policy's present weights."""
 
     traceable = is_one_program = True
 
@@ -64,7 +64,7 @@ class JaxEnvironment(Environment):
         return self._world, self._behaviour, self.history
 
     def refreshed(self) -> "JaxEnvironment":
-        """With the weights that the policy has now. Each run begins with this."""
+        """This environment with the weights that the policy has now. Each run begins with this."""
         behaviour = Behaviour(self._world, self.options.policy)
         if behaviour == self._behaviour:
             return self
@@ -102,8 +102,10 @@ class JaxEnvironment(Environment):
     @property
     def doubts(self) -> tuple[str, ...]:
         calls = {"code": None in self._world.digests, "policy": self._behaviour.calls_python}
-        own = (self._unhashed(what, "it calls back to Python") for what in calls if calls[what])
-        return (*super().doubts, *own)
+        unhashed = (
+            self._unhashed(what, "it calls back to Python") for what in calls if calls[what]
+        )
+        return (*super().doubts, *unhashed)
 
     @property
     def is_noisy(self) -> bool:
@@ -131,16 +133,18 @@ class JaxEnvironment(Environment):
                 f"half end within {np.median(lengths):.0f}. Lower history, or give a policy that "
                 "lasts longer."
             )
-        found = jax_episodes.starts(
+        contexts = jax_episodes.starts(
             keys, world=self._world, act=self._behaviour, history=self.history, horizon=horizon
         )
-        return found._replace(episodes=indices)
+        return contexts._replace(episodes=indices)
 
     def episode_starts(
         self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
     ) -> Starts:
-        found = jax_episodes.resets(keys, world=self._world, act=self._behaviour, horizon=horizon)
-        return found._replace(episodes=indices)
+        contexts = jax_episodes.resets(
+            keys, world=self._world, act=self._behaviour, horizon=horizon
+        )
+        return contexts._replace(episodes=indices)
 
     def rollout(self, state: Running, actions: Array) -> Any:
         return rollout.rollout(self._world, state, actions)
@@ -181,7 +185,7 @@ def from_jax_env(env: Any, **options: Any) -> JaxEnvironment:
 
 
 def gymnax_source(id: str, **options: Any) -> JaxEnvironment:
-    """`gymnax:ID`"""
+    """The benchmark `gymnax:ID`."""
     gymnax = require("gymnax", extra="gymnax")
     if id not in gymnax.registered_envs:
         raise unknown_name("Gymnax environment", id, gymnax.registered_envs)
@@ -189,7 +193,7 @@ def gymnax_source(id: str, **options: Any) -> JaxEnvironment:
 
 
 def playground_source(id: str, **options: Any) -> JaxEnvironment:
-    """`playground:ID`, whose `params` override its config."""
+    """The benchmark `playground:ID`, whose `params` override its config."""
     registry = require("mujoco_playground", extra="playground").registry
     if id not in registry.ALL_ENVS:
         raise unknown_name("MuJoCo Playground environment", id, registry.ALL_ENVS)

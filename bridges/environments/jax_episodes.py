@@ -23,6 +23,8 @@ _SURVEY_NUMBERS = 2**24
 
 
 class _Playing(NamedTuple):
+    """An episode in progress, with what its last step gave."""
+
     now: Moment
     action: jax.Array
     """The one that led here."""
@@ -43,8 +45,13 @@ def _begun(world: EnvironmentWorld, now: Moment) -> _Playing:
     return _Playing(now, jnp.asarray(world.action.centre), jnp.float32(0), jnp.bool_(False))
 
 
-def _played_until(world: EnvironmentWorld, act: Behaviour, at: _Playing, time: Any) -> _Playing:
-    """It stays at the episode's end if that comes first. So does an unstable simulation."""
+def _played_until(
+    world: EnvironmentWorld, act: Behaviour, at: _Playing, time: jax.Array
+) -> _Playing:
+    """Play on until step `time`.
+
+    It stays at the episode's end if that comes first. So does an unstable simulation.
+    """
 
     def step(at: _Playing) -> _Playing:
         action = act(at.now)
@@ -57,12 +64,15 @@ def _played_until(world: EnvironmentWorld, act: Behaviour, at: _Playing, time: A
     return jax.lax.while_loop(lambda at: (at.now.time < time) & ~at.has_ended, step, at)
 
 
-def _again_if(is_over: Any, first: _Playing, at: _Playing) -> _Playing:
-    """Past the end come the episode's first actions. A held one would show a model the end."""
+def _again_if(is_over: jax.Array, first: _Playing, at: _Playing) -> _Playing:
+    """`first` if the episode is over, and else `at`.
+
+    So past the end come the episode's first actions. A held one would show a model the end.
+    """
     return jax.lax.cond(is_over, lambda: first, lambda: at)
 
 
-def _running(now: Moment, is_lost: Any) -> Running:
+def _running(now: Moment, is_lost: jax.Array | bool) -> Running:
     # A Moment holds its own key, so the rollout draws no noise.
     return Running(with_plain_keys(now), jnp.zeros(0, np.uint32), now.time, jnp.asarray(is_lost))
 
@@ -70,6 +80,16 @@ def _running(now: Moment, is_lost: Any) -> Running:
 def state_shapes(world: EnvironmentWorld) -> Running:
     """The shapes and types of one context's state."""
     return jax.eval_shape(lambda words: _running(world.reset(words), False), np.zeros(2, np.uint32))
+
+
+class _Search(NamedTuple):
+    """The search for one context's start."""
+
+    tries: jax.Array
+    episode: jax.Array
+    length: jax.Array
+    """The episode's length, or its time limit while that is unknown."""
+    is_found: jax.Array
 
 
 def _start(
@@ -83,8 +103,8 @@ def _start(
     """
     lead = history - 1
 
-    def attempt(plan: tuple[jax.Array, ...]) -> tuple[Any, ...]:
-        tries, episode, length, is_found = plan
+    def attempt(search: _Search) -> tuple[Any, ...]:
+        tries, episode, length, is_found = search
         room = length - lead
         oldest = jnp.minimum((uniform(words, tries[None], 1)[0, 0] * room).astype(int), room - 1)
         # A context that is found still runs with its batch, and must not hold that up.
@@ -105,15 +125,16 @@ def _start(
         (_, start), seen = jax.lax.scan(record, (first, first), jnp.arange(history + ahead))
         is_short = start.now.time <= lead
         length = jnp.where(is_short, world.episode_steps, start.now.time)
-        plan = (tries + 1, episode + is_short, length, ~start.has_ended)
-        return plan, start.now, seen[0][:history], seen[1][:history], seen[2][1:]
+        search = _Search(tries + 1, episode + is_short, length, ~start.has_ended)
+        observations, poses, actions = seen
+        return search, start.now, observations[:history], poses[:history], actions[1:]
 
-    plan = (jnp.int32(0), jnp.int32(0), jnp.int32(world.episode_steps), jnp.bool_(False))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, plan)[1:])
+    search = _Search(jnp.int32(0), jnp.int32(0), jnp.int32(world.episode_steps), jnp.bool_(False))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, search)[1:])
     last: Any = jax.lax.while_loop(
-        lambda made: ~made[0][3] & (made[0][0] < _MOST_TRIES),
+        lambda made: ~made[0].is_found & (made[0].tries < _MOST_TRIES),
         lambda made: attempt(made[0]),
-        (plan, *blank),
+        (search, *blank),
     )
     (*_, is_found), now, observations, poses, actions = last
     following = actions[lead:] if act.reads_observations else _drawn(act, now, horizon)
@@ -121,11 +142,13 @@ def _start(
 
 
 def _drawn(act: Behaviour, now: Moment, horizon: int) -> jax.Array:
-    """Random actions need no simulation."""
+    """The next [H, A] random actions, which need no simulation."""
     return jax.vmap(lambda step: act(now._replace(time=now.time + step)))(jnp.arange(horizon))
 
 
-def _as_starts(state: Running, observations: Any, poses: Any, past: Any, following: Any) -> Starts:
+def _as_starts(
+    state: Running, observations: jax.Array, poses: jax.Array, past: jax.Array, following: jax.Array
+) -> Starts:
     visible = jnp.ones(observations.shape, bool)
     return Starts(state, observations, visible, past, poses, following, jnp.int32(0), None)
 
@@ -166,7 +189,9 @@ def resets(keys: Array, *, world: EnvironmentWorld, act: Behaviour, horizon: int
 
 
 @Program
-def next_actions(state: Running, *, world: EnvironmentWorld, act: Behaviour, horizon: int) -> Any:
+def next_actions(
+    state: Running, *, world: EnvironmentWorld, act: Behaviour, horizon: int
+) -> jax.Array:
     """[N, H, A]: what the behaviour would do from N states."""
     return jax.vmap(lambda now: _following(world, act, now, horizon))(with_typed_keys(state.world))
 
@@ -178,6 +203,8 @@ def _survey_resets(keys: Array, *, world: EnvironmentWorld) -> _Playing:
 
 @Program
 def _survey_block(playing: _Playing, *, world: EnvironmentWorld, act: Behaviour) -> tuple[Any, Any]:
+    """Play each episode on for a block of steps, and record them."""
+
     def step(at: _Playing, _: None) -> tuple[_Playing, Any]:
         after = _played_until(world, act, at, at.now.time + 1)
         return after, (~at.has_ended, world.observe(at.now), after.action, after.reward)

@@ -43,7 +43,7 @@ class Dynamics(NamedTuple):
 
 
 def dynamics_of(env: Any, params: Any) -> Dynamics:
-    """From an environment of any of the four libraries, or the pair that `gymnax.make` returns."""
+    """The Dynamics of any of the four libraries' environments, or of `gymnax.make`'s pair."""
     if isinstance(env, tuple | list) and len(env) == 2:
         env, params = env[0], env[1] if params is None else params
     if isinstance(env, type):
@@ -72,11 +72,13 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 def _success(*records: Any) -> jax.Array | None:
-    found = (own[key] for own in records for key in _SUCCESS_KEYS if key in (own or ()))
-    return next((jnp.asarray(value).max() > 0 for value in found), None)
+    """The first flag of success in these `info` or `metrics` mappings, if there is one."""
+    flags = (record[key] for record in records for key in _SUCCESS_KEYS if key in (record or ()))
+    return next((jnp.asarray(value).max() > 0 for value in flags), None)
 
 
 def _gymnax_action(name: str, space: Any) -> dict[str, Any]:
+    """A Gymnax action space as `low` and `high`, or as `choices`."""
     if hasattr(space, "n"):
         return {"choices": [int(space.n)]}
     if not hasattr(space, "low"):
@@ -121,6 +123,7 @@ def _is_wrapped(env: Any) -> bool:
 
 
 def _gymnax(env: Any, params: Any) -> Dynamics:
+    """The Dynamics of a Gymnax or Craftax environment."""
     name, is_wrapped = getattr(env, "name", type(env).__name__), _is_wrapped(env)
     if params is None or isinstance(params, Mapping):
         changes, params = params or {}, env.default_params
@@ -170,7 +173,7 @@ def _replaced(params: Any, **changes: Any) -> Any:
 
 
 def _unwrapped(env: Any) -> tuple[Any, int, int]:
-    """Without the wrappers for training, and with the episode's length and the action's repeats."""
+    """The environment without its training wrappers, its episode length and action repeats."""
     config = getattr(env, "_config", None)
     length = getattr(config, "episode_length", DEFAULT_EPISODE_STEPS)
     repeats, kept = getattr(config, "action_repeat", 1), None
@@ -197,16 +200,16 @@ def _on_mjx_jax(env: Any) -> Any:
 
     Warp keeps the contacts of a whole batch in one buffer, so one state cannot be branched.
     """
-    held = vars(env).get("_mjx_model")
-    if held is not None and not getattr(env._config, "vision", False):
+    warp_model = vars(env).get("_mjx_model")
+    if warp_model is not None and not getattr(env._config, "vision", False):
         model = require("mujoco.mjx", extra="playground").put_model(env.mj_model, impl="jax")
         pairs = (
-            (value, getattr(theirs, name))
-            for ours, theirs in ((model, held), (model.opt, held.opt))
-            for name, value in vars(ours).items()
+            (value, getattr(on_warp, name))
+            for on_jax, on_warp in ((model, warp_model), (model.opt, warp_model.opt))
+            for name, value in vars(on_jax).items()
             if isinstance(value, jax.Array)
         )
-        if all(np.array_equal(np.ravel(ours), np.ravel(theirs)) for ours, theirs in pairs):
+        if all(np.array_equal(np.ravel(on_jax), np.ravel(on_warp)) for on_jax, on_warp in pairs):
             env = copy.copy(env)
             env._mjx_model = model
             return env
@@ -217,6 +220,7 @@ def _on_mjx_jax(env: Any) -> Any:
 
 
 def _brax(wrapped: Any) -> Dynamics:
+    """The Dynamics of a Brax or MuJoCo Playground environment."""
     env, length, repeats = _unwrapped(wrapped)
     name, notes = type(list(_layers(env))[-1]).__name__, []
     if getattr(getattr(getattr(env, "mjx_model", None), "impl", None), "value", None) == "warp":

@@ -25,9 +25,9 @@ def takes_key(policy: Callable[..., Any]) -> bool:
     except (TypeError, ValueError):
         return False
     return any(
-        own.kind in (own.POSITIONAL_ONLY, own.POSITIONAL_OR_KEYWORD)
-        and (own.default is own.empty or own.name in ("key", "rng"))
-        for own in parameters[1:2]
+        second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+        and (second.default is second.empty or second.name in ("key", "rng"))
+        for second in parameters[1:2]
     )
 
 

@@ -1,7 +1,7 @@
 """A JAX environment's Dynamics as the part of a World that the shared rollout needs."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +33,7 @@ class Moment(NamedTuple):
     """Steps since the reset."""
 
 
-def fold_in(words: jax.Array, number: Any) -> jax.Array:
+def fold_in(words: jax.Array, number: jax.Array | int) -> jax.Array:
     """`jax.random.fold_in` on a key's two words, written out so that it fuses."""
     return jnp.stack(threefry2x32(words, jnp.uint32(0), jnp.uint32(number), rounds=20))
 
@@ -51,7 +51,13 @@ def traced(what: str, trace: Callable[[], Any]) -> Any:
         ) from error
 
 
+def _key_shape() -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(as_key, np.zeros(2, np.uint32))
+
+
 def _like(shapes: Any, tree: Any) -> Any:
+    """The tree with each leaf in the shape and type that `shapes` gives it."""
+
     def cast(shape: Any, leaf: Any) -> Any:
         is_key = jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
         return leaf if is_key else jnp.asarray(leaf).astype(shape.dtype).reshape(shape.shape)
@@ -60,6 +66,7 @@ def _like(shapes: Any, tree: Any) -> Any:
 
 
 def _widened(first: Any, later: Any) -> jax.ShapeDtypeStruct:
+    """The first shape, with a type that holds the values of both."""
     is_same = first.dtype == later.dtype
     return jax.ShapeDtypeStruct(
         first.shape, first.dtype if is_same else jnp.promote_types(first.dtype, later.dtype)
@@ -67,21 +74,22 @@ def _widened(first: Any, later: Any) -> jax.ShapeDtypeStruct:
 
 
 class EnvironmentWorld:
-    """It is traced once, when it is made, and equals only itself."""
+    """A JAX environment as a World. It is traced once, when it is made, and equals only itself."""
 
     noise_size = 0
 
     def __init__(self, dynamics: Dynamics, name: str, episode_steps: int | None) -> None:
         self.dynamics = dynamics
         self.action = action_spec(name, **dynamics.action)
+        self._action_shape = jax.ShapeDtypeStruct((self.action.size,), self.action.dtype)
         self.task = Task(name, Layout((), self.action))
-        own_limit = dynamics.time_limit
-        if episode_steps and own_limit and episode_steps > own_limit:
+        limit = dynamics.time_limit
+        if episode_steps and limit and episode_steps > limit:
             raise InputError(
-                f"{name} stops its episodes after {own_limit:,} steps, so episode_steps cannot be "
+                f"{name} stops its episodes after {limit:,} steps, so episode_steps cannot be "
                 f"{episode_steps:,}. Raise the limit in its params."
             )
-        self.episode_steps = episode_steps or own_limit or dynamics.usual_length
+        self.episode_steps = episode_steps or limit or dynamics.usual_length
         self._reset, self._step = jax.jit(dynamics.reset), jax.jit(dynamics.step)
         self._shapes, steps = traced(f"The reset or the step of {name}", self._settled_shapes)
         if any(leaf.size != 1 for leaf in jax.tree.leaves(steps)):
@@ -95,9 +103,11 @@ class EnvironmentWorld:
         self._names, self.parts, self.cameras = self._describe_observation()
 
     def _settled_shapes(self) -> tuple[Any, EpisodeSteps]:
-        """A reset may give the integer 0 where a step gives a float, and a loop needs one type."""
-        key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-        action = jax.ShapeDtypeStruct((self.action.size,), self.action.dtype)
+        """The shapes and types that hold at every step, and those of a step's outcome.
+
+        A reset may give the integer 0 where a step gives a float, and a loop needs one type.
+        """
+        key, action = _key_shape(), self._action_shape
         first = jax.eval_shape(self._reset, key)
         shapes, before = jax.tree.map(_widened, first, first), None
         while shapes != before:
@@ -106,9 +116,7 @@ class EnvironmentWorld:
         return shapes, steps
 
     def _traced_step(self) -> Any:
-        key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-        action = jax.ShapeDtypeStruct((self.action.size,), self.action.dtype)
-        return self._step.trace(key, self._shapes[1], action)
+        return self._step.trace(_key_shape(), self._shapes[1], self._action_shape)
 
     @functools.cached_property
     def is_noisy(self) -> bool:
@@ -116,9 +124,8 @@ class EnvironmentWorld:
 
     @functools.cached_property
     def digests(self) -> tuple[str | None, str | None]:
-        """Of the reset's and the step's programs and constants. None if one calls Python."""
-        key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-        return program_digest(self._reset.trace(key)), program_digest(self._traced_step())
+        """Hashes of the reset's and the step's programs. None for one that calls Python."""
+        return program_digest(self._reset.trace(_key_shape())), program_digest(self._traced_step())
 
     def _describe_observation(self) -> tuple[list[str], dict[str, int], dict[str, Resolution]]:
         """The name of each leaf, the sizes of those that are numbers, and of those that are images.
@@ -155,7 +162,7 @@ class EnvironmentWorld:
         episode = EpisodeSteps(reward.astype(np.float32), terminated != 0, is_late, success)
         return Stepped(Moment(state, observation, now.key, time), episode)
 
-    def _leaves(self, now: Moment, names: Any) -> list[jax.Array]:
+    def _leaves(self, now: Moment, names: Container[str]) -> list[jax.Array]:
         pairs = zip(self._names, jax.tree.leaves(now.observation), strict=True)
         return [leaf.ravel() for name, leaf in pairs if name in names]
 

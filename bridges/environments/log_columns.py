@@ -43,10 +43,13 @@ def _path(name: str) -> str:
 def _listed(given: Any) -> list[str]:
     if isinstance(given, Mapping):
         return list(given.values())
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    if isinstance(given, list | tuple):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def checked_names(columns: Names | None) -> Names:
+    """The user's `columns`, once its keys and values have been checked."""
     if not isinstance(columns, Mapping | None):
         raise InputError("columns maps our names to yours, as in {'actions': 'ctrl'}.")
     for role, given in (columns or {}).items():
@@ -72,7 +75,7 @@ class Table:
         known = dict.fromkeys(self.columns)
         if groups:
             parts = [name.split("/") for name in self.columns]
-            known = {"/".join(own[: i + 1]): None for own in parts for i in range(len(own))}
+            known = {"/".join(path[: i + 1]): None for path in parts for i in range(len(path))}
         if role in self.names:
             given = [_path(name) for name in _listed(self.names[role])]
             for name in (name for name in given if name not in known):
@@ -83,15 +86,17 @@ class Table:
         return [name for name in usual if name not in taken]
 
     def one(self, role: str, *, groups: bool = False) -> str | None:
-        found = self.find(role, groups=groups)
-        if len(found) > 1:
+        """The only column for a role, or None. Several are an error."""
+        candidates = self.find(role, groups=groups)
+        if len(candidates) > 1:
             raise self.error(
-                f"{' and '.join(found)} could each be its {role}. Choose one, as in "
-                f"columns={{{role!r}: {found[0]!r}}}."
+                f"{' and '.join(candidates)} could each be its {role}. Choose one, as in "
+                f"columns={{{role!r}: {candidates[0]!r}}}."
             )
-        return found[0] if found else None
+        return candidates[0] if candidates else None
 
     def numbers(self, name: str) -> Column:
+        """The named column, which must hold numbers."""
         column = self.columns[name]
         if column.dtype.kind not in "biuf":
             what = "Python objects, never unpickled" if column.dtype.hasobject else column.dtype
@@ -111,29 +116,31 @@ class Table:
         name = self.one(role, groups=True)
         if name is None or name in self.columns:
             return {key: name} if name else {}
-        inside = (own for own in self.columns if own.startswith(f"{name}/"))
-        return {own.removeprefix(f"{name}/"): own for own in inside}
+        inside = (column for column in self.columns if column.startswith(f"{name}/"))
+        return {column.removeprefix(f"{name}/"): column for column in inside}
 
     def observations(self) -> dict[str, str]:
-        found = self.parts("observations", "observation")
-        if found or "observations" in self.names:
-            return found
+        """The columns of the observation, by the key of each part."""
+        parts = self.parts("observations", "observation")
+        if parts or "observations" in self.names:
+            return parts
         return {name: name for name in _OBSERVATION_PARTS if name in self.columns}
 
     def states(self) -> dict[str, str]:
-        found = {} if "state" in self.names else self.parts("states", "state")
+        """The columns of the simulator's state, by keys such as `qpos`."""
+        parts = {} if "state" in self.names else self.parts("states", "state")
         for key in ("state", "qpos", "qvel"):
             if (key in self.names or "states" not in self.names) and (name := self.one(key)):
-                found[key] = name
-        return found
+                parts[key] = name
+        return parts
 
 
 def _groups(paths: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """The outermost groups, each ending in `/`, that hold a column with one of these names."""
     pattern = re.compile(f"((?:[^/]+/)*?)(?:{'|'.join(patterns)})", re.IGNORECASE)
-    found = {match[1] for path in paths if (match := pattern.fullmatch(path))}
-    outermost = (own for own in found if found.isdisjoint(_prefixes(own.removesuffix("/"))))
-    return [""] if "" in found else sorted(outermost, key=natural_order)
+    groups = {match[1] for path in paths if (match := pattern.fullmatch(path))}
+    outermost = (group for group in groups if groups.isdisjoint(_prefixes(group.removesuffix("/"))))
+    return [""] if "" in groups else sorted(outermost, key=natural_order)
 
 
 def _prefixes(path: str) -> list[str]:
@@ -149,13 +156,13 @@ def tables(place: str, columns: Columns, names: Names) -> Iterator[tuple[str, Ta
         usual = [USUAL_NAMES[role] for role in roles if role not in names]
         inside = "" if "actions" in roles else "(?:/.*)?"
         if not groups and (given or usual):
-            groups = _groups(list(columns), [f"(?:{own}){inside}" for own in given or usual])
+            groups = _groups(list(columns), [f"(?:{prefix}){inside}" for prefix in given or usual])
     members: dict[str, Columns] = {group: {} for group in groups or [""]}
     for path, column in columns.items():
-        group = next((own for own in _prefixes(path) if own in members), None)
+        group = next((pattern for pattern in _prefixes(path) if pattern in members), None)
         if group is not None:
             members[group][path.removeprefix(group)] = column
         elif len(groups) == 1:  # As `meta/episode_ends` lies beside `data/action`.
             members[groups[0]].setdefault(path, column)
-    for group, own in members.items():
-        yield group[:-1], Table(f"{place}, {group[:-1]}" if group else place, own, names)
+    for group, pattern in members.items():
+        yield group[:-1], Table(f"{place}, {group[:-1]}" if group else place, pattern, names)

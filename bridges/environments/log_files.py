@@ -37,6 +37,7 @@ Columns = dict[str, Column]
 
 
 def _hdf5(path: Path) -> Columns:
+    """Every dataset of an HDF5 file, and each group's `seed` attribute."""
     h5py = require("h5py", extra="hdf5")
     array_files.register_hdf5_filters()
     columns: Columns = {}
@@ -69,6 +70,7 @@ class _LeRobotColumn:
 
 
 def _lerobot(folder: Path) -> Columns:
+    """The numeric features and the cameras of a LeRobot folder."""
     from wamprobe_jax.bridges.lerobot.reader import LeRobotFolder
     from wamprobe_jax.bridges.lerobot.tables import is_downloaded
 
@@ -106,6 +108,7 @@ def _arrays_of(path: Path) -> Columns:
 
 
 def _on_disk(path: Path) -> dict[str, Columns]:
+    """The columns of a file, or of each file in a folder, by the path."""
     if not path.exists():
         raise InputError(f"There is no file or folder of episodes at {path}.")
     if (path / INFO).exists():
@@ -114,8 +117,10 @@ def _on_disk(path: Path) -> dict[str, Columns]:
         columns = _file(path)
         return {str(path): {"state": columns[_UNNAMED]} if list(columns) == [_UNNAMED] else columns}
     # Minari keeps its file in `data`.
-    found = (own for folder in (path, path / "data") for own in folder.glob("[!.]*"))
-    files = sorted((own for own in found if own.suffix.lower() in _SUFFIXES), key=natural_order)
+    entries = (entry for folder in (path, path / "data") for entry in folder.glob("[!.]*"))
+    files = sorted(
+        (entry for entry in entries if entry.suffix.lower() in _SUFFIXES), key=natural_order
+    )
     if not files:
         raise InputError(f"{path} has no {', '.join(_SUFFIXES)} file, and no {INFO} of LeRobot.")
     opened = {file: _file(file) for file in files}
@@ -153,6 +158,7 @@ def _is_ragged(value: Any) -> bool:
 
 
 def _in_memory(source: Any) -> Columns:
+    """The columns of a mapping of arrays, a list of those, or an array of states."""
     tree = _as_mapping(source)
     if tree is None:
         if not hasattr(source, "shape") and not hasattr(source, "__iter__"):
@@ -169,7 +175,9 @@ def _in_memory(source: Any) -> Columns:
             if _has_rows(value):
                 if len(value) != count:
                     raise InputError(f"{name} lists {len(value):,} episodes, and not {count:,}.")
-                leaves |= {f"{number}/{name}": own for number, own in enumerate(leaves.pop(name))}
+                leaves |= {
+                    f"{number}/{name}": episode for number, episode in enumerate(leaves.pop(name))
+                }
     return {name: user_arrays.as_array(name, value) for name, value in leaves.items()}
 
 

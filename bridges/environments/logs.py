@@ -20,7 +20,9 @@ _EPISODE_GROUP = r"(.*/)?(episode|ep|demo|traj|trajectory|rollout)[_-]?\d+"
 
 @dataclass(frozen=True)
 class LoggedEpisode:
-    """Action t was taken from row t of the observations and states, which have T or T + 1 rows.
+    """One episode of a log.
+
+    Action t was taken from row t of the observations and states, which have T or T + 1 rows.
 
     A stored state is an episode with one row and no actions.
     """
@@ -36,6 +38,8 @@ class LoggedEpisode:
 
 
 class _LazyRows(Mapping[str, np.ndarray]):
+    """Some rows of each of several columns, which are read when they are looked up."""
+
     def __init__(self, rows: Mapping[str, tuple[Column, Any]]) -> None:
         self._rows = rows
 
@@ -81,6 +85,7 @@ class _Episodes:
         self._check_shapes()
 
     def _find_states(self) -> None:
+        """Take each row of a table without actions as one stored state."""
         table = self.table
         others = [name for name in table.columns if name not in (*self.seen, *table.find("seed"))]
         if not self.seen or (others and "actions" not in table.names):
@@ -90,7 +95,7 @@ class _Episodes:
                 "columns={'actions': None, 'state': 'your column'}."
             )
         if all(len(column.shape) <= 1 for column in self.columns.values()):  # A single state.
-            self.columns = {name: _whole(own)[None] for name, own in self.columns.items()}
+            self.columns = {name: _whole(column)[None] for name, column in self.columns.items()}
         self.rows = sum(self.columns[self.seen[0]].shape[:1])
         self.starts, self.lengths = np.arange(self.rows), np.ones(self.rows, int)
 
@@ -112,33 +117,39 @@ class _Episodes:
         return None if name is None else _whole(self.table.numbers(name))
 
     def _looks_stacked(self, shape: tuple[int, ...]) -> bool:
-        """[episodes, T] discrete actions have the axes of flat ones, so other columns must tell."""
+        """Whether the table is [episodes, steps, ...], and not flat.
+
+        [episodes, T] discrete actions have the axes of flat ones, so other columns must tell.
+        """
         if len(shape) < 2:
             return False
         table = self.table
         flags = [
             table.columns[n].shape for r in ("ends", "rewards", "valid") for n in table.find(r)
         ]
-        if along := [own for own in flags if own[:1] == shape[:1]]:
+        if along := [flag for flag in flags if flag[:1] == shape[:1]]:
             return along[0][1:2] == shape[1:2] and (shape[1] > 1 or len(shape) > 2)
         if len(shape) > 2:
             return True
         if seen := [self.columns[name].shape for name in self.seen]:
-            fits = all(len(own) > 1 and own[1] - shape[1] in (0, 1) for own in seen)
-            return fits and any(len(own) > 2 for own in seen)
+            fits = all(len(sizes) > 1 and sizes[1] - shape[1] in (0, 1) for sizes in seen)
+            return fits and any(len(sizes) > 2 for sizes in seen)
         seeds = table.one("seed")
         return bool(seeds) and 1 < shape[0] == len(np.unique(_whole(table.columns[seeds or ""])))
 
     def _stacked_lengths(self, width: int) -> np.ndarray:
-        """What follows a row's first end is padding, or an episode of an unknown seed."""
+        """The length of each episode of a stack, up to its first end.
+
+        What follows a row's first end is padding, or an episode of an unknown seed.
+        """
         lengths = np.full(self.rows, width)
         for role in ("ends", "valid"):
             for name, marks in self._marks(role).items():
                 if marks.shape[:2] != (self.rows, width) or marks.size != self.rows * width:
                     raise self.table.error(f"{name} is {marks.shape}, not {(self.rows, width)}.")
                 stops = marks.reshape(self.rows, width).astype(bool) == (role == "ends")
-                own = np.where(stops.any(1), stops.argmax(1) + (role == "ends"), width)
-                lengths = np.minimum(lengths, own)
+                marked = np.where(stops.any(1), stops.argmax(1) + (role == "ends"), width)
+                lengths = np.minimum(lengths, marked)
         given = self._mark("lengths")
         if given is None:
             return lengths
@@ -169,6 +180,7 @@ class _Episodes:
         return starts, lengths
 
     def _first_rows(self, starts: np.ndarray | None) -> np.ndarray:
+        """The rows of a flat table at which an episode begins, by whatever marks it has."""
         table = self.table
         if name := table.one("episodes"):
             labels = _whole(table.columns[name]).ravel()
@@ -177,21 +189,21 @@ class _Episodes:
                 if len(firsts) >= len(np.unique(labels)):
                     raise table.error(f"the rows of an episode are apart. Sort them by {name}.")
                 return firsts
-        found = [np.zeros(0, int)]
+        boundaries = [np.zeros(0, int)]
         first = {} if starts is None else {str(table.one("starts")): starts}
         for lag, columns in enumerate((first, self._marks("ends"))):
             for name, marks in columns.items():
                 marks = marks.ravel()
                 if self._is_flags(marks):
-                    found.append(np.flatnonzero(marks) + lag)
+                    boundaries.append(np.flatnonzero(marks) + lag)
                 elif (marks[1:] > marks[:-1]).all() and np.isin(marks, range(self.rows + 1)).all():
-                    found.append(marks.astype(int))
+                    boundaries.append(marks.astype(int))
                 else:
                     raise table.error(
                         f"{name} must be a flag for each of its {self.rows:,} actions, or rising "
                         f"row numbers. Its shape is {columns[name].shape}."
                     )
-        return np.concatenate([*found, *self._jumps()])
+        return np.concatenate([*boundaries, *self._jumps()])
 
     def _jumps(self) -> Iterator[np.ndarray]:
         """Rows that do not follow from the one before: many logs leave time limits unmarked."""
@@ -205,6 +217,7 @@ class _Episodes:
             yield np.flatnonzero(self._seeds[1:] != self._seeds[:-1]) + 1
 
     def _check_shapes(self) -> None:
+        """Raise unless every column has a row for each action, or one more in each episode."""
         first = next(iter(self.columns))
         shape = self.columns[first].shape
         for name, column in self.columns.items():
@@ -236,6 +249,7 @@ class _Episodes:
         return seeds.ravel()
 
     def _seed(self, number: int) -> int | None:
+        """The seed of an episode's reset, if the log has it."""
         seeds, steps = self._seeds, self.table.one("steps")
         if seeds is None or (len(seeds) == 1 and number):
             return None
@@ -247,13 +261,14 @@ class _Episodes:
         return int(text) if text.isdecimal() else None
 
     def _rows(self, number: int, shift: int, count: int) -> Any:
+        """The index of `count` rows of an episode, from `shift` rows after its start."""
         first = int(self.starts[number]) + shift
         return (
             (number, slice(first, first + count)) if self.is_stack else slice(first, first + count)
         )
 
     def _actions(self, number: int) -> np.ndarray:
-        """[T, A], without the rows that stand for no action."""
+        """An episode's [T, A] actions, without the rows that stand for no action."""
         table, count = self.table, int(self.lengths[number])
         if not self.actions:
             return np.zeros((0, 0), np.float32)
@@ -278,7 +293,10 @@ class _Episodes:
         return actions
 
     def _could_be_previous(self, actions: np.ndarray) -> bool:
-        """Logs of dm_env's time steps, as Dreamer and DrQ save them, begin with a dummy action."""
+        """Whether each row may hold the action that led to it.
+
+        Logs of dm_env's time steps, as Dreamer and DrQ save them, begin with a dummy action.
+        """
         table = self.table
         is_named = self.is_previous or "actions" in table.names
         has_time_steps = not table.columns.keys().isdisjoint(("discount", "is_first", "step_type"))
@@ -303,6 +321,8 @@ class _Episodes:
 
 
 class _Log(Sequence[LoggedEpisode]):
+    """The episodes of several tables as one sequence."""
+
     def __init__(self, parts: Sequence[_Episodes]) -> None:
         self._parts = parts
         self._numbers = [np.flatnonzero(part.lengths) for part in parts]
@@ -314,7 +334,7 @@ class _Log(Sequence[LoggedEpisode]):
     def __getitem__(self, index: Any) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
-            return [self[own] for own in chosen]
+            return [self[number] for number in chosen]
         (part,), (within,) = locate(self._starts, np.array([chosen]))
         return self._parts[part].read(int(self._numbers[part][within]))
 
@@ -337,8 +357,8 @@ def read_episodes(source: Any, columns: Names | None = None) -> Sequence[LoggedE
     log = _Log(
         [
             _Episodes(table, is_one_episode=bool(re.fullmatch(_EPISODE_GROUP, group.lower())))
-            for place, found in open_log(source).items()
-            for group, table in tables(place, found, names)
+            for place, arrays in open_log(source).items()
+            for group, table in tables(place, arrays, names)
         ]
     )
     if not log:

@@ -63,7 +63,7 @@ def checkpoint_file(given: Any, what: str) -> Path:
 
 
 def read_weights(path: Path, shapes: Shapes, remedy: str) -> dict[str, np.ndarray]:
-    """Float32 arrays of exactly these keys and shapes."""
+    """Read a checkpoint as float32 arrays, which must have exactly these keys and shapes."""
     tensors = read_tensors(path)
     if isinstance(tensors.get("state_dict"), Mapping):
         tensors = tensors["state_dict"]

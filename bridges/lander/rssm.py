@@ -22,6 +22,8 @@ Weights = dict[str, jax.Array]
 
 
 class Belief(NamedTuple):
+    """The GRU's hidden state, and the latent's mean."""
+
     hidden: jax.Array
     latent: jax.Array
 
@@ -46,15 +48,15 @@ def _network(weights: Weights, name: str, inputs: jax.Array) -> jax.Array:
 def _gru(weights: Weights, inputs: jax.Array, hidden: jax.Array) -> jax.Array:
     """PyTorch's GRU cell, whose gates are stacked as reset, update and candidate."""
     new, old = (
-        jnp.split(own @ weights[f"rssm.gru.weight_{side}"] + weights[f"rssm.gru.bias_{side}"], 3)
-        for side, own in (("ih", inputs), ("hh", hidden))
+        jnp.split(vector @ weights[f"rssm.gru.weight_{side}"] + weights[f"rssm.gru.bias_{side}"], 3)
+        for side, vector in (("ih", inputs), ("hh", hidden))
     )
     reset, update = jax.nn.sigmoid(new[0] + old[0]), jax.nn.sigmoid(new[1] + old[1])
     return (1 - update) * jnp.tanh(new[2] + reset * old[2]) + update * hidden
 
 
 def observe(weights: Weights, state: jax.Array, belief: Belief) -> Belief:
-    """The posterior's mean replaces the latent."""
+    """Correct a belief with a true state: the posterior's mean replaces the latent."""
     seen = jnp.concatenate([belief.hidden, _blocks(weights, "rssm.obs_encoder", state)])
     return belief._replace(latent=_network(weights, "rssm.post_net", seen)[:LATENT])
 
@@ -76,7 +78,7 @@ def step(
 
 @jax.jit
 def _first_belief(weights: Weights) -> Belief:
-    """As in training, the GRU takes one step on zeros before the first observation."""
+    """The belief before any observation. As in training, the GRU takes one step on zeros."""
     zeros = jnp.zeros(LATENT + CHOICES, np.float32)
     return Belief(_gru(weights, zeros, jnp.zeros(MEMORY, np.float32)), zeros[:LATENT])
 

@@ -50,18 +50,18 @@ def first_rows(folder: Path, data: Rows, numbers: np.ndarray, lengths: np.ndarra
     low = np.searchsorted(stored[order], numbers[wanted], "left")
     high = np.searchsorted(stored[order], numbers[wanted], "right")
     if (is_twice := high - low > 1).any():
-        own = is_twice.argmax()
-        files = data.files(firsts[order[low[own] : high[own]]])
+        first = is_twice.argmax()
+        files = data.files(firsts[order[low[first] : high[first]]])
         raise InputError(
-            f"Episode {numbers[wanted[own]]} is stored twice, or its rows lie apart, in "
+            f"Episode {numbers[wanted[first]]} is stored twice, or its rows lie apart, in "
             f"{' and '.join(map(str, files[:2]))}."
         )
-    found = np.where(high > low, np.append(sizes[order], 0)[low], 0)
-    if (is_wrong := found != lengths[wanted]).any():
-        own = is_wrong.argmax()
+    stored_lengths = np.where(high > low, np.append(sizes[order], 0)[low], 0)
+    if (is_wrong := stored_lengths != lengths[wanted]).any():
+        first = is_wrong.argmax()
         raise InputError(
-            f"{folder}: episode {numbers[wanted[own]]} has {lengths[wanted[own]]} frames by "
-            f"meta/episodes, but {found[own]} in the data files."
+            f"{folder}: episode {numbers[wanted[first]]} has {lengths[wanted[first]]} frames by "
+            f"meta/episodes, but {stored_lengths[first]} in the data files."
         )
     if len(np.unique(low)) < len(low):
         raise InputError(f"{folder}/meta/episodes lists an episode_index twice.")

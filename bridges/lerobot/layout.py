@@ -24,14 +24,14 @@ def column_names(feature: Feature) -> list[str] | None:
     >>> column_names(Feature(dtype="float32", shape=(2,), names={"y": 1, "x": 0}))
     ['x', 'y']
     """
-    found: Any = feature.names
-    if isinstance(found, dict) and all(isinstance(index, int) for index in found.values()):
-        found = sorted(found, key=found.__getitem__)
-    elif isinstance(found, dict):
-        found = list(found.values())
-    if not isinstance(found, list):
+    listed: Any = feature.names
+    if isinstance(listed, dict) and all(isinstance(index, int) for index in listed.values()):
+        listed = sorted(listed, key=listed.__getitem__)
+    elif isinstance(listed, dict):
+        listed = list(listed.values())
+    if not isinstance(listed, list):
         return None
-    flat = [name for item in found for name in (item if isinstance(item, list) else [item])]
+    flat = [name for item in listed for name in (item if isinstance(item, list) else [item])]
     return [str(name) for name in flat] if len(flat) == feature.width else None
 
 
@@ -45,13 +45,13 @@ def state_fields(data: LeRobotFolder, keys: Sequence[str]) -> tuple[Field, ...]:
             name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
             name = name if name.isidentifier() else f"column_{name}"
             name = f"{name}_{len(fields)}" if name in fields else name
-            own = "gripper" if role == "joint" and "gripper" in name.lower() else role
-            fields[name] = Field(name, 1 if columns else width, own, "scalar", UNIT)
+            column_role = "gripper" if role == "joint" and "gripper" in name.lower() else role
+            fields[name] = Field(name, 1 if columns else width, column_role, "scalar", UNIT)
     return tuple(fields.values())
 
 
 def _action_range(data: LeRobotFolder, key: str, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """From stats.json, or else from the data."""
+    """The least and the greatest value of each axis, from stats.json or else from the data."""
     path = data.folder / names.STATS
     if path.exists():
         entry = parse_json(path).get(key, {})
@@ -72,7 +72,10 @@ def _action_range(data: LeRobotFolder, key: str, width: int) -> tuple[np.ndarray
 
 
 def inferred_layout(data: LeRobotFolder, roles: Roles) -> Layout:
-    """Every state column counts alike in distances. The action's bounds are its recorded range."""
+    """The layout of a dataset's state and action features.
+
+    Every state column counts alike in distances. The action's bounds are its recorded range.
+    """
     axes: list[str] = []
     low, high = np.zeros(0), np.zeros(0)
     for key in roles.actions:

@@ -25,6 +25,8 @@ _TEMPLATE = r"^([^{}]|\{(video_key|(chunk|file)_index(:0?\dd)?)\})*$"
 
 
 class Feature(pydantic.BaseModel):
+    """An entry of `features` in info.json."""
+
     dtype: str
     shape: tuple[pydantic.NonNegativeInt, ...]
     names: Any = None
@@ -48,8 +50,8 @@ class Feature(pydantic.BaseModel):
 
     @property
     def is_depth(self) -> bool:
-        marks = (own.items() for own in (self.info, self.video_info) if isinstance(own, dict))
-        return any(key.endswith("is_depth_map") and on for own in marks for key, on in own)
+        marks = (info.items() for info in (self.info, self.video_info) if isinstance(info, dict))
+        return any(key.endswith("is_depth_map") and on for entries in marks for key, on in entries)
 
     @property
     def resolution(self) -> Resolution | None:
@@ -62,6 +64,8 @@ class Feature(pydantic.BaseModel):
 
 
 class Info(pydantic.BaseModel):
+    """The parts of info.json that are read."""
+
     fps: float = pydantic.Field(gt=0, allow_inf_nan=False)
     features: dict[str, Feature]
     total_episodes: int | None = None
@@ -71,6 +75,7 @@ class Info(pydantic.BaseModel):
 
 
 def read_info(folder: Path) -> Info:
+    """Read info.json, and refuse any version or storage but v3's Parquet and MP4."""
     path = folder / names.INFO
     with reading(path):
         path.stat()
@@ -99,7 +104,10 @@ def _episode_kind(column: str) -> Kind:
 
 
 class LeRobotFolder:
-    """A frame is addressed by its episode and its index there. Both are [frames] integers."""
+    """A LeRobot v3 dataset on disk.
+
+    A frame is addressed by its episode and its index there. Both are [frames] integers.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.info = folder, read_info(folder)
@@ -159,8 +167,8 @@ class LeRobotFolder:
         else:
             times = starts[episodes] + frames / self.info.fps
         for owner in np.unique(owners[episodes]):
-            own = owners[episodes] == owner
-            result[own] = pictures.read_video(paths[owner], times[own], self.info.fps, size)
+            in_file = owners[episodes] == owner
+            result[in_file] = pictures.read_video(paths[owner], times[in_file], self.info.fps, size)
         return result
 
     def all_frames(self, size: int = 100_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -194,21 +202,22 @@ class LeRobotFolder:
         with reading(path):
             columns = pq.read_schema(path).names
         # pandas gives an unnamed index the second of these names.
-        found = [name for name in ("task", "__index_level_0__") if name in columns]
-        if not found or "task_index" not in columns:
+        text_columns = [name for name in ("task", "__index_level_0__") if name in columns]
+        if not text_columns or "task_index" not in columns:
             raise InputError(f"{path} needs the columns task_index and task.")
-        table = Rows(path, kind_of=lambda name: "text" if name in found else "numbers")
+        table = Rows(path, kind_of=lambda name: "text" if name in text_columns else "numbers")
         pairs = zip(
-            *(table.column(name).to_pylist() for name in ("task_index", found[0])), strict=True
+            *(table.column(name).to_pylist() for name in ("task_index", text_columns[0])),
+            strict=True,
         )
         return {index: str(text) for index, text in pairs}
 
     def files(self, episodes: np.ndarray, cameras: Collection[str]) -> list[Path]:
         """The data files, and the video files of these features, that hold these episodes."""
         firsts = self._first_rows[episodes]
-        found = self.data.files(np.append(firsts, firsts + self.lengths[episodes] - 1))
+        data_files = self.data.files(np.append(firsts, firsts + self.lengths[episodes] - 1))
         keys = (key for key in self.info.features if key in cameras)
-        return found + [path for key in keys for path in self.videos(key, episodes)]
+        return data_files + [path for key in keys for path in self.videos(key, episodes)]
 
     def videos(self, key: str, episodes: np.ndarray) -> list[Path]:
         """The files of a camera that hold these episodes. A camera of images has none."""
@@ -218,6 +227,7 @@ class LeRobotFolder:
         return [paths[owner] for owner in np.unique(owners[episodes])]
 
     def _checked_rows(self, episodes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """The data rows of these frames, once their own `frame_index` has confirmed them."""
         exist = ((episodes >= 0) & (episodes < len(self.lengths))).all()
         if not exist or not ((frames >= 0) & (frames < self.lengths[episodes])).all():
             raise InputError(f"{self.folder} lacks an episode or a frame that its index lists.")
@@ -227,6 +237,7 @@ class LeRobotFolder:
         return rows
 
     def _video_index(self, key: str) -> tuple[list[Path], np.ndarray, np.ndarray]:
+        """A camera's files, each episode's index into them, and the second at which it starts."""
         if key not in self._videos:
             paths, owners = self._files(f"videos/{key}", self.info.video_path or names.VIDEO_PATH)
             starts = values(self.episodes.column(f"videos/{key}/from_timestamp"), empty=0)
@@ -238,11 +249,11 @@ class LeRobotFolder:
         chunks, files = (self._numbers(f"{prefix}/{part}_index") for part in ("chunk", "file"))
         codes, owners = np.unique(chunks << 32 | files, return_inverse=True)
         key = prefix.removeprefix("videos/")
-        found = (
+        file_names = (
             template.format(chunk_index=code >> 32, file_index=code & 0xFFFFFFFF, video_key=key)
             for code in codes.tolist()
         )
-        return [names.inside(self.folder, name) for name in found], owners
+        return [names.inside(self.folder, name) for name in file_names], owners
 
     def _numbers(self, column: str) -> np.ndarray:
         return values(self.episodes.column(column), empty=-1).astype(np.int64)

@@ -28,18 +28,20 @@ def _camera_name(key: str) -> str:
 
 
 def standard_roles(features: Features) -> Roles:
-    """By LeRobot's own names."""
+    """The roles that LeRobot's own names give."""
     cameras = {_camera_name(key): key for key, feature in features.items() if feature.resolution}
     return Roles(
         tuple(key for key in (names.STATE, names.ENVIRONMENT_STATE) if key in features),
-        (names.ACTION,) * (names.ACTION in features),
+        (names.ACTION,) if names.ACTION in features else (),
         tuple(cameras.items()),
     )
 
 
 def _listed(role: str, given: Any) -> list[str]:
     """One key, keys separated by commas, a list of keys, or None."""
-    keys = given.split(",") if isinstance(given, str) else [] if given is None else given
+    if given is None:
+        return []
+    keys = given.split(",") if isinstance(given, str) else given
     if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
         raise InputError(f"columns: {role} must name features of the dataset, not {given!r:.80}.")
     keys = [key.strip() for key in keys if key.strip()]
@@ -60,9 +62,12 @@ def _numeric(features: Features, role: str, given: Any) -> tuple[str, ...]:
 
 
 def _cameras(features: Features, given: Any) -> tuple[tuple[str, str], ...]:
-    """`given` lists them, or maps new names to them. Either may use a key or our name for it."""
+    """Our name and the key of each camera that the user chose.
+
+    `given` lists them, or maps new names to them. Either may use a key or our name for it.
+    """
     is_renamed = isinstance(given, Mapping)
-    known, found = dict(standard_roles(features).cameras), {}
+    known, chosen = dict(standard_roles(features).cameras), {}
     texts = _listed("cameras", list(given.values()) if is_renamed else given)
     if is_renamed and len(texts) < len(given):
         raise InputError("columns: each name under cameras needs a feature.")
@@ -76,10 +81,10 @@ def _cameras(features: Features, given: Any) -> tuple[tuple[str, str], ...]:
         # A camera's name becomes a folder's when a dataset is built.
         if is_renamed and not re.fullmatch(r"[\w.-]+", name):
             raise InputError(f"A camera's name takes letters, digits and _ . -, unlike {name!r}.")
-        if name in found:
+        if name in chosen:
             raise InputError(f"columns: two cameras would be named {name!r}.")
-        found[name] = key
-    return tuple(found.items())
+        chosen[name] = key
+    return tuple(chosen.items())
 
 
 def chosen_roles(features: Features, columns: Mapping[str, Any]) -> Roles:
@@ -90,7 +95,7 @@ def chosen_roles(features: Features, columns: Mapping[str, Any]) -> Roles:
     standard = standard_roles(features)
 
     def spare(key: str) -> tuple[str, ...]:
-        return (key,) * (key in features and features[key].is_numeric)
+        return (key,) if key in features and features[key].is_numeric else ()
 
     state = standard.state if names.STATE in features else (*spare("state"), *standard.state)
     actions = standard.actions or spare("actions")
@@ -110,7 +115,7 @@ def unfound(
     """
     taken = {*roles.state, *roles.actions, *used.values(), *names.COUNTERS}
     spare = [key for key, feature in features.items() if feature.is_numeric and key not in taken]
-    listing = ", ".join(spare[:20]) + ", ..." * (len(spare) > 20)
+    listing = ", ".join(spare[:20]) + (", ..." if len(spare) > 20 else "")
     for role, word in (("state", "state"), ("actions", "action")):
         if spare and not getattr(roles, role) and role not in columns:
             remedy = f"Name its features with --columns {role}=KEY,KEY, from: {listing}."

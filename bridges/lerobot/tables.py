@@ -66,7 +66,10 @@ _EMPTY_AS = {
 
 
 def _as_kind(column: pa.Array, kind: Kind) -> pa.Array | None:
-    """None if it holds something else. pandas may save labels as codes, and nulls with no type."""
+    """The column as a `kind`, or None if it holds something else.
+
+    pandas may save labels as codes, and nulls with no type.
+    """
     column.validate(full=True)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -83,7 +86,7 @@ class Rows:
 
     def __init__(self, *paths: Path, kind_of: Callable[[str], Kind]) -> None:
         self.paths, self._kind_of = paths, kind_of
-        self._groups: list[tuple[Path, Any, int]] = []
+        self._groups: list[tuple[Path, pq.FileMetaData, int]] = []
         self._held: dict[str, tuple[int, pa.Array]] = {}
         for path in paths:
             if path.is_file() and not is_downloaded(path):
@@ -121,8 +124,8 @@ class Rows:
         order = np.argsort(owners, kind="stable")
         groups, firsts = np.unique(owners[order], return_index=True)
         pieces = [
-            self._group(name, owner).take(own)
-            for owner, own in zip(groups, np.split(within[order], firsts[1:]), strict=True)
+            self._group(name, owner).take(group_rows)
+            for owner, group_rows in zip(groups, np.split(within[order], firsts[1:]), strict=True)
         ]
         with reading(self.paths[0]):
             joined = pa.concat_arrays(pieces)
@@ -134,6 +137,7 @@ class Rows:
         return locate(self._starts, rows)
 
     def _group(self, name: str, owner: int) -> pa.Array:
+        """One row group of a column. The last one read of each column is kept."""
         if self._held.get(name, (None,))[0] != owner:
             path, footer, group = self._groups[owner]
             with reading(path), pq.ParquetFile(path, metadata=footer) as file:
@@ -183,7 +187,7 @@ def row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def parquet_writer(path: Path, schema: pa.Schema, counters: Sequence[str] = ()) -> Any:
+def parquet_writer(path: Path, schema: pa.Schema, counters: Sequence[str] = ()) -> pq.ParquetWriter:
     """A compressing writer. `counters` are integer columns that rise steadily."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return pq.ParquetWriter(

@@ -32,6 +32,7 @@ def vector_column(rows: np.ndarray, width: int) -> pa.Array:
 
 
 def image_column(frames: np.ndarray) -> pa.Array:
+    """[frames, height, width, 3] as a feature of PNG images."""
     return pa.array([{"bytes": pictures.encode_png(frame)} for frame in frames], _IMAGE)
 
 
@@ -53,6 +54,7 @@ def counter_columns(
 def episode_columns(
     lengths: np.ndarray, instructions: np.ndarray, first_episode: int, first_frame: int
 ) -> dict[str, Any]:
+    """The rows of meta/episodes for consecutive episodes of these lengths."""
     ends = first_frame + np.cumsum(lengths)
     return {
         "episode_index": first_episode + np.arange(len(lengths)),
@@ -65,6 +67,7 @@ def episode_columns(
 
 
 def file_columns(prefix: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """The chunk and file indices of files with these running numbers."""
     chunks, files = np.divmod(numbers, names.FILES_PER_CHUNK)
     return {f"{prefix}/chunk_index": chunks, f"{prefix}/file_index": files}
 
@@ -177,6 +180,7 @@ def features(
 
 
 def write_tasks(folder: Path, instructions: Sequence[str]) -> None:
+    """Write meta/tasks.parquet, with one row for each instruction."""
     table = pa.table({"task_index": np.arange(len(instructions)), "task": instructions})
     metadata = {"pandas": json.dumps(_TASK_AS_INDEX)}
     tables.write_tables(folder / names.TASKS, [table.replace_schema_metadata(metadata)])

@@ -11,7 +11,7 @@ import numpy as np
 
 from wamprobe_jax.bridges.libero.experts import PHASES
 from wamprobe_jax.bridges.libero.processes import Workers
-from wamprobe_jax.bridges.libero.tasks import COLOURS, TASKS
+from wamprobe_jax.bridges.libero.tasks import COLOURS, TASKS, check_colours
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import digest
@@ -60,8 +60,7 @@ class LiberoSimulator:
     def __init__(
         self, name: str, workers: Workers, image_size: int | None = None, colours: str | None = None
     ) -> None:
-        if colours not in (None, *COLOURS):
-            raise unknown_name("kind of colours", colours, COLOURS)
+        check_colours(colours)
         if name not in TASKS:
             raise unknown_name("LIBERO task", name, TASKS)
         self._entry, self.workers = TASKS[name], workers

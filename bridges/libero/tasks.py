@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout, Role
 from wamprobe_jax.core.task import Contact, Criterion, Kinematics, Task
 
@@ -23,6 +24,12 @@ ACTION = ActionSpec(
 KINEMATICS = Kinematics("effector", (0, 1, 2), gain=0.012, max_speed=0.025, max_acceleration=0.02)
 COLOURS = ("srgb", "linear")
 """How textures are read: as MuJoCo 3.3.7 does, or brighter, as 3.3.2 did."""
+
+
+def check_colours(colours: str | None) -> None:
+    """Refuse a kind of colours that LIBERO is not rendered in. None stands for the default."""
+    if colours not in (None, *COLOURS):
+        raise unknown_name("kind of colours", colours, COLOURS)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _MAX_FILE_BYTES = 4096
 
 
 def is_loopback(host: str) -> bool:
-    """Judged with no lookup, since whoever owns a name decides where it leads.
+    """Whether a host is this machine. Names are not looked up, as their owners decide that.
 
     >>> [is_loopback(host) for host in ("localhost", "127.0.0.1", "::1", "0.0.0.0", "")]
     [True, True, True, False, False]

@@ -30,7 +30,7 @@ class ServerError(WamprobeError):
 
 
 def _address(url: str) -> urllib.parse.SplitResult:
-    """Errors leave the URL out, as it may hold a secret."""
+    """Check and split a model's URL. Errors leave it out, as it may hold a secret."""
     if any(mark in url for mark in "@?#"):
         raise InputError(
             "A model's URL is recorded with the results, so it takes no user, password or query. "
@@ -46,8 +46,8 @@ def _address(url: str) -> urllib.parse.SplitResult:
     raise InputError(f"A model's URL must look like http://127.0.0.1:{DEFAULT_PORT}.")
 
 
-class _Line:
-    """Makes single attempts. One that is worth repeating raises OSError or HTTPException."""
+class _Transport:
+    """Makes single HTTP calls. One that is worth repeating raises OSError or HTTPException."""
 
     def __init__(self, url: str, token: str | None, timeout: float, max_bytes: int) -> None:
         self._address, self.url = _address(url), url
@@ -57,6 +57,7 @@ class _Line:
             self._headers["Authorization"] = f"Bearer {token}"
 
     def _read(self, response: http.client.HTTPResponse, deadline: float) -> bytes:
+        """The response's body, within the deadline and the limit on its size."""
         blocks: list[bytes] = []
         size, expected = 0, response.length
         while max(size, expected or 0) <= self._max_bytes:
@@ -74,6 +75,7 @@ class _Line:
         )
 
     def _exchange(self, method: str, body: bytes, instance: str) -> tuple[int, str, bytes]:
+        """Post one request, and give the answer's status, content type and body."""
         address = self._address
         kind = (
             http.client.HTTPSConnection if address.scheme == "https" else http.client.HTTPConnection
@@ -104,6 +106,7 @@ class _Line:
             connection.close()
 
     def post(self, method: str, body: bytes = b"", instance: str = "") -> Any:
+        """Call a method once, and give its decoded answer."""
         status, content_type, content = self._exchange(method, body, instance)
         if status == HTTPStatus.OK and content_type == protocol.CONTENT_TYPE:
             return protocol.loads(content, f"The answer from {self.url}")
@@ -129,18 +132,19 @@ class _Line:
 
 
 class RemoteModel(Model):
-    """`close` leaves the server running, for the next client."""
+    """A served model. `close` leaves the server running, for the next client."""
 
     is_served = True
 
-    def __init__(self, line: _Line, retries: int) -> None:
-        self._line, self._retries = line, retries
+    def __init__(self, transport: _Transport, retries: int) -> None:
+        self._transport, self._retries = transport, retries
         self._fingerprints: dict[str, tuple[bytes, str | None]] = {}
         try:
-            self._server = self._retrying(lambda _: line.describe())
+            self._server = self._retrying(lambda _: transport.describe())
         except ConnectionError as error:
             raise ServerError(
-                f"No server answers at {line.url} ({error}). Start one with `wamprobe-jax serve`."
+                f"No server answers at {transport.url} ({error}). "
+                "Start one with `wamprobe-jax serve`."
             ) from None
         self.capabilities = self._server.capabilities
         # The evaluator looks for these, so they exist only where the model has them.
@@ -149,7 +153,10 @@ class RemoteModel(Model):
             setattr(self, method, functools.partial(self._call, method))
 
     def _retrying(self, attempt: Callable[[bool], Any]) -> Any:
-        """`attempt(is_retry)`. A call is a function of its request, so repeating one is safe."""
+        """Call `attempt(is_retry)` until it gets through.
+
+        A call is a function of its request, so repeating one is safe.
+        """
         for number in range(self._retries + 1):
             try:
                 return attempt(number > 0)
@@ -157,13 +164,15 @@ class RemoteModel(Model):
                 reason = getattr(error, "strerror", None) or str(error)[:200]
             if number < self._retries:
                 wait = min(FIRST_WAIT_SECONDS * 2**number, LONGEST_WAIT_SECONDS)
-                log.info("No answer from %s (%r). Retrying in %g s.", self._line.url, reason, wait)
+                log.info(
+                    "No answer from %s (%r). Retrying in %g s.", self._transport.url, reason, wait
+                )
                 time.sleep(wait)
         raise ConnectionError(reason)
 
     def _rejoin(self) -> None:
         """Go on with a restarted server only if it shows that it holds the same model."""
-        now, name, url = self._line.describe(), self.capabilities.name, self._line.url
+        now, name, url = self._transport.describe(), self.capabilities.name, self._transport.url
         if now.instance == self._server.instance:
             return
         known = list(self._fingerprints.values())
@@ -175,7 +184,7 @@ class RemoteModel(Model):
             )
         before, after = (protocol.dumps(s.capabilities, name) for s in (self._server, now))
         if before != after or any(
-            self._line.post("fingerprint", task, now.instance) != fingerprint
+            self._transport.post("fingerprint", task, now.instance) != fingerprint
             for task, fingerprint in known
         ):
             raise ServerError(
@@ -185,7 +194,7 @@ class RemoteModel(Model):
         self._server = now
 
     def _call(self, method: str, argument: Any) -> Any:
-        body, url = protocol.dumps(argument, f"The request to {method}"), self._line.url
+        body, url = protocol.dumps(argument, f"The request to {method}"), self._transport.url
 
         def attempt(is_retry: bool) -> Any:
             if is_retry:
@@ -196,7 +205,7 @@ class RemoteModel(Model):
                     f"{self._server.max_bytes:,} at {url}. Lower --batch-size, or start the "
                     "server with a larger --max-megabytes."
                 )
-            return self._line.post(method, body, self._server.instance)
+            return self._transport.post(method, body, self._server.instance)
 
         try:
             answer = self._retrying(attempt)
@@ -243,4 +252,4 @@ def connect(
     if not 0 < timeout <= _MAX_TIMEOUT:
         raise InputError(f"timeout must be above 0 and at most {_MAX_TIMEOUT:,}, not {timeout}.")
     limit = protocol.byte_limit(max_megabytes)
-    return RemoteModel(_Line(url, access.read_token(token_path), timeout, limit), retries)
+    return RemoteModel(_Transport(url, access.read_token(token_path), timeout, limit), retries)

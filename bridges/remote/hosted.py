@@ -20,7 +20,10 @@ _SHOWN_TRACEBACKS = 20
 
 
 class Hosted:
-    """`source` and `options` say how the model was built. `sampling` fills in each request's."""
+    """A model with its fingerprint, which answers the server's calls.
+
+    `source` and `options` say how the model was built. `sampling` fills in each request's.
+    """
 
     def __init__(
         self,
@@ -48,10 +51,12 @@ class Hosted:
         self._tracebacks = 0
 
     def fingerprint(self, task: Task) -> str | None:
-        """The model's own or its checkpoint's, with the code and settings that no client sees."""
+        """A hash of the model's own fingerprint, with the code and settings that no client sees."""
         if task.hash not in self._fingerprints:
-            own = self._model.fingerprint(task) if "fingerprint" in self.methods else self._declared
-            self._fingerprints[task.hash] = own and digest([own, self._recipe])
+            inner = (
+                self._model.fingerprint(task) if "fingerprint" in self.methods else self._declared
+            )
+            self._fingerprints[task.hash] = inner and digest([inner, self._recipe])
         return self._fingerprints[task.hash]
 
     def _call(self, method: str, argument: Any) -> Any:

@@ -83,6 +83,7 @@ def byte_limit(megabytes: int) -> int:
 
 
 def refuse_privileged(capabilities: model.Capabilities) -> None:
+    """Raise if the model reads the true futures, which are never sent."""
     if capabilities.privileged:
         raise UnsupportedCapabilityError(
             f"The model {capabilities.name!r} is privileged: it reads the true futures, and those "
@@ -91,6 +92,7 @@ def refuse_privileged(capabilities: model.Capabilities) -> None:
 
 
 def _reachable(hint: Any, seen: set[type]) -> Iterator[type]:
+    """The dataclasses within a type hint that are not yet `seen`."""
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and hint not in seen:
         seen.add(hint)
         yield hint
@@ -141,6 +143,7 @@ def _tagged(value: Any, depth: int) -> Any:
 
 
 def _built(value: Any, depth: int) -> Any:
+    """The inverse of `_tagged`."""
     _check_depth(depth)
     below = functools.partial(_built, depth=depth + 1)
     match value:
@@ -159,7 +162,10 @@ def _built(value: Any, depth: int) -> Any:
 
 
 def dumps(value: Any, what: str) -> bytes:
-    """Plain data, arrays and the dataclasses of a model's interface. `what` names it in errors."""
+    """Pack plain data, arrays and the dataclasses of a model's interface.
+
+    `what` names the value in errors.
+    """
     try:
         return wire.pack(_tagged(value, 0))
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:

@@ -35,7 +35,7 @@ _BLOCK = 2**20
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """One call to a connection."""
+    """Answers the one call that a connection carries."""
 
     server: "Server"
     timeout = IDLE_SECONDS
@@ -72,6 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(data[start : start + _BLOCK])
 
     def _refusal(self, method: str, length: int | None) -> tuple[HTTPStatus, str] | None:
+        """Why a request is turned away before its body is read, if it is."""
         if refused := access.refusal(self.headers, self.server.token):
             return refused
         if method != "describe" and method not in protocol.METHODS:
@@ -114,7 +115,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Listens once it is made, and answers during `run`. Port 0 picks a free one."""
+    """A model's HTTP server.
+
+    It listens once it is made, and answers during `run`. Port 0 picks a free one.
+    """
 
     daemon_threads = True
     # On Windows this would let a second server take a port that is in use.

@@ -23,8 +23,8 @@ def suites_in(folders: Any) -> tuple[str, ...]:
     (('libero_goal',), ('libero',))
     """
     names = folders if isinstance(folders, list) else [folders]
-    found = [re.findall(r"libero_(?:spatial|object|goal|10|90)(?![^\W_])", str(n)) for n in names]
-    return tuple(own[-1] for own in found) if found and all(found) else ("libero",)
+    matches = [re.findall(r"libero_(?:spatial|object|goal|10|90)(?![^\W_])", str(n)) for n in names]
+    return tuple(suites[-1] for suites in matches) if matches and all(matches) else ("libero",)
 
 
 def side_by_side(frames: Mapping[str, Any]) -> np.ndarray:
@@ -71,18 +71,19 @@ class Scaling(NamedTuple):
 def extremes(stats: Any, keys: tuple[str, str], size: int, where: str) -> np.ndarray:
     """The [2, size] minimum and maximum that `stats` holds under `keys`."""
     try:
-        found = np.array([stats[key] for key in keys], np.float64)
+        bounds = np.array([stats[key] for key in keys], np.float64)
     except (KeyError, TypeError, ValueError):
-        found = np.empty(0)
-    if found.shape != (2, size) or not np.isfinite(found).all() or (found[0] > found[1]).any():
+        bounds = np.empty(0)
+    if bounds.shape != (2, size) or not np.isfinite(bounds).all() or (bounds[0] > bounds[1]).any():
         raise InputError(
             f"{where} needs {keys[0]} and {keys[1]}: {size} finite numbers each, in that order of "
             "size. Use the statistics that came with the checkpoint."
         )
-    return found
+    return bounds
 
 
 def normalised_proprio(proprio: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Proprioception, scaled and clipped as upstream does."""
     scaled = (proprio - scaling.centre) / scaling.reach
     return scaled.clip(-_PROPRIO_LIMIT, _PROPRIO_LIMIT).astype(np.float32)
 

@@ -1,4 +1,4 @@
-"""A policy that dreams a video of its own action, as a Model."""
+"""A policy that also predicts a video of its own action, as a Model."""
 
 import hashlib
 import weakref
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.libero.tasks import ACTION, COLOURS
+from wamprobe_jax.bridges.libero.tasks import ACTION, check_colours
 from wamprobe_jax.bridges.video_action import conventions, upstream
 from wamprobe_jax.bridges.video_action.conventions import Scaling
 from wamprobe_jax.bridges.weights import stopping_the_run, usual_device
@@ -72,7 +72,7 @@ class Recipe:
 
     @property
     def frames(self) -> int:
-        """With the start."""
+        """The frames of one predicted video, with the start."""
         return self.horizon // self.actions_per_frame + 1
 
 
@@ -89,10 +89,10 @@ class Inputs(NamedTuple):
 
 
 class VideoActionModel(Model):
-    """Subclasses load and call the network. Nothing is loaded before the first call.
+    """The base of policies that predict a video. Subclasses load and call the network.
 
-    The action and the video come from one inference: `predict_action` keeps its video for the
-    `predict_future` that follows with the same inputs.
+    Nothing is loaded before the first call. The action and the video come from one inference:
+    `predict_action` keeps its video for the `predict_future` that follows with the same inputs.
     """
 
     name: ClassVar[str]
@@ -110,13 +110,12 @@ class VideoActionModel(Model):
         check_commit: bool,
         colours: str | None = None,
     ) -> None:
-        if colours not in (None, *COLOURS):
-            raise unknown_name("kind of colours", colours, COLOURS)
+        check_colours(colours)
         if dtype not in (None, *_DTYPES):
             raise unknown_name("dtype", dtype, _DTYPES)
-        found = upstream.clean_commit(checkout)
-        if check_commit and found != self.commit:
-            state = f"is at {found[:7]}" if found else "is edited, or is no git checkout"
+        commit = upstream.clean_commit(checkout)
+        if check_commit and commit != self.commit:
+            state = f"is at {commit[:7]}" if commit else "is edited, or is no git checkout"
             raise InputError(
                 f"The {self.name} adapter is for commit {self.commit[:7]}, and {checkout} {state}. "
                 "Check that commit out, or set check_commit: false."
@@ -151,7 +150,7 @@ class VideoActionModel(Model):
             action_size=conventions.ACTION_SIZE,
             batch_limit=1,
             description="It ignores any action given, and proposes its own.",
-            provenance=Provenance(None, ADAPTER_VERSION, found, preprocessing),
+            provenance=Provenance(None, ADAPTER_VERSION, commit, preprocessing),
             trained_on=recipe.trained_on,
         )
 
@@ -179,11 +178,12 @@ class VideoActionModel(Model):
         return digest([self.name, files, *map(str, self.placement)])
 
     def fingerprint(self, task: Task) -> str | None:
-        """From the bytes of every file that it loads. None if upstream's code is not a commit."""
+        """A hash of every file that it loads. None if upstream's code is not a commit."""
         return self.capabilities.provenance.upstream_commit and self._identity()
 
     @property
     def network(self) -> Any:
+        """Upstream's network, loaded once for all models with the same files and placement."""
         if self._network is None:
             key = digest([self._identity(), self.checkout])
             self._network = _NETWORKS.get(key)
@@ -200,7 +200,7 @@ class VideoActionModel(Model):
             return self.load().eval().requires_grad_(False)
 
     def inputs(self, request: Request) -> list[Inputs]:
-        """For each context, then each of its seeds."""
+        """The network's inputs for each context, and within it for each seed."""
         check_sampling(self.name, request.options, ["steps"])
         steps = request.options.get("steps", self.recipe.steps)
         if type(steps) is not int or not 1 <= steps <= MAX_STEPS:
@@ -237,7 +237,7 @@ class VideoActionModel(Model):
 
     def _sample(self, inputs: list[Inputs]) -> np.ndarray:
         """[rows, H, 7] actions. The video is kept."""
-        actions, videos = zip(*(self.infer(self.arguments(own)) for own in inputs), strict=True)
+        actions, videos = zip(*(self.infer(self.arguments(row)) for row in inputs), strict=True)
         if self.video:
             self._kept = _key(inputs), conventions.first_camera(np.stack(videos))
         recipe = self.recipe
@@ -271,6 +271,7 @@ class VideoActionModel(Model):
 
 
 def _key(inputs: list[Inputs]) -> str:
+    """A hash of the inputs, to know them again."""
     hashed = hashlib.sha256()
     for image, proprio, *others in inputs:
         hashed.update(image.tobytes() + proprio.tobytes() + repr(others).encode())

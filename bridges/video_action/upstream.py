@@ -22,12 +22,13 @@ _LARGEST_DOCUMENT = 2**24
 
 
 def existing(path: str | Path, what: str) -> Path:
-    found = expanded(path).resolve()
-    if not found.exists():
+    """The absolute path, which must exist. `what` names it in the error."""
+    resolved = expanded(path).resolve()
+    if not resolved.exists():
         raise InputError(
-            f"There is no {what} at {found}. See docs/reference/video-action-models.md."
+            f"There is no {what} at {resolved}. See docs/reference/video-action-models.md."
         )
-    return found
+    return resolved
 
 
 def read_document(path: Path) -> Any:

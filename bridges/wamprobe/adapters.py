@@ -25,7 +25,7 @@ def _decimals(array: Any) -> list[Any]:
 
 
 class WamprobeModel(Model):
-    """Calls the adapter once for each context, sample and branch, as its interface demands."""
+    """A WAMProbe adapter as a model. It is called once for each context, sample and branch."""
 
     def __init__(self, adapter: Any, capabilities: Capabilities, seed: int | None) -> None:
         self._adapter, self.capabilities, self._seed = adapter, capabilities, seed
@@ -72,7 +72,10 @@ class WamprobeModel(Model):
         return api.ManipulationContext(name, start, goal)
 
     def _action(self, world: worlds.World, numbers: list[float]) -> Any:
-        """Models never see a branch's name, so the name follows from the action."""
+        """WAMProbe's action for these numbers.
+
+        Its name follows from them, as models never see one.
+        """
         signs = tuple(int(np.sign(number)) for number in numbers)
         name, delta = world.action_names.get(signs, str(numbers)), self._api.Vec2(*numbers[:2])
         if world.has_gripper:
@@ -83,12 +86,12 @@ class WamprobeModel(Model):
         self, world: worlds.World, context: Any, action: Any, horizon: int, seed: int
     ) -> list[Any]:
         answer = self._adapter.predict_future(context, action, horizon=horizon, seed=seed)
-        asked = (context.context_id, action.name, horizon)
+        expected = (context.context_id, action.name, horizon)
         given = (answer.context_id, answer.action_name, len(answer.states))
-        if given != asked:
+        if given != expected:
             raise InputError(
                 f"{self.capabilities.name!r} was asked for the context, action and horizon "
-                f"{asked}, and answered for {given}."
+                f"{expected}, and answered for {given}."
             )
         return [state.vector() if world.has_gripper else state.to_list() for state in answer.states]
 

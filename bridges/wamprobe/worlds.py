@@ -63,6 +63,8 @@ def _catch(states: np.ndarray, actions: np.ndarray, push_size: float) -> np.ndar
 
 @dataclass(frozen=True)
 class World:
+    """One of WAMProbe's benchmarks: its state, its score and its dynamics."""
+
     name: str
     state_kind: str
     horizon: int
@@ -78,14 +80,14 @@ class World:
         return self.state_kind == "manipulation-2d"
 
     def task(self, horizon: int, largest_move: float) -> Task:
-        """An export states no bounds, so the action's are its largest move."""
-        size, bound = 2 + self.has_gripper, largest_move or 1.0
+        """The task for this horizon. An export states no bounds, so they are its largest move."""
+        size, bound = 3 if self.has_gripper else 2, largest_move or 1.0
         action = ActionSpec(
             ACTION_SPACE,
             axes=("x", "y", "close_gripper")[:size],
             low=(-bound, -bound, 0.0)[:size],
             high=(bound, bound, 1.0)[:size],
-            gripper_axes=(2,) * self.has_gripper,
+            gripper_axes=(2,) if self.has_gripper else (),
             unit="m",
         )
         reward = f"where(step > 0.5 and step < {horizon - 0.5}, 0, {self.score})"

@@ -219,7 +219,7 @@ def test_a_call_that_overruns_is_not_repeated(host):
     release = threading.Event()
     running = host(model := Drift(before=lambda _: release.wait()))
     remote = connect(running.url)
-    remote._line._timeout = 0.05
+    remote._transport._timeout = 0.05
     try:
         with pytest.raises(ServerError, match="did not answer predict_future in"):
             remote.predict_future(request())
