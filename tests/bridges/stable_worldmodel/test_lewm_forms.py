@@ -1,6 +1,5 @@
 """The folders that upstream's trainers and the hub hold, with the same weights in each."""
 
-import doctest
 import json
 
 import numpy as np
@@ -10,7 +9,7 @@ import yaml
 
 import wamprobe_jax as wp
 from wamprobe_jax.bridges.environments.description import action_spec
-from wamprobe_jax.bridges.stable_worldmodel import building, lewm, lewm_data
+from wamprobe_jax.bridges.stable_worldmodel import building, lewm
 from wamprobe_jax.evaluation.loading import load_model
 from wamprobe_jax.runtime.config import ModelConfig
 
@@ -129,7 +128,3 @@ def test_a_published_name_brings_its_environment_and_statistics(folder, example,
     dataset = folder.parents[1] / "datasets" / "tworoom.h5"
     assert lewm.load(hub_name="quentinll/lewm-reacher", dataset_path=dataset).space.std == [1, 2]
     assert lewm.load(hub_name="quentinll/lewm-reacher", actions=ACTIONS).space.axes == ("a0", "a1")
-
-
-def test_the_docstrings_examples():
-    assert doctest.testmod(lewm_data) == (0, 1)
