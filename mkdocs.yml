@@ -30,36 +30,28 @@ nav:
   - Start:
       - Home: index.md
       - Overview and credit: overview.md
-      - concepts/counterfactuals.md
-  - How to:
-      - Judge a model of Hopper: how-to/own-environment.md
-      - Test a video model: how-to/video-model.md
+      - tutorial.md
+  - Walk-throughs:
+      - how-to/own-environment.md
+      - how-to/video-model.md
+      - how-to/published-checkpoint.md
+      - how-to/saved-predictions.md
       - Publish a dataset: how-to/publish-a-dataset.md
-      - Compare predictions: how-to/compare-predictions.md
       - Test 10,000 hypotheses: how-to/many-hypotheses.md
       - Use the kernels in JAX: how-to/kernels-in-jax.md
-  - Evaluate:
-      - how-to/running.md
-      - how-to/saved-predictions.md
-      - reference/results.md
-      - reference/reports.md
-      - how-to/comparing.md
-      - concepts/statistics.md
-      - how-to/runs-by-tasks.md
-      - how-to/scaling.md
-      - how-to/from-wamprobe.md
-  - Your environment:
-      - how-to/environments.md
-      - how-to/jax-environments.md
-      - concepts/rewards.md
-  - Your model:
+  - How to:
       - how-to/models.md
-      - how-to/pytorch.md
       - how-to/recurrent-models.md
       - how-to/remote.md
       - how-to/checking-models.md
-  - Control and studies:
-      - concepts/decisions.md
+      - how-to/environments.md
+      - how-to/datasets.md
+      - how-to/from-wamprobe.md
+      - how-to/running.md
+      - how-to/scaling.md
+      - how-to/comparing.md
+      - how-to/runs-by-tasks.md
+      - how-to/training.md
       - how-to/closed-loop.md
       - how-to/rescoring.md
       - how-to/studies.md
@@ -67,18 +59,22 @@ nav:
       - how-to/policy-evaluation.md
       - how-to/policy-routing.md
       - how-to/research.md
-  - Metric cards:
+  - Concepts:
+      - concepts/counterfactuals.md
+      - concepts/verdicts.md
+      - concepts/rewards.md
+      - concepts/decisions.md
+      - concepts/statistics.md
+      - concepts/reproducibility.md
+      - concepts/architecture.md
+  - Cards:
       - reference/metrics.md
-  - Benchmark cards:
-      - Which to use: reference/benchmarks.md
+      - reference/benchmarks.md
       - reference/toys.md
       - reference/arcade.md
       - reference/mujoco.md
       - reference/libero.md
-      - how-to/datasets.md
-  - Model cards:
       - Baselines and controls: reference/baselines.md
-      - how-to/training.md
       - reference/lander-rssm.md
       - reference/lewm.md
       - reference/tdmpc2.md
@@ -86,13 +82,22 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/config.md
-      - reference/api.md
-      - reference/formats.md
+      - reference/settings.md
+      - reference/caches.md
       - reference/limits.md
-  - Project:
+      - reference/api.md
+      - reference/model-interface.md
+      - reference/pytorch.md
+      - reference/protocol.md
+      - reference/environments.md
+      - reference/results.md
+      - reference/reports.md
+      - reference/datasets.md
+      - reference/prediction-files.md
+      - reference/formats.md
+  - Evidence:
       - evidence/performance.md
-      - concepts/reproducibility.md
-      - concepts/architecture.md
+  - Project:
       - Contributing: contributing.md
       - Security: security.md
       - Code of conduct: conduct.md

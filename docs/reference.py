@@ -100,9 +100,9 @@ class Keys(NamedTuple):
 
 def key_groups() -> list[Keys]:
     groups = [
-        Keys("A run", RunConfig, "how-to/running.md#settings"),
-        Keys("A benchmark file", BenchmarkConfig, "how-to/running.md#settings"),
-        Keys("A model file", ModelConfig, "how-to/running.md#settings"),
+        Keys("A run", RunConfig, "reference/settings.md#keys"),
+        Keys("A benchmark file", BenchmarkConfig, "reference/settings.md#keys"),
+        Keys("A model file", ModelConfig, "reference/settings.md#keys"),
         Keys("`mpc`", MpcConfig, "how-to/closed-loop.md#settings", ("run", "planner", "goals")),
         Keys("A planner file", Planner, "how-to/closed-loop.md#planners"),
         Keys("`train`", TrainConfig, "how-to/training.md#settings"),

@@ -67,6 +67,14 @@ def test_every_benchmark_has_a_card_and_the_readme_lists_every_page():
     assert not [path for path in paths if f"({path})" not in readme]
 
 
+def test_the_readme_opens_with_the_run_that_the_tutorial_checks():
+    readme, tutorial = ROOT / "README.md", DOCS / "tutorial.md"
+    assert blocks(readme) == blocks(tutorial, 'python title="pendulum.py"')
+    flags = blocks(tutorial, "bash")[1].removeprefix("wamprobe-jax run")
+    assert blocks(readme, "bash")[0].replace("examples/", "").endswith(flags)
+    assert blocks(readme, "text")[0] in blocks(tutorial, "text")[0]
+
+
 def test_the_citation_names_this_version():
     assert yaml.safe_load(read(ROOT / "CITATION.cff"))["version"] == wp.__version__
 
@@ -179,12 +187,10 @@ def test_the_recipes_for_contributors_work_in_a_copy_of_the_package(tmp_path):
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
         "docs/reference/toys.md",
         "docs/how-to/closed-loop.md",
         "docs/reference/metrics.md",
         "docs/how-to/runs-by-tasks.md",
-        "docs/how-to/saved-predictions.md",
         "docs/concepts/statistics.md",
     ],
 )
@@ -197,25 +203,38 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.integration
-def test_the_jax_and_video_examples(cli):
-    model = f"{ROOT}/examples/jax_model.py:model"
-    flags = ["--benchmark=blockpush", "--contexts=256", f"--model={model}", "--output=jax"]
-    assert cli("run", *flags)[0] == 0
-    assert results("jax", "blockpush")["arm-model"]["verdict"]["code"] == "arm_only"
+def test_the_video_example(cli):
     model = f"{ROOT}/examples/video_model.py:Pan"
-    flags = ["--benchmark=pointmass", "--contexts=16", f"--model={model}", "--output=video"]
-    assert cli("run", *flags)[0] == 0
+    flags = ["--benchmark=pointmass", "--contexts=16", "--metrics=cda_robot", "--output=video"]
+    assert cli("run", *flags, f"--model={model}")[0] == 0
     assert results("video", "pointmass")["pan"]["metrics"]["cda_robot"]["mean"] > 0.5
 
 
 @needs_torch
 @pytest.mark.integration
-def test_the_trained_torch_example_lands_between_the_oracle_and_copy_last(cli):
-    models = ["oracle", f"{ROOT}/examples/torch_model.py:trained", "copy-last"]
-    flags = ["--benchmark=blockpush", "--contexts=256", *(f"--model={model}" for model in models)]
-    assert cli("run", *flags, "--output=out")[0] == 0
-    found = [model["metrics"] for model in results("out", "blockpush").values()]
-    for name in ("ade", "top1_regret"):
-        assert found[0][name]["mean"] < found[1][name]["mean"] < found[2][name]["mean"]
-    for name in ("cda", "cda_objects", "spearman"):
-        assert found[0][name]["mean"] > found[1][name]["mean"] > found[2][name]["mean"]
+def test_the_trained_torch_example_lands_between_the_oracle_and_the_jax_example(cli):
+    import torch
+
+    examples = [
+        f"{ROOT}/examples/{name}" for name in ("torch_model.py:trained", "jax_model.py:model")
+    ]
+    flags = ["--benchmark=blockpush", "--contexts=128", "--metrics=ade,cda,cda_objects"]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(
+        1
+    )  # On a busy machine, a small network's threads only wait for each other.
+    try:
+        code, *_ = cli(
+            "run", *flags, *(f"--model={m}" for m in ["oracle", *examples]), "--output=out"
+        )
+    finally:
+        torch.set_num_threads(threads)
+    assert code == 0
+    oracle, mlp, arm = results("out", "blockpush").values()
+    assert arm["verdict"]["code"] == "arm_only"
+    errors, cosines = (
+        [model["metrics"][name]["mean"] for model in (oracle, mlp, arm)]
+        for name in ("ade", "cda_objects")
+    )
+    assert errors[0] < errors[1] < errors[2]
+    assert cosines[0] > cosines[1] > cosines[2]

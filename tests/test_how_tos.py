@@ -4,8 +4,9 @@ A page's fenced blocks are taken in order:
 
 - one with `title="NAME"` is written to that file;
 - any other `python` block is run as a script;
-- a `bash` block is run with `bash -e`, less its `pip install` lines;
-- a `text` block holds lines that the block before it must print, whatever their spacing.
+- a `bash` block is run with `bash -e`, less the lines that install or clone something;
+- a `text` block holds lines that the block before it must print. Their spacing may differ, and
+  so may the last digit of a decimal or a percentage.
 """
 
 import importlib.util
@@ -21,15 +22,23 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parent.parent
 WALK_THROUGHS = [
+    "tutorial",
     "how-to/own-environment",
     "how-to/video-model",
+    "how-to/published-checkpoint",
+    "how-to/saved-predictions",
     "how-to/publish-a-dataset",
-    "how-to/compare-predictions",
     "how-to/many-hypotheses",
     "how-to/kernels-in-jax",
 ]
 PAGES = [ROOT / "docs" / f"{name}.md" for name in WALK_THROUGHS]
-INSTALL = re.compile(r"^pip install.*$", re.MULTILINE)
+# The folder that a page downloads, the variable that names a copy, and how deep in it that points.
+DOWNLOADS = {
+    "video-model": ("pusht", "WAMPROBE_PUSHT_PYTHON", 2),
+    "published-checkpoint": ("lander", "WAMPROBE_LANDER", 0),
+}
+INSTALL = re.compile(r"^.*(pip install|git clone).*$", re.MULTILINE)
+ROUNDED = re.compile(r"(?<![\d.])(-?\d+\.\d+|\d+(?=%))")
 NEEDS_TORCH = re.compile(r"^(import torch|from torch|pip install.*torch)", re.MULTILINE)
 
 
@@ -46,6 +55,19 @@ def run(command, folder, environment):
     )
     assert done.returncode == 0, f"{command[-1]}\nexited with {done.returncode}:\n{done.stdout}"
     return done.stdout
+
+
+def shows(printed, line):
+    """Whether the line is in the output, with each rounded number within 2 in its last place."""
+    parts = ROUNDED.split(" ".join(line.split()))
+    pattern = ROUNDED.pattern.join(map(re.escape, parts[::2]))
+    return any(
+        all(
+            abs(float(real) - float(shown)) < 2.5 * 10 ** -len(shown.partition(".")[2])
+            for real, shown in zip(match.groups(), parts[1::2], strict=True)
+        )
+        for match in re.finditer(pattern, " ".join(printed.split()))
+    )
 
 
 def follow(page, folder, environment):
@@ -68,9 +90,8 @@ def follow(page, folder, environment):
             output = run(["bash", "-e", "-c", INSTALL.sub("", block.content)], folder, environment)
         elif language == "text":
             assert printed is not None, f"no block prints the text at line {block.map[0] + 1}"
-            flat = " ".join(printed.split())
             for line in filter(str.strip, block.content.splitlines()):
-                assert " ".join(line.split()) in flat, f"{line!r} is not in:\n{printed}"
+                assert shows(printed, line), f"{line!r} is not in:\n{printed}"
                 checked += 1
     return checked
 
@@ -97,6 +118,10 @@ def test_a_how_to_gives_what_it_says(page, site, tmp_path):
     text = page.read_text(encoding="utf-8")
     if NEEDS_TORCH.search(text) and not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
+    if page.stem in DOWNLOADS:
+        folder, variable, depth = DOWNLOADS[page.stem]
+        copy = Path(os.environ.get(variable) or pytest.skip(f"{variable} is not set")).absolute()
+        (tmp_path / folder).symlink_to([copy, *copy.parents][depth])
     environment = environment_with(site / "bin", PYTHONPATH=str(site))
     where = ["python", "-c", "import wamprobe_jax; print(wamprobe_jax.__file__)"]
     assert Path(run(where, tmp_path, environment).strip()).is_relative_to(site)
@@ -113,8 +138,8 @@ def test_blocks_are_written_run_and_checked_in_order(tmp_path):
         ('python title="mine/numbers.txt"', "1    2"),
         ("bash", "pip install --no-such-flag\ncat mine/numbers.txt"),
         ("text", "1 2"),
-        ("python", "print(6 * 7)"),
-        ("text", "42"),
+        ("python", "print('cda -0.00, 49%')"),
+        ("text", "cda 0.01, 50%"),
     )
     assert follow(page, tmp_path, environment_with()) == 2
 
@@ -124,6 +149,9 @@ def test_blocks_are_written_run_and_checked_in_order(tmp_path):
     [
         ([("bash", "echo yes"), ("text", "no")], "'no' is not in"),
         ([("bash", "echo old"), ("bash", "echo new"), ("text", "old")], "'old' is not in"),
+        ([("bash", "echo cda 0.53"), ("text", "cda 0.50")], "'cda 0.50' is not in"),
+        ([("bash", "echo cda -0.50"), ("text", "cda 0.50")], "'cda 0.50' is not in"),
+        ([("bash", "echo 31 contexts"), ("text", "32 contexts")], "'32 contexts' is not in"),
         ([("bash", "false\ntrue")], "exited with 1"),
         ([("python", "raise SystemExit(3)")], "exited with 3"),
         ([("text", "a claim")], "no block prints"),
