@@ -75,6 +75,7 @@ nav:
       - reference/mujoco.md
       - reference/libero.md
       - Baselines and controls: reference/baselines.md
+      - reference/reference-models.md
       - reference/lander-rssm.md
       - reference/lewm.md
       - reference/tdmpc2.md
@@ -90,12 +91,27 @@ nav:
       - reference/pytorch.md
       - reference/protocol.md
       - reference/environments.md
+      - reference/scaling.md
+      - reference/mpc.md
+      - reference/decision-suites.md
+      - reference/criteria.md
+      - reference/comparisons.md
+      - reference/statistics.md
+      - reference/tables.md
+      - reference/studies.md
       - reference/results.md
       - reference/reports.md
       - reference/datasets.md
       - reference/prediction-files.md
       - reference/formats.md
   - Evidence:
+      - evidence/studies.md
+      - evidence/lander.md
+      - evidence/closed-loop.md
+      - evidence/reference-models.md
+      - evidence/adapters.md
+      - evidence/simulators.md
+      - evidence/calibration.md
       - evidence/performance.md
   - Project:
       - Contributing: contributing.md

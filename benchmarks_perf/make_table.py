@@ -3,6 +3,7 @@
     python benchmarks_perf/make_table.py [SCRIPT ...]
 
 The page marks each script's place. With no names, all run. Exits with 1 if a target is missed.
+Targets are printed, and left off the page.
 """
 
 import os
@@ -14,11 +15,23 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "evidence" / "performance.md"
 PLACE = re.compile(r"<!-- (bench_\w+\.py) -->\n.*?<!-- end -->", re.DOTALL)
+TARGET_HEADS = ("| Target |", "| At most |")
+LAST_CELL = re.compile(r"[^|\n]*\|$", re.MULTILINE)
 # These pin OpenBLAS to a slower kernel on some machines.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
+def without_targets(tables):
+    """The Markdown, less the last column of each table in which that holds the targets."""
+    blocks = tables.split("\n\n")
+    return "\n\n".join(
+        LAST_CELL.sub("", block) if block.partition("\n")[0].endswith(TARGET_HEADS) else block
+        for block in blocks
+    )
+
+
 def measured(script):
+    """Runs a script. Returns its part of the page, and whether it met its targets."""
     environment = {name: value for name, value in os.environ.items() if name not in UNSET}
     run = subprocess.run(
         [sys.executable, HERE / script], capture_output=True, text=True, env=environment
@@ -28,10 +41,8 @@ def measured(script):
         sys.exit(f"{script} failed:\n{run.stderr}")
     hardware, _, tables = run.stdout.strip().partition("\n\n")
     print(run.stdout, flush=True)
-    return (
-        f"<!-- {script} -->\n\n{tables}\n\n`{script}`: {hardware}.\n\n<!-- end -->",
-        not run.returncode,
-    )
+    parts = f"<!-- {script} -->", without_targets(tables), f"`{script}`: {hardware}."
+    return "\n\n".join([*parts, "<!-- end -->"]), not run.returncode
 
 
 def main():

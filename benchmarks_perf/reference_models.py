@@ -1,4 +1,4 @@
-"""The tables of docs/how-to/training.md. Checkpoints stay in --output, so a stopped run resumes.
+"""The tables of docs/evidence/reference-models.md. A stopped run resumes from --output.
 
 Exits with 1 unless each family's ADE interval lies below that of `copy-last` on every split.
 """

@@ -103,24 +103,26 @@ def key_groups() -> list[Keys]:
         Keys("A run", RunConfig, "reference/settings.md#keys"),
         Keys("A benchmark file", BenchmarkConfig, "reference/settings.md#keys"),
         Keys("A model file", ModelConfig, "reference/settings.md#keys"),
-        Keys("`mpc`", MpcConfig, "how-to/closed-loop.md#settings", ("run", "planner", "goals")),
-        Keys("A planner file", Planner, "how-to/closed-loop.md#planners"),
-        Keys("`train`", TrainConfig, "how-to/training.md#settings"),
-        Keys("Every study", Settings, "how-to/studies.md#settings"),
+        Keys("`mpc`", MpcConfig, "reference/mpc.md#settings", ("run", "planner", "goals")),
+        Keys("A planner file", Planner, "reference/mpc.md#planners"),
+        Keys("`train`", TrainConfig, "reference/reference-models.md#settings"),
+        Keys("Every study", Settings, "reference/studies.md#settings"),
     ]
+    pages = {
+        "checkpoints": "reference/studies.md#checkpoints",
+        "policy-evaluation": "reference/studies.md#policy-evaluation",
+        "policy-routing": "how-to/policy-routing.md#settings",
+    }
     for entry in STUDIES:
-        page = (
-            f"how-to/{entry.name}.md" if entry.name.startswith("policy-") else "how-to/studies.md"
-        )
-        page = "how-to/checkpoint-study.md" if entry.name == "checkpoints" else page
+        page = pages.get(entry.name, "reference/studies.md#settings")
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
-        own = (f"{page}#settings", tuple(Settings.model_fields), read_yaml(file[entry.name]))
+        own = (page, tuple(Settings.model_fields), read_yaml(file[entry.name]))
         groups.append(Keys(f"`study {entry.name}`", settings, *own))
     return [
         *groups,
-        Keys("An entry of `trained`", Training, "how-to/studies.md#settings"),
-        Keys("The keys of `decisions`", Decisions, "how-to/studies.md#settings"),
-        Keys("An entry of `variations`", Variation, "how-to/studies.md#settings"),
+        Keys("An entry of `trained`", Training, "reference/studies.md#settings"),
+        Keys("The keys of `decisions`", Decisions, "reference/studies.md#settings"),
+        Keys("An entry of `variations`", Variation, "reference/studies.md#settings"),
     ]
 
 

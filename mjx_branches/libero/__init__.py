@@ -1,4 +1,4 @@
 """Scenes exported from LIBERO, on MJX or C MuJoCo.
 
-docs/reference/libero.md says how far they differ.
+docs/evidence/simulators.md says how far they differ.
 """

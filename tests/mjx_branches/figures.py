@@ -1,4 +1,4 @@
-"""Prints the tables of docs/reference/mujoco.md: python tests/mjx_branches/figures.py [mjx] [warp]
+"""Prints MuJoCo's tables of docs/evidence/simulators.md, for the back ends named: [mjx] [warp].
 
 With `gymnasium` as its first argument, it checks Gymnasium's scenes against C MuJoCo instead.
 """

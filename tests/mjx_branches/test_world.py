@@ -46,7 +46,7 @@ def test_our_scenes_match_c_in_any_order_with_one_program(scene, name, compiled,
     free, contact = figures.position_errors(suite, states)
     assert len(free) >= 5
     assert free.max() < 1e-4
-    # Contact amplifies rounding in a few branches. docs/reference/mujoco.md gives the whole spread.
+    # Contact amplifies rounding in a few branches. docs/evidence/simulators.md has the spread.
     assert np.median(contact) < 1e-4
 
     reopened, backwards = built_in(name, "mjx"), np.s_[::-1]

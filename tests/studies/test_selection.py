@@ -60,7 +60,7 @@ def test_held_out_episodes_take_the_luck_out_of_the_best():
 def test_blocks_keep_the_coverage_that_single_checkpoints_lose():
     """Two series of 100, in which neighbours correlate 0.7.
 
-    docs/how-to/checkpoint-study.md cites this.
+    docs/evidence/calibration.md cites this.
     """
     random, truth = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.5 / 2)
     covered = {None: 0, 100: 0}

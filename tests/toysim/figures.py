@@ -1,4 +1,4 @@
-"""Prints the measured tables of docs/reference/toys.md: `python tests/toysim/figures.py`."""
+"""Prints the toys' tables of docs/evidence/simulators.md: `python tests/toysim/figures.py`."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter

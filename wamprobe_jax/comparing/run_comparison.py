@@ -43,7 +43,7 @@ Margins = float | Mapping[str, float]
 
 @dataclass(repr=False)
 class RunComparison:
-    """`document` is what comparison.json holds. docs/how-to/comparing.md describes it."""
+    """`document` is what comparison.json holds. docs/reference/comparisons.md has it."""
 
     document: dict[str, Any]
 

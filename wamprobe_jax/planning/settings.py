@@ -18,7 +18,7 @@ def _optional(**bounds: Any) -> Any:
 
 
 class Planner(Section):
-    """docs/how-to/closed-loop.md describes each key. Sizes of actions are in usual ranges."""
+    """docs/reference/mpc.md describes each key. Sizes of actions are in usual ranges."""
 
     schema_version: Literal[1] = 1
     kind: Literal["shooting", "cem", "mppi"]

@@ -39,7 +39,7 @@ _MEASURES = {"return": "returns", "success": "successes"}
 
 
 class Settings(base.Settings):
-    """docs/how-to/policy-evaluation.md describes each key."""
+    """docs/reference/studies.md describes each key."""
 
     benchmark: Anything
     model: Entries = Field(min_length=1)

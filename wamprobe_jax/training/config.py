@@ -23,7 +23,7 @@ from wamprobe_jax.training.loop import MAX_BATCH, MAX_STEPS
 
 
 class TrainConfig(Section):
-    """docs/how-to/training.md describes each key. None leaves the architecture's own default."""
+    """docs/reference/reference-models.md has each key. None takes the architecture's default."""
 
     schema_version: Literal[1] = 1
     benchmark: Any = None

@@ -7,7 +7,7 @@ _LEAK = Card(
     "causal",
     question="Does the prediction move when only the goal does?",
     formula="The model is asked again, with the same actions and seeds, after the "
-    "[settings that the physics ignores](benchmarks.md#settings-that-the-physics-ignores) have "
+    "[settings that the physics ignores](toys.md#settings-that-the-physics-ignores) have "
     "taken another context's values. The leak is the ADE between the two predictions. Frames are "
     "redrawn. From a tracker's or a probe's reading, the change in its reading of the truth is "
     "subtracted, so that showing or encoding the new goal is no leak. `setting_leak_pixels` "

@@ -1,6 +1,6 @@
 """Turns a criterion as a user writes it, with clauses and units, into a `Criterion`'s formula.
 
-docs/how-to/rescoring.md has each key.
+docs/reference/criteria.md has each key.
 """
 
 import contextlib

@@ -230,7 +230,7 @@ KINDS = {
     "pocket": Kind(_pocket, _columns(1)),
     "ripple": Kind(_ripple, _columns(1)),
 }
-"""docs/how-to/studies.md describes each."""
+"""docs/reference/studies.md describes each."""
 
 
 def draw_faults(random: Random, layout: Layout, count: int = 2) -> tuple[Faults, str]:
