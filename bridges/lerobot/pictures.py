@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from wamprobe_jax.bridges.resizing import resized
 from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.suite import Resolution
 
@@ -21,13 +22,6 @@ _SEEK_GAP = 24
 _LATEST_SECOND = 1e9
 # How far a frame's time may lie from the one that is asked for, in frames.
 _SLACK = 0.45
-
-
-def resized(frame: np.ndarray, size: Resolution) -> np.ndarray:
-    """[height, width, 3] at `size`, by antialiased bilinear interpolation."""
-    if frame.shape[:2] == tuple(size):
-        return frame
-    return np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def encode_png(frame: np.ndarray) -> bytes:

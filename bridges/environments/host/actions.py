@@ -24,21 +24,22 @@ class Actions(NamedTuple):
         return (self.high - self.low + 1).astype(int)
 
     def empty(self, *steps: int) -> np.ndarray:
+        """Rows of zeros, as [*steps, A]."""
         return np.zeros((*steps, len(self.low)), np.int32 if self.is_discrete else np.float32)
 
     def random(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """[steps, A]. A longer draw begins with a shorter one."""
+        """[steps, A] uniform rows. A longer draw begins with a shorter one."""
         draws = rng.random((steps, len(self.low)))
         if self.is_discrete:
             return (draws * self.choices).astype(np.int32)
         return (self.low + draws * (self.high - self.low)).astype(np.float32)
 
-    def theirs(self, rows: np.ndarray) -> np.ndarray:
+    def to_native(self, rows: np.ndarray) -> np.ndarray:
         """[T, A] rows as a new [T, *shape] array, each item of which `step` takes."""
         values = rows + self.low if self.is_discrete else rows
         return values.astype(self.dtype).reshape(len(rows), *self.shape)
 
-    def ours(self, values: Any, source: str) -> np.ndarray:
+    def from_native(self, values: Any, source: str) -> np.ndarray:
         """[T, A] values of the environment as rows. `source` says whose they are, for errors."""
         values, size = np.asarray(values, float), len(self.low)
         if values.shape[1] != size:
@@ -62,4 +63,4 @@ class Actions(NamedTuple):
         """[..., A] rows in our own type, once it is sure that the environment can take them."""
         flat = np.reshape(rows, (-1, rows.shape[-1]))
         is_offset = self.is_discrete and flat.shape[1] == len(self.low)
-        return self.ours(flat + self.low if is_offset else flat, source).reshape(rows.shape)
+        return self.from_native(flat + self.low if is_offset else flat, source).reshape(rows.shape)

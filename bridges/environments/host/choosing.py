@@ -1,9 +1,8 @@
 """Chooses how an environment is restored, from trials that a worker runs on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-from wamprobe_jax.bridges.environments.host.messages import Address, Plan
+from wamprobe_jax.bridges.environments.host.messages import Address, Plan, Trial
 from wamprobe_jax.bridges.environments.host.options import METHODS, HostOptions
 from wamprobe_jax.core.errors import InputError, WamprobeError
 
@@ -16,25 +15,29 @@ _WORDS = {
     "replay": "replay from the reset",
 }
 _BRANCH_STEPS, _TRIAL_STEPS, _SHORT_EPISODE, _TRIAL_EPISODES = 12, 400, 100, range(3, 13)
-Trial = Mapping[str, Any]
 
 
 def trial_episodes(surveyed: Sequence[Address]) -> list[Address]:
-    """The longest whole, for its time limit, and the beginnings of a few others."""
-    chosen = [max(surveyed, key=lambda own: len(own.actions))]
-    for own in (own for own in surveyed if own is not chosen[0]):
-        is_enough = sum(len(own.actions) for own in chosen) >= _TRIAL_STEPS
+    """The episodes to test on: the longest whole, for its time limit, and the starts of others."""
+    longest = max(surveyed, key=lambda episode: len(episode.actions))
+    chosen = [longest]
+    for episode in surveyed:
+        if episode is longest:
+            continue
+        is_enough = sum(len(address.actions) for address in chosen) >= _TRIAL_STEPS
         if len(chosen) == _TRIAL_EPISODES[-1] or (is_enough and len(chosen) in _TRIAL_EPISODES):
             break
-        is_short = len(own.actions) <= _SHORT_EPISODE
-        chosen.append(own if is_short else Address(own.origin, own.actions[:_SHORT_EPISODE]))
+        if len(episode.actions) > _SHORT_EPISODE:
+            episode = Address(episode.origin, episode.actions[:_SHORT_EPISODE])
+        chosen.append(episode)
     return chosen
 
 
 def _cost(method: str, trial: Trial) -> tuple[bool, float]:
-    """Of a branch. A method that takes the environment's word for its state must be twice as quick.
+    """A key to sort methods by: whether it is inexact, and then the seconds of one branch.
 
-    Such a method can pass by luck, as when no contact came up in the trial.
+    A method that takes the environment's word for its state must be twice as quick, since it can
+    pass by luck, as when no contact came up in the trial.
     """
     seconds = trial["restore_seconds"] + _BRANCH_STEPS * trial["step_seconds"]
     return trial["gap"] > 0, seconds * (2 if method in ("setter", "deepcopy") else 1)
@@ -42,8 +45,8 @@ def _cost(method: str, trial: Trial) -> tuple[bool, float]:
 
 def _refusal(name: str, trials: Mapping[str, Trial], options: HostOptions) -> InputError:
     lines = [
-        f"\n  {_WORDS[method]}: " + (own.get("failure") or f"off by {own['gap']:.3g}")
-        for method, own in trials.items()
+        f"\n  {_WORDS[method]}: " + (trial.get("failure") or f"off by {trial['gap']:.3g}")
+        for method, trial in trials.items()
     ]
     remedy = "Give get_state(env) and set_state(env, state), which must cover all that it holds."
     if options.get_state or options.restore:
@@ -58,21 +61,26 @@ def choose(
     name: str, plan: Plan, options: HostOptions, attempt: Callable[[str], Trial]
 ) -> tuple[Plan, str]:
     """The plan with the quickest method that passes, and a sentence that records it."""
-    methods = ["given"] if options.get_state else [options.restore] if options.restore else METHODS
+    methods: Sequence[str] = METHODS
+    if options.get_state:
+        methods = ["given"]
+    elif options.restore:
+        methods = [options.restore]
     trials: dict[str, Trial] = {}
     passed: dict[str, tuple[bool, float]] = {}
     for method in methods:
-        exact = [trials[own] for own in passed if not trials[own]["gap"]]
+        exact = [trials[other] for other in passed if not trials[other]["gap"]]
         # Nothing can be much quicker than a restore that costs less than a few steps.
         is_settled = any(
-            own["restore_seconds"] < max(4 * own["step_seconds"], 1e-3) for own in exact
+            timed["restore_seconds"] < max(4 * timed["step_seconds"], 1e-3) for timed in exact
         )
         if is_settled or (exact and method == "replay"):
             break
         try:
-            trials[method] = trial = attempt(method)
+            trial = attempt(method)
         except WamprobeError as error:  # A wrong restore can crash a physics engine.
-            trials[method] = trial = {"failure": str(error).partition(". ")[0]}
+            trial = {"failure": str(error).partition(". ")[0]}
+        trials[method] = trial
         if "restore_seconds" in trial and trial["gap"] <= options.restore_tolerance:
             passed[method] = _cost(method, trial)
     if not passed:

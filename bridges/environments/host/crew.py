@@ -12,7 +12,7 @@ from wamprobe_jax.bridges.environments.description import action_spec
 from wamprobe_jax.bridges.environments.host.actions import Actions
 from wamprobe_jax.bridges.environments.host.choosing import choose, trial_episodes
 from wamprobe_jax.bridges.environments.host.fingerprints import Fingerprint
-from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Plan
+from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Plan, Spaces, Surveyed
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.policy import HostPolicy
 from wamprobe_jax.bridges.environments.host.shipping import SUCCESS_KEYS, launch_of
@@ -30,7 +30,10 @@ def _cores() -> int:
 
 
 class Crew:
-    """Making one does all the testing, so that a faulty environment is refused at once."""
+    """The worker processes of one environment, and what they have found out about it.
+
+    Making one does all the testing, so that a faulty environment is refused at once.
+    """
 
     def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
         count = min(_cores(), MAX_PROCESSES) if options.processes is None else options.processes
@@ -50,62 +53,70 @@ class Crew:
         for row, (number, _) in enumerate(calls):
             rows.setdefault(number % len(self.pool), []).append(row)
         request = {"operation": operation, "plan": self.plan, **shared}
-        requests = {w: {**request, "calls": [calls[r][1] for r in own]} for w, own in rows.items()}
-        with self.policy.playing() if shared.get("by_policy") else contextlib.nullcontext():  # type: ignore[union-attr]
+        requests = {
+            w: {**request, "calls": [calls[r][1] for r in assigned]} for w, assigned in rows.items()
+        }
+        policy = self.policy if shared.get("by_policy") else None
+        with policy.playing() if policy else contextlib.nullcontext():
             replies = self.pool.assign(requests, self.policy)
         results: dict[int, Any] = {}
-        for own, reply in zip(rows.values(), replies, strict=True):
-            results.update(zip(own, reply, strict=True))
+        for assigned, reply in zip(rows.values(), replies, strict=True):
+            results.update(zip(assigned, reply, strict=True))
         return [results[row] for row in range(len(calls))]
 
     def call(self, operation: str, *arguments: Any) -> Any:
+        """The result of one operation on the first worker."""
         return self.map(operation, [(0, arguments)])[0]
 
     def _describe(self, name: str | None, options: HostOptions) -> None:
+        """Read the environment's spaces, cameras and identity from a worker."""
         # All that the survey will need are asked, so that they start side by side.
         first_few = range(min(len(self.pool), _SURVEY_PARTS))
-        said = self.map("describe", [(number, ()) for number in first_few])[0]
-        self.own_name: str = name or said["name"].rpartition("/")[2]
+        spaces: Spaces = self.map("describe", [(number, ()) for number in first_few])[0]
+        self.own_name: str = name or spaces["name"].rpartition("/")[2]
         self.name: str = options.name or self.own_name
-        self.parts: dict[str, int] = dict(said["parts"])
-        self.cameras, self.observed_cameras = said["cameras"], said["observed_cameras"]
-        self.observation_form = said["observation_form"]
-        self.actions = actions = Actions(*said["actions"])
+        self.parts: dict[str, int] = dict(spaces["parts"])
+        self.cameras, self.observed_cameras = spaces["cameras"], spaces["observed_cameras"]
+        self.observation_form = spaces["observation_form"]
+        self.actions = actions = Actions(*spaces["actions"])
         self._bounds: dict[str, Any] = {"low": actions.low, "high": actions.high}
         if actions.is_discrete:
             self._bounds = {"choices": actions.choices}
         action_spec(self.name, **self._bounds)  # Refuses what no actions could be drawn from.
-        self._control_rate = said["control_rate"]
-        own = self.call("identify")
-        self.code, self.setter = Fingerprint(*own["code"]), Fingerprint(*own["setter"])
-        self.packages, self.first_frame = own["packages"], own["frame"]
-        limit = min(said["time_limit"] or DEFAULT_STEPS, _LONGEST_DEFAULT)
+        self._control_rate = spaces["control_rate"]
+        identity = self.call("identify")
+        self.code, self.setter = Fingerprint(*identity["code"]), Fingerprint(*identity["setter"])
+        self.packages, self.first_frame = identity["packages"], identity["frame"]
+        limit = min(spaces["time_limit"] or DEFAULT_STEPS, _LONGEST_DEFAULT)
         self.episode_steps: int = options.episode_steps or limit
         if options.policy is not None:
             self.policy = HostPolicy(options.policy, actions)
 
     def _survey(self, options: HostOptions) -> list[Address]:
+        """Play the survey's episodes, keep their steps as `survey`, and give their addresses."""
         numbers = range(_SURVEY_PARTS if self.parts else _IMAGE_SURVEY_PARTS)
-        played = self.map(
+        played: list[Surveyed] = self.map(
             "survey",
             [(number, (2 * _SURVEY_STEPS * number,)) for number in numbers],
             steps=_SURVEY_STEPS if self.parts else 1,
             limit=min(self.episode_steps, DEFAULT_STEPS),
             by_policy=self.policy is not None,
         )
-        episodes = [Address.of(own) for part in played for own in part["episodes"]]
+        episodes = [Address.of(episode) for part in played for episode in part["episodes"]]
         rows = np.concatenate([part["rows"] for part in played])
         keys = {key for part in played for key in part["info_keys"]}
         if options.success and options.success not in keys:
             raise unknown_name(f"key in the info of {self.name}", options.success, keys)
-        self.images = digest([own.mark for own in episodes]) if self.observed_cameras else None
+        self.images = (
+            digest([episode.checksum for episode in episodes]) if self.observed_cameras else None
+        )
         flags = sorted(keys.intersection([options.success] if options.success else SUCCESS_KEYS))
         self.success, self.ends = flags, digest(rows[:, 1 - FLAGS :] != 0)
         self.survey = Survey(
             self.parts,
             self._bounds,
             rows[np.isfinite(rows).all(1), :-FLAGS].astype(np.float32),
-            np.concatenate([own.actions for own in episodes]),
+            np.concatenate([episode.actions for episode in episodes]),
             rows[:, -FLAGS].round(6).astype(np.float32),  # Its last bits may not repeat.
             has_success=bool(flags),
             control_rate=self._control_rate,
@@ -124,7 +135,9 @@ class Crew:
         if not self.plan.repeats:
             return episodes
         pairs = zip(episodes, self.call("rehearse", episodes), strict=True)
-        if options.restore_tolerance or all(own.mark in (None, mark) for own, mark in pairs):
+        if options.restore_tolerance or all(
+            episode.checksum in (None, checksum) for episode, checksum in pairs
+        ):
             return episodes
         if self.plan.remake:
             self.plan = Plan(repeats=False, always_renders=self.plan.always_renders)

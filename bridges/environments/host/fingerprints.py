@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wamprobe_jax.core.hashing import file_digest
+
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 _IMMUTABLE_TYPE = 1 << 8  # The flag of most classes that are written in C.
 
@@ -45,15 +47,8 @@ def _hashed(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _file(path: Any) -> str:
-    summary = hashlib.sha256()
-    with Path(path).open("rb") as stream:
-        while block := stream.read(2**20):
-            summary.update(block)
-    return summary.hexdigest()
-
-
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """A code object, and all those nested within it."""
     yield code
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
@@ -62,14 +57,20 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _late_imports(code: types.CodeType, package: str | None) -> Iterator[types.ModuleType]:
     """The user's modules that this code imports when it runs."""
-    steps = [own for own in dis.get_instructions(code) if own.opname != "EXTENDED_ARG"]
+    steps = [
+        instruction
+        for instruction in dis.get_instructions(code)
+        if instruction.opname != "EXTENDED_ARG"
+    ]
     for level, step in zip(steps, steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
             name = importlib.util.resolve_name("." * level.argval + step.argval, package)
             top = name.partition(".")[0]
             spec = None if is_library(top) else importlib.util.find_spec(top)
             places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-            if any(Path(own).exists() and not is_installed(own) for own in filter(None, places)):
+            if any(
+                Path(place).exists() and not is_installed(place) for place in filter(None, places)
+            ):
                 yield importlib.import_module(name)
 
 
@@ -85,6 +86,8 @@ def _as_array(value: Any) -> np.ndarray | None:
 
 
 class _Walk:
+    """Hashes values recursively, each object once."""
+
     def __init__(self, trusts_files: bool) -> None:
         self._trusts_files = trusts_files
         self._seen: dict[int, tuple[Any, str]] = {}  # Holding a value keeps its id from reuse.
@@ -93,7 +96,7 @@ class _Walk:
         if type(value) is str or isinstance(value, Path):
             # Such as a scene or a checkpoint.
             is_file = "." in str(value) and os.path.isfile(value)  # noqa: PTH113
-            return _file(value) if is_file else repr(str(value))
+            return file_digest(Path(value)) if is_file else repr(str(value))
         if value is None or type(value) in (bool, int, float, complex, bytes):
             return repr(value)
         if id(value) not in self._seen:
@@ -138,25 +141,27 @@ class _Walk:
         # A decorator takes the module of what it wraps, and keeps its own scope.
         if all(map(is_library, (function.__module__, scope.get("__name__")))) and "<" not in name:
             return [function.__module__.partition(".")[0], name]
-        held = [own.cell_contents for own in function.__closure__ or () if own != types.CellType()]
+        held = [
+            cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()
+        ]
         values = self([function.__defaults__, function.__kwdefaults__, vars(function)])
         if is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
             return [code.co_name, values, self(held)]
         codes, home = list(_codes(code)), sys.modules.get(scope.get("__name__", ""))
-        names = sorted({name for own in codes for name in own.co_names})
+        names = sorted({name for inner in codes for name in inner.co_names})
         used = [scope[name] for name in names if name in scope and not name.startswith("__")]
-        used += [m for own in codes for m in _late_imports(own, scope.get("__package__"))]
+        used += [m for inner in codes for m in _late_imports(inner, scope.get("__package__"))]
         is_as_on_disk = self._trusts_files and getattr(home, "__dict__", None) is scope
         text = [name, self(scope.get("__file__"))] if is_as_on_disk else self(code)
-        return [text, values, [self._used(own, names) for own in (*held, *used)]]
+        return [text, values, [self._used(value, names) for value in (*held, *used)]]
 
     def _used(self, value: Any, names: list[str], within: tuple[Any, ...] = ()) -> Any:
-        """Of a user's module, only the members with these names count."""
+        """The hash of a value that code refers to. Of a user's module, only these names count."""
         if not isinstance(value, types.ModuleType) or is_library(value.__name__):
             return self(value)
         members = {} if value in within else vars(value)
-        found = (name for name in names if name in members and not name.startswith("__"))
-        return [(name, self._used(members[name], names, (*within, value))) for name in found]
+        named = (name for name in names if name in members and not name.startswith("__"))
+        return [(name, self._used(members[name], names, (*within, value))) for name in named]
 
     def _contents(self, value: Any) -> Any:
         """What an object is made of, which for most is what pickle would store."""
@@ -172,7 +177,7 @@ class _Walk:
         if home.startswith(("stable_baselines3.", "sb3_contrib.")) and hasattr(value, "policy"):
             return dict(value.policy.state_dict())  # The rest is for training.
         if home.startswith("gymnasium.spaces."):  # A space seeds itself by chance on first use.
-            return {key: own for key, own in vars(value).items() if key != "_np_random"}
+            return {key: member for key, member in vars(value).items() if key != "_np_random"}
         reducer = copyreg.dispatch_table.get(type(value))
         reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(reduced, str):

@@ -1,18 +1,20 @@
 """An environment's images as frames."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
-from wamprobe_jax.core.errors import require
 
 SMALLEST_IMAGE = 16
 """A smaller array is a grid of symbols, such as MiniGrid's 7 by 7 by 3."""
 
 
 def as_frame(image: Any) -> np.ndarray:
-    """[height, width, 3] uint8, from grey or colour, channels first or last. A stack's newest.
+    """A grey or colour image, channels first or last, as [height, width, 3] uint8.
+
+    Of a stack of images, it takes the newest.
 
     >>> as_frame(np.ones((3, 20, 30))).shape, as_frame(np.zeros((4, 84, 84), np.uint8)).shape
     ((20, 30, 3), (84, 84, 3))
@@ -30,9 +32,9 @@ def as_frame(image: Any) -> np.ndarray:
     return np.broadcast_to(image[..., :3], (*image.shape[:2], 3))
 
 
-def resized(frame: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """One [height, width, 3] frame at another size."""
-    if frame.shape[:2] == tuple(size):
-        return frame
-    image = require("PIL.Image", extra="gymnasium")
-    return np.asarray(image.fromarray(frame).resize(size[::-1], image.Resampling.BILINEAR))
+def camera_frames(poses: Any, cameras: Mapping[str, Sequence[int]], camera: str) -> np.ndarray:
+    """One camera's [N, height, width, 3] frames, from poses that join every camera's pixels."""
+    before = itertools.takewhile(camera.__ne__, cameras)
+    first = sum(3 * math.prod(cameras[name]) for name in before)
+    shape = (*cameras[camera], 3)
+    return np.asarray(poses, np.uint8)[..., first : first + math.prod(shape)].reshape(-1, *shape)

@@ -9,6 +9,7 @@ from wamprobe_jax.core.errors import InputError
 
 
 def _image(name: str, frame: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    """A [height, width, 3] frame in the shape and type in which the environment observes it."""
     height, width, _ = frame.shape
     if shape == (3, height, width):
         frame = frame.transpose(2, 0, 1)
@@ -40,12 +41,12 @@ def observation_of(form: Any, state: Any, frames: Mapping[str, Any]) -> Any:
         return state[used - count : used]
 
     def built(form: Any) -> Any:
-        kind, *said = form
+        kind, *details = form
         if kind == "dict":
-            return {key: built(own) for key, own in said[0]}
+            return {key: built(part) for key, part in details[0]}
         if kind == "tuple":
-            return tuple(map(built, said[0]))
-        shape, dtype, *more = said
+            return tuple(map(built, details[0]))
+        shape, dtype, *more = details
         if kind == "image":
             return _image(more[0], frames[more[0]], tuple(shape), dtype)
         if kind == "choices":

@@ -17,7 +17,7 @@ MAX_FIRST_SEED = 2**30
 
 @dataclasses.dataclass(frozen=True)
 class HostOptions(Options):
-    """docs/how-to/environments.md describes each."""
+    """The options of a host environment. docs/how-to/environments.md describes each."""
 
     make: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     render: bool | int | Sequence[int] = False
@@ -63,7 +63,8 @@ class HostOptions(Options):
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         given = dict(keywords)
-        for key in given.keys() - (known := [own.name for own in dataclasses.fields(cls)]):
+        known = [field.name for field in dataclasses.fields(cls)]
+        for key in given.keys() - known:
             hint = f"If it is for the environment itself, give make={{{key!r}: ...}}."
             raise InputError(f"{unknown_name('option of the environment', key, known)} {hint}")
         for key in ("get_state", "set_state"):
@@ -73,6 +74,7 @@ class HostOptions(Options):
 
     @property
     def log(self) -> Any:
+        """The logged episodes or the stored states, whichever was given."""
         return self.stored if self.episodes_path is None else self.episodes_path
 
     @property

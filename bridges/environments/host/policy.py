@@ -19,17 +19,20 @@ _ASKED_TWICE = 100
 
 
 def _batch_of_one(observation: Any, like: Any) -> Any:
-    """As tensors on the device of the parameter `like`, with floats in its type."""
+    """An observation as a batch of tensors, on the device and in the float type of `like`."""
     if isinstance(observation, Mapping):
-        return {key: _batch_of_one(own, like) for key, own in observation.items()}
+        return {key: _batch_of_one(part, like) for key, part in observation.items()}
     if isinstance(observation, tuple):
-        return tuple(_batch_of_one(own, like) for own in observation)
+        return tuple(_batch_of_one(part, like) for part in observation)
     tensor = sys.modules["torch"].as_tensor(np.asarray(observation)[None], device=like.device)
     return tensor.to(like.dtype) if tensor.is_floating_point() else tensor
 
 
 class HostPolicy:
-    """`repeats` stays true while the same question gets the same answer."""
+    """Calls the user's policy for the workers.
+
+    `repeats` stays true while the same question gets the same answer.
+    """
 
     def __init__(self, policy: Any, actions: Actions) -> None:
         if not callable(policy) and not hasattr(policy, "predict"):
@@ -48,8 +51,8 @@ class HostPolicy:
 
     @contextlib.contextmanager
     def playing(self) -> Iterator[None]:
-        """Afterwards the global generators, and a module's training mode, are as they were."""
-        restore_globals, modes = save_globals(), [own.training for own in self._modules]
+        """Put a module in eval mode. Its mode and the global generators are restored afterwards."""
+        restore_globals, modes = save_globals(), [module.training for module in self._modules]
         try:
             for module in self._modules[:1]:
                 module.eval()
@@ -70,6 +73,7 @@ class HostPolicy:
             return policy(_batch_of_one(observation, next(policy.parameters(), torch.zeros(()))))
 
     def _action(self, sent: Any, seed: int) -> np.ndarray:
+        """The policy's checked [1, A] action for an encoded observation, under this seed."""
         seed_globals(seed)
         try:
             output = self._output(decoded(sent))
@@ -89,7 +93,7 @@ class HostPolicy:
             and not np.isnan(values).any()
         ):
             values = values.argmax(1)[None] + actions.low  # They score the choices.
-        row = actions.ours(values, "The policy")
+        row = actions.from_native(values, "The policy")
         return row if actions.is_discrete else row.clip(actions.low, actions.high).astype(row.dtype)
 
     def has_changed(self) -> bool:
@@ -103,10 +107,10 @@ class HostPolicy:
     def __call__(self, question: tuple[Any, int, int]) -> np.ndarray:
         """The [1, A] action for an observation at a step of the episode with some seed."""
         sent, seed, step = question
-        own_seed = (seed * 1_000_003 + step) % 2**32
+        step_seed = (seed * 1_000_003 + step) % 2**32
         with self._lock:
-            action = self._action(sent, own_seed)
+            action = self._action(sent, step_seed)
             if self.repeats and len(self._first_answers) < _ASKED_TWICE:
-                self._first_answers.append((sent, own_seed, action))
-                self.repeats = np.array_equal(action, self._action(sent, own_seed))
+                self._first_answers.append((sent, step_seed, action))
+                self.repeats = np.array_equal(action, self._action(sent, step_seed))
         return action

@@ -14,7 +14,7 @@ _VERSION, _HEADER_BYTES = 1, 64
 
 @dataclass(frozen=True, eq=False)
 class Position:
-    """Any worker can reach it. The one that `number` picks is likely to have kept it."""
+    """A state that any worker can reach. The one that `number` picks is likely to have kept it."""
 
     address: Address
     number: int
@@ -22,18 +22,18 @@ class Position:
 
 
 def batch(positions: Iterable[Position]) -> np.ndarray:
-    """An array, so that a batch of states can be indexed like any other."""
+    """The positions as an array, so that a batch of states can be indexed like any other."""
     return np.array(list(positions), object)
 
 
 def snapshots_of(state: np.ndarray, actions: Actions, steps: int) -> np.ndarray:
-    """[N, bytes], with room for so many steps, so that all of a benchmark's are equally long."""
-    steps = max([steps, *(len(own.address.actions) for own in state)])
+    """[N, bytes] snapshots, with room for `steps`, so that a benchmark's are equally long."""
+    steps = max([steps, *(len(position.address.actions) for position in state)])
     headers, paths = np.zeros((len(state), 8), "<u8"), actions.empty(len(state), steps)
     for header, path, position in zip(headers, paths, state, strict=True):
-        origin, taken, mark = position.address
+        origin, taken, checksum = position.address
         start = (origin.seed, origin.episode + 1, origin.step)
-        header[:] = _VERSION, *start, len(taken), mark, position.number, position.has_ended
+        header[:] = _VERSION, *start, len(taken), checksum, position.number, position.has_ended
         path[: len(taken)] = taken
     paths = paths.astype(paths.dtype.newbyteorder("<")).reshape(len(state), -1)
     return np.hstack([headers.view(np.uint8), paths.view(np.uint8)])
@@ -42,14 +42,17 @@ def snapshots_of(state: np.ndarray, actions: Actions, steps: int) -> np.ndarray:
 def positions_of(
     snapshots: np.ndarray, actions: Actions, stored: Callable[[int, int, int], Origin]
 ) -> np.ndarray:
-    """The inverse. `stored(episode, step, seed)` is where a logged episode was entered."""
+    """The inverse of `snapshots_of`.
+
+    `stored(episode, step, seed)` is where a logged episode was entered.
+    """
     empty, positions = actions.empty(), []
     wrong = InputError("These snapshots are not this environment's, or they are damaged.")
     for snapshot in np.ascontiguousarray(snapshots, np.uint8):
         if len(snapshot) < _HEADER_BYTES or (len(snapshot) - _HEADER_BYTES) % empty.nbytes:
             raise wrong
         header, path = np.split(snapshot, [_HEADER_BYTES])
-        version, seed, episode, step, count, mark, number, ended = header.view("<u8").tolist()
+        version, seed, episode, step, count, checksum, number, ended = header.view("<u8").tolist()
         path = path.view(empty.dtype.newbyteorder("<")).reshape(-1, len(empty))
         if version != _VERSION or count > len(path):
             raise wrong
@@ -58,5 +61,5 @@ def positions_of(
             origin = stored(episode - 1, step, seed) if episode else Origin(seed, step=step)
         except IndexError:
             raise wrong from None
-        positions.append(Position(Address(origin, taken, mark), number, bool(ended)))
+        positions.append(Position(Address(origin, taken, checksum), number, bool(ended)))
     return batch(positions)

@@ -9,6 +9,7 @@ import numpy as np
 
 
 def seed_globals(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and, if it is loaded, PyTorch."""
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
@@ -25,7 +26,7 @@ def seed_attributes(holder: Any, seed: int) -> None:
 
 
 def save_globals() -> Callable[[], None]:
-    """A function that puts them back as they are now."""
+    """A function that puts the global generators back as they are now."""
     torch = sys.modules.get("torch")
     numpys: Any = np.random.get_state(legacy=False)  # noqa: NPY002
     if "key" in numpys["state"]:  # NumPy reads a list several times faster than an array.

@@ -22,21 +22,21 @@ SUCCESS_KEYS = ("is_success", "success")
 
 
 def _unimportable_modules() -> Iterator[types.ModuleType]:
-    """Those that were run from a file, as `file.py:object` is. A worker cannot import them."""
+    """The modules that were run from a file, as in `file.py:object`, which no worker imports."""
     for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
         is_users = isinstance(file, str) and not is_installed(file) and module.__name__ == name
         if is_users and top != "wamprobe_jax":
-            finders = (own for own in sys.meta_path if hasattr(own, "find_spec"))
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
             if not any(finder.find_spec(top, None) for finder in finders):
                 yield module
 
 
 def _pickled(code: Any) -> bytes:
-    """With the text of lambdas, and of whatever a script or a notebook defines."""
+    """Pickle the user's code, with its lambdas and whatever a script or a notebook defines."""
     cloudpickle = require("cloudpickle", extra="gymnasium")
     known = cloudpickle.list_registry_pickle_by_value()
-    modules = [own for own in _unimportable_modules() if own.__name__ not in known]
+    modules = [module for module in _unimportable_modules() if module.__name__ not in known]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -66,27 +66,27 @@ def _python(given: str | Path | None) -> str:
         return sys.executable
     path = expanded(given)
     inside = path / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not (found := shutil.which(inside if path.is_dir() else path)):
+    if not (executable := shutil.which(inside if path.is_dir() else path)):
         raise InputError(f"There is no Python at {given}. Correct the option python.")
     # Not resolved: a virtual environment's Python is a link that leads out of it.
-    return str(Path(found).absolute())
+    return str(Path(executable).absolute())
 
 
 def _graphics(source: Any, options: HostOptions) -> dict[str, str]:
-    """Defaults that need no screen. Mesa's threads would not survive a fork."""
+    """Environment variables to render without a screen. Mesa's threads would not survive a fork."""
     variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "LP_NUM_THREADS": "0"}
     if not options.render and isinstance(source, tuple):
         return variables | {"MUJOCO_GL": "disable"}
     # Even without `render`, a Gymnasium environment may render its observations.
     libraries = ("EGL", "OSMesa") if sys.platform == "linux" else ()
-    found = next(filter(ctypes.util.find_library, libraries), None)
-    return variables | ({"MUJOCO_GL": found.lower()} if found else {})
+    library = next(filter(ctypes.util.find_library, libraries), None)
+    return variables | ({"MUJOCO_GL": library.lower()} if library else {})
 
 
 def launch_of(source: Any, options: HostOptions) -> Launch:
-    """`source` is an id, a function, or dm_control's domain and task."""
+    """How to start a worker for `source`: an id, a function, or dm_control's domain and task."""
     python, variables = _python(options.python), _graphics(source, options)
-    folders = [str(Path(own).absolute()) for own in sys.path]
+    folders = [str(Path(folder).absolute()) for folder in sys.path]
     if options.python is None:
         variables["PYTHONPATH"] = os.pathsep.join(folders)
         source = _as_registered_here(source) if isinstance(source, str) else source
@@ -94,7 +94,7 @@ def launch_of(source: Any, options: HostOptions) -> Launch:
     setup = Setup(
         pickled,
         sys.version_info[:2] if b"_make_function" in pickled else None,
-        [own for own in folders if not is_installed(own)] if options.python else [],
+        [folder for folder in folders if not is_installed(folder)] if options.python else [],
         options.render_size,
         (options.success,) if options.success else SUCCESS_KEYS,
         options.restore_tolerance,

@@ -1,7 +1,6 @@
 """A Gymnasium environment as a Simulator. Its state is an array of Positions."""
 
 import copy
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,14 @@ from wamprobe_jax.bridges.environments.base import Environment, Survey
 from wamprobe_jax.bridges.environments.host import positions
 from wamprobe_jax.bridges.environments.host.crew import Crew
 from wamprobe_jax.bridges.environments.host.fingerprints import Fingerprint
-from wamprobe_jax.bridges.environments.host.frames import resized
-from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Origin, Trace
+from wamprobe_jax.bridges.environments.host.frames import camera_frames
+from wamprobe_jax.bridges.environments.host.logged_contexts import logged_contexts
+from wamprobe_jax.bridges.environments.host.messages import FLAGS, Address, Context, Origin, Trace
 from wamprobe_jax.bridges.environments.host.observations import observation_of
 from wamprobe_jax.bridges.environments.host.options import HostOptions
 from wamprobe_jax.bridges.environments.host.positions import Position
-from wamprobe_jax.bridges.environments.host.stored import Log, Seen
+from wamprobe_jax.bridges.environments.host.stored import Log
+from wamprobe_jax.bridges.resizing import resized
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.suite import Array, Resolution
 from wamprobe_jax.simulation.contexts import world_keys
@@ -30,7 +31,6 @@ _MOST_CONTEXTS, _BATCH_BYTES = 256, 2**27
 # A probe's training contexts are held with their frames, of which each has about so many.
 _PROBE_BYTES, _USUAL_FRAMES, _LEAST_PROBE_CONTEXTS = 2**30, 100, 8
 _CALLS_PER_WORKER, _FEWEST_BRANCHES = 4, 8
-Context = Mapping[str, Any]
 
 
 class LeadUp(NamedTuple):
@@ -43,12 +43,15 @@ class LeadUp(NamedTuple):
 
 
 def _reset_seeds(keys: np.ndarray, split: str) -> list[int]:
-    """Under 2**31. Those of the test split are odd, so no training episode is among them."""
+    """Reset seeds under 2**31. The test split's are odd, so no training episode is among them."""
     return (np.asarray(keys)[:, 0] // 4 * 2 + (split == "test")).tolist()
 
 
 class HostEnvironment(Environment):
-    """Its workers stay until `close`, or until nothing refers to it, and restart when needed."""
+    """A Gymnasium or dm_control environment as a Simulator.
+
+    Its workers stay until `close`, or until nothing refers to it, and restart when needed.
+    """
 
     options: HostOptions
     takes_any_batch = True
@@ -91,7 +94,7 @@ class HostEnvironment(Environment):
         return self._survey
 
     def refreshed(self) -> Self:
-        """With the policy as it is now. Each run begins with this."""
+        """This environment with the policy as it is now. Each run begins with this."""
         self._crew.refresh(self.options)
         if self._survey is not self._crew.survey:
             self._survey = self._crew.survey
@@ -100,6 +103,7 @@ class HostEnvironment(Environment):
 
     @property
     def without_frames(self) -> Self:
+        """This environment, with no frames rendered for its branches."""
         blind = copy.copy(self)
         blind._branches_have_frames = False
         return blind
@@ -114,7 +118,7 @@ class HostEnvironment(Environment):
 
     @property
     def in_closed_loop(self) -> Self:
-        """Episodes begin at the reset, so a log gives them neither starts nor actions."""
+        """This environment without its log, since closed-loop episodes begin at the reset."""
         unlogged = copy.copy(self)
         unlogged._log = None
         return unlogged
@@ -124,7 +128,7 @@ class HostEnvironment(Environment):
         return bool(self._log and self._log.has_actions)
 
     def for_goals(self, steps: int, budget: int, seed: int) -> Self:
-        """With only the logged starts that have a goal so many steps on, and no history."""
+        """A copy with only the logged starts that have a goal `steps` on, and no history."""
         if self._log is None or not self.has_logged_goals:
             return self
         shorter = copy.copy(self)
@@ -135,7 +139,10 @@ class HostEnvironment(Environment):
 
     @property
     def _fingerprints(self) -> dict[str, Fingerprint]:
-        """Without a log, `set_state` only restores, and that changes no result."""
+        """Hashes of the user's code.
+
+        Without a log, `set_state` only restores, and does not count.
+        """
         crew = self._crew
         return {
             "code": crew.code,
@@ -148,7 +155,7 @@ class HostEnvironment(Environment):
         crew = self._crew
         return {
             **super().recipe,
-            **{what: own.digest for what, own in self._fingerprints.items()},
+            **{what: hashed.digest for what, hashed in self._fingerprints.items()},
             "version": VERSION,
             "backend": "gymnasium",
             "packages": crew.packages,
@@ -172,8 +179,8 @@ class HostEnvironment(Environment):
             notes.append(
                 f"The policy of {name} has its own memory or generator, so runs will differ."
             )
-        found = self._fingerprints.items()
-        return (*notes, *(self._unhashed(what, why) for what, (_, why) in found if why))
+        hashes = self._fingerprints.items()
+        return (*notes, *(self._unhashed(what, why) for what, (_, why) in hashes if why))
 
     @property
     def is_noisy(self) -> bool:
@@ -214,23 +221,34 @@ class HostEnvironment(Environment):
         if log:
             steps = log.steps(indices, self.history)
             episodes = np.array([number for number, _ in steps])
-            origins = [log.origin(*own, seed) for own, seed in zip(steps, seeds, strict=True)]
+            origins = [log.origin(*place, seed) for place, seed in zip(steps, seeds, strict=True)]
             limit = self.history
         calls = zip(origins, np.asarray(keys)[:, 1].tolist(), strict=True)
-        found = self._open(
+        contexts = self._open(
             "context_along", numbers, calls, limit=limit, horizon=horizon, forget=True
         )
-        return self._starts(found, indices, episodes)
+        return self._starts(contexts, indices, episodes)
 
     def logged_starts(
         self, keys: np.ndarray, indices: np.ndarray, horizon: int, *, later: int = 0
     ) -> Starts:
         """The contexts of a log with actions, or the states so many steps `later` than those."""
         assert self._log is not None
-        steps = [(own, step + later) for own, step in self._log.steps(indices, self.history)]
+        places = self._log.steps(indices, self.history)
+        steps = [(episode, step + later) for episode, step in places]
         seeds = _reset_seeds(keys, "test")
-        found = self._logged(self._log, steps, seeds, indices.tolist(), horizon)
-        return self._starts(found, indices, np.array([number for number, _ in steps]))
+        contexts = logged_contexts(
+            self._crew,
+            self._log,
+            steps,
+            seeds,
+            indices.tolist(),
+            history=self.history,
+            horizon=horizon,
+            spreads=self.survey.observations.std(0),
+            tolerance=self.options.log_tolerance,
+        )
+        return self._starts(contexts, indices, np.array([number for number, _ in steps]))
 
     def _episode_seeds(self, keys: np.ndarray, split: str, numbers: np.ndarray) -> list[int]:
         first = self.options.first_seed if split == "test" else None
@@ -239,87 +257,37 @@ class HostEnvironment(Environment):
     def episode_starts(
         self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
     ) -> Starts:
-        """At the reset, so with a history of one step."""
+        """The starts of episodes at their reset, and so with a history of one step."""
         calls = [
-            (Address(Origin(own), self._crew.actions.empty(0)),)
-            for own in self._episode_seeds(keys, split, indices)
+            (Address(Origin(seed), self._crew.actions.empty(0)),)
+            for seed in self._episode_seeds(keys, split, indices)
         ]
-        found = self._open(
+        contexts = self._open(
             "context_at", indices.tolist(), calls, history=1, horizon=horizon, forget=True
         )
-        return self._starts(found, indices, indices)
+        return self._starts(contexts, indices, indices)
 
     def _starts(
-        self, found: Sequence[Context], numbers: np.ndarray, episodes: np.ndarray
+        self, contexts: Sequence[Context], numbers: np.ndarray, episodes: np.ndarray
     ) -> Starts:
-        addresses = [Address.of(own["address"]) for own in found]
-        history = np.stack([own["past"][0][:, :-FLAGS] for own in found], dtype=np.float32)
+        addresses = [Address.of(context["address"]) for context in contexts]
+        history = np.stack(
+            [context["past"][0][:, :-FLAGS] for context in contexts], dtype=np.float32
+        )
         steps = history.shape[1] - 1
         return Starts(
             state=positions.batch(map(Position, addresses, numbers.tolist())),
             history=history,
             visible=np.ones(history.shape, bool),
-            past_actions=np.stack([own.actions[len(own.actions) - steps :] for own in addresses]),
-            poses=np.stack([own["past"][1] for own in found]) if self.cameras else history,
-            expert_actions=np.stack([own["ahead"] for own in found]),
-            phases=np.zeros(len(found), np.int32),
+            past_actions=np.stack(
+                [address.actions[len(address.actions) - steps :] for address in addresses]
+            ),
+            poses=np.stack([context["past"][1] for context in contexts])
+            if self.cameras
+            else history,
+            expert_actions=np.stack([context["ahead"] for context in contexts]),
+            phases=np.zeros(len(contexts), np.int32),
             episodes=episodes,
-        )
-
-    def _logged(
-        self,
-        log: Log,
-        steps: Sequence[tuple[int, int]],
-        seeds: Sequence[int],
-        numbers: Sequence[int],
-        horizon: int,
-    ) -> list[Context]:
-        """Each by the first way that shows the logged observations."""
-        ways = [
-            log.ways_to(*own, self.history, seed) for own, seed in zip(steps, seeds, strict=True)
-        ]
-        found: dict[int, Context] = {}
-        while rows := [row for row in range(len(steps)) if row not in found]:
-            calls, own_numbers = (
-                [(ways[row].pop(0),) for row in rows],
-                [numbers[row] for row in rows],
-            )
-            sizes = {"horizon": horizon, "by_policy": False, "forget": not found}
-            for row, context in zip(
-                rows, self._open("context_at", own_numbers, calls, **sizes), strict=True
-            ):
-                (episode, step), gap = steps[row], math.inf
-                if "past" in context:
-                    shown = slice(step + 1 - self.history, step + 1)
-                    gap = log.gap(episode, shown, self._seen(Trace(*context["past"])))
-                if gap <= self.options.log_tolerance:
-                    actions = log.actions(episode)
-                    ahead = actions[(step + np.arange(horizon)) % len(actions)]
-                    found[row] = {**context, "ahead": ahead}
-                elif not ways[row] and "refusal" in context:
-                    raise InputError(context["refusal"])
-                elif not ways[row]:
-                    outcome = (
-                        f"is off by {gap:.3g} of a spread" if "past" in context else "has ended"
-                    )
-                    raise InputError(
-                        f"Restored to step {step} of logged episode {episode}, {self.name} "
-                        f"{outcome}. Check that the log is from this version, with the same "
-                        "wrappers. Give set_state if its own is not exact, or raise log_tolerance."
-                    )
-        return [found[row] for row in range(len(steps))]
-
-    def _seen(self, past: Trace) -> Seen:
-        parts, spreads = self._crew.parts, self.survey.observations.std(0)
-        ends = list(itertools.accumulate(parts.values()))
-        spreads = np.where(spreads > 1e-6, spreads, 1)
-        return Seen(
-            dict(zip(parts, np.split(past.rows, ends, axis=1), strict=False)),
-            dict(zip(parts, np.split(spreads, ends), strict=False)),
-            {
-                name: self.render(past.frames, name, self.cameras[name])
-                for name in self._crew.observed_cameras
-            },
         )
 
     def _checked(self, state: np.ndarray, actions: Array, axes: str) -> np.ndarray:
@@ -340,15 +308,21 @@ class HostEnvironment(Environment):
         """States, poses, and the four arrays of EpisodeSteps."""
         states = trace.rows[..., :-FLAGS].astype(np.float32)
         rewards, *flags = np.moveaxis(trace.rows[..., -FLAGS:], -1, 0)
-        terminated, truncated, successes = (own != 0 for own in flags)
+        terminated, truncated, successes = (flag != 0 for flag in flags)
         poses = states if trace.frames is None else trace.frames
-        own: Any = successes if self.survey.has_success else None
-        return states, poses, rewards.copy(), terminated, truncated, own
+        task_successes: Any = successes if self.survey.has_success else None
+        return states, poses, rewards.copy(), terminated, truncated, task_successes
 
     def rollout(self, state: np.ndarray, actions: Array) -> EpisodeRollout:
-        """With too few states to keep every worker busy, several share the branches of each."""
+        """Run [N, K, H, A] actions.
+
+        With too few states to keep every worker busy, several share the branches of each.
+        """
         actions, workers = self._checked(state, actions, "NKHA"), len(self._crew.pool)
-        rows, count = [row for row, own in enumerate(state) if not own.has_ended], actions.shape[1]
+        rows, count = (
+            [row for row, position in enumerate(state) if not position.has_ended],
+            actions.shape[1],
+        )
         wanted = math.ceil(_CALLS_PER_WORKER * workers / max(len(rows), 1))
         shares = (
             max(1, min(wanted, workers, count // _FEWEST_BRANCHES))
@@ -357,8 +331,8 @@ class HostEnvironment(Environment):
         )
         places = [(row, slice(share, None, shares)) for row in rows for share in range(shares)]
         calls = [
-            (state[row].number + own.start, (state[row].address, actions[row, own]))
-            for row, own in places
+            (state[row].number + branches.start, (state[row].address, actions[row, branches]))
+            for row, branches in places
         ]
         frames = self._branches_have_frames
         whole = self._blank(actions.shape[:3], frames=frames)
@@ -375,24 +349,27 @@ class HostEnvironment(Environment):
     def advance(self, state: np.ndarray, actions: Array) -> EpisodeAdvanced:
         """Run [N, H, A] actions, for closed-loop runs."""
         actions, after = self._checked(state, actions, "NHA"), state.copy()
-        rows = [row for row, own in enumerate(state) if not own.has_ended]
+        rows = [row for row, position in enumerate(state) if not position.has_ended]
         calls = [(state[row].number, (state[row].address, actions[row])) for row in rows]
         whole = self._blank(actions.shape[:2], frames=bool(self.cameras))
-        for row, (part, steps, mark, ended) in zip(
+        for row, (part, steps, checksum, ended) in zip(
             rows, self._crew.map("advance", calls), strict=True
         ):
             whole.rows[row] = part[0][0]
             if whole.frames is not None:
                 whole.frames[row] = part[1][0]
             origin, taken, _ = state[row].address
-            address = Address(origin, np.concatenate([taken, actions[row, :steps]]), mark)
+            address = Address(origin, np.concatenate([taken, actions[row, :steps]]), checksum)
             after[row] = Position(address, state[row].number, ended)
         states, *others = self._steps(whole)
         return EpisodeAdvanced(after, states, np.ones(states.shape, bool), *others)
 
     def expert_actions(self, state: np.ndarray, horizon: int) -> np.ndarray:
         """[N, H, A]: what the policy would do next, or random actions if there is none."""
-        rows, crew = [row for row, own in enumerate(state) if not own.has_ended], self._crew
+        rows, crew = (
+            [row for row, position in enumerate(state) if not position.has_ended],
+            self._crew,
+        )
         calls = [(state[row].number, (state[row].address, horizon)) for row in rows]
         actions = crew.actions.empty(len(state), horizon) + self.task.layout.action.centre
         if rows:
@@ -422,18 +399,11 @@ class HostEnvironment(Environment):
         return positions.positions_of(snapshots, self._crew.actions, stored)
 
     def render(self, poses: Array, camera: str, size: Resolution) -> np.ndarray:
-        """A pose is every camera's frame, flat and joined."""
+        """One camera's frames at `size`. A pose is every camera's frame, flat and joined."""
         if camera not in self.cameras:
             raise unknown_name("camera", camera, self.cameras)
-        before = itertools.takewhile(camera.__ne__, self.cameras)
-        first, shape = (
-            sum(3 * math.prod(self.cameras[own]) for own in before),
-            (*self.cameras[camera], 3),
-        )
-        frames = np.asarray(poses, np.uint8)[..., first : first + math.prod(shape)].reshape(
-            -1, *shape
-        )
-        if tuple(size) != shape[:2]:
+        frames = camera_frames(poses, self.cameras, camera)
+        if tuple(size) != frames.shape[1:3]:
             frames = np.array([resized(frame, size) for frame in frames], np.uint8)
         return frames.reshape(*poses.shape[:-1], *size, 3)
 
@@ -442,6 +412,7 @@ class HostEnvironment(Environment):
         return observation_of(self._crew.observation_form, state, frames)
 
     def _identified(self, name: str, seed: int) -> tuple[np.ndarray, str, np.ndarray]:
+        """The keys, split and number behind a context's or an episode's id."""
         match = re.fullmatch(rf"{re.escape(self.name)}-(train|test)-(\d{{1,9}})", name)
         if not match:
             raise InputError(f"{name!r} is not an id such as '{self.name}-test-0'.")
@@ -456,4 +427,4 @@ class HostEnvironment(Environment):
         """How to reach this context in the plain environment, under a benchmark's `seed`."""
         origin, actions, _ = self.starts(*self._identified(context_id, seed), 1).state[0].address
         state = origin.stored_state() if origin.state else None
-        return LeadUp(origin.seed, self._crew.actions.theirs(actions), state)
+        return LeadUp(origin.seed, self._crew.actions.to_native(actions), state)

@@ -30,7 +30,10 @@ class Seen(NamedTuple):
 
 
 def _states_of(episode: LoggedEpisode) -> Mapping[str, np.ndarray] | None:
-    """With neither states nor a seed, a plain observation may be the state, as CartPole's is."""
+    """An episode's simulator states.
+
+    With neither states nor a seed, a plain observation may be the state, as CartPole's is.
+    """
     if episode.states or episode.seed is not None or len(episode.observations or ()) != 1:
         return episode.states
     return episode.observations
@@ -41,23 +44,32 @@ def _is_image(rows: np.ndarray) -> bool:
 
 
 def _gap(key: str, rows: np.ndarray, seen: Seen) -> float | None:
-    """In training spreads, or as a share of the pixels. None if we observe no such thing."""
+    """How far logged rows lie from what was seen, in training spreads or as a share of pixels.
+
+    None if the environment observes no such thing.
+    """
     if _is_image(rows) and seen.frames:
-        logged = np.stack([as_frame(own) for own in rows])
-        alike = {name: own for name, own in seen.frames.items() if own.shape == logged.shape}
+        logged = np.stack([as_frame(row) for row in rows])
+        alike = {
+            name: images for name, images in seen.frames.items() if images.shape == logged.shape
+        }
         frames = [alike[key]] if key in alike else alike.values()
-        changes = ((abs(own.astype(int) - logged) > _CHANGED_PIXEL).any(-1) for own in frames)
-        return min((own.mean((1, 2)).max() for own in changes), default=None)
+        changes = ((abs(images.astype(int) - logged) > _CHANGED_PIXEL).any(-1) for images in frames)
+        return min((changed.mean((1, 2)).max() for changed in changes), default=None)
     rows = rows.reshape(len(rows), -1)
     named = [name for name in seen.parts if field_name(name) == field_name(key)]
-    alike_in_size = ([name] for name, own in seen.parts.items() if own.shape == rows.shape)
+    alike_in_size = ([name] for name, values in seen.parts.items() if values.shape == rows.shape)
     gaps = []
-    for names in [named] if named else [list(seen.parts), *alike_in_size] if seen.parts else []:
-        ours = np.hstack([seen.parts[name] for name in names])
-        if ours.shape == rows.shape:
-            gaps.append((abs(ours - rows) / np.hstack([seen.spreads[n] for n in names])).max())
-        elif rows.shape[1] == 1 and (np.sort(ours)[:, ::-1] == np.eye(1, ours.shape[1])).all():
-            gaps.append(float((ours.argmax(1) != rows[:, 0]).any()))  # Ours is one-hot.
+    candidates = [named] if named else [list(seen.parts), *alike_in_size]
+    for names in filter(None, candidates):
+        observed = np.hstack([seen.parts[name] for name in names])
+        if observed.shape == rows.shape:
+            gaps.append((abs(observed - rows) / np.hstack([seen.spreads[n] for n in names])).max())
+        elif (
+            rows.shape[1] == 1
+            and (np.sort(observed)[:, ::-1] == np.eye(1, observed.shape[1])).all()
+        ):
+            gaps.append(float((observed.argmax(1) != rows[:, 0]).any()))  # Ours is one-hot.
     return float(np.nan_to_num(min(gaps), nan=math.inf)) if gaps else None
 
 
@@ -90,19 +102,20 @@ class Log:
         self.episode = functools.lru_cache(maxsize=64)(self.episodes.__getitem__)
 
     def with_steps_ahead(self, steps: int, seed: int) -> Self:
-        """With only the contexts that the log follows for so many more steps, shuffled anew."""
+        """This log with only the contexts that it follows for `steps` more, shuffled anew."""
         fewer = copy.copy(self)
         fewer._ahead, fewer._seed = steps, seed
         return fewer
 
     def _counts(self, history: int) -> np.ndarray:
-        """Of each episode, the steps with a whole history behind them and an action ahead."""
+        """For each episode, how many steps have a whole history behind them and an action ahead."""
         if not self.has_actions:
             return np.ones_like(self._lengths)
         steps = self._last_steps + 1 - self._ahead if self._ahead else self._lengths
         return np.maximum(steps - (history - 1), 0)
 
     def count(self, history: int) -> int:
+        """How many contexts the log has. None is an input error."""
         if not (count := int(self._counts(history).sum())):
             if self._ahead:
                 raise InputError(
@@ -120,19 +133,24 @@ class Log:
         places = _shuffled(total, self._seed)[indices] if self.has_actions else indices
         ends = np.cumsum(counts)
         numbers = np.searchsorted(ends, places, "right")
-        steps = places - (ends - counts)[numbers] + (history - 1) * self.has_actions
+        first_step = history - 1 if self.has_actions else 0
+        steps = first_step + places - (ends - counts)[numbers]
         return list(zip(numbers.tolist(), steps.tolist(), strict=True))
 
     def origin(self, number: int, step: int, seed: int) -> Origin:
         """The state that is stored for this step, on top of a reset with this seed."""
         states = _states_of(self.episode(number)) or {}
-        return Origin(seed, number, step, {key: own[step][None] for key, own in states.items()})
+        return Origin(seed, number, step, {key: rows[step][None] for key, rows in states.items()})
 
     def actions(self, number: int) -> np.ndarray:
-        return self._actions.ours(self.episode(number).actions, f"Episode {number} of the log")
+        return self._actions.from_native(
+            self.episode(number).actions, f"Episode {number} of the log"
+        )
 
     def ways_to(self, number: int, step: int, history: int, seed: int) -> list[Address]:
-        """From a stored state and from the seed, whichever the log has. The shorter comes first.
+        """The addresses of a logged step, from a stored state or the seed.
+
+        The shorter comes first.
 
         A setter may leave forces and the like stale, so one more step comes before the history.
         """
@@ -158,11 +176,13 @@ class Log:
         self._unobserved.update(key for key, gap in gaps.items() if gap is None)
         if logged and self._unobserved.issuperset(logged):
             shapes = {key: logged[key].shape[1:] for key in logged}
-            ours = {key: own.shape[1:] for key, own in {**seen.parts, **seen.frames}.items()}
+            observed = {
+                key: array.shape[1:] for key, array in {**seen.parts, **seen.frames}.items()
+            }
             raise InputError(
-                f"The log observes {shapes}, and the environment {ours}, so a restore cannot be "
-                "checked. Make the environment as it was logged, or name the logged observation "
-                "with columns=."
+                f"The log observes {shapes}, and the environment {observed}, so a restore cannot "
+                "be checked. Make the environment as it was logged, or name the logged "
+                "observation with columns=."
             )
         return max((gap for gap in gaps.values() if gap is not None), default=0.0)
 

@@ -38,13 +38,13 @@ def _is_from(kind: type, modules: Iterable[str]) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _model_memory(model: Any) -> list[np.ndarray]:
-    """Its hundreds of arrays as a few runs of bytes. They are neighbours in one buffer."""
+    """A MuJoCo model's hundreds of arrays as a few runs of bytes, as they share one buffer."""
     arrays = ((name, getattr(model, name)) for name in dir(model) if not name.startswith("_"))
     spans = sorted(
-        (own.ctypes.data, own.ctypes.data + own.nbytes)
-        for name, own in arrays
-        if isinstance(own, np.ndarray) and own.size and not own.flags.owndata
-        if own.nbytes <= _MOST_MODEL_BYTES or name == "hfield_data"
+        (array.ctypes.data, array.ctypes.data + array.nbytes)
+        for name, array in arrays
+        if isinstance(array, np.ndarray) and array.size and not array.flags.owndata
+        if array.nbytes <= _MOST_MODEL_BYTES or name == "hfield_data"
     )
     runs = [list(spans[0])]
     for start, stop in spans[1:]:
@@ -57,7 +57,7 @@ def _model_memory(model: Any) -> list[np.ndarray]:
 
 @functools.lru_cache(maxsize=16)
 def _spare_copies(data: Any) -> list[Any]:
-    """A new MjData takes a hundred times as long as filling an old one."""
+    """Unused copies of an MjData. A new one takes a hundred times as long as filling an old one."""
     return []
 
 
@@ -78,9 +78,12 @@ def _refill(container: Any, items: Any) -> None:
 @functools.cache
 def _slots(kind: type) -> list[Any]:
     members = (
-        own for base in kind.__mro__ if "__slots__" in vars(base) for own in vars(base).values()
+        member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for member in vars(base).values()
     )
-    return [own for own in members if isinstance(own, types.MemberDescriptorType)]
+    return [member for member in members if isinstance(member, types.MemberDescriptorType)]
 
 
 def _visit(value: Any, undo: list[Undo]) -> Iterator[Any]:

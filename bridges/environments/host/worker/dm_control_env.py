@@ -11,7 +11,10 @@ from wamprobe_jax.core.errors import unknown_name
 
 
 class ControlSuite(gymnasium.Env):
-    """`reset(seed=s)` is `suite.load(..., task_kwargs={"random": s}).reset()`."""
+    """A dm_control task behind Gymnasium's interface.
+
+    `reset(seed=s)` is `suite.load(..., task_kwargs={"random": s}).reset()`.
+    """
 
     def __init__(self, domain: str, task: str, keywords: Mapping[str, Any], render: Any) -> None:
         from dm_control import suite
@@ -31,7 +34,10 @@ class ControlSuite(gymnasium.Env):
         action, observed = env.action_spec(), env.observation_spec()
         self.action_space = spaces.Box(action.minimum, action.maximum, action.shape, np.float64)
         self.observation_space = spaces.Dict(
-            [(key, spaces.Box(-np.inf, np.inf, own.shape, float)) for key, own in observed.items()]
+            [
+                (key, spaces.Box(-np.inf, np.inf, spec.shape, float))
+                for key, spec in observed.items()
+            ]
         )
 
     @property
@@ -59,7 +65,13 @@ class ControlSuite(gymnasium.Env):
             step = self._env.step(action)
         except self._diverged:
             parts = self._env.observation_spec().items()
-            return {key: np.full(own.shape, np.nan) for key, own in parts}, np.nan, True, False, {}
+            return (
+                {key: np.full(spec.shape, np.nan) for key, spec in parts},
+                np.nan,
+                True,
+                False,
+                {},
+            )
         terminated = step.last() and step.discount == 0
         return step.observation, step.reward, terminated, step.last() and not terminated, {}
 

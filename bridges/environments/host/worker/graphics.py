@@ -13,16 +13,17 @@ def _viewer(env: Any) -> Any:
 
 
 def make_current(env: Any) -> None:
+    """Make the environment's OpenGL context the current one, if it has any."""
     if viewer := _viewer(env):
         viewer.make_context_current()
         _current[:] = [viewer]
 
 
 def release(env: Any) -> None:
-    """Before an environment is dropped."""
+    """Free an environment's buffers in its own context, before it is dropped."""
     if viewer := _viewer(env):
         viewer.make_context_current()
         viewer.con.free()
-        _current[:] = [own for own in _current if own is not viewer]
+        _current[:] = [other for other in _current if other is not viewer]
         for other in _current:
             other.make_context_current()

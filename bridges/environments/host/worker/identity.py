@@ -19,15 +19,15 @@ def _version(package: str) -> str | None:
 
 def _packages(makers: list[Any]) -> dict[str, str]:
     """The versions of the installed packages that define these functions and classes."""
-    owners = (base for own in makers for base in getattr(own, "__mro__", [own]))
-    homes = filter(is_library, (getattr(own, "__module__", None) for own in owners))
+    owners = (base for maker in makers for base in getattr(maker, "__mro__", [maker]))
+    homes = filter(is_library, (getattr(maker, "__module__", None) for maker in owners))
     names = {str(home).partition(".")[0] for home in homes} - {"wamprobe_jax"}
     versions = {name: _version(name) for name in sorted(names - sys.stdlib_module_names)}
     return {name: version for name, version in versions.items() if version}
 
 
 def identify(instance: Instance) -> dict[str, Any]:
-    """For an instance that has just been made."""
+    """Hashes of the code and arguments of a new instance, its packages and its first frame."""
     layers, (source, keywords) = list(instance.layers()), instance.code.given
     inner = layers[-1]
     entry = getattr(inner.spec, "entry_point", None)
@@ -36,7 +36,7 @@ def identify(instance: Instance) -> dict[str, Any]:
     # Gymnasium's wrappers record their arguments.
     arguments = [keywords, getattr(inner.spec, "kwargs", None)]
     arguments += (vars(layer).get("_saved_kwargs") for layer in layers)
-    in_order = [sorted((own or {}).items()) for own in arguments]
+    in_order = [sorted((given or {}).items()) for given in arguments]
     # MuJoCo's model, which dm_control wraps.
     model = getattr(inner, "model", None)
     engines = [type(model), type(getattr(model, "ptr", None))]

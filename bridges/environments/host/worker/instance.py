@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from wamprobe_jax.bridges.environments.host.actions import Actions
-from wamprobe_jax.bridges.environments.host.frames import resized
 from wamprobe_jax.bridges.environments.host.messages import FLAGS, Origin, Setup, Trace
 from wamprobe_jax.bridges.environments.host.randomness import seed_globals
 from wamprobe_jax.bridges.environments.host.worker import graphics, setters
 from wamprobe_jax.bridges.environments.host.worker.spaces import Observations, describe_actions
+from wamprobe_jax.bridges.resizing import resized
 from wamprobe_jax.core.errors import InputError
 
 RENDERED = "render"
@@ -31,7 +31,10 @@ class Code(NamedTuple):
 
 
 def _made_alike(make: Callable[[], Any]) -> Any:
-    """Some wrappers reset with no seed as they are made, and aim the camera at what they find."""
+    """Make the environment under a fixed seed.
+
+    Some wrappers reset with no seed as they are made, and aim the camera at what they find.
+    """
     seeded = seeding.np_random
     seed_globals(0)
     with mock.patch.object(seeding, "np_random", lambda seed=None: seeded(seed or 0)):
@@ -39,7 +42,10 @@ def _made_alike(make: Callable[[], Any]) -> Any:
 
 
 class Instance:
-    """`steps` counts from the reset, and `success_keys` are looked up in each step's info."""
+    """An environment, with its latest observation.
+
+    `steps` counts from the reset, and `success_keys` are looked up in each step's info.
+    """
 
     def __init__(self, code: Code, setup: Setup) -> None:
         self.code, self.env = code, _made_alike(code.make)
@@ -67,7 +73,10 @@ class Instance:
             graphics.release(self.env)
 
     def _first_render(self, wanted: Any) -> tuple[int, int]:
-        """Always of the same state, since a renderer may aim its camera at what it first sees."""
+        """Render a first frame, and give the size that frames will have.
+
+        It is always of the same state, since a renderer may aim its camera at what it first sees.
+        """
         self.reset(Origin(0))
         frame: Any = self.env.render() if self.env.render_mode == "rgb_array" else None
         if np.ndim(frame) != 3:
@@ -87,12 +96,14 @@ class Instance:
         yield layer
 
     def reset(self, origin: Origin) -> None:
-        """Besides `reset(seed)`, this seeds the generators that some environments use instead."""
+        """Reset to an origin, and seed the generators that some environments use instead."""
         seed, inner = origin.seed, self.env.unwrapped
         graphics.make_current(self.env)
         seed_globals(seed)
         inner.np_random = np.random.default_rng(seed)
-        for space in {id(own.action_space): own.action_space for own in self.layers()}.values():
+        for space in {
+            id(layer.action_space): layer.action_space for layer in self.layers()
+        }.values():
             space.seed(seed)
         reset = self.env.reset if origin.state is None else lambda seed: self._reset_to(origin)
         outcome = reset(seed=seed)
@@ -125,7 +136,7 @@ class Instance:
             outcome = self.env.reset(seed=origin.seed)
         finally:
             del inner.reset
-        for layer in (own for own in self.layers() if hasattr(own, "_elapsed_steps")):
+        for layer in (wrapper for wrapper in self.layers() if hasattr(wrapper, "_elapsed_steps")):
             layer._elapsed_steps = origin.step
         return outcome
 
@@ -178,9 +189,9 @@ class Instance:
             frames.append(resized(np.asarray(picture)[..., :3], self._rendered_size))
         return np.concatenate([frame.ravel() for frame in frames])
 
-    def mark(self) -> int:
+    def checksum(self) -> int:
         """A checksum of the present observation, by which a state is known again."""
-        mark = 0
+        checksum = 0
         for part in self.space.parts:
-            mark = zlib.crc32(np.asarray(part.of(self.observation), float).tobytes(), mark)
-        return mark
+            checksum = zlib.crc32(np.asarray(part.of(self.observation), float).tobytes(), checksum)
+        return checksum

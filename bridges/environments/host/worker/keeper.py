@@ -10,7 +10,7 @@ from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Pla
 from wamprobe_jax.bridges.environments.host.worker.instance import Instance
 from wamprobe_jax.bridges.environments.host.worker.restoring import (
     SAVERS,
-    Back,
+    Restorer,
     Result,
     forked,
     save,
@@ -24,27 +24,38 @@ Job = Callable[[Instance], Result]
 
 
 class Kept(NamedTuple):
+    """A saved state of an episode: the actions that led to it, and how to come back."""
+
     actions: np.ndarray
     instance: Instance
-    back: Back
+    back: Restorer
     witness: tuple[np.ndarray, Trace] | None = None
     """Some actions from there, and what they gave before anything was restored."""
 
 
 class Keeper:
-    """`spare` instances may be reset at will. `patience` is the seconds that a fork gets."""
+    """A worker's saved states, and the instances that it steps.
+
+    `spare` instances may be reset at will. `patience` is the seconds that a fork gets.
+    """
 
     def __init__(
-        self, make: Callable[[], Instance], plan: Plan, *, checks_marks: bool, spare: Instance
+        self, make: Callable[[], Instance], plan: Plan, *, verifies_checksums: bool, spare: Instance
     ) -> None:
-        self.make, self.plan, self.checks_marks, self.spare = make, plan, checks_marks, [spare]
+        self.make, self.plan, self.verifies_checksums, self.spare = (
+            make,
+            plan,
+            verifies_checksums,
+            [spare],
+        )
         self.saves, self.patience = plan.method in SAVERS, 0
         self.kept: dict[Any, Kept] = {}
         # Where a seed does not decide the episode, the state at the reset has to be kept too.
-        self._firsts: dict[Any, Back] = {}
+        self._firsts: dict[Any, Restorer] = {}
         self.forget()
 
     def reset(self, origin: Origin) -> Instance:
+        """A spare instance at this origin."""
         if self.plan.alone and not self.saves:
             self.kept.clear()
         if self.plan.remake or not self.spare:
@@ -53,7 +64,7 @@ class Keeper:
         self.spare[-1].reset(origin)
         return self.spare[-1]
 
-    def _save(self, instance: Instance) -> Back:
+    def _save(self, instance: Instance) -> Restorer:
         if not self.saves and not self.plan.alone and instance in self.spare:
             self.spare.remove(instance)
         return save(self.plan.method, instance)
@@ -64,12 +75,16 @@ class Keeper:
             self.spare.append(kept.instance)
 
     def forget(self) -> None:
+        """Drop every kept state."""
         self.room = MOST_KEPT if self.saves else _FEW_STANDING
         for key in list(self.kept):
             self._release(key)
 
     def keep(self, address: Address, instance: Instance) -> None:
-        """Unless it `saves`, the instance must not be stepped afterwards."""
+        """Save the instance's state as this address.
+
+        Unless the method `saves`, the instance must not be stepped afterwards.
+        """
         if len(self.kept) >= self.room:
             self._release(next(reversed(self.kept)))  # In a cycle, the newest is needed last.
         self.kept[address.origin.key] = Kept(address.actions, instance, self._save(instance))
@@ -86,6 +101,7 @@ class Keeper:
         return instance
 
     def _arrive(self, address: Address, *, resumes: bool) -> Instance:
+        """An instance at the address: from a kept state if it `resumes`, or else from the reset."""
         key, kept = address.origin.key, self.kept.get(address.origin.key) if resumes else None
         if kept and np.array_equal(kept.actions, address.actions[: len(kept.actions)]):
             instance = kept.back()
@@ -95,12 +111,13 @@ class Keeper:
         else:
             self._release(key if resumes else None)
             instance = self._begin(address.origin)
-        instance.play(instance.actions.theirs(address.actions[instance.steps :]))
-        if self.checks_marks and address.mark not in (None, instance.mark()):
+        instance.play(instance.actions.to_native(address.actions[instance.steps :]))
+        if self.verifies_checksums and address.checksum not in (None, instance.checksum()):
             raise InputError(self._lost(address))
         return instance
 
     def _lost(self, address: Address) -> str:
+        """The message for a state whose observation is not the recorded one."""
         cause = (
             "It was recorded in another environment or version, or a restore was wrong (choose "
             'restore="replay"), or the environment has randomness that is not from its np_random.'
@@ -132,6 +149,8 @@ class Keeper:
         return forked(functools.partial(job, instance), self.patience)
 
     def branches(self, address: Address, jobs: Sequence[Job[Result]]) -> list[Result]:
+        """Each job from the same address."""
+
         def run(instance: Instance) -> list[Result]:
             if address.origin.key not in self.kept:
                 self.keep(address, instance)

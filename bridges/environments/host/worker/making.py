@@ -15,7 +15,10 @@ _MODULES = {"ALE": "ale_py"}
 
 
 def _registered(name: str) -> Any:
-    """`gym_pusht/PushT-v0` is registered by importing gym_pusht, which `gymnasium.make` omits."""
+    """The EnvSpec of an id, once the package that registers it is imported.
+
+    `gym_pusht/PushT-v0` is registered by importing gym_pusht, which `gymnasium.make` omits.
+    """
     module, _, plain = name.rpartition(":")
     namespace = plain.rpartition("/")[0]
     if not module and namespace and plain not in gymnasium.registry:
@@ -36,7 +39,7 @@ def _registered(name: str) -> Any:
 
 
 def make_registered(name: Any, keywords: Mapping[str, Any], render: Any) -> Any:
-    """`name` is an id or an EnvSpec."""
+    """Make the environment of an id or an EnvSpec."""
     try:
         spec = _registered(name) if isinstance(name, str) else name
         defaults: dict[str, Any] = {"disable_env_checker": True}

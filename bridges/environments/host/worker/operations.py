@@ -10,10 +10,14 @@ import numpy as np
 from wamprobe_jax.bridges.environments.host.messages import (
     FLAGS,
     Address,
+    Context,
     Origin,
     Plan,
     Setup,
+    Spaces,
+    Surveyed,
     Trace,
+    Trial,
     encoded,
 )
 from wamprobe_jax.bridges.environments.host.worker import identity, trial
@@ -27,7 +31,7 @@ _WITNESS_STEPS, _ATTEMPTS = 2, 100
 
 
 def _record(actions: np.ndarray, instance: Instance, *, frames: bool = False) -> Trace:
-    return instance.record(instance.actions.theirs(actions), len(actions), frames=frames)
+    return instance.record(instance.actions.to_native(actions), len(actions), frames=frames)
 
 
 def _control_rate(env: Any) -> float | None:
@@ -39,7 +43,7 @@ def _control_rate(env: Any) -> float | None:
 
 
 class Operations:
-    """`ask` reaches the caller's policy."""
+    """The operations that a worker serves. `ask` reaches the caller's policy."""
 
     def __init__(self, code: Code, setup: Setup, ask: Callable[[Any], Any]) -> None:
         self._make, self._setup, self._ask = functools.partial(Instance, code, setup), setup, ask
@@ -49,15 +53,16 @@ class Operations:
         self._rehearsal: trial.Rehearsal | None = None
 
     def _new_keeper(self, plan: Plan, spare: Instance) -> Keeper:
-        return Keeper(self._make, plan, checks_marks=not self._setup.tolerance, spare=spare)
+        return Keeper(self._make, plan, verifies_checksums=not self._setup.tolerance, spare=spare)
 
     def follow(self, plan: Plan, *, forget: bool) -> None:
+        """Take up the plan that a request carries."""
         if plan != self._keeper.plan:
             self._keeper = self._new_keeper(plan, self._first)
         if forget:
             self._keeper.forget()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Spaces:
         first = self._first
         layers = list(first.layers())
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers]
@@ -79,19 +84,21 @@ class Operations:
         return trial.try_resets(self._first, self._make, self._setup.tolerance)
 
     def rehearse(self, episodes: Sequence[Any]) -> list[int]:
-        """The mark at the end of each episode."""
-        self._rehearsal = trial.rehearse(self._keeper, [Address.of(own) for own in episodes])
-        return self._rehearsal.marks
+        """Play episodes without interruption, and give the checksum at the end of each."""
+        self._rehearsal = trial.rehearse(
+            self._keeper, [Address.of(episode) for episode in episodes]
+        )
+        return self._rehearsal.checksums
 
-    def try_method(self, method: str, episodes: Sequence[Any]) -> dict[str, Any]:
-        """On instances of its own, since a wrong restore may break them."""
+    def try_method(self, method: str, episodes: Sequence[Any]) -> Trial:
+        """Test a way to restore, on new instances, since a wrong restore may break them."""
         plan, rehearsal = self._keeper.plan._replace(method=method), self._rehearsal
         if method == "replay" and not plan.repeats:
             return {"gap": trial.replay_gap(self._keeper, Address.of(episodes[0]))}
         keeper = self._new_keeper(plan, self._make())
         try:
             if rehearsal is None or not plan.repeats:
-                rehearsal = trial.rehearse(keeper, [Address.of(own) for own in episodes])
+                rehearsal = trial.rehearse(keeper, [Address.of(episode) for episode in episodes])
             return trial.try_method(keeper, rehearsal, self._setup.tolerance)
         except Exception as error:
             return {"failure": str(error).strip().rpartition("\n")[2][:200] or repr(error)}
@@ -103,16 +110,16 @@ class Operations:
         if not by_policy:
             rng = np.random.default_rng([seed, instance.steps, 1])
             taken.append(self._actions.random(rng, steps))
-            yield from self._actions.theirs(taken[-1])
+            yield from self._actions.to_native(taken[-1])
             return
         for _ in range(steps):
             taken.append(self._ask((encoded(instance.observation), seed, instance.steps)))
-            yield self._actions.theirs(taken[-1])[0]
+            yield self._actions.to_native(taken[-1])[0]
 
     def _joined(self, taken: list[np.ndarray], steps: int) -> np.ndarray:
         return np.concatenate([self._actions.empty(0), *taken])[:steps]
 
-    def survey(self, seed: int, steps: int, limit: int, by_policy: bool) -> dict[str, Any]:
+    def survey(self, seed: int, steps: int, limit: int, by_policy: bool) -> Surveyed:
         """Whole episodes from seeds that count up in twos, until they have so many steps."""
         episodes, rows, keys = list[Address](), list[np.ndarray](), set[str]()
         while sum(map(len, rows)) < steps:
@@ -122,7 +129,9 @@ class Operations:
             while instance.steps < limit and not instance.has_ended:
                 rows.append(instance.record(moves, 1).rows)
                 keys.update(map(str, instance.info))
-            episodes.append(Address(origin, self._joined(taken, instance.steps), instance.mark()))
+            episodes.append(
+                Address(origin, self._joined(taken, instance.steps), instance.checksum())
+            )
         return {"episodes": episodes, "rows": np.concatenate(rows), "info_keys": sorted(keys)}
 
     def _behave(self, start: Address, steps: int, instance: Instance) -> tuple[np.ndarray, Trace]:
@@ -148,21 +157,21 @@ class Operations:
         history: int,
         horizon: int,
         by_policy: bool,
-    ) -> dict[str, Any]:
+    ) -> Context:
         """The context at this step, after the `known` actions or else the behaviour's.
 
         If the episode ends first, there is only an `address`.
         """
         keeper = self._keeper
 
-        def job(instance: Instance) -> dict[str, Any]:
+        def job(instance: Instance) -> Context:
             taken = [] if known is None else [known]
             moves = self._moves(instance, origin.seed, step, by_policy, taken)
-            moves = moves if known is None else iter(self._actions.theirs(known[:step]))
+            moves = moves if known is None else iter(self._actions.to_native(known[:step]))
             instance.play(itertools.islice(moves, step + 1 - history))
             if not instance.has_ended:
                 past = instance.present().then(instance.record(moves, history - 1, frames=True))
-            address = Address(origin, self._joined(taken, instance.steps), instance.mark())
+            address = Address(origin, self._joined(taken, instance.steps), instance.checksum())
             if instance.has_ended:
                 return {"address": address}
             keeper.keep(address, instance)
@@ -188,8 +197,11 @@ class Operations:
         self._credit += step if known is not None else 0
         return keeper.visit(Address(origin, self._actions.empty(0)), job, resumes=False)
 
-    def context_at(self, address: Any, **sizes: Any) -> dict[str, Any]:
-        """If a stored state cannot be set, there is only a `refusal`: a seed may still serve."""
+    def context_at(self, address: Any, **sizes: Any) -> Context:
+        """The context at an address.
+
+        If a stored state cannot be set, there is only a `refusal`: a seed may still serve.
+        """
         origin, actions, _ = Address.of(address)
         try:
             return self._open(origin, len(actions), actions, **sizes)
@@ -198,7 +210,7 @@ class Operations:
                 raise
             return {"refusal": str(error)}
 
-    def context_along(self, origin: Any, draw: int, limit: int, **sizes: Any) -> dict[str, Any]:
+    def context_along(self, origin: Any, draw: int, limit: int, **sizes: Any) -> Context:
         """A context at a step that is uniform over one episode's, up to the `limit`.
 
         A step is drawn first, so that a long episode need not be played out. If the episode ends
@@ -206,13 +218,15 @@ class Operations:
         """
         start, first, rng = Origin(*origin), sizes["history"] - 1, np.random.default_rng(draw)
         for _ in range(_ATTEMPTS):
-            found = self._open(start, int(rng.integers(first, limit)), None, **sizes)
-            actions = found["address"].actions
+            context = self._open(start, int(rng.integers(first, limit)), None, **sizes)
+            actions = Address.of(context["address"]).actions
             self._credit += len(actions)
-            if "past" not in found and len(actions) > first:
-                found = self._open(start, int(rng.integers(first, len(actions))), actions, **sizes)
-            if "past" in found:
-                return found
+            if "past" not in context and len(actions) > first:
+                context = self._open(
+                    start, int(rng.integers(first, len(actions))), actions, **sizes
+                )
+            if "past" in context:
+                return context
             start = start._replace(seed=2 * int(rng.integers(2**30)) + start.seed % 2)
         raise InputError(
             f"{_ATTEMPTS} episodes in a row ended before a history of {first + 1} steps. Lower "
@@ -220,6 +234,7 @@ class Operations:
         )
 
     def _compare(self, address: Address, restored: Trace, truth: Trace) -> None:
+        """Raise if a restored run is further from the uninterrupted one than the tolerance."""
         if (gap := truth.gap(restored)) > self._setup.tolerance:
             raise WamprobeError(
                 f"Restoring by {self._keeper.plan.method!r} passed its test, but from step "
@@ -254,16 +269,19 @@ class Operations:
     def branches(self, address: Any, actions: np.ndarray, frames: bool) -> Trace:
         """Run [K, H, A] actions."""
         start, keeper = Address.of(address), self._keeper
-        jobs = [functools.partial(_record, own, frames=frames) for own in actions]
+        jobs = [functools.partial(_record, branch, frames=frames) for branch in actions]
         traces = keeper.branches(start, jobs)
         if (kept := keeper.kept.get(start.origin.key)) and kept.witness:
             ahead, truth = kept.witness
             self._compare(start, _record(ahead, kept.back()), truth)
-        self._audit(start, jobs[-1], traces[-1], sum(len(own.rows) for own in traces))
+        self._audit(start, jobs[-1], traces[-1], sum(len(trace.rows) for trace in traces))
         return self._padded(traces, actions.shape[1])
 
     def advance(self, address: Any, actions: np.ndarray) -> tuple[Trace, int, int, bool]:
-        """The trace of [H, A] actions, the steps taken, the new mark, and whether it has ended."""
+        """Run [H, A] actions.
+
+        It gives their trace, the steps taken, the new checksum, and whether the episode has ended.
+        """
         start, run = Address.of(address), functools.partial(_record, actions, frames=True)
         self._keeper.room = MOST_KEPT
 
@@ -272,14 +290,16 @@ class Operations:
             if not instance.has_ended:
                 path = np.concatenate([start.actions, actions])
                 self._keeper.keep(Address(start.origin, path), instance)
-            return trace, instance.mark(), instance.has_ended
+            return trace, instance.checksum(), instance.has_ended
 
-        trace, mark, has_ended = self._keeper.visit(start, job)
+        trace, checksum, has_ended = self._keeper.visit(start, job)
         # A closed loop builds on every step, so its last one is always checked.
-        self._audit(start, run, trace, len(actions) - has_ended * min(self._credit, 0))
-        return self._padded([trace], len(actions)), len(trace.rows), mark, has_ended
+        debt = max(-self._credit, 0) if has_ended else 0
+        self._audit(start, run, trace, len(actions) + debt)
+        return self._padded([trace], len(actions)), len(trace.rows), checksum, has_ended
 
     def expert_actions(self, address: Any, horizon: int, by_policy: bool) -> np.ndarray:
+        """[horizon, A]: what the policy does next, or random actions."""
         start = Address.of(address)
         if not by_policy:
             return self._random(start, horizon)
@@ -293,9 +313,9 @@ class Operations:
         start = Address.of(address)
 
         def job(first: np.ndarray, instance: Instance) -> np.ndarray:
-            instance.play(self._actions.theirs(first))
+            instance.play(self._actions.to_native(first))
             reached = Address(start.origin, np.concatenate([start.actions, first]))
             return self._behave(reached, horizon, instance)[0]
 
-        jobs = [functools.partial(job, own) for own in actions]
+        jobs = [functools.partial(job, branch) for branch in actions]
         return np.stack(self._keeper.branches(start, jobs))

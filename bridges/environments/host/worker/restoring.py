@@ -11,15 +11,16 @@ from typing import Any, TypeVar
 from wamprobe_jax.bridges.environments.host.randomness import save_globals
 from wamprobe_jax.bridges.environments.host.worker.attributes import save_attributes
 from wamprobe_jax.bridges.environments.host.worker.instance import Instance
-from wamprobe_jax.bridges.environments.host.worker.setters import own_setter
+from wamprobe_jax.bridges.environments.host.worker.setters import built_in_setter
 from wamprobe_jax.core.errors import WamprobeError
 
 Result = TypeVar("Result")
-Back = Callable[[], Instance]
+Restorer = Callable[[], Instance]
 """Gives an instance that stands at the saved state."""
 
 
-def _in_place(instance: Instance, *undo: Callable[[], Any]) -> Back:
+def _in_place(instance: Instance, *undo: Callable[[], Any]) -> Restorer:
+    """A restorer that runs each `undo` on this very instance."""
     progress = copy.deepcopy(instance.observation), instance.steps, instance.has_ended
 
     def back() -> Instance:
@@ -31,15 +32,18 @@ def _in_place(instance: Instance, *undo: Callable[[], Any]) -> Back:
     return back
 
 
-def _with_setter(instance: Instance, set_back: Callable[[], Any]) -> Back:
-    """A setter knows nothing of wrappers, such as a time limit, and seldom of the generator."""
+def _with_setter(instance: Instance, set_back: Callable[[], Any]) -> Restorer:
+    """A restorer that calls `set_back`, and also restores the wrappers and the generator.
+
+    A setter knows nothing of wrappers, such as a time limit, and seldom of the generator.
+    """
     inner = instance.env.unwrapped
     generator, wrappers = inner.np_random, list(instance.layers())[:-1]
     restore = save_attributes([*wrappers, generator], without=inner)
     return _in_place(instance, restore, lambda: setattr(inner, "np_random", generator), set_back)
 
 
-def _by_given(instance: Instance) -> Back:
+def _by_given(instance: Instance) -> Restorer:
     _, get_state, set_state, _ = instance.code
     assert get_state is not None
     assert set_state is not None
@@ -53,26 +57,27 @@ def _cloned(instance: Instance) -> Instance:
     return clone
 
 
-def _by_deepcopy(instance: Instance) -> Back:
+def _by_deepcopy(instance: Instance) -> Restorer:
     saved = _cloned(instance)
     return lambda: _cloned(saved)
 
 
-SAVERS: dict[str, Callable[[Instance], Back]] = {
+SAVERS: dict[str, Callable[[Instance], Restorer]] = {
     "given": _by_given,
-    "copy": lambda own: _in_place(own, save_attributes([own.env])),
-    "setter": lambda own: _with_setter(own, own_setter(own.env.unwrapped)),
+    "copy": lambda instance: _in_place(instance, save_attributes([instance.env])),
+    "setter": lambda instance: _with_setter(instance, built_in_setter(instance.env.unwrapped)),
     "deepcopy": _by_deepcopy,
 }
 """The other two methods, fork and replay, save nothing: they leave an instance standing."""
 
 
-def save(method: str, instance: Instance) -> Back:
+def save(method: str, instance: Instance) -> Restorer:
+    """Save an instance's state and the global generators, by one of the methods."""
     restore_globals = save_globals()
-    own = SAVERS[method](instance) if method in SAVERS else lambda: instance
+    restore_instance = SAVERS[method](instance) if method in SAVERS else lambda: instance
 
     def back() -> Instance:
-        restored = own()
+        restored = restore_instance()
         restore_globals()
         return restored
 

@@ -16,7 +16,7 @@ def _is_mujoco(env: Any) -> bool:
     return hasattr(getattr(env, "data", None), "qpos") and hasattr(env, "set_state")
 
 
-def own_setter(env: Any) -> Callable[[], Any]:
+def built_in_setter(env: Any) -> Callable[[], Any]:
     """A function that sets an unwrapped environment back to its present state."""
     if hasattr(env, "clone_state"):  # The Arcade Learning Environment.
         cloned = env.clone_state(include_rng=True)

@@ -58,8 +58,8 @@ class Part(NamedTuple):
 def _parts(space: Any, path: tuple[Any, ...] = ()) -> Iterator[Part]:
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         inner = space.spaces
-        for key, own in inner.items() if isinstance(inner, Mapping) else enumerate(inner):
-            yield from _parts(own, (*path, key))
+        for key, child in inner.items() if isinstance(inner, Mapping) else enumerate(inner):
+            yield from _parts(child, (*path, key))
     elif isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
         yield Part(path, space)
     else:
@@ -86,6 +86,7 @@ class Observations:
         self.cameras = {p.name: as_frame(p.space.low).shape[:2] for p in self.images}
 
     def write(self, observation: Any, row: np.ndarray) -> None:
+        """Write an observation's state into the first columns of `row`."""
         for part, flatten, start, stop in self._writers:
             numbers = flatten(part.of(observation))
             if len(numbers) != stop - start:
@@ -103,9 +104,9 @@ def describe_observations(space: Any, path: tuple[Any, ...] = ()) -> tuple[Any, 
     """The form of an observation as plain data, from which `observation_of` builds one again."""
     if isinstance(space, spaces.Dict):
         items = space.spaces.items()
-        return "dict", [(key, describe_observations(own, (*path, key))) for key, own in items]
+        return "dict", [(key, describe_observations(child, (*path, key))) for key, child in items]
     if isinstance(space, spaces.Tuple):
-        return "tuple", [describe_observations(own, (*path, n)) for n, own in enumerate(space)]
+        return "tuple", [describe_observations(child, (*path, n)) for n, child in enumerate(space)]
     part, array = Part(path, space), (space.shape, space.dtype.name)
     if part.is_image:
         return "image", *array, part.name

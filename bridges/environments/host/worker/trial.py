@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace
+from wamprobe_jax.bridges.environments.host.messages import Address, Origin, Plan, Trace, Trial
 from wamprobe_jax.bridges.environments.host.randomness import (
     save_globals,
     seed_attributes,
@@ -23,8 +23,8 @@ _ROUNDING = 1e-6
 
 
 def _watch(actions: np.ndarray, instance: Instance, *, renders: bool = False) -> Trace:
-    """The last frames stand for them all. Rendering is slow, so few runs ask for it."""
-    rows = instance.record(instance.actions.theirs(actions), len(actions)).rows
+    """The trace of these actions, with only the last frames, since rendering is slow."""
+    rows = instance.record(instance.actions.to_native(actions), len(actions)).rows
     return Trace(rows, instance.present(frames=renders or bool(instance.space.images)).frames)
 
 
@@ -79,37 +79,41 @@ class Window(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
+    """Uninterrupted episodes, against which each way to restore is tested."""
+
     windows: list[Window]
     """In an order that goes back and forth among the episodes, as a run does."""
-    marks: list[int]
+    checksums: list[int]
     step_seconds: float
 
 
 def _windows(episode: Address, renders: bool, instance: Instance) -> tuple[list[Window], int]:
-    """From the start, the middle and the end, where a time limit shows."""
-    actions, found = episode.actions, []
+    """Windows at an episode's start, middle and end, where a time limit shows, and its checksum."""
+    actions, windows = episode.actions, []
     third, last = len(actions) // 3, max(2 * len(actions) // 3, len(actions) - _WINDOW)
     spans = (0, min(third, _WINDOW)), (third, min(third + _WINDOW, last)), (last, len(actions))
     for start, stop in spans:
-        instance.play(instance.actions.theirs(actions[instance.steps : start]))
+        instance.play(instance.actions.to_native(actions[instance.steps : start]))
         if start < stop and not instance.has_ended:
             address, ahead = Address(episode.origin, actions[:start]), actions[start:stop]
-            found.append(Window(address, ahead, _watch(ahead, instance, renders=renders)))
-    return found, instance.mark()
+            windows.append(Window(address, ahead, _watch(ahead, instance, renders=renders)))
+    return windows, instance.checksum()
 
 
 def rehearse(keeper: Keeper, episodes: Sequence[Address]) -> Rehearsal:
     """Play these episodes with no interruption."""
-    windows, marks, started = list[tuple[int, Window]](), list[int](), time.perf_counter()
+    windows, checksums, started = list[tuple[int, Window]](), list[int](), time.perf_counter()
     for episode in episodes:
         start = Address(episode.origin, episode.actions[:0])
-        own, mark = keeper.visit(
-            start, functools.partial(_windows, episode, not marks), resumes=False
+        episode_windows, checksum = keeper.visit(
+            start, functools.partial(_windows, episode, not checksums), resumes=False
         )
-        windows += enumerate(own)
-        marks.append(mark)
-    seconds = (time.perf_counter() - started) / sum(len(own.actions) for own in episodes)
-    return Rehearsal([own for _, own in sorted(windows, key=lambda pair: pair[0])], marks, seconds)
+        windows += enumerate(episode_windows)
+        checksums.append(checksum)
+    seconds = (time.perf_counter() - started) / sum(len(episode.actions) for episode in episodes)
+    return Rehearsal(
+        [window for _, window in sorted(windows, key=lambda pair: pair[0])], checksums, seconds
+    )
 
 
 def _least_seconds(call: Callable[[], Any]) -> float:
@@ -121,13 +125,13 @@ def _least_seconds(call: Callable[[], Any]) -> float:
     return min(once() for _ in range(_TIMINGS))
 
 
-def try_method(keeper: Keeper, rehearsal: Rehearsal, tolerance: float) -> dict[str, float]:
-    """How far off it is after other actions have been tried, and what a restore costs."""
+def try_method(keeper: Keeper, rehearsal: Rehearsal, tolerance: float) -> Trial:
+    """Test the keeper's method: how far off it is after other actions, and what it costs."""
     rng, gaps = np.random.default_rng(0), [0.0]
     keeper.patience = 5 + round(100 * _WINDOW * rehearsal.step_seconds)
 
     def stray(instance: Instance) -> None:
-        instance.play(instance.actions.theirs(instance.actions.random(rng, _WINDOW)))
+        instance.play(instance.actions.to_native(instance.actions.random(rng, _WINDOW)))
 
     for address, actions, truth in rehearsal.windows:
         jobs: list[Any] = [
