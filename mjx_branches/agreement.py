@@ -77,7 +77,7 @@ class _Steps(NamedTuple):
 
 
 def _rounded(state: State) -> State:
-    """As float32 holds it, so that both back ends set out from the same numbers."""
+    """The state as float32 holds it, so that both back ends set out from the same numbers."""
     return State(*(leaf.astype(np.float32).astype(np.float64) for leaf in state))
 
 
@@ -129,17 +129,17 @@ def no_contacts(scene: Scene) -> Iterator[Scene]:
 
 def _advance(engine: Any, steps: _Steps, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The physics and the observations after each step, from batches of exactly `rows`."""
-    count, found = len(steps.actions), []
+    count, results = len(steps.actions), []
     for first in range(0, count, rows):
         batch = np.arange(first, first + rows) % count
         state = State(*(leaf[batch].astype(engine.dtype) for leaf in steps.state))
-        found.append(jax.device_get(engine.advance(state, steps.actions[batch])))
-    physics, seen = zip(*((state.physics, seen) for state, seen in found), strict=True)
+        results.append(jax.device_get(engine.advance(state, steps.actions[batch])))
+    physics, seen = zip(*((state.physics, seen) for state, seen in results), strict=True)
     return np.concatenate(physics)[:count].astype(np.float64), np.concatenate(seen)[:count]
 
 
 def _errors(
-    scene: Scene, before: np.ndarray, expected: np.ndarray, found: np.ndarray
+    scene: Scene, before: np.ndarray, expected: np.ndarray, actual: np.ndarray
 ) -> np.ndarray:
     """[steps, joints] errors of position or velocity, in multiples of what is allowed."""
     model = scene.model
@@ -152,8 +152,8 @@ def _errors(
         rounding = _ROUNDING * (1 + abs(expected[:, qpos]).max(1))
         for columns, floor in ((qpos, rounding), (qvel, rounding * scene.description.control_rate)):
             change, error = (
-                np.linalg.norm(expected[:, columns] - own[:, columns], axis=1)
-                for own in (before, found)
+                np.linalg.norm(expected[:, columns] - other[:, columns], axis=1)
+                for other in (before, actual)
             )
             allowed = TOLERANCE * np.maximum(change, np.median(change)) + floor
             errors[:, joint] = np.maximum(errors[:, joint], error / allowed)
@@ -161,6 +161,7 @@ def _errors(
 
 
 def _uncompared(model: mujoco.MjModel, joints: np.ndarray) -> tuple[str, ...]:
+    """A note that names the joints which could not be compared, if there are any."""
     names = ", ".join(label(model, "joint", joint) for joint in joints)
     note = (
         f"The joints {names} could not be compared with C MuJoCo, since they were always in "
@@ -180,19 +181,19 @@ def compare(scene: Scene, engine: Any, rows: int) -> tuple[str, ...]:
     expected = reference.advance(*steps)[0].physics
     with no_contacts(scene) as free:
         untouched = CEngine(free).advance(*steps)[0].physics
-    found, seen = _advance(engine, steps, rows)
+    actual, seen = _advance(engine, steps, rows)
     # An unstable step is never silent: its branch is flagged.
-    kept = np.isfinite([expected, untouched, found]).all((0, 2))
+    kept = np.isfinite([expected, untouched, actual]).all((0, 2))
     if not kept.any():
         return _uncompared(model, np.arange(model.njnt))
-    before, expected, untouched, found, seen, drawn = (
-        own[kept]
-        for own in (steps.state.physics, expected, untouched, found, seen, steps.state.drawn)
+    before, expected, untouched, actual, seen, drawn = (
+        array[kept]
+        for array in (steps.state.physics, expected, untouched, actual, seen, steps.state.drawn)
     )
     trees = model.dof_treeid[model.jnt_dofadr]
     is_touched = _errors(scene, before, expected, untouched) > 0.01
     is_free = ~(is_touched @ (trees[:, None] == trees))
-    errors, counts = _errors(scene, before, expected, found), is_free.sum(0)
+    errors, counts = _errors(scene, before, expected, actual), is_free.sum(0)
     differing = (is_free & (errors > 1)).sum(0)
     shares = np.where(counts >= _LEAST_STEPS, differing / np.maximum(counts, 1), 0)
     if shares.max(initial=0) >= DIFFERING_SHARE:
@@ -202,7 +203,7 @@ def compare(scene: Scene, engine: Any, rows: int) -> tuple[str, ...]:
             f"{differing[joint]} of {counts[joint]} steps, by up to "
             f"{TOLERANCE * errors[is_free[:, joint], joint].max():.1%} of a step's change"
         )
-    is_misread = ~np.isclose(seen, reference.observe(State(found, drawn)), rtol=1e-4, atol=1e-4)
+    is_misread = ~np.isclose(seen, reference.observe(State(actual, drawn)), rtol=1e-4, atol=1e-4)
     for field in scene.task.layout.fields:
         if is_misread[:, scene.task.layout.columns(field.name)].any(1).mean() >= DIFFERING_SHARE:
             raise UnfaithfulError(f"in the same state, its field {field.name} is not C MuJoCo's")

@@ -6,7 +6,7 @@ controls that depend on the state, a model for each context, and a warning count
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import mujoco
@@ -28,7 +28,7 @@ def usable_cores() -> int:
 
 @contextlib.contextmanager
 def _no_log() -> Iterator[None]:
-    """Unstable branches are reported by name, so MuJoCo need not leave a MUJOCO_LOG.TXT."""
+    """Keep MuJoCo from leaving a MUJOCO_LOG.TXT, as unstable branches are reported by name."""
     before, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
     quiet.logto_console = quiet.logto_file = False
     quiet.set()
@@ -60,7 +60,7 @@ class _Running:
         self._batch.state[np.ix_(rows, scene.control_columns)] = controls[rows]
         self._call(self._batch.step, moving, nstep=scene.substeps)
 
-    def _call(self, method: Any, rows: np.ndarray, **options: Any) -> None:
+    def _call(self, method: Callable[..., object], rows: np.ndarray, **options: Any) -> None:
         batch = self._batch
         with _no_log(), contextlib.suppress(mujoco_batch.SimulationError):
             method(rows, stage=_POSITIONS, **options)
@@ -72,7 +72,7 @@ class _Running:
 
 
 class CEngine:
-    """Results do not depend on the batch or the number of threads."""
+    """Steps batches on C MuJoCo. Results depend on neither the batch nor the number of threads."""
 
     def __init__(self, scene: Scene, threads: int | None = None) -> None:
         self.scene, self.threads = scene, threads or usable_cores()
@@ -81,7 +81,7 @@ class CEngine:
         self.recipe: Mapping[str, Any] = {"backend": "c", "precision": "float64"}
 
     def check(self) -> tuple[str, ...]:
-        """It is the reference for the others."""
+        """No caveats: it is the reference for the others."""
         return ()
 
     def observe(self, state: State) -> Array:

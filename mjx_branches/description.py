@@ -113,7 +113,9 @@ class Action(Section):
     def _drives_and_holds(self) -> "Action":
         if not self.actuators and not self.mocap:
             raise ValueError("give `actuators`, or `mocap` for a robot that follows a mocap body")
-        lacking = [name for name, own in self.axes.items() if own.lacks_no_op and not own.gripper]
+        lacking = [
+            name for name, axis in self.axes.items() if axis.lacks_no_op and not axis.gripper
+        ]
         if self.control == "absolute" and lacking:
             raise ValueError(
                 f"control is absolute, so 0 would not hold {', '.join(lacking)} still. "
@@ -208,15 +210,20 @@ class Description(Section):
     @property
     def adds_velocities(self) -> bool:
         """Whether velocities are to be scored, and no field reads any."""
-        return self.score_velocities and not any(own.velocities for own in self.fields.values())
+        return self.score_velocities and not any(field.velocities for field in self.fields.values())
 
     @property
     def recorded(self) -> dict[str, Any]:
-        """As plain data. Keys added since the release count only when used, so identities last."""
+        """The description as plain data.
+
+        Keys added since the release count only when used, so that identities last.
+        """
         action = {key: True for key in ("mocap", "align_welds") if not getattr(self.action, key)}
         unused: Any = {"scene_path": True, "action": action}
         unused |= {} if self.score_velocities else {"score_velocities": True}
-        unused["fields"] = {name: {"inert"} for name, own in self.fields.items() if not own.inert}
+        unused["fields"] = {
+            name: {"inert"} for name, field in self.fields.items() if not field.inert
+        }
         return self.model_dump(mode="json", exclude=unused)
 
     @model_validator(mode="after")

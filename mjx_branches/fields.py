@@ -33,9 +33,8 @@ class Reading(NamedTuple):
 
 def joint_entries(model: mujoco.MjModel, joint: str | int, array: str) -> np.ndarray:
     """A joint's indices in "qpos" or "qvel"."""
-    addresses, end = {"qpos": (model.jnt_qposadr, model.nq), "qvel": (model.jnt_dofadr, model.nv)}[
-        array
-    ]
+    layouts = {"qpos": (model.jnt_qposadr, model.nq), "qvel": (model.jnt_dofadr, model.nv)}
+    addresses, end = layouts[array]
     index = find(model, "joint", joint).id if isinstance(joint, str) else joint
     return np.arange(*np.append(addresses, end)[index : index + 2])
 
@@ -61,7 +60,7 @@ def _activation(model: mujoco.MjModel, name: str) -> int:
 def _read_field(
     model: mujoco.MjModel, name: str, source: FieldSource, drawn: Mapping[str, Sequence[int]]
 ) -> Reading:
-    """`drawn` gives the columns of each value that is drawn for a context."""
+    """Find a field in MuJoCo's arrays. `drawn` gives the columns of each drawn value."""
     axes = np.array(["xyz".index(axis) for axis in source.axes])
     defaults: dict[str, Any] = {}
     if source.body is not None:
@@ -94,7 +93,7 @@ def _read_field(
 def _dof_lengths(model: mujoco.MjModel, readings: Sequence[Reading]) -> np.ndarray:
     """[nv] metres for each unit that a joint moves: its field's scale, or MuJoCo's estimate."""
     lengths = model.dof_length.copy()
-    for array, indices, field in (own for own in readings if own.field.weight):
+    for array, indices, field in (reading for reading in readings if reading.field.weight):
         if array == "qpos":
             lengths[np.isin(model.jnt_qposadr[model.dof_jntid], indices)] = field.weight
         elif array == "xquat":

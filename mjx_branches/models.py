@@ -27,6 +27,8 @@ _DRIVEN = {
 
 
 class Compiled(NamedTuple):
+    """A scene's compiled model for each of its V variants."""
+
     models: tuple[mujoco.MjModel, ...]
     values: np.ndarray
     """[V, number of variant values]"""
@@ -54,13 +56,13 @@ def find(model: mujoco.MjModel, kind: str, name: str) -> Any:
     names = [look_up(index).name for index in indices]
     aliases = [_alias(model, kind, index) for index in indices]
     for keys in (names, map(str, indices), aliases):
-        found = [index for index, key in enumerate(keys) if name and key == name]
-        if len(found) > 1:
-            choices = ", ".join(label(model, kind, index) for index in found)
-            raise InputError(f"{name!r} has {len(found)} {kind}s. Choose among {choices}.")
-        if found:
-            return look_up(found[0])
-    known = {own or alias for own, alias in zip(names, aliases, strict=True)} - {""}
+        matches = [index for index, key in enumerate(keys) if name and key == name]
+        if len(matches) > 1:
+            choices = ", ".join(label(model, kind, index) for index in matches)
+            raise InputError(f"{name!r} has {len(matches)} {kind}s. Choose among {choices}.")
+        if matches:
+            return look_up(matches[0])
+    known = {given or alias for given, alias in zip(names, aliases, strict=True)} - {""}
     error = unknown_name(f"MJCF {kind}", name, known)
     if not indices:
         raise InputError(f"{error} The scene has no {kind}.")

@@ -25,7 +25,7 @@ def scene_notes(scene: Scene) -> tuple[str, ...]:
 
 
 def _unscored_velocities(scene: Scene) -> Iterator[str]:
-    fields = [own.field for own in scene.readings if own.array == "qvel"]
+    fields = [reading.field for reading in scene.readings if reading.array == "qvel"]
     remedy = "`score_velocities: true` in the scene's options"
     if unscored := ", ".join(f"`{field.name}`" for field in fields if not field.weight):
         yield (
@@ -53,7 +53,7 @@ def _names_read(scene: Scene, texts: Sequence[str]) -> set[str]:
 
 
 def _fixed_targets(scene: Scene) -> Iterator[str]:
-    """Positions that are commanded without a look at the state, by axes whose no-op is unsaid."""
+    """A note on positions that are commanded regardless of the state, with no no-op given."""
     model, action = scene.model, scene.description.action
     servos = {
         name: texts
@@ -61,11 +61,11 @@ def _fixed_targets(scene: Scene) -> Iterator[str]:
         if _is_position_servo(model, find(model, "actuator", name).id)
     }
     changing = {field.name for field in scene.task.layout.fields if field.role != "setting"}
-    unsaid = {name for name, axis in action.axes.items() if axis.lacks_no_op}
+    without_no_op = {name for name, axis in action.axes.items() if axis.lacks_no_op}
     reads = (
         _names_read(scene, [t]) for ts in (*servos.values(), *action.mocap.values()) for t in ts
     )
-    axes = {axis for names in reads if not names & changing for axis in names & unsaid}
+    axes = {axis for names in reads if not names & changing for axis in names & without_no_op}
     if axes and scene.task.layout.action.no_op is not None:
         yield (
             f"The no-op does not hold still: a position is commanded by {', '.join(sorted(axes))}, "
@@ -74,6 +74,7 @@ def _fixed_targets(scene: Scene) -> Iterator[str]:
 
 
 def _offset_welds(scene: Scene) -> Iterator[str]:
+    """A note for each weld that holds the robot away from its mocap body."""
     model, description = scene.model, scene.description
     for weld in driving_welds(model, description) if description.action.align_welds is None else ():
         first, second, turn = np.split(model.eq_data[weld, :10], [3, 6])

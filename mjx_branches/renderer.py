@@ -26,7 +26,7 @@ _HEADLESS_LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
 
 @functools.cache
 def _context_type() -> Any:
-    """MuJoCo's own choice on Linux needs a display, so without MUJOCO_GL take a headless one."""
+    """The class of OpenGL context. Without MUJOCO_GL on Linux, one that needs no display."""
     if os.environ.get("MUJOCO_GL") or sys.platform != "linux":
         return mujoco.GLContext
     chosen = os.environ.get("PYOPENGL_PLATFORM", "").lower()
@@ -38,7 +38,7 @@ def _context_type() -> Any:
 
 @contextlib.contextmanager
 def _canvas(model: mujoco.MjModel, size: Resolution) -> Iterator[Any]:
-    """An OpenGL context belongs to one thread, so each call to `render` opens its own."""
+    """Open an offscreen context. One belongs to a thread, so each call to `render` has its own."""
     height, width = size
     model = copy.copy(model)
     model.vis.global_.offheight, model.vis.global_.offwidth = size

@@ -251,6 +251,7 @@ class Scene:
 
 
 def _by_column(targets: Iterable[Target]) -> dict[int, str]:
+    """The formula for each column of the physics row, of which none may be set twice."""
     formulas: dict[int, str] = {}
     keys: dict[int, str] = {}
     for key, columns, texts in targets:
@@ -270,6 +271,7 @@ def _along(array: Array, values: Any, xp: Any) -> Array:
 
 
 def _substeps(timestep: float, control_rate: float) -> int:
+    """How many of the scene's timesteps make one control step."""
     exact = 1 / (control_rate * timestep) if timestep > 0 else np.inf
     count = int(np.clip(np.round(exact), 1, MAX_SUBSTEPS))
     if abs(exact - count) > 1e-4 * count:
@@ -282,6 +284,7 @@ def _substeps(timestep: float, control_rate: float) -> int:
 
 
 def _home(model: mujoco.MjModel, keyframe: str | None) -> np.ndarray:
+    """The physics row of the keyframe, or of the scene as it is written."""
     data = mujoco.MjData(model)
     if keyframe is not None:
         mujoco.mj_resetDataKeyframe(model, data, find(model, "keyframe", keyframe).id)

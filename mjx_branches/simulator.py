@@ -152,6 +152,7 @@ class MujocoSimulator:
         return state, np.stack(observed, 1), np.stack(poses, 1), np.stack(actions, 1)[:, :-1]
 
     def _scripted(self, state: State, seen: np.ndarray, horizon: int) -> np.ndarray:
+        """The scripted expert's next [N, H, A] actions."""
         actions = [self.scene.expert(state, seen, np)]
         for _ in range(horizon - 1):
             state, seen = jax.device_get(self.engine.advance(state, actions[-1]))

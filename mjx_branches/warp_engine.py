@@ -32,7 +32,10 @@ def _geom_positions(model: mujoco.MjModel) -> np.ndarray:
 
 
 class _WarpModel(DeviceModel):
-    """Works under one `vmap` named `BATCH_AXIS`. Nested ones would mix up the variants."""
+    """A scene's model on Warp.
+
+    Works under one `vmap` named `BATCH_AXIS`. Nested ones would mix up the variants.
+    """
 
     impl = "warp"
 
@@ -40,13 +43,13 @@ class _WarpModel(DeviceModel):
         sizes = {"naconmax": scene.model.nconmax, "njmax": scene.model.njmax}
         super().__init__(scene, **{name: size for name, size in sizes.items() if size > 0})
         # Warp places fixed geoms only in `make_data`, which saw one variant.
-        self._geom_positions = np.stack([_geom_positions(own) for own in scene.compiled.models])
+        self._geom_positions = np.stack([_geom_positions(model) for model in scene.compiled.models])
 
     def model(self, variant: jax.Array) -> Any:
         return super().model(variant).tree_replace({"opt._impl.warn_overflow": _PRINTED})
 
     def data(self, model: Any, state: State) -> Any:
-        """All branches of a batch share one list of contacts, so it grows with their number."""
+        """The data of one state, whose list of contacts grows with the batch, as all share it."""
         data, branches = super().data(model, state), jax.lax.axis_size(BATCH_AXIS)
         grown = {
             name: jnp.tile(array, (branches,) + (1,) * (array.ndim - 1))
@@ -79,8 +82,8 @@ class WarpEngine(MjxEngine):
             )
         super().__init__(scene, _WarpModel)
         log.warning("MuJoCo Warp does not repeat exactly. Another run may give other numbers.")
-        own = {"backend": "warp", "warp": warp.__version__, "repeatable": False}
-        self.recipe = {**self.recipe, **own}
+        additions = {"backend": "warp", "warp": warp.__version__, "repeatable": False}
+        self.recipe = {**self.recipe, **additions}
 
     def rollout(self, state: State, actions: Array) -> Rollout:
         contexts, branches, horizon, _ = actions.shape

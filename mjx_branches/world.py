@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -108,7 +109,9 @@ class _Identified:
 
 
 class MjxWorld(_Identified):
-    """Map `step` with `jax.vmap`, or give the world to whatever takes a toy world.
+    """A scene as a World.
+
+    Map `step` with `jax.vmap`, or give the world to whatever takes a toy world.
 
     `reset` gives the scene as drawn, without the lead steps that `MujocoSimulator` adds.
     """
@@ -183,10 +186,11 @@ def _in_blocks(function: Callable[..., Any], most: int, *rows: Any) -> Any:
     count = len(jax.tree.leaves(rows)[0])
     if count <= most:
         return function(*rows)
-    blocks = -(-count // most)
-    places = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
-    found = jax.lax.map(lambda own: function(*own), jax.tree.map(lambda x: x[places], rows))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], found)
+    blocks = math.ceil(count / most)
+    block_size = math.ceil(count / blocks)
+    places = np.minimum(np.arange(blocks * block_size), count - 1).reshape(blocks, -1)
+    results = jax.lax.map(lambda block: function(*block), jax.tree.map(lambda x: x[places], rows))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
 @functools.partial(jax.jit, static_argnames=("world", "most"))

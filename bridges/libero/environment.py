@@ -31,11 +31,11 @@ def python_in(folder: Path) -> Path:
 
 
 def find_python(given: str | Path | None = None) -> Path:
-    """The option, else the variable, else the default environment, else this one."""
+    """LIBERO's Python: the option, else the variable, else the default environment, else ours."""
     if given := given or os.environ.get(PYTHON_VARIABLE):
-        if found := shutil.which(expanded(given)):
+        if executable := shutil.which(expanded(given)):
             # Not resolved: a virtual environment's Python is a link that leads out of it.
-            return Path(found).absolute()
+            return Path(executable).absolute()
         raise InputError(
             f"There is no Python at {given}. Correct the option python_path or "
             f"{PYTHON_VARIABLE}, or set LIBERO up with: {INSTALL_COMMAND}"
@@ -52,12 +52,13 @@ def find_python(given: str | Path | None = None) -> Path:
 
 
 def find_assets(given: str | Path | None = None) -> Path | None:
-    """The option, else the variable. None leaves LIBERO to download its own."""
+    """The assets' folder, from the option or the variable. None leaves LIBERO to download them."""
     given = given or os.environ.get(ASSETS_VARIABLE)
     return check_assets(expanded(given).absolute()) if given else None
 
 
 def check_assets(folder: Path) -> Path:
+    """The folder, if it holds all of LIBERO's assets."""
     if missing := [name for name in ASSET_FOLDERS if not (folder / name).is_dir()]:
         raise InputError(
             f"LIBERO's assets are not in {folder}: it lacks {', '.join(missing)}. Set the option "

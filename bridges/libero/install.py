@@ -45,10 +45,10 @@ def _check(python: Path, assets: Path | None) -> None:
 
     print("Opening a LIBERO scene. A first download of its assets takes a while.", file=sys.stderr)
     first = pilot.PILOTS[0]
-    found, published = pilot.repeat(Workers(python, assets), first), first.published
-    if abs(found.separation - published.separation) > pilot.TOLERANCE:
+    measured, published = pilot.repeat(Workers(python, assets), first), first.published
+    if abs(measured.separation - published.separation) > pilot.TOLERANCE:
         raise WamprobeError(
-            f"LIBERO runs, but its effector separation is {found.separation:.7f} m where "
+            f"LIBERO runs, but its effector separation is {measured.separation:.7f} m where "
             f"{published.separation:.7f} m is expected. Install into a new folder."
         )
 

@@ -19,7 +19,10 @@ _EFFECTOR_SENSOR = "robot0_eef_pos"
 
 
 class Scene:
-    """States come from the joint positions at the end of a step, so frames agree with them."""
+    """A LIBERO problem's environment.
+
+    States come from the joint positions at the end of a step, so frames agree with them.
+    """
 
     def __init__(self, spec: SceneSpec) -> None:
         import libero.libero
@@ -101,7 +104,7 @@ class Scene:
         self._locate_bodies()
 
     def _locate_bodies(self) -> None:
-        """MuJoCo's step leaves positions and contacts as they were before it."""
+        """Update positions and contacts, which MuJoCo's step leaves as they were before it."""
         self._mujoco.mj_kinematics(self.model, self.data)
         self._mujoco.mj_collision(self.model, self.data)
 
@@ -137,7 +140,10 @@ class Scene:
         return {field: np.array(value, np.float64) for field, value in fields.items()}
 
     def _placement(self) -> list[np.ndarray]:
-        """LIBERO places fixtures by editing the model, so they are not in MuJoCo's state."""
+        """The fixtures' poses.
+
+        LIBERO edits them in the model, so they are not in MuJoCo's state.
+        """
         poses = (self.model.body_pos, self.model.body_quat)
         return [array[body] for body in self._fixtures for array in poses]
 
@@ -158,6 +164,7 @@ class Scene:
         return _joined([self._physics(), *self._placement(), *self._controls(), scalars])
 
     def restore(self, snapshot: np.ndarray) -> None:
+        """Return exactly to a `snapshot`."""
         arm, physics, scalars = self.robot.controller, self._physics(), np.empty(3)
         # New arrays, since robosuite's may be float32 or shared.
         arm.goal_ori, arm.initial_joint = np.empty((3, 3)), np.empty(7)
@@ -211,6 +218,7 @@ def _joined(parts: list[Any]) -> np.ndarray:
 
 
 def _fill(parts: list[np.ndarray], values: np.ndarray) -> None:
+    """Write flat `values` into these arrays, in order."""
     ends = np.cumsum([part.size for part in parts])
     if values.shape != (ends[-1],):
         raise InputError(

@@ -51,7 +51,10 @@ class SceneSpec:
 
 @dataclass(frozen=True)
 class LiberoTask:
-    """`rewordings` are model-written paraphrases, for the `ood_language` split."""
+    """A task with its scene.
+
+    `rewordings` are model-written paraphrases, for the `ood_language` split.
+    """
 
     scene: SceneSpec
     task: Task

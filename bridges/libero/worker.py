@@ -69,6 +69,7 @@ def rollout(scene: Scene, snapshot: np.ndarray, actions: np.ndarray) -> Record:
 
 
 def render(scene: Scene, poses: np.ndarray, camera: str, size: tuple[int, int]) -> np.ndarray:
+    """[N, height, width, 3] frames of N poses."""
     return np.stack([scene.render(pose, camera, size) for pose in poses])
 
 

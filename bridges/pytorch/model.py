@@ -332,10 +332,10 @@ class LatentTorchModel(TorchModel):
         with model_code():
             latents = self._encoder_output.pick(self._encoder(flat)).next_state
         if not torch.is_tensor(latents) or latents.ndim < 2 or len(latents) != count * steps:
-            found = tuple(latents.shape) if torch.is_tensor(latents) else type(latents).__name__
+            returned = tuple(latents.shape) if torch.is_tensor(latents) else type(latents).__name__
             raise InputError(
                 f"The encoder of {self.capabilities.name!r} must return latents of shape [B, ...], "
-                f"but for B = {count * steps} it returned {found}."
+                f"but for B = {count * steps} it returned {returned}."
                 + choosing_hint(latents, "encoder_output")
             )
         refuse_non_numbers(latents, f"The encoder of {self.capabilities.name!r}")

@@ -64,7 +64,9 @@ class _Worker:
         launch, self._folder = self._launch, tempfile.TemporaryDirectory(prefix="wamprobe-worker-")
         self._log = Path(self._folder.name, "worker.log")
         # PYTHONPATH and its like are for this Python. A fixed hash seed keeps sets in one order.
-        inherited = {name: own for name, own in os.environ.items() if not name.startswith("PYTHON")}
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
+        }
         variables = {**launch.variables, **inherited, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
         if launch.folder_variable:
             variables[launch.folder_variable] = self._folder.name
@@ -108,6 +110,7 @@ class _Worker:
             raise self._death(process) from None
 
     def _death(self, process: "subprocess.Popen[bytes]") -> WamprobeError:
+        """The error for a process that has ended, with its last output."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(timeout=2)
         last_lines = "\n".join(self._log.read_text(errors="replace").splitlines()[-8:])
@@ -120,6 +123,7 @@ class _Worker:
         )
 
     def interrupt(self) -> None:
+        """Kill the process and its children, from any thread."""
         if process := self._process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()

@@ -66,7 +66,7 @@ def simplified(xml: str, *, gripper_meshes: bool) -> mujoco.MjModel:
 
 
 class MjxEngine:
-    """Compiles once for a scene and a shape of actions, whatever the state.
+    """An exported scene on MJX. It compiles once for a shape of actions, whatever the state.
 
     LIBERO moves fixtures between episodes, so use the states of the exported episode. Without
     `gripper_meshes` only the finger pads collide, which compiles far sooner.
@@ -98,8 +98,8 @@ class MjxEngine:
         jacobian = jnp.hstack(mjx.jac(model, data, data.site_xpos[self._site], body)).T
         arm = _arm(data, self._site, jacobian, mjx.full_m(model, data))
 
-        asked = controller.next_goal(arm, action, goal.rotation)
-        goal = jax.tree.map(lambda new, old: jnp.where(is_first, new, old), asked, goal)
+        commanded = controller.next_goal(arm, action, goal.rotation)
+        goal = jax.tree.map(lambda new, old: jnp.where(is_first, new, old), commanded, goal)
         fingers = controller.next_finger_command(state.finger_command, action)
         controls = _controls(arm, goal, state.rest_joints, fingers, model.actuator_ctrlrange)
 
@@ -123,7 +123,7 @@ class MjxEngine:
 
 
 def _options() -> dict[str, Any]:
-    """JAX 0.10's CPU compiler needs this for the Panda, and later ones no longer know it."""
+    """The compiler option that JAX 0.10 needs for the Panda on a CPU, and later ones refuse."""
     is_affected = devices()[0].platform == "cpu" and jax.__version_info__ < (0, 11)
     return {"xla_cpu_use_fusion_emitters": False} if is_affected else {}
 
@@ -140,7 +140,7 @@ class CEngine:
         check_actions(actions)
         actions = np.asarray(actions, np.float64)
         with jax.enable_x64():
-            steps = itertools.chain.from_iterable(self._branch(state, own) for own in actions)
+            steps = itertools.chain.from_iterable(self._branch(state, branch) for branch in actions)
             parts = map(np.array, zip(*steps, strict=True))
         return Trajectory(*(part.reshape(actions.shape[:2] + part.shape[1:]) for part in parts))
 

@@ -48,12 +48,15 @@ class Trajectory(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportedScene:
+    """A LIBERO scene's MJCF, its compiled model, and the state at which it was exported."""
+
     xml: str
     model: mujoco.MjModel
     state: State
 
 
 def load(path: str | Path) -> ExportedScene:
+    """Read an exported scene from its `.npz` file."""
     with file_kinds.expecting(Path(path), "an exported LIBERO scene", [file_kinds.NPZ]):
         return _load(path)
 
