@@ -30,6 +30,7 @@ _OLDER_EMITTERS = (
     {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else {}
 )
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, **_OLDER_EMITTERS}
+# On a CPU, higher levels take twice as long to compile `score`, and it runs no faster.
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
 _THREADED = {"xla_cpu_prefer_vector_width": 512}
 _QUICK_TO_RUN = {**_THREADED, **_OLDER_EMITTERS}

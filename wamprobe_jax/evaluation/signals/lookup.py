@@ -146,6 +146,7 @@ class Signals:
             return work(dataclasses.replace(self, known=known, sample=sample))
 
         # One after another, the kernels have the shapes that they have for a single sample.
+        # That is also faster than a `vmap` over the samples.
         sampled = {k: v.swapaxes(0, 1) for k, v in self.outputs.items() if has_samples(k)}
         found = scan(lambda _, sample: (None, of_sample(sample)), None, sampled)[1]
         return jax.tree.map(lambda array: array.swapaxes(0, 1), found)
