@@ -19,6 +19,7 @@ from wamprobe_jax.evaluation.saved import score_predictions
 from wamprobe_jax.runtime.config import Selection, resolve, split_objects
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.documents import checked
+from wamprobe_jax.storage.summary_types import Summary
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
 if TYPE_CHECKING:
@@ -39,7 +40,9 @@ def _functions(options: dict[str, Any]) -> dict[str, Any]:
 def _with_report(result: Result) -> Result:
     """The command prints failures and exits with 4. A training loop would not notice them."""
     for benchmark, models in result.summary["results"].items():
-        for name, model in (item for item in models.items() if item[1]["failures"]):
+        for name, model in models.items():
+            if not model["failures"]:
+                continue
             count, first = model["failure_count"], model["failures"][0]["message"]
             log.warning(
                 "%s failed on %d contexts of %s. The first: %s", name, count, benchmark, first
@@ -54,7 +57,7 @@ def _with_report(result: Result) -> Result:
 @python_call
 def evaluate(
     model: Any = None, benchmark: Any = None, *, config: str | Path | None = None, **options: Any
-) -> Result:
+) -> Result[Summary]:
     """Evaluate models on benchmarks, as `wamprobe-jax run` does.
 
     Args:
@@ -169,7 +172,7 @@ def write_dataset(benchmark: Any, output: str | Path, **options: Any) -> "Manife
 
 
 @python_call
-def score(predictions: str | Path | None = None, **options: Any) -> Result:
+def score(predictions: str | Path | None = None, **options: Any) -> Result[Summary]:
     """Score saved predictions with no model, as `wamprobe-jax score` does.
 
     Args:

@@ -95,20 +95,20 @@ def over_devices(program: Function) -> Function:
 def shared_range(work: Callable[[Any, int], Any], count: int) -> Any:
     """`work(first, size)` gives one row for each number from `first` on. These are all `count`.
 
-    Under `over_devices` each device takes an equal stretch. The last may run on past `count`.
+    Under `over_devices` each device takes an equal share. The last may run on past `count`.
     """
     active = jax.sharding.get_abstract_mesh()
     if AXIS not in active.auto_axes:
         return work(0, count)
-    size, each = -(-count // active.size), PartitionSpec(AXIS)
+    size, each = math.ceil(count / active.size), PartitionSpec(AXIS)
     place = jax.lax.with_sharding_constraint
     firsts = place(size * jax.lax.iota(np.int32, active.size), each)
-    stretches = place(jax.vmap(lambda first: work(first, size))(firsts), each)
-    whole = place(stretches, PartitionSpec())
+    shares = place(jax.vmap(lambda first: work(first, size))(firsts), each)
+    whole = place(shares, PartitionSpec())
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], whole)
 
 
-def _rests_on(device: Any) -> bool:
+def _keeps_arrays(device: Any) -> bool:
     if device.platform != "cpu" or os.environ.get("WAMPROBE_DEVICE_MEMORY"):
         return True
     return len(jax.local_devices(backend="cpu")) > 1
@@ -116,7 +116,7 @@ def _rests_on(device: Any) -> bool:
 
 def stays_on_device() -> bool:
     """True on accelerators, and on a CPU that stands for one: with virtual devices or a budget."""
-    return _rests_on(devices()[0])
+    return _keeps_arrays(devices()[0])
 
 
 def sliceable(tree: Tree) -> Tree:
@@ -129,7 +129,7 @@ def sliceable(tree: Tree) -> Tree:
     def view(leaf: object) -> object:
         if not isinstance(leaf, jax.Array) or isinstance(leaf, jax.core.Tracer):
             return leaf
-        return leaf if _rests_on(next(iter(leaf.devices()))) else np.asarray(leaf)
+        return leaf if _keeps_arrays(next(iter(leaf.devices()))) else np.asarray(leaf)
 
     return jax.tree.map(view, tree)
 
@@ -141,7 +141,7 @@ def array_module() -> Any:
 
 def whole_shares(rows: int) -> int:
     """`rows`, rounded up so that every device gets as many."""
-    return rows + -rows % len(devices())
+    return math.ceil(rows / len(devices())) * len(devices())
 
 
 @functools.cache

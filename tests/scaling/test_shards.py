@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import wamprobe_jax as wp
 from wamprobe_jax.evaluation.run import run
-from wamprobe_jax.evaluation.stretches import merged, share_of
+from wamprobe_jax.evaluation.spans import merged, share_of
 from wamprobe_jax.runtime.config import resolve, split_objects
 from wamprobe_jax.runtime.hosts import Hosts, ShareDone
 from wamprobe_jax.runtime.result import Result

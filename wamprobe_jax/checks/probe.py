@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.checks.probe_calls import BY_BRANCH, BY_FRAME, Answers, Subject, gap
+from wamprobe_jax.checks.probe_calls import BY_BRANCH, BY_FRAME, Answers, ProbedModel, gap
 from wamprobe_jax.core.blame import is_from_model
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.limits import check_range
@@ -48,8 +48,8 @@ class Finding(NamedTuple):
 class _Checks:
     """Each public method is one check. `shapes` comes first, and `repeatable` second."""
 
-    def __init__(self, subject: Subject, tolerance: float) -> None:
-        self._subject, self._tolerance = subject, tolerance
+    def __init__(self, subject: ProbedModel, tolerance: float) -> None:
+        self._probed, self._tolerance = subject, tolerance
         self._declared, self._count = subject.setup.capabilities, len(subject.suite)
         self._actions = np.asarray(subject.suite.actions)
         self._first: Answers = {}
@@ -60,7 +60,7 @@ class _Checks:
     def _difference(self, answers: Answers, expected: Answers) -> str | None:
         """Words for the first output that is further from the expected one than rounding."""
         for name, array in answers.items():
-            allowed = max(self._tolerance, _ONE_LEVEL * (array.dtype == np.uint8))
+            allowed = max(self._tolerance, _ONE_LEVEL if array.dtype == np.uint8 else 0)
             if (size := gap(array, expected[name])) > allowed:
                 return f"its {name} changed by {size:.2g} of the largest value"
         return None
@@ -69,8 +69,8 @@ class _Checks:
         return gap(a, b) > max(_LAST_BITS, _ABOVE_NOISE * self._noise.get(name, 0))
 
     def _bad_value(self) -> str | None:
-        steps = np.array(self._subject.setup.steps) - 1
-        valid = np.asarray(self._subject.suite.valid)[:, :, steps]
+        steps = self._probed.setup.frame_indices
+        valid = np.asarray(self._probed.suite.valid)[:, :, steps]
         for name, array in self._first.items():
             if name in BY_BRANCH and self._declared.takes_actions:
                 # As in a run, what follows the end of a branch is not looked at.
@@ -94,7 +94,7 @@ class _Checks:
         return None
 
     def shapes(self) -> Verdict:
-        self._first = first = self._subject.ask()
+        self._first = first = self._probed.ask()
         if "encoding" in first:
             predicted, encoded = first["future"].shape[-1], first["encoding"].shape[-1]
             if predicted != encoded:
@@ -104,7 +104,7 @@ class _Checks:
         return "holds", ", ".join(f"{name} {list(array.shape)}" for name, array in first.items())
 
     def repeatable(self) -> Verdict:
-        again = self._subject.ask()
+        again = self._probed.ask()
         self._noise = {name: gap(array, self._first[name]) for name, array in again.items()}
         if difference := self._difference(again, self._first):
             return "broken", (
@@ -117,7 +117,7 @@ class _Checks:
     def seed(self) -> Verdict:
         if not self._is_repeatable:
             return _NOT_REPEATABLE
-        other, first = self._subject.ask(reseeded=True), self._first
+        other, first = self._probed.ask(reseeded=True), self._first
         if not self._declared.stochastic:
             if difference := self._difference(other, first):
                 return "broken", f"with another seed, {difference}. Declare stochastic=True"
@@ -131,14 +131,14 @@ class _Checks:
         return "holds", f"another seed changes its {' and '.join(drawn)}"
 
     def _with_rotated_branches(self) -> Answers:
-        self._rotated = self._rotated or self._subject.ask(actions=np.roll(self._actions, 1, 1))
+        self._rotated = self._rotated or self._probed.ask(actions=np.roll(self._actions, 1, 1))
         return self._rotated
 
     def _with_other_actions(self) -> Answers | None:
         """Every place in the request gets another action. None if the data has no other."""
         actions = self._actions
         if not self._declared.takes_actions:
-            return self._subject.ask(actions=actions[:, -1:]) if actions[:, -1].any() else None
+            return self._probed.ask(actions=actions[:, -1:]) if actions[:, -1].any() else None
         if (actions != actions[:, :1]).any():
             if self._declared.privileged:
                 # It reads the suite and not the request, so only its branches can be compared.
@@ -146,7 +146,7 @@ class _Checks:
             return self._with_rotated_branches()
         if self._declared.privileged or (actions == actions[:1]).all():
             return None
-        return self._subject.ask(actions=np.roll(actions, 1, 0))
+        return self._probed.ask(actions=np.roll(actions, 1, 0))
 
     def action(self) -> Verdict:
         names = [name for name in ("future", "scores") if name in self._first]
@@ -173,7 +173,7 @@ class _Checks:
         if not self._is_repeatable:
             return _NOT_REPEATABLE
         expected = {name: array[rows] for name, array in self._first.items()}
-        if difference := self._difference(self._subject.ask(rows), expected):
+        if difference := self._difference(self._probed.ask(rows), expected):
             remedy = "Look for statistics over the batch, or a module in training mode"
             if self._declared.stochastic:
                 remedy = "Seed each context from its own row, or declare seeding='batch'"
@@ -220,7 +220,7 @@ def _verdict(check: Callable[[], Verdict]) -> Verdict:
         return "broken", f"it raised {error_text(error)}".rstrip(".")
 
 
-def _findings(subject: Subject, tolerance: float) -> Iterator[Finding]:
+def _findings(subject: ProbedModel, tolerance: float) -> Iterator[Finding]:
     checks, answers = _Checks(subject, tolerance), True
     for check in (
         *(checks.shapes, checks.repeatable, checks.seed, checks.action),
@@ -281,5 +281,5 @@ def probe(
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}.")
     for suite in _first_contexts(config, benchmark, contexts):
         setup, sampling = plan.setups[suite.task.name], loaded.config.sampling
-        subject = Subject(loaded.model, setup, suite, config.seed, sampling)
+        subject = ProbedModel(loaded.model, setup, suite, config.seed, sampling)
         yield from _findings(subject, tolerance)

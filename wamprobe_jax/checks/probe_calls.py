@@ -21,7 +21,7 @@ BY_BRANCH = (*BY_FRAME, "scores")
 
 
 @dataclasses.dataclass(frozen=True)
-class Subject:
+class ProbedModel:
     """One model on a few contexts of one task."""
 
     model: Model

@@ -29,7 +29,7 @@ def check_recording(benchmark: WindowedBenchmark, findings: Findings) -> None:
         findings.warnings.append(benchmark.unfound["state"])
 
     for name, key in roles.cameras:
-        what = f"frames of the camera {name}" + f" ({key})" * (key != name)
+        what = f"frames of the camera {name}" + ("" if key == name else f" ({key})")
         if name not in benchmark.lacking:
             findings.check(what, _undecodable(data, key))
             continue

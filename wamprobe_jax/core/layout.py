@@ -155,8 +155,10 @@ class ActionSpec:
 
     def _fixed_no_ops(self) -> dict[int, float]:
         """By axis. One that is no plain number follows the state."""
+        if self.no_op is None:
+            return {}
         fixed = {}
-        for axis in range(self.size) if self.no_op is not None else ():
+        for axis in range(self.size):
             with contextlib.suppress(ValueError):
                 fixed[axis] = float(self.no_op[axis]) if self.no_op else 0.0
         return fixed

@@ -61,7 +61,7 @@ class Metric:
 
     def version_for(self, future: str) -> int:
         is_other = future in ("pixels", "latents") and self.part is None
-        return (is_other and self.other_space_version) or self.version
+        return self.other_space_version if is_other and self.other_space_version else self.version
 
     @property
     def has_context_values(self) -> bool:
@@ -71,7 +71,10 @@ class Metric:
     @property
     def worst(self) -> float | None:
         """The worst possible value, where there is one."""
-        return None if self.better is None else self.range[self.better == "lower"]
+        if self.better is None:
+            return None
+        low, high = self.range
+        return high if self.better == "lower" else low
 
     def of(self, part: str, **changes: object) -> "Metric":
         """The same metric on one part of the state."""

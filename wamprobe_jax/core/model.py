@@ -5,7 +5,7 @@ Shapes: N contexts, S samples, K branches, H actions, F predicted frames, T obse
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple, NoReturn, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, get_args, runtime_checkable
 
 import numpy as np
 
@@ -36,7 +36,9 @@ class Provenance:
 
 
 def _environment_names(given: Any) -> tuple[str, ...]:
-    names = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if given is None:
+        return ()
+    names = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(name, str) and name.strip() and name.isprintable() for name in names):
         raise InputError(
             f"trained_on must be an environment's name, such as 'gym:Hopper-v5', or a list of "
@@ -97,8 +99,8 @@ class Capabilities:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
             raise InputError(f"A model's name must be printable text, not {self.name!r}.")
-        if self.future not in ("states", "pixels", "latents", "none"):
-            raise unknown_name("future", self.future, ("states", "pixels", "latents", "none"))
+        if self.future not in get_args(Future):
+            raise unknown_name("future", self.future, get_args(Future))
         for field_name in ("inputs", "cameras"):
             if isinstance(text := getattr(self, field_name), str):
                 raise InputError(f"{field_name} must be a tuple of names, such as ({text!r},).")

@@ -14,7 +14,9 @@ _OF_DISTRIBUTIONS = ("mean", "mode", "sample")
 
 
 def _path(key: Any, keyword: str) -> tuple[str | int, ...]:
-    path = tuple(key) if isinstance(key, tuple | list) else () if key is None else (key,)
+    if key is None:
+        return ()
+    path = tuple(key) if isinstance(key, tuple | list) else (key,)
     if any(isinstance(part, bool) or not isinstance(part, str | int) for part in path):
         raise InputError(
             f"{keyword} must be a key such as 'next_state', a position such as 0, or a path such "
@@ -100,7 +102,9 @@ class OutputKeys:
         elif not hasattr(value, "ndim") and hasattr(value, key):
             part = getattr(value, key)
             # PyTorch's distributions have `mean` as a property, and Distrax's as a method.
-            return part if not callable(part) else draw(part) if key in _DRAWS else part()
+            if not callable(part):
+                return part
+            return draw(part) if key in _DRAWS else part()
         if not keys:
             raise InputError(f"{self.keyword} names {key!r}, but that part is a plain {kind}.")
         raise unknown_name(f"{self.keyword} key of the returned {kind}", key, map(str, keys))

@@ -70,7 +70,8 @@ def extremes(features: np.ndarray, count: int, most: int = 0) -> np.ndarray:
         gains = (np.maximum(ranks - high, 0) + np.maximum(low - ranks, 0)).sum(1)
         if not gains.any():
             break
-        chosen.append(best := int(gains.argmax()))
+        best = int(gains.argmax())
+        chosen.append(best)
         low, high = np.minimum(low, ranks[best]), np.maximum(high, ranks[best])
     return rows[list(dict.fromkeys([*chosen, *evenly(len(rows), count)]))[:count]]
 
@@ -148,7 +149,8 @@ def _sketch(array: np.ndarray) -> np.ndarray:
     projections, squares = np.zeros((len(flat), _PROJECTIONS)), np.zeros(len(flat))
     for number, start in enumerate(range(0, flat.shape[1], _BLOCK)):
         block = flat[:, start : start + _BLOCK].astype(np.float64)
-        if not np.isfinite(own := np.einsum("ij,ij->i", block, block)).all():
+        own = np.einsum("ij,ij->i", block, block)
+        if not np.isfinite(own).all():
             block = np.nan_to_num(block, nan=1.5, posinf=2.5, neginf=-2.5)
             own = np.einsum("ij,ij->i", block, block)
         squares += own

@@ -180,14 +180,15 @@ class DecisionBenchmark(GeneratedBenchmark):
             caches.folders_with(self.cache)["decisions"],
             digest([software, world, sizes]),
             simulator.task.name,
-            functools.partial(self._witness, simulator, split, block),
+            functools.partial(self._sketch, simulator, split, block),
         )
         if (decisions := entry.read()) is None:
-            entry.write(decisions := self._decide(simulator, split, np.array(block)))
+            decisions = self._decide(simulator, split, np.array(block))
+            entry.write(decisions)
             caches.trim(caches.folders_with(self.cache))
         return decisions
 
-    def _witness(
+    def _sketch(
         self, simulator: Simulator, split: str, block: range, decisions: Decisions
     ) -> np.ndarray:
         """A sketch of the resets, and of the physics, rewards and policy in the first chunk."""

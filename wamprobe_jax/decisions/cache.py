@@ -51,15 +51,15 @@ def code_of(simulator: Any) -> str | None:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """No hash sees all that decides a world, so an entry also holds a `witness` of it.
+    """No hash sees all that decides a world, so an entry also holds a `sketch` of it.
 
-    That is a sketch of what the live simulator makes of the entry's states and actions.
+    That sums up what the live simulator makes of the entry's states and actions.
     """
 
     folder: Path
     key: str
     name: str
-    witness: Callable[[Decisions], np.ndarray]
+    sketch: Callable[[Decisions], np.ndarray]
 
     @property
     def path(self) -> Path:
@@ -76,7 +76,7 @@ class CacheEntry:
             return None
         decisions = _nested(arrays)
         try:
-            is_stale = recheck.sketches_differ(arrays["witness"], self.witness(decisions))
+            is_stale = recheck.sketches_differ(arrays["witness"], self.sketch(decisions))
         except InputError:  # Its snapshots no longer fit the world's state.
             is_stale = True
         if is_stale:
@@ -92,7 +92,7 @@ class CacheEntry:
         return decisions
 
     def write(self, decisions: Decisions) -> None:
-        arrays = _flat(decisions) | {"witness": self.witness(decisions)}
+        arrays = _flat(decisions) | {"witness": self.sketch(decisions)}
         try:
             write_archive(self.path, arrays, key=self.key)
         except WamprobeError as error:

@@ -32,7 +32,8 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
     options = dict(options)
     for key, value in options.items():
         if key in parameters:
-            if (kind := parameters[key].annotation) in (int, float, float | None, str, bool):
+            kind = parameters[key].annotation
+            if kind in (int, float, float | None, str, bool):
                 options[key] = checked(kind, value, f"The option {key} of {name}")
         elif not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             raise unknown_name(f"option of {name}", key, parameters)
@@ -42,7 +43,8 @@ def call_factory(name: str, factory: Callable[..., Any], options: Mapping[str, A
 
 def _factory(config: BenchmarkConfig) -> tuple[Any, dict[str, Any], str | None]:
     """What the source names, the options that come with it, and the name that it gives."""
-    source, (prefix, colon, rest) = config.source, config.source.partition(":")
+    source = config.source
+    prefix, colon, rest = source.partition(":")
     if config.built is not None:
         return config.built, {}, None
     # Unlike Path.exists, this takes a name that is too long for a file.
@@ -86,7 +88,8 @@ def load_benchmark(config: BenchmarkConfig, *, cache: Path | None = None) -> Ben
 
 def _opened(config: BenchmarkConfig) -> Benchmark:
     """A built-in name wins over a folder of the same name, which `./name` reaches."""
-    source, (factory, options, name) = config.source, _factory(config)
+    source = config.source
+    factory, options, name = _factory(config)
     options |= config.options
     if config.policy is not None:
         options["policy"] = config.policy
@@ -181,7 +184,8 @@ def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchma
         if "values" in made.info.holds and config.branching != "families":
             own["branching"] = "decisions"
             own["continuation"] = config.continuation or getattr(made, "continuation", None)
-        own |= {} if "seed" in config.model_fields_set else {"seed": made.seed}
+        if "seed" not in config.model_fields_set:
+            own["seed"] = made.seed
         return _generated(made.simulators, config.model_copy(update=own | asked), name or made.name)
     if isinstance(made, Path):
         from wamprobe_jax.datasets import open_dataset

@@ -10,23 +10,26 @@ import pyarrow.compute as pc
 
 from wamprobe_jax.core.recheck import evenly
 from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
+from wamprobe_jax.evaluation.examples import Example
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
 from wamprobe_jax.evaluation.scoring import STEP_ERRORS, BatchScores, means_of
 from wamprobe_jax.evaluation.signals import Scoring, arguments
 from wamprobe_jax.evaluation.signals.evidence import EVIDENCE
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
+from wamprobe_jax.evaluation.spot_checks import SpotChecks
 from wamprobe_jax.evaluation.variety import Variety
-from wamprobe_jax.evaluation.witnesses import Witnesses
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.contexts import NumberedContexts
+from wamprobe_jax.storage.summary_types import Efficiency
 
 STATUSES = ("pending", "scored", "failed")
 PENDING, SCORED, FAILED = range(3)
 SAMPLED_CONTEXTS = 4000
 _SAMPLED_PAIRS = SAMPLED_CONTEXTS * 28
 _BRANCH_COLUMNS = ("steps", "action_family", "return", "success")
-Totals = dict[str, dict[str, Any]]
+Totals = dict[str, dict[str, np.ndarray]]
+"""Sums over contexts: "seed_sums" and "seed_variance" by metric, and "errors" by frame."""
 
 
 def evenly_spaced(size: int, count: int) -> np.ndarray:
@@ -100,28 +103,31 @@ class ContextTable:
         found, checked = fetched((for_table, self.variety.arrays(chunk, first)))
         self.variety.add(chunk, first, rows, checked)
         unstable, arrays = jax.tree.map(lambda array: array[rows].copy(), found)
-        is_stable = unstable is None or not unstable.any()
-        for row in [] if is_stable else np.flatnonzero(unstable.any(1)).tolist():
-            branches = np.flatnonzero(unstable[row]).tolist()
-            message = f"The simulation went unstable in branches {branches}, which are left out."
-            self.unstable[first + row] = Failure("unstable_branch", message)
+        if unstable is not None and unstable.any():
+            self._list_unstable(first, unstable)
         by_branch = {}
         if arrays:
             given = zip(_BRANCH_COLUMNS, (arrays[0].sum(2, np.int32), *arrays[1:]), strict=True)
             by_branch = {name: array for name, array in given if array is not None}
         self.put(first, TablePiece(_text_columns(chunk, rows), by_branch))
 
+    def _list_unstable(self, first: int, unstable: np.ndarray) -> None:
+        for row in np.flatnonzero(unstable.any(1)).tolist():
+            branches = np.flatnonzero(unstable[row]).tolist()
+            message = f"The simulation went unstable in branches {branches}, which are left out."
+            self.unstable[first + row] = Failure("unstable_branch", message)
+
     def put(self, first: int, piece: TablePiece) -> None:
         self._pieces[first], self._whole = piece, None
         self.size += len(piece.contexts)
 
-    def _ordered(self, stretch: range | None = None) -> list[TablePiece]:
-        firsts = sorted(first for first in self._pieces if stretch is None or first in stretch)
+    def _ordered(self, span: range | None = None) -> list[TablePiece]:
+        firsts = sorted(first for first in self._pieces if span is None or first in span)
         return [self._pieces[first] for first in firsts]
 
-    def piece(self, stretch: range) -> TablePiece:
-        """The pieces that make up a stretch, as one."""
-        pieces = self._ordered(stretch)
+    def piece(self, span: range) -> TablePiece:
+        """The pieces that make up a span, as one."""
+        pieces = self._ordered(span)
         return TablePiece(pa.concat_tables(own.contexts for own in pieces), _by_branch(pieces))
 
     def contexts(self) -> pa.Table:
@@ -176,9 +182,9 @@ class ModelScores:
         """Sums over each batch, under the position of its first context."""
         self.rows: dict[str, list[tuple[np.ndarray, dict[str, np.ndarray]]]] = defaultdict(list)
         self.patterns: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self.efficiency: dict[str, Any] | None = None
-        self.examples: dict[str, dict[str, Any]] = {}
-        self.witnesses = Witnesses()
+        self.efficiency: Efficiency | None = None
+        self.examples: dict[str, Example] = {}
+        self.spot_checks = SpotChecks()
 
     def fail(self, first: int, failures: dict[int, Failure]) -> None:
         """List these rows of the batch whose row 0 is context `first`."""
@@ -228,11 +234,13 @@ class ModelScores:
             self.sums[name] = np.full((len(self.status), sums.shape[1]), np.nan, np.float32)
         self.sums[name][places] = sums
 
-    def total(self, stretch: range | None = None) -> Totals:
-        """The sums over all contexts, or over a stretch."""
+    def total(self, span: range | None = None) -> Totals:
+        """The sums over all contexts, or over a span."""
         whole: Totals = defaultdict(dict)
         for first, totals in self.totals:
-            for kind, sums in totals.items() if stretch is None or first in stretch else ():
+            if span is not None and first not in span:
+                continue
+            for kind, sums in totals.items():
                 whole[kind] |= {name: whole[kind].get(name, 0) + x for name, x in sums.items()}
         return whole
 

@@ -14,20 +14,19 @@ import numpy as np
 from wamprobe_jax.core.suite import Benchmark, Suite
 from wamprobe_jax.evaluation import sizing
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
-from wamprobe_jax.evaluation.predict import efficiency
 from wamprobe_jax.evaluation.predict.outputs import Answers, Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.scorer import Batch, Scorer
+from wamprobe_jax.evaluation.spans import within
 from wamprobe_jax.evaluation.streaming import Chunk, chunks_for
-from wamprobe_jax.evaluation.stretches import within
-from wamprobe_jax.evaluation.training import Training
+from wamprobe_jax.evaluation.training import TrainingSplit
 from wamprobe_jax.placement import sliceable, spread, whole_shares
 from wamprobe_jax.simulation.pytrees import take_contexts
 
 _CHUNKS_PER_TRIM, _QUICK_CHUNK_SECONDS = 8, 1
 _MOST_PIECES = 32
 Pending = Callable[[], range | None]
-"""Waits for some work and records it. It gives the stretch of contexts that this completes."""
+"""Waits for some work and records it. It gives the span of contexts that this completes."""
 
 
 def _release_free_memory() -> None:
@@ -42,7 +41,7 @@ class Evaluator:
 
     benchmark: Benchmark
     sources: Sequence[Source]
-    training: Training
+    training: TrainingSplit
     table: ContextTable
     collected: Sequence[ModelScores]
     batch_size: int | None
@@ -50,34 +49,35 @@ class Evaluator:
     save_chunk: Callable[[int, Suite], None] | None
     on_progress: Callable[[int], None]
     is_resumed_by_scores: bool = False
-    """Then a stopped run keeps only whole stretches, so a slow model's are made short."""
+    """Then a stopped run keeps only whole spans, so a slow model's are made short."""
     _longest: int = 0
 
     def run(self, share: Sequence[range]) -> Iterator[range]:
-        """Score these contexts, and yield each stretch of them that every model has finished."""
-        plans, queue = [source.plan for source in self.sources], collections.deque[Pending]()
+        """Score these contexts, and yield each span of them that every model has finished.
+
+        Scoring runs behind the loop, on threads or on the devices. Up to `ahead` batches wait in
+        `pending` to be collected, so that the next ones are simulated and predicted meanwhile.
+        """
+        plans = [source.plan for source in self.sources]
         are_compiled = all(plan.setup.capabilities.compiled for plan in plans)
-
-        def finished(left: int) -> Iterator[range]:
-            while len(queue) > left:
-                if stretch := queue.popleft()():
-                    yield stretch
-
+        pending: collections.deque[Pending] = collections.deque()
         with sizing.overlap(plans) as (pool, ahead):
-            for chunk, stretch in self._stretches(share):
+            # Simulate or read the true futures, one chunk at a time.
+            for chunk, span in self._spans(share):
                 began = time.monotonic()
-                for number, batch in self._batches(chunk, stretch):
-                    scorer = self.scorers[number][chunk.suite.task.name]
-                    queue.append(scorer.start(batch, self._answers(number, batch), pool))
+                for model, batch in self._batches(chunk, span):
+                    # Get this model's predictions, and start to score them.
+                    scorer = self.scorers[model][chunk.suite.task.name]
+                    pending.append(scorer.start(batch, self._answers(model, batch), pool))
                     self.on_progress(len(batch.wanted))
-                    yield from finished(ahead)
-                queue.append(functools.partial(self._record, chunk, stretch))
+                    yield from _collect(pending, leave=ahead)
+                pending.append(functools.partial(self._record, chunk, span))
                 # Finished work must reach the shards before a long call, in which a run may die.
                 is_quick = are_compiled and time.monotonic() - began < _QUICK_CHUNK_SECONDS
-                yield from finished(ahead if is_quick else 0)
+                yield from _collect(pending, leave=ahead if is_quick else 0)
                 if self.deadline.passed:
                     break
-            yield from finished(0)
+            yield from _collect(pending, leave=0)
         _release_free_memory()
 
     @functools.cached_property
@@ -88,7 +88,7 @@ class Evaluator:
             {task: Scorer(own, task, self.training) for task in tasks} for own in self.collected
         ]
 
-    def _stretches(self, share: Sequence[range]) -> Iterator[tuple[Chunk, range]]:
+    def _spans(self, share: Sequence[range]) -> Iterator[tuple[Chunk, range]]:
         def most(task: str) -> int:
             # Saved chunks are numbered, so they keep one size whichever devices resume the run.
             if self.save_chunk:
@@ -105,12 +105,12 @@ class Evaluator:
                 source.begin(chunk.suite, chunk.fixed)
             if self.save_chunk and within(share, contexts.start, contexts.start + 1):
                 self.save_chunk(chunk.number, take_contexts(chunk.suite, np.arange(len(contexts))))
-            step = self._stretch_length(chunk)
+            step = self._span_length(chunk)
             for start in contexts[::step]:
-                for stretch in within(share, start, min(start + step, contexts.stop)):
-                    yield chunk, stretch
+                for span in within(share, start, min(start + step, contexts.stop)):
+                    yield chunk, span
 
-    def _stretch_length(self, chunk: Chunk) -> int:
+    def _span_length(self, chunk: Chunk) -> int:
         """The chunk's, or that of a few batches of a model that may take long over it."""
         live = (own for own in self.sources if isinstance(own, Predictor))
         setups = (own.plan.setups[chunk.suite.task.name] for own in live)
@@ -120,16 +120,16 @@ class Evaluator:
         size = min(sizing.batch_limit(own, self.batch_size) for own in slow)
         return size * math.ceil(len(chunk.contexts) / size / _MOST_PIECES)
 
-    def _batches(self, chunk: Chunk, stretch: range) -> Iterator[tuple[int, Batch]]:
+    def _batches(self, chunk: Chunk, span: range) -> Iterator[tuple[int, Batch]]:
         """Each model's number with each of its batches. Models that take one size share them."""
-        batch = functools.cache(functools.partial(_batch, chunk, stretch))
-        offset = stretch.start - chunk.contexts.start
+        batch = functools.cache(functools.partial(_batch, chunk, span))
+        offset = span.start - chunk.contexts.start
         for number, source in enumerate(self.sources):
             setup = source.plan.setups[chunk.suite.task.name]
             size = min(self._longest, sizing.batch_limit(setup, self.batch_size))
             # The last batch is padded to the size of the others, so nothing compiles again.
             padded = whole_shares(size) if setup.capabilities.seeding == "context" else size
-            for start in range(offset - offset % size, offset + len(stretch), size):
+            for start in range(offset - offset % size, offset + len(span), size):
                 yield number, batch(start, size, padded)
 
     def _answers(self, number: int, batch: Batch) -> Answers:
@@ -137,24 +137,29 @@ class Evaluator:
         if not isinstance(source, Predictor):
             return source.answers(batch.suite, batch.real)
         if batch.first + batch.wanted.start == 0 and source.plan.needs("live_model"):
-            self.collected[number].efficiency = source.timed(efficiency.measure, batch.suite)
+            self.collected[number].efficiency = source.efficiency(batch.suite)
         return source.answers(batch.suite, batch.real, batch.wanted)
 
-    def _record(self, chunk: Chunk, stretch: range) -> range:
+    def _record(self, chunk: Chunk, span: range) -> range:
         first = chunk.contexts.start
-        self.table.add(
-            stretch.start, chunk.suite, slice(stretch.start - first, stretch.stop - first)
-        )
+        self.table.add(span.start, chunk.suite, slice(span.start - first, span.stop - first))
         if chunk.number % _CHUNKS_PER_TRIM == _CHUNKS_PER_TRIM - 1:
             _release_free_memory()
-        return stretch
+        return span
 
 
-def _batch(chunk: Chunk, stretch: range, start: int, size: int, padded: int) -> Batch:
+def _collect(pending: collections.deque[Pending], *, leave: int) -> Iterator[range]:
+    """Wait for the oldest work until `leave` items are left, and yield the spans that it ends."""
+    while len(pending) > leave:
+        if span := pending.popleft()():
+            yield span
+
+
+def _batch(chunk: Chunk, span: range, start: int, size: int, padded: int) -> Batch:
     """`size` contexts from row `start` of the chunk, in `padded` rows."""
     suite, contexts = chunk.suite, chunk.contexts[start : start + size]
     if padded != len(suite) or contexts != chunk.contexts:
         suite = take_contexts(suite, start + np.minimum(np.arange(padded), len(contexts) - 1))
-    first, stop = contexts.start, min(contexts.stop, stretch.stop)
-    wanted = range(max(0, stretch.start - first), stop - first)
+    first, stop = contexts.start, min(contexts.stop, span.stop)
+    wanted = range(max(0, span.start - first), stop - first)
     return Batch(spread(suite), first, len(contexts), wanted)

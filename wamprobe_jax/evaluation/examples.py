@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from PIL import Image
@@ -23,6 +23,44 @@ from wamprobe_jax.simulation.pytrees import take, take_contexts
 _BRANCHES, _STEPS, _COLUMNS = 8, 48, 2
 _TELLING_COLUMNS, _CHOICES, _SCENE_BRANCHES = 3, 24, 3
 _STRIP_BRANCHES, _STRIP_FRAMES, _STRIP_HEIGHT = 3, 6, 96
+
+
+class Example(TypedDict):
+    """One context as `examples.json` holds it. Lists have an item for each shown branch."""
+
+    context_id: str
+    task: str
+    phase: str
+    metric: str
+    value: float
+    branches: list[str]
+    choices: NotRequired[list[list[list[int]]]]
+    ends: NotRequired[list[int | None]]
+    steps: NotRequired[list[list[int]]]
+    fields: NotRequired[list["_FieldPaths"]]
+    settings: NotRequired[dict[str, list[float] | None]]
+    columns: NotRequired[list["_FieldPaths"]]
+    entities: NotRequired[list[dict[str, Any]]]
+    scenes: NotRequired[list[dict[str, Any]]]
+    strips: NotRequired[list["_Strip"]]
+
+
+class _FieldPaths(TypedDict):
+    name: str
+    role: str
+    kind: str
+    unit: str
+    truth: list[list[list[float]]]
+    """[branch, step, column]"""
+    predicted: list[list[list[float]]]
+
+
+class _Strip(TypedDict):
+    """A few frames of one branch, side by side, as PNGs in base64."""
+
+    steps: list[int]
+    truth: str
+    predicted: str
 
 
 def _spread_out(size: int, count: int) -> np.ndarray:
@@ -58,8 +96,8 @@ def _telling_columns(signals: Signals, branches: np.ndarray) -> list[int]:
     return [*moved[: _TELLING_COLUMNS - 1], *rest[:1]]
 
 
-def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
-    """The first two columns of each scored field, with the start first where there is one.
+def _add_paths(example: Example, signals: Signals, branches: np.ndarray) -> None:
+    """Add the first two columns of each scored field, with the start first where there is one.
 
     A state with no place in a plane or a room also gives its most telling `columns`.
     """
@@ -67,13 +105,13 @@ def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
     start = None if suite.initial is None else suite.initial[0]
     shown = [_spread_out(lengths[branch], _STEPS) for branch in branches]
 
-    def paths(signal: str, columns: Sequence[int]) -> list[Any]:
+    def paths(signal: str, columns: Sequence[int]) -> list[list[list[float]]]:
         states = signals[signal][0]
         whole = [states[branch, frames] for branch, frames in zip(branches, shown, strict=True)]
         whole = whole if start is None else [np.vstack([start, path]) for path in whole]
         return [path[:, columns].astype(float).round(5).tolist() for path in whole]
 
-    def drawn(field: Field, name: str, columns: Sequence[int]) -> dict[str, Any]:
+    def drawn(field: Field, name: str, columns: Sequence[int]) -> _FieldPaths:
         return {
             "name": name,
             "role": field.role,
@@ -83,7 +121,7 @@ def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
             "predicted": paths("whole_states", columns),
         }
 
-    def column(number: int) -> dict[str, Any]:
+    def column(number: int) -> _FieldPaths:
         field, place = [(f, n) for f in layout.fields for n in range(f.size)][number]
         return drawn(field, f"{field.name}[{place}]" if field.size > 1 else field.name, [number])
 
@@ -91,7 +129,7 @@ def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
         return None if start is None else start[layout.columns(name)].tolist()
 
     steps, first = np.array(signals.scoring.steps), [] if start is None else [0]
-    found = {
+    example |= {
         "steps": [first + steps[frames].tolist() for frames in shown],
         "fields": [
             drawn(field, field.name, range(layout.size)[layout.columns(field.name)][:_COLUMNS])
@@ -100,12 +138,11 @@ def _paths(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
         "settings": {f.name: at_start(f.name) for f in layout.fields if f.role == "setting"},
     }
     if not any(f.kind == "position" and f.size in (2, 3) for f in layout.scored()[:8]):
-        found["columns"] = list(map(column, _telling_columns(signals, branches)))
-    return found
+        example["columns"] = list(map(column, _telling_columns(signals, branches)))
 
 
-def _scenes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
-    """A game's entities, and their true and predicted paths in the first few branches."""
+def _add_scenes(example: Example, signals: Signals, branches: np.ndarray) -> None:
+    """Add a game's entities, and their true and predicted paths in the first few branches."""
     layout, initial = signals.layout, signals.suite.initial
 
     def of_branch(branch: int) -> dict[str, Any]:
@@ -118,26 +155,25 @@ def _scenes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
             )
         return found
 
-    scenes = list(map(of_branch, branches[:_SCENE_BRANCHES]))
-    return {"entities": described_entities(layout), "scenes": scenes}
+    example["entities"] = described_entities(layout)
+    example["scenes"] = list(map(of_branch, branches[:_SCENE_BRANCHES]))
 
 
-def _episodes(signals: Signals, branches: np.ndarray) -> dict[str, Any]:
-    """Each branch's first discrete choices, and the step that ends its episode, if one does."""
-    suite, found = signals.suite, dict[str, Any]()
+def _add_episodes(example: Example, signals: Signals, branches: np.ndarray) -> None:
+    """Add each branch's first discrete choices, and the step that ends its episode, if one does."""
+    suite = signals.suite
     lengths = suite.valid[0].sum(1)
     if suite.actions is not None and signals.layout.action.choices:
-        choices = (suite.actions[0, branch, : lengths[branch]] for branch in branches)
-        found["choices"] = [own[:_CHOICES].astype(int).tolist() for own in choices]
+        by_branch = (suite.actions[0, branch, : lengths[branch]] for branch in branches)
+        example["choices"] = [actions[:_CHOICES].astype(int).tolist() for actions in by_branch]
     if suite.terminated is not None:
         has_ended = suite.terminated[0].any(1)
-        found["ends"] = [int(lengths[branch]) if has_ended[branch] else None for branch in branches]
-    return found
+        example["ends"] = [int(lengths[k]) if has_ended[k] else None for k in branches]
 
 
-def _strips(signals: Signals, branches: np.ndarray) -> list[dict[str, Any]]:
+def _strips(signals: Signals, branches: np.ndarray) -> list[_Strip]:
     lengths = signals["valid"][0].sum(1)
-    strips = []
+    strips: list[_Strip] = []
     for branch in branches[:_STRIP_BRANCHES]:
         frames = _spread_out(lengths[branch], _STRIP_FRAMES)
         strips.append(
@@ -150,14 +186,14 @@ def _strips(signals: Signals, branches: np.ndarray) -> list[dict[str, Any]]:
     return strips
 
 
-def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, Any]:
+def _example(batch: Signals, row: int, metric: str, value: float) -> Example:
     rows, is_own = np.array([row]), metric == CONSISTENCY.name
     suite, outputs = fetched((take_contexts(batch.suite, rows), take(batch.outputs, rows)))
     signals = Signals(batch.scoring, suite, outputs)
     signals = signals["execution"] if is_own else signals
     branches = np.flatnonzero(signals["branches"][0])[:_BRANCHES]
     families = signals.suite.families
-    example = {
+    example: Example = {
         "context_id": str(suite.contexts.ids[0]),
         "task": suite.task.name,
         "phase": str(suite.contexts.phases[0]),
@@ -170,17 +206,16 @@ def _example(batch: Signals, row: int, metric: str, value: float) -> dict[str, A
     if is_own:
         example["branches"] = ["its own action"]
     else:
-        example |= _episodes(signals, branches)
+        _add_episodes(example, signals, branches)
     if batch.scoring.states_from:
-        example |= (_scenes if is_planar_game(signals.layout) else _paths)(signals, branches)
+        add_states = _add_scenes if is_planar_game(signals.layout) else _add_paths
+        add_states(example, signals, branches)
     if batch.scoring.future == "pixels":
         example["strips"] = _strips(signals, branches)
     return example
 
 
-def update_examples(
-    examples: dict[str, dict[str, Any]], batch: Signals, scores: BatchScores
-) -> None:
+def update_examples(examples: dict[str, Example], batch: Signals, scores: BatchScores) -> None:
     """Typical is the median error of the first batch. Worst is the largest of all."""
     values = dict(zip((own.name for own in means_of(batch.scoring)), scores.values, strict=True))
     metric = next((name for name in ERROR_METRICS if name in values), None)

@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import jax
 import pyarrow as pa
@@ -15,44 +15,67 @@ from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.recheck import announce
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
 from wamprobe_jax.evaluation.evaluator import Evaluator
+from wamprobe_jax.evaluation.examples import Example
 from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, simulators_of
 from wamprobe_jax.evaluation.looks import looks
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Source
 from wamprobe_jax.evaluation.predict.predictor import Deadline, Predictor
 from wamprobe_jax.evaluation.predict.reuse import Reuse
-from wamprobe_jax.evaluation.stopping import Stopping, StopRule
-from wamprobe_jax.evaluation.stretches import share_of
-from wamprobe_jax.evaluation.summary.benchmark import summarise
+from wamprobe_jax.evaluation.spans import share_of
+from wamprobe_jax.evaluation.spot_checks import Sketches, why_stale
+from wamprobe_jax.evaluation.stopping import StopRule, stopping_note
+from wamprobe_jax.evaluation.summary.benchmark import BenchmarkSummary, summarise
 from wamprobe_jax.evaluation.tables import branch_rows, context_rows, step_rows
-from wamprobe_jax.evaluation.training import Training
-from wamprobe_jax.evaluation.witnesses import Sketches, why_stale
+from wamprobe_jax.evaluation.training import TrainingSplit
 from wamprobe_jax.evaluation.workspace import Workspace
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.runtime.hosts import Hosts
+from wamprobe_jax.storage.summary_types import BenchmarkRecord, ModelResult, Stopping
 
 log = logging.getLogger(__name__)
 Progress = Callable[[str, int, int], None]
 """Called with a benchmark's name, the work done on all benchmarks, and the total."""
 
 
-class _Scored(NamedTuple):
-    """One benchmark's share of each part of the Result."""
+class ScoredBenchmark(NamedTuple):
+    """One benchmark's share of each part of the Result. Its dictionaries are by model."""
 
-    benchmark: dict[str, Any]
-    results: dict[str, Any]
+    benchmark: BenchmarkRecord
+    results: dict[str, ModelResult]
     comparisons: list[dict[str, Any]]
     is_partial: bool
-    examples: dict[str, Any]
-    models: dict[str, Any]
+    examples: dict[str, dict[str, Example]]
+    models: dict[str, dict[str, Any]]
+    """What the run's metadata records of each."""
     per_context: list[pa.Table]
     per_branch: list[pa.Table]
     per_step: list[pa.Table]
 
 
+class _CallCounts(TypedDict):
+    """What one host's calls of a live model came to. Each entry adds up over hosts."""
+
+    predicted: int
+    reused: int
+    rechecked: int
+    out_of_memory_retries: int
+    damaged: list[str]
+    splits: int
+
+
+class _HostReport(TypedDict):
+    """What a host tells the leader once it has scored its share, as JSON data."""
+
+    shards: list[tuple[int, int]]
+    has_training: bool
+    calls: list[_CallCounts | None]
+    """For each model. None for saved predictions."""
+
+
 @dataclass
 class Runner:
     config: RunConfig
-    space: Workspace
+    workspace: Workspace
     deadline: Deadline
     with_branches: bool
     progress: Progress | None
@@ -62,13 +85,79 @@ class Runner:
     done: int = 0
     resumed: int = 0
 
+    def score(self, whole: Job) -> ScoredBenchmark | None:
+        """Score every model on one benchmark, or on as much of it as `stop_when` needs.
+
+        It gives None on a host that does not lead.
+        """
+        config, info, training = self.config, whole.benchmark.info, TrainingSplit(whole.benchmark)
+        names = [evaluated.name for evaluated in whole.evaluated_models]
+        log.info("Scoring %s on %s.", names, info.name)
+        reuses = [self.workspace.reuse(whole, evaluated) for evaluated in whole.evaluated_models]
+        rule = StopRule.of(config.stop_when, whole) if config.stop_when else None
+        done_before = self.done
+        # Each look finds the predictions of the one before in the stores.
+        for job in looks(whole, config.seed) if rule else [whole]:
+            evaluator, reports = self._collect(job, training, reuses, done_before)
+            if not self.hosts.leads:
+                return None
+            summary = summarise(evaluator.table, evaluator.collected, config)
+            results, contexts = summary.results, evaluator.table.size
+            is_pending = any(model["pending"] for model in results.values())
+            is_met = rule is not None and not is_pending and rule.is_met(results, contexts)
+            is_hopeless = rule is not None and rule.is_hopeless(results, contexts)
+            if is_met or is_hopeless or self.deadline.passed:
+                break
+        left = info.contexts - job.benchmark.info.contexts
+        is_partial = is_pending or (left > 0 and not is_met)
+        if rule and not is_partial:
+            stopping = Stopping(
+                rule=str(rule), reached=is_met, planned_contexts=info.contexts, saved_contexts=left
+            )
+            summary.benchmark["stopping"] = stopping
+            summary.benchmark["notes"].append(stopping_note(stopping))
+            self._advance(info.name, left * len(names))
+        return self._finish(job, evaluator, reports, summary, is_partial=is_partial)
+
+    def _finish(
+        self,
+        job: Job,
+        evaluator: Evaluator,
+        reports: Sequence[_HostReport],
+        summary: BenchmarkSummary,
+        *,
+        is_partial: bool,
+    ) -> ScoredBenchmark:
+        """Save what a later `score` command needs, and lay the scores out as tables."""
+        table, collected, training = evaluator.table, evaluator.collected, evaluator.training
+        if any(report["has_training"] for report in reports):
+            training.load()
+        self.workspace.finish_job(job, table, collected, list(training.suites.values()))
+        table.variety.log_warnings()
+        models, examples = {}, {}
+        for number, evaluated in enumerate(job.evaluated_models):
+            calls = [counts for report in reports if (counts := report["calls"][number])]
+            models[evaluated.name] = _model_record(evaluated, calls)
+            examples[evaluated.name] = collected[number].examples
+        _announce_reuse(job.benchmark.info.name, models)
+        per_step = (step_rows(table, scores) for scores in collected)
+        return ScoredBenchmark(
+            *summary,
+            is_partial=is_partial,
+            examples=examples,
+            models=models,
+            per_context=[context_rows(table, scores) for scores in collected],
+            per_branch=[branch_rows(table, scores) for scores in collected if self.with_branches],
+            per_step=[rows for rows in per_step if rows is not None],
+        )
+
     def _advance(self, name: str, count: int) -> None:
         self.done = min(self.total, self.done + count)
         if self.progress:
             self.progress(name, self.done, self.total)
 
     def _source(
-        self, job: Job, evaluated: EvaluatedModel, training: Training, reuse: Reuse | None
+        self, job: Job, evaluated: EvaluatedModel, training: TrainingSplit, reuse: Reuse | None
     ) -> Source:
         if evaluated.saved is not None:
             return evaluated.saved()
@@ -84,14 +173,17 @@ class Runner:
             deadline=self.deadline,
         )
 
-    def _evaluator(self, job: Job, training: Training, reuses: Sequence[Reuse | None]) -> Evaluator:
+    def _evaluator(
+        self, job: Job, training: TrainingSplit, reuses: Sequence[Reuse | None]
+    ) -> Evaluator:
         """One that has scored nothing yet."""
         info, pairs = job.benchmark.info, zip(job.evaluated_models, reuses, strict=True)
         table = ContextTable(info, with_branches=self.with_branches)
         scores = [ModelScores(evaluated.plan, table) for evaluated in job.evaluated_models]
-        is_resumed_by_scores = bool(self.space.folder) and self.space.resumes_scores
-        for own in scores if is_resumed_by_scores else ():
-            own.witnesses.watch(info.contexts)
+        is_resumed_by_scores = bool(self.workspace.folder) and self.workspace.resumes_scores
+        if is_resumed_by_scores:
+            for model_scores in scores:
+                model_scores.spot_checks.watch(info.contexts)
         return Evaluator(
             job.benchmark,
             [self._source(job, evaluated, training, reuse) for evaluated, reuse in pairs],
@@ -100,13 +192,15 @@ class Runner:
             scores,
             self.config.batch_size,
             self.deadline,
-            functools.partial(self.space.save_chunk, job) if self.space.saves_truth else None,
+            functools.partial(self.workspace.save_chunk, job)
+            if self.workspace.saves_truth
+            else None,
             on_progress=lambda count: self._advance(info.name, count * self.hosts.count),
             is_resumed_by_scores=is_resumed_by_scores,
         )
 
     def _why_stale(
-        self, job: Job, training: Training, shards: list[range], stored: list[Sketches]
+        self, job: Job, training: TrainingSplit, shards: list[range], stored: list[Sketches]
     ) -> str | None:
         """Hold an earlier attempt's scores against the live simulator, models and readouts."""
         names = [evaluated.name for evaluated in job.evaluated_models]
@@ -117,25 +211,28 @@ class Runner:
             collections.deque(evaluator.run(share), maxlen=0)
             by_name = dict(zip(names, evaluator.collected, strict=True))
             for name, scores in by_name.items():
-                for failure in (own for own in scores.failures.values() if own.kind in RETRIED):
+                unanswered = (x for x in scores.failures.values() if x.kind in RETRIED)
+                if failure := next(unanswered, None):
                     raise InputError(
                         f"The stored scores cannot be checked, since {name} now fails where it had "
                         f"answered: {failure.message} They are kept. Run it again to resume, or "
                         "add --overwrite to start anew."
                     )
-            return {name: scores.witnesses.sketches for name, scores in by_name.items()}
+            return {name: scores.spot_checks.sketches for name, scores in by_name.items()}
 
         models = [evaluated.plan.setup.capabilities for evaluated in job.evaluated_models]
         is_whole = any(own.seeding == "batch" for own in models)
         by_name = dict(zip(names, stored, strict=True))
         return why_stale(shards, by_name, rescore, takes_whole_calls=is_whole)
 
-    def _evaluate(self, job: Job, evaluator: Evaluator) -> list[dict[str, Any]]:
+    def _evaluate(self, job: Job, evaluator: Evaluator) -> list[_HostReport]:
         """Score this host's share. The leader then adds the others', and gets their reports."""
         hosts, info, sources = self.hosts, evaluator.benchmark.info, evaluator.sources
-        shards = self.space.shards(job, self.identity, evaluator.table, evaluator.collected)
+        shards = self.workspace.shards(job, self.identity, evaluator.table, evaluator.collected)
         check = functools.partial(self._why_stale, job, evaluator.training)
-        done = shards.resume(check) if shards and hosts.leads and self.space.resumes_scores else []
+        done = (
+            shards.resume(check) if shards and hosts.leads and self.workspace.resumes_scores else []
+        )
         if done:
             announce(
                 f"Resumed after {sum(map(len, done)):,} scored contexts of {info.name}. A few were "
@@ -146,21 +243,21 @@ class Runner:
         self._advance(info.name, sum(map(len, done)) * len(sources))
         share = share_of(done, info.contexts, hosts.index, hosts.count)
         log.info("Host %d of %d scores the contexts %s.", hosts.index, hosts.count, share)
-        for stretch in evaluator.run(share):
+        for span in evaluator.run(share):
             if shards:
-                shards.scored(stretch)
+                shards.scored(span)
         if shards and hosts.count > 1:
             shards.save()
-        reports = hosts.gather(
-            {
-                "shards": [(own.start, own.stop) for own in shards.written] if shards else [],
-                "has_training": bool(evaluator.training.suites),
-                "calls": [_calls(source) for source in sources],
-            }
+        report = _HostReport(
+            shards=[(span.start, span.stop) for span in shards.written] if shards else [],
+            has_training=bool(evaluator.training.suites),
+            calls=[_calls(source) for source in sources],
         )
-        for ends in (ends for report in reports[1:] for ends in report["shards"]):
-            assert shards is not None
-            shards.load(range(*ends))
+        reports: list[_HostReport] = hosts.gather(report)
+        for other in reports[1:]:
+            for start, stop in other["shards"]:
+                assert shards is not None
+                shards.load(range(start, stop))
         return reports
 
     def _has_scored_stale(self, reuses: Sequence[Reuse]) -> bool:
@@ -170,70 +267,24 @@ class Runner:
         return any(settled)
 
     def _collect(
-        self, job: Job, training: Training, reuses: Sequence[Reuse | None], done: int
-    ) -> tuple[Evaluator, list[dict[str, Any]]]:
+        self, job: Job, training: TrainingSplit, reuses: Sequence[Reuse | None], done: int
+    ) -> tuple[Evaluator, list[_HostReport]]:
         """Score a job from its start, and again if stored predictions prove stale on the way."""
         while True:
             self.done = done
             for own in filter(None, reuses):
                 own.restart()
-            reports = self._evaluate(job, evaluator := self._evaluator(job, training, reuses))
+            evaluator = self._evaluator(job, training, reuses)
+            reports = self._evaluate(job, evaluator)
             if not self._has_scored_stale([own for own in reuses if own]):
                 return evaluator, reports
             name = job.benchmark.info.name
             log.warning("%s is scored again, without the stale predictions.", name)
 
-    def score(self, whole: Job) -> _Scored | None:
-        """Score every model on one benchmark, or on as much of it as `stop_when` needs.
 
-        It gives None on a host that does not lead.
-        """
-        config, info, training = self.config, whole.benchmark.info, Training(whole.benchmark)
-        names, done = [evaluated.name for evaluated in whole.evaluated_models], self.done
-        log.info("Scoring %s on %s.", names, info.name)
-        reuses = [self.space.reuse(whole, evaluated) for evaluated in whole.evaluated_models]
-        rule = StopRule.of(config.stop_when, whole) if config.stop_when else None
-        # Each look finds the predictions of the one before in the stores.
-        for job in looks(whole, config.seed) if rule else [whole]:
-            evaluator, reports = self._collect(job, training, reuses, done)
-            if not self.hosts.leads:
-                return None
-            table, scores = evaluator.table, evaluator.collected
-            summary = summarise(table, scores, config)
-            is_pending = any(model["pending"] for model in summary.results.values())
-            is_met = bool(rule and not is_pending and rule.is_met(summary.results, table.size))
-            is_hopeless = rule and rule.is_hopeless(summary.results, table.size)
-            if is_met or is_hopeless or self.deadline.passed:
-                break
-        left = info.contexts - job.benchmark.info.contexts
-        is_partial = is_pending or (left > 0 and not is_met)
-        if rule and not is_partial:
-            stopping = Stopping(str(rule), is_met, info.contexts, left)
-            summary.benchmark["stopping"] = stopping._asdict()
-            summary.benchmark["notes"].append(stopping.note())
-            self._advance(info.name, left * len(names))
-        if any(report["has_training"] for report in reports):
-            training.load()
-        self.space.finish_job(job, table, scores, list(training.suites.values()))
-        table.variety.log_warnings()
-        calls = zip(*(report["calls"] for report in reports), strict=True)
-        models = dict(zip(names, map(_model_record, job.evaluated_models, calls), strict=True))
-        _announce_reuse(info.name, models)
-        return _Scored(
-            *summary,
-            is_partial=is_partial,
-            examples=dict(zip(names, (own.examples for own in scores), strict=True)),
-            models=models,
-            per_context=[context_rows(table, own) for own in scores],
-            per_branch=[branch_rows(table, own) for own in scores if self.with_branches],
-            per_step=[rows for own in scores if (rows := step_rows(table, own)) is not None],
-        )
-
-
-def _calls(source: Source) -> dict[str, Any]:
-    """What one host's calls of a live model came to. Each entry adds up over hosts."""
+def _calls(source: Source) -> _CallCounts | None:
     if not isinstance(source, Predictor):
-        return {}
+        return None
     reuse = source.reuse
     return {
         "predicted": source.predicted + (reuse.read_back if reuse else 0),
@@ -246,18 +297,19 @@ def _calls(source: Source) -> dict[str, Any]:
 
 
 def _announce_reuse(benchmark: str, models: dict[str, dict[str, Any]]) -> None:
-    if reusing := {name: own for name, own in models.items() if own.get("reused")}:
-        reused, rechecked = (
-            sum(own[k] for own in reusing.values()) for k in ("reused", "rechecked")
-        )
-        why_all = " A small run is checked whole." if rechecked >= reused else ""
-        announce(
-            f"Reused {reused:,} stored predictions of {', '.join(reusing)} on {benchmark}. "
-            f"{rechecked:,} were predicted again, and came out the same.{why_all}"
-        )
+    reusing = {name: record for name, record in models.items() if record.get("reused")}
+    if not reusing:
+        return
+    reused = sum(record["reused"] for record in reusing.values())
+    rechecked = sum(record["rechecked"] for record in reusing.values())
+    why_all = " A small run is checked whole." if rechecked >= reused else ""
+    announce(
+        f"Reused {reused:,} stored predictions of {', '.join(reusing)} on {benchmark}. "
+        f"{rechecked:,} were predicted again, and came out the same.{why_all}"
+    )
 
 
-def _model_record(evaluated: EvaluatedModel, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _model_record(evaluated: EvaluatedModel, calls: Sequence[_CallCounts]) -> dict[str, Any]:
     capabilities = evaluated.plan.setup.capabilities
     record = {
         **plain(capabilities.provenance),
@@ -265,14 +317,17 @@ def _model_record(evaluated: EvaluatedModel, calls: Sequence[dict[str, Any]]) ->
         "description": capabilities.description,
         "stochastic": capabilities.stochastic,
     }
-    if evaluated.model is not None and calls[0]:
-        total = {key: sum((own[key] for own in calls[1:]), calls[0][key]) for key in calls[0]}
-        was_split = bool(total.pop("splits"))
+    if evaluated.model is not None and calls:
+        was_split = any(host["splits"] for host in calls)
         rebatched = capabilities.seeding == "batch" and was_split
         record |= {
             "sampling": evaluated.model.config.sampling,
             # Kernels on an accelerator may add in any order.
             "deterministic": jax.default_backend() == "cpu" and not rebatched,
-            **total,
+            "predicted": sum(host["predicted"] for host in calls),
+            "reused": sum(host["reused"] for host in calls),
+            "rechecked": sum(host["rechecked"] for host in calls),
+            "out_of_memory_retries": sum(host["out_of_memory_retries"] for host in calls),
+            "damaged": [path for host in calls for path in host["damaged"]],
         }
     return record

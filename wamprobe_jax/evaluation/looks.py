@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def look_sizes(contexts: int, groups: int = 1) -> list[int]:
     >>> look_sizes(200), look_sizes(200, groups=10)
     ([32, 48, 64, 96, 128, 192, 200], [40, 60, 80, 120, 160, 200])
     """
-    first = max(_LEAST_PER_GROUP, -(-_FIRST_LOOK // groups))
+    first = max(_LEAST_PER_GROUP, math.ceil(_FIRST_LOOK / groups))
     shares = (first * halves * 2**step // 2 for step in itertools.count() for halves in (2, 3))
     sizes = itertools.takewhile(lambda size: size < contexts, (groups * own for own in shares))
     return [*sizes, contexts]
@@ -29,7 +29,9 @@ def look_sizes(contexts: int, groups: int = 1) -> list[int]:
 class _Sample:
     """Some contexts of a benchmark. It keeps the whole one's identity, as a partial run does."""
 
-    def __init__(self, whole: Benchmark, contexts: int, chunks: Callable[..., Any]) -> None:
+    def __init__(
+        self, whole: Benchmark, contexts: int, chunks: Callable[..., Iterator[Suite]]
+    ) -> None:
         self.info = dataclasses.replace(whole.info, contexts=contexts)
         self.chunks, self.training = chunks, whole.training
         self.simulators = tuple(simulators_of(whole).values())
@@ -39,7 +41,8 @@ def _chosen(chunks: Iterable[Suite], is_chosen: np.ndarray) -> Iterator[Suite]:
     """The chosen contexts, joined again into chunks of one task and of about the usual size."""
     first, pieces = 0, list[Suite]()
     for chunk in chunks:
-        rows = np.flatnonzero(is_chosen[first : (first := first + len(chunk))])
+        rows = np.flatnonzero(is_chosen[first : first + len(chunk)])
+        first += len(chunk)
         if not len(rows):
             continue
         if pieces and (pieces[0].task != chunk.task or sum(map(len, pieces)) >= len(chunk)):
@@ -57,7 +60,9 @@ def _random_episodes(whole: Benchmark, seed: int) -> Iterator[_Sample]:
     for size in look_sizes(len(counts)):
         is_chosen = np.isin(episodes, order[:size])
 
-        def chunks(*, snapshots: bool = False, is_chosen: Any = is_chosen) -> Iterator[Suite]:
+        def chunks(
+            *, snapshots: bool = False, is_chosen: np.ndarray = is_chosen
+        ) -> Iterator[Suite]:
             return _chosen(whole.chunks(snapshots=snapshots), is_chosen)
 
         yield _Sample(whole, int(is_chosen.sum()), chunks)
@@ -73,8 +78,11 @@ def looks(job: Job, seed: int) -> Iterator[Job]:
     """The job on ever larger samples. Each holds the one before, and the last holds everything."""
     whole = job.benchmark
     # A decision suite is a GeneratedBenchmark too, but all its contexts change with their number.
-    is_nested = type(whole) is GeneratedBenchmark
-    for sample in _first_contexts(whole) if is_nested else _random_episodes(whole, seed):  # type: ignore[arg-type]
+    if type(whole) is GeneratedBenchmark:
+        samples = _first_contexts(whole)
+    else:
+        samples = _random_episodes(whole, seed)
+    for sample in samples:
         evaluated_models = (
             dataclasses.replace(evaluated, plan=evaluated.plan.with_setups(info=sample.info))
             for evaluated in job.evaluated_models

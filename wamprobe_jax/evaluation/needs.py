@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from wamprobe_jax.core.action_space import action_mismatch
 from wamprobe_jax.core.entities import is_game
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.metric import Metric
-from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.model import Capabilities, Future
 from wamprobe_jax.core.suite import BenchmarkInfo, Resolution
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.features.readouts import Readouts
 from wamprobe_jax.runtime.config import Precision
 from wamprobe_jax.simulation.settings import InertSettings, goals, inert_settings
+from wamprobe_jax.storage.summary_types import ScoresFrom, StatesFrom
 
 EXTRA_CALLS = ("short", "crossed", "masked", "shuffled", "changed")
 """Needs that are met by calling the model again. Each names the output that holds the answer."""
@@ -52,7 +55,7 @@ class ModelSetup:
         return self.find_inert(self.task)
 
     @property
-    def future(self) -> str:
+    def future(self) -> Future:
         return self.capabilities.future
 
     @property
@@ -60,6 +63,16 @@ class ModelSetup:
         """What the model sees, and at what size. Predicted pixels show the first."""
         names = self.capabilities.cameras or tuple(self.info.cameras)[:1]
         return {name: self.capabilities.resolution or self.info.cameras[name] for name in names}
+
+    @property
+    def predicted_camera(self) -> tuple[str, Resolution]:
+        """The name and the size of the camera that predicted pixels show."""
+        return next(iter(self.cameras.items()))
+
+    @property
+    def frame_indices(self) -> np.ndarray:
+        """[F]: where the predicted frames lie along the horizon's axis."""
+        return np.array(self.steps) - 1
 
     @property
     def pins(self) -> bool:
@@ -78,7 +91,7 @@ class ModelSetup:
         return self.saved is None or name in self.saved
 
     @property
-    def states_from(self) -> str | None:
+    def states_from(self) -> StatesFrom | None:
         """Where predicted states come from: the "model", a "tracker" or a "probe"."""
         if "futures" not in self.info.holds or self.future == "none":
             return None
@@ -91,7 +104,7 @@ class ModelSetup:
         return "probe" if self.future == "latents" and has_probe else None
 
     @property
-    def scores_from(self) -> str | None:
+    def scores_from(self) -> ScoresFrom | None:
         """What ranks the branches, if anything can.
 
         The "model" itself, the user's "reward", the model's "predicted_rewards", the task's reward
@@ -99,8 +112,8 @@ class ModelSetup:
         """
         if not self.capabilities.takes_actions:
             return None
-        by_states = "states" if self.states_from and self.task.reward else None
-        by_goal = "goal" if self.future in ("pixels", "latents") else None
+        by_states: ScoresFrom | None = "states" if self.states_from and self.task.reward else None
+        by_goal: ScoresFrom | None = "goal" if self.future in ("pixels", "latents") else None
         if self.ranking != "auto" and by_goal:
             return by_goal if self.ranking == "goal" else by_states
         if self.capabilities.scores_actions:
@@ -112,7 +125,7 @@ class ModelSetup:
         if self.capabilities.gives_rewards:
             return "predicted_rewards"
         # A linear probe loses too much to be the default.
-        return (self.states_from != "probe" and by_states) or by_goal
+        return by_states if by_states and self.states_from != "probe" else by_goal
 
 
 def _no_states(s: ModelSetup) -> str:
@@ -145,15 +158,19 @@ def _can_show_settings(s: ModelSetup) -> bool:
     return s.saved is not None or not has_frames or s.inert.in_poses is not None
 
 
-def _holds(name: str, what: str) -> tuple[Callable[[ModelSetup], object], str]:
+_Need = tuple[Callable[[ModelSetup], object], str | Callable[[ModelSetup], str]]
+"""A test of whether it is met, and the reason to give if not."""
+
+
+def _holds(name: str, what: str) -> _Need:
     return lambda s: name in s.info.holds, f"the data has no {what}"
 
 
-def _called(name: str) -> tuple[Callable[[ModelSetup], object], str]:
+def _called(name: str) -> _Need:
     return lambda s: s.has_output(name), _UNSAVED
 
 
-_NEEDS: dict[str, tuple[Callable[[ModelSetup], object], str | Callable[[ModelSetup], str]]] = {
+_NEEDS: dict[str, _Need] = {
     "future": (lambda s: s.future != "none", "the model predicts no future"),
     "states": (lambda s: s.states_from, _no_states),
     "pixels": (lambda s: s.future == "pixels", "the model does not predict pixels"),
@@ -253,7 +270,7 @@ _NEEDS: dict[str, tuple[Callable[[ModelSetup], object], str | Callable[[ModelSet
     "extractor": (lambda s: s.readouts.extractor, "no --extractor was given"),
     "last_frame": (lambda s: s.has_output("last_frame"), "the data has no initial frames"),
     "ssim_window": (
-        lambda s: min(next(iter(s.cameras.values()))) >= 11,
+        lambda s: min(s.predicted_camera[1]) >= 11,
         "the frames are smaller than SSIM's window of 11",
     ),
     "proposal": (lambda s: s.capabilities.proposes_actions, "the model proposes no actions"),
@@ -383,7 +400,7 @@ def incompatibility(setup: ModelSetup) -> str | None:
                 f"its {name} is {declared}, and the task's is {actual}",
             )
         )
-    first = next((said for found, said in problems if found), None)
+    first = next((reason for applies, reason in problems if applies), None)
     needs = model.needs
     if model.privileged and (layout.action.no_op is None or "values" in info.holds):
         # Where no branch holds still, baselines measure effects from the reference branch.

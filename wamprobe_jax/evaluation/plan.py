@@ -56,6 +56,10 @@ class Plan:
         changed = {task: dataclasses.replace(s, **changes) for task, s in self.setups.items()}
         return dataclasses.replace(self, setups=changed)
 
+    def aggregated_by(self, aggregation: str) -> list[Metric]:
+        """Its metrics with this `aggregation`."""
+        return [metric for metric in self.metrics if metric.aggregation == aggregation]
+
     def needs(self, word: str) -> bool:
         return any(word in metric.needs.split() for metric in self.metrics)
 

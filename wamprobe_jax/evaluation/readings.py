@@ -85,7 +85,9 @@ def _read(setup: ModelSetup, kind: str, suite: Suite, futures: Array) -> Array:
     assert readout is not None
     futures = gathered(unit_range(futures) if setup.future == "pixels" else futures)
     if kind in ("tracker", "reward"):
-        shape = (*futures.shape[:3], *[suite.task.layout.size] * (kind == "tracker"))
+        shape = futures.shape[:3]
+        if kind == "tracker":
+            shape = (*shape, suite.task.layout.size)
         hint = _REWARD_FORMS if kind == "reward" else ""
         read = readout(futures, gathered(suite.initial), shape=shape, hint=hint)
         return sliceable(read).astype(np.float32)

@@ -11,7 +11,7 @@ from wamprobe_jax.core.hashing import digest, plain
 from wamprobe_jax.core.suite import Benchmark
 from wamprobe_jax.core.user_code import refuse_ambiguous_imports
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
-from wamprobe_jax.evaluation.execution import Progress, Runner
+from wamprobe_jax.evaluation.execution import Progress, Runner, ScoredBenchmark
 from wamprobe_jax.evaluation.jobs import Job, is_repeatable, plan_job, readouts_of, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel, load_model, load_readouts
 from wamprobe_jax.evaluation.predict.predictor import Deadline
@@ -25,6 +25,7 @@ from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
 from wamprobe_jax.storage.saved_predictions import SCORING_SETTINGS
+from wamprobe_jax.storage.summary_types import Summary
 
 
 def run(
@@ -54,8 +55,45 @@ def run_jobs(
     needs_folder: bool | Path = False,
     progress: Progress | None = None,
     hosts: Hosts = ALONE,
-) -> Result:
+) -> Result[Summary]:
     """Score planned jobs. Without `output` it writes nothing, unless it `needs_folder`."""
+    _check_early_stops(config, jobs, hosts)
+    saving = decide_saving(config, jobs, has_folder=bool(needs_folder or config.output))
+    deadline, branches = Deadline(config.max_seconds), saving.branches
+    for job in jobs:
+        check_memory([evaluated.plan for evaluated in job.evaluated_models], with_branches=branches)
+    settings = _scoring_settings(config, jobs)
+    spec = _spec(config, jobs, settings)
+    identity = digest([spec.identity, branches, saving.predictions])
+    hosts.require_same(identity)
+
+    with attempting_jobs(spec, config, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
+        saving = Saving(*hosts.share(list(saving_in(attempt.folder, saving, config, jobs))))
+        workspace = Workspace(config, jobs, saving, attempt.folder, hosts)
+        workspace.drop_stale_files()
+        total = sum(job.benchmark.info.contexts * len(job.evaluated_models) for job in jobs)
+        runner = Runner(config, workspace, deadline, branches, progress, total, hosts, identity)
+        scored: dict[str, ScoredBenchmark] = {}
+        with contextlib.closing(workspace):
+            for job in jobs:
+                if not deadline.passed and (part := runner.score(job)):
+                    scored[job.benchmark.info.name] = part
+        workspace.trim_cache()
+        hosts.leave_to_leader()
+
+        result = _joined(scored, len(jobs), settings, workspace.notes())
+        is_complete = not result.summary["partial"]
+        if is_complete:
+            workspace.write_manifest()
+        models = {name: part.models for name, part in scored.items()}
+        attempt.finish(result, resumed_contexts=runner.resumed, models=models)
+        if is_complete:
+            workspace.drop_shards()
+    return result
+
+
+def _check_early_stops(config: RunConfig, jobs: Sequence[Job], hosts: Hosts) -> None:
+    """Refuse a time limit or a stopping rule that cannot be followed, before a folder is made."""
     if config.max_seconds and hosts.count > 1:
         raise InputError(
             "--max-seconds is for one host. Use the scheduler's time limit: a killed run resumes."
@@ -64,41 +102,15 @@ def run_jobs(
         if hosts.count > 1:
             raise InputError("--stop-when is for one host.")
         for job in jobs:
-            StopRule.of(config.stop_when, job)  # A bad rule is refused before a folder is made.
-    saving = decide_saving(config, jobs, has_folder=bool(needs_folder or config.output))
-    deadline, branches = Deadline(config.max_seconds), saving.branches
-    for job in jobs:
-        check_memory([evaluated.plan for evaluated in job.evaluated_models], with_branches=branches)
+            StopRule.of(config.stop_when, job)
+
+
+def _scoring_settings(config: RunConfig, jobs: Sequence[Job]) -> dict[str, Any]:
+    """The settings that decide a summary, as it records them."""
     settings = plain({**config.model_dump(include=SCORING_SETTINGS), "readouts": readouts_of(jobs)})
     if config.stop_when:
         settings["stop_when"] = list(config.stop_when)
-    spec = _spec(config, jobs, settings)
-    agreed = digest([spec.identity, branches, saving.predictions])
-    hosts.require_same(agreed)
-
-    with attempting_jobs(spec, config, jobs, needs_folder=needs_folder, hosts=hosts) as attempt:
-        saving = Saving(*hosts.share(list(saving_in(attempt.folder, saving, config, jobs))))
-        space = Workspace(config, jobs, saving, attempt.folder, hosts)
-        space.drop_stale_files()
-        total = sum(job.benchmark.info.contexts * len(job.evaluated_models) for job in jobs)
-        runner = Runner(config, space, deadline, branches, progress, total, hosts, agreed)
-        with contextlib.closing(space):
-            scored = {
-                job.benchmark.info.name: scores
-                for job in jobs
-                if not deadline.passed and (scores := runner.score(job))
-            }
-        space.trim_cache()
-        hosts.leave_to_leader()
-        result = _joined(scored, len(jobs), settings, space.notes())
-        is_complete = not result.summary["partial"]
-        if is_complete:
-            space.write_manifest()
-        models = {name: scores.models for name, scores in scored.items()}
-        attempt.finish(result, resumed_contexts=runner.resumed, models=models)
-        if is_complete:
-            space.drop_shards()
-    return result
+    return settings
 
 
 def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> list[Any]:
@@ -107,7 +119,8 @@ def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> 
     They have as many real observed steps as any model declares, and the colours of those that
     name some, if they agree.
     """
-    if len(wanted := {colours_of(model.capabilities) for model in models} - {None}) == 1:
+    wanted = {colours_of(model.capabilities) for model in models} - {None}
+    if len(wanted) == 1:
         benchmarks = [
             b.with_colours(*wanted) if hasattr(b, "with_colours") else b for b in benchmarks
         ]
@@ -159,15 +172,15 @@ def _spec(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> R
 
 
 def _joined(
-    scored: Mapping[str, Any], planned: int, settings: dict[str, Any], notes: list[str]
-) -> Result:
+    scored: Mapping[str, ScoredBenchmark], planned: int, settings: dict[str, Any], notes: list[str]
+) -> Result[Summary]:
     """One Result from what `Runner.score` gave for each benchmark, of `planned` in all."""
     parts, version = scored.values(), {"schema_version": RESULT_VERSION}
     per_branch = [table for part in parts for table in part.per_branch]
     per_step = [table for part in parts for table in part.per_step]
     return Result(
         summary={
-            **version,
+            "schema_version": RESULT_VERSION,
             "partial": len(scored) < planned or any(part.is_partial for part in parts),
             "notes": notes,
             "settings": settings,

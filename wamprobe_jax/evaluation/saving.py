@@ -34,19 +34,30 @@ class Saving(NamedTuple):
     """What is left out because of its size, and how to get it."""
 
 
+def _are_live(jobs: Sequence[Job]) -> bool:
+    """Whether the run calls models, and does not score saved predictions."""
+    return all(evaluated.model for job in jobs for evaluated in job.evaluated_models)
+
+
 def _model_bytes(evaluated: EvaluatedModel) -> int:
     """Of one model's outputs for one context. Predicted pixels are taken to be floats."""
     setup = max(evaluated.plan.setups.values(), key=lambda own: own.task.layout.size)
     frame = state = setup.task.layout.size
     if setup.future == "pixels":
-        frame = 3 * math.prod(next(iter(setup.cameras.values())))
+        frame = 3 * math.prod(setup.predicted_camera[1])
     elif setup.future == "latents":
         frame = setup.latent_size
     true_frame = frame if setup.future == "pixels" else _FLOAT * frame
     total = 0
     for name in evaluated.plan.outputs:
-        size = _FLOAT * (state if name.endswith("decoded") or name == "executed" else 1)
-        size = _FLOAT * frame if name in _PREDICTED else true_frame if name in _TRUE else size
+        if name in _PREDICTED:
+            size = _FLOAT * frame
+        elif name in _TRUE:
+            size = true_frame
+        elif name.endswith("decoded") or name == "executed":
+            size = _FLOAT * state
+        else:
+            size = _FLOAT
         samples = setup.samples if has_samples(name) else 1
         branches = 1 if name.startswith(_OF_ONE_BRANCH) else setup.info.branches
         frames = {"last_frame": 1, "short": len(setup.steps) // 2}
@@ -76,7 +87,7 @@ def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -
             f"{many} per-branch rows are written only with --save-branches (save_branches=True)."
         )
     branches = has_few_rows if config.save_branches is None else config.save_branches
-    is_live = all(evaluated.model for job in jobs for evaluated in job.evaluated_models)
+    is_live = _are_live(jobs)
     if not is_live or config.save_predictions is not None or not (has_folder or config.cache):
         return Saving(is_live and bool(config.save_predictions), branches, notes)
     size = saved_bytes(jobs)
@@ -101,8 +112,7 @@ def saving_in(
 
     Otherwise a whole set would stay unchecked beside newer scores, and a part would not resume.
     """
-    is_live = all(evaluated.model for job in jobs for evaluated in job.evaluated_models)
-    if folder is None or saving.predictions or config.overwrite or not is_live:
+    if folder is None or saving.predictions or config.overwrite or not _are_live(jobs):
         return saving
     root = folder / "predictions"
     is_begun = config.save_predictions is None and any(root.glob("*/*/part-*.npz"))

@@ -17,7 +17,8 @@ from wamprobe_jax.evaluation.readings import readings
 from wamprobe_jax.evaluation.scoring import BatchScores, describe, score, shared_signals
 from wamprobe_jax.evaluation.signals import Scoring, Signals
 from wamprobe_jax.evaluation.sizing import is_brief, tile_size
-from wamprobe_jax.evaluation.training import Training
+from wamprobe_jax.evaluation.training import TrainingSplit
+from wamprobe_jax.metrics.pairs import PairSums
 from wamprobe_jax.placement import chosen_device, fetched, on_device, spread
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.pytrees import unlabelled
@@ -34,13 +35,14 @@ class Batch:
     """How many rows are no padding."""
     wanted: range
     """The rows that this host scores."""
-    described: dict[object, list[Any]] = field(default_factory=dict)
+    described: dict[object, list[PairSums]] = field(default_factory=dict)
+    """What `describe` gave, which models with the same steps share."""
 
 
 class Scorer:
     """Scores one model on one task."""
 
-    def __init__(self, collected: ModelScores, task: str, training: Training) -> None:
+    def __init__(self, collected: ModelScores, task: str, training: TrainingSplit) -> None:
         plan, self._collected = collected.plan, collected
         self._setup = setup = plan.setups[task]
         with_branches, metrics = collected.table.with_branches, plan.by_task[task]
@@ -49,17 +51,17 @@ class Scorer:
         self._probe = training.inverse_probe
         self._needs_probe = any("training" in metric.needs.split() for metric in metrics)
         # A plugin's kernel may be any Python.
-        self._is_ours = all(metric.kernel.startswith("wamprobe_jax.") for metric in metrics)
+        self._is_compiled = all(metric.kernel.startswith("wamprobe_jax.") for metric in metrics)
         self._describe = self._stage(describe, steps=setup.steps, shared=self._shared)
         self._score = self._stage(score, scoring=self._scoring)
-        if not self._is_ours:
+        if not self._is_compiled:
             self._score = functools.partial(score.function, scoring=self._scoring)
 
     def _stage(self, stage: Program[..., Any], **static: Any) -> Callable[..., Any]:
         tuned = stage.hasty if is_brief(self._setup) else stage
         return functools.partial(tuned, **static, tile=tile_size(self._setup))
 
-    def _truth(self, batch: Batch) -> list[Any]:
+    def _truth(self, batch: Batch) -> list[PairSums]:
         key = self._scoring.steps, self._shared
         if self._shared and key not in batch.described:
             batch.described[key] = self._describe(unlabelled(batch.suite))
@@ -67,7 +69,8 @@ class Scorer:
 
     def start(self, batch: Batch, answers: Answers, pool: Executor | None) -> Callable[[], None]:
         """Set the scoring going, on the `pool` or the devices. The result collects its scores."""
-        (outputs, done, failures), suite, scoring = answers, batch.suite, self._scoring
+        outputs, done, failures = answers
+        suite, scoring = batch.suite, self._scoring
         failures = {row: failure for row, failure in failures.items() if row in batch.wanted}
         if not outputs:
             return functools.partial(self._collected.fail, batch.first, failures)
@@ -79,7 +82,7 @@ class Scorer:
         inputs = (unlabelled(suite), self._truth(batch), outputs, probe, asked, picked)
         run = functools.partial(self._score, *inputs)
         wait: Callable[[], BatchScores]
-        if pool and self._is_ours:
+        if pool and self._is_compiled:
             wait = pool.submit(on_device, chosen_device(), lambda: fetched(run())).result
         else:
             wait = functools.partial(fetched, run())
@@ -91,7 +94,7 @@ class Scorer:
             self._collected.fail(batch.first, failures)
             kept = asked & (scores.faults == 0)
             self._collected.add(batch.first, batch.wanted, kept, picked, scoring, scores)
-            self._collected.witnesses.add(batch.first, asked, suite, outputs, scores.values)
+            self._collected.spot_checks.add(batch.first, asked, suite, outputs, scores.values)
             update_examples(self._collected.examples, Signals(scoring, suite, outputs), scores)
 
         return collect

@@ -1,8 +1,9 @@
 """The `describe` and `score` stages: from a suite and a model's outputs to one value a context."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from wamprobe_jax.evaluation.signals import Scoring, Signals, arguments
 from wamprobe_jax.evaluation.signals.evidence import EVIDENCE, evidence
 from wamprobe_jax.features.probes import LinearProbe
 from wamprobe_jax.metrics.pairs import PairSums
+from wamprobe_jax.placement import Tree
 from wamprobe_jax.programs import Program, storable
 
 Shared = tuple[tuple[str, str | None], ...]
@@ -42,12 +44,12 @@ def shared_signals(scoring: Scoring, layout: Layout) -> Shared:
     return tuple(found)
 
 
-def _in_tiles(work: Callable[..., Any], arrays: tuple[Any, ...], tile: int | None) -> Any:
+def _in_tiles(work: Callable[..., Tree], arrays: tuple[object, ...], tile: int | None) -> Tree:
     """`work` on [N, ...] arrays, `tile` contexts at a time, so that they stay in a CPU's cache."""
     size = len(jax.tree.leaves(arrays)[0])
     if tile is None or size <= tile:
         return work(*arrays)
-    count = -(-size // tile)
+    count = math.ceil(size / tile)
 
     def tiled(array: Array) -> Array:
         padding = [(0, count * tile - size), *[(0, 0)] * (array.ndim - 1)]
@@ -60,10 +62,10 @@ def _in_tiles(work: Callable[..., Any], arrays: tuple[Any, ...], tile: int | Non
 @Program
 def describe(
     suite: Suite, *, steps: tuple[int, ...], shared: Shared, tile: int | None = None
-) -> list[Any]:
+) -> list[PairSums]:
     """What all models that predict these steps share."""
 
-    def of_tile(suite: Suite) -> list[Any]:
+    def of_tile(suite: Suite) -> list[PairSums]:
         signals = Signals(Scoring(steps), suite, {})
         return [signals.of_part(part)[name] for name, part in shared]
 
@@ -110,9 +112,22 @@ def _has_branch_column(metric: Metric) -> bool:
     return metric.part is None and metric.card is not physics.NO_OP and not scores_proposals(metric)
 
 
-def _measured(s: Signals, metrics: list[Metric]) -> dict[str, dict[str, Array]]:
+class _Measured(NamedTuple):
+    """What the kernels of some metrics give for N contexts."""
+
+    values: dict[str, Array]
+    """[N] by metric."""
+    branches: dict[str, Array]
+    """[N, K] by column of the per-branch table."""
+    errors: Array | None
+    """[N, F] of the first error metric."""
+    patterns: tuple[Array, Array] | None
+    """The [N, K, K] patterns of actions and of futures behind `ads`."""
+
+
+def _measured(s: Signals, metrics: list[Metric]) -> _Measured:
     """Run the kernels on one sample, and take the means over frames and then over branches."""
-    found: dict[str, dict[str, Array]] = {"values": {}, "branches": {}, "others": {}}
+    by_context, by_branch, errors, patterns = {}, {}, None, None
     for metric in metrics:
         result = s.result(metric)
         values = jnp.asarray(
@@ -125,14 +140,14 @@ def _measured(s: Signals, metrics: list[Metric]) -> dict[str, dict[str, Array]]:
             values = jnp.nanmean(values, 2)
         if values.ndim == 2:
             if s.scoring.with_branches and _has_branch_column(metric):
-                found["branches"][metric.name] = values
+                by_branch[metric.name] = values
             values = jnp.nanmean(values, 1)
-        found["values"][metric.name] = values
-        if metric.name in ERROR_METRICS and "errors" not in found["others"]:
-            found["others"]["errors"] = jnp.nanmean(result.steps, 1)
+        by_context[metric.name] = values
+        if metric.name in ERROR_METRICS and errors is None:
+            errors = jnp.nanmean(result.steps, 1)
         if metric.name == causal.ADS.name:
-            found["others"] |= {"actions": result.action_pattern, "futures": result.future_pattern}
-    return found
+            patterns = result.action_pattern, result.future_pattern
+    return _Measured(by_context, by_branch, errors, patterns)
 
 
 def _sample_mean(values: Array) -> Array:
@@ -155,40 +170,57 @@ def _suite_rows(s: Signals, metric: Metric) -> dict[str, Array]:
     return rows
 
 
+class _ByContext(NamedTuple):
+    """The part of `score` in which no context depends on another. Every array is [N, ...]."""
+
+    measured: _Measured
+    """As the mean over samples."""
+    faults: Array
+    rows: dict[str, dict[str, Array]]
+    by_seed: list[Array]
+    """[N, S] for each metric that is scored on each of several samples."""
+    sums: dict[str, Array]
+
+
 def _by_context(
     scoring: Scoring,
     probe: LinearProbe | None,
     suite: Suite,
-    truth: list[Any],
+    truth: list[PairSums],
     outputs: Outputs,
     *,
     with_evidence: bool,
-) -> dict[str, Any]:
-    """All of `score` in which no context depends on another. Every array is [N, ...]."""
+) -> _ByContext:
     shared = shared_signals(scoring, suite.task.layout)
     known = {(*key, False): value for key, value in zip(shared, truth, strict=True)}
     s, means = Signals(scoring, suite, outputs, known, probe), means_of(scoring)
     each = s.each_sample(lambda one: _measured(one, [m for m in means if m.per_sample]))
     once = _measured(s, [m for m in means if not m.per_sample])
-    found = {kind: jax.tree.map(_sample_mean, each[kind]) | once[kind] for kind in once}
+    averaged: _Measured = jax.tree.map(_sample_mean, each)
+    measured = _Measured(
+        values=averaged.values | once.values,
+        branches=averaged.branches | once.branches,
+        errors=averaged.errors if once.errors is None else once.errors,
+        patterns=once.patterns or averaged.patterns,
+    )
     if scoring.with_branches and scoring.scores_from:
-        found["branches"]["score"] = s["scores"]
+        measured.branches["score"] = s["scores"]
     rows = {m.name: _suite_rows(s, m) for m in scoring.metrics if not m.has_context_values}
-    if "errors" in found["others"]:
-        rows[STEP_ERRORS] = {STEP_ERRORS: found["others"]["errors"]}
+    if measured.errors is not None:
+        rows[STEP_ERRORS] = {STEP_ERRORS: measured.errors}
     if with_evidence:
         rows[EVIDENCE] = evidence(s)
-    by_seed = [each["values"][m.name] for m in means if m.per_sample and scoring.samples > 1]
+    by_seed = [each.values[m.name] for m in means if m.per_sample and scoring.samples > 1]
     summed = summed_signals(scoring.metrics)
     sums = s.each_sample(lambda one: {name: one[name] for name in summed}) if summed else {}
     sums = jax.tree.map(_sample_mean, sums)
-    return found | {"faults": faults(s), "rows": rows, "by_seed": by_seed, "sums": sums}
+    return _ByContext(measured, faults(s), rows, by_seed, sums)
 
 
 @Program
 def score(
     suite: Suite,
-    truth: list[Any],
+    truth: list[PairSums],
     outputs: Outputs,
     probe: LinearProbe | None,
     asked: Array,
@@ -206,27 +238,26 @@ def score(
     work = functools.partial(
         _by_context, scoring, probe, with_evidence=scoring.is_judged and not picks_first
     )
-    found = _in_tiles(work, (suite, truth, outputs), tile)
-    kept, others = asked & (found["faults"] == 0), found["others"]
-    columns = [found["values"][metric.name] for metric in means_of(scoring)]
+    by_context = _in_tiles(work, (suite, truth, outputs), tile)
+    kept, measured = asked & (by_context.faults == 0), by_context.measured
+    columns = [measured.values[metric.name] for metric in means_of(scoring)]
     values = jnp.stack(columns) if columns else jnp.zeros((0, len(kept)))
     values = jnp.where(kept[None], values, np.nan)
-    seeds = errors = patterns = None
-    if by_seed := found["by_seed"]:
+    seeds = errors = None
+    if by_seed := by_context.by_seed:
         seeds = _seed_sums(jnp.stack(by_seed), values[: len(by_seed)])
-    if "errors" in others:
-        by_frame = jnp.where(kept[:, None], others["errors"], np.nan)
+    if measured.errors is not None:
+        by_frame = jnp.where(kept[:, None], measured.errors, np.nan)
         errors = jnp.nansum(by_frame, 0), (~jnp.isnan(by_frame)).sum(0)
-    if "actions" in others:
-        patterns = others["actions"], others["futures"]
-    sampled = found["rows"], patterns
+    rows, patterns = by_context.rows, measured.patterns
     if picked is not None:
-        sampled = jax.tree.map(lambda array: array[picked], sampled)
+        rows, patterns = jax.tree.map(lambda array: array[picked], (rows, patterns))
     if picks_first:
         few = jax.tree.map(lambda array: array[picked], (suite, outputs))
-        sampled[0][EVIDENCE] = evidence(Signals(scoring, *few))
-    by_context = values, found["faults"], found["branches"]
-    return BatchScores(*by_context, seeds, errors, *sampled, found["sums"])
+        rows[EVIDENCE] = evidence(Signals(scoring, *few))
+    return BatchScores(
+        values, by_context.faults, measured.branches, seeds, errors, rows, patterns, by_context.sums
+    )
 
 
 @Program

@@ -1,4 +1,4 @@
-"""Every model's scores on one stretch of contexts, as a file.
+"""Every model's scores on one span of contexts, as a file.
 
 Shards carry a host's work to the leader, and let a run that saves no predictions resume. They are
 named by the contexts' positions, so any number of hosts or devices can use them.
@@ -18,64 +18,64 @@ import pyarrow as pa
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores, TablePiece
 from wamprobe_jax.evaluation.predict.outputs import RETRIED, Failure
-from wamprobe_jax.evaluation.stretches import merged, within
-from wamprobe_jax.evaluation.variety import Marks
-from wamprobe_jax.evaluation.witnesses import Sketches
+from wamprobe_jax.evaluation.spans import merged, within
+from wamprobe_jax.evaluation.spot_checks import Sketches
+from wamprobe_jax.evaluation.variety import ContextTraits
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
 FOLDER, SHARD_VERSION, SHARD_SECONDS = "shards", 2, 30
 
 
-def _failures_in(failures: dict[int, Failure], stretch: range) -> list[Any]:
-    return [[row, *failure] for row, failure in failures.items() if row in stretch]
+def _failures_in(failures: dict[int, Failure], span: range) -> list[Any]:
+    return [[row, *failure] for row, failure in failures.items() if row in span]
 
 
 def _failures_of(rows: list[Any]) -> dict[int, Failure]:
     return {row: Failure(kind, message) for row, kind, message in rows}
 
 
-def _sampled(entries: Sequence[Sequence[np.ndarray]], stretch: range) -> list[np.ndarray]:
-    """Entries of (positions, arrays...), joined and cut to the stretch."""
+def _sampled(entries: Sequence[Sequence[np.ndarray]], span: range) -> list[np.ndarray]:
+    """Entries of (positions, arrays...), joined and cut to the span."""
     columns = [np.concatenate(column) for column in zip(*entries, strict=True)]
-    return [c[(columns[0] >= stretch.start) & (columns[0] < stretch.stop)] for c in columns]
+    return [c[(columns[0] >= span.start) & (columns[0] < span.stop)] for c in columns]
 
 
-def _packed_table(table: ContextTable, stretch: range) -> dict[str, Any]:
-    piece, sink = table.piece(stretch), pa.BufferOutputStream()
+def _packed_table(table: ContextTable, span: range) -> dict[str, Any]:
+    piece, sink = table.piece(span), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, piece.contexts.schema) as stream:
         stream.write_table(piece.contexts)
     return {
         "contexts": np.frombuffer(sink.getvalue(), np.uint8),
         "branches": piece.branches,
-        "unstable": _failures_in(table.unstable, stretch),
-        "variety": [[row, *own] for row, own in table.variety.marks.items() if row in stretch],
+        "unstable": _failures_in(table.unstable, span),
+        "variety": [[row, *own] for row, own in table.variety.marks.items() if row in span],
     }
 
 
-def _packed_scores(scores: ModelScores, stretch: range) -> dict[str, Any]:
-    own = slice(stretch.start, stretch.stop)
+def _packed_scores(scores: ModelScores, span: range) -> dict[str, Any]:
+    own = slice(span.start, span.stop)
     return {
         "status": scores.status[own],
         "values": {name: values[own] for name, values in scores.values.items()},
         "branches": {name: values[own] for name, values in scores.branches.items()},
         "sums": {name: sums[own] for name, sums in scores.sums.items()},
-        "failures": _failures_in(scores.failures, stretch),
-        "totals": scores.total(stretch),
+        "failures": _failures_in(scores.failures, span),
+        "totals": scores.total(span),
         "rows": {
-            name: [list(found[0][1]), _sampled([(at, *x.values()) for at, x in found], stretch)]
+            name: [list(found[0][1]), _sampled([(at, *x.values()) for at, x in found], span)]
             for name, found in scores.rows.items()
             if found
         },
-        "patterns": _sampled(scores.patterns, stretch),
+        "patterns": _sampled(scores.patterns, span),
         "efficiency": scores.efficiency,
         "examples": scores.examples,
-        "witnesses": [own for own in scores.witnesses.sketches.items() if own[0] in stretch],
+        "witnesses": [own for own in scores.spot_checks.sketches.items() if own[0] in span],
     }
 
 
-def _unpack_scores(scores: ModelScores, stretch: range, packed: dict[str, Any]) -> None:
-    own = slice(stretch.start, stretch.stop)
+def _unpack_scores(scores: ModelScores, span: range, packed: dict[str, Any]) -> None:
+    own = slice(span.start, span.stop)
     scores.status[own] = packed["status"]
     for kind in ("values", "branches"):
         for name, values in packed[kind].items():
@@ -83,7 +83,7 @@ def _unpack_scores(scores: ModelScores, stretch: range, packed: dict[str, Any]) 
     for name, sums in packed.get("sums", {}).items():
         scores.put_sums(name, own, sums)
     scores.failures |= _failures_of(packed["failures"])
-    scores.totals.append((stretch.start, packed["totals"]))
+    scores.totals.append((span.start, packed["totals"]))
     for name, (keys, (positions, *inputs)) in packed["rows"].items():
         scores.rows[name].append((positions, dict(zip(keys, inputs, strict=True))))
     if packed["patterns"]:
@@ -102,7 +102,8 @@ def _write(path: Path, content: Any, key: str) -> None:
     def aside(value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return plain(value)
-        arrays[name := str(len(arrays))] = value
+        name = str(len(arrays))
+        arrays[name] = value
         return {"$array": name}
 
     text = json.dumps(content, default=aside)
@@ -133,54 +134,56 @@ class Shards:
         self._unsaved: list[range] = []
         self.written: list[range] = []
 
-    def _place(self, stretch: range) -> tuple[Path, str]:
-        name = f"{stretch.start:09}-{stretch.stop:09}"
+    def _place(self, span: range) -> tuple[Path, str]:
+        name = f"{span.start:09}-{span.stop:09}"
         return self._folder / f"{name}.npz", f"{SHARD_VERSION} {self._key} {name}"
 
-    def scored(self, stretch: range) -> None:
+    def scored(self, span: range) -> None:
         """Every model has scored these contexts. Save them if it is time."""
-        self._unsaved.append(stretch)
+        self._unsaved.append(span)
         if time.monotonic() - self._saved_at >= self._seconds:
             self.save()
 
     def save(self) -> None:
-        for stretch in merged(self._unsaved):
-            models = [_packed_scores(scores, stretch) for scores in self._models]
-            path, key = self._place(stretch)
-            _write(path, {**_packed_table(self._table, stretch), "models": models}, key)
-            self.written.append(stretch)
+        for span in merged(self._unsaved):
+            models = [_packed_scores(scores, span) for scores in self._models]
+            path, key = self._place(span)
+            _write(path, {**_packed_table(self._table, span), "models": models}, key)
+            self.written.append(span)
         self._unsaved, self._saved_at = [], time.monotonic()
 
-    def _unpack(self, stretch: range, packed: dict[str, Any]) -> None:
+    def _unpack(self, span: range, packed: dict[str, Any]) -> None:
         contexts = pa.ipc.open_stream(pa.py_buffer(packed["contexts"])).read_all()
-        self._table.put(stretch.start, TablePiece(contexts, packed["branches"]))
+        self._table.put(span.start, TablePiece(contexts, packed["branches"]))
         self._table.unstable |= _failures_of(packed["unstable"])
-        self._table.variety.marks |= {row: Marks(*own) for row, *own in packed.get("variety", ())}
+        self._table.variety.marks |= {
+            row: ContextTraits(*own) for row, *own in packed.get("variety", ())
+        }
         for scores, own in zip(self._models, packed["models"], strict=True):
-            _unpack_scores(scores, stretch, own)
+            _unpack_scores(scores, span, own)
 
-    def load(self, stretch: range) -> None:
+    def load(self, span: range) -> None:
         """Add a shard that another host has just written."""
-        self._unpack(stretch, _read(*self._place(stretch)))
+        self._unpack(span, _read(*self._place(span)))
 
     def resume(self, why_stale: Callable[[list[range], list[Sketches]], str | None]) -> list[range]:
         """Add the shards of earlier attempts, unless they are stale.
 
-        `why_stale` is given their contexts, and each model's witnesses.
+        `why_stale` is given their contexts, and each model's spot checks.
         """
         earlier = self._earlier()
-        witnesses: list[Sketches] = [
+        sketches: list[Sketches] = [
             dict(own for packed in earlier.values() for own in packed["models"][n]["witnesses"])
             for n in range(len(self._models))
         ]
-        if earlier and (reason := why_stale(list(earlier), witnesses)):
+        if earlier and (reason := why_stale(list(earlier), sketches)):
             message = "The scores in %s are stale: %s. They are dropped, and made again."
             log.warning(message, self._folder, reason)
-            for stretch in earlier:
-                self._place(stretch)[0].unlink(missing_ok=True)
+            for span in earlier:
+                self._place(span)[0].unlink(missing_ok=True)
             return []
-        for stretch, packed in earlier.items():
-            self._unpack(stretch, packed)
+        for span, packed in earlier.items():
+            self._unpack(span, packed)
         return merged(list(earlier))
 
     def _earlier(self) -> dict[range, dict[str, Any]]:
@@ -189,16 +192,16 @@ class Shards:
         for path in sorted(self._folder.glob("*.npz")):
             if not (ends := re.fullmatch(r"(\d{9})-(\d{9})", path.stem)):
                 continue
-            stretch = range(int(ends[1]), int(ends[2]))
+            span = range(int(ends[1]), int(ends[2]))
             try:
-                packed = _read(*self._place(stretch))
+                packed = _read(*self._place(span))
             except DamagedFileError as error:
                 log.warning("%s Its contexts will be scored again.", error)
                 path.unlink(missing_ok=True)
                 continue
             kinds = {kind for own in packed["models"] for _, kind, _ in own["failures"]}
-            if kinds.intersection(RETRIED) or within(list(done)[-1:], stretch.start, stretch.stop):
+            if kinds.intersection(RETRIED) or within(list(done)[-1:], span.start, span.stop):
                 path.unlink(missing_ok=True)
                 continue
-            done[stretch] = packed
+            done[span] = packed
         return done

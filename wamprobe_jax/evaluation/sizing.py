@@ -1,6 +1,7 @@
 """How many contexts to score at once, and on how many threads."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -31,7 +32,10 @@ def bytes_per_context(setup: ModelSetup) -> int:
         # Narrow latents all count alike, since their model's own layers then hold more.
         width += max(setup.latent_size, USUAL_LATENT_SIZE)
     paired = min(info.branches, MAX_PAIRED_BRANCHES)
-    pairs = paired**2 * (16 + (len(setup.steps) * min(width, WIDEST_AT_ONCE) if width > 16 else 0))
+    per_pair = 16
+    if width > 16:
+        per_pair += len(setup.steps) * min(width, WIDEST_AT_ONCE)
+    pairs = paired**2 * per_pair
     return 4 * (_COPIES * setup.samples * info.branches * len(setup.steps) * width + pairs)
 
 
@@ -42,7 +46,8 @@ def batch_limit(setup: ModelSetup, asked: int | None) -> int:
         return asked
     memory = device_memory() if is_free else None
     budget = BATCH_BYTES if memory is None else memory // _MEMORY_SHARE
-    fits = 1 << (max(1, budget // bytes_per_context(setup)).bit_length() - 1)
+    most = max(1, budget // bytes_per_context(setup))
+    fits = 2 ** (most.bit_length() - 1)  # rounded down to a power of two
     return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
 
 
@@ -53,7 +58,7 @@ def chunk_limit(setups: Sequence[ModelSetup], asked: int | None, contexts: int) 
     """
     if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in setups):
         return 0
-    enough = _power_of_two(-(-contexts // len(devices()))) * len(devices())
+    enough = _power_of_two(math.ceil(contexts / len(devices()))) * len(devices())
     return min(enough, *(batch_limit(setup, asked) for setup in setups))
 
 
@@ -102,7 +107,8 @@ def check_memory(plans: Sequence[Plan], *, with_branches: bool) -> None:
     if not hasattr(os, "sysconf"):
         return
     info, have = plans[0].setup.info, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    values = sum(len(plan.metrics) + 10 * info.branches * with_branches for plan in plans)
+    by_branch = 10 * info.branches if with_branches else 0
+    values = sum(len(plan.metrics) + by_branch for plan in plans)
     need = info.contexts * (8 * values + 150) + max(bytes_per_context(p.setup) for p in plans)
     if need > have:
         raise InputError(

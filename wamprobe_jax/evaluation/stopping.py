@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.evaluation.jobs import Job
-from wamprobe_jax.evaluation.summary.verdicts import BY_DIRECTION, TAKES_NONE, TOO_RARE
+from wamprobe_jax.evaluation.summary.verdicts import BY_DIRECTION, TAKES_NONE, TOO_RARE, interval_of
+from wamprobe_jax.storage.summary_types import Estimate, ModelResult, Stopping
 
 VERDICT = "verdict"
 # What no context of so many has shown is rarer than about 1 in 100.
@@ -15,14 +16,14 @@ _CONTEXTS_TO_CALL_RARE = 256
 _FORMS = "stop_when takes `verdict`, or a metric with its half width, as in cda=0.02"
 
 
-def _is_settled(result: Mapping[str, Any], contexts: int) -> bool:
+def _is_settled(result: ModelResult, contexts: int) -> bool:
     """Whether more contexts would change this model's verdict only by the intervals' own error."""
-    code, tests = result["verdict"]["code"], result["verdict"].get("tests", ())
+    code, tests = result["verdict"]["code"], result["verdict"].get("tests", [])
     if code in BY_DIRECTION:
         return True
     if code == TAKES_NONE:
-        low, high = result["metrics"].get("own_action_gain", {}).get("ci", (None, None))
-        return low is not None and (low > 0 or high <= 0)
+        gain = interval_of(result["metrics"].get("own_action_gain"))
+        return gain is not None and (gain[0] > 0 or gain[1] <= 0)
     if code == "weak":
         return any(
             own["name"].startswith("direction") and own["status"] == "failed" for own in tests
@@ -44,7 +45,7 @@ def _is_settled(result: Mapping[str, Any], contexts: int) -> bool:
     return not any(own["status"] == "unclear" for own in earlier)
 
 
-def _half_width(entry: Mapping[str, Any], contexts: int) -> float:
+def _half_width(entry: Estimate, contexts: int) -> float:
     low, high = entry["ci"]
     # Equal values of a metric with no range give a point, though another may only be rare.
     if low is None or high is None or (entry["degenerate"] and contexts < _CONTEXTS_TO_CALL_RARE):
@@ -64,13 +65,14 @@ class StopRule(NamedTuple):
         """From the setting `stop_when`. A rule that this job could never meet is refused."""
         if any(evaluated.model is None for evaluated in job.evaluated_models):
             raise InputError("stop_when saves calls of a model, and these predictions are made.")
-        evaluated_models = [
-            own for own in job.evaluated_models if not own.is_baseline
-        ] or job.evaluated_models
+        under_test = [model for model in job.evaluated_models if not model.is_baseline]
+        evaluated_models = under_test or job.evaluated_models
         scored = {m.name: m.aggregation for own in evaluated_models for m in own.plan.metrics}
         means = [name for name, aggregation in scored.items() if aggregation == "mean"]
         half_widths = {}
-        for condition in (own for own in conditions if own != VERDICT):
+        for condition in conditions:
+            if condition == VERDICT:
+                continue
             name, _, width = (text.strip() for text in condition.partition("="))
             try:
                 half_widths[name] = float(width)
@@ -88,7 +90,7 @@ class StopRule(NamedTuple):
             raise InputError("A run can stop on its verdict only with cda or spearman in metrics.")
         return cls(VERDICT in conditions, half_widths, tuple(own.name for own in evaluated_models))
 
-    def is_met(self, results: Mapping[str, Any], contexts: int) -> bool:
+    def is_met(self, results: Mapping[str, ModelResult], contexts: int) -> bool:
         """From `results[BENCHMARK]` on so many contexts."""
         waited_for = [results[name] for name in self.models]
         if self.verdict and not all(_is_settled(own, contexts) for own in waited_for):
@@ -100,29 +102,27 @@ class StopRule(NamedTuple):
             if name in own["metrics"]
         )
 
-    def is_hopeless(self, results: Mapping[str, Any], contexts: int) -> bool:
+    def is_hopeless(self, results: Mapping[str, ModelResult], contexts: int) -> bool:
         """Whether a model has failed on every context, so that more would only cost time."""
         return any(results[name]["failure_count"] >= contexts for name in self.models)
 
     def __str__(self) -> str:
         widths = (f"{name} is known to ±{width:g}" for name, width in self.half_widths.items())
-        return " and ".join([*(["the verdict is settled"] if self.verdict else []), *widths])
+        verdict = ["the verdict is settled"] if self.verdict else []
+        return " and ".join([*verdict, *widths])
 
 
-class Stopping(NamedTuple):
-    """How one benchmark's run ended, as `summary.json` holds it."""
-
-    rule: str
-    reached: bool
-    planned_contexts: int
-    saved_contexts: int
-
-    def note(self) -> str:
-        planned, saved = self.planned_contexts, self.saved_contexts
-        if not self.reached:
-            return f"All {planned:,} contexts were scored, and it is not yet true that {self.rule}."
-        return (
-            f"Stopped after {planned - saved:,} of {planned:,} contexts, since {self.rule}. That "
-            f"saved {saved:,} ({saved / planned:.0%}). These intervals allow for the early stop, "
-            "and those of a later score or compare command would not."
-        )
+def stopping_note(stopping: Stopping) -> str:
+    """How a run with `stop_when` ended, as a sentence for its summary."""
+    rule, planned, saved = (
+        stopping["rule"],
+        stopping["planned_contexts"],
+        stopping["saved_contexts"],
+    )
+    if not stopping["reached"]:
+        return f"All {planned:,} contexts were scored, and it is not yet true that {rule}."
+    return (
+        f"Stopped after {planned - saved:,} of {planned:,} contexts, since {rule}. That "
+        f"saved {saved:,} ({saved / planned:.0%}). These intervals allow for the early stop, "
+        "and those of a later score or compare command would not."
+    )

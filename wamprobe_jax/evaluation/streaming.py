@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wamprobe_jax.core.suite import Benchmark, Suite
-from wamprobe_jax.evaluation.stretches import within
+from wamprobe_jax.evaluation.spans import within
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 
@@ -39,9 +39,10 @@ def chunks_for(
     needed: set[int] = set()
     for number, batch in enumerate(batches):
         opener = openers.setdefault(batch.simulator.task.name, number)
-        places.append(range(first, first := first + batch.size))
-        if within(share, places[-1].start, first):
+        places.append(range(first, first + batch.size))
+        if within(share, first, first + batch.size):
             needed |= {opener, number}
+        first += batch.size
     numbers = sorted(needed)
     suites = benchmark.generate([batches[number] for number in numbers], snapshots=snapshots)
     for number, suite in zip(numbers, suites, strict=True):

@@ -11,7 +11,7 @@ from wamprobe_jax.placement import fetched
 _TRAINING_CONTEXTS = 512
 
 
-class Training:
+class TrainingSplit:
     """A benchmark's training contexts, read when a probe first needs them."""
 
     def __init__(self, benchmark: Benchmark) -> None:

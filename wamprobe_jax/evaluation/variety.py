@@ -33,7 +33,7 @@ class Arrays(NamedTuple):
     """[frame rows, T, ...]. They tell apart starts that differ only in their frames."""
 
 
-class Marks(NamedTuple):
+class ContextTraits(NamedTuple):
     """Of one context."""
 
     task: str
@@ -70,7 +70,7 @@ def _repeats(actions: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return (ordered[:, 1:] == ordered[:, :-1]).sum(1) - np.maximum(missing - 1, 0)
 
 
-def _marks(task: Task, arrays: Arrays) -> Iterable[Marks]:
+def _marks(task: Task, arrays: Arrays) -> Iterable[ContextTraits]:
     valid, actions, returns, initial, poses = arrays
     present, count = valid[:, :, 0], len(valid)
     repeats = alike = np.zeros(count, int)
@@ -88,15 +88,15 @@ def _marks(task: Task, arrays: Arrays) -> Iterable[Marks]:
     ]
     columns = (present.sum(1), repeats, np.maximum(repeats - alike, 0), tied)
     rows = zip(starts or [""] * count, *(column.tolist() for column in columns), strict=True)
-    return (Marks(task.name, *row) for row in rows)
+    return (ContextTraits(task.name, *row) for row in rows)
 
 
-def _repeated_starts(marks: Sequence[Marks]) -> int:
+def _repeated_starts(marks: Sequence[ContextTraits]) -> int:
     starts = [(own.task, own.start) for own in marks if own.start]
     return len(starts) - len(set(starts))
 
 
-def _branch_warning(marks: Sequence[Marks]) -> str | None:
+def _branch_warning(marks: Sequence[ContextTraits]) -> str | None:
     branches, repeats = sum(own.branches for own in marks), sum(own.repeats for own in marks)
     if repeats <= _MOST_REPEATS * branches:
         return None
@@ -112,7 +112,7 @@ def _branch_warning(marks: Sequence[Marks]) -> str | None:
     )
 
 
-def _start_warning(marks: Sequence[Marks]) -> str | None:
+def _start_warning(marks: Sequence[ContextTraits]) -> str | None:
     if (repeats := _repeated_starts(marks)) <= _MOST_REPEATS * len(marks):
         return None
     distinct = len(marks) - repeats
@@ -123,7 +123,7 @@ def _start_warning(marks: Sequence[Marks]) -> str | None:
     )
 
 
-def _return_warning(marks: Sequence[Marks]) -> str | None:
+def _return_warning(marks: Sequence[ContextTraits]) -> str | None:
     if (tied := sum(own.is_tied for own in marks)) <= _MOST_TIES * len(marks):
         return None
     return (
@@ -132,7 +132,7 @@ def _return_warning(marks: Sequence[Marks]) -> str | None:
     )
 
 
-_CHECKS: tuple[Callable[[Sequence[Marks]], str | None], ...] = (
+_CHECKS: tuple[Callable[[Sequence[ContextTraits]], str | None], ...] = (
     _branch_warning,
     _start_warning,
     _return_warning,
@@ -144,7 +144,7 @@ class Variety:
 
     def __init__(self, info: BenchmarkInfo) -> None:
         self._info, self._firsts = info, dict[str, int]()
-        self.marks: dict[int, Marks] = {}
+        self.marks: dict[int, ContextTraits] = {}
 
     def begin(self, task: Task, first: int) -> None:
         """Note where a chunk begins. A task's first chunk must come before its others."""
@@ -184,8 +184,9 @@ class Variety:
         for check in _CHECKS:
             tasks = [name for name, own in by_task.items() if check(own)]
             found = [marks for name in tasks for marks in by_task[name]]
-            if text := tasks and check(found):
-                more = f" and {len(tasks) - _NAMED_TASKS:,} more" * (len(tasks) > _NAMED_TASKS)
-                names = ", ".join(tasks[:_NAMED_TASKS]) + more
+            if tasks and (text := check(found)):
+                names = ", ".join(tasks[:_NAMED_TASKS])
+                if len(tasks) > _NAMED_TASKS:
+                    names += f" and {len(tasks) - _NAMED_TASKS:,} more"
                 contexts = f"{len(found):,} contexts" if len(found) > 1 else "context"
                 yield text.format(f"the {'' if is_whole else 'first '}{contexts} of {names}")

@@ -175,12 +175,9 @@ class Workspace:
         notes = list(self._saving.notes)
         if self.folder is None:
             return notes
-        live = [
-            evaluated for job in self._jobs for evaluated in job.evaluated_models if evaluated.model
-        ]
-        for name in dict.fromkeys(
-            evaluated.name for evaluated in live if not evaluated.fingerprint
-        ):
+        models = (evaluated for job in self._jobs for evaluated in job.evaluated_models)
+        unhashed = (model.name for model in models if model.model and not model.fingerprint)
+        for name in dict.fromkeys(unhashed):
             notes.append(f"{name} cannot be fingerprinted, so it is never cached or resumed.")
         return notes
 
@@ -197,7 +194,8 @@ class Workspace:
         if self._root is not None:
             for job in self._jobs:
                 for evaluated in job.evaluated_models:
-                    keep.add(folder := self._model_folder(job, evaluated))
+                    folder = self._model_folder(job, evaluated)
+                    keep.add(folder)
                     if evaluated.key is None:
                         run_folder.remove_saved(folder)
         if self._config.overwrite and (root / saved.MANIFEST).exists():

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Generic, TypeVar
 
 import pyarrow as pa
 
@@ -15,7 +15,10 @@ from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
 from wamprobe_jax.storage.tables import read_table, write_table
 
-RESULT_VERSION = 1
+RESULT_VERSION: Final = 1
+
+
+SummaryType = TypeVar("SummaryType", bound=Mapping[str, Any])
 
 
 def verdict_sentence(model: Mapping[str, Any]) -> str:
@@ -36,10 +39,13 @@ def elsewhere_notes(results: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 
 @dataclass(repr=False)
-class Result:
-    """docs/reference/results.md describes every field."""
+class Result(Generic[SummaryType]):
+    """A run's verdicts, intervals and tables. docs/reference/results.md describes every field.
 
-    summary: dict[str, Any]
+    The `summary` of `evaluate` and `score` is a typed dictionary. That of `mpc` has other keys.
+    """
+
+    summary: SummaryType
     comparisons: dict[str, Any]
     examples: dict[str, Any]
     per_context: pa.Table
@@ -87,7 +93,7 @@ class Result:
         run_folder.write_metadata(folder, self.metadata, status)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Result":
+    def load(cls: type["Result[Any]"], folder: str | Path) -> "Result[Any]":
         """A stored run, after checking every result file against its recorded hash."""
         folder = Path(folder)
         folder = folder.parent if folder.name == "summary.json" else folder

@@ -80,7 +80,8 @@ def _codes(choices: tuple[int, ...], branches: int, horizon: int) -> tuple[np.nd
     for place, base in enumerate(bases):
         if not left.any():
             break
-        (left, digits[:, place]), in_use[place] = np.divmod(left, base), True
+        left, digits[:, place] = np.divmod(left, base)
+        in_use[place] = True
     return digits.reshape(branches, horizon, -1), in_use.reshape(horizon, -1)
 
 
@@ -124,10 +125,8 @@ def users_actions(
     function: Callable[..., Any], task: Task, keys: np.ndarray, starts: Starts, branches: int
 ) -> np.ndarray:
     """[N, K, H, A] from the user's function, which sees one context at a time."""
-    spec, (history, references) = (
-        task.layout.action,
-        fetched((starts.history, starts.expert_actions)),
-    )
+    spec = task.layout.action
+    history, references = fetched((starts.history, starts.expert_actions))
     shape, found = (branches, *references.shape[1:]), []
     for key, seen, reference in zip(keys, history, references, strict=True):
         actions = np.asarray(

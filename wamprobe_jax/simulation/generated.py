@@ -103,7 +103,8 @@ class GeneratedBenchmark:
             if self.splits.count(split) > 1:
                 raise InputError(f"The split {split!r} is named twice.")
         for simulator, split, count in self.groups():
-            if count > (most := stored_starts(simulator, split) or count):
+            most = stored_starts(simulator, split)
+            if most and count > most:
                 raise InputError(
                     f"{self.name} has {most:,} stored starts in its {split} split, and not "
                     f"{count:,}. Ask for fewer contexts, or give max_contexts."
@@ -124,7 +125,8 @@ class GeneratedBenchmark:
             "seed": self.seed,
         }
         # Suites that were released before these could differ keep their identity.
-        if any(branching := [self._branching_recipe(own) for own in self.simulators]):
+        branching = [self._branching_recipe(own) for own in self.simulators]
+        if any(branching):
             recipe["branching"] = branching
         shared = set.intersection(*(set(self._schedule(s)) for s in self.simulators))
         return BenchmarkInfo(

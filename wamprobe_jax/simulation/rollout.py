@@ -77,10 +77,8 @@ def _step(world: World, state: State, action: jax.Array, noise: jax.Array) -> St
                 "Transition, or give its task a reward formula."
             )
         reward = task.layout.evaluate(task.reward, world.observe(state), jnp)
-    reward, terminated = (
-        jnp.asarray(reward),
-        jnp.asarray(False if terminated is None else terminated),
-    )
+    reward = jnp.asarray(reward)
+    terminated = jnp.asarray(False if terminated is None else terminated)
     if reward.size != 1 or terminated.size != 1:
         raise InputError(
             f"The step of {task.name} must give one reward and one terminated flag, not arrays "

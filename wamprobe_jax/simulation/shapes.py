@@ -58,6 +58,8 @@ def _check_episode(simulator: Simulator, made: Any, kind: type, sizes: dict[str,
             f"The simulator of {task.name} must give an {kind.__name__} if, and only if, it "
             "declares gives = ('rewards', 'terminated')."
         )
-    for name in EpisodeRollout._fields[3:] if gives else ():
+    if not gives:
+        return
+    for name in EpisodeRollout._fields[3:]:
         if (array := getattr(made, name)) is not None or name in gives:
             _check(task, f"{kind.__name__}.{name}", array, **sizes)

@@ -35,7 +35,11 @@ _LONGEST_INTEGER = 100
 class _Loader(yaml.SafeLoader):
     """Gives only what JSON can hold, and refuses repeated keys and deep nesting.
 
-    As in YAML 1.2, `1e-3` is a number, `010` is ten, and `1:30` and `2024-01-31` are text.
+    As in YAML 1.2, `1e-3` is a number, `010` is ten, and `1:30` and `2024-01-31` are text. As in
+    YAML 1.1, `yes` and `off` are booleans.
+
+    No library reads so. ruamel.yaml 0.19 takes `off` as text, builds dates, sets and bytes, and
+    lets aliases expand without limit. OmegaConf 2.4 reads `010` as 8 and `1:30` as 90.
     """
 
     depth = count = 0

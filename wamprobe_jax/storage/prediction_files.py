@@ -151,9 +151,8 @@ def _joined(path: Path, name: str, pieces: Sequence[Piece | None]) -> Rows:
 
 def _no_predictions(path: Path) -> InputError:
     kinds = filter(None, map(file_kinds.kind_by_name, [path, *sorted(path.glob("[!.]*"))]))
-    held = (
-        f" What is there is {kind.name}." if path.exists() and (kind := next(kinds, None)) else ""
-    )
+    kind = next(kinds, None) if path.exists() else None
+    held = f" What is there is {kind.name}." if kind else ""
     return InputError(f"There are no predictions at {path}, and no manifest.json.{held} {_REMEDY}")
 
 

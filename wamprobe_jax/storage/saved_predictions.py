@@ -123,7 +123,8 @@ class SavedBenchmark:
     def chunks(self, *, snapshots: bool = False) -> Iterator[Suite]:
         info, tasks = self.run.info, {task.name: task for task in self.run.info.tasks}
         number = seen = 0
-        while seen < info.contexts if self.kind == "truth" else number < self.run.training_chunks:
+        is_truth = self.kind == "truth"
+        while (seen < info.contexts) if is_truth else (number < self.run.training_chunks):
             path, key = _chunk(self.root, info, self.kind, number)
             arrays = read_archive(path, key=key)
             contexts = Contexts(**{name: arrays.pop(name) for name in _TEXTS})

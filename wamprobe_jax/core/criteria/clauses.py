@@ -94,7 +94,8 @@ def _shape(node: ast.expr, negated: bool) -> Shape:
                 found = Group("and" if isinstance(op, ast.And) != negated else "or", parts)
         case ast.Compare(left, [sign], [right]) if _is_size(left) or _is_size(right):
             size, bound = (left, right) if _is_size(left) else (right, left)
-            written = _SIGNS[type(sign)][size is right]
+            as_is, swapped = _SIGNS[type(sign)]
+            written = swapped if size is right else as_is
             found = Tolerance(ast.unparse(size), written, ast.unparse(bound), negated)
     if isinstance(found, str):
         return ast.unparse(ast.UnaryOp(ast.Not(), node) if negated else node)
@@ -125,7 +126,8 @@ def _scaled(own: Shape, scale: float) -> str:
         bound = repr(float(exact * factor if own.is_upper else exact / factor))
     else:
         bound = f"({own.bound}) {'*' if own.is_upper else '/'} {scale!r}"
-    return ast.unparse(_node(f"{'not ' * own.negated}{own.size} {own.sign} {bound}"))
+    comparison = f"{own.size} {own.sign} {bound}"
+    return ast.unparse(_node(f"not {comparison}" if own.negated else comparison))
 
 
 def loosened(condition: str, scale: float) -> str:

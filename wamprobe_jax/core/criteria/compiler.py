@@ -60,8 +60,8 @@ def _number(value: Decimal) -> str:
     return repr(float(value))
 
 
-def _said(value: Any) -> str:
-    return f"[{', '.join(map(_said, value))}]" if isinstance(value, list) else str(value)
+def _as_written(value: Any) -> str:
+    return f"[{', '.join(map(_as_written, value))}]" if isinstance(value, list) else str(value)
 
 
 @contextlib.contextmanager
@@ -99,8 +99,9 @@ class _Compiler:
             raise InputError(f"A clause has keys, such as `distance:` and `within:`, not {spec!r}.")
         if depth > MAX_NESTING:
             raise InputError(f"Clauses nest deeper than {MAX_NESTING} levels.")
+        known = [*_KINDS, *_SIGNS, "name"]
         for key in spec:
-            if key not in (known := [*_KINDS, *_SIGNS, "name"]):
+            if key not in known:
                 if key in _WHOLE:
                     raise InputError(f"`{key}` is for the whole criterion, not for one clause.")
                 raise unknown_name("key", key, [*known, *_WHOLE])
@@ -136,8 +137,8 @@ class _Compiler:
             return list(Rule.of(self.task.success).clauses)
         if kind == "condition":
             text = self._scalar(given).text
-            parts_ = conjuncts(text)
-            return [Clause(own, own) for own in (parts_ if len(parts_) > 1 else [text])]
+            texts = conjuncts(text)
+            return [Clause(own, own) for own in (texts if len(texts) > 1 else [text])]
         if kind == "box":
             return self._box(given, spec.get("within"))
         if kind in ("contact", "grasp"):
@@ -185,7 +186,7 @@ class _Compiler:
     def _bound(self, given: Any, unit: str, *, of_size: bool) -> str:
         bound = self._beside(given, unit)
         if bound.size != 1 or isinstance(given, list):
-            raise InputError(f"A bound is one number, not {_said(given)}.")
+            raise InputError(f"A bound is one number, not {_as_written(given)}.")
         if of_size and units.is_quantity(given) and float(bound.text) <= 0:
             raise InputError(f"A tolerance must be above zero, not {given}.")
         return bound.atom if not units.is_quantity(given) else bound.text
@@ -193,7 +194,9 @@ class _Compiler:
     def _pair(self, kind: str, given: Any) -> tuple[_Operand, _Operand]:
         """Two points, or for `orientation` and `yaw` two rotations."""
         if not isinstance(given, list) or len(given) != 2:
-            raise InputError(f"`{kind}` takes two things, as in [block, goal], not {_said(given)}.")
+            raise InputError(
+                f"`{kind}` takes two things, as in [block, goal], not {_as_written(given)}."
+            )
         if kind in ("orientation", "yaw"):
             a, b = (self._rotation(item, as_yaw=kind == "yaw") for item in given)
         else:
@@ -201,8 +204,8 @@ class _Compiler:
             b = self._beside(given[1], a.unit)
         if a.size != b.size:
             raise InputError(
-                f"{_said(given[0])} has {a.size} components and {_said(given[1])} has {b.size}. "
-                "Choose the same of both, as in block.xy."
+                f"{_as_written(given[0])} has {a.size} components and "
+                f"{_as_written(given[1])} has {b.size}. Choose the same of both, as in block.xy."
             )
         return a, b
 
@@ -219,7 +222,9 @@ class _Compiler:
             return _Operand(f"yaw({operand.text})", 1, "rad") if as_yaw else operand
         base, factor = units.base_unit(operand.unit or "rad") or ("", 1)
         if operand.size != 1 or base != "rad":
-            raise InputError(f"{_said(given)} is neither an angle nor a quaternion (w, x, y, z).")
+            raise InputError(
+                f"{_as_written(given)} is neither an angle nor a quaternion (w, x, y, z)."
+            )
         return operand if factor == 1 else _Operand(f"{operand.atom} * {float(factor)}", 1, "rad")
 
     def _bounded(self, kind: str, given: Any, spec: Spec) -> list[Clause]:
@@ -233,7 +238,7 @@ class _Compiler:
             a, b = self._pair(kind, given)
             function, unit = ("distance", b.unit) if kind == "distance" else ("angle", "rad")
             text = f"{function}({a.text}, {b.text})"
-            subject = f"{kind} from {_said(given[0])} to {_said(given[1])}"
+            subject = f"{kind} from {_as_written(given[0])} to {_as_written(given[1])}"
         made = []
         for key in (key for key in _KINDS[kind] if key in spec):
             of_size = key in ("within", "beyond")
@@ -255,9 +260,8 @@ class _Compiler:
         if point.size > 3 or not within:
             raise InputError("`box` takes points, and `within`: a length, or one for each axis.")
         made = []
-        for axis, limit in (
-            within if isinstance(within, dict) else dict.fromkeys(axes, within)
-        ).items():
+        limits = within if isinstance(within, dict) else dict.fromkeys(axes, within)
+        for axis, limit in limits.items():
             if axis not in tuple(axes):
                 raise unknown_name("axis", axis, axes)
             offset = f"{point.atom}.{axis}"
@@ -266,12 +270,12 @@ class _Compiler:
             if isinstance(limit, list):
                 ends = [units.convert(end, origin.unit) for end in limit]
                 if len(ends) != 2 or not ends[0] < ends[1]:
-                    raise InputError(f"A range is [low, high], not {_said(limit)}.")
+                    raise InputError(f"A range is [low, high], not {_as_written(limit)}.")
                 middle, half = _number((ends[0] + ends[1]) / 2), _number((ends[1] - ends[0]) / 2)
                 condition = f"abs({offset} - {middle}) < {half}"
             else:
                 condition = f"abs({offset}) < {self._bound(limit, origin.unit, of_size=True)}"
-            made.append(Clause(f"{offset} within {_said(limit)}", condition))
+            made.append(Clause(f"{offset} within {_as_written(limit)}", condition))
         return made
 
     def _touch(self, kind: str, item: str, spec: Spec) -> str:

@@ -10,6 +10,7 @@ import jax
 from wamprobe_jax.core.blame import model_code
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.runtime.precision import matmul_precision
+from wamprobe_jax.storage.summary_types import Efficiency
 
 _STEADY_CALLS = 5
 
@@ -29,7 +30,7 @@ def peak_memory() -> tuple[int | None, str]:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, "process"
 
 
-def measure(caller: Caller) -> dict[str, Any]:
+def measure(caller: Caller) -> Efficiency:
     """Time the model on the caller's batch. Run this before any other call of the model."""
     model, request = caller.model, caller.request
     declared = caller.setup.capabilities

@@ -1,7 +1,7 @@
 """Builds a model's requests, hides what it may not see, and checks what it returns."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -196,7 +196,7 @@ class Caller:
         arrays = {name: own(value) for name, value in vars(request).items()}
         return Request(**{**arrays, "observation": seen, "memory": tuple(map(own, request.memory))})
 
-    def _call(self, method: Any, argument: Request | Observation) -> Any:
+    def _call(self, method: Callable[..., Any], argument: Request | Observation) -> Any:
         def call() -> Any:
             with matmul_precision(self.setup.matmul_precision), calling(self.model):
                 output = method(argument)
@@ -249,13 +249,12 @@ class Caller:
         if model.future == "states":
             tail, axes = (self.suite.task.layout.size,), ", frames, state"
         elif model.future == "pixels":
-            tail, axes = (*next(iter(self.setup.cameras.values())), 3), ", frames, h, w, RGB"
-        arrays = {
-            what: self._arranged(output, what, (len(given), *tail), axes)
-            for what in ("future", "variance")[: 1 + model.gives_variance]
-        }
+            tail, axes = (*self.setup.predicted_camera[1], 3), ", frames, h, w, RGB"
+        names = ("future", "variance") if model.gives_variance else ("future",)
+        arrays = {what: self._arranged(output, what, (len(given), *tail), axes) for what in names}
         for what, flag in (("rewards", "gives_rewards"), ("terminated", "gives_termination")):
-            if (getattr(output, what) is not None) != (is_declared := getattr(model, flag)):
+            is_declared = getattr(model, flag)
+            if (getattr(output, what) is not None) != is_declared:
                 raise InputError(
                     f"{self._name('Predictions')} must hold {what} if, and only if, its "
                     f"capabilities say {flag}=True."
@@ -299,7 +298,7 @@ class Caller:
         )
         return np.concatenate([sample.futures()["future"] for sample in samples], axis=1)
 
-    def _method(self, name: str, because: str) -> Any:
+    def _method(self, name: str, because: str) -> Callable[..., Any]:
         if not hasattr(self.model, name):
             model = self.setup.capabilities.name
             raise InputError(f"The model {model!r} {because}, but has no method `{name}`.")
@@ -331,7 +330,7 @@ class Caller:
         count, branches, _ = suite.valid.shape
         states, visible, inputs = None, None, setup.capabilities.inputs
         if suite.futures is not None:
-            flat = suite.futures[:, :, np.array(setup.steps) - 1]
+            flat = suite.futures[:, :, setup.frame_indices]
             flat = flat.reshape(-1, *flat.shape[2:])
             states, visible = _allowed(suite.task.layout, inputs, flat, np.ones(flat.shape, bool))
         frames = {}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -139,7 +139,8 @@ class OutputCollector:
     training: Suite | None
     simulator: Simulator | None = None
     timeout: float | None = None
-    _fitted: dict[str, Any] = field(default_factory=dict)
+    _probe: LinearProbe | None = None
+    _donor_features: np.ndarray | None = None
 
     def caller(self, suite: Suite) -> Caller:
         return self._caller_in(self.setup, suite)
@@ -176,18 +177,18 @@ class OutputCollector:
         return np.where(pool[draws] == ids, (draws + 1) % len(pool), draws)
 
     def _state_probe(self) -> LinearProbe:
-        if "probe" not in self._fitted:
+        if self._probe is None:
             assert self.training is not None
             training = self.training.take(slice(_PROBE_CONTEXTS))
-            frames = np.array(self.setup.steps) - 1
+            frames = self.setup.frame_indices
             valid = np.asarray(training.valid)[:, :, frames]
             states = np.asarray(training.futures)[:, :, frames]
             latents = (
                 fetched(caller.true_latents())[np.asarray(caller.suite.valid)[:, :, frames]]
                 for caller in self._in_batches(training)
             )
-            self._fitted["probe"] = LinearProbe.fit_batches(latents, states[valid])
-        return self._fitted["probe"]
+            self._probe = LinearProbe.fit_batches(latents, states[valid])
+        return self._probe
 
     def _of_own_actions(self, caller: Caller) -> Outputs:
         """Each is [N, S, 1, ...]: a sample has one branch, its own."""
@@ -211,8 +212,8 @@ class OutputCollector:
             outputs |= {f"executed_{k}": v[:, :, None] for k, v in own.items() if v is not None}
         if "executed_frames" in self.wanted:
             assert self.simulator is not None
-            shown = np.nan_to_num(poses[:, :, None][:, :, :, np.array(setup.steps) - 1])
-            frames = self.simulator.render(shown, *next(iter(setup.cameras.items())))
+            shown = np.nan_to_num(poses[:, :, None][:, :, :, setup.frame_indices])
+            frames = self.simulator.render(shown, *setup.predicted_camera)
             outputs["executed_frames"] = np.asarray(frames)
         return outputs
 
@@ -225,7 +226,7 @@ class OutputCollector:
         caller = self.caller(other)
         outputs = {"changed": caller.futures()["future"], "is_changed": is_changed}
         if "true_changed" in self.wanted:
-            camera, size = next(iter(setup.cameras.items()))
+            camera, size = setup.predicted_camera
             outputs["true_changed"] = other.future_frames(camera, size, setup.steps)
         if "changed_decoded" in self.wanted:
             outputs["changed_decoded"] = self._state_probe()(outputs["changed"])
@@ -251,16 +252,16 @@ class OutputCollector:
         if "masked" in wanted:
             outputs["masked"] = caller.futures(features=caller.features() * 0)["future"]
         if "shuffled" in wanted:
-            if "features" not in self._fitted:
+            if self._donor_features is None:
                 assert self.donors is not None
                 features = [caller.features() for caller in self._in_batches(self.donors)]
-                self._fitted["features"] = np.concatenate(fetched(features))
-            borrowed = self._fitted["features"][self._donors(suite)]
+                self._donor_features = np.concatenate(fetched(features))
+            borrowed = self._donor_features[self._donors(suite)]
             outputs["shuffled"] = caller.futures(features=borrowed)["future"]
         if "proposal" in wanted:
             outputs |= self._of_own_actions(caller)
         if "last_frame" in wanted:
-            camera, size = next(iter(setup.cameras.items()))
+            camera, size = setup.predicted_camera
             seen = request.observation.frames.get(camera)
             seen = suite.history_frames(camera, size) if seen is None else seen
             outputs["last_frame"] = seen[:, -1]

@@ -14,7 +14,7 @@ from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.core.model import Model
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.plan import Plan
-from wamprobe_jax.evaluation.predict.model_calls import Caller
+from wamprobe_jax.evaluation.predict.efficiency import measure
 from wamprobe_jax.evaluation.predict.outputs import (
     DONORS,
     Answers,
@@ -30,6 +30,7 @@ from wamprobe_jax.placement import fetched, gathered, spread
 from wamprobe_jax.runtime.config import RunConfig
 from wamprobe_jax.simulation.pytrees import take_contexts
 from wamprobe_jax.simulation.simulator import Simulator
+from wamprobe_jax.storage.summary_types import Efficiency
 
 log = logging.getLogger(__name__)
 SHORT_CALL = 128
@@ -169,8 +170,8 @@ class Predictor:
     def _may_split(self, failure: Failure) -> bool:
         return failure.kind != "timeout" or self._timeouts_in_a_row < _MOST_TIMEOUTS
 
-    def timed(self, measure: Callable[[Caller], Outputs], suite: Suite) -> Outputs:
-        """`measure` on one call's worth of the suite, or why that failed."""
+    def efficiency(self, suite: Suite) -> Efficiency:
+        """Time the model on one call's worth of the suite, or say why that failed."""
         suite = gathered(take_contexts(suite, np.arange(min(len(suite), self._limit))))
         caller = self.collectors[suite.task.name].caller(suite)
         try:

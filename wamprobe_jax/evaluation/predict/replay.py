@@ -1,5 +1,6 @@
 """Runs new actions from the snapshots of a suite's contexts."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> 
     count = size = len(snapshots)
     if simulator.recipe.get("backend") in _COMPILED_BACKENDS:
         size = min(_COMPILED_BATCH, simulator.batch_size(*actions.shape[1:3]))
-    batches = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    padded = math.ceil(count / size) * size
+    batches = np.minimum(np.arange(padded), count - 1).reshape(-1, size)
     pieces = [
         simulator.rollout(simulator.restore(snapshots[rows]), actions[rows]) for rows in batches
     ]

@@ -1,11 +1,12 @@
 """Serves a model's stored predictions, once its inputs and its live answers have borne them out."""
 
 import collections
+import functools
 import logging
 import math
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -19,6 +20,17 @@ from wamprobe_jax.storage.prediction_store import PredictionStore, StoredRows
 log = logging.getLogger(__name__)
 Ask = Callable[[np.ndarray], Answers]
 """Calls the live model for these rows of a batch, and stores nothing."""
+
+
+class StoreFindings(TypedDict):
+    """What one host tells the others of a model's stores, as JSON data."""
+
+    stores: list[int]
+    """The positions of those that proved stale."""
+    writers: list[str]
+    """The attempts whose predictions proved stale."""
+    served: list[tuple[int, str]]
+    """Each store and writer whose predictions the host has used."""
 
 
 def input_sketch(suite: Suite, model: Capabilities) -> np.ndarray:
@@ -68,15 +80,18 @@ class _Audit:
         is_chosen = np.zeros(len(calls), bool)
         if quota > 0:
             starts = inputs if suite.history is None else fetched(suite.history)[:, -1]
-            for row in (picked := rows[recheck.extremes(starts[rows], quota, most)]):
+            picked = rows[recheck.extremes(starts[rows], quota, most)]
+            for row in picked:
                 if is_chosen[rows].sum() < len(picked):
                     is_chosen |= calls == calls[row]
         splits = suite.contexts.splits[rows]
-        groups = [((suite.task.name, own), rows[splits == own]) for own in np.unique(splits)]
+        groups: list[tuple[tuple[str, ...], np.ndarray]] = [
+            ((suite.task.name, split), rows[splits == split]) for split in np.unique(splits)
+        ]
         by_writer = collections.defaultdict(list)
         for part in parts:
-            by_writer[part.writer,].append(part)
-        groups += [(writer, _rows_of(own)) for writer, own in by_writer.items()]  # type: ignore[misc]
+            by_writer[part.writer].append(part)
+        groups += [((writer,), _rows_of(written)) for writer, written in by_writer.items()]
         for group, own in groups:
             if group not in self._covered and not is_chosen[own].any():
                 is_chosen |= calls == calls[own[0]]
@@ -170,9 +185,11 @@ class Reuse:
         self._stale_stores.update(positions)
         self._stale_writers.update(writers)
         # What a stale store has served was copied to the stores before it.
-        self._stale_writers.update(own[1] for own in self._served if own[0] in self._stale_stores)
+        self._stale_writers.update(
+            writer for position, writer in self._served if position in self._stale_stores
+        )
         for position, store in enumerate(self.stores):
-            store.drop(lambda writer, position=position: self._is_stale(position, writer))  # type: ignore[misc]
+            store.drop(functools.partial(self._is_stale, position))
 
     def _checked(
         self,
@@ -191,7 +208,7 @@ class Reuse:
             if not self._is_stale(position, part.writer)
         ]
 
-        def without(lacking: Any) -> list[StoredRows]:
+        def without(lacking: np.ndarray) -> list[StoredRows]:
             if self._model.seeding == "batch":  # Its calls are made whole or not at all.
                 lacking = np.flatnonzero(np.isin(calls, calls[lacking]))
             left = (part.where(~np.isin(part.rows, lacking)) for part in parts)
@@ -239,19 +256,22 @@ class Reuse:
         for store in stores:
             written = store.write(suite.contexts.ids[part.rows], part, twin=written)
 
-    def findings(self) -> dict[str, Any]:
-        """What this host has found stale and has served, as plain data."""
-        stale = {"stores": sorted(self._stale_stores), "writers": sorted(self._stale_writers)}
-        return {**stale, "served": list(self._served)}
+    def findings(self) -> StoreFindings:
+        """What this host has found stale and has served."""
+        return {
+            "stores": sorted(self._stale_stores),
+            "writers": sorted(self._stale_writers),
+            "served": list(self._served),
+        }
 
-    def settle(self, findings: Sequence[dict[str, Any]]) -> bool:
+    def settle(self, findings: Sequence[StoreFindings]) -> bool:
         """Drop what any host has found stale. True if some host had already scored part of it."""
-        stores, writers, served = (
-            [item for own in findings for item in own[key]]
-            for key in ("stores", "writers", "served")
-        )
+        stores = [position for host in findings for position in host["stores"]]
+        writers = [writer for host in findings for writer in host["writers"]]
+        served = [pair for host in findings for pair in host["served"]]
         if stores:
-            self._drop(stores, [*writers, *(own[1] for own in served if own[0] in stores)])
+            writers += [writer for position, writer in served if position in stores]
+            self._drop(stores, writers)
         return any(self._is_stale(position, writer) for position, writer in served)
 
     def restart(self) -> None:

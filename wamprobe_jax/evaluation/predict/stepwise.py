@@ -129,7 +129,8 @@ class Stepper:
         visible[:, self._held :] |= ~is_pinned[:, None]
         steps = range(self._held - 1, self._held - 1 + HORIZONS[-1])
         for now in steps:
-            answers.append(answer := self._step(states, visible, now))
+            answer = self._step(states, visible, now)
+            answers.append(answer)
             # A context whose answer is not finite fails in scoring. Until then it must do no harm.
             is_own = ~is_pinned & np.isfinite(answer["future"])
             states[:, now + 1] = np.where(is_own, answer["future"], states[:, now + 1])

@@ -19,6 +19,7 @@ from wamprobe_jax.runtime.config import Selection, resolve
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage import prediction_files, saved_predictions, user_arrays
+from wamprobe_jax.storage.summary_types import Summary
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def score_predictions(
     progress: Progress | None = None,
     hosts: Hosts = ALONE,
     **options: Any,
-) -> Result:
+) -> Result[Summary]:
     """Score a run's predictions, files of arrays, or arrays. `options` are keys of the config."""
     options = {key: value for key, value in options.items() if value is not None}
     root = _run_predictions(predictions) if isinstance(predictions, Path) else None

@@ -164,7 +164,7 @@ class ArrayBenchmark:
         count, branches, horizon, *tail = arrays["truth"].shape
         ids = truth_ids(arrays)
         families = _family_codes(arrays["families"].whole()) if "families" in arrays else None
-        given = {*arrays, *["returns"] * ("rewards" in arrays)}
+        given = {*arrays, "returns"} if "rewards" in arrays else set(arrays)
         names = ("actions", "returns", "families", "rewards", "terminated")
         holds = [name for name in names if name in given]
         if future == "states":

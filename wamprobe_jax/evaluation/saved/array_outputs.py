@@ -109,9 +109,9 @@ class ArrayOutputs(Source):
             self._check_same_suite(suite, rows)
             if truth is not None:
                 truth = truth[:, self.branch_order, -len(setup.steps) :]
-        valid = np.asarray(suite.valid)[:, :, np.array(setup.steps) - 1]
+        valid = np.asarray(suite.valid)[:, :, setup.frame_indices]
         if is_pixels and truth is None:
-            camera, size = next(iter(setup.cameras.items()))
+            camera, size = setup.predicted_camera
             outputs["true_future"] = suite.future_frames(camera, size, setup.steps)
             outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
         elif is_pixels:

@@ -63,7 +63,8 @@ def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) ->
         raise InputError(f"The predictions lack {' and '.join(missing)}{held}. {hint}")
     usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions", *EPISODE_NAMES}
     usable |= {"initial"} if future == "states" else set()
-    if unusable := ["steps"] * ("steps" in arrays) if own_truth else sorted(arrays.keys() - usable):
+    unusable = sorted(arrays.keys() & {"steps"} if own_truth else arrays.keys() - usable)
+    if unusable:
         case = "without" if own_truth else "with"
         raise InputError(f"{', '.join(unusable)} cannot be used {case} --benchmark.")
     for name, rows in arrays.items():

@@ -53,8 +53,11 @@ def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
 def plain_id_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
     """The hashes of ids and episodes with `1.0` written as `1`, where that changes them."""
     named = {"context_ids": Rows("context_ids", [ids]), "episodes": arrays.get("episodes")}
-    return {
-        name: Rows(name, [plain[np.argsort(ids)]]).digest()
-        for name, rows in named.items()
-        if rows is not None and (rows.whole().astype(str) != (plain := as_ids(rows))).any()
-    }
+    hashes = {}
+    for name, rows in named.items():
+        if rows is None:
+            continue
+        plain = as_ids(rows)
+        if (rows.whole().astype(str) != plain).any():
+            hashes[name] = Rows(name, [plain[np.argsort(ids)]]).digest()
+    return hashes

@@ -1,8 +1,8 @@
 """Predicted and true futures, as states, features and frames."""
 
+import functools
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,7 @@ from wamprobe_jax.core.layout import Field, Layout
 from wamprobe_jax.core.suite import NO_OP, Array
 from wamprobe_jax.evaluation.signals.lookup import Signals, signal
 from wamprobe_jax.metrics import outlines, pairs
+from wamprobe_jax.metrics.geometry import Rotations
 
 MAX_PAIRED_BRANCHES = 256
 _TOLERANCES = {"pixels": 1e-4, "latents": 1e-6}
@@ -138,11 +139,11 @@ def initial_states(s: Signals) -> Array:
 
 
 @signal("truth", by_part=True)
-def state_rotations(s: Signals) -> Any:
+def state_rotations(s: Signals) -> Rotations:
     return scored_rotations(s.layout, s.part)
 
 
-def scored_rotations(layout: Layout, part: str | None = None) -> Any:
+def scored_rotations(layout: Layout, part: str | None = None) -> Rotations:
     """Where the `scored` columns hold rotations, as the kernels take them."""
     fields = layout.scored(part)
     starts = np.cumsum([0, *(field.size for field in fields)]).tolist()
@@ -172,7 +173,7 @@ def truth(s: Signals) -> Array:
 
 
 @signal("model", by_part=True)
-def rotations(s: Signals) -> Any:
+def rotations(s: Signals) -> Rotations:
     return s["state_rotations"] if _in_states(s) else ()
 
 
@@ -182,7 +183,7 @@ def tolerance(s: Signals) -> float:
 
 
 for _name in ("short", "crossed", "masked", "shuffled"):
-    signal("sample", name=_name)(lambda s, name=_name: in_feature_space(s, name))  # type: ignore[misc]
+    signal("sample", name=_name)(functools.partial(in_feature_space, name=_name))
 
 
 @signal("sample")
@@ -245,28 +246,28 @@ def _paired(array: Array) -> Array:
 signal("truth", name="paired_branches")(lambda s: _paired(s["branches"]))
 
 
-def _pair_sums(s: Signals, said: str, true: str, turning: str) -> Array:
+def _pair_sums(s: Signals, said: str, true: str, turning: str) -> pairs.PairSums:
     predicted, truth, where = (_paired(s[name]) for name in (said, true, "valid"))
     return pairs.pair_sums(predicted, truth, where=where, rotations=s[turning])
 
 
 @signal("sample", by_part=True)
-def pair_sums(s: Signals) -> Array:
+def pair_sums(s: Signals) -> pairs.PairSums:
     return _pair_sums(s, "compared", "true_compared", "rotations")
 
 
 @signal("sample")
-def state_pair_sums(s: Signals) -> Array:
+def state_pair_sums(s: Signals) -> pairs.PairSums:
     return _pair_sums(s, "predicted_states", "true_states", "state_rotations")
 
 
 @signal("truth", by_part=True)
-def true_state_pair_sums(s: Signals) -> Array:
+def true_state_pair_sums(s: Signals) -> pairs.PairSums:
     return _pair_sums(s, "true_states", "true_states", "state_rotations")
 
 
 @signal("model", by_part=True)
-def true_pair_sums(s: Signals) -> Array:
+def true_pair_sums(s: Signals) -> pairs.PairSums:
     if _in_states(s):
         return s["true_state_pair_sums"]
     return _pair_sums(s, "true_compared", "true_compared", "rotations")
@@ -280,7 +281,7 @@ def actions(s: Signals) -> Array:
 
 
 @signal("truth")
-def action_pair_sums(s: Signals) -> Array:
+def action_pair_sums(s: Signals) -> pairs.PairSums:
     where = _paired(s.suite.valid & s["branches"][:, :, None])
     moves = jnp.zeros((*where.shape, 1)) if s.suite.actions is None else _paired(s["actions"])
     return pairs.pair_sums(moves, moves, where=where)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 import jax
 import numpy as np
@@ -11,20 +11,27 @@ import numpy as np
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.metric import Metric
+from wamprobe_jax.core.model import Future
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.outputs import Outputs, has_samples
 from wamprobe_jax.features.probes import LinearProbe
+from wamprobe_jax.metrics.geometry import Rotations
+from wamprobe_jax.metrics.pairs import PairSums
 from wamprobe_jax.placement import scan
 from wamprobe_jax.simulation.objective import Objective
+from wamprobe_jax.simulation.outcomes import Outcomes
+from wamprobe_jax.storage.summary_types import ScoresFrom, StatesFrom
 
 Scope = Literal["truth", "model", "sample"]
-Provider = Callable[["Signals"], Any]
+"""What a signal depends on: the suite alone, the model's outputs, or one sample of those."""
+Provider = TypeVar("Provider", bound=Callable[["Signals"], object])
+Value = TypeVar("Value")
 
 
 class _Signal(NamedTuple):
-    provide: Provider
+    provide: Callable[["Signals"], object]
     scope: Scope
     by_part: bool
 
@@ -44,7 +51,7 @@ def signal(
     return register
 
 
-def of_both(derive: Callable[["Signals", str], Any]) -> Callable[["Signals", str], Any]:
+def of_both(derive: Callable[["Signals", str], Value]) -> Callable[["Signals", str], Value]:
     """Register one function of the predicted states as NAME, and of the true ones as true_NAME.
 
     Its second argument is the prefix, with which it asks for other such signals.
@@ -63,10 +70,10 @@ class Scoring(NamedTuple):
     """What decides how a model is scored. Models that are alike in this share a program."""
 
     steps: tuple[int, ...]
-    future: str = "states"
+    future: Future = "states"
     samples: int = 1
-    states_from: str | None = None
-    scores_from: str | None = None
+    states_from: StatesFrom | None = None
+    scores_from: ScoresFrom | None = None
     metrics: tuple[Metric, ...] = ()
     with_branches: bool = False
     is_noisy: bool = False
@@ -79,11 +86,17 @@ class Scoring(NamedTuple):
     def of(
         cls, s: ModelSetup, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
     ) -> "Scoring":
-        scored = tuple(metric for metric in metrics if metric.aggregation != "timing")
-        sources = (s.states_from, s.scores_from)
-        widest = max(task.layout.size for task in s.info.tasks) if s.info.is_noisy else 0
-        noise = (s.info.is_noisy, widest)
-        return cls(s.steps, s.future, s.samples, *sources, scored, with_branches, *noise)
+        return cls(
+            steps=s.steps,
+            future=s.future,
+            samples=s.samples,
+            states_from=s.states_from,
+            scores_from=s.scores_from,
+            metrics=tuple(metric for metric in metrics if metric.aggregation != "timing"),
+            with_branches=with_branches,
+            is_noisy=s.info.is_noisy,
+            widest_state=max(task.layout.size for task in s.info.tasks) if s.info.is_noisy else 0,
+        )
 
     @property
     def is_judged(self) -> bool:
@@ -113,11 +126,30 @@ class Signals:
     sample: Outputs | None = None
     """One sample of the outputs. None stands for the first."""
 
+    @overload
+    def __getitem__(self, name: Literal["rotations", "state_rotations"]) -> Rotations: ...
+    @overload
+    def __getitem__(
+        self, name: Literal["tolerance", "state_tolerance", "score_tolerance"]
+    ) -> float: ...
+    @overload
+    def __getitem__(
+        self, name: Literal["outcomes", "true_outcomes", "executed_outcomes"]
+    ) -> Outcomes: ...
+    @overload
+    def __getitem__(self, name: Literal["true_state_pair_sums"]) -> PairSums: ...
+    @overload
+    def __getitem__(self, name: Literal["execution"]) -> "Signals": ...
+    @overload
+    def __getitem__(self, name: str) -> Array: ...
+
     def __getitem__(self, name: str) -> Any:
+        """The signal of this name. It is worked out once, when it is first asked for."""
         if name not in _SIGNALS:
             raise unknown_name("signal", name, _SIGNALS)
         provide, scope, by_part = _SIGNALS[name]
-        part, sample = self.part if by_part else None, self.sample if scope == "sample" else None
+        part = self.part if by_part else None
+        sample = self.sample if scope == "sample" else None
         key = (name, part, sample is not None)
         if key not in self.known:
             self.known[key] = provide(dataclasses.replace(self, part=part, sample=sample))
@@ -135,12 +167,12 @@ class Signals:
             self.known[key] = import_object(metric.kernel)(**values)
         return self.known[key]
 
-    def each_sample(self, work: Callable[["Signals"], Any]) -> Any:
+    def each_sample(self, work: Callable[["Signals"], Value]) -> Value:
         """The [N, ...] arrays that `work` gives for one sample, as [N, S, ...]."""
         if self.scoring.samples == 1:
             return jax.tree.map(lambda array: array[:, None], work(self))
 
-        def of_sample(sample: Outputs) -> Any:
+        def of_sample(sample: Outputs) -> Value:
             # A copy, since what is worked out inside the loop may not outlive it.
             known = {key: value for key, value in self.known.items() if not key[2]}
             return work(dataclasses.replace(self, known=known, sample=sample))

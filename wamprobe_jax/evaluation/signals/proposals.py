@@ -4,6 +4,7 @@ Each has a branch axis of 1.
 """
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -100,10 +101,13 @@ def execution(s: Signals) -> Signals:
     return Signals(s.scoring._replace(samples=1), suite, outputs)
 
 
+def _in_execution(name: str, s: Signals) -> Array:
+    """A signal of the model's own action, in place of the candidates'."""
+    return s["execution"].of_part(s.part)[name]
+
+
 for _name in ("predicted", "truth", "valid", "frames", "true_frames"):
-    signal("sample", name=f"own_{_name}", by_part=True)(
-        lambda s, name=_name: s["execution"].of_part(s.part)[name]  # type: ignore[misc]
-    )
+    signal("sample", name=f"own_{_name}", by_part=True)(functools.partial(_in_execution, _name))
 
 
 @signal("model")

@@ -79,5 +79,10 @@ def context_error(s: Signals) -> Array:
 
 @signal("model")
 def context_regret(s: Signals) -> Array:
-    tolerances = {"tolerance": s["state_tolerance"], "score_tolerance": s["score_tolerance"]}
-    return metrics.ranking(s["scores"], s["returns"], where=s["branches"], **tolerances).top1_regret
+    return metrics.ranking(
+        s["scores"],
+        s["returns"],
+        where=s["branches"],
+        tolerance=s["state_tolerance"],
+        score_tolerance=s["score_tolerance"],
+    ).top1_regret

@@ -1,5 +1,6 @@
 """The summary of one benchmark, from the per-context scores of its models."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -15,19 +16,20 @@ from wamprobe_jax.evaluation.summary.comparisons import (
     difference_range,
 )
 from wamprobe_jax.evaluation.summary.estimates import Range, Resampling, episode_clusters
-from wamprobe_jax.evaluation.summary.judging import trials
+from wamprobe_jax.evaluation.summary.judging import verdict_tests
 from wamprobe_jax.evaluation.summary.pooling import pseudo_values
 from wamprobe_jax.evaluation.summary.results import describe_benchmark, mean_columns, model_results
 from wamprobe_jax.evaluation.summary.suite_statistics import action_nulls
 from wamprobe_jax.placement import chosen_device, devices, on_device
 from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.storage.summary_types import BenchmarkRecord, ModelResult
 
 
 class BenchmarkSummary(NamedTuple):
     """One benchmark's parts of `summary.json` and `comparisons.json`, as plain data."""
 
-    benchmark: dict[str, Any]
-    results: dict[str, Any]
+    benchmark: BenchmarkRecord
+    results: dict[str, ModelResult]
     comparisons: list[dict[str, Any]]
 
 
@@ -35,8 +37,9 @@ def _ranges(models: Mapping[str, ModelScores]) -> dict[Any, Range]:
     """The range of every column of per-context values, and of every difference between two."""
     ranges: dict[Any, Range] = {}
     for name, model in models.items():
-        for metric in (own for own in model.plan.metrics if own.aggregation == "mean"):
-            ranges[name, metric.name], limits = metric.range, difference_range(metric)
+        for metric in model.plan.aggregated_by("mean"):
+            ranges[name, metric.name] = metric.range
+            limits = difference_range(metric)
             ranges |= {Contrast(name, other, metric.name, limits): limits for other in models}
     return ranges
 
@@ -51,18 +54,20 @@ def summarise(
     )
     named = {model.plan.setup.capabilities.name: model for model in models}
     for model in models:
-        for metric in (own for own in model.plan.metrics if own.aggregation == "sums"):
+        for metric in model.plan.aggregated_by("sums"):
             model.values[metric.name] = pseudo_values(model, metric, np.ones(table.size, bool))
     # In a small run the null and the intervals are mostly compilation, which can overlap.
     with ThreadPoolExecutor(1) as pool:
-        inputs: Any = (models, table.null_sampled, config.seed, config.permutations)
-        nulls = pool.submit(on_device, chosen_device(), action_nulls, *inputs)
+        test_nulls = functools.partial(
+            action_nulls, models, table.null_sampled, config.seed, config.permutations
+        )
+        nulls = pool.submit(on_device, chosen_device(), test_nulls)
         if len(devices()) > 1:
             # Two programs that each span the devices could wait for each other for ever.
             nulls.result()
         if config.stop_when:
             resampling = resampling._replace(sequence_ranges=_ranges(named))
-        tried = trials(models, table.sampled, resampling)
+        tried = verdict_tests(models, table.sampled, resampling)
         withheld = {
             (name, metric.name)
             for name, trial in zip(named, tried, strict=True)

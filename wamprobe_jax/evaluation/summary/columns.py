@@ -69,7 +69,8 @@ class DistinctColumns:
         # Measured from one of the values, a constant column has exactly its mean and no spread.
         origin = float(values[0]) if math.isfinite(values[0]) else 0.0
         deviations = np.subtract(values, origin, dtype=np.float64)
-        deviations -= (offset := float(deviations.mean()))
+        offset = float(deviations.mean())
+        deviations -= offset
         squares = float(np.square(deviations, out=deviations).sum())
         sd = math.sqrt(squares / (count - 1)) if count > 1 else math.nan
         if len(term) == 2:

@@ -169,7 +169,8 @@ class Resampling(NamedTuple):
             for term, own in described.items()
         }
         sides = {term: table.shifted_side(term) for term in described if described[term].varies}
-        if is_small := rows < POISSON_FROM:
+        is_small = rows < POISSON_FROM
+        if is_small:
             rows = min(size for size in _SMALL_ROWS if size >= rows)
             units = units.padded(rows)
         resampled = [term for term, side in sides.items() if not side]

@@ -1,7 +1,6 @@
 """Gives each model its verdict: first the readout, then direction, and then the other tests."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST, groups_of
 from wamprobe_jax.evaluation.summary import readout_tests, verdicts
 from wamprobe_jax.evaluation.summary.estimates import Resampling
-from wamprobe_jax.evaluation.summary.motion_tests import MotionTest, Scene, motion_tests
+from wamprobe_jax.evaluation.summary.motion_tests import MotionTest, Space, motion_tests
 from wamprobe_jax.evaluation.summary.pooling import Evidence, Pooled, pooled
 from wamprobe_jax.evaluation.summary.verdicts import Test, Verdict
+from wamprobe_jax.storage import summary_types as stored
 
 _COLLAPSED = Verdict(
     "collapsed",
@@ -29,11 +29,11 @@ def has_arm(task: Task) -> bool:
     return any(field.role in PARTS["robot"] for field in task.layout.fields)
 
 
-def _state_scene(setup: ModelSetup) -> Scene:
+def _state_space(setup: ModelSetup) -> Space:
     tasks = setup.info.tasks
     units = {task.layout.unit for task in tasks}
     is_present = np.any([groups_of(task.layout).any(0) for task in tasks], axis=0)
-    return Scene(
+    return Space(
         steps=setup.steps,
         unit=units.pop() if len(units) == 1 else "",
         tolerance=max(task.tolerance for task in tasks),
@@ -43,9 +43,9 @@ def _state_scene(setup: ModelSetup) -> Scene:
     )
 
 
-def _own_scene(setup: ModelSetup) -> Scene:
+def _output_space(setup: ModelSetup) -> Space:
     """That of a model's frames or latents, which have no parts."""
-    return _state_scene(setup)._replace(
+    return _state_space(setup)._replace(
         unit="",
         tolerance=readout_tests.ROUNDING,
         groups=(REST,),
@@ -54,12 +54,12 @@ def _own_scene(setup: ModelSetup) -> Scene:
     )
 
 
-class Trial:
+class VerdictTests:
     """One model's tests: on its states, or else on its frames or latents if none can be read."""
 
     def __init__(self, scores: ModelScores) -> None:
         self.scores, setup = scores, scores.plan.setup
-        self._setup, self._scene = setup, _state_scene(setup)
+        self._setup, self._space = setup, _state_space(setup)
         self._has_player = any(has_player(task.layout) for task in setup.info.tasks)
         self._noun = verdicts.OTHER_ENTITIES if self._has_player else verdicts.THE_OBJECT
         self._outputs = "frames" if setup.future == "pixels" else "latents"
@@ -67,10 +67,10 @@ class Trial:
         spaces = Evidence.of(scores)
         readout = spaces.get("readout")
         self._is_collapsed = setup.future == "latents" and readout_tests.has_collapsed(
-            self._scene, spaces
+            self._space, spaces
         )
         self._blind = readout and readout_tests.blindness(
-            self._scene, spaces, has_frames=setup.future == "pixels"
+            self._space, spaces, has_frames=setup.future == "pixels"
         )
         self._is_read = bool(readout and not self._blind)
         self._in_states = setup.future == "states" or self._is_read
@@ -78,7 +78,7 @@ class Trial:
         self.evidence = spaces.get("states" if self._in_states else "own")
         self.tests: list[MotionTest] = []
         if self.evidence and not self._is_collapsed:
-            scene = self._scene if self._in_states else _own_scene(setup)
+            scene = self._space if self._in_states else _output_space(setup)
             self.tests = motion_tests(scene, self.evidence)
         if readout and self._is_read:
             self.tests = [readout_tests.allowing_for(readout, test) for test in self.tests]
@@ -134,7 +134,9 @@ class Trial:
             return ""
         if failed.group == OBJECTS:
             return f" {self._noun}"
-        return " the arm" if self._scene.has_arm else " the player" if self._has_player else ""
+        if self._space.has_arm:
+            return " the arm"
+        return " the player" if self._has_player else ""
 
     def _outcome(self, test: MotionTest, found: Pooled | None) -> tuple[Test, Verdict | None]:
         """The test as it is listed, and the verdict that it gives if it fails."""
@@ -142,10 +144,8 @@ class Trial:
         if found is None:
             reason = "it rests on a single context" if test.statistic else test.measure
             return Test(name, "not_run", reason), None
-        status, detail = (
-            test.limits.status(found),
-            verdicts.against(test.measure, found, test.limits),
-        )
+        status = test.limits.status(found)
+        detail = verdicts.against(test.measure, found, test.limits)
         listed = Test(name, status, detail, found.value, found[1:])
         if test.shown is not None:
             listed = listed._replace(value=test.shown, ci=None)
@@ -154,34 +154,50 @@ class Trial:
         code, sentence = test.fault(found.value)
         return listed, Verdict(code, sentence.replace("{it}", self._part(test)), detail)
 
-    def verdict(self, metrics: Mapping[str, Any], null: dict[str, Any] | None) -> dict[str, Any]:
-        """As `summary.json` holds it, from the model's entries there."""
+    def verdict(self, metrics: stored.Estimates, null: stored.ActionNull | None) -> stored.Verdict:
+        """The model's verdict as `summary.json` holds it, from its entries there."""
         usable = {name: entry for name, entry in metrics.items() if "withheld" not in entry}
         if not self._setup.capabilities.takes_actions:
-            return verdicts.own_action_verdict(usable)._asdict()
+            return _stored_verdict(verdicts.own_action_verdict(usable))
         direction = "cda_states" if "cda_states" in usable else "cda"
-        found = verdicts.verdict(
-            usable, null, has_arm=self._scene.has_arm, noun=self._noun, direction=direction
+        verdict = verdicts.verdict(
+            usable, null, has_arm=self._space.has_arm, noun=self._noun, direction=direction
         )
         if not self.evidence:
-            return found._asdict()
+            return _stored_verdict(verdict)
         tests = list(self._readout_test())
         if self._is_collapsed:
-            found = _COLLAPSED
+            verdict = _COLLAPSED
         else:
             motion = [self._outcome(x, self.readings.get(i)) for i, x in enumerate(self.tests)]
             tests += [*verdicts.direction_tests(usable, direction), *(test for test, _ in motion)]
-            found = verdicts.after_motion_tests(found, motion)
+            verdict = verdicts.after_motion_tests(verdict, motion)
             if self._blind:
-                found = verdicts.with_blind_readout(found, self._blindness, self._blind.evidence)
-        return found._asdict() | {"basis": self._basis, "tests": [x._asdict() for x in tests]}
+                evidence = self._blind.evidence
+                verdict = verdicts.with_blind_readout(verdict, self._blindness, evidence)
+        listed = list(map(_stored_test, tests))
+        return {**_stored_verdict(verdict), "basis": self._basis, "tests": listed}
 
 
-def trials(
+def _stored_verdict(verdict: Verdict) -> stored.Verdict:
+    return {"code": verdict.code, "sentence": verdict.sentence, "test": verdict.test}
+
+
+def _stored_test(test: Test) -> stored.VerdictTest:
+    return {
+        "name": test.name,
+        "status": test.status,
+        "detail": test.detail,
+        "value": test.value,
+        "ci": None if test.ci is None else list(test.ci),
+    }
+
+
+def verdict_tests(
     models: Sequence[ModelScores], sampled: np.ndarray, resampling: Resampling
-) -> list[Trial]:
+) -> list[VerdictTests]:
     """Every model's tests, with their intervals from one set of resamples."""
-    held = [Trial(scores) for scores in models]
+    held = [VerdictTests(scores) for scores in models]
     wanted = {
         (number, position): (trial.evidence, test.statistic)
         for number, trial in enumerate(held)

@@ -5,7 +5,7 @@ Each is a ratio to what the world itself does on the same suite, so its limits h
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST
 from wamprobe_jax.evaluation.summary.pooling import Evidence, Pooled, Statistic, Sums
 from wamprobe_jax.evaluation.summary.verdicts import TOO_RARE
 from wamprobe_jax.metrics.motion import delays
-
-Status = Literal["passed", "failed", "unclear", "not_run"]
+from wamprobe_jax.storage.summary_types import Status
 
 
 class Limits(NamedTuple):
@@ -57,7 +56,7 @@ ACCURACY = Limits(high=0.9999, ideal=0.9999)
 _LEAST_FRAMES, _LEAST_GAIN = 3, 0.1
 
 
-class Scene(NamedTuple):
+class Space(NamedTuple):
     """What a comparison with the truth is of."""
 
     steps: tuple[int, ...]
@@ -120,7 +119,7 @@ def gain(sums: Sums, group: int) -> np.ndarray:
     return sums["effect_product"][:, group] / sums["true_effect"][:, group]
 
 
-def _size(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+def _size(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     def size(sums: Sums) -> np.ndarray:
         slope = gain(sums, group)
         if not scene.is_noisy:
@@ -145,7 +144,7 @@ def _size(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     return MotionTest("size", group, "the predicted effect over the true one", size, SIZE, fault)
 
 
-def _jump(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+def _jump(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     def excess(sums: Sums) -> np.ndarray:
         due = np.fmax(gain(sums, group), 1) * _root(sums["first_true_effect"][:, group])
         return (_root(sums["first_effect"][:, group]) - due) / _root(sums["true_motion"].sum(1))
@@ -161,7 +160,7 @@ def _jump(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     )
 
 
-def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+def _timing(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     def fits(sums: Sums) -> np.ndarray:
         """[R, L]: the share of the predicted speeds that the delayed true ones explain."""
         product = sums["delayed_product"][:, group]
@@ -172,7 +171,7 @@ def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     best = 1 + int(np.argmax(delayed))
     steps = int(delays(len(scene.steps))[best]) * (scene.steps[1] - scene.steps[0])
     when = "late" if steps > 0 else "early"
-    amount = f"{abs(steps)} step{'s' * (abs(steps) != 1)} {when}"
+    amount = f"{abs(steps)} {'step' if abs(steps) == 1 else 'steps'} {when}"
     return MotionTest(
         "timing",
         group,
@@ -184,7 +183,7 @@ def _timing(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
     )
 
 
-def _persistence(scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+def _persistence(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     if not _is_above_tolerance(scene, evidence, "late_true_speed", group):
         return MotionTest("persistence", group, "nothing moves in the last third of the horizon")
 
@@ -209,7 +208,7 @@ def untouched_share(sums: Sums) -> np.ndarray:
     return moved / (sums["effect_distance"] / sums["frames"][:, OBJECTS])
 
 
-def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
+def _untouched(scene: Space, evidence: Evidence) -> MotionTest:
     if OBJECTS not in scene.groups:
         return MotionTest("untouched", None, "it needs states in which fields are objects")
     if not evidence.totals["untouched_frames"][0, OBJECTS]:
@@ -226,7 +225,7 @@ def _untouched(scene: Scene, evidence: Evidence) -> MotionTest:
     return MotionTest("untouched", None, measure, untouched_share, limits, fault)
 
 
-def _displaced(kind: str, scene: Scene, evidence: Evidence, group: int) -> MotionTest:
+def _displaced(kind: str, scene: Space, evidence: Evidence, group: int) -> MotionTest:
     """An error that all branches share: "offset" from the first frame on, or "drift" after it."""
     if kind == "offset" and scene.forgives_offset:
         return MotionTest(kind, group, "these features forgive it")
@@ -267,7 +266,7 @@ def error_share(sums: Sums) -> np.ndarray:
     return sums["error"] / sums["still_error"]
 
 
-def _accuracy(scene: Scene) -> MotionTest:
+def _accuracy(scene: Space) -> MotionTest:
     def fault(value: float) -> tuple[str, str]:
         return "inaccurate", f"is no more accurate than copy-last ({value:.2g} times its error)"
 
@@ -275,20 +274,22 @@ def _accuracy(scene: Scene) -> MotionTest:
     return MotionTest("accuracy", None, measure, error_share, ACCURACY, fault)
 
 
-def _is_above_tolerance(scene: Scene, evidence: Evidence, name: str, group: int) -> bool:
+def _is_above_tolerance(scene: Space, evidence: Evidence, name: str, group: int) -> bool:
     """Whether two contexts or more show this true motion."""
     least = scene.tolerance**2 * evidence.rows["frames"][:, group]
     return int(np.count_nonzero(evidence.rows[name][:, group] > least)) >= 2
 
 
-def is_affected(scene: Scene, evidence: Evidence, group: int) -> bool:
+def is_affected(scene: Space, evidence: Evidence, group: int) -> bool:
     """Whether the action truly moves this part."""
     return group in scene.groups and _is_above_tolerance(scene, evidence, "true_effect", group)
 
 
-def _of_effect(scene: Scene, evidence: Evidence, group: int) -> Iterator[MotionTest]:
+def _of_effect(scene: Space, evidence: Evidence, group: int) -> Iterator[MotionTest]:
     builders = {"start": _jump, "timing": _timing, "persistence": _persistence, "size": _size}
-    for kind, build in builders.items() if group in scene.groups else ():
+    if group not in scene.groups:
+        return
+    for kind, build in builders.items():
         if not is_affected(scene, evidence, group):
             yield MotionTest(kind, group, TOO_RARE)
         elif kind != "size" and len(scene.steps) < _LEAST_FRAMES:
@@ -299,7 +300,7 @@ def _of_effect(scene: Scene, evidence: Evidence, group: int) -> Iterator[MotionT
             yield build(scene, evidence, group)
 
 
-def motion_tests(scene: Scene, evidence: Evidence) -> list[MotionTest]:
+def motion_tests(scene: Space, evidence: Evidence) -> list[MotionTest]:
     """Causes come before what follows from them: a late model also moves too little."""
     tests = [*_of_effect(scene, evidence, REST), _untouched(scene, evidence)]
     tests += _of_effect(scene, evidence, OBJECTS)

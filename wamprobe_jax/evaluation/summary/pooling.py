@@ -45,8 +45,10 @@ class Evidence:
         finite = [np.isfinite(x).reshape(len(x), -1).all(1) for x in arrays.values()]
         kept = np.flatnonzero(np.all(finite, axis=0))
         kept = kept[np.argsort(contexts[kept])]
+        if not len(kept):
+            return {}
         spaces: dict[str, dict[str, np.ndarray]] = {}
-        for name, array in arrays.items() if len(kept) else ():
+        for name, array in arrays.items():
             space, _, key = name.partition("/")
             spaces.setdefault(space, {})[key] = array[kept].astype(np.float64)
         return {space: cls(contexts[kept], rows) for space, rows in spaces.items()}

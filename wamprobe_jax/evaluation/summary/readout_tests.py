@@ -7,7 +7,7 @@ from wamprobe_jax.evaluation.signals.evidence import OBJECTS, REST
 from wamprobe_jax.evaluation.summary.motion_tests import (
     Limits,
     MotionTest,
-    Scene,
+    Space,
     error_share,
     is_affected,
     untouched_share,
@@ -27,7 +27,7 @@ class Blindness(NamedTuple):
     evidence: str
 
 
-def has_collapsed(scene: Scene, spaces: Mapping[str, Evidence]) -> bool:
+def has_collapsed(scene: Space, spaces: Mapping[str, Evidence]) -> bool:
     """Whether true futures that differ all get the same latents, but for rounding."""
     if "own" not in spaces:
         return False
@@ -37,7 +37,7 @@ def has_collapsed(scene: Scene, spaces: Mapping[str, Evidence]) -> bool:
     return bool((rows["true_effect"] <= ROUNDING**2 * rows["frames"]).all())
 
 
-def _on_true_futures(scene: Scene, readout: Evidence) -> Blindness | None:
+def _on_true_futures(scene: Space, readout: Evidence) -> Blindness | None:
     def misread(group: int) -> float:
         return readout.value(lambda s: (s["effect_error"] / s["true_effect"])[:, group] ** 0.5)
 
@@ -55,7 +55,7 @@ def _on_true_futures(scene: Scene, readout: Evidence) -> Blindness | None:
     return None
 
 
-def _on_predicted_frames(scene: Scene, spaces: Mapping[str, Evidence]) -> Blindness | None:
+def _on_predicted_frames(scene: Space, spaces: Mapping[str, Evidence]) -> Blindness | None:
     """A tracker may read the true frames well, and fail on a model's, which look different."""
     states, readout = spaces["states"], spaces["readout"]
     # An exact tracker gives back the start of whatever is still, and so proves nothing by it.
@@ -72,7 +72,7 @@ def _on_predicted_frames(scene: Scene, spaces: Mapping[str, Evidence]) -> Blindn
 
 
 def blindness(
-    scene: Scene, spaces: Mapping[str, Evidence], *, has_frames: bool
+    scene: Space, spaces: Mapping[str, Evidence], *, has_frames: bool
 ) -> Blindness | None:
     """What the readout cannot see, if anything."""
     found = _on_true_futures(scene, spaces["readout"])

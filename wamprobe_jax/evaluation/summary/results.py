@@ -15,15 +15,16 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.evaluation.collection import FAILED, PENDING, SCORED, ContextTable, ModelScores
 from wamprobe_jax.evaluation.signals.futures import MAX_PAIRED_BRANCHES
 from wamprobe_jax.evaluation.summary.estimates import Estimate, Resampling
-from wamprobe_jax.evaluation.summary.judging import Trial, has_arm
+from wamprobe_jax.evaluation.summary.judging import VerdictTests, has_arm
 from wamprobe_jax.evaluation.summary.pooling import pseudo_values
 from wamprobe_jax.evaluation.summary.suite_statistics import risk_curve, suite_estimates
 from wamprobe_jax.evaluation.summary.verdicts import WARNING
 from wamprobe_jax.evaluation.trained_on import elsewhere, with_elsewhere
+from wamprobe_jax.storage import summary_types as stored
 
 MAX_LISTED_FAILURES = 1000
 Models = Mapping[str, ModelScores]
-Entries = dict[str, dict[str, dict[str, Any]]]
+Entries = dict[str, stored.Estimates]
 """By model, then by metric."""
 
 
@@ -58,7 +59,7 @@ def _entries(
     by_phase: bool = False,
 ) -> Entries:
     """The metrics over the contexts that `group` marks, given estimates of `mean_columns`."""
-    entries: Entries = {name: {} for name in models}
+    entries: dict[str, dict[str, Any]] = {name: {} for name in models}
     for name, model in models.items():
         status = model.status[: len(group)]
         failed, scored = (np.count_nonzero(group & (status == own)) for own in (FAILED, SCORED))
@@ -83,7 +84,7 @@ def _entries(
     return plain(entries)
 
 
-def _seed_spread(scores: ModelScores, entries: dict[str, dict[str, Any]]) -> None:
+def _seed_spread(scores: ModelScores, entries: stored.Estimates) -> None:
     """Variation between seeds, apart from `sd`, which is between contexts."""
     total = scores.total()
     for name, sums in total["seed_sums"].items():
@@ -95,56 +96,64 @@ def _seed_spread(scores: ModelScores, entries: dict[str, dict[str, Any]]) -> Non
             }
 
 
-def _withhold(trial: Trial, groups: Sequence[dict[str, dict[str, Any]]]) -> None:
+def _withhold(tests: VerdictTests, groups: Sequence[stored.Estimates]) -> None:
     """Empty the entries that would describe a blind readout, and not the model."""
-    for metric in trial.scores.plan.metrics:
-        if reason := trial.withheld(metric):
-            for entries in (own for own in groups if metric.name in own):
-                kept = {
-                    key: entries[metric.name][key]
-                    for key in ("failed", "unit", "better", "version")
-                }
+    for metric in tests.scores.plan.metrics:
+        reason = tests.withheld(metric)
+        if not reason:
+            continue
+        for entries in groups:
+            if entry := entries.get(metric.name):
                 entries[metric.name] = {
                     "mean": None,
                     "ci": [None, None],
                     "n": 0,
-                    **kept,
+                    "failed": entry["failed"],
+                    "unit": entry["unit"],
+                    "better": entry["better"],
+                    "version": entry["version"],
                     "withheld": reason,
                 }
 
 
-def _failures(scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray) -> list[Any]:
+def _failures(
+    scores: ModelScores, table: ContextTable, ids: pa.ChunkedArray
+) -> list[stored.Failure]:
     failures = sorted([*scores.failures.items(), *table.unstable.items()])
     return [
-        {"context_id": ids[row].as_py(), **failure._asdict()}
+        {"context_id": ids[row].as_py(), "kind": failure.kind, "message": failure.message}
         for row, failure in failures[:MAX_LISTED_FAILURES]
     ]
 
 
-def _curves(trial: Trial, everything: np.ndarray) -> dict[str, Any]:
-    scores = trial.scores
-    curves = {"risk_coverage": risk_curve(scores, everything)}
+def _curves(tests: VerdictTests, everything: np.ndarray) -> dict[stored.CurveName, stored.Curve]:
+    """The model's risk by coverage and its error by step, where it has them."""
+    scores = tests.scores
+    curves: dict[stored.CurveName, stored.Curve] = {}
+    if risk := risk_curve(scores, everything):
+        curves["risk_coverage"] = risk
     errors = scores.total()["errors"]
     metric = next((m for m in scores.plan.metrics if m.name in ERROR_METRICS), None)
-    if errors and errors["counts"].any() and metric and not trial.withheld(metric):
+    if errors and errors["counts"].any() and metric and not tests.withheld(metric):
+        means = errors["sums"] / np.where(errors["counts"], errors["counts"], np.nan)
         curves["error"] = {
             "metric": metric.name,
             "unit": scores.plan.unit(metric),
-            "steps": scores.plan.setup.steps,
-            "mean": errors["sums"] / np.where(errors["counts"], errors["counts"], np.nan),
+            "steps": list(scores.plan.setup.steps),
+            "mean": means.tolist(),
         }
-    return {name: curve for name, curve in curves.items() if curve}
+    return curves
 
 
 def model_results(
     table: ContextTable,
     models: Models,
     estimates: Mapping[Any, Estimate],
-    nulls: Sequence[dict[str, Any] | None],
-    trials: Sequence[Trial],
+    nulls: Sequence[stored.ActionNull | None],
+    all_tests: Sequence[VerdictTests],
     resampling: Resampling,
-) -> dict[str, Any]:
-    """`results[BENCHMARK]`, from the estimates of `mean_columns` and the nulls of `ads`."""
+) -> dict[str, stored.ModelResult]:
+    """Each model's part of the summary, from the estimates of `mean_columns` and nulls of `ads`."""
     contexts = table.contexts()
     everything = np.ones(table.size, bool)
     overall = _entries(models, everything, estimates, resampling)
@@ -154,35 +163,38 @@ def model_results(
         if group.all() and not by_phase:
             return overall
         columns = mean_columns(models, group, by_phase=by_phase)
-        own = resampling.estimates(columns, np.flatnonzero(group))
-        return _entries(models, group, own, resampling, by_phase=by_phase)
+        of_group = resampling.estimates(columns, np.flatnonzero(group))
+        return _entries(models, group, of_group, resampling, by_phase=by_phase)
 
     breakdowns = {
         column: {label: within(column, label) for label in pc.unique(contexts[column]).to_pylist()}
         for column in ("task", "split", "phase")
     }
-    results = {}
-    for (name, scores), null, trial in zip(models.items(), nulls, trials, strict=True):
+
+    def broken_down(column: str, model: str) -> dict[str, stored.Estimates]:
+        groups = breakdowns[column].items()
+        return {label: entries[model] for label, entries in groups if entries[model]}
+
+    results: dict[str, stored.ModelResult] = {}
+    for (name, scores), null, tests in zip(models.items(), nulls, all_tests, strict=True):
         setup, metrics = scores.plan.setup, overall[name]
         _seed_spread(scores, metrics)
-        parts = (own[name] for groups in breakdowns.values() for own in groups.values())
-        _withhold(trial, [metrics, *parts])
+        parts = (entries[name] for groups in breakdowns.values() for entries in groups.values())
+        _withhold(tests, [metrics, *parts])
+        trained = elsewhere(setup.capabilities, table.info)
         results[name] = {
-            "verdict": with_elsewhere(
-                trial.verdict(metrics, null), elsewhere(setup.capabilities, table.info)
-            ),
+            "verdict": plain(with_elsewhere(tests.verdict(metrics, null), trained)),
             "future": setup.future,
             "privileged": setup.capabilities.privileged,
             "samples": setup.samples,
             "states_from": setup.states_from,
             "scores_from": setup.scores_from,
             "metrics": metrics,
-            **{
-                f"by_{column}": {label: own[name] for label, own in groups.items() if own[name]}
-                for column, groups in breakdowns.items()
-            },
+            "by_task": broken_down("task", name),
+            "by_split": broken_down("split", name),
+            "by_phase": broken_down("phase", name),
             "action_null": null,
-            "curves": _curves(trial, everything),
+            "curves": _curves(tests, everything),
             "efficiency": scores.efficiency,
             "skipped": scores.plan.skipped,
             "failures": _failures(scores, table, contexts["context_id"]),
@@ -192,8 +204,10 @@ def model_results(
     return plain(results)
 
 
-def describe_tasks(tasks: Sequence[Task], holds: Sequence[str] = ()) -> dict[str, Any]:
-    """`own` names what comes from the simulator or the data, and not from a formula."""
+def describe_tasks(
+    tasks: Sequence[Task], holds: Sequence[str] = ()
+) -> dict[str, stored.TaskRecord]:
+    """Each task's record in a summary. `holds` names the arrays of its benchmark."""
 
     def own(task: Task) -> list[str]:
         has_own = {
@@ -206,7 +220,7 @@ def describe_tasks(tasks: Sequence[Task], holds: Sequence[str] = ()) -> dict[str
         task.name: {
             "hash": task.hash,
             "reward": task.reward,
-            "success": task.success and {**plain(task.success), "hash": task.success.hash},
+            "success": {**plain(task.success), "hash": task.success.hash} if task.success else None,
             "has_arm": has_arm(task),
             "own": own(task),
         }
@@ -214,7 +228,9 @@ def describe_tasks(tasks: Sequence[Task], holds: Sequence[str] = ()) -> dict[str
     }
 
 
-def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: bool) -> Any:
+def describe_benchmark(
+    info: BenchmarkInfo, table: ContextTable, *, clustered: bool
+) -> stored.BenchmarkRecord:
     """`benchmarks[BENCHMARK]`"""
     notes = [*(WARNING + text for text in table.variety.warnings()), *info.notes]
     if not repeats(info.recipe):
@@ -225,15 +241,19 @@ def describe_benchmark(info: BenchmarkInfo, table: ContextTable, *, clustered: b
         notes.append(f"The null of ads uses {table.null_sampled.sum():,} evenly spaced contexts.")
     if not table.sampled.all():
         notes.append(f"Whole-suite statistics use {table.sampled.sum():,} evenly spaced contexts.")
-    sizes = {name: getattr(info, name) for name in ("contexts", "branches", "horizon", "splits")}
     return plain(
-        {
-            "identity": info.identity,
-            **sizes,
-            "tasks": describe_tasks(info.tasks, info.holds),
-            "resampled_by": "episode" if clustered else "context",
-            "weighted_by": "context",
-            "recipe": dict(info.recipe),
-            "notes": notes,
-        }
+        stored.BenchmarkRecord(
+            {
+                "identity": info.identity,
+                "contexts": info.contexts,
+                "branches": info.branches,
+                "horizon": info.horizon,
+                "splits": list(info.splits),
+                "tasks": describe_tasks(info.tasks, info.holds),
+                "resampled_by": "episode" if clustered else "context",
+                "weighted_by": "context",
+                "recipe": dict(info.recipe),
+                "notes": notes,
+            }
+        )
     )

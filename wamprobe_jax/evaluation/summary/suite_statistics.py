@@ -17,6 +17,7 @@ from wamprobe_jax.stats.blocks import Budget, budgeted, gathered_chunk_size
 from wamprobe_jax.stats.general_bootstrap import statistic_interval
 from wamprobe_jax.stats.inputs import as_key
 from wamprobe_jax.stats.units import Units, sampling_units
+from wamprobe_jax.storage.summary_types import ActionNull, Curve
 
 _risk_coverage = Program(risk_coverage)
 _CURVE_POINTS = 50
@@ -96,21 +97,25 @@ def suite_estimates(
     return entries
 
 
-def risk_curve(scores: ModelScores, group: np.ndarray) -> dict[str, Any] | None:
+def risk_curve(scores: ModelScores, group: np.ndarray) -> Curve | None:
     metric = next((m for m in scores.plan.metrics if m.name == "calibration_risk_area"), None)
     contexts, inputs = _rows(scores, metric, group) if metric else ((), ())
     if metric is None or len(contexts) < 2:
         return None
     counts = np.unique(np.linspace(1, len(contexts), _CURVE_POINTS).round().astype(int))
     risks = np.asarray(_risk_coverage(*inputs))[counts - 1]
-    return {"coverage": counts / len(contexts), "risk": risks, "unit": scores.plan.unit(metric)}
+    return {
+        "coverage": (counts / len(contexts)).tolist(),
+        "risk": risks.tolist(),
+        "unit": scores.plan.unit(metric),
+    }
 
 
 def action_nulls(
     models: Sequence[ModelScores], sampled: np.ndarray, seed: int, permutations: int
-) -> list[dict[str, Any] | None]:
+) -> list[ActionNull | None]:
     """Each model's test of action dependence. Those with the same steps share the permutations."""
-    contexts, tests = np.flatnonzero(sampled), dict[int, dict[str, Any]]()
+    contexts, tests = np.flatnonzero(sampled), dict[int, ActionNull]()
     groups: dict[tuple[int, ...], list[int]] = {}
     for index, model in enumerate(models):
         if model.patterns:

@@ -1,7 +1,9 @@
 """One plain sentence for each model, from stated tests on its intervals."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from wamprobe_jax.storage.summary_types import ActionNull, Estimate, Estimates, Status
 
 NEGLIGIBLE = 0.1
 CLEAR = 0.5
@@ -27,8 +29,8 @@ class Test(NamedTuple):
     """One of the tests that `follows` needs."""
 
     name: str
-    status: str
-    """"passed", "failed", "unclear" if its interval lies across a limit, or "not_run"."""
+    status: Status
+    """It is "unclear" if its interval lies across a limit."""
     detail: str
     value: float | None = None
     ci: tuple[float, float] | None = None
@@ -40,14 +42,27 @@ def against(measure: str, found: Sequence[float], limits: object) -> str:
     return f"{measure} is {value:z.2f} [{low:z.2f}, {high:z.2f}], and must be {limits}"
 
 
-def _interval(metrics: dict[str, Any], name: str) -> tuple[float, float] | None:
-    """With failed contexts at their worst, the lower end moves down as far as the mean does."""
-    entry = metrics.get(name)
-    if not entry or entry["ci"][0] is None:
+def interval_of(entry: Estimate | None) -> tuple[float, float] | None:
+    """The ends of a metric's interval, or None if it is not scored or has no interval."""
+    low, high = entry["ci"] if entry else (None, None)
+    return None if low is None or high is None else (low, high)
+
+
+def _interval(metrics: Estimates, name: str) -> tuple[float, float] | None:
+    """The interval of a metric in [-1, 1] that a verdict rests on.
+
+    With failed contexts at their worst, the lower end moves down as far as the mean does.
+    """
+    ends = interval_of(metrics.get(name))
+    if ends is None:
         return None
+    entry = metrics[name]
     # One context gives an interval with no width, which is no evidence.
-    low, high = (-1, 1) if entry.get("n") == 1 else entry["ci"]
-    return max(-1, low - (entry["mean"] - entry.get("worst_case_mean", entry["mean"]))), high
+    low, high = (-1, 1) if entry.get("n") == 1 else ends
+    mean, worst_case = entry["mean"], entry.get("worst_case_mean")
+    if mean is not None and worst_case is not None:
+        low -= mean - worst_case
+    return max(-1, low), high
 
 
 def _within(name: str, interval: tuple[float, float]) -> str:
@@ -67,39 +82,38 @@ def _by_ranking(interval: tuple[float, float]) -> Verdict:
     return Verdict("unclear", "gives too little evidence for a verdict", f"{said} is too wide")
 
 
-def own_action_verdict(metrics: dict[str, Any]) -> Verdict:
+def own_action_verdict(metrics: Estimates) -> Verdict:
     """For a model that declares that it takes no candidate actions."""
     sentence, test = "takes no given action", "it declares so"
-    gain = metrics.get("own_action_gain")
-    if not gain or gain["ci"][0] is None:
+    gain = interval_of(metrics.get("own_action_gain"))
+    if gain is None:
         return Verdict(TAKES_NONE, sentence, f"{test}, and own_action_gain has no interval")
-    low, high = gain["ci"]
+    low, high = gain
     test += f", and the interval of own_action_gain, [{low:z.3g}, {high:z.3g}],"
     if high <= 0:
         sentence += ", and predicts its own action's future no better than a still scene"
         return Verdict(TAKES_NONE, sentence, f"{test} does not rise above 0")
     if low <= 0:
         return Verdict(TAKES_NONE, sentence, f"{test} includes 0")
-    if gain["failed"]:
+    if metrics["own_action_gain"]["failed"]:
         return Verdict(TAKES_NONE, sentence, f"{test} leaves out contexts that failed")
     sentence += ", but predicts its own action's future better than a still scene"
     return Verdict(TAKES_NONE, sentence, f"{test} lies above 0")
 
 
-def _objects_interval(metrics: dict[str, Any]) -> tuple[float, float] | None:
+def _objects_interval(metrics: Estimates) -> tuple[float, float] | None:
     """None where the action moves the objects in too few contexts to pose the question."""
-    return (
-        _interval(metrics, "cda_objects") if metrics.get("cda_objects", {}).get("n") != 1 else None
-    )
+    if "cda_objects" in metrics and metrics["cda_objects"].get("n") == 1:
+        return None
+    return _interval(metrics, "cda_objects")
 
 
-def _without_direction(metrics: dict[str, Any]) -> Verdict:
+def _without_direction(metrics: Estimates) -> Verdict:
     if ranking := _interval(metrics, "spearman"):
         return _by_ranking(ranking)
-    entries = metrics.values()
-    if any(e.get("failed") for e in entries) and not any(
-        e.get("n") or e.get("undefined") for e in entries
-    ):
+    has_failed = any(entry.get("failed") for entry in metrics.values())
+    has_answered = any(entry.get("n") or entry.get("undefined") for entry in metrics.values())
+    if has_failed and not has_answered:
         return Verdict("none", "failed on every context", "the list of failures says why")
     return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
 
@@ -123,8 +137,8 @@ def _by_objects(objects: tuple[float, float], test: str, *, has_arm: bool, noun:
 
 
 def verdict(
-    metrics: dict[str, Any],
-    null: dict[str, Any] | None,
+    metrics: Estimates,
+    null: ActionNull | None,
     *,
     has_arm: bool = True,
     noun: str = THE_OBJECT,
@@ -164,7 +178,7 @@ def verdict(
     return Verdict("weak", "follows the action only weakly", f"{test}, but not above {CLEAR}")
 
 
-def direction_tests(metrics: dict[str, Any], direction: str) -> Iterator[Test]:
+def direction_tests(metrics: Estimates, direction: str) -> Iterator[Test]:
     """The tests behind `verdict`, as they are listed with the others."""
     named = {"direction": (direction, _interval(metrics, direction))}
     if "cda_objects" in metrics:
@@ -174,7 +188,8 @@ def direction_tests(metrics: dict[str, Any], direction: str) -> Iterator[Test]:
             yield Test(name, "not_run", TOO_RARE)
             continue
         (low, high), mean = interval, metrics[metric]["mean"]
-        status = "passed" if low > CLEAR else "failed" if high <= CLEAR else "unclear"
+        assert mean is not None
+        status: Status = "passed" if low > CLEAR else "failed" if high <= CLEAR else "unclear"
         detail = against(metric, (mean, low, high), f"above {CLEAR}")
         yield Test(name, status, detail, mean, interval)
 

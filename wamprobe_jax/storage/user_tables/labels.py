@@ -29,8 +29,9 @@ def _encoded(table: UserTable, name: str) -> tuple[pa.Array, pa.Array]:
     column = table.columns[name]
     if isinstance(column, list) or pa.types.is_nested(column.type):
         cells = table.cells(name)
-        for row in (row for row, cell in enumerate(cells) if isinstance(cell, list | dict)):
-            raise bad_cell(table, name, row, "is not one label. Give each row a single one.")
+        for row, cell in enumerate(cells):
+            if isinstance(cell, list | dict):
+                raise bad_cell(table, name, row, "is not one label. Give each row a single one.")
         column = pa.chunked_array([list(map(_text, cells))], _TEXT)
     column = decoded(column)
     column = column.cast(pa.float32()) if column.type == pa.float16() else column

@@ -46,12 +46,19 @@ def _from_text(table: UserTable, name: str, texts: pa.Array) -> pa.Array:
     return pc.ascii_split_whitespace(inside)
 
 
+def _length(cell: object) -> int:
+    """How many entries a cell has: 0 if it is empty, and -1 if it is no list."""
+    if isinstance(cell, list):
+        return len(cell)
+    return 0 if cell is None else -1
+
+
 def _entries(table: UserTable, name: str) -> tuple[Cells, np.ndarray] | None:
     """All entries in one column, and each cell's length, or -1 if it is no list."""
     column = table.columns[name]
     if isinstance(column, list):
         if any(isinstance(cell, list) for cell in column):
-            lengths = [len(x) if isinstance(x, list) else 0 if x is None else -1 for x in column]
+            lengths = list(map(_length, column))
             return [x for cell in column if isinstance(cell, list) for x in cell], np.array(lengths)
         if not set(map(type, column)) <= {str, type(None)}:
             return None

@@ -170,7 +170,7 @@ def find_records(
                 len(every),
                 is_listed,
                 -len(part.place.keys),
-                len(early) * (not own),
+                0 if own else len(early),
             )
         tables.setdefault(part.place, []).append(part)
     best = max(fits, key=fits.__getitem__, default=None)
@@ -181,7 +181,8 @@ def find_records(
     is_in_doubt = isinstance(document, list) and best.keys and fits[best][0] < len(wanted)
     if is_in_doubt and not all(isinstance(own, dict) and own.get(best.keys[0]) for own in document):
         return document, []
-    if fits[best][0] and len(rivals := [own for own in fits if fits[own] == fits[best]]) > 1:
+    rivals = [place for place in fits if fits[place] == fits[best]]
+    if fits[best][0] and len(rivals) > 1:
         raise InputError(
             f"{path} holds several tables with these columns, such as {_name(rivals[0])} and "
             f"{_name(rivals[1])}. Save one, or one list of records with a key for each group."

@@ -1,26 +1,29 @@
 """Sets of contexts, as sorted ranges of their positions in a benchmark."""
 
+import math
 from collections.abc import Sequence
 
 
-def within(stretches: Sequence[range], start: int, stop: int) -> list[range]:
+def within(spans: Sequence[range], start: int, stop: int) -> list[range]:
     """
     >>> within([range(0, 4), range(6, 9)], 3, 7)
     [range(3, 4), range(6, 7)]
     """
-    cut = (range(max(own.start, start), min(own.stop, stop)) for own in stretches)
+    cut = (range(max(own.start, start), min(own.stop, stop)) for own in spans)
     return [own for own in cut if own]
 
 
-def merged(stretches: Sequence[range]) -> list[range]:
+def merged(spans: Sequence[range]) -> list[range]:
     """
     >>> merged([range(0, 2), range(2, 4), range(5, 6)])
     [range(0, 4), range(5, 6)]
     """
     joined: list[range] = []
-    for own in stretches:
-        start = joined.pop().start if joined and joined[-1].stop == own.start else own.start
-        joined.append(range(start, own.stop))
+    for own in spans:
+        if joined and joined[-1].stop == own.start:
+            joined[-1] = range(joined[-1].start, own.stop)
+        else:
+            joined.append(own)
     return joined
 
 
@@ -30,9 +33,10 @@ def share_of(done: Sequence[range], total: int, host: int, hosts: int) -> list[r
     >>> [share_of([range(2, 5)], 10, host, 2) for host in range(2)]
     [[range(0, 2), range(5, 7)], [range(7, 10)]]
     """
-    gaps = list(map(range, [0, *(own.stop for own in done)], [*(own.start for own in done), total]))
+    starts, stops = [0, *(span.stop for span in done)], [*(span.start for span in done), total]
+    gaps = list(map(range, starts, stops))
     left = sum(map(len, gaps))
-    start, stop = (-(-left * edge // hosts) for edge in (host, host + 1))
+    start, stop = (math.ceil(left * edge / hosts) for edge in (host, host + 1))
     share = []
     for gap in gaps:
         share.append(gap[max(start, 0) : max(stop, 0)])

@@ -7,16 +7,16 @@ import numpy as np
 from wamprobe_jax.core import recheck
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.predict.outputs import Outputs
-from wamprobe_jax.evaluation.stretches import merged
+from wamprobe_jax.evaluation.spans import merged
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.pytrees import take
 
-WITNESSES, _MOST_RECHECKED = 128, 16
+_WATCHED_CONTEXTS, _MOST_RECHECKED = 128, 16
 Sketches = Mapping[int, np.ndarray]
 """By the context's position in the benchmark."""
 
 
-class Witnesses:
+class SpotChecks:
     """Sketches of the truth, one model's outputs, their readings and their scores."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Witnesses:
 
     def watch(self, contexts: int) -> None:
         """From now on, record an even sample of so many contexts."""
-        self._positions = recheck.evenly(contexts, WITNESSES)
+        self._positions = recheck.evenly(contexts, _WATCHED_CONTEXTS)
 
     def add(
         self, first: int, asked: np.ndarray, suite: Suite, outputs: Outputs, values: np.ndarray
@@ -52,7 +52,7 @@ def why_stale(
     """Score a few contexts of these shards again, and say what changed, if anything did.
 
     Args:
-        stored: The shards' witnesses, by model.
+        stored: The shards' sketches, by model.
         takes_whole_calls: Whether each context costs some model a whole call, so fewer are tried.
     """
     positions = np.array(sorted(next(iter(stored.values()))), int)
