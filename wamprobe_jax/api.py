@@ -38,7 +38,10 @@ def _functions(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_report(result: Result) -> Result:
-    """The command prints failures and exits with 4. A training loop would not notice them."""
+    """Log a result's failures, and write its report if it has a folder.
+
+    The command prints failures and exits with 4, but a training loop would not notice them.
+    """
     for benchmark, models in result.summary["results"].items():
         for name, model in models.items():
             if not model["failures"]:
@@ -136,7 +139,7 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """
     config = resolve(benchmark=[benchmark], **options)
     source = load_benchmark(config.benchmark[0], cache=config.cache)
-    names = [own.name for own in source.info.tasks]
+    names = [each.name for each in source.info.tasks]
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
     joined = concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])

@@ -93,7 +93,7 @@ def over_devices(program: Function) -> Function:
 
 
 def shared_range(work: Callable[[Any, int], Any], count: int) -> Any:
-    """`work(first, size)` gives one row for each number from `first` on. These are all `count`.
+    """The rows 0 to `count`, where `work(first, size)` gives `size` rows from `first` on.
 
     Under `over_devices` each device takes an equal share. The last may run on past `count`.
     """
@@ -115,7 +115,10 @@ def _keeps_arrays(device: Any) -> bool:
 
 
 def stays_on_device() -> bool:
-    """True on accelerators, and on a CPU that stands for one: with virtual devices or a budget."""
+    """Whether arrays stay on the device between programs, and do not become NumPy views.
+
+    They do on accelerators, and on a CPU that stands for one, with virtual devices or a budget.
+    """
     return _keeps_arrays(devices()[0])
 
 
@@ -175,6 +178,7 @@ def replicated(tree: Tree) -> Tree:
 
 
 def is_spread(array: Any) -> bool:
+    """Whether an array lies on several devices."""
     return isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
 
 
@@ -217,6 +221,7 @@ def in_threads(
 
 
 def is_traced(tree: Any) -> bool:
+    """Whether any array of the tree is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

@@ -60,7 +60,7 @@ class Program(Generic[Arguments, Output]):
 
     def __init__(self, function: Callable[Arguments, Output], *, optimised: bool = False) -> None:
         parameters = inspect.signature(function).parameters.values()
-        static = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
+        static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         self.function = function
         self._cpu_options = _QUICK_TO_RUN if optimised else _QUICK_TO_COMPILE
         self._inner: Any = jax.jit(function, static_argnames=static)
@@ -101,13 +101,15 @@ class Program(Generic[Arguments, Output]):
         return twin
 
     def where_arrays_are(self, *arrays: Arguments.args, **static: Arguments.kwargs) -> Output:
-        """For a function that NumPy can run too, which it does if all arrays are its own."""
+        """Run the function in NumPy if no array is JAX's, and else as a program."""
         is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays))
         return (self if is_jax else self.function)(*arrays, **static)
 
     def _jit(
         self, structure: Any, leaves: list[Any], static: dict[str, Any], platform: str
     ) -> Callable[..., Output]:
+        """Jit the function for these arguments, from its stored trace if there is one."""
+
         def flat(*leaves: Any) -> Output:
             return self.function(*jax.tree.unflatten(structure, leaves), **static)
 
@@ -118,8 +120,8 @@ class Program(Generic[Arguments, Output]):
             return jax.jit(flat, compiler_options=options)
         if (trace := _read(path)) is None:
             shapes = [
-                jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type)
-                for own in map(jax.typeof, leaves)
+                jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+                for kind in map(jax.typeof, leaves)
             ]
             trace = bytes(
                 jax.export.export(jax.jit(flat), platforms=[platform])(*shapes).serialize()
@@ -200,21 +202,21 @@ def _described(value: Any) -> Any:
     if isinstance(value, tuple):
         return [name, _described(tuple(value))]
     if dataclasses.is_dataclass(value):
-        fields = [_described(getattr(value, own.name)) for own in dataclasses.fields(value)]
+        fields = [_described(getattr(value, field.name)) for field in dataclasses.fields(value)]
         return [name, fields, _constants_behind(type(value))]
     raise _ForeignCodeError
 
 
 def _constants_behind(kind: type) -> list[Any]:
     """The numbers in a class's modules, which a user may have patched, as they may its methods."""
-    found = []
+    constants = []
     for base in (base for base in kind.__mro__ if base.__module__.startswith("wamprobe_jax.")):
         members = {**vars(sys.modules[base.__module__]), **vars(base)}
-        found += [item for item in members.items() if isinstance(item[1], int | float)]
-        homes = (own.__module__ for own in members.values() if inspect.isfunction(own))
+        constants += [item for item in members.items() if isinstance(item[1], int | float)]
+        homes = (member.__module__ for member in members.values() if inspect.isfunction(member))
         if {str(home).partition(".")[0] for home in homes} - _TRUSTED:
             raise _ForeignCodeError
-    return found
+    return constants
 
 
 @functools.cache

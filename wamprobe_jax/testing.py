@@ -48,8 +48,10 @@ def probe_model(
         (source,) = benchmarks_for([load_benchmark(selection)], [loaded])
         plan = plan_model(config, source, loaded, Readouts())
         refuse_other_tasks(loaded, plan)
-        found = probe(loaded, selection, source, plan, contexts=probe_contexts, tolerance=tolerance)
-        return list(found)
+        findings = probe(
+            loaded, selection, source, plan, contexts=probe_contexts, tolerance=tolerance
+        )
+        return list(findings)
 
 
 def check_model(model: Any, benchmark: Any = "pointmass", **options: Any) -> list[Finding]:

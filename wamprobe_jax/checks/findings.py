@@ -20,11 +20,11 @@ class Findings:
     """The checks that had nothing to look at, or that a fault stopped, each with the reason."""
     _subjects: set[str] = field(default_factory=set, repr=False)
 
-    def check(self, what: str, found: Iterable[str]) -> None:
+    def check(self, what: str, faults: Iterable[str]) -> None:
         """Record a check's faults. One that the data stops does not stop the others."""
         is_clean = True
         try:
-            for fault in found:
+            for fault in faults:
                 self.add(fault)
                 is_clean = False
         except NothingToCheckError as reason:
@@ -36,14 +36,16 @@ class Findings:
                 self.passed.append(what)
 
     def skip(self, what: str, reason: str) -> None:
+        """Record that a check did not run, and why."""
         self.unchecked.append(f"{what}, as {reason}")
 
     def stop(self, what: str, error: InputError) -> None:
+        """Record that an error stopped a check, and the error as a fault."""
         self.skip(what, "a fault stopped the check")
         self.add(str(error))
 
     def add(self, fault: str) -> None:
-        """A damaged file upsets many checks, and is one fault."""
+        """Record a fault. A damaged file upsets many checks, and counts once."""
         if _subject(fault) not in self._subjects:
             self._subjects.add(_subject(fault))
             self.faults.append(fault)

@@ -36,6 +36,8 @@ Verdict = tuple[Status, str]
 
 
 class Finding(NamedTuple):
+    """The outcome of one check of a model on one task."""
+
     task: str
     check: str
     status: Status
@@ -48,10 +50,10 @@ class Finding(NamedTuple):
 class _Checks:
     """Each public method is one check. `shapes` comes first, and `repeatable` second."""
 
-    def __init__(self, subject: ProbedModel, tolerance: float) -> None:
-        self._probed, self._tolerance = subject, tolerance
-        self._declared, self._count = subject.setup.capabilities, len(subject.suite)
-        self._actions = np.asarray(subject.suite.actions)
+    def __init__(self, probed: ProbedModel, tolerance: float) -> None:
+        self._probed, self._tolerance = probed, tolerance
+        self._declared, self._count = probed.setup.capabilities, len(probed.suite)
+        self._actions = np.asarray(probed.suite.actions)
         self._first: Answers = {}
         self._noise: dict[str, float] = {}
         self._is_repeatable = False
@@ -94,6 +96,7 @@ class _Checks:
         return None
 
     def shapes(self) -> Verdict:
+        """Its outputs have the declared shapes, and values in range."""
         self._first = first = self._probed.ask()
         if "encoding" in first:
             predicted, encoded = first["future"].shape[-1], first["encoding"].shape[-1]
@@ -104,6 +107,7 @@ class _Checks:
         return "holds", ", ".join(f"{name} {list(array.shape)}" for name, array in first.items())
 
     def repeatable(self) -> Verdict:
+        """The same request gets the same answer."""
         again = self._probed.ask()
         self._noise = {name: gap(array, self._first[name]) for name, array in again.items()}
         if difference := self._difference(again, self._first):
@@ -115,6 +119,7 @@ class _Checks:
         return "holds", "the same request gives the same answer"
 
     def seed(self) -> Verdict:
+        """Another seed changes the answer if, and only if, it declares that it is stochastic."""
         if not self._is_repeatable:
             return _NOT_REPEATABLE
         other, first = self._probed.ask(reseeded=True), self._first
@@ -149,6 +154,7 @@ class _Checks:
         return self._probed.ask(actions=np.roll(actions, 1, 0))
 
     def action(self) -> Verdict:
+        """Other actions change the answer if, and only if, it declares that it takes them."""
         names = [name for name in ("future", "scores") if name in self._first]
         if not names:
             return "skipped", "it only proposes actions"
@@ -188,6 +194,7 @@ class _Checks:
         return self._in_another_batch(np.array([self._count - 1]), "with one context alone")
 
     def branch_order(self) -> Verdict:
+        """A branch's answer does not depend on its place among the others."""
         declared = self._declared
         if not declared.takes_actions or self._actions.shape[1] < 2:
             return "skipped", "it gets only one branch"
@@ -220,21 +227,21 @@ def _verdict(check: Callable[[], Verdict]) -> Verdict:
         return "broken", f"it raised {error_text(error)}".rstrip(".")
 
 
-def _findings(subject: ProbedModel, tolerance: float) -> Iterator[Finding]:
-    checks, answers = _Checks(subject, tolerance), True
+def _findings(probed: ProbedModel, tolerance: float) -> Iterator[Finding]:
+    checks, answers = _Checks(probed, tolerance), True
     for check in (
         *(checks.shapes, checks.repeatable, checks.seed, checks.action),
         *(checks.batch_order, checks.batch_composition, checks.branch_order),
     ):
         status, detail = _verdict(check) if answers else ("skipped", "it gave no usable answer")
         answers = answers and (check != checks.shapes or status == "holds")
-        yield Finding(subject.suite.task.name, check.__name__.replace("_", " "), status, detail)
+        yield Finding(probed.suite.task.name, check.__name__.replace("_", " "), status, detail)
 
 
 def _first_contexts(config: BenchmarkConfig, benchmark: Benchmark, count: int) -> Iterator[Suite]:
-    """Of one task for each layout. Only so many are generated or read."""
+    """The first contexts of one task for each layout. No others are generated or read."""
     info = benchmark.info
-    few, layouts = min(count * len(info.tasks), info.contexts), {own.layout for own in info.tasks}
+    few, layouts = min(count * len(info.tasks), info.contexts), {task.layout for task in info.tasks}
     if isinstance(benchmark, GeneratedBenchmark):
         # With the same simulators, since an environment takes a while to start and to survey.
         benchmark = dataclasses.replace(
@@ -253,7 +260,10 @@ def _first_contexts(config: BenchmarkConfig, benchmark: Benchmark, count: int) -
 
 
 def refuse_other_tasks(loaded: LoadedModel, plan: Plan) -> None:
-    """A model may refuse a task that its manifest allows, when `run` asks for its fingerprint."""
+    """Let the model refuse the benchmark's tasks, as it would in a run.
+
+    A model may refuse a task that its manifest allows, when `run` asks for its fingerprint.
+    """
     if fingerprint := getattr(loaded.model, "fingerprint", None):
         for task in plan.setup.info.tasks:
             # Any other fault is for the checks to name.
@@ -281,5 +291,5 @@ def probe(
         raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance}.")
     for suite in _first_contexts(config, benchmark, contexts):
         setup, sampling = plan.setups[suite.task.name], loaded.config.sampling
-        subject = ProbedModel(loaded.model, setup, suite, config.seed, sampling)
-        yield from _findings(subject, tolerance)
+        probed = ProbedModel(loaded.model, setup, suite, config.seed, sampling)
+        yield from _findings(probed, tolerance)

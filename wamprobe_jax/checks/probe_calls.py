@@ -63,7 +63,7 @@ class ProbedModel:
         reseeded: bool = False,
         actions: np.ndarray | None = None,
     ) -> Answers:
-        """Checked as in a run, in calls within the model's `batch_limit`.
+        """Call the model on these rows, checked as in a run and within the model's `batch_limit`.
 
         `actions` replace those of all N contexts, and only the BY_BRANCH outputs are then given.
         """

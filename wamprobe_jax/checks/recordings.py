@@ -23,8 +23,8 @@ def check_recording(benchmark: WindowedBenchmark, findings: Findings) -> None:
         else:
             findings.skip(f"the {role}", "none was found or named")
     if not roles.actions:
-        said = benchmark.unfound.get("actions", "No action was found.")
-        findings.add(f"{said} No model can be asked without one.")
+        reason = benchmark.unfound.get("actions", "No action was found.")
+        findings.add(f"{reason} No model can be asked without one.")
     if "state" in benchmark.unfound:
         findings.warnings.append(benchmark.unfound["state"])
 

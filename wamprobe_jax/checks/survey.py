@@ -16,7 +16,7 @@ _BOUND_SLACK = 1e-6
 
 @dataclass
 class Survey:
-    """Add each chunk, then ask for the faults and the notes."""
+    """Gathers a benchmark's faults and notes. Add each chunk, and then ask for them."""
 
     labels: list[tuple[np.ndarray, ...]] = field(default_factory=list)
     marks: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
@@ -40,8 +40,8 @@ class Survey:
             return
         if suite.futures is not None and objects.any():
             paths = np.asarray(suite.futures)[..., objects]
-            said = f"every branch of {task.name!r} moves the objects alike"
-            self.marks[said].append(are_alike(paths, valid[..., None], task.tolerance))
+            remark = f"every branch of {task.name!r} moves the objects alike"
+            self.marks[remark].append(are_alike(paths, valid[..., None], task.tolerance))
 
     def _add_values(self, suite: Suite) -> None:
         ids, spec = suite.contexts.ids, suite.task.layout.action
@@ -66,6 +66,7 @@ class Survey:
             yield "It has no future states and no camera, so nothing to predict."
 
     def value_faults(self) -> Iterator[str]:
+        """A fault for each array that holds NaN or infinity."""
         if not self.branches or not self.not_finite.keys() & {"actions", "futures"}:
             raise NothingToCheckError("it has no step with an action or a state")
         for name, offenders in self.not_finite.items():
@@ -77,6 +78,7 @@ class Survey:
         yield from listed("Actions are out of bounds", self.out_of_bounds)
 
     def notes(self) -> Iterator[str]:
+        """Remarks on unstable branches, ended episodes, and objects that no action moves."""
         if self.unstable:
             yield f"The simulation went unstable in {self.unstable:,} of the branches."
         if self.ended:
@@ -84,9 +86,9 @@ class Survey:
                 f"The episode ends in {self.ended:,} of {self.branches:,} branches, whose later "
                 "steps are not scored."
             )
-        for said, marks in self.marks.items():
+        for remark, marks in self.marks.items():
             if (share := np.concatenate(marks).mean()) > 0.5:
-                yield f"In {share:.0%} of the contexts, {said}."
+                yield f"In {share:.0%} of the contexts, {remark}."
 
 
 def _out_of_bounds(suite: Suite) -> np.ndarray:

@@ -43,10 +43,10 @@ def validate_benchmark(
     The default is its configured size, up to `GENERATED_CONTEXTS`. `drawing` holds keys of a
     config that decide what is generated, such as `horizon` or `policy`, and `columns`.
     """
-    asked = {
+    given = {
         key: value for key, value in {"contexts": contexts, **drawing}.items() if value is not None
     }
-    config = resolve(None, benchmark=source, backend=backend, **asked).benchmark[0]
+    config = resolve(None, benchmark=source, backend=backend, **given).benchmark[0]
     path, benchmark, findings = Path(config.source), None, Findings()
     if config.source in BENCHMARKS or stored_kind(path) is None:
         # Stored data is checked whole, whatever the count.
@@ -61,7 +61,7 @@ def validate_benchmark(
             f"This checked {benchmark.contexts:,} generated contexts of "
             f"{', '.join(benchmark.splits)}. A built dataset is checked whole."
         )
-    elif flags := ", ".join(f"--{key}" for key in asked if key != "columns"):
+    elif flags := ", ".join(f"--{key}" for key in given if key != "columns"):
         raise InputError(f"{source} is stored data, which is checked whole. Leave out {flags}.")
     is_streamed = benchmark is not None
     if not is_streamed:
@@ -93,8 +93,8 @@ def _opened(path: Path, config: BenchmarkConfig, findings: Findings) -> Benchmar
     everything = BenchmarkConfig.model_validate({"source": str(path), "columns": config.columns})
     kind = stored_kind(path)
     if kind == "wamprobe":
-        export, found = read_export(path)
-        findings.check("records and their checksums", found)
+        export, problems = read_export(path)
+        findings.check("records and their checksums", problems)
         return ExportBenchmark(export, everything, None) if export else None
     if kind == "lerobot":
         return WindowedBenchmark(path, everything, None, every_split=True)
@@ -102,8 +102,8 @@ def _opened(path: Path, config: BenchmarkConfig, findings: Findings) -> Benchmar
         every_split = everything.model_copy(update={"split": tuple(held_splits(path))})
         return ArcadeEpisodes(path, every_split, None)
 
-    manifest, found = read_manifest(path)
-    findings.check("files and their hashes", [*found, *faults.unhashed_faults(path, manifest)])
+    manifest, problems = read_manifest(path)
+    findings.check("files and their hashes", [*problems, *faults.unhashed_faults(path, manifest)])
     findings.check("distinct context ids", faults.stored_id_faults(path))
     findings.check("splits", faults.stored_split_faults(path))
     files = BranchFiles(path, manifest)
@@ -168,7 +168,7 @@ def _surveyed(benchmark: Benchmark, findings: Findings) -> Survey | None:
 
 def _frame_faults(benchmark: Benchmark) -> Iterator[str]:
     """Decodes every history, and the last frame of every branch, which a cut video lacks."""
-    found: dict[str, None] = {}
+    messages: dict[str, None] = {}
     is_shown = False
     for suite in (suite for suite in benchmark.chunks() if suite.frames is not None):
         is_shown = True
@@ -177,15 +177,18 @@ def _frame_faults(benchmark: Benchmark) -> Iterator[str]:
                 suite.history_frames(camera, (1, 1))
                 suite.future_frames(camera, (1, 1), [benchmark.info.horizon])
             except InputError as error:
-                found[str(error)] = None
+                messages[str(error)] = None
     if not is_shown:
         yield "It declares cameras, but no context has frames."
-    yield from found
+    yield from messages
 
 
 @contextlib.contextmanager
 def _without_warnings() -> Iterator[None]:
-    """A run would log the warnings that are already among the findings."""
+    """Silence the warnings of `variety` inside the block.
+
+    A run would log the warnings that are already among the findings.
+    """
     was_disabled, variety_log.disabled = variety_log.disabled, True
     try:
         yield

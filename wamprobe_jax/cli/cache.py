@@ -37,10 +37,10 @@ def cache(
         for entry in excess:
             caches.remove(entry)
         say(f"Removed {decimal(sum(entry.size for entry in excess))}.")
-    held = caches.entries(folders)
+    entries = caches.entries(folders)
     say(f"{'Cache':<12}{'Entries':>8}{'Size':>12}  Folder")
     for name, path in folders.items():
-        sizes = [entry.size for entry in held if entry.cache == name]
+        sizes = [entry.size for entry in entries if entry.cache == name]
         say(f"{name:<12}{len(sizes):>8,}{decimal(sum(sizes)):>12}  {path}")
-    total, limit = decimal(sum(entry.size for entry in held)), decimal(caches.size_limit())
+    total, limit = decimal(sum(entry.size for entry in entries)), decimal(caches.size_limit())
     say(f"{total} in all. The limit is {limit}, which WAMPROBE_CACHE_BYTES sets.")

@@ -18,7 +18,10 @@ _WHAT, _TESTS, _GATE, _OUTPUT = "What to compare", "Statistics", "A gate for CI"
 
 
 def _margins(items: list[str]) -> dict[str, float]:
-    """A bare number is for every metric that has no margin of its own."""
+    """Parse the `--margin` flags.
+
+    A bare number is for every metric that has no margin of its own.
+    """
     margins = {"*": 0.0}
     for item in items:
         name, _, value = item.rpartition("=")

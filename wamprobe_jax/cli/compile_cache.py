@@ -20,8 +20,8 @@ def drop_unreadable_entries() -> None:
 
     def show(message: Warning | str, *details: Any, **more: Any) -> None:
         folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
-        if folder and (found := _UNREADABLE.match(str(message))):
-            entries = list(Path(folder).glob(f"{glob.escape(found[1])}-*-cache"))
+        if folder and (match := _UNREADABLE.match(str(message))):
+            entries = list(Path(folder).glob(f"{glob.escape(match[1])}-*-cache"))
             with contextlib.suppress(OSError):
                 for entry in entries:
                     entry.unlink(missing_ok=True)

@@ -32,11 +32,11 @@ def _print_plan(plan: "Plan") -> None:
 
 
 def _print_findings(findings: Iterable["Finding"]) -> bool:
-    """Each as it comes, since a large model takes its time. True if a claim is broken."""
+    """Print each finding as it comes, since a model may be slow. True if a claim is broken."""
     broken = False
-    for task, own in itertools.groupby(findings, lambda finding: finding.task):
+    for task, of_task in itertools.groupby(findings, lambda finding: finding.task):
         say(f"  probed on {task}:")
-        for finding in own:
+        for finding in of_task:
             say(f"    {finding}")
             broken |= finding.status == "broken"
     return broken
@@ -70,8 +70,8 @@ def doctor(
         raise InputError("--probe needs a --model to check.")
     if not probe and (probe_contexts, tolerance) != (None, None):
         raise InputError("--probe-contexts and --tolerance are for --probe.")
-    devices, found = hardware.describe(), software()
-    say(f"wamprobe-jax {found['version']}, JAX {found['libraries']['jax']}")
+    devices, versions = hardware.describe(), software()
+    say(f"wamprobe-jax {versions['version']}, JAX {versions['libraries']['jax']}")
     say("\n".join(devices))
     if warning := hardware.unused_accelerator():
         say(f"Warning: {warning}", err=True)

@@ -37,13 +37,19 @@ def configure_jax() -> None:
 
 
 def _unless_repeated(ignored: "sys.UnraisableHookArgs") -> None:
-    """After Orbax fails on one array of a checkpoint, each of the others reports a closed loop."""
+    """Report an unraisable error, unless it only repeats another.
+
+    After Orbax fails on one array of a checkpoint, each of the others reports a closed loop.
+    """
     if str(ignored.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(ignored)
 
 
 def _reuse_memory() -> None:
-    """glibc would hand each chunk's arrays back to the system, and fault them in again."""
+    """Make the allocator keep freed memory.
+
+    glibc would hand each chunk's arrays back to the system, and fault them in again.
+    """
     if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, size in _MALLOC_OPTIONS.items():
             tune(option, size)

@@ -70,8 +70,8 @@ app.command()(stats.stats)
 app.command()(cache.cache)
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def _version(is_given: bool) -> None:
+    if is_given:
         say(f"wamprobe-jax {__version__}")
         raise typer.Exit
 
@@ -89,6 +89,8 @@ def _options(
 
 
 class _Warnings(logging.Handler):
+    """Prints the package's warnings and notices on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         kind = "" if getattr(record, "is_notice", False) else "Warning: "
         say(kind + record.getMessage(), err=True)

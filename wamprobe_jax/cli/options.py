@@ -100,14 +100,14 @@ def shared(*names: str, without: tuple[str, ...] = ()) -> Callable[[Command], Co
     """
 
     def add(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
+        *declared, _ = inspect.signature(command).parameters.values()
         kind = inspect.Parameter.KEYWORD_ONLY
         added = [
             inspect.Parameter(name, kind, default=None, annotation=annotation)
             for name, annotation in SHARED.items()
             if name in names and name not in without
         ]
-        ordered = sorted([*added, *own], key=lambda parameter: parameter.kind)
+        ordered = sorted([*added, *declared], key=lambda parameter: parameter.kind)
         command.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
         return command
 

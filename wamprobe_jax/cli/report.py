@@ -42,10 +42,12 @@ def report(
     first = run[0]
     # Unlike Path.exists, this takes a list of folders that is too long a name.
     if len(run) > 1 or not (first.name == "summary.json" or os.path.exists(first / METADATA)):  # noqa: PTH110
-        found = load_checkpoints(run)
-        for path in write_checkpoints(found, output or found.folder, names, overwrite=overwrite):
+        checkpoints = load_checkpoints(run)
+        for path in write_checkpoints(
+            checkpoints, output or checkpoints.folder, names, overwrite=overwrite
+        ):
             say(path)
-        for warning in found.warnings:
+        for warning in checkpoints.warnings:
             say(f"Warning: {warning}", err=True)
         return
     result = Result.load(first)

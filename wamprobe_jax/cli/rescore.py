@@ -86,8 +86,8 @@ def rescore(
     else:
         terminal.show(terminal_summary(rescored.document))
     for kind, key in (("Note", "notes"), ("Warning", "warnings")):
-        for said in rescored.document[key]:
-            say(f"{kind}: {said}", err=True)
+        for message in rescored.document[key]:
+            say(f"{kind}: {message}", err=True)
     if page:
         say(f"Report: {page}", err=as_json)
     elif not as_json:

@@ -53,7 +53,10 @@ def _names(axes: Any) -> tuple[str, ...]:
 
 
 def _arrays_to_lists(record: Any) -> None:
-    """Statistics often come as JAX or torch arrays, which cannot be recorded or hashed."""
+    """Turn a dataclass's arrays into lists, in place.
+
+    Statistics often come as JAX or torch arrays, which cannot be recorded or hashed.
+    """
     for name, value in vars(record).items():
         if hasattr(value, "tolist"):
             object.__setattr__(record, name, value.tolist())
@@ -72,7 +75,7 @@ class Affine(NamedTuple):
         return products.sum(-1) + self.offset.astype(np.float32)[batch]
 
     def inverse(self) -> "Affine | None":
-        """None if two actions map to one."""
+        """The inverse map, or None if two actions map to one."""
         if np.linalg.matrix_rank(self.matrix) < self.matrix.shape[1]:
             return None
         back = np.linalg.pinv(self.matrix)
@@ -170,17 +173,20 @@ class ActionSpace:
         axes = source.axes or self.axes
         if sorted(axes) != sorted(spec.axes):
             return f"axes are {list(axes)}, and the task's are {list(spec.axes)}"
-        for name, own, actual in (
+        for name, expected, actual in (
             ("control", source.control or self.control, spec.control),
             ("unit", source.unit, spec.unit),
             ("frame", source.frame, spec.frame),
         ):
-            if own != actual:
-                return f"{name} is {own!r}, and the task's is {actual!r}"
+            if expected != actual:
+                return f"{name} is {expected!r}, and the task's is {actual!r}"
         return None
 
     def _source(self, spec: ActionSpec) -> Conversion | None:
-        """The declared conversion comes first, as it may flip a sign within one unit."""
+        """The conversion that starts from this task's actions, if any does.
+
+        The declared conversion comes first, as it may flip a sign within one unit.
+        """
         sources = (self.conversion, Conversion(self.unit, self.frame))
         return next((s for s in sources if s and not self._difference(spec, s)), None)
 

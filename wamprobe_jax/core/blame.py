@@ -20,7 +20,7 @@ class ExitError(RuntimeError):
 def _is_from_a_signal(stop: SystemExit) -> bool:
     """Whether a signal's handler raised it, as a job's does when its scheduler ends it."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = {getattr(getattr(own, "func", own), "__code__", None) for own in handlers}
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(stop.__traceback__))
 
 

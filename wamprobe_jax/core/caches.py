@@ -40,6 +40,8 @@ CACHES = {
 
 
 class Entry(NamedTuple):
+    """One item of a cache, which is kept or removed whole."""
+
     cache: str
     path: Path
     files: list[Path]
@@ -48,8 +50,9 @@ class Entry(NamedTuple):
 
 
 def cache_home() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wamprobe-jax"
-    return Path(os.environ.get("WAMPROBE_CACHE") or usual)
+    """The folder of all caches: `WAMPROBE_CACHE`, or else one in the user's cache."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wamprobe-jax"
+    return Path(os.environ.get("WAMPROBE_CACHE") or default)
 
 
 def cache_folder(name: str) -> Path:
@@ -70,7 +73,8 @@ def folders_with(predictions: Path) -> dict[str, Path]:
 
 
 def parse_bytes(text: str, what: str) -> int:
-    """
+    """A size in bytes from its text. `what` names the setting in an error.
+
     >>> parse_bytes("2e9", "--keep")
     2000000000
     """
@@ -106,24 +110,24 @@ def _named(folder: Path, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
 
 def entries(folders: Mapping[str, Path]) -> list[Entry]:
     """What we wrote in these folders of `CACHES`, most recently used first. Links are not ours."""
-    found = []
+    listed = []
     for name, folder in folders.items():
         cache = CACHES[name]
         for path, status in _named(folder, cache.entry):
             inside = [] if cache.files else [(path, status)]
             if cache.files and stat.S_ISDIR(status.st_mode):
                 inside = list(_named(path, cache.files))
-            if files := {file: own for file, own in inside if stat.S_ISREG(own.st_mode)}:
-                size = sum(own.st_size for own in files.values())
-                last_used = max(max(own.st_atime, own.st_mtime) for own in files.values())
-                found.append(Entry(name, path, list(files), size, last_used))
-    return sorted(found, key=lambda entry: -entry.last_used)
+            if files := {file: info for file, info in inside if stat.S_ISREG(info.st_mode)}:
+                size = sum(info.st_size for info in files.values())
+                last_used = max(max(info.st_atime, info.st_mtime) for info in files.values())
+                listed.append(Entry(name, path, list(files), size, last_used))
+    return sorted(listed, key=lambda entry: -entry.last_used)
 
 
-def beyond(held: Sequence[Entry], limit: int) -> list[Entry]:
+def beyond(cached: Sequence[Entry], limit: int) -> list[Entry]:
     """The entries that must go for the rest to fit. One that is too large displaces no other."""
     excess, room = [], limit
-    for entry in held:
+    for entry in cached:
         if limit and entry.size <= room:
             room -= entry.size
         else:

@@ -29,22 +29,22 @@ class ConvertedModel(Model):
     """`model` gets actions in its own space, and its proposals come back in the task's."""
 
     def __init__(self, model: Model, space: ActionSpace) -> None:
-        self.model, self.space, own = model, space, model.capabilities
-        if RECORD in own.provenance.preprocessing:
-            raise InputError(f"The model {own.name!r} already declares its action space.")
-        if own.action_size not in (None, len(space.axes)):
+        self.model, self.space, inner = model, space, model.capabilities
+        if RECORD in inner.provenance.preprocessing:
+            raise InputError(f"The model {inner.name!r} already declares its action space.")
+        if inner.action_size not in (None, len(space.axes)):
             raise InputError(
-                f"The model {own.name!r} takes actions of {own.action_size} numbers, "
+                f"The model {inner.name!r} takes actions of {inner.action_size} numbers, "
                 f"but the axes declared for it are {list(space.axes)}."
             )
         conversion = space.conversion
         keeps_size = not conversion or len(conversion.axes or space.axes) == len(space.axes)
-        preprocessing = {**own.provenance.preprocessing, RECORD: plain(space)}
+        preprocessing = {**inner.provenance.preprocessing, RECORD: plain(space)}
         self.capabilities = dataclasses.replace(
-            own,
+            inner,
             action_size=len(space.axes) if keeps_size else None,
-            action_space=None if conversion else own.action_space,
-            provenance=dataclasses.replace(own.provenance, preprocessing=preprocessing),
+            action_space=None if conversion else inner.action_space,
+            provenance=dataclasses.replace(inner.provenance, preprocessing=preprocessing),
         )
         # Callers look for the optional methods, so only the model's own may appear.
         for name in ("encode", "features", "traced", "step_outputs", "remember", "traced_remember"):
@@ -65,7 +65,10 @@ class ConvertedModel(Model):
         return dataclasses.replace(request, observation=seen, actions=convert(request.actions))
 
     def _own_task(self, task: Task) -> Task:
-        """The model may try itself on actions of the task's width, which must be its own."""
+        """The task with the model's own action axes.
+
+        The model may try itself on actions of the task's width, which must be its own.
+        """
         size = len(self.space.axes)
         spec = ActionSpec("own", self.space.axes, (-1.0,) * size, (1.0,) * size)
         layout = dataclasses.replace(task.layout, action=spec)
@@ -80,13 +83,14 @@ class ConvertedModel(Model):
         return model.step_outputs(self._own_task(task))
 
     def fingerprint(self, task: Task) -> str | None:
+        """A hash of the inner model and its action space. A task that it cannot run is refused."""
         self._converter(task)
         model: Any = self.model
         if hasattr(model, "fingerprint"):
-            own = model.fingerprint(self._own_task(task))
+            inner = model.fingerprint(self._own_task(task))
         else:
-            own = declared_fingerprint(model)
-        return None if own is None else digest([own, self.space])
+            inner = declared_fingerprint(model)
+        return None if inner is None else digest([inner, self.space])
 
     def predict_future(self, request: Request) -> Predictions:
         return self.model.predict_future(self._converted(request))

@@ -45,7 +45,10 @@ def declaration(builder: Any) -> Capabilities | None:
 
 
 def held_to(builder: Any, model: Model, name: str) -> Model:
-    """A declaration names the model, and narrows what it leaves open. The rest must agree."""
+    """Check a built model against its builder's declaration.
+
+    The declaration names the model, and narrows what it leaves open. The rest must agree.
+    """
     if (declared := declaration(builder)) is None:
         return model
     narrowed: dict[str, Any] = {"name": declared.name}

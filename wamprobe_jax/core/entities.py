@@ -89,8 +89,8 @@ class EntityTable:
         """The inverse of `rows`: [..., D] states."""
         batch = rows.globals.shape[:-1]
         pairs = zip(rows, self.columns, strict=True)
-        numbers = xp.concatenate([part.reshape(*batch, own.size) for part, own in pairs], -1)
-        columns = np.concatenate([own.ravel() for own in self.columns])
+        numbers = xp.concatenate([part.reshape(*batch, places.size) for part, places in pairs], -1)
+        columns = np.concatenate([places.ravel() for places in self.columns])
         return numbers[..., np.argsort(columns)[np.count_nonzero(columns == ABSENT) :]]
 
 
@@ -114,7 +114,7 @@ def entity_table(layout: Layout) -> EntityTable:
     places = {field.name: place for place, field in enumerate(entities)}
     positions, velocities = np.full((2, len(entities), size), ABSENT)
     alive = np.full(len(entities), ABSENT)
-    own: list[list[int]] = [[] for _ in entities]
+    other_columns: list[list[int]] = [[] for _ in entities]
     global_columns: list[int] = []
     end = 0
     for field in layout.fields:
@@ -131,10 +131,10 @@ def entity_table(layout: Layout) -> EntityTable:
         elif (field.name, field.size) == (f"{owner}_velocity", size):
             velocities[places[owner]] = columns
         else:
-            own[places[owner]] += columns
-    padded = np.full((len(entities), max(map(len, own), default=0)), ABSENT)
-    for row, held in zip(padded, own, strict=True):
-        row[: len(held)] = held
+            other_columns[places[owner]] += columns
+    padded = np.full((len(entities), max(map(len, other_columns), default=0)), ABSENT)
+    for row, owned in zip(padded, other_columns, strict=True):
+        row[: len(owned)] = owned
     return EntityTable(
         entities, EntityRows(positions, velocities, alive, padded, np.array(global_columns, int))
     )

@@ -71,6 +71,7 @@ def _text_words(texts: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 
 def _seeds(words: np.ndarray, count: int) -> np.ndarray:
+    """[N, count] uint32 seeds from [N] 64-bit hashes."""
     seeds = np.empty((len(words), count), np.uint32)
     counters = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     # Blocks that stay in the cache, with the long axis last.

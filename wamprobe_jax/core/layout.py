@@ -124,6 +124,7 @@ class ActionSpec:
 
     @property
     def motion_axes(self) -> tuple[int, ...]:
+        """The axes that are not the gripper's."""
         return tuple(axis for axis in range(self.size) if axis not in self.gripper_axes)
 
     @property
@@ -154,7 +155,7 @@ class ActionSpec:
         return spans
 
     def _fixed_no_ops(self) -> dict[int, float]:
-        """By axis. One that is no plain number follows the state."""
+        """The no-op of each axis for which it is a number. The others follow the state."""
         if self.no_op is None:
             return {}
         fixed = {}
@@ -218,6 +219,7 @@ class Layout:
 
     @property
     def size(self) -> int:
+        """How many numbers a state has."""
         return sum(field.size for field in self.fields)
 
     def columns(self, name: str) -> slice:

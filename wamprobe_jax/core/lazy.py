@@ -8,7 +8,7 @@ from wamprobe_jax.core.errors import MissingExtraError
 
 
 def _unavailable(error: MissingExtraError) -> Callable[..., NoReturn]:
-    """It raises when it is called, so that `help` and `import *` work without every extra."""
+    """A stand-in that raises when called, so that `help` and `import *` need no extra."""
 
     def call(*arguments: Any, **options: Any) -> NoReturn:
         raise error

@@ -30,7 +30,7 @@ class _Escaping(logging.Handler):
         # Python prints warnings only while a logger has no handler, and ours must not hide them.
         logger, default = logging.getLogger("wamprobe_jax"), logging.lastResort
         handlers = [*logger.handlers, *(logging.root.handlers if logger.propagate else ())]
-        is_unheard = all(isinstance(own, _Escaping | LogFile) for own in handlers)
+        is_unheard = all(isinstance(handler, _Escaping | LogFile) for handler in handlers)
         if is_unheard and default and record.levelno >= default.level:
             default.handle(record)
 

@@ -29,6 +29,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric: its kernel, the signals that it takes, what it needs, and how it is reported."""
+
     name: str
     card: Card
     meaning: str
@@ -60,6 +62,7 @@ class Metric:
     """Its version for models that predict pixels or latents, where that differs."""
 
     def version_for(self, future: str) -> int:
+        """Its version for a model that predicts this kind of future."""
         is_other = future in ("pixels", "latents") and self.part is None
         return self.other_space_version if is_other and self.other_space_version else self.version
 

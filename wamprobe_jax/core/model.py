@@ -126,7 +126,7 @@ class Capabilities:
 
 def declare(wrapped: object, name: str | None, declared: Mapping[str, Any]) -> Capabilities:
     """The manifest of a wrapped function or module, from a wrapper's keywords."""
-    known = [own.name for own in fields(Capabilities)]
+    known = [each.name for each in fields(Capabilities)]
     for key in declared:
         if key not in known:
             raise unknown_name("capability", key, known)
@@ -261,12 +261,15 @@ class Model(Protocol):
     capabilities: Capabilities
 
     def predict_future(self, request: Request) -> Predictions:
+        """Predict the future of every branch of every context."""
         refuse(self, "predict futures")
 
     def score_actions(self, request: Request) -> Scores:
+        """Rate every branch of every context."""
         refuse(self, "score actions")
 
     def predict_action(self, request: Request) -> Proposal:
+        """Propose the model's own actions for every context."""
         refuse(self, "propose actions")
 
     def close(self) -> None:
@@ -275,10 +278,14 @@ class Model(Protocol):
 
 
 def reads_ids(model: Model) -> bool:
-    """False only for our own models that say so. A user's wrapper may pass their attributes on."""
+    """Whether a model may read the text of context ids.
+
+    Only our own models can say no, since a user's wrapper may pass their attributes on.
+    """
     is_ours = type(model).__module__.startswith("wamprobe_jax.")
     return not is_ours or getattr(model, "reads_ids", True)
 
 
 def refuse(model: Model, what: str) -> NoReturn:
+    """Raise the error of a model that is asked for something that it does not do."""
     raise UnsupportedCapabilityError(f"The model {model.capabilities.name!r} does not {what}.")

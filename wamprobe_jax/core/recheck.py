@@ -38,8 +38,8 @@ def sample_size(count: int) -> int:
     >>> [sample_size(count) for count in (1, 8, 32, 1000, 10**6)]
     [1, 4, 8, 32, 64]
     """
-    usual = min(max(_LEAST_SAMPLE, math.ceil(math.sqrt(count))), _LARGEST_SAMPLE)
-    return min(usual, math.ceil(count / 2))
+    size = min(max(_LEAST_SAMPLE, math.ceil(math.sqrt(count))), _LARGEST_SAMPLE)
+    return min(size, math.ceil(count / 2))
 
 
 def evenly(size: int, count: int) -> np.ndarray:
@@ -94,6 +94,7 @@ class Gap(NamedTuple):
 
 
 def _excess(stored: np.ndarray, live: np.ndarray) -> float:
+    """The largest difference between two arrays, in units of what rounding explains."""
     if stored.shape != live.shape:
         return math.inf
     if np.array_equal(stored, live):
@@ -149,11 +150,11 @@ def _sketch(array: np.ndarray) -> np.ndarray:
     projections, squares = np.zeros((len(flat), _PROJECTIONS)), np.zeros(len(flat))
     for number, start in enumerate(range(0, flat.shape[1], _BLOCK)):
         block = flat[:, start : start + _BLOCK].astype(np.float64)
-        own = np.einsum("ij,ij->i", block, block)
-        if not np.isfinite(own).all():
+        block_squares = np.einsum("ij,ij->i", block, block)
+        if not np.isfinite(block_squares).all():
             block = np.nan_to_num(block, nan=1.5, posinf=2.5, neginf=-2.5)
-            own = np.einsum("ij,ij->i", block, block)
-        squares += own
+            block_squares = np.einsum("ij,ij->i", block, block)
+        squares += block_squares
         # Each block has its own weight, so that two which change places are noticed.
         projections += math.cos(number) * (block @ _directions()[: block.shape[1]])
     # A projection may be near zero, while its rounding error follows the norm.
@@ -176,9 +177,9 @@ def suite_sketch(suite: Suite, cameras: Mapping[str, Resolution]) -> list[list[f
     """
     suite = suite.take(evenly(len(suite), _SKETCHED_CONTEXTS))
     valid = np.asarray(suite.valid)
-    paths = (np.asarray(own) for own in (suite.actions, suite.futures) if own is not None)
+    paths = (np.asarray(array) for array in (suite.actions, suite.futures) if array is not None)
     frames = (suite.history_frames(name, cameras[name]) for name in sorted(cameras))
-    masked = (np.where(valid[..., None], own, 0) for own in paths)
+    masked = (np.where(valid[..., None], array, 0) for array in paths)
     return sketch([valid, suite.history, suite.rewards, *masked, *frames]).tolist()
 
 

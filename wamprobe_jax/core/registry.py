@@ -18,7 +18,7 @@ def import_object(path: str) -> Any:
 
 @dataclass(frozen=True)
 class Entry:
-    """A world or a model: `factory` is an import path, called with `options`."""
+    """A named world or model. `factory` is an import path, which is called with `options`."""
 
     name: str
     factory: str

@@ -15,9 +15,9 @@ class RowIndex:
     def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions of those `ids` that are there, and their rows."""
         places = np.searchsorted(self._ids, ids)
-        found = np.flatnonzero(places < len(self._ids))
-        found = found[self._ids[places[found]] == ids[found]]
-        return found, self._rows[places[found]]
+        present = np.flatnonzero(places < len(self._ids))
+        present = present[self._ids[places[present]] == ids[present]]
+        return present, self._rows[places[present]]
 
 
 def locate(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +31,7 @@ def gather(
 ) -> np.ndarray:
     """These rows, in their order, from one call of `read(piece, its rows)` for each piece."""
     pieces, within = locate(starts, rows)
-    found = [read(piece, within[pieces == piece]) for piece in np.unique(pieces)]
-    if len(found) == 1:
-        return np.asarray(found[0])
-    return np.concatenate(found)[np.argsort(np.argsort(pieces, kind="stable"))]
+    parts = [read(piece, within[pieces == piece]) for piece in np.unique(pieces)]
+    if len(parts) == 1:
+        return np.asarray(parts[0])
+    return np.concatenate(parts)[np.argsort(np.argsort(pieces, kind="stable"))]

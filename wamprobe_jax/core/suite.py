@@ -52,6 +52,7 @@ class Contexts:
     instructions: np.ndarray
 
     def take(self, rows: slice | np.ndarray) -> "Contexts":
+        """The labels of these contexts."""
         return Contexts(**{name: text[rows] for name, text in vars(self).items()})
 
     def seeds(self, seed: int, count: int, *, purpose: str) -> np.ndarray:
@@ -167,13 +168,13 @@ class Suite:
         return Transitions._make(x if x is None else np.asarray(x)[valid] for x in arrays)
 
     def history_frames(self, camera: str, size: Resolution) -> Array:
-        """[N, T, height, width, 3] uint8"""
+        """One camera's observed frames, as [N, T, height, width, 3] uint8."""
         assert self.frames is not None
         assert self.frame_rows is not None
         return self.frames.history(self.frame_rows, camera, size)
 
     def future_frames(self, camera: str, size: Resolution, steps: Sequence[int]) -> Array:
-        """[N, K, len(steps), height, width, 3] uint8"""
+        """One camera's frames at these steps, as [N, K, len(steps), height, width, 3] uint8."""
         assert self.frames is not None
         assert self.frame_rows is not None
         return self.frames.future(self.frame_rows, camera, size, steps)
@@ -213,7 +214,7 @@ class BenchmarkInfo:
 
 def repeats(recipe: Mapping[str, Any]) -> bool:
     """Whether a benchmark with this recipe gives the same suite every time. Stored data does."""
-    return all(own.get("repeatable", True) for own in recipe.get("simulators", ()))
+    return all(simulator.get("repeatable", True) for simulator in recipe.get("simulators", ()))
 
 
 class Benchmark(Protocol):
@@ -239,7 +240,7 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
     }
     texts = {
         name: np.concatenate([getattr(suite.contexts, name) for suite in suites])
-        for name in (own.name for own in dataclasses.fields(Contexts))
+        for name in (label.name for label in dataclasses.fields(Contexts))
     }
     joined = dataclasses.replace(suites[0], contexts=Contexts(**texts), **arrays)
     if joined.frames is None:
@@ -250,26 +251,34 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
 
 
 class _JoinedFrames:
+    """The FrameSource of suites that were concatenated."""
+
     def __init__(self, suites: Sequence[Suite]) -> None:
         self._pieces: list[tuple[Any, Any]] = [(s.frames, s.frame_rows) for s in suites]
         self._starts = np.cumsum([0, *map(len, suites)])
 
     @property
     def history_poses(self) -> np.ndarray:
-        """Only frames that are rendered have them."""
-        return np.concatenate([np.asarray(own.history_poses)[rows] for own, rows in self._pieces])
+        """The observed poses of all pieces. Only frames that are rendered have them."""
+        return np.concatenate(
+            [np.asarray(frames.history_poses)[rows] for frames, rows in self._pieces]
+        )
 
     def history(self, rows: np.ndarray, camera: str, size: Resolution) -> Array:
-        return self._gather(rows, lambda frames, own: frames.history(own, camera, size))
+        return self._gather(
+            rows, lambda frames, piece_rows: frames.history(piece_rows, camera, size)
+        )
 
     def future(
         self, rows: np.ndarray, camera: str, size: Resolution, steps: Sequence[int]
     ) -> Array:
-        return self._gather(rows, lambda frames, own: frames.future(own, camera, size, steps))
+        return self._gather(
+            rows, lambda frames, piece_rows: frames.future(piece_rows, camera, size, steps)
+        )
 
     def _gather(self, rows: np.ndarray, read: Callable[[FrameSource, np.ndarray], Array]) -> Array:
-        def from_piece(piece: int, own: np.ndarray) -> Array:
+        def from_piece(piece: int, piece_rows: np.ndarray) -> Array:
             frames, frame_rows = self._pieces[piece]
-            return read(frames, frame_rows[own])
+            return read(frames, frame_rows[piece_rows])
 
         return gather(self._starts, rows, from_piece)

@@ -26,7 +26,7 @@ class Criterion:
 
     @property
     def hash(self) -> str:
-        """Depends on the meaning alone, not on the name or the spacing."""
+        """A hash of its meaning alone, and not of its name or its spacing."""
         return digest([formula.parse(self.condition), self.when, self.steps])
 
     def over_time(self, met: Any, valid: Any | None, spans: np.ndarray, xp: Any) -> Any:

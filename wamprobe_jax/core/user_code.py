@@ -46,7 +46,7 @@ def _make_importable(folder: Path) -> None:
 
 
 def _run_file(path: Path) -> types.ModuleType:
-    """Always from the source: cached bytecode can miss an edit made within the same second."""
+    """Run a file as a module, from its source: bytecode can miss an edit within one second."""
     module = types.ModuleType(USER_MODULE_PREFIX + digest(str(path))[:12])
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
@@ -90,7 +90,10 @@ def _sources(folder: Path, name: str) -> list[Path]:
 
 
 def refuse_ambiguous_imports(references: Iterable[str]) -> None:
-    """By the time that a function imports a module, another file's may have taken its name."""
+    """Refuse models whose files would import two modules of one name late.
+
+    By the time that a function imports a module, another file's may have taken its name.
+    """
     files = {Path(r.rpartition(":")[0]).resolve() for r in references if ".py:" in r}
     for file in files:
         for name in _late_imports(file):

@@ -56,13 +56,16 @@ def places(contexts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _branches(
     starts: Starts, actions: Array, branching: Branching, lost: Array, *, guide: Guide, history: int
 ) -> Simulated:
-    made = rolled_out(guide.simulator, starts, actions, branching, history=history, lost=lost)
-    return made._replace(state=None)
+    simulated = rolled_out(guide.simulator, starts, actions, branching, history=history, lost=lost)
+    return simulated._replace(state=None)
 
 
 @dataclass(frozen=True)
 class DecisionBenchmark(GeneratedBenchmark):
-    """Its suites also hold `values`. `continuation` names the Guide, or leaves that to the rule."""
+    """A benchmark of contexts along good episodes, with candidates around a good plan.
+
+    Its suites also hold `values`. `continuation` names the Guide, or leaves that to the rule.
+    """
 
     continuation: str | None = None
     cache: Path | None = None
@@ -105,7 +108,7 @@ class DecisionBenchmark(GeneratedBenchmark):
 
     @functools.cached_property
     def info(self) -> BenchmarkInfo:
-        usual = GeneratedBenchmark.info.func(self)  # type: ignore[attr-defined]
+        base = GeneratedBenchmark.info.func(self)  # type: ignore[attr-defined]
         guides = [self._guide(simulator, "test") for simulator in self.simulators]
         decisions = {
             "version": VERSION,
@@ -113,24 +116,26 @@ class DecisionBenchmark(GeneratedBenchmark):
             "spreads": values.SPREADS,
             "guides": [guide.recipe for guide in guides],
         }
-        recipe = plain({**usual.recipe, "decisions": decisions})
+        recipe = plain({**base.recipe, "decisions": decisions})
         return dataclasses.replace(
-            usual,
+            base,
             identity=digest(recipe),
-            holds=(*usual.holds, "values"),
+            holds=(*base.holds, "values"),
             recipe=recipe,
-            notes=(*(guide.note for guide in guides), *usual.notes),
+            notes=(*(guide.note for guide in guides), *base.notes),
         )
 
     def with_cache(self, predictions: Path) -> "DecisionBenchmark":
+        """The same benchmark, with its decisions kept beside this prediction cache."""
         return dataclasses.replace(self, cache=predictions)
 
     def training(self, contexts: int) -> GeneratedBenchmark:
-        """Ordinary branches, since a probe needs no values."""
-        usual = {
-            own.name: getattr(self, own.name) for own in dataclasses.fields(GeneratedBenchmark)
+        """The training split, with ordinary branches, since a probe needs no values."""
+        fields = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(GeneratedBenchmark)
         }
-        return GeneratedBenchmark(**usual).training(contexts)
+        return GeneratedBenchmark(**fields).training(contexts)
 
     def _schedule(self, simulator: Simulator) -> tuple[str, ...]:
         return ("perturbed",) * self.branches
@@ -139,18 +144,19 @@ class DecisionBenchmark(GeneratedBenchmark):
         return None
 
     def batches(self, most: Callable[[str], int] | None = None) -> list[PhysicsBatch]:
-        """No chunk spans two blocks."""
+        """The batch of physics behind each chunk. None spans two blocks."""
         batches = []
         for simulator, split, count in self.groups():
             size = simulator.batch_size(self.branches, self._longest)
             for first in range(0, count, BLOCK):
                 block = range(count)[first : first + BLOCK]
                 chunks = (block[start : start + size] for start in range(0, len(block), size))
-                batches += [PhysicsBatch(simulator, split, own, len(own)) for own in chunks]
+                batches += [PhysicsBatch(simulator, split, chunk, len(chunk)) for chunk in chunks]
         return batches
 
     def generate(self, batches: Sequence[PhysicsBatch], *, snapshots: bool) -> Iterator[Suite]:
-        counts = {(own.task.name, split): count for own, split, count in self.groups()}
+        """Each batch's suite. A block's decisions are found once, for all of its batches."""
+        counts = {(simulator.task.name, split): count for simulator, split, count in self.groups()}
 
         def block_of(batch: PhysicsBatch) -> tuple[Simulator, str, range]:
             first = batch.indices.start // BLOCK * BLOCK
@@ -160,11 +166,11 @@ class DecisionBenchmark(GeneratedBenchmark):
         for (simulator, split, block), chunks in itertools.groupby(batches, block_of):
             decisions = self._decisions(simulator, split, block)
             for batch in chunks:
-                own = take(decisions, np.array(batch.indices) - block.start)
-                yield self._suite(batch, own, snapshots=snapshots)
+                of_batch = take(decisions, np.array(batch.indices) - block.start)
+                yield self._suite(batch, of_batch, snapshots=snapshots)
 
     def _decisions(self, simulator: Simulator, split: str, block: range) -> Decisions:
-        """From the cache, where there is one and the recipe vouches for the simulator."""
+        """A block's decisions: from the cache, if there is one and the simulator can be hashed."""
         if self.cache is None or (code := code_of(simulator)) is None:
             return self._decide(simulator, split, np.array(block))
         # A search turns on the last bits, which a device or a release of JAX may change.
@@ -194,16 +200,18 @@ class DecisionBenchmark(GeneratedBenchmark):
         """A sketch of the resets, and of the physics, rewards and policy in the first chunk."""
         guide, batch = self._guide(simulator, split), self._episodes_at_once(simulator)
         chunk = block[: simulator.batch_size(self.branches, self._longest)]
-        own = take(decisions, np.arange(len(chunk)))
-        suite = self._suite(PhysicsBatch(simulator, split, chunk, len(chunk)), own, snapshots=False)
+        of_chunk = take(decisions, np.arange(len(chunk)))
+        suite = self._suite(
+            PhysicsBatch(simulator, split, chunk, len(chunk)), of_chunk, snapshots=False
+        )
         rows = padded(min(batch, len(chunk)), batch, simulator)
         starts = episode_starts(guide, split, places(block.start + rows)[0], self.seed)[0]
         seen = [starts.history, starts.poses, starts.expert_actions]
         if guide.reacts:
-            state = simulator.restore(own.picked.moments.snapshots[rows])
+            state = simulator.restore(of_chunk.picked.moments.snapshots[rows])
             seen.append(guide.planned_by_policy(state, guide.horizon))
         parts = (recheck.numbers_of(suite), seen)
-        return np.concatenate([recheck.sketch(fetched(own)).ravel() for own in parts])
+        return np.concatenate([recheck.sketch(fetched(arrays)).ravel() for arrays in parts])
 
     def _episodes_at_once(self, simulator: Simulator) -> int:
         return min(EPISODES, simulator.batch_size(self.branches, self._longest))
@@ -218,15 +226,16 @@ class DecisionBenchmark(GeneratedBenchmark):
         reach = 1 / simulator.task.layout.action.usual_range if split == "ood_action_scale" else 1
         actions = values.candidates(guide, picked.moments, words[:, :2], orders, reach=reach)
         size = min(batch, values.contexts_per_call(guide, picked.moments, self.branches))
-        found = []
+        by_call = []
         for first in range(0, len(contexts), size):
             count = min(size, len(contexts) - first)
             rows = first + padded(count, size, simulator)
             inputs = take((picked.moments, actions, words[:, 2:4]), rows)
-            found.append(values.values(guide, *inputs)[:count])
-        return Decisions(picked, actions, np.concatenate(found))
+            by_call.append(values.values(guide, *inputs)[:count])
+        return Decisions(picked, actions, np.concatenate(by_call))
 
     def _suite(self, batch: PhysicsBatch, decisions: Decisions, *, snapshots: bool) -> Suite:
+        """Roll out a batch's candidates, and make a Suite of them with their values."""
         simulator, task = batch.simulator, batch.simulator.task
         size = min(BLOCK, simulator.batch_size(self.branches, self._longest))
         rows = padded(batch.size, size, simulator)
@@ -246,19 +255,23 @@ class DecisionBenchmark(GeneratedBenchmark):
         # Beside `long_horizon`, the other splits are padded with their last action.
         steps = np.minimum(np.arange(self._longest), branching.steps - 1)
         inputs = (starts, decisions.actions[:, :, steps], branching, is_lost)
-        made = self._guide(simulator, batch.split).run(
+        simulated = self._guide(simulator, batch.split).run(
             _branches, *inputs, history=self.info.history
         )
         contexts: Any = NumberedContexts(
             task, batch.split, tuple(PROGRESS_PHASES), numbers, episodes, phases, instructions
         )
-        poses = made.arrays["futures"] if made.future_poses is None else made.future_poses
+        poses = (
+            simulated.arrays["futures"]
+            if simulated.future_poses is None
+            else simulated.future_poses
+        )
         return Suite(
             task,
             contexts,
-            **made.arrays,
+            **simulated.arrays,
             values=np.where(is_lost, 0, decisions.values).astype(np.float32),
             snapshots=moments.snapshots if snapshots else None,
             frame_rows=np.arange(len(numbers)),
-            frames=RenderedFrames(simulator, made.history_poses, poses),
+            frames=RenderedFrames(simulator, simulated.history_poses, poses),
         )

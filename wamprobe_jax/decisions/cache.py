@@ -51,7 +51,9 @@ def code_of(simulator: Any) -> str | None:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """No hash sees all that decides a world, so an entry also holds a `sketch` of it.
+    """The cached decisions of one block of contexts.
+
+    No hash sees all that decides a world, so an entry also holds a `sketch` of it.
 
     That sums up what the live simulator makes of the entry's states and actions.
     """
@@ -66,7 +68,7 @@ class CacheEntry:
         return self.folder / f"{self.key}.npz"
 
     def read(self) -> Decisions | None:
-        """None if the entry is missing, damaged or stale."""
+        """The decisions, or None if the entry is missing, damaged or stale."""
         if not self.path.exists():
             return None
         try:
@@ -92,6 +94,7 @@ class CacheEntry:
         return decisions
 
     def write(self, decisions: Decisions) -> None:
+        """Store the decisions. A failure is only a warning."""
         arrays = _flat(decisions) | {"witness": self.sketch(decisions)}
         try:
             write_archive(self.path, arrays, key=self.key)

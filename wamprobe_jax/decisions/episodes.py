@@ -43,6 +43,8 @@ class Moments(NamedTuple):
 
 
 class Picked(NamedTuple):
+    """The moments that were picked for N contexts."""
+
     moments: Moments
     progress: np.ndarray
     """[N]: the share of its episode that lies before each moment."""
@@ -98,10 +100,11 @@ def _advanced(state: State, actions: Array, *, guide: Guide) -> Advanced | Episo
 
 
 def _later(past: Past, moved: Advanced | EpisodeAdvanced, actions: np.ndarray, steps: int) -> Past:
-    """At most `steps` observed steps. An unstable episode's NaN must not reach a planner."""
+    """The last `steps` observed steps after a move, without NaN, which must not reach a planner."""
     new = (np.nan_to_num(moved.states, posinf=0, neginf=0), moved.visible, moved.poses, actions)
     joined = [
-        np.concatenate([old, own.astype(old.dtype)], 1) for old, own in zip(past, new, strict=True)
+        np.concatenate([old, added.astype(old.dtype)], 1)
+        for old, added in zip(past, new, strict=True)
     ]
     first = max(0, joined[0].shape[1] - steps)
     return Past(*(array[:, first:] for array in joined))
@@ -164,7 +167,7 @@ def pick_moments(
 
     One that ends before it has a whole history is replaced by a fresh one.
     """
-    simulator, found = guide.simulator, dict[int, Picked]()
+    simulator, by_context = guide.simulator, dict[int, Picked]()
     waiting = [(number, 0) for number in np.unique(episodes).tolist()]
     while waiting:
         playing, waiting = waiting[:batch], waiting[batch:]
@@ -187,5 +190,7 @@ def pick_moments(
                 wanted = steps[0] + shares[context] * (lengths[row] - steps[0])
                 step = steps[steps <= wanted][-1]
                 whole = Picked(kept[step], step / np.maximum(lengths, 1), starts.instructions)
-                found[context] = take(whole, np.array([row]))
-    return jax.tree.map(lambda *rows: np.concatenate(rows), *(found[n] for n in sorted(found)))
+                by_context[context] = take(whole, np.array([row]))
+    return jax.tree.map(
+        lambda *rows: np.concatenate(rows), *(by_context[n] for n in sorted(by_context))
+    )

@@ -44,24 +44,30 @@ def shifted(plans: np.ndarray, steps: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Guide:
-    """`kind` is "oracle", "search" or "policy". docs/concepts/decisions.md describes them."""
+    """The planner or policy that plays one simulator's episodes.
+
+    `kind` is "oracle", "search" or "policy". docs/concepts/decisions.md describes them.
+    """
 
     simulator: Any
     kind: str
     horizon: int
 
     @classmethod
-    def of(cls, simulator: Any, asked: str | None, horizon: int) -> "Guide":
-        """By default, only a World is taken to be cheap enough for the oracle's planning."""
+    def of(cls, simulator: Any, kind: str | None, horizon: int) -> "Guide":
+        """The guide of this `kind`, or with None or "auto" the default one.
+
+        By default, only a World is taken to be cheap enough for the oracle's planning.
+        """
         has_policy, name = _has_policy(simulator), simulator.task.name
-        if asked == "policy" and not has_policy:
+        if kind == "policy" and not has_policy:
             raise InputError(
                 f"{name} has no expert or policy to continue with. Give --policy, or another "
                 "--continuation: oracle or search."
             )
         cheaper = "policy" if has_policy else "search"
-        usual = "oracle" if isinstance(simulator, WorldSimulator) else cheaper
-        return cls(simulator, usual if asked in (None, "auto") else str(asked), horizon)
+        default = "oracle" if isinstance(simulator, WorldSimulator) else cheaper
+        return cls(simulator, default if kind in (None, "auto") else str(kind), horizon)
 
     @property
     def executed(self) -> int:
@@ -84,7 +90,7 @@ class Guide:
 
     @property
     def planner(self) -> Planner:
-        """It concludes with its whole plan. A policy uses only the shape of its noise."""
+        """The CEM that gives a whole plan at once. A policy uses only the shape of its noise."""
         sizes: dict[str, Any] = {"knots": max(2, self.horizon // _STEPS_PER_KNOT)}
         if self.simulator.task.layout.action.choices:
             sizes = {"knots": self.horizon, "spread": _DISCRETE_SPREAD}
@@ -118,7 +124,7 @@ class Guide:
         return sliceable(runner(*arrays, guide=self, **static))
 
     def policy_actions(self, state: State, steps: int) -> Array:
-        """[N, steps, A]. Once a simulation is unstable they are arbitrary, but finite."""
+        """The policy's next [N, steps, A] actions. They are finite even in an unstable run."""
         spec = self.simulator.task.layout.action
         actions = sliceable(self.simulator.expert_actions(state, steps))
         xp = actions.__array_namespace__()

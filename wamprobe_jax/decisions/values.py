@@ -43,7 +43,7 @@ def candidates(
 
 
 def contexts_per_call(guide: Guide, moments: Moments, branches: int) -> int:
-    """As many as keep the planner's rollouts small."""
+    """How many contexts to value at once, so that the planner's rollouts stay small."""
     past = moments.past
     width = past.history.shape[2] + math.prod(past.poses.shape[2:])
     steps = branches * guide.planner.candidates * (guide.executed + guide.horizon)
@@ -75,21 +75,21 @@ def _values(
 
     def returns(continuations: Array) -> Array:
         """[N * K, C] from [N * K, C, H, A]. One rollout of both parts sees where episodes end."""
-        tries, own = continuations.shape[1], continuations.__array_namespace__()
-        first = own.broadcast_to(taken[:, None], (len(taken), tries, *taken.shape[1:]))
-        whole = own.concatenate([first, continuations], axis=2)
+        tries, array_module = continuations.shape[1], continuations.__array_namespace__()
+        first = array_module.broadcast_to(taken[:, None], (len(taken), tries, *taken.shape[1:]))
+        whole = array_module.concatenate([first, continuations], axis=2)
         whole = whole.reshape(count, -1, *whole.shape[2:])
         return sliceable(rolled_returns(simulator, state, now, whole)).reshape(-1, tries)
 
     if guide.is_recorded:
         return returns(sequels[:, None])[:, 0]
-    found = [_policy_after(guide, state, actions)] if guide.reacts else []
+    plans = [_policy_after(guide, state, actions)] if guide.reacts else []
     if guide.kind != "policy":
         rolled = getattr(simulator, "without_frames", simulator).rollout(state, actions)
         reached = sliceable(rolled.states)[:, :, -1].reshape(len(keys), now.shape[1])
         reached = xp.nan_to_num(reached, posinf=0, neginf=0)
-        found += [sequels, guide.improved(returns, reached, sequels, keys, np.int32(1))]
-    tried = returns(xp.stack(found, 1))
+        plans += [sequels, guide.improved(returns, reached, sequels, keys, np.int32(1))]
+    tried = returns(xp.stack(plans, 1))
     return xp.where(xp.isfinite(tried), tried, -np.inf).max(1)
 
 
@@ -102,5 +102,5 @@ def values(guide: Guide, moments: Moments, actions: np.ndarray, keys: np.ndarray
     state, now = guide.simulator.restore(moments.snapshots), moments.past.history[:, -1]
     sequels = moments.sequels.astype(actions.dtype)
     for_each = (np.repeat(array, actions.shape[1], axis=0) for array in (sequels, keys))
-    found = guide.run(_values, state, now, actions[:, :, : guide.executed], *for_each)
-    return fetched(found).reshape(actions.shape[:2])
+    flat = guide.run(_values, state, now, actions[:, :, : guide.executed], *for_each)
+    return fetched(flat).reshape(actions.shape[:2])

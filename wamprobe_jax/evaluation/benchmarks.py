@@ -82,12 +82,15 @@ def _log_columns(given: Any) -> dict[str, Any]:
 
 def load_benchmark(config: BenchmarkConfig, *, cache: Path | None = None) -> Benchmark:
     """Open a benchmark. A decision suite keeps its values with the prediction `cache`."""
-    found: Any = _opened(config)
-    return found.with_cache(cache) if cache and hasattr(found, "with_cache") else found
+    benchmark: Any = _opened(config)
+    return benchmark.with_cache(cache) if cache and hasattr(benchmark, "with_cache") else benchmark
 
 
 def _opened(config: BenchmarkConfig) -> Benchmark:
-    """A built-in name wins over a folder of the same name, which `./name` reaches."""
+    """Build or open what the config's `source` names.
+
+    A built-in name wins over a folder of the same name, which `./name` reaches.
+    """
     source = config.source
     factory, options, name = _factory(config)
     options |= config.options
@@ -103,31 +106,32 @@ def _opened(config: BenchmarkConfig) -> Benchmark:
     if callable(factory):
         if config.backend and "backend" in inspect.signature(factory).parameters:
             options["backend"] = config.backend
-        made = call_factory(source, factory, options)
+        built = call_factory(source, factory, options)
     elif options and (config.built is not None or isinstance(factory, Path) or "policy" in options):
         what = "stored data" if isinstance(factory, Path) else "already built"
         raise InputError(
             f"{source} is {what}, and takes no options, such as {next(iter(options))}."
         )
     else:
-        made = factory
+        built = factory
         if options:
             log.warning("%s is already built, so it ignores %s.", source, ", ".join(options))
-    if isinstance(made, Path | Suite) or hasattr(made, "chunks"):
-        benchmark = _ready_made(made, config, config.name or name)
+    if isinstance(built, Path | Suite) or hasattr(built, "chunks"):
+        benchmark = _ready_made(built, config, config.name or name)
         if not isinstance(benchmark, generated.GeneratedBenchmark):
             _check_branching(benchmark.info, config)
         return benchmark
-    return _generated(made, config, name)
+    return _generated(built, config, name)
 
 
-def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
+def _generated(built: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
+    """The benchmark that simulates these worlds or simulators, at the config's sizes."""
     source = config.source
-    parts = made if isinstance(made, tuple | list) else (made,)
+    parts = built if isinstance(built, tuple | list) else (built,)
     parts = [part.refreshed() if hasattr(part, "refreshed") else part for part in parts]
     if not all(isinstance(getattr(part, "task", None), Task) for part in parts):
         raise InputError(
-            f"{source} must be a World or a Simulator, not {type(made).__name__}. For an outside "
+            f"{source} must be a World or a Simulator, not {type(built).__name__}. For an outside "
             "environment, give wp.from_gymnasium its id or a function that makes it, or use "
             "wp.from_dm_control or wp.from_jax_env. A file's class is gym:file.py:Class."
         )
@@ -138,21 +142,21 @@ def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmar
 
         splits = chosen_splits(simulators[0].splits, config, source)
     kind: Any = generated.GeneratedBenchmark
-    usual: Any = generated
+    defaults: Any = generated
     if config.branching == "decisions":
-        from wamprobe_jax.decisions import benchmark as usual
-
-        kind = functools.partial(usual.DecisionBenchmark, continuation=config.continuation)
-        simulators = tuple(getattr(own, "in_closed_loop", own) for own in simulators)
+        kind = functools.partial(defaults.DecisionBenchmark, continuation=config.continuation)
+        simulators = tuple(
+            getattr(simulator, "in_closed_loop", simulator) for simulator in simulators
+        )
     elif config.continuation:
         raise InputError("continuation is for decision suites. Add --branching decisions.")
-    most = config.max_contexts or usual.DEFAULT_CONTEXTS
+    most = config.max_contexts or defaults.DEFAULT_CONTEXTS
     return kind(
         name=config.name or name or simulators[0].task.name,
         simulators=simulators,
         contexts=config.contexts or generated.most_contexts(simulators, splits, most),
-        branches=config.branches or usual.DEFAULT_BRANCHES,
-        horizon=config.horizon or generated.in_whole_frames(usual.DEFAULT_HORIZON, simulators),
+        branches=config.branches or defaults.DEFAULT_BRANCHES,
+        horizon=config.horizon or generated.in_whole_frames(defaults.DEFAULT_HORIZON, simulators),
         splits=splits,
         seed=config.seed,
         families=config.families,
@@ -161,7 +165,7 @@ def _generated(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmar
 
 
 def _check_branching(info: BenchmarkInfo, config: BenchmarkConfig) -> None:
-    """Stored branches cannot be drawn or valued again."""
+    """Refuse a branching that the data does not have: stored branches cannot be drawn again."""
     has_values, source = "values" in info.holds, config.source
     if config.branching == "decisions" and not has_values:
         raise InputError(
@@ -174,44 +178,53 @@ def _check_branching(info: BenchmarkInfo, config: BenchmarkConfig) -> None:
         raise InputError(f"{source} is already simulated, so it takes no continuation.")
 
 
-def _ready_made(made: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
+def _ready_made(built: Any, config: BenchmarkConfig, name: str | None) -> Benchmark:
     """Stored data, a Suite or a benchmark object, under as much of the config as it can follow."""
     keys = ("contexts", "max_contexts", "branches", "horizon", "split", "families", "spread")
-    asked = {key: getattr(config, key) for key in keys if getattr(config, key) is not None}
-    if isinstance(made, generated.GeneratedBenchmark):
-        own = {key: getattr(made, key) for key in ("branches", "horizon", "families", "spread")}
-        own |= {"split": made.splits, "max_contexts": made.contexts}
-        if "values" in made.info.holds and config.branching != "families":
-            own["branching"] = "decisions"
-            own["continuation"] = config.continuation or getattr(made, "continuation", None)
+    requested = {key: getattr(config, key) for key in keys if getattr(config, key) is not None}
+    if isinstance(built, generated.GeneratedBenchmark):
+        settings = {
+            key: getattr(built, key) for key in ("branches", "horizon", "families", "spread")
+        }
+        settings |= {"split": built.splits, "max_contexts": built.contexts}
+        if "values" in built.info.holds and config.branching != "families":
+            settings["branching"] = "decisions"
+            settings["continuation"] = config.continuation or getattr(built, "continuation", None)
         if "seed" not in config.model_fields_set:
-            own["seed"] = made.seed
-        return _generated(made.simulators, config.model_copy(update=own | asked), name or made.name)
-    if isinstance(made, Path):
+            settings["seed"] = built.seed
+        return _generated(
+            built.simulators, config.model_copy(update=settings | requested), name or built.name
+        )
+    if isinstance(built, Path):
         from wamprobe_jax.datasets import open_dataset
 
-        return open_dataset(made, config, name=name)
-    if isinstance(made, Suite):
-        made = KeptSuite.of(made, config, name)
-        asked.pop("contexts", asked.pop("max_contexts", None))
-    elif asked.get("split") == ("train",) and made.info.splits != ("train",):
-        made = made.training(asked.pop("contexts", asked.pop("max_contexts", made.info.contexts)))
-    for key, value in asked.items():
-        if not _is_met(made.info, key, value):
+        return open_dataset(built, config, name=name)
+    if isinstance(built, Suite):
+        built = KeptSuite.of(built, config, name)
+        requested.pop("contexts", requested.pop("max_contexts", None))
+    elif requested.get("split") == ("train",) and built.info.splits != ("train",):
+        built = built.training(
+            requested.pop("contexts", requested.pop("max_contexts", built.info.contexts))
+        )
+    for key, value in requested.items():
+        if not _is_met(built.info, key, value):
             raise InputError(
                 f"{config.source} is already simulated, so its {key} cannot be set here. Choose "
                 "that where it is made or opened."
             )
-    return made if name in (None, made.info.name) else _Renamed(made, name)
+    return built if name in (None, built.info.name) else _Renamed(built, name)
 
 
 def _is_met(info: BenchmarkInfo, key: str, value: Any) -> bool:
+    """Whether a benchmark already has the value that a key of the config asks for."""
     if key == "max_contexts":
         return info.contexts <= value
     return getattr(info, "splits" if key == "split" else key, None) == value
 
 
 class _Renamed:
+    """A benchmark under another name."""
+
     def __init__(self, benchmark: Benchmark, name: str) -> None:
         self.info = dataclasses.replace(benchmark.info, name=name)
         self.chunks, self.training = benchmark.chunks, benchmark.training

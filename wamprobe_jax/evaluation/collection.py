@@ -40,30 +40,35 @@ def evenly_spaced(size: int, count: int) -> np.ndarray:
 
 
 class TablePiece(NamedTuple):
+    """Some consecutive rows of the ContextTable."""
+
     contexts: pa.Table
     branches: dict[str, np.ndarray]
     """[N, K] columns."""
 
 
 def _by_branch(pieces: list[TablePiece]) -> dict[str, np.ndarray]:
-    names = [name for name in _BRANCH_COLUMNS if all(name in own.branches for own in pieces)]
-    return {name: np.concatenate([own.branches[name] for own in pieces]) for name in names}
+    names = [name for name in _BRANCH_COLUMNS if all(name in piece.branches for piece in pieces)]
+    return {name: np.concatenate([piece.branches[name] for piece in pieces]) for name in names}
 
 
 def _text_columns(chunk: Suite, rows: slice) -> pa.Table:
-    own: Any = chunk.contexts.take(rows)
-    if isinstance(own, NumberedContexts):
+    """The ids, task, splits, phases and episodes of these rows, as a table."""
+    contexts: Any = chunk.contexts.take(rows)
+    if isinstance(contexts, NumberedContexts):
         # Arrow writes numbers as text several times as fast as NumPy.
         def named(numbers: np.ndarray) -> pa.Array:
-            return pc.binary_join_element_wise(own.prefix, pa.array(numbers).cast(pa.string()), "")
+            return pc.binary_join_element_wise(
+                contexts.prefix, pa.array(numbers).cast(pa.string()), ""
+            )
 
-        ids = named(own.numbers)
-        is_alone = np.array_equal(own.numbers, own.episode_numbers)
-        episodes = ids if is_alone else named(own.episode_numbers)
-        splits = pa.repeat(own.split, len(ids))
-        phases = pa.array(own.phase_names).take(own.phase_numbers)
+        ids = named(contexts.numbers)
+        is_alone = np.array_equal(contexts.numbers, contexts.episode_numbers)
+        episodes = ids if is_alone else named(contexts.episode_numbers)
+        splits = pa.repeat(contexts.split, len(ids))
+        phases = pa.array(contexts.phase_names).take(contexts.phase_numbers)
     else:
-        texts = (own.ids, own.episodes, own.splits, own.phases)
+        texts = (contexts.ids, contexts.episodes, contexts.splits, contexts.phases)
         ids, episodes, splits, phases = (pa.array(text, pa.string()) for text in texts)
     columns = [ids, pa.repeat(chunk.task.name, len(ids)), splits, phases, episodes]
     return pa.table(columns, ["context_id", "task", "split", "phase", "episode"])
@@ -92,17 +97,17 @@ class ContextTable:
         length = 2 * (size * SAMPLED_CONTEXTS // self.info.contexts + 2)
         if length >= size:
             return None
-        own = slice(first, first + size)
-        rows = np.flatnonzero(self.sampled[own] | self.null_sampled[own]).astype(np.int32)
+        places = slice(first, first + size)
+        rows = np.flatnonzero(self.sampled[places] | self.null_sampled[places]).astype(np.int32)
         return np.concatenate([rows, np.full(length - len(rows), size - 1, np.int32)])
 
     def add(self, first: int, chunk: Suite, rows: slice) -> None:
         """Record these rows as the contexts from position `first` on, which come in any order."""
         wanted: Any = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
         for_table = (chunk.unstable, wanted if self.with_branches else ())
-        found, checked = fetched((for_table, self.variety.arrays(chunk, first)))
+        on_host, checked = fetched((for_table, self.variety.arrays(chunk, first)))
         self.variety.add(chunk, first, rows, checked)
-        unstable, arrays = jax.tree.map(lambda array: array[rows].copy(), found)
+        unstable, arrays = jax.tree.map(lambda array: array[rows].copy(), on_host)
         if unstable is not None and unstable.any():
             self._list_unstable(first, unstable)
         by_branch = {}
@@ -118,6 +123,7 @@ class ContextTable:
             self.unstable[first + row] = Failure("unstable_branch", message)
 
     def put(self, first: int, piece: TablePiece) -> None:
+        """Record a piece whose row 0 is context `first`."""
         self._pieces[first], self._whole = piece, None
         self.size += len(piece.contexts)
 
@@ -128,12 +134,14 @@ class ContextTable:
     def piece(self, span: range) -> TablePiece:
         """The pieces that make up a span, as one."""
         pieces = self._ordered(span)
-        return TablePiece(pa.concat_tables(own.contexts for own in pieces), _by_branch(pieces))
+        return TablePiece(pa.concat_tables(piece.contexts for piece in pieces), _by_branch(pieces))
 
     def contexts(self) -> pa.Table:
-        """One table, which every model's rows then share."""
+        """The labels of all recorded contexts, as one table that every model's rows share."""
         if self._whole is None:
-            self._whole = pa.concat_tables(own.contexts for own in self._ordered()).combine_chunks()
+            self._whole = pa.concat_tables(
+                piece.contexts for piece in self._ordered()
+            ).combine_chunks()
         return self._whole
 
     def branches(self) -> dict[str, Any]:
@@ -201,17 +209,19 @@ class ModelScores:
         scores: BatchScores,
     ) -> None:
         """Record the `wanted` rows of that batch. [N] `kept` marks those that were scored."""
-        own = slice(wanted.start, wanted.stop)
-        places = slice(first + own.start, first + own.stop)
+        batch_rows = slice(wanted.start, wanted.stop)
+        places = slice(first + batch_rows.start, first + batch_rows.stop)
         names = [metric.name for metric in means_of(scoring)]
-        self.status[places][kept[own]] = SCORED
+        self.status[places][kept[batch_rows]] = SCORED
         for name, values in zip(names, scores.values, strict=True):
-            self.values[name][places] = values[own]
+            self.values[name][places] = values[batch_rows]
         for name in (*self.values, "score"):
             if (values := scores.branches.get(name)) is not None:
-                self.branches[name][places] = np.where(kept[own, None], values[own], np.nan)
+                self.branches[name][places] = np.where(
+                    kept[batch_rows, None], values[batch_rows], np.nan
+                )
         for name, sums in scores.sums.items():
-            self.put_sums(name, places, np.where(kept[own, None], sums[own], np.nan))
+            self.put_sums(name, places, np.where(kept[batch_rows, None], sums[batch_rows], np.nan))
         if kept.any():
             self.totals.append((places.start, _totals(names, scores)))
 

@@ -30,7 +30,7 @@ Pending = Callable[[], range | None]
 
 
 def _release_free_memory() -> None:
-    """glibc's heap fragments under XLA's aligned buffers, and would grow with every chunk."""
+    """Hand free memory back, since glibc's heap fragments under XLA's aligned buffers."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
@@ -49,7 +49,7 @@ class Evaluator:
     save_chunk: Callable[[int, Suite], None] | None
     on_progress: Callable[[int], None]
     is_resumed_by_scores: bool = False
-    """Then a stopped run keeps only whole spans, so a slow model's are made short."""
+    """Whether a stopped run resumes from its shards. They hold whole spans, so those are short."""
     _longest: int = 0
 
     def run(self, share: Sequence[range]) -> Iterator[range]:
@@ -82,13 +82,16 @@ class Evaluator:
 
     @functools.cached_property
     def scorers(self) -> list[dict[str, Scorer]]:
-        """For each model, by task."""
+        """The Scorer of each model, by task."""
         tasks = [task.name for task in self.benchmark.info.tasks]
         return [
-            {task: Scorer(own, task, self.training) for task in tasks} for own in self.collected
+            {task: Scorer(scores, task, self.training) for task in tasks}
+            for scores in self.collected
         ]
 
     def _spans(self, share: Sequence[range]) -> Iterator[tuple[Chunk, range]]:
+        """Each chunk of this share, with each span of it that is scored and recorded as one."""
+
         def most(task: str) -> int:
             # Saved chunks are numbered, so they keep one size whichever devices resume the run.
             if self.save_chunk:
@@ -111,36 +114,38 @@ class Evaluator:
                     yield chunk, span
 
     def _span_length(self, chunk: Chunk) -> int:
-        """The chunk's, or that of a few batches of a model that may take long over it."""
-        live = (own for own in self.sources if isinstance(own, Predictor))
-        setups = (own.plan.setups[chunk.suite.task.name] for own in live)
+        """The contexts in a span: a whole chunk, or a few batches of a slow model."""
+        live = (source for source in self.sources if isinstance(source, Predictor))
+        setups = (source.plan.setups[chunk.suite.task.name] for source in live)
         slow = [s for s in setups if s.future != "states" or not s.capabilities.compiled]
         if not (slow and self.is_resumed_by_scores):
             return len(chunk.contexts)
-        size = min(sizing.batch_limit(own, self.batch_size) for own in slow)
+        size = min(sizing.batch_limit(setup, self.batch_size) for setup in slow)
         return size * math.ceil(len(chunk.contexts) / size / _MOST_PIECES)
 
     def _batches(self, chunk: Chunk, span: range) -> Iterator[tuple[int, Batch]]:
         """Each model's number with each of its batches. Models that take one size share them."""
         batch = functools.cache(functools.partial(_batch, chunk, span))
         offset = span.start - chunk.contexts.start
-        for number, source in enumerate(self.sources):
+        for model, source in enumerate(self.sources):
             setup = source.plan.setups[chunk.suite.task.name]
             size = min(self._longest, sizing.batch_limit(setup, self.batch_size))
             # The last batch is padded to the size of the others, so nothing compiles again.
             padded = whole_shares(size) if setup.capabilities.seeding == "context" else size
             for start in range(offset - offset % size, offset + len(span), size):
-                yield number, batch(start, size, padded)
+                yield model, batch(start, size, padded)
 
-    def _answers(self, number: int, batch: Batch) -> Answers:
-        source = self.sources[number]
+    def _answers(self, model: int, batch: Batch) -> Answers:
+        """A model's outputs for a batch. On the very first, it is also timed if a metric asks."""
+        source = self.sources[model]
         if not isinstance(source, Predictor):
             return source.answers(batch.suite, batch.real)
         if batch.first + batch.wanted.start == 0 and source.plan.needs("live_model"):
-            self.collected[number].efficiency = source.efficiency(batch.suite)
+            self.collected[model].efficiency = source.efficiency(batch.suite)
         return source.answers(batch.suite, batch.real, batch.wanted)
 
     def _record(self, chunk: Chunk, span: range) -> range:
+        """Add a finished span's labels to the table."""
         first = chunk.contexts.start
         self.table.add(span.start, chunk.suite, slice(span.start - first, span.stop - first))
         if chunk.number % _CHUNKS_PER_TRIM == _CHUNKS_PER_TRIM - 1:

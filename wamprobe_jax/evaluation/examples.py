@@ -147,13 +147,13 @@ def _add_scenes(example: Example, signals: Signals, branches: np.ndarray) -> Non
 
     def of_branch(branch: int) -> dict[str, Any]:
         frames = _spread_out(signals["valid"][0, branch].sum(), _STEPS)
-        found: dict[str, Any] = {"step": signals.scoring.steps[frames[-1]]}
+        shown: dict[str, Any] = {"step": signals.scoring.steps[frames[-1]]}
         for source, signal in (("truth", "true_whole_states"), ("predicted", "whole_states")):
             states = signals[signal][0, branch, frames]
-            found[source] = scene(
+            shown[source] = scene(
                 layout, states if initial is None else np.vstack([initial, states])
             )
-        return found
+        return shown
 
     example["entities"] = described_entities(layout)
     example["scenes"] = list(map(of_branch, branches[:_SCENE_BRANCHES]))
@@ -172,6 +172,7 @@ def _add_episodes(example: Example, signals: Signals, branches: np.ndarray) -> N
 
 
 def _strips(signals: Signals, branches: np.ndarray) -> list[_Strip]:
+    """A few true and predicted frames of the first branches."""
     lengths = signals["valid"][0].sum(1)
     strips: list[_Strip] = []
     for branch in branches[:_STRIP_BRANCHES]:
@@ -187,6 +188,7 @@ def _strips(signals: Signals, branches: np.ndarray) -> list[_Strip]:
 
 
 def _example(batch: Signals, row: int, metric: str, value: float) -> Example:
+    """One row of a batch, in the form from which a report draws it."""
     rows, is_own = np.array([row]), metric == CONSISTENCY.name
     suite, outputs = fetched((take_contexts(batch.suite, rows), take(batch.outputs, rows)))
     signals = Signals(batch.scoring, suite, outputs)
@@ -216,8 +218,11 @@ def _example(batch: Signals, row: int, metric: str, value: float) -> Example:
 
 
 def update_examples(examples: dict[str, Example], batch: Signals, scores: BatchScores) -> None:
-    """Typical is the median error of the first batch. Worst is the largest of all."""
-    values = dict(zip((own.name for own in means_of(batch.scoring)), scores.values, strict=True))
+    """Update a model's examples from one scored batch.
+
+    The typical one has the median error of the first batch, and the worst the largest of all.
+    """
+    values = dict(zip((mean.name for mean in means_of(batch.scoring)), scores.values, strict=True))
     metric = next((name for name in ERROR_METRICS if name in values), None)
     if metric is None or not (batch.scoring.states_from or batch.scoring.future == "pixels"):
         return

@@ -74,6 +74,8 @@ class _HostReport(TypedDict):
 
 @dataclass
 class Runner:
+    """Scores a run's jobs one after another, and counts the progress over all of them."""
+
     config: RunConfig
     workspace: Workspace
     deadline: Deadline
@@ -159,6 +161,7 @@ class Runner:
     def _source(
         self, job: Job, evaluated: EvaluatedModel, training: TrainingSplit, reuse: Reuse | None
     ) -> Source:
+        """Where a model's outputs come from: saved files, or the live model."""
         if evaluated.saved is not None:
             return evaluated.saved()
         assert evaluated.model is not None
@@ -176,7 +179,7 @@ class Runner:
     def _evaluator(
         self, job: Job, training: TrainingSplit, reuses: Sequence[Reuse | None]
     ) -> Evaluator:
-        """One that has scored nothing yet."""
+        """An Evaluator for this job that has scored nothing yet."""
         info, pairs = job.benchmark.info, zip(job.evaluated_models, reuses, strict=True)
         table = ContextTable(info, with_branches=self.with_branches)
         scores = [ModelScores(evaluated.plan, table) for evaluated in job.evaluated_models]
@@ -221,7 +224,7 @@ class Runner:
             return {name: scores.spot_checks.sketches for name, scores in by_name.items()}
 
         models = [evaluated.plan.setup.capabilities for evaluated in job.evaluated_models]
-        is_whole = any(own.seeding == "batch" for own in models)
+        is_whole = any(model.seeding == "batch" for model in models)
         by_name = dict(zip(names, stored, strict=True))
         return why_stale(shards, by_name, rescore, takes_whole_calls=is_whole)
 
@@ -238,7 +241,7 @@ class Runner:
                 f"Resumed after {sum(map(len, done)):,} scored contexts of {info.name}. A few were "
                 "scored again, and came out the same."
             )
-        done = [range(*ends) for ends in hosts.share([(own.start, own.stop) for own in done])]
+        done = [range(*ends) for ends in hosts.share([(span.start, span.stop) for span in done])]
         self.resumed += sum(map(len, done))
         self._advance(info.name, sum(map(len, done)) * len(sources))
         share = share_of(done, info.contexts, hosts.index, hosts.count)
@@ -262,8 +265,8 @@ class Runner:
 
     def _has_scored_stale(self, reuses: Sequence[Reuse]) -> bool:
         """Whether any host has scored predictions from a store that later proved stale."""
-        findings = zip(*self.hosts.exchange([own.findings() for own in reuses]), strict=True)
-        settled = [own.settle(found) for own, found in zip(reuses, findings, strict=True)]
+        findings = zip(*self.hosts.exchange([reuse.findings() for reuse in reuses]), strict=True)
+        settled = [reuse.settle(by_host) for reuse, by_host in zip(reuses, findings, strict=True)]
         return any(settled)
 
     def _collect(
@@ -272,11 +275,11 @@ class Runner:
         """Score a job from its start, and again if stored predictions prove stale on the way."""
         while True:
             self.done = done
-            for own in filter(None, reuses):
-                own.restart()
+            for reuse in filter(None, reuses):
+                reuse.restart()
             evaluator = self._evaluator(job, training, reuses)
             reports = self._evaluate(job, evaluator)
-            if not self._has_scored_stale([own for own in reuses if own]):
+            if not self._has_scored_stale([reuse for reuse in reuses if reuse]):
                 return evaluator, reports
             name = job.benchmark.info.name
             log.warning("%s is scored again, without the stale predictions.", name)
@@ -310,6 +313,7 @@ def _announce_reuse(benchmark: str, models: dict[str, dict[str, Any]]) -> None:
 
 
 def _model_record(evaluated: EvaluatedModel, calls: Sequence[_CallCounts]) -> dict[str, Any]:
+    """What the run's metadata says of one model, with its calls summed over the hosts."""
     capabilities = evaluated.plan.setup.capabilities
     record = {
         **plain(capabilities.provenance),

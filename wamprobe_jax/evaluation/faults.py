@@ -26,6 +26,8 @@ _BLEW_UP = Failure("unstable_execution", "The simulation went unstable under the
 
 
 class _Check(NamedTuple):
+    """The range that an output must lie in, and the failure if it does not."""
+
     output: str
     low: float
     high: float
@@ -51,7 +53,10 @@ _CHECKS = (
 
 
 def _breaks(s: Signals, check: _Check) -> Array:
-    """[N]. Masked steps may hold anything, but all of a proposal is executed."""
+    """[N]: whether each context breaks this check.
+
+    Masked steps may hold anything, but all of a proposal is executed.
+    """
     array = s.outputs[check.output]
     outside = ~((array >= check.low) & (array <= check.high))
     if check.failure is _BAD_CHOICE:
@@ -66,16 +71,17 @@ def _breaks(s: Signals, check: _Check) -> Array:
 
 def faults(s: Signals) -> Array:
     """[N] numbers for `failure_of`, and 0 for a context that can be scored."""
-    found = jnp.zeros(len(s.suite), np.int8)
+    numbers = jnp.zeros(len(s.suite), np.int8)
     for number, check in reversed(list(enumerate(_CHECKS, 1))):
         applies = check.failure is not _BAD_PIXELS or s.scoring.future == "pixels"
         applies &= check.failure is not _BAD_CHOICE or bool(s.layout.action.choices)
         if applies and check.output in s.outputs and s.outputs[check.output].dtype != np.uint8:
-            found = jnp.where(_breaks(s, check), np.int8(number), found)
-    return found
+            numbers = jnp.where(_breaks(s, check), np.int8(number), numbers)
+    return numbers
 
 
 def failure_of(fault: int, setup: ModelSetup) -> Failure:
+    """The Failure that a number from `faults` stands for."""
     output, _, _, failure = _CHECKS[fault - 1]
     if failure is not _BAD_READING:
         return failure

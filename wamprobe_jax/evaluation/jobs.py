@@ -35,7 +35,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EvaluatedModel:
-    """A live `model`, or a function that opens its `saved` outputs.
+    """One model of a job, with its plan.
+
+    A live `model`, or a function that opens its `saved` outputs.
 
     `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted,
     or the suite does not repeat.
@@ -60,6 +62,8 @@ class EvaluatedModel:
 
 @dataclass(frozen=True)
 class Job:
+    """One benchmark, and the models to score on it."""
+
     benchmark: Benchmark
     evaluated_models: tuple[EvaluatedModel, ...]
 
@@ -70,9 +74,9 @@ def is_repeatable(jobs: Sequence[Job]) -> bool:
 
 
 def scores_repeat(jobs: Sequence[Job]) -> bool:
-    """Whether the same holds for scores, which the user's readouts decide too."""
+    """Whether another attempt gives the same scores, which the user's readouts decide too."""
     readouts = vars(jobs[0].evaluated_models[0].plan.setup.readouts).values()
-    return is_repeatable(jobs) and all(own.is_hashed for own in readouts if own)
+    return is_repeatable(jobs) and all(readout.is_hashed for readout in readouts if readout)
 
 
 def readouts_of(jobs: Sequence[Job]) -> dict[str, str]:
@@ -81,6 +85,7 @@ def readouts_of(jobs: Sequence[Job]) -> dict[str, str]:
 
 
 def refuse_repeats(kind: str, names: Sequence[str]) -> None:
+    """Refuse two models, or two benchmarks, of one name."""
     for name in names:
         if names.count(name) > 1:
             raise InputError(
@@ -89,12 +94,15 @@ def refuse_repeats(kind: str, names: Sequence[str]) -> None:
 
 
 def simulators_of(benchmark: Benchmark) -> dict[str, Simulator]:
-    """By task. Stored data has none."""
+    """A benchmark's simulators, by task. Stored data has none."""
     return {simulator.task.name: simulator for simulator in getattr(benchmark, "simulators", ())}
 
 
 def _inert_settings(benchmark: Benchmark, task: Task) -> InertSettings:
-    """A kept suite's settings are tried in its origin's simulator, but its frames are fixed."""
+    """The settings of a task that its physics ignores.
+
+    A kept suite's settings are tried in its origin's simulator, but its frames are fixed.
+    """
     origin = getattr(benchmark, "origin", None)
     simulator = simulators_of(origin or benchmark).get(task.name)
     inert = inert_settings(task, simulator if simulator and simulator.task == task else None)
@@ -102,6 +110,7 @@ def _inert_settings(benchmark: Benchmark, task: Task) -> InertSettings:
 
 
 def plan_for(config: RunConfig, setup: ModelSetup) -> Plan:
+    """Choose the config's metrics, and plan which of them run in this setup."""
     names, tasks = [*config.metrics, *config.primary], setup.info.tasks
     if "default" in names and setup.info.is_noisy:
         names.append("calibration_energy")
@@ -109,20 +118,20 @@ def plan_for(config: RunConfig, setup: ModelSetup) -> Plan:
         names.append("cda_states")  # The verdict rests on it where the readout is sound.
     metrics = choose_metrics(names, tasks)
     # Most models propose nothing, and most worlds never end. Only who asked need be told so.
-    asked = choose_metrics([name for name in names if name != "default"], tasks)
+    named = choose_metrics([name for name in names if name != "default"], tasks)
     if not setup.capabilities.proposes_actions:
-        metrics = tuple(m for m in metrics if m in asked or not scores_proposals(m))
+        metrics = tuple(m for m in metrics if m in named or not scores_proposals(m))
     if not {"rewards", "terminated"} & set(setup.info.holds):
-        metrics = tuple(m for m in metrics if m in asked or not scores_episodes(m))
+        metrics = tuple(m for m in metrics if m in named or not scores_episodes(m))
     if "values" not in setup.info.holds:
-        metrics = tuple(m for m in metrics if m in asked or not scores_decisions(m))
+        metrics = tuple(m for m in metrics if m in named or not scores_decisions(m))
     fits_probe = config.ranking == "states" or any(map(reads_states, metrics))
     setup = dataclasses.replace(setup, ranking=config.ranking, fits_probe=fits_probe)
     return make_plan(setup, metrics)
 
 
 def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
-    """The model's own, with whether it gives rewards and ends on this benchmark."""
+    """The model's capabilities, with whether it gives rewards and ends on this benchmark."""
     model: Any = loaded.model
     declared, given = loaded.capabilities, set[str]()
     if hasattr(model, "step_outputs"):
@@ -167,6 +176,7 @@ def plan_model(
 
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
+    """A hash of the model's code and weights, or None if they cannot be hashed."""
     model: Any = loaded.model
     if not hasattr(model, "fingerprint"):
         return declared_fingerprint(model, loaded.config.source)
@@ -178,6 +188,7 @@ def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
 
 
 def _evaluated(config: RunConfig, loaded: LoadedModel, plan: Plan) -> EvaluatedModel:
+    """The model with its plan, and the key under which its predictions are stored."""
     fingerprint, setup = _fingerprint(loaded, plan), plan.setup
     inputs = [
         __version__,
@@ -205,7 +216,10 @@ def _evaluated(config: RunConfig, loaded: LoadedModel, plan: Plan) -> EvaluatedM
 def plan_job(
     config: RunConfig, benchmark: Benchmark, models: Sequence[LoadedModel], readouts: Readouts
 ) -> Job:
-    """A model that cannot run is an error, unless it is a baseline that nobody asked for."""
+    """Plan every model on one benchmark.
+
+    A model that cannot run is an error, unless it is a baseline that nobody asked for.
+    """
     evaluated_models = []
     for loaded in models:
         try:

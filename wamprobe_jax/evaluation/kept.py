@@ -33,7 +33,7 @@ class Origin:
 
 
 def _identity(suite: Suite) -> str:
-    """From the arrays themselves, since a Suite may have been cut or edited since it was made."""
+    """A hash of the arrays themselves, since a Suite may have been edited since it was made."""
     content, arrays = hashlib.sha256(), suite.arrays()
     for array in (*arrays.values(), *vars(suite.contexts).values()):
         content.update(np.ascontiguousarray(array).tobytes())
@@ -43,9 +43,9 @@ def _identity(suite: Suite) -> str:
 
 
 def _info(suite: Suite, name: str | None) -> BenchmarkInfo:
-    """What the arrays show. The rest is as in the origin, if there is one."""
+    """Describe a Suite from its arrays. What they do not show is taken from its origin."""
     (count, branches, horizon), task = suite.valid.shape, suite.task
-    families = (own for index, own in enumerate(FAMILIES) if suite.marks(index).any(1).all())
+    families = (family for index, family in enumerate(FAMILIES) if suite.marks(index).any(1).all())
     shown = BenchmarkInfo(
         name=name or (suite.origin.info.name if suite.origin else task.name),
         identity=_identity(suite),
@@ -75,13 +75,15 @@ def _info(suite: Suite, name: str | None) -> BenchmarkInfo:
 
 @dataclasses.dataclass(frozen=True)
 class KeptSuite:
+    """A benchmark whose chunks are already in memory."""
+
     info: BenchmarkInfo
     pieces: tuple[Suite, ...]
     origin: Benchmark | None = None
 
     @classmethod
     def of(cls, suite: Suite, selection: Selection, name: str | None) -> "KeptSuite":
-        """Its first contexts, where the selection counts them."""
+        """A Suite as a benchmark, cut to as many contexts as the selection asks for."""
         if not len(suite):
             raise InputError("The suite has no contexts.")
         suite = concatenate([suite.take(slice(context_count(len(suite), selection, "The suite")))])
@@ -93,7 +95,10 @@ class KeptSuite:
         return cls(info, tuple(pieces), suite.origin)
 
     def with_history(self, steps: int) -> "KeptSuite":
-        """An environment's history is never padding, and a kept one cannot be made longer."""
+        """The benchmark itself, or an error if a model needs more observed steps than it has.
+
+        An environment's history is never padding, and a kept one cannot be made longer.
+        """
         if steps > self.info.history and "terminated" in self.info.holds:
             raise InputError(
                 f"A model needs a history of {steps} steps, and the suite of {self.info.name} has "

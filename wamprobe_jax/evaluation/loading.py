@@ -31,7 +31,7 @@ UNBUILT = object()
 
 @dataclasses.dataclass(frozen=True)
 class LoadedModel:
-    """`capabilities` are the model's own, under the name that the config gives it."""
+    """A built model with its config. Its `capabilities` carry the name that the config gives it."""
 
     model: Model
     capabilities: Capabilities
@@ -48,7 +48,7 @@ def _is_model(value: Any) -> bool:
 
 @dataclasses.dataclass
 class _Unbuilt(Model):
-    """Enough to plan with."""
+    """Stands in for a model of which only the declaration is needed, to plan with."""
 
     capabilities: Capabilities
 
@@ -60,7 +60,7 @@ def _unfilled_arguments(function: Callable[..., Any], options: Mapping[str, Any]
 
 
 def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
-    """A model, a torch module, a JAX step function, or a function that builds one of those."""
+    """Make a Model of a model, a torch module, a JAX step function, or a builder of those."""
     if callable(value) and not _is_model(value):
         arguments = _unfilled_arguments(value, options)
         if len(arguments) == 2 and not options and not isinstance(value, type):
@@ -88,7 +88,10 @@ def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
 
 
 def _unbuilt(builder: Any, options: Mapping[str, Any]) -> Model | None:
-    """None if only building can tell what it is, or what is wrong with the options."""
+    """A stand-in for what a builder declares that it builds.
+
+    None if only building can tell what it is, or what is wrong with the options.
+    """
     if declared := declaration(builder):
         with contextlib.suppress(TypeError):
             inspect.signature(builder).bind(**options)
@@ -97,7 +100,10 @@ def _unbuilt(builder: Any, options: Mapping[str, Any]) -> Model | None:
 
 
 def is_checkpoint(source: str) -> bool:
-    """A built-in name wins over a folder of the same name."""
+    """Whether a model's source is a checkpoint's folder.
+
+    A built-in name wins over a folder of the same name.
+    """
     return source not in MODELS and os.path.isdir(source)  # noqa: PTH112 (any length)
 
 
@@ -114,6 +120,7 @@ def _prefixed_checkpoint(source: str) -> dict[str, str] | None:
 
 
 def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
+    """Build the model that a config names, or adapt the object that is `given` in its place."""
     source, options = config.source, dict(config.options)
     if given is not None and given is not UNBUILT:
         model = as_model(given, source, options)
@@ -160,7 +167,10 @@ def _readout(kind: str, reference: Any) -> Readout:
 
 
 def load_readouts(config: RunConfig, given: Mapping[str, Any]) -> Readouts:
-    """`given` holds functions passed from Python, which win over the config's names."""
+    """Load the tracker, the reward and the feature maps that a run uses.
+
+    `given` holds functions passed from Python, which win over the config's names.
+    """
     references = {kind: given.get(kind) or getattr(config, kind) for kind in READOUTS}
     references["dinov2"] = "dinov2" if "dinov2_distance" in config.metrics else None
     loaded: dict[Any, Readout] = {}

@@ -22,7 +22,7 @@ def look_sizes(contexts: int, groups: int = 1) -> list[int]:
     """
     first = max(_LEAST_PER_GROUP, math.ceil(_FIRST_LOOK / groups))
     shares = (first * halves * 2**step // 2 for step in itertools.count() for halves in (2, 3))
-    sizes = itertools.takewhile(lambda size: size < contexts, (groups * own for own in shares))
+    sizes = itertools.takewhile(lambda size: size < contexts, (groups * share for share in shares))
     return [*sizes, contexts]
 
 

@@ -52,6 +52,7 @@ class ModelSetup:
 
     @property
     def inert(self) -> InertSettings:
+        """The task's settings that its physics ignores."""
         return self.find_inert(self.task)
 
     @property
@@ -88,6 +89,7 @@ class ModelSetup:
         )
 
     def has_output(self, name: str) -> bool:
+        """Whether this output can be had: any from a live model, or one that was saved."""
         return self.saved is None or name in self.saved
 
     @property
@@ -128,21 +130,22 @@ class ModelSetup:
         return by_states if by_states and self.states_from != "probe" else by_goal
 
 
-def _no_states(s: ModelSetup) -> str:
-    if s.future == "none":
+def _no_states(setup: ModelSetup) -> str:
+    """Why no predicted states can be had, with the remedy."""
+    if setup.future == "none":
         return "the model predicts no future"
-    if "futures" not in s.info.holds:
+    if "futures" not in setup.info.holds:
         return "the data has no true states"
-    if s.future == "pixels":
+    if setup.future == "pixels":
         return "no tracker reads states from this benchmark's frames: give --tracker"
-    if s.saved is not None:
+    if setup.saved is not None:
         return "no states were read from the saved latents: give --tracker"
     return "there is no training split to fit a probe from latents to states"
 
 
-def no_scores(s: ModelSetup) -> str:
+def no_scores(setup: ModelSetup) -> str:
     """Why the model cannot rank actions, with the remedy."""
-    if "rewards" not in s.info.holds:
+    if "rewards" not in setup.info.holds:
         return (
             "the model gives no scores, and there is no reward to apply to its future: "
             "give --reward"
@@ -153,9 +156,9 @@ def no_scores(s: ModelSetup) -> str:
     )
 
 
-def _can_show_settings(s: ModelSetup) -> bool:
-    has_frames = s.future == "pixels" or "pixels" in s.capabilities.inputs
-    return s.saved is not None or not has_frames or s.inert.in_poses is not None
+def _can_show_settings(setup: ModelSetup) -> bool:
+    has_frames = setup.future == "pixels" or "pixels" in setup.capabilities.inputs
+    return setup.saved is not None or not has_frames or setup.inert.in_poses is not None
 
 
 _Need = tuple[Callable[[ModelSetup], object], str | Callable[[ModelSetup], str]]
@@ -163,10 +166,12 @@ _Need = tuple[Callable[[ModelSetup], object], str | Callable[[ModelSetup], str]]
 
 
 def _holds(name: str, what: str) -> _Need:
+    """The need that the data holds the array `name`."""
     return lambda s: name in s.info.holds, f"the data has no {what}"
 
 
 def _called(name: str) -> _Need:
+    """The need for the answer of a further model call."""
     return lambda s: s.has_output(name), _UNSAVED
 
 

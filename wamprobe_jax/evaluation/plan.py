@@ -26,20 +26,23 @@ def choose_metrics(names: Sequence[str], tasks: Sequence[Task]) -> tuple[Metric,
     chosen: set[str] = set()
     for name in names:
         if name in ("default", "all"):
-            found = [m.name for m in known if m.selection in ("default", name)]
+            matches = [m.name for m in known if m.selection in ("default", name)]
         elif name.endswith("*"):
-            found = [m.name for m in known if m.name.startswith(name[:-1])]
+            matches = [m.name for m in known if m.name.startswith(name[:-1])]
         else:
-            found = [m.name for m in known if m.name == name]
-        if not found:
+            matches = [m.name for m in known if m.name == name]
+        if not matches:
             raise unknown_name("metric", name, [*(m.name for m in known), "all", "default"])
-        chosen.update(found)
+        chosen.update(matches)
     return tuple(metric for metric in known if metric.name in chosen)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One model on one benchmark. A metric runs on each task that can support it."""
+    """Which metrics are scored for one model on one benchmark, and why the others are not.
+
+    A metric runs on each task that can support it.
+    """
 
     setups: dict[str, ModelSetup]
     by_task: dict[str, tuple[Metric, ...]]
@@ -48,7 +51,7 @@ class Plan:
 
     @property
     def setup(self) -> ModelSetup:
-        """The first task's, for what all tasks share."""
+        """The first task's setup, for what all tasks share."""
         return next(iter(self.setups.values()))
 
     def with_setups(self, **changes: Any) -> "Plan":
@@ -61,57 +64,58 @@ class Plan:
         return [metric for metric in self.metrics if metric.aggregation == aggregation]
 
     def needs(self, word: str) -> bool:
+        """Whether any of its metrics has this need."""
         return any(word in metric.needs.split() for metric in self.metrics)
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of the arrays that predicting must give."""
-        s = self.setup
-        is_pinned = self.needs("pinned") and any(own.pins for own in self.setups.values())
+        setup = self.setup
+        is_pinned = self.needs("pinned") and any(other.pins for other in self.setups.values())
         of_candidates = {
-            "future": s.future != "none",
-            "variance": s.capabilities.gives_variance,
-            "rewards": s.capabilities.gives_rewards,
-            "terminated": s.capabilities.gives_termination,
-            "scores": s.capabilities.scores_actions,
-            "true_future": s.future in ("pixels", "latents"),
-            "last_frame": s.future == "pixels",
-            "decoded": s.states_from == "probe",
-            "true_decoded": s.states_from == "probe",
+            "future": setup.future != "none",
+            "variance": setup.capabilities.gives_variance,
+            "rewards": setup.capabilities.gives_rewards,
+            "terminated": setup.capabilities.gives_termination,
+            "scores": setup.capabilities.scores_actions,
+            "true_future": setup.future in ("pixels", "latents"),
+            "last_frame": setup.future == "pixels",
+            "decoded": setup.states_from == "probe",
+            "true_decoded": setup.states_from == "probe",
             **{name: self.needs(name) for name in EXTRA_CALLS},
             "forced": self.needs("forced"),
-            "forced_terminated": self.needs("forced") and s.capabilities.gives_termination,
+            "forced_terminated": self.needs("forced") and setup.capabilities.gives_termination,
             "pinned": is_pinned,
-            "pinned_terminated": is_pinned and s.capabilities.gives_termination,
+            "pinned_terminated": is_pinned and setup.capabilities.gives_termination,
             "is_changed": self.needs("changed"),
-            "true_changed": self.needs("changed") and s.future == "pixels",
-            "changed_decoded": self.needs("changed") and s.states_from == "probe",
-            "true_changed_decoded": self.needs("changed") and s.states_from == "probe",
+            "true_changed": self.needs("changed") and setup.future == "pixels",
+            "changed_decoded": self.needs("changed") and setup.states_from == "probe",
+            "true_changed_decoded": self.needs("changed") and setup.states_from == "probe",
         }
-        wanted = of_candidates if s.capabilities.takes_actions else {}
+        wanted = of_candidates if setup.capabilities.takes_actions else {}
         wanted |= {name: self.needs(name) for name in ("proposal", "own_future", "executed")}
         wanted["proposal"] |= not (wanted.get("future") or wanted.get("scores"))
         wanted["blew_up"] = wanted["executed"]
-        if wanted["executed"] and "rewards" in s.info.holds:
-            has_flags = "step_successes" in s.info.holds
+        if wanted["executed"] and "rewards" in setup.info.holds:
+            has_flags = "step_successes" in setup.info.holds
             wanted |= {
                 "executed_valid": True,
                 "executed_rewards": True,
                 "executed_flags": has_flags,
             }
-        if wanted["own_future"] and s.future == "pixels":
+        if wanted["own_future"] and setup.future == "pixels":
             wanted |= {"executed_frames": True, "last_frame": True}
         return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
     def unit(self, metric: Metric) -> str:
-        """Two models' values can be compared only where their units are equal."""
-        s = self.setup
-        distance = "/".join(dict.fromkeys(t.layout.unit for t in s.info.tasks))
-        readouts = s.readouts.identities()
+        """A metric's unit for this model. Two models can be compared only in equal units."""
+        setup = self.setup
+        distance = "/".join(dict.fromkeys(t.layout.unit for t in setup.info.tasks))
+        readouts = setup.readouts.identities()
         future = {
             "pixels": f"{readouts.get('features', POOLED_CHANGE)} features",
-            "latents": f"latents of {s.capabilities.name}",
-        }.get(s.future, distance)
+            "latents": f"latents of {setup.capabilities.name}",
+        }.get(setup.future, distance)
         return metric.unit.format(distance=distance, future=future, **readouts)
 
 

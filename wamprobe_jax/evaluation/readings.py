@@ -57,6 +57,7 @@ def readout_of(setup: ModelSetup, kind: str) -> Readout | None:
 
 @functools.lru_cache
 def _wanted(scoring: Scoring) -> list[str]:
+    """The names of the readings that this scoring uses."""
     named = {name for metric in scoring.metrics for name in arguments(metric.inputs).values()}
     needs = {need for metric in scoring.metrics for need in metric.needs.split()}
     # A planner has no metrics, and asks only for scores.
@@ -81,6 +82,7 @@ def _wanted(scoring: Scoring) -> list[str]:
 
 
 def _read(setup: ModelSetup, kind: str, suite: Suite, futures: Array) -> Array:
+    """Apply one readout to [N, K, F, ...] futures."""
     readout = readout_of(setup, kind)
     assert readout is not None
     futures = gathered(unit_range(futures) if setup.future == "pixels" else futures)
@@ -97,7 +99,7 @@ def _read(setup: ModelSetup, kind: str, suite: Suite, futures: Array) -> Array:
 
 def readings(setup: ModelSetup, scoring: Scoring, suite: Suite, outputs: Outputs) -> Outputs:
     """What the readouts make of these outputs. Each is given one sample at a time."""
-    found: Outputs = {}
+    read_outputs: Outputs = {}
     outputs = outputs | {k.removeprefix(UNMOVED): x for k, x in outputs.items() if UNMOVED in k}
     suite = dataclasses.replace(suite, initial=outputs.get("initial", suite.initial))
     for name in _wanted(scoring):
@@ -105,12 +107,12 @@ def readings(setup: ModelSetup, scoring: Scoring, suite: Suite, outputs: Outputs
         if source not in outputs or (readout := readout_of(setup, kind)) is None:
             continue
         if kind == "reward" and readout.reads_transitions:
-            found |= transition_rewards(readout, suite, outputs[source])
+            read_outputs |= transition_rewards(readout, suite, outputs[source])
             continue
         read, array = functools.partial(_read, setup, kind, suite), outputs[source]
         if has_samples(source):
             samples = [read(array[:, sample]) for sample in range(array.shape[1])]
-            found[name] = array_module().stack(samples, 1)
+            read_outputs[name] = array_module().stack(samples, 1)
         else:
-            found[name] = read(array)
-    return found
+            read_outputs[name] = read(array)
+    return read_outputs

@@ -43,7 +43,8 @@ def run(
     with loaded_models(config, models or {}, benchmarks) as loaded:
         readers = load_readouts(config, readouts or {})
         jobs = [
-            plan_job(config, own, loaded, readers) for own in benchmarks_for(benchmarks, loaded)
+            plan_job(config, benchmark, loaded, readers)
+            for benchmark in benchmarks_for(benchmarks, loaded)
         ]
         return run_jobs(config, jobs, needs_folder=needs_folder, progress=progress, hosts=hosts)
 
@@ -125,10 +126,11 @@ def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> 
             b.with_colours(*wanted) if hasattr(b, "with_colours") else b for b in benchmarks
         ]
     steps = max(model.capabilities.history or 1 for model in models)
-    return [own.with_history(steps) if hasattr(own, "with_history") else own for own in benchmarks]
+    return [b.with_history(steps) if hasattr(b, "with_history") else b for b in benchmarks]
 
 
 def _baselines(benchmarks: Sequence[Benchmark]) -> list[str]:
+    """The names of the models that run when none is given."""
     infos = [benchmark.info for benchmark in benchmarks]
     names = [entry.name for entry in MODELS if entry.default]
     if infos and all(info.cameras and "futures" not in info.holds for info in infos):
@@ -157,6 +159,7 @@ def loaded_models(
 
 
 def _spec(config: RunConfig, jobs: Sequence[Job], settings: dict[str, Any]) -> RunSpec:
+    """What identifies this run, and what its folder records of it."""
     suites = {job.benchmark.info.name: job.benchmark.info.identity for job in jobs}
     models = [
         [(evaluated.name, evaluated.key) for evaluated in job.evaluated_models] for job in jobs

@@ -40,8 +40,8 @@ def _are_live(jobs: Sequence[Job]) -> bool:
 
 
 def _model_bytes(evaluated: EvaluatedModel) -> int:
-    """Of one model's outputs for one context. Predicted pixels are taken to be floats."""
-    setup = max(evaluated.plan.setups.values(), key=lambda own: own.task.layout.size)
+    """The size of one model's outputs for one context. Predicted pixels count as floats."""
+    setup = max(evaluated.plan.setups.values(), key=lambda other: other.task.layout.size)
     frame = state = setup.task.layout.size
     if setup.future == "pixels":
         frame = 3 * math.prod(setup.predicted_camera[1])
@@ -78,7 +78,7 @@ def saved_bytes(jobs: Sequence[Job]) -> int:
 
 
 def decide_saving(config: RunConfig, jobs: Sequence[Job], *, has_folder: bool) -> Saving:
-    """The config's own choice, or else everything that is small enough."""
+    """Decide what a run saves: the config's choice, or else all that is small enough."""
     infos = (job.benchmark.info for job in jobs)
     has_few_rows = all(info.contexts * info.branches <= MAX_SAVED_BRANCHES for info in infos)
     many, notes = f"Past {MAX_SAVED_BRANCHES:,} contexts times branches,", []
@@ -119,4 +119,4 @@ def saving_in(
     if not (is_begun or (root / MANIFEST).exists()):
         return saving
     announce(f"{folder} already holds predictions, so they are checked and saved after all.")
-    return Saving(True, saving.branches, [own for own in saving.notes if _ON_REQUEST not in own])
+    return Saving(True, saving.branches, [note for note in saving.notes if _ON_REQUEST not in note])

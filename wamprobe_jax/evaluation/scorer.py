@@ -62,6 +62,7 @@ class Scorer:
         return functools.partial(tuned, **static, tile=tile_size(self._setup))
 
     def _truth(self, batch: Batch) -> list[PairSums]:
+        """What `describe` gives for this batch. The first model that needs it works it out."""
         key = self._scoring.steps, self._shared
         if self._shared and key not in batch.described:
             batch.described[key] = self._describe(unlabelled(batch.suite))
@@ -75,11 +76,11 @@ class Scorer:
         if not outputs:
             return functools.partial(self._collected.fail, batch.first, failures)
         outputs = spread(outputs | readings(self._setup, scoring, suite, outputs))
-        asked, wanted = np.zeros(len(suite), bool), slice(batch.wanted.start, batch.wanted.stop)
-        asked[wanted] = done[wanted]
+        answered, wanted = np.zeros(len(suite), bool), slice(batch.wanted.start, batch.wanted.stop)
+        answered[wanted] = done[wanted]
         probe = self._probe(suite.task.name, scoring.steps) if self._needs_probe else None
         picked = self._collected.table.picked(batch.first, len(suite))
-        inputs = (unlabelled(suite), self._truth(batch), outputs, probe, asked, picked)
+        inputs = (unlabelled(suite), self._truth(batch), outputs, probe, answered, picked)
         run = functools.partial(self._score, *inputs)
         wait: Callable[[], BatchScores]
         if pool and self._is_compiled:
@@ -89,12 +90,12 @@ class Scorer:
 
         def collect() -> None:
             scores = wait()
-            for row in np.flatnonzero(asked & (scores.faults != 0)).tolist():
+            for row in np.flatnonzero(answered & (scores.faults != 0)).tolist():
                 failures[row] = failure_of(scores.faults[row], self._setup)
             self._collected.fail(batch.first, failures)
-            kept = asked & (scores.faults == 0)
+            kept = answered & (scores.faults == 0)
             self._collected.add(batch.first, batch.wanted, kept, picked, scoring, scores)
-            self._collected.spot_checks.add(batch.first, asked, suite, outputs, scores.values)
+            self._collected.spot_checks.add(batch.first, answered, suite, outputs, scores.values)
             update_examples(self._collected.examples, Signals(scoring, suite, outputs), scores)
 
         return collect

@@ -34,14 +34,14 @@ storable(LinearProbe)
 @functools.lru_cache
 def shared_signals(scoring: Scoring, layout: Layout) -> Shared:
     """What `describe` works out for this scoring. The rest costs less to redo than to keep."""
-    found: dict[tuple[str, str | None], None] = {}
+    shared: dict[tuple[str, str | None], None] = {}
     for metric in scoring.metrics:
         names, part = arguments(metric.inputs).values(), scoring.part_of(metric, layout)
         if "action_pair_sums" in names:
-            found["action_pair_sums", None] = None
+            shared["action_pair_sums", None] = None
         if "true_pair_sums" in names and (part or scoring.future == "states"):
-            found["true_state_pair_sums", part] = None
-    return tuple(found)
+            shared["true_state_pair_sums", part] = None
+    return tuple(shared)
 
 
 def _in_tiles(work: Callable[..., Tree], arrays: tuple[object, ...], tile: int | None) -> Tree:
@@ -55,15 +55,15 @@ def _in_tiles(work: Callable[..., Tree], arrays: tuple[object, ...], tile: int |
         padding = [(0, count * tile - size), *[(0, 0)] * (array.ndim - 1)]
         return jnp.pad(array, padding).reshape(count, tile, *array.shape[1:])
 
-    found = jax.lax.map(lambda own: work(*own), jax.tree.map(tiled, arrays))
-    return jax.tree.map(lambda x: x.reshape(count * tile, *x.shape[2:])[:size], found)
+    by_tile = jax.lax.map(lambda piece: work(*piece), jax.tree.map(tiled, arrays))
+    return jax.tree.map(lambda x: x.reshape(count * tile, *x.shape[2:])[:size], by_tile)
 
 
 @Program
 def describe(
     suite: Suite, *, steps: tuple[int, ...], shared: Shared, tile: int | None = None
 ) -> list[PairSums]:
-    """What all models that predict these steps share."""
+    """Work out the signals of the truth that all models with these steps share."""
 
     def of_tile(suite: Suite) -> list[PairSums]:
         signals = Signals(Scoring(steps), suite, {})
@@ -151,19 +151,23 @@ def _measured(s: Signals, metrics: list[Metric]) -> _Measured:
 
 
 def _sample_mean(values: Array) -> Array:
-    """Samples that agree keep their value exactly, or rounding would look like a difference."""
+    """The mean of [N, S, ...] values over their samples.
+
+    Samples that agree keep their value exactly, or rounding would look like a difference.
+    """
     if values.shape[1] == 1:
         return values[:, 0]
     return jnp.where((values == values[:, :1]).all(1), values[:, 0], values.mean(1))
 
 
 def _seed_sums(by_seed: Array, means: Array) -> tuple[Array, Array]:
-    """From [M, N, S] values and their [M, N] means."""
+    """The `seeds` of BatchScores, from [M, N, S] values and their [M, N] means."""
     apart = jnp.where(jnp.isnan(means)[..., None], 0, by_seed - means[..., None])
     return apart.sum(1), (apart**2).sum((1, 2)) / (by_seed.shape[2] - 1)
 
 
 def _suite_rows(s: Signals, metric: Metric) -> dict[str, Array]:
+    """Each context's arguments for a kernel that scores the whole suite."""
     rows = {argument: s[name] for argument, name in arguments(metric.inputs).items()}
     if metric.aggregation == "pooled":
         return {key: jnp.where(s["branches"][..., None], x, np.nan) for key, x in rows.items()}
@@ -223,13 +227,13 @@ def score(
     truth: list[PairSums],
     outputs: Outputs,
     probe: LinearProbe | None,
-    asked: Array,
+    answered: Array,
     picked: Array | None,
     *,
     scoring: Scoring,
     tile: int | None = None,
 ) -> BatchScores:
-    """Score the contexts that [N] `asked` marks. `truth` is what `describe` gave.
+    """Score the contexts that [N] `answered` marks. `truth` is what `describe` gave.
 
     `picked` holds the rows that statistics of the whole suite use, or None for all.
     """
@@ -239,7 +243,7 @@ def score(
         _by_context, scoring, probe, with_evidence=scoring.is_judged and not picks_first
     )
     by_context = _in_tiles(work, (suite, truth, outputs), tile)
-    kept, measured = asked & (by_context.faults == 0), by_context.measured
+    kept, measured = answered & (by_context.faults == 0), by_context.measured
     columns = [measured.values[metric.name] for metric in means_of(scoring)]
     values = jnp.stack(columns) if columns else jnp.zeros((0, len(kept)))
     values = jnp.where(kept[None], values, np.nan)

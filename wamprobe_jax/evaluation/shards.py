@@ -49,39 +49,41 @@ def _packed_table(table: ContextTable, span: range) -> dict[str, Any]:
         "contexts": np.frombuffer(sink.getvalue(), np.uint8),
         "branches": piece.branches,
         "unstable": _failures_in(table.unstable, span),
-        "variety": [[row, *own] for row, own in table.variety.marks.items() if row in span],
+        "variety": [[row, *traits] for row, traits in table.variety.traits.items() if row in span],
     }
 
 
 def _packed_scores(scores: ModelScores, span: range) -> dict[str, Any]:
-    own = slice(span.start, span.stop)
+    """One model's scores on a span, as nested data and arrays."""
+    places = slice(span.start, span.stop)
     return {
-        "status": scores.status[own],
-        "values": {name: values[own] for name, values in scores.values.items()},
-        "branches": {name: values[own] for name, values in scores.branches.items()},
-        "sums": {name: sums[own] for name, sums in scores.sums.items()},
+        "status": scores.status[places],
+        "values": {name: values[places] for name, values in scores.values.items()},
+        "branches": {name: values[places] for name, values in scores.branches.items()},
+        "sums": {name: sums[places] for name, sums in scores.sums.items()},
         "failures": _failures_in(scores.failures, span),
         "totals": scores.total(span),
         "rows": {
-            name: [list(found[0][1]), _sampled([(at, *x.values()) for at, x in found], span)]
-            for name, found in scores.rows.items()
-            if found
+            name: [list(batches[0][1]), _sampled([(at, *x.values()) for at, x in batches], span)]
+            for name, batches in scores.rows.items()
+            if batches
         },
         "patterns": _sampled(scores.patterns, span),
         "efficiency": scores.efficiency,
         "examples": scores.examples,
-        "witnesses": [own for own in scores.spot_checks.sketches.items() if own[0] in span],
+        "witnesses": [item for item in scores.spot_checks.sketches.items() if item[0] in span],
     }
 
 
 def _unpack_scores(scores: ModelScores, span: range, packed: dict[str, Any]) -> None:
-    own = slice(span.start, span.stop)
-    scores.status[own] = packed["status"]
+    """Add what `_packed_scores` gave to a model's scores."""
+    places = slice(span.start, span.stop)
+    scores.status[places] = packed["status"]
     for kind in ("values", "branches"):
         for name, values in packed[kind].items():
-            getattr(scores, kind)[name][own] = values
+            getattr(scores, kind)[name][places] = values
     for name, sums in packed.get("sums", {}).items():
-        scores.put_sums(name, own, sums)
+        scores.put_sums(name, places, sums)
     scores.failures |= _failures_of(packed["failures"])
     scores.totals.append((span.start, packed["totals"]))
     for name, (keys, (positions, *inputs)) in packed["rows"].items():
@@ -90,8 +92,8 @@ def _unpack_scores(scores: ModelScores, span: range, packed: dict[str, Any]) -> 
         scores.patterns.append(tuple(packed["patterns"]))
     scores.efficiency = scores.efficiency or packed["efficiency"]
     for kind, example in packed["examples"].items():
-        held = scores.examples.setdefault(kind, example)
-        if kind == "worst" and example["value"] > held["value"]:
+        kept = scores.examples.setdefault(kind, example)
+        if kind == "worst" and example["value"] > kept["value"]:
             scores.examples[kind] = example
 
 
@@ -114,12 +116,12 @@ def _read(path: Path, key: str) -> Any:
     arrays = read_archive(path, key=key)
     return json.loads(
         arrays["content"].tobytes(),
-        object_hook=lambda found: arrays[found["$array"]] if "$array" in found else found,
+        object_hook=lambda entry: arrays[entry["$array"]] if "$array" in entry else entry,
     )
 
 
 class Shards:
-    """Those of one benchmark. `key` hashes all that decides a score."""
+    """Writes and reads the shards of one benchmark. `key` hashes all that decides a score."""
 
     def __init__(
         self,
@@ -139,12 +141,13 @@ class Shards:
         return self._folder / f"{name}.npz", f"{SHARD_VERSION} {self._key} {name}"
 
     def scored(self, span: range) -> None:
-        """Every model has scored these contexts. Save them if it is time."""
+        """Note that every model has scored these contexts, and save them if it is time."""
         self._unsaved.append(span)
         if time.monotonic() - self._saved_at >= self._seconds:
             self.save()
 
     def save(self) -> None:
+        """Write every span that was scored since the last call."""
         for span in merged(self._unsaved):
             models = [_packed_scores(scores, span) for scores in self._models]
             path, key = self._place(span)
@@ -156,11 +159,11 @@ class Shards:
         contexts = pa.ipc.open_stream(pa.py_buffer(packed["contexts"])).read_all()
         self._table.put(span.start, TablePiece(contexts, packed["branches"]))
         self._table.unstable |= _failures_of(packed["unstable"])
-        self._table.variety.marks |= {
-            row: ContextTraits(*own) for row, *own in packed.get("variety", ())
+        self._table.variety.traits |= {
+            row: ContextTraits(*traits) for row, *traits in packed.get("variety", ())
         }
-        for scores, own in zip(self._models, packed["models"], strict=True):
-            _unpack_scores(scores, span, own)
+        for scores, of_model in zip(self._models, packed["models"], strict=True):
+            _unpack_scores(scores, span, of_model)
 
     def load(self, span: range) -> None:
         """Add a shard that another host has just written."""
@@ -173,7 +176,7 @@ class Shards:
         """
         earlier = self._earlier()
         sketches: list[Sketches] = [
-            dict(own for packed in earlier.values() for own in packed["models"][n]["witnesses"])
+            dict(item for packed in earlier.values() for item in packed["models"][n]["witnesses"])
             for n in range(len(self._models))
         ]
         if earlier and (reason := why_stale(list(earlier), sketches)):
@@ -199,7 +202,7 @@ class Shards:
                 log.warning("%s Its contexts will be scored again.", error)
                 path.unlink(missing_ok=True)
                 continue
-            kinds = {kind for own in packed["models"] for _, kind, _ in own["failures"]}
+            kinds = {kind for of_model in packed["models"] for _, kind, _ in of_model["failures"]}
             if kinds.intersection(RETRIED) or within(list(done)[-1:], span.start, span.stop):
                 path.unlink(missing_ok=True)
                 continue

@@ -39,11 +39,12 @@ def bytes_per_context(setup: ModelSetup) -> int:
     return 4 * (_COPIES * setup.samples * info.branches * len(setup.steps) * width + pairs)
 
 
-def batch_limit(setup: ModelSetup, asked: int | None) -> int:
+def batch_limit(setup: ModelSetup, batch_size: int | None) -> int:
+    """The most contexts to score at once: the user's `batch_size`, or what fits in memory."""
     # The draws of a model with one seed for a batch would change with its batches.
     is_free = setup.capabilities.seeding == "context"
-    if asked and is_free:
-        return asked
+    if batch_size and is_free:
+        return batch_size
     memory = device_memory() if is_free else None
     budget = BATCH_BYTES if memory is None else memory // _MEMORY_SHARE
     most = max(1, budget // bytes_per_context(setup))
@@ -51,7 +52,7 @@ def batch_limit(setup: ModelSetup, asked: int | None) -> int:
     return fits if memory is None else min(fits, _MOST_ON_A_DEVICE) * len(devices())
 
 
-def chunk_limit(setups: Sequence[ModelSetup], asked: int | None, contexts: int) -> int:
+def chunk_limit(setups: Sequence[ModelSetup], batch_size: int | None, contexts: int) -> int:
     """How many of `contexts` to simulate at once, or 0 to leave that to the simulator.
 
     An accelerator wants a whole batch, where a CPU wants what fits its cache.
@@ -59,7 +60,7 @@ def chunk_limit(setups: Sequence[ModelSetup], asked: int | None, contexts: int) 
     if not stays_on_device() or any(s.capabilities.seeding == "batch" for s in setups):
         return 0
     enough = _power_of_two(math.ceil(contexts / len(devices()))) * len(devices())
-    return min(enough, *(batch_limit(setup, asked) for setup in setups))
+    return min(enough, *(batch_limit(setup, batch_size) for setup in setups))
 
 
 def _is_small(setup: ModelSetup) -> bool:

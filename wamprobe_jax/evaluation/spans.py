@@ -5,25 +5,27 @@ from collections.abc import Sequence
 
 
 def within(spans: Sequence[range], start: int, stop: int) -> list[range]:
-    """
+    """The parts of these spans that lie from `start` up to `stop`.
+
     >>> within([range(0, 4), range(6, 9)], 3, 7)
     [range(3, 4), range(6, 7)]
     """
-    cut = (range(max(own.start, start), min(own.stop, stop)) for own in spans)
-    return [own for own in cut if own]
+    cut = (range(max(span.start, start), min(span.stop, stop)) for span in spans)
+    return [span for span in cut if span]
 
 
 def merged(spans: Sequence[range]) -> list[range]:
-    """
+    """The same contexts, with adjacent spans joined.
+
     >>> merged([range(0, 2), range(2, 4), range(5, 6)])
     [range(0, 4), range(5, 6)]
     """
     joined: list[range] = []
-    for own in spans:
-        if joined and joined[-1].stop == own.start:
-            joined[-1] = range(joined[-1].start, own.stop)
+    for span in spans:
+        if joined and joined[-1].stop == span.start:
+            joined[-1] = range(joined[-1].start, span.stop)
         else:
-            joined.append(own)
+            joined.append(span)
     return joined
 
 
@@ -41,4 +43,4 @@ def share_of(done: Sequence[range], total: int, host: int, hosts: int) -> list[r
     for gap in gaps:
         share.append(gap[max(start, 0) : max(stop, 0)])
         start, stop = start - len(gap), stop - len(gap)
-    return [own for own in share if own]
+    return [span for span in share if span]

@@ -28,16 +28,18 @@ class SpotChecks:
         self._positions = recheck.evenly(contexts, _WATCHED_CONTEXTS)
 
     def add(
-        self, first: int, asked: np.ndarray, suite: Suite, outputs: Outputs, values: np.ndarray
+        self, first: int, answered: np.ndarray, suite: Suite, outputs: Outputs, values: np.ndarray
     ) -> None:
-        """Record those of a batch's `asked` rows that are watched. `values` is [metrics, N]."""
-        rows = self._positions[(self._positions >= first) & (self._positions < first + len(asked))]
-        rows = (rows - first)[asked[rows - first]]
+        """Record those of a batch's `answered` rows that are watched. `values` is [metrics, N]."""
+        rows = self._positions[
+            (self._positions >= first) & (self._positions < first + len(answered))
+        ]
+        rows = (rows - first)[answered[rows - first]]
         if not len(rows):
             return
         arrays = [*recheck.numbers_of(suite), *(outputs[name] for name in sorted(outputs))]
         # The column of ones keeps the rounding of scores near zero from counting as a change.
-        scores = np.column_stack([np.ones(len(rows)), *(own[rows] for own in values)])
+        scores = np.column_stack([np.ones(len(rows)), *(of_metric[rows] for of_metric in values)])
         sketches = recheck.sketch([*fetched(take(arrays, rows)), scores])
         self.sketches.update(zip((first + rows).tolist(), sketches, strict=True))
 

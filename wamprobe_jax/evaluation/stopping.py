@@ -26,13 +26,14 @@ def _is_settled(result: ModelResult, contexts: int) -> bool:
         return gain is not None and (gain[0] > 0 or gain[1] <= 0)
     if code == "weak":
         return any(
-            own["name"].startswith("direction") and own["status"] == "failed" for own in tests
+            test["name"].startswith("direction") and test["status"] == "failed" for test in tests
         )
     if code in ("follows", "unreadable", "collapsed"):
         # These also claim that nothing else is wrong, which a test that has yet to run may deny.
         is_early = contexts < _CONTEXTS_TO_CALL_RARE
         return not any(
-            own["status"] == "unclear" or (is_early and own["detail"] == TOO_RARE) for own in tests
+            test["status"] == "unclear" or (is_early and test["detail"] == TOO_RARE)
+            for test in tests
         )
     if code in ("arm_only", "misses_object", "ranks", "misranks", "chance"):
         return True
@@ -40,12 +41,13 @@ def _is_settled(result: ModelResult, contexts: int) -> bool:
         return False
     # A fault is named after the first test of motion that fails, and an earlier one may yet.
     earlier = itertools.takewhile(
-        lambda own: own["status"] != "failed" or own["name"].startswith("direction"), tests
+        lambda test: test["status"] != "failed" or test["name"].startswith("direction"), tests
     )
-    return not any(own["status"] == "unclear" for own in earlier)
+    return not any(test["status"] == "unclear" for test in earlier)
 
 
 def _half_width(entry: Estimate, contexts: int) -> float:
+    """Half the width of a metric's interval, or infinity if it cannot be trusted yet."""
     low, high = entry["ci"]
     # Equal values of a metric with no range give a point, though another may only be rare.
     if low is None or high is None or (entry["degenerate"] and contexts < _CONTEXTS_TO_CALL_RARE):
@@ -62,12 +64,12 @@ class StopRule(NamedTuple):
 
     @classmethod
     def of(cls, conditions: Sequence[str], job: Job) -> "StopRule":
-        """From the setting `stop_when`. A rule that this job could never meet is refused."""
+        """Parse the setting `stop_when`. A rule that this job could never meet is refused."""
         if any(evaluated.model is None for evaluated in job.evaluated_models):
             raise InputError("stop_when saves calls of a model, and these predictions are made.")
         under_test = [model for model in job.evaluated_models if not model.is_baseline]
         evaluated_models = under_test or job.evaluated_models
-        scored = {m.name: m.aggregation for own in evaluated_models for m in own.plan.metrics}
+        scored = {m.name: m.aggregation for model in evaluated_models for m in model.plan.metrics}
         means = [name for name, aggregation in scored.items() if aggregation == "mean"]
         half_widths = {}
         for condition in conditions:
@@ -88,18 +90,20 @@ class StopRule(NamedTuple):
                 )
         if VERDICT in conditions and {"cda", "spearman", "own_action_gain"}.isdisjoint(means):
             raise InputError("A run can stop on its verdict only with cda or spearman in metrics.")
-        return cls(VERDICT in conditions, half_widths, tuple(own.name for own in evaluated_models))
+        return cls(
+            VERDICT in conditions, half_widths, tuple(model.name for model in evaluated_models)
+        )
 
     def is_met(self, results: Mapping[str, ModelResult], contexts: int) -> bool:
-        """From `results[BENCHMARK]` on so many contexts."""
+        """Whether the run may stop, given each model's result on so many contexts."""
         waited_for = [results[name] for name in self.models]
-        if self.verdict and not all(_is_settled(own, contexts) for own in waited_for):
+        if self.verdict and not all(_is_settled(result, contexts) for result in waited_for):
             return False
         return all(
-            _half_width(own["metrics"][name], contexts) <= width
-            for own in waited_for
+            _half_width(result["metrics"][name], contexts) <= width
+            for result in waited_for
             for name, width in self.half_widths.items()
-            if name in own["metrics"]
+            if name in result["metrics"]
         )
 
     def is_hopeless(self, results: Mapping[str, ModelResult], contexts: int) -> bool:

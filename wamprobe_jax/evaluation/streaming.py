@@ -9,6 +9,8 @@ from wamprobe_jax.simulation.generated import GeneratedBenchmark
 
 
 class Chunk(NamedTuple):
+    """Contexts of one task that are simulated or read together."""
+
     number: int
     contexts: range
     """Their positions in the benchmark."""
@@ -46,5 +48,7 @@ def chunks_for(
     numbers = sorted(needed)
     suites = benchmark.generate([batches[number] for number in numbers], snapshots=snapshots)
     for number, suite in zip(numbers, suites, strict=True):
-        usual = batches[number].simulator.batch_size(benchmark.branches, benchmark.info.horizon)
-        yield Chunk(number, places[number], suite, min(usual, batches[number].size))
+        simulator_size = batches[number].simulator.batch_size(
+            benchmark.branches, benchmark.info.horizon
+        )
+        yield Chunk(number, places[number], suite, min(simulator_size, batches[number].size))

@@ -18,6 +18,7 @@ def _nullable(values: np.ndarray) -> pa.Array:
 
 
 def context_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
+    """One model's rows of the per-context table."""
     contexts, size = table.contexts(), table.size
     status = pa.DictionaryArray.from_arrays(scores.status[:size], STATUSES)
     columns = dict(zip(contexts.column_names, contexts.columns, strict=True))
@@ -26,6 +27,7 @@ def context_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
 
 
 def step_column(step: int) -> str:
+    """The name of a step's column in the per-step table."""
     return f"step_{step}"
 
 
@@ -35,7 +37,7 @@ def step_rows(table: ContextTable, scores: ModelScores) -> pa.Table | None:
     if not batches:
         return None
     contexts, first = np.unique(np.concatenate([at for at, _ in batches]), return_index=True)
-    errors = np.concatenate([own[STEP_ERRORS] for _, own in batches])[first]
+    errors = np.concatenate([by_name[STEP_ERRORS] for _, by_name in batches])[first]
     errors, contexts = errors[contexts < table.size], contexts[contexts < table.size]
     names = map(step_column, scores.plan.setup.steps)
     return pa.table(
@@ -48,6 +50,7 @@ def step_rows(table: ContextTable, scores: ModelScores) -> pa.Table | None:
 
 
 def branch_rows(table: ContextTable, scores: ModelScores) -> pa.Table:
+    """One model's rows of the per-branch table, without missing branches or pending contexts."""
     size, branches = table.size, table.branches()
     contexts, places = np.divmod(np.arange(size * table.info.branches), table.info.branches)
     rows = pa.table(

@@ -23,13 +23,15 @@ _MOST_LISTED = 4
 
 def _stem_and_version(name: str) -> tuple[str, str | None]:
     bare = re.split(r"[:/]", _IDS.get(name.casefold(), name).casefold().rstrip("/"))[-1]
-    found = re.fullmatch(r"(.+)-v(\d+)", bare)
-    stem, version = found.groups() if found else (bare, None)
+    match = re.fullmatch(r"(.+)-v(\d+)", bare)
+    stem, version = match.groups() if match else (bare, None)
     return "".join(filter(str.isalnum, stem)), version
 
 
 def is_same_environment(first: str, second: str) -> bool:
-    """Prefixes, namespaces, case and punctuation do not count. Versions do, if both give one.
+    """Whether two names are of one environment.
+
+    Prefixes, namespaces, case and punctuation do not count. Versions do, if both give one.
 
     >>> is_same_environment("dmc:walker-walk", "dm_control/walker_walk-v0")
     True
@@ -62,6 +64,7 @@ def _simulator_names(simulator: Recipe) -> Iterator[str]:
 
 
 def _tasks_outside(trained_on: Sequence[str], info: BenchmarkInfo) -> Iterator[str]:
+    """The names of the benchmark's tasks that are none of these environments."""
     recipe = _original(info.recipe)
     if recipe.keys() & _UNNAMED:
         return
@@ -69,9 +72,11 @@ def _tasks_outside(trained_on: Sequence[str], info: BenchmarkInfo) -> Iterator[s
     for task in info.tasks:
         names = [task.name, info.name]
         # A task whose hash has changed since it was stored may be any of the recipe's.
-        for own in [simulators[task.hash]] if task.hash in simulators else simulators.values():
-            names += _simulator_names(own)
-        if not any(is_same_environment(own, name) for own in trained_on for name in names):
+        for simulator in (
+            [simulators[task.hash]] if task.hash in simulators else simulators.values()
+        ):
+            names += _simulator_names(simulator)
+        if not any(is_same_environment(trained, name) for trained in trained_on for name in names):
             yield task.name
 
 
@@ -83,9 +88,9 @@ def colours_of(model: Capabilities) -> str | None:
 
 def _in_other_colours(model: Capabilities, info: BenchmarkInfo) -> str | None:
     wanted = colours_of(model)
-    for own in _original(info.recipe).get("simulators", ()):
-        shown = own.get("colours", COLOURS[0])
-        if own.get("backend") == "libero" and wanted not in (None, shown):
+    for simulator in _original(info.recipe).get("simulators", ()):
+        shown = simulator.get("colours", COLOURS[0])
+        if simulator.get("backend") == "libero" and wanted not in (None, shown):
             return f"trained on LIBERO in {wanted} colours, not in {shown}"
     return None
 
@@ -106,5 +111,5 @@ def elsewhere(model: Capabilities, info: BenchmarkInfo) -> str | None:
 
 
 def with_elsewhere(verdict: Mapping[str, Any], words: str | None) -> dict[str, Any]:
-    """A verdict as a summary stores it."""
+    """A stored verdict with the words of `elsewhere`, if there are any."""
     return {**verdict, "elsewhere": words} if words else dict(verdict)

@@ -20,10 +20,14 @@ class TrainingSplit:
         self._probes: dict[tuple[str, tuple[int, ...]], LinearProbe] = {}
 
     def load(self) -> None:
+        """Read or simulate the contexts, unless that is done."""
         if self.suites:
             return
         source = getattr(self._benchmark, "origin", None) or self._benchmark
-        limits = (getattr(own, "probe_contexts", None) for own in getattr(source, "simulators", ()))
+        limits = (
+            getattr(simulator, "probe_contexts", None)
+            for simulator in getattr(source, "simulators", ())
+        )
         count = min([_TRAINING_CONTEXTS, *filter(None, limits)])
         training = self._benchmark.training(count * len(self._benchmark.info.tasks))
         chunks = [fetched(chunk) for chunk in training.chunks()]
@@ -31,6 +35,7 @@ class TrainingSplit:
             self.suites[name] = concatenate([c for c in chunks if c.task.name == name])
 
     def suite(self, task: str) -> Suite:
+        """One task's training contexts."""
         self.load()
         if task not in self.suites:
             name = self._benchmark.info.name
@@ -38,6 +43,7 @@ class TrainingSplit:
         return self.suites[task]
 
     def inverse_probe(self, task: str, steps: tuple[int, ...]) -> LinearProbe:
+        """The probe from states at these steps to actions, fitted at first use."""
         if (task, steps) not in self._probes:
             suite = self.suite(task)
             shown = tuple(step for step in steps if step <= suite.valid.shape[2])

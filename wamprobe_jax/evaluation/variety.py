@@ -23,7 +23,7 @@ _NAMED_TASKS = 3
 
 
 class Arrays(NamedTuple):
-    """What is looked at. The caller fetches them, together with whatever else it needs."""
+    """The arrays that are checked. The caller fetches them, with whatever else it needs."""
 
     valid: Array
     actions: Array | None
@@ -34,7 +34,7 @@ class Arrays(NamedTuple):
 
 
 class ContextTraits(NamedTuple):
-    """Of one context."""
+    """What the warnings need to know of one context."""
 
     task: str
     start: str
@@ -70,7 +70,7 @@ def _repeats(actions: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return (ordered[:, 1:] == ordered[:, :-1]).sum(1) - np.maximum(missing - 1, 0)
 
 
-def _marks(task: Task, arrays: Arrays) -> Iterable[ContextTraits]:
+def _traits(task: Task, arrays: Arrays) -> Iterable[ContextTraits]:
     valid, actions, returns, initial, poses = arrays
     present, count = valid[:, :, 0], len(valid)
     repeats = alike = np.zeros(count, int)
@@ -81,7 +81,7 @@ def _marks(task: Task, arrays: Arrays) -> Iterable[ContextTraits]:
     tied = np.zeros(count, bool)
     if returns is not None and valid.shape[1] > 1:
         tied = are_alike(returns, present, task.tolerance)
-    parts = [own + 0 for own in (initial, poses) if own is not None]
+    parts = [array + 0 for array in (initial, poses) if array is not None]
     starts = [
         hashlib.sha256(b"".join(row.tobytes() for row in rows)).hexdigest()[:16]
         for rows in zip(*parts, strict=True)
@@ -91,17 +91,20 @@ def _marks(task: Task, arrays: Arrays) -> Iterable[ContextTraits]:
     return (ContextTraits(task.name, *row) for row in rows)
 
 
-def _repeated_starts(marks: Sequence[ContextTraits]) -> int:
-    starts = [(own.task, own.start) for own in marks if own.start]
+def _repeated_starts(traits: Sequence[ContextTraits]) -> int:
+    starts = [(context.task, context.start) for context in traits if context.start]
     return len(starts) - len(set(starts))
 
 
-def _branch_warning(marks: Sequence[ContextTraits]) -> str | None:
-    branches, repeats = sum(own.branches for own in marks), sum(own.repeats for own in marks)
+def _branch_warning(traits: Sequence[ContextTraits]) -> str | None:
+    branches, repeats = (
+        sum(context.branches for context in traits),
+        sum(context.repeats for context in traits),
+    )
     if repeats <= _MOST_REPEATS * branches:
         return None
     remedy = "Use fewer branches, a longer horizon, a wider spread or other families"
-    if 2 * sum(own.cut_short for own in marks) > repeats:
+    if 2 * sum(context.cut_short for context in traits) > repeats:
         remedy = (
             "Most end before their actions part. Use fewer branches, or a policy whose episodes "
             "last longer"
@@ -112,10 +115,10 @@ def _branch_warning(marks: Sequence[ContextTraits]) -> str | None:
     )
 
 
-def _start_warning(marks: Sequence[ContextTraits]) -> str | None:
-    if (repeats := _repeated_starts(marks)) <= _MOST_REPEATS * len(marks):
+def _start_warning(traits: Sequence[ContextTraits]) -> str | None:
+    if (repeats := _repeated_starts(traits)) <= _MOST_REPEATS * len(traits):
         return None
-    distinct = len(marks) - repeats
+    distinct = len(traits) - repeats
     return (
         f"Repeated starts in {{}}: only {distinct:,} {'is' if distinct == 1 else 'are'} distinct, "
         "so the intervals speak for few states. Vary the reset, take starts from a policy that "
@@ -123,8 +126,8 @@ def _start_warning(marks: Sequence[ContextTraits]) -> str | None:
     )
 
 
-def _return_warning(marks: Sequence[ContextTraits]) -> str | None:
-    if (tied := sum(own.is_tied for own in marks)) <= _MOST_TIES * len(marks):
+def _return_warning(traits: Sequence[ContextTraits]) -> str | None:
+    if (tied := sum(context.is_tied for context in traits)) <= _MOST_TIES * len(traits):
         return None
     return (
         f"Constant returns in {{}}: in {tied:,} of them every branch has the same return, so none "
@@ -140,11 +143,11 @@ _CHECKS: tuple[Callable[[Sequence[ContextTraits]], str | None], ...] = (
 
 
 class Variety:
-    """The marks of the contexts that are checked, by their position in the benchmark."""
+    """The traits of the contexts that are checked, by their position in the benchmark."""
 
     def __init__(self, info: BenchmarkInfo) -> None:
         self._info, self._firsts = info, dict[str, int]()
-        self.marks: dict[int, ContextTraits] = {}
+        self.traits: dict[int, ContextTraits] = {}
 
     def begin(self, task: Task, first: int) -> None:
         """Note where a chunk begins. A task's first chunk must come before its others."""
@@ -165,11 +168,11 @@ class Variety:
         if arrays is None:
             return
         chosen = np.arange(len(suite))[rows][: self._left(suite.task, first)]
-        own: list[Array] = [None if array is None else array[chosen] for array in arrays[:-1]]
+        of_rows: list[Array] = [None if array is None else array[chosen] for array in arrays[:-1]]
         poses = None
         if arrays.poses is not None and suite.frame_rows is not None:
             poses = arrays.poses[suite.frame_rows[chosen], -1]
-        self.marks.update(enumerate(_marks(suite.task, Arrays._make([*own, poses])), first))
+        self.traits.update(enumerate(_traits(suite.task, Arrays._make([*of_rows, poses])), first))
 
     def log_warnings(self) -> None:
         for warning in self.warnings():
@@ -178,15 +181,15 @@ class Variety:
     def warnings(self) -> Iterator[str]:
         """A sentence for each weakness, over the tasks that have it."""
         by_task = defaultdict(list)
-        for _, marks in sorted(self.marks.items()):
-            by_task[marks.task].append(marks)
-        is_whole = len(self.marks) == self._info.contexts
+        for _, traits in sorted(self.traits.items()):
+            by_task[traits.task].append(traits)
+        is_whole = len(self.traits) == self._info.contexts
         for check in _CHECKS:
-            tasks = [name for name, own in by_task.items() if check(own)]
-            found = [marks for name in tasks for marks in by_task[name]]
-            if tasks and (text := check(found)):
+            tasks = [name for name, of_task in by_task.items() if check(of_task)]
+            affected = [traits for name in tasks for traits in by_task[name]]
+            if tasks and (text := check(affected)):
                 names = ", ".join(tasks[:_NAMED_TASKS])
                 if len(tasks) > _NAMED_TASKS:
                     names += f" and {len(tasks) - _NAMED_TASKS:,} more"
-                contexts = f"{len(found):,} contexts" if len(found) > 1 else "context"
+                contexts = f"{len(affected):,} contexts" if len(affected) > 1 else "context"
                 yield text.format(f"the {'' if is_whole else 'first '}{contexts} of {names}")

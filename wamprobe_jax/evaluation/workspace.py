@@ -60,7 +60,7 @@ def attempting_jobs(
 
 
 class Workspace:
-    """With no `folder`, only the cache is written to."""
+    """Writes and prunes a run's predictions and shards. With no `folder`, only the cache."""
 
     def __init__(
         self,
@@ -114,6 +114,7 @@ class Workspace:
         return self._root is not None
 
     def save_chunk(self, job: Job, number: int, chunk: Suite) -> None:
+        """Save one chunk of the truth beside the predictions."""
         assert self._root is not None
         # Executions are saved with the predictions, so scoring restores nothing.
         truth = dataclasses.replace(chunk, snapshots=None)
@@ -122,7 +123,7 @@ class Workspace:
     def shards(
         self, job: Job, identity: str, table: ContextTable, models: Sequence[ModelScores]
     ) -> shards.Shards | None:
-        """None where no other host and no later attempt could use them."""
+        """The shards of a job, or None where no other host and no later attempt could use them."""
         if self.folder is None or not (self.resumes_scores or self._hosts.count > 1):
             return None
         metrics = [
@@ -147,6 +148,7 @@ class Workspace:
         collected: Sequence[ModelScores],
         training: Sequence[Suite],
     ) -> None:
+        """Save a scored job's training contexts, and note the job for the manifest."""
         if self._root is None:
             return
         info, ids = job.benchmark.info, table.contexts()["context_id"]
@@ -165,6 +167,7 @@ class Workspace:
         self._runs.append(saved.SavedRun(info, models, len(training)))
 
     def write_manifest(self) -> None:
+        """Mark the saved predictions as whole."""
         if self._root is not None:
             settings = self._config.model_dump(include=saved.SCORING_SETTINGS)
             manifest = saved.Manifest(tuple(self._runs), settings, readouts_of(self._jobs))

@@ -7,6 +7,7 @@ from wamprobe_jax.core.suite import Array
 
 
 def every_pixel(frames: Array) -> Array:
+    """Each frame flattened."""
     return frames.reshape(len(frames), -1)
 
 

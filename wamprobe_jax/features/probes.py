@@ -13,6 +13,8 @@ MOST_PROBE_INPUTS = 2053
 
 
 class LinearProbe(NamedTuple):
+    """An affine map: `(inputs - centre) @ weights + offset`."""
+
     centre: np.ndarray
     weights: np.ndarray
     offset: np.ndarray
@@ -49,7 +51,10 @@ class LinearProbe(NamedTuple):
         origin = first[0].copy()
         # RandomState's numbers are the same in every release of NumPy.
         signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), width)
-        folded = [_folded(first, origin, signs), *(_folded(own, origin, signs) for own in batches)]
+        folded = [
+            _folded(first, origin, signs),
+            *(_folded(batch, origin, signs) for batch in batches),
+        ]
         fitted = cls.fit(np.concatenate(folded), targets)
         weights = signs[:, None] * fitted.weights[np.arange(width) % MOST_PROBE_INPUTS]
         return cls(origin, weights, fitted.offset - fitted.centre @ fitted.weights)
@@ -65,8 +70,8 @@ def _folded(inputs: np.ndarray, origin: np.ndarray, signs: np.ndarray) -> np.nda
     """[R, MOST_PROBE_INPUTS] signed sums of [R, I] inputs."""
     total = np.zeros((len(inputs), MOST_PROBE_INPUTS), np.float32)
     for start in range(0, len(signs), MOST_PROBE_INPUTS):
-        own = slice(start, start + MOST_PROBE_INPUTS)
-        total[:, : len(signs[own])] += (inputs[:, own] - origin[own]) * signs[own]
+        columns = slice(start, start + MOST_PROBE_INPUTS)
+        total[:, : len(signs[columns])] += (inputs[:, columns] - origin[columns]) * signs[columns]
     return total
 
 

@@ -18,6 +18,8 @@ POOLED_CHANGE = "pooled-change/1"
 
 @dataclass(frozen=True)
 class Readout:
+    """A function that reads futures, with the identity under which results record it."""
+
     function: Callable[..., Any]
     identity: str
 
@@ -63,7 +65,7 @@ class Readout:
 
 @dataclass(frozen=True)
 class Readouts:
-    """The user's own, where given. Frames reach them as floats in [0, 1].
+    """The readouts that the user gave. Frames reach them as floats in [0, 1].
 
     tracker: `(futures[N, K, F, ...], initial[N, D]) -> states[N, K, F, D]`
     reward: `(futures[N, K, F, ...], initial[N, D]) -> rewards[N, K, F]`, or for one step
@@ -79,4 +81,5 @@ class Readouts:
     dinov2: Readout | None = None
 
     def identities(self) -> dict[str, str]:
+        """The identity of each readout that is given, by its kind."""
         return {name: readout.identity for name, readout in vars(self).items() if readout}

@@ -27,7 +27,7 @@ _LEAST_FREQUENCY = 1e-6
 
 
 class Search(NamedTuple):
-    """[N, H, units] each, but for the [N] flags and counts."""
+    """The state of N searches. Arrays are [N, H, units], but for the [N] flags and counts."""
 
     mean: Array
     spread: Array
@@ -38,6 +38,8 @@ class Search(NamedTuple):
 
 
 class Choice(NamedTuple):
+    """What N searches decided."""
+
     actions: Array
     """[N, execute, A]"""
     mean: Array
@@ -78,7 +80,9 @@ def _actions(planner: Planner, layout: Layout, now: jax.Array, units: jax.Array)
     """[N, K, H, A] actions from their units and the [N, D] present states."""
     spec = layout.action
     if spec.choices:
-        return jnp.stack([own.argmax(-1) for own in _by_axis(spec, units)], -1).astype(np.int32)
+        return jnp.stack([of_axis.argmax(-1) for of_axis in _by_axis(spec, units)], -1).astype(
+            np.int32
+        )
     low, high = np.array([spec.low, spec.high], np.float32)
     centre, size = _unit_sizes(planner, layout, now)
     low, high, size = (row[None, None, None] for row in (low, high, size))
@@ -99,7 +103,7 @@ def as_units(planner: Planner, layout: Layout, now: jax.Array, plans: jax.Array)
 def _noise(planner: Planner, size: int, words: jax.Array, count: int) -> jax.Array:
     """[N, count, H, size] standard normal draws that change smoothly over the steps."""
     weights, rows = _interpolation(planner), jnp.arange(count)
-    draws = jax.vmap(lambda own: normal(own, rows, weights.shape[1] * size))(words)
+    draws = jax.vmap(lambda key: normal(key, rows, weights.shape[1] * size))(words)
     # One product for all axes, which also keeps XLA from repeating the cipher at every step.
     spreading = np.kron(weights.T, np.eye(size, dtype=np.float32))
     return jnp.matmul(draws, spreading, precision="highest").reshape(*draws.shape[:2], -1, size)
@@ -125,14 +129,16 @@ def _categorical(planner: Planner, spec: ActionSpec, search: Search, words: jax.
     The last candidate is the plan so far, since one changed choice can undo all that follow it.
     """
     knots, rows = min(planner.knots, planner.horizon), jnp.arange(planner.candidates)
-    draws = jax.vmap(lambda own: uniform(own, rows, knots * spec.size))(words)
+    draws = jax.vmap(lambda key: uniform(key, rows, knots * spec.size))(words)
     # Without the barrier XLA repeats the cipher for every choice.
     draws = jax.lax.optimization_barrier(draws).reshape(len(words), len(rows), knots, spec.size)
     draws = draws[:, :, np.arange(planner.horizon) * knots // planner.horizon]
     leanings = jnp.stack([(1 - jnp.minimum(search.spread, 1)) * search.mean, search.chosen], 1)
     is_kept, units = (np.arange(len(rows)) == max(1, len(rows) - 1))[None, :, None, None], []
-    for axis, (count, own) in enumerate(zip(spec.choices, _by_axis(spec, leanings), strict=True)):
-        bounds = jnp.cumsum(own + 1 / count, axis=-1)[..., :-1]
+    for axis, (count, leaning) in enumerate(
+        zip(spec.choices, _by_axis(spec, leanings), strict=True)
+    ):
+        bounds = jnp.cumsum(leaning + 1 / count, axis=-1)[..., :-1]
         bounds = jnp.where(is_kept, bounds[:, 1:], bounds[:, :1])
         chosen = (draws[..., axis, None] > bounds).sum(-1)
         units.append(jax.nn.one_hot(chosen, count, dtype=np.float32) - 1 / count)
@@ -153,7 +159,7 @@ def propose(
 
 
 def _weights(planner: Planner, scores: jax.Array, usable: jax.Array) -> jax.Array:
-    """[N, K], summing to 1 unless no score is usable."""
+    """The [N, K] weights of the candidates in the next mean. They sum to 1 if any is usable."""
     if planner.kind == "mppi":
         # Measured against the scores' own spread, one temperature suits any scorer.
         scale = planner.temperature * jnp.std(scores, axis=1, keepdims=True, where=usable)
@@ -251,6 +257,7 @@ def idling(layout: Layout, choice: Choice, now: jax.Array, idles: jax.Array) -> 
 
 @functools.partial(jax.jit, static_argnames=("planner", "layout"))
 def _conclude(planner: Planner, layout: Layout, search: Search, now: jax.Array) -> Choice:
+    """The actions to execute, and the mean from which the next search starts."""
     actions = _actions(planner, layout, now, search.chosen[:, None, : planner.execute])[:, 0]
     ahead = np.minimum(np.arange(planner.horizon) + planner.execute, planner.horizon - 1)
     mean = search.mean[:, ahead]
@@ -267,6 +274,7 @@ def first_mean(planner: Planner, layout: Layout, count: int) -> np.ndarray:
 
 
 def first_search(planner: Planner, mean: Array) -> Search:
+    """A search that starts at `mean`, with the planner's spread and no scores yet."""
     spread, count = np.full(mean.shape, planner.spread, np.float32), len(mean)
     return Search(mean, spread, mean, np.ones(count, bool), np.zeros(count, np.int32))
 

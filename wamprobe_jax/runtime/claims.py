@@ -58,10 +58,10 @@ def claim(
         return conflict
 
     check()
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         try:
             (folder / lock).parent.mkdir(parents=True, exist_ok=True)
-            held.enter_context(filelock.FileLock(folder / lock, blocking=False))
+            stack.enter_context(filelock.FileLock(folder / lock, blocking=False))
         except filelock.Timeout:
             raise InputError(f"Another {writer} is writing to {folder}.") from None
         except OSError as error:

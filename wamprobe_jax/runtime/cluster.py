@@ -52,7 +52,10 @@ def _ending_an_abort(reason: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Gloo, JAX's transport between CPUs, announces each connection where the results go."""
+    """Send this process's output to stderr inside the block.
+
+    Gloo, JAX's transport between CPUs, announces each connection where the results go.
+    """
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -121,7 +124,10 @@ class _Cluster:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """A scheduler may end a job at its first exit, so the block lasts until host 0 is done."""
+        """Run a block while a thread watches for failed and lost hosts.
+
+        A scheduler may end a job at its first exit, so the block lasts until host 0 is done.
+        """
         watcher = threading.Thread(target=self._watch, name="wamprobe-watcher", daemon=True)
         watcher.start()
         try:

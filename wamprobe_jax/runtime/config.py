@@ -56,18 +56,18 @@ def _columns(value: Any) -> Any:
         return {_PLURALS.get(role, role): keys for role, keys in value.items()}
     if not isinstance(value, str | list | tuple):
         return value
-    found: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     for flag in [value] if isinstance(value, str) else value:
         place, equals, text = str(flag).partition("=")
         if not equals or "=" in text:
             raise InputError(f"columns takes one ROLE=KEY, as in state=qpos, not {flag!r:.80}.")
         role, _, name = place.strip().partition(".")
         role, keys = _PLURALS.get(role, role), _names(text)
-        owner = found.setdefault(role, {}) if name else found
+        owner = columns.setdefault(role, {}) if name else columns
         if not isinstance(owner, dict) or (name or role) in owner:
             raise InputError(f"columns names {role} twice. Separate its keys with commas.")
         owner[name or role] = keys if len(keys) > 1 else next(iter(keys), None)
-    return found
+    return columns
 
 
 def _label(value: Any) -> str:
@@ -102,6 +102,7 @@ class Section(BaseModel):
 
 
 def refuse_two_counts(contexts: int | None, max_contexts: int | None) -> None:
+    """Refuse settings that count their contexts in both ways."""
     if contexts is not None and max_contexts is not None:
         raise ValueError("give contexts (exact) or max_contexts (a cap), not both")
 
@@ -197,7 +198,7 @@ def _given(settings: BaseModel) -> dict[str, Any]:
 
 
 def anchored(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Paths to inputs are relative to the file that names them."""
+    """The settings with their paths to inputs taken from `folder`, that of the file."""
 
     def anchor(key: str, value: Any) -> Any:
         if key == "options" and isinstance(value, dict):
@@ -253,7 +254,10 @@ def _entry(item: Any, folder: Path, kind: type[BaseModel], depth: int = 0) -> An
 
 
 def overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Either way of counting contexts replaces the other, and `columns` change role by role."""
+    """The `base` settings with these changes.
+
+    Either way of counting contexts replaces the other, and `columns` change role by role.
+    """
     old, new = _columns(base.get("columns")), _columns(changes.get("columns"))
     if isinstance(old, dict) and isinstance(new, dict):
         changes = {**changes, "columns": old | new}
@@ -263,6 +267,7 @@ def overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def _with_entries(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The settings with each benchmark and model written out as a mapping."""
     data = anchored(data, folder)
     for key, kind in (("benchmark", BenchmarkConfig), ("model", ModelConfig)):
         if key in data:

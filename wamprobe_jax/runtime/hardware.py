@@ -41,11 +41,11 @@ def _old_driver() -> str | None:
 def describe() -> list[str]:
     """A line for each device that a run would use."""
     try:
-        found = devices()
+        local_devices = devices()
     except RuntimeError as error:
         raise WamprobeError(f"JAX cannot start. {_old_driver() or error}") from error
     lines = []
-    for device in found:
+    for device in local_devices:
         limit = (device.memory_stats() or {}).get("bytes_limit")
         memory = f", {limit / 2**30:.1f} GiB for JAX" if limit else ""
         lines.append(f"  device {device.id}: {device.device_kind}{memory}")

@@ -18,7 +18,7 @@ class ShareDone(BaseException):
 
 @dataclass(frozen=True)
 class Hosts:
-    """Every host must make the same calls in the same order."""
+    """This process among the run's hosts. Every host must make the same calls in the same order."""
 
     index: int = 0
     count: int = 1

@@ -26,6 +26,7 @@ def seconds_from(name: str, default: float, *, least: float = 0) -> float:
 
 
 def _by_hand(environment: Mapping[str, str]) -> dict[str, Any]:
+    """The arguments for hosts that the user has numbered in the environment."""
     address, count, index = (environment.get(name, "") for name in (_ADDRESS, _COUNT, _INDEX))
     host, _, port = address.rpartition(":")
     if not (host and all(map(str.isdecimal, (port, count, index))) and int(index) < int(count)):
@@ -48,17 +49,19 @@ def _take_cards(environment: MutableMapping[str, str]) -> list[int]:
 
     With `--gres` a task sees all of the node's cards, and with `--gpus-per-task=1` only its own.
     """
-    visible, asked = (environment.get(n) for n in ("CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"))
-    cards = (asked or environment["SLURM_LOCALID"]).split(",")
+    visible, requested = (
+        environment.get(n) for n in ("CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS")
+    )
+    cards = (requested or environment["SLURM_LOCALID"]).split(",")
     try:
         numbers = [int(card) for card in cards]
         if visible is not None:
             seen = visible.split(",")
-            cards = [seen[number if asked else number % len(seen)] for number in numbers]
+            cards = [seen[number if requested else number % len(seen)] for number in numbers]
     except (ValueError, IndexError):
         raise InputError(
             f"JAX_LOCAL_DEVICE_IDS must count from 0 within CUDA_VISIBLE_DEVICES. They are "
-            f"{asked!r} and {visible!r}."
+            f"{requested!r} and {visible!r}."
         ) from None
     environment["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
     return list(range(len(cards)))

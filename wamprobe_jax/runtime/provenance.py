@@ -32,6 +32,7 @@ def _commit() -> str | None:
 
 
 def software() -> dict[str, Any]:
+    """The versions of this package, Python and the loaded libraries, and the devices."""
     device = devices()[0]
     return {
         "version": wamprobe_jax.__version__,

@@ -56,6 +56,7 @@ class Result(Generic[SummaryType]):
 
     @property
     def failure_count(self) -> int:
+        """How many contexts failed, over all benchmarks and models."""
         by_model = self.summary["results"].values()
         return sum(model["failure_count"] for models in by_model for model in models.values())
 

@@ -30,7 +30,7 @@ def branch_function(simulator: Simulator) -> Callable[..., Array] | None:
 
 
 def rule_of(simulator: Simulator, spread: float | None) -> BranchRule | None:
-    """Its rule under the run's `spread`, or None where it takes the families of an arm."""
+    """A simulator's BranchRule under the run's `spread`, or None if it takes an arm's families."""
     rule, action = getattr(simulator, "branch_rule", None), simulator.task.layout.action
     if spread is not None:
         if rule and rule.function:
@@ -66,7 +66,10 @@ def rule_schedule(
 def _continuous(
     spec: ActionSpec, draws: Array, is_random: Array, reference: Array, spread: Array
 ) -> Array:
-    """Half of a perturbation is held through the branch, since fresh draws alone average out."""
+    """Continuous actions: the reference perturbed, or uniform where `is_random`.
+
+    Half of a perturbation is held through the branch, since fresh draws alone average out.
+    """
     low, high = np.array([spec.low, spec.high], np.float32)[:, None, None, None]
     held, fresh = draws[:, :, :1], draws[:, :, 1:]
     perturbed = reference + spread * (high - low) / 2 * (held + fresh - 1)
@@ -88,7 +91,9 @@ def _codes(choices: tuple[int, ...], branches: int, horizon: int) -> tuple[np.nd
 def _discrete(
     spec: ActionSpec, draws: Array, is_random: Array, reference: Array, spread: Array
 ) -> Array:
-    """The first choices spell the branch's number, so that branches part as early as they can.
+    """Discrete actions around the reference.
+
+    The first choices spell the branch's number, so that branches part as early as they can.
 
     Each later one is drawn afresh with the probability `spread`.
     """
@@ -127,7 +132,7 @@ def users_actions(
     """[N, K, H, A] from the user's function, which sees one context at a time."""
     spec = task.layout.action
     history, references = fetched((starts.history, starts.expert_actions))
-    shape, found = (branches, *references.shape[1:]), []
+    shape, by_context = (branches, *references.shape[1:]), []
     for key, seen, reference in zip(keys, history, references, strict=True):
         actions = np.asarray(
             function(np.random.default_rng(key), seen[-1].copy(), reference.copy(), branches)
@@ -138,8 +143,8 @@ def users_actions(
                 f"The branch function must return [branches, horizon, action] = {shape}, "
                 f"not {actions.shape}."
             )
-        found.append(actions)
-    given = np.stack(found)
+        by_context.append(actions)
+    given = np.stack(by_context)
     low, high = np.array([spec.low, spec.high], np.float32)
     is_inside = ((given.astype(np.float32) >= low) & (given.astype(np.float32) <= high)).all()
     if not is_inside or (spec.choices and (given % 1).any()):

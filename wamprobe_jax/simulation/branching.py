@@ -64,6 +64,7 @@ def _padded(array: Array, history: int) -> Array:
 def _actions(
     keys: Array, branching: Branching, history: Array, expert: Array, *, task: Task
 ) -> Array:
+    """The [N, K, H, A] actions of every branch."""
     # `noisy-linear` hashes the bits of actions. With these barriers, the programs around this one
     # cannot change how it rounds.
     no_op, expert = jax.lax.optimization_barrier((task.layout.no_op(history[:, -1], jnp), expert))
@@ -90,13 +91,13 @@ def _suite_arrays(
     """The arrays of a Suite."""
     initial, horizon = past.history[:, -1], actions.shape[2]
     valid = ~unstable[:, :, None] & (np.arange(horizon) < branching.steps)[None, None]
-    own: dict[str, Array] = {}
+    of_episode: dict[str, Array] = {}
     if episode is not None:
         episode, valid = episode.within(valid)
-        own = {"rewards": episode.rewards, "terminated": episode.terminated}
-        own["step_successes"] = episode.successes
+        of_episode = {"rewards": episode.rewards, "terminated": episode.terminated}
+        of_episode["step_successes"] = episode.successes
     # Masked entries must be finite.
-    is_kept = valid if own else ~unstable[:, :, None]
+    is_kept = valid if of_episode else ~unstable[:, :, None]
     futures = jnp.where(is_kept[..., None], futures, initial[:, None, None])
     returns, successes = outcomes(task, futures, initial, valid, tuple(range(1, horizon + 1)))
     if episode is not None:
@@ -122,7 +123,7 @@ def _suite_arrays(
     }
     if not task.layout.size:  # All that it observes is frames.
         arrays |= dict.fromkeys(("futures", "initial", "history", "visible"))
-    return arrays | own
+    return arrays | of_episode
 
 
 def simulate(
@@ -181,5 +182,5 @@ def simulate_world(
     Its `state` is a list of leaves, which is all a snapshot needs.
     """
     simulator = WorldSimulator(world) if hasattr(world, "reset") else world
-    made = simulate(simulator, keys, branching, scenes, None, horizon=horizon, history=history)
-    return made._replace(state=jax.tree.leaves(made.state))
+    simulated = simulate(simulator, keys, branching, scenes, None, horizon=horizon, history=history)
+    return simulated._replace(state=jax.tree.leaves(simulated.state))

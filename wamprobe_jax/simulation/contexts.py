@@ -80,4 +80,4 @@ class NumberedContexts:
 
 def as_text(contexts: Contexts | NumberedContexts) -> Contexts:
     """Either kind of labels as plain arrays of text."""
-    return Contexts(*(getattr(contexts, own.name) for own in dataclasses.fields(Contexts)))
+    return Contexts(*(getattr(contexts, field.name) for field in dataclasses.fields(Contexts)))

@@ -27,5 +27,5 @@ def uniform(words: jax.Array, rows: jax.Array, columns: int) -> jax.Array:
 
 
 def normal(words: jax.Array, rows: jax.Array, columns: int) -> jax.Array:
-    """The same, as standard normal draws."""
+    """As `uniform`, but standard normal draws."""
     return 2**0.5 * jax.lax.erf_inv(2 * uniform(words, rows, columns) - 1)

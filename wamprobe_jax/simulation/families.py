@@ -48,7 +48,10 @@ def _turned_axes(spec: ActionSpec) -> list[tuple[int, ...]]:
 
 
 def families_version(spec: ActionSpec) -> int:
-    """2 for the actions that version 1 served badly: off centre, or of one axis or many."""
+    """The version of the families for this action, which a suite's identity holds.
+
+    It is 2 for the actions that version 1 served badly: off centre, or of one axis or many.
+    """
     is_centred = np.allclose(spec.span, spec.half_range)
     return 1 if is_centred and len(spec.motion_axes) != 1 and len(_turned_axes(spec)) < 2 else 2
 

@@ -90,7 +90,7 @@ class GeneratedBenchmark:
         limits.check_range("seed", self.seed, 0, limits.MAX_SEED)
         steps = self.branches * self.horizon
         limits.check_range("branches times horizon", steps, 2, limits.MAX_STEPS_PER_CONTEXT)
-        for action in (own.task.layout.action for own in self.simulators):
+        for action in (simulator.task.layout.action for simulator in self.simulators):
             if action.control == "absolute" and action.no_op == ():
                 raise InputError(
                     f"The action {action.name!r} is absolute, so zeros would not hold it still. "
@@ -125,7 +125,7 @@ class GeneratedBenchmark:
             "seed": self.seed,
         }
         # Suites that were released before these could differ keep their identity.
-        branching = [self._branching_recipe(own) for own in self.simulators]
+        branching = [self._branching_recipe(simulator) for simulator in self.simulators]
         if any(branching):
             recipe["branching"] = branching
         shared = set.intersection(*(set(self._schedule(s)) for s in self.simulators))
@@ -148,10 +148,13 @@ class GeneratedBenchmark:
             tracker=self.simulators[0].tracker,
             has_training_split="train" in self.simulators[0].splits,
             recipe=plain(recipe),
-            notes=tuple(dict.fromkeys(note for own in self.simulators for note in _notes(own))),
+            notes=tuple(
+                dict.fromkeys(note for simulator in self.simulators for note in _notes(simulator))
+            ),
         )
 
     def training(self, contexts: int) -> "GeneratedBenchmark":
+        """The same benchmark's training split, with at most so many contexts."""
         horizon, contexts = self.info.horizon, most_contexts(self.simulators, ("train",), contexts)
         return dataclasses.replace(self, contexts=contexts, horizon=horizon, splits=("train",))
 
@@ -174,7 +177,7 @@ class GeneratedBenchmark:
         return [(*pair, share + (position < extra)) for position, pair in enumerate(pairs)]
 
     def batches(self, most: Callable[[str], int] | None = None) -> list[PhysicsBatch]:
-        """One for each chunk, of the simulator's own size.
+        """The batch of physics behind each chunk, of the simulator's own size.
 
         Where the size cannot change a result, `most` may ask for more contexts of a task.
         """
@@ -190,7 +193,10 @@ class GeneratedBenchmark:
         return batches
 
     def chunks(self, *, snapshots: bool = False, skip: int = 0) -> Iterator[Suite]:
-        """The first `skip` chunks are not simulated, so that a stopped build can resume."""
+        """Simulate every context, one chunk at a time.
+
+        The first `skip` chunks are not simulated, so that a stopped build can resume.
+        """
         batches = self.batches()[skip:]
         for batch, suite in zip(batches, self.generate(batches, snapshots=snapshots), strict=True):
             if batch.size < len(suite):
@@ -204,7 +210,8 @@ class GeneratedBenchmark:
         """
         one = functools.partial(self._generate, snapshots=snapshots)
         in_turn = all(
-            getattr(own, "traceable", False) and not _joins_batches(own) for own in self.simulators
+            getattr(simulator, "traceable", False) and not _joins_batches(simulator)
+            for simulator in self.simulators
         )
         return device_by_device(one, batches) if in_turn else map(one, batches)
 
@@ -221,16 +228,20 @@ class GeneratedBenchmark:
         return {"version": version} if version > 1 else None
 
     def _schedule(self, simulator: Simulator) -> tuple[str, ...]:
+        """The family of each branch."""
         action = simulator.task.layout.action
         if rule := self._rule(simulator):
             return rule_schedule(rule, action, self.branches, self.horizon, self.families)
         return family_schedule(action, self.branches, self.families)
 
     def _generate(self, batch: PhysicsBatch, *, snapshots: bool) -> Suite:
+        """Simulate one batch, and make a Suite of it."""
         simulator, split, task = batch.simulator, batch.split, batch.simulator.task
         usual_range, rule = task.layout.action.usual_range, self._rule(simulator)
         branching = Branching(
-            families=np.array([FAMILIES.index(own) for own in self._schedule(simulator)], np.int8),
+            families=np.array(
+                [FAMILIES.index(name) for name in self._schedule(simulator)], np.int8
+            ),
             reach=np.float32(1 / usual_range if split == "ood_action_scale" else 1),
             steps=np.int32(self._steps(split)),
             spread=None if rule is None else np.float32(rule.spread or 0),
@@ -245,21 +256,33 @@ class GeneratedBenchmark:
             if len(keys) > simulator.batch_size(self.branches, self.info.horizon):
                 keys = spread(keys)
             world: Any = simulator.world if isinstance(simulator, WorldSimulator) else simulator
-            made = simulate_world(keys, branching, world=world, scenes=scenes_of(split), **sizes)
-            made = made._replace(episodes=numbers)
+            simulated = simulate_world(
+                keys, branching, world=world, scenes=scenes_of(split), **sizes
+            )
+            simulated = simulated._replace(episodes=numbers)
         else:
-            made = simulate(simulator, keys, branching, split, numbers, **sizes)
+            simulated = simulate(simulator, keys, branching, split, numbers, **sizes)
         contexts: Any = NumberedContexts(
-            task, split, simulator.phases, numbers, made.episodes, made.phases, made.instructions
+            task,
+            split,
+            simulator.phases,
+            numbers,
+            simulated.episodes,
+            simulated.phases,
+            simulated.instructions,
         )
-        poses = made.arrays["futures"] if made.future_poses is None else made.future_poses
+        poses = (
+            simulated.arrays["futures"]
+            if simulated.future_poses is None
+            else simulated.future_poses
+        )
         suite = Suite(
             task,
             contexts,
-            **made.arrays,
-            snapshots=simulator.snapshot(made.state) if snapshots else None,
+            **simulated.arrays,
+            snapshots=simulator.snapshot(simulated.state) if snapshots else None,
             frame_rows=np.arange(len(numbers)),
-            frames=RenderedFrames(simulator, made.history_poses, poses),
+            frames=RenderedFrames(simulator, simulated.history_poses, poses),
         )
         return suite if len(numbers) == len(padded) else take_contexts(suite, padded)
 
@@ -270,7 +293,7 @@ def _notes(simulator: Simulator) -> list[str]:
 
 
 def _holds(simulator: Simulator) -> tuple[str, ...]:
-    """The arrays of its suites."""
+    """The names of the arrays in a simulator's suites."""
     task, gives = simulator.task, getattr(simulator, "gives", ())
     held = {
         "actions": True,

@@ -33,7 +33,8 @@ class _SameObject:
 
 
 def _register(kind: Any, by_value: tuple[str, ...], by_identity: tuple[str, ...]) -> None:
-    names = [own.name for own in dataclasses.fields(kind)]
+    """Register a dataclass as a pytree. The named fields are static, and the rest are leaves."""
+    names = [field.name for field in dataclasses.fields(kind)]
     arrays = [name for name in names if name not in by_value + by_identity]
 
     def flatten(tree: Any) -> tuple[list[Any], Hashable]:
@@ -43,7 +44,7 @@ def _register(kind: Any, by_value: tuple[str, ...], by_identity: tuple[str, ...]
         return [getattr(tree, name) for name in arrays], (*values, *wrapped)
 
     def unflatten(static: Any, leaves: Any) -> Any:
-        values = (own.value if isinstance(own, _SameObject) else own for own in static)
+        values = (item.value if isinstance(item, _SameObject) else item for item in static)
         given = zip((*by_value, *by_identity, *arrays), (*values, *leaves), strict=True)
         return kind(**dict(given))
 

@@ -143,7 +143,9 @@ def _starts(world: World, keys: jax.Array, split: str, horizon: int) -> Starts:
 
 @functools.partial(jax.jit, static_argnames="world")
 def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
-    def branch(start: Running, own: jax.Array) -> tuple[Any, EpisodeSteps | None, Any]:
+    """`rollout`, but with None for poses that are the states."""
+
+    def branch(start: Running, branch_actions: jax.Array) -> tuple[Any, EpisodeSteps | None, Any]:
         # A step carries in the next one's inputs, since XLA's CPU code for arithmetic that also
         # indexes by the step is not vectorised.
         def advance(carry: tuple[State, Any], upcoming: Any) -> tuple[Any, Any]:
@@ -158,7 +160,7 @@ def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
         def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None]:
             return _observation_and_pose(world, _changed(start.world, changes))
 
-        inputs = (own, noise_draws(world, start, len(own)))
+        inputs = (branch_actions, noise_draws(world, start, len(branch_actions)))
         first, rest = [x[0] for x in inputs], [jnp.roll(x, -1, 0) for x in inputs]
         stored, episode, sums = jax.lax.scan(advance, (start.world, first), rest)[1]
         return jax.vmap(look)(stored) if episode is None else stored, episode, sums
@@ -196,14 +198,14 @@ def rollout(world: World, state: Running, actions: jax.Array) -> Any:
 def advance(world: World, state: Running, actions: jax.Array) -> Advanced | EpisodeAdvanced:
     """N states after [N, H, A] actions."""
 
-    def play(start: Running, own: jax.Array) -> Advanced | EpisodeAdvanced:
+    def play(start: Running, episode_actions: jax.Array) -> Advanced | EpisodeAdvanced:
         def step(now: State, inputs: tuple[jax.Array, jax.Array]) -> tuple[State, Any]:
             after, episode = _step(world, now, *inputs)
             return after, (world.observe(after), world.visible(after), world.pose(after), episode)
 
-        inputs = (own, noise_draws(world, start, len(own)))
+        inputs = (episode_actions, noise_draws(world, start, len(episode_actions)))
         end, (states, visible, poses, episode) = jax.lax.scan(step, start.world, inputs)
-        moved = start._replace(world=with_plain_keys(end), time=start.time + len(own))
+        moved = start._replace(world=with_plain_keys(end), time=start.time + len(episode_actions))
         if episode is None:
             return Advanced(moved, states, visible, poses)
         if start.is_lost is not None:
@@ -279,7 +281,10 @@ class WorldSimulator:
 
     @property
     def gives(self) -> tuple[str, ...]:
-        """Built-in worlds declare it, so that a run with stored traces need trace nothing."""
+        """Which of "rewards" and "terminated" the world's step gives.
+
+        Built-in worlds declare it, so that a run with stored traces need trace nothing.
+        """
         if self._is_ours:
             return getattr(self.world, "gives", ())
         return () if _state_shapes(self.world).is_lost is None else ("rewards", "terminated")

@@ -62,6 +62,7 @@ def inert_settings(task: Task, simulator: Simulator | None = None) -> InertSetti
 
 
 def _tried(simulator: Simulator, settings: list[Field]) -> InertSettings:
+    """Change each candidate setting in the simulator, and keep those that have no effect."""
     task, has_own_rewards = simulator.task, "rewards" in getattr(simulator, "gives", ())
     candidates = [f for f in settings if f.inert or has_own_rewards or f in goals(task)]
     trial = _Trial(simulator) if candidates else None
@@ -69,15 +70,15 @@ def _tried(simulator: Simulator, settings: list[Field]) -> InertSettings:
     reasons = []
     for field in candidates:
         assert trial is not None
-        found = trial.change(field)
-        if found.effect:
-            reasons.append(f"{field.name} {found.effect}")
+        finding = trial.change(field)
+        if finding.effect:
+            reasons.append(f"{field.name} {finding.effect}")
             if field.inert:
-                log.warning("%s is declared inert, but it %s.", field.name, found.effect)
-        elif field.inert or (found.was_changed and (found.is_rewarded or field in goals(task))):
-            kept[field.name] = found
-    drawn = [found.in_poses for found in kept.values()]
-    in_poses = None if None in drawn else tuple(pair for own in drawn for pair in own or ())
+                log.warning("%s is declared inert, but it %s.", field.name, finding.effect)
+        elif field.inert or (finding.was_changed and (finding.is_rewarded or field in goals(task))):
+            kept[field.name] = finding
+    drawn = [finding.in_poses for finding in kept.values()]
+    in_poses = None if None in drawn else tuple(pair for entries in drawn for pair in entries or ())
     why = "; ".join(["the simulator shows no goal that the physics ignores", *reasons])
     return InertSettings(tuple(kept), in_poses, f"{why}. Of other settings, {_HOW_TO_DECLARE}")
 
@@ -129,7 +130,8 @@ class _Trial:
         return rolled, valid
 
     def change(self, field: Field) -> _Finding:
-        task, usual = self._simulator.task, self._usual
+        """Give each start another's value of this setting, and see what else changes."""
+        task, before = self._simulator.task, self._usual
         if field.name in getattr(self._simulator, "compiled_settings", ()):
             return _Finding(effect="is compiled into the physics")
         columns = task.layout.columns(field.name)
@@ -149,16 +151,16 @@ class _Trial:
         shown = changed.states[..., columns]
         if not valid.any() or (others == values).all() or differ(shown, others[:, None, None]):
             return _Finding()
-        for other in (own for own in task.layout.fields if own != field):
-            if differ(*(x.states[..., task.layout.columns(other.name)] for x in (usual, changed))):
+        for other in (each for each in task.layout.fields if each != field):
+            if differ(*(x.states[..., task.layout.columns(other.name)] for x in (before, changed))):
                 return _Finding(True, effect=f"changes {other.name}")
         entries, places = np.nonzero(_copies(self._starts.poses[:, -1], values))
-        redrawn = np.array(usual.poses)
+        redrawn = np.array(before.poses)
         redrawn[..., entries] = others[:, None, None, places]
         in_poses = tuple(zip(entries.tolist(), (columns.start + places).tolist(), strict=True))
         return _Finding(
             True,
-            is_rewarded=hasattr(usual, "rewards") and differ(usual.rewards, changed.rewards),
+            is_rewarded=hasattr(before, "rewards") and differ(before.rewards, changed.rewards),
             in_poses=None if differ(redrawn, changed.poses) else in_poses,
         )
 
@@ -176,14 +178,14 @@ def with_settings(suite: Suite, inert: InertSettings, states: np.ndarray) -> Sui
         array[..., entries] = np.expand_dims(states[:, columns], tuple(range(1, array.ndim - 1)))
         return array
 
-    held = {name: getattr(suite, name) for name in ("initial", "history", "futures")}
-    changes: Any = {k: replaced(x, columns, columns) for k, x in held.items() if x is not None}
+    arrays = {name: getattr(suite, name) for name in ("initial", "history", "futures")}
+    changes: Any = {k: replaced(x, columns, columns) for k, x in arrays.items() if x is not None}
     if suite.history is not None and suite.visible is not None:
         changes["history"] = np.where(suite.visible, changes["history"], 0)
     if inert.in_poses and isinstance(frames := suite.frames, RenderedFrames):
         assert suite.frame_rows is not None
         poses = take((frames.history_poses, frames.future_poses), suite.frame_rows)
-        moved = (replaced(own, *np.array(inert.in_poses).T) for own in poses)
+        moved = (replaced(array, *np.array(inert.in_poses).T) for array in poses)
         changes["frames"] = RenderedFrames(frames.simulator, *moved)
         changes["frame_rows"] = np.arange(len(suite))
     return dataclasses.replace(suite, **changes)

@@ -11,7 +11,7 @@ from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, S
 
 
 def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
-    """None stands for any size. A pose may have axes of its own."""
+    """Refuse an array without these axes. None stands for any size, and a pose may have more."""
     shape = np.shape(array)[: len(sizes) if "pose" in sizes else None]
     if not fits(shape, sizes.values()):
         wanted = shape_text(sizes.values())
@@ -22,6 +22,7 @@ def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
 
 
 def check_starts(task: Task, starts: Starts, count: int, horizon: int) -> None:
+    """Refuse Starts whose arrays do not fit the task, `count` contexts and the horizon."""
     state, action = task.layout.size, task.layout.action.size
     _check(task, "Starts.history", starts.history, contexts=count, steps=None, state=state)
     steps = starts.history.shape[1]
@@ -34,7 +35,7 @@ def check_starts(task: Task, starts: Starts, count: int, horizon: int) -> None:
 
 
 def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> None:
-    """`shape` is [N, K, H]."""
+    """Refuse a Rollout that does not fit the task and the `shape` [N, K, H]."""
     task, sizes = simulator.task, dict(zip(("contexts", "branches", "horizon"), shape, strict=True))
     _check(task, "Rollout.states", rolled[0], **sizes, state=task.layout.size)
     _check(task, "Rollout.poses", rolled[1], **sizes, pose=None)
@@ -43,7 +44,7 @@ def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> 
 
 
 def check_advanced(simulator: Simulator, moved: Any, shape: tuple[int, ...]) -> None:
-    """`shape` is [N, H]."""
+    """Refuse an Advanced that does not fit the task and the `shape` [N, H]."""
     task, sizes = simulator.task, dict(zip(("episodes", "steps"), shape, strict=True))
     _check(task, "Advanced.states", moved.states, **sizes, state=task.layout.size)
     _check(task, "Advanced.visible", moved.visible, **sizes, state=task.layout.size)
@@ -51,9 +52,9 @@ def check_advanced(simulator: Simulator, moved: Any, shape: tuple[int, ...]) -> 
     _check_episode(simulator, moved, EpisodeAdvanced, sizes)
 
 
-def _check_episode(simulator: Simulator, made: Any, kind: type, sizes: dict[str, int]) -> None:
+def _check_episode(simulator: Simulator, result: Any, kind: type, sizes: dict[str, int]) -> None:
     task, gives = simulator.task, getattr(simulator, "gives", ())
-    if isinstance(made, kind) != bool(gives):
+    if isinstance(result, kind) != bool(gives):
         raise InputError(
             f"The simulator of {task.name} must give an {kind.__name__} if, and only if, it "
             "declares gives = ('rewards', 'terminated')."
@@ -61,5 +62,5 @@ def _check_episode(simulator: Simulator, made: Any, kind: type, sizes: dict[str,
     if not gives:
         return
     for name in EpisodeRollout._fields[3:]:
-        if (array := getattr(made, name)) is not None or name in gives:
+        if (array := getattr(result, name)) is not None or name in gives:
             _check(task, f"{kind.__name__}.{name}", array, **sizes)

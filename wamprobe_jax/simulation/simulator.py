@@ -72,7 +72,7 @@ class World(Protocol):
         ...
 
     def render(self, pose: jax.Array, camera: str, size: Resolution) -> jax.Array:
-        """[height, width, 3] uint8"""
+        """Draw a pose as [height, width, 3] uint8."""
         ...
 
 
@@ -97,6 +97,8 @@ class Starts(NamedTuple):
 
 
 class Rollout(NamedTuple):
+    """What K branches of H actions led to, from each of N states."""
+
     states: Array
     """[N, K, H, D]"""
     poses: Array

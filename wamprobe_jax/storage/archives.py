@@ -34,7 +34,10 @@ class DamagedFileError(InputError):
 
 
 def write_archive(path: Path, arrays: Mapping[str, Any], *, key: str) -> None:
-    """`key` says what the arrays belong to, so that a misplaced file is never believed."""
+    """Write arrays atomically, under a key.
+
+    `key` says what the arrays belong to, so that a misplaced file is never believed.
+    """
     label = {"schema_version": ARCHIVE_VERSION, "key": key, "arrays": sorted(arrays)}
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", compresslevel=1) as archive:
         archive.writestr(_LABEL, json.dumps(label))
@@ -66,7 +69,7 @@ def _array(content: bytes) -> np.ndarray:
 
 
 def read_archive(path: Path, *, key: str, only: Collection[str] | None = None) -> dict[str, Any]:
-    """The arrays, each checked against its CRC-32."""
+    """Read the arrays that were written under `key`, each checked against its CRC-32."""
     try:
         with zipfile.ZipFile(path) as archive:
             label = json.loads(archive.read(_LABEL))

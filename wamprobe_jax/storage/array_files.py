@@ -47,6 +47,7 @@ def reading(path: object, hint: str = "", *errors: type[Exception]) -> Iterator[
 
 
 def refuse_objects(name: object, dtype: np.dtype[Any]) -> None:
+    """Refuse an array of pickled objects."""
     if dtype.hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which are refused because loading them can "
@@ -58,8 +59,8 @@ def _by_slices(rows: np.ndarray, read: Callable[[slice], np.ndarray]) -> np.ndar
     """Rows in any order, from a library that reads only consecutive ones quickly."""
     distinct, places = np.unique(rows, return_inverse=True)
     runs = np.split(distinct, np.flatnonzero(np.diff(distinct) > 1) + 1)
-    found = np.concatenate([read(slice(int(run[0]), int(run[-1]) + 1)) for run in runs])
-    return found if np.array_equal(distinct, rows) else found[places]
+    values = np.concatenate([read(slice(int(run[0]), int(run[-1]) + 1)) for run in runs])
+    return values if np.array_equal(distinct, rows) else values[places]
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Mapped:
 
 
 def open_npy(path: Path) -> Mapped:
+    """Open an `.npy` file, of which only the header is read."""
     with reading(path, " It is cut, damaged or not an .npy file."), path.open("rb") as stream:
         shape, fortran, dtype = array_header(stream, path.stat().st_size)
         refuse_objects(path, dtype)
@@ -88,6 +90,7 @@ def open_npy(path: Path) -> Mapped:
 
 @contextlib.contextmanager
 def hdf5_file(path: Path, hint: str = "") -> Iterator[Any]:
+    """Open an HDF5 file, and name it in any failure to read it."""
     h5py = require("h5py", extra="hdf5")
     with reading(path, hint), h5py.File(path, "r") as file:
         yield file
@@ -101,7 +104,10 @@ def register_hdf5_filters() -> None:
 
 @dataclass(frozen=True)
 class Hdf5Array:
-    """It opens its file for each read, since a folder may hold more than can be open at once."""
+    """An array of an HDF5 file.
+
+    It opens its file for each read, since a folder may hold more than can be open at once.
+    """
 
     path: Path
     name: str
@@ -113,12 +119,13 @@ class Hdf5Array:
         with hdf5_file(self.path, hint) as file:
             dataset = file[self.name]
             is_listed = isinstance(rows, np.ndarray)
-            found = _by_slices(rows, dataset.__getitem__) if is_listed else dataset[rows]
+            values = _by_slices(rows, dataset.__getitem__) if is_listed else dataset[rows]
         # Text of any length comes as objects.
-        return np.asarray(found, "S" if self.dtype.kind == "S" else None)
+        return np.asarray(values, "S" if self.dtype.kind == "S" else None)
 
 
 def _hdf5_array(path: Path, name: str) -> Hdf5Array:
+    """Open one dataset, unless it lies in other files or was never fully written."""
     h5py = require("h5py", extra="hdf5")
     with hdf5_file(path) as file:
         dataset = file[name]

@@ -24,18 +24,24 @@ Names = tuple[str, ...]
 
 
 def _entries(folder: Path) -> dict[str, Path]:
-    """By name, with `2` before `10`. Files of other kinds, such as notes, are passed over."""
-    found: dict[str, Path] = {}
+    """A folder's arrays and subfolders.
+
+    By name, with `2` before `10`. Files of other kinds, such as notes, are passed over.
+    """
+    entries: dict[str, Path] = {}
     for path in folder.glob("[!.]*"):
         if path.is_dir() or path.suffix.lower() in _SUFFIXES:
             name = path.name if path.is_dir() else path.stem
-            if found.setdefault(name, path) != path:
-                raise InputError(f"{found[name]} and {path} have one name. Keep one of them.")
-    if not found:
+            if entries.setdefault(name, path) != path:
+                raise InputError(f"{entries[name]} and {path} have one name. Keep one of them.")
+    if not entries:
         kind = next(filter(None, map(file_kinds.kind_by_name, folder.glob("[!.]*"))), None)
-        held = f", but {kind.name}" if kind else ""
-        raise InputError(f"{folder} holds no .npy file or .mp4 clip{held}.")
-    return {name: found[name] for name in sorted(found, key=lambda own: (natural_order(own), own))}
+        instead = f", but {kind.name}" if kind else ""
+        raise InputError(f"{folder} holds no .npy file or .mp4 clip{instead}.")
+    return {
+        name: entries[name]
+        for name in sorted(entries, key=lambda name: (natural_order(name), name))
+    }
 
 
 def _read(path: Path) -> np.ndarray:
@@ -49,7 +55,7 @@ def _read(path: Path) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stacked:
-    """Each level of folders is an axis. A file is read only when its context is indexed."""
+    """A folder as one array, with an axis for each level. Files are read only when indexed."""
 
     contexts: dict[str, Path]
     levels: tuple[Names, ...]
@@ -60,6 +66,7 @@ class Stacked:
 
     @classmethod
     def of(cls, folder: Path) -> "Stacked":
+        """Open a folder, and check that every context has the same files."""
         contexts = _entries(folder)
         first, levels = next(iter(contexts.values())), list[Names]()
         while first.is_dir():
@@ -102,14 +109,14 @@ class Stacked:
         return [file for entry in entries.values() for file in self._files(entry, depth + 1)]
 
     def _checked(self, path: Path) -> np.ndarray:
-        found = _read(path)
-        is_text = found.dtype.kind == self.dtype.kind == "U"
-        if found.shape != self.file_shape or not (is_text or found.dtype == self.dtype):
+        array = _read(path)
+        is_text = array.dtype.kind == self.dtype.kind == "U"
+        if array.shape != self.file_shape or not (is_text or array.dtype == self.dtype):
             raise InputError(
-                f"{path} is {found.dtype} {found.shape}, but {self.first_file} is {self.dtype} "
+                f"{path} is {array.dtype} {array.shape}, but {self.first_file} is {self.dtype} "
                 f"{self.file_shape}. Pad a short branch, and mask it with `valid`."
             )
-        return found
+        return array
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         contexts = list(self.contexts.values())

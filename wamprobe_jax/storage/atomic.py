@@ -35,12 +35,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(path: Path, data: Any, *, indent: int | None = 1) -> None:
-    """Strict JSON: null, never NaN."""
+    """Write strict JSON atomically, with null for NaN."""
     write_text(path, json.dumps(plain(data), indent=indent, allow_nan=False) + "\n")
 
 

@@ -162,7 +162,7 @@ def parse_json(path: Path, limit: int = MAX_JSON_BYTES) -> dict[str, Any]:
         raise InputError(f"{path} is cut or damaged: it holds no JSON object.")
     level: list[Any] = [data]
     for _ in range(MAX_JSON_NESTING):
-        inner = (own.values() if isinstance(own, dict) else own for own in level)
+        inner = (node.values() if isinstance(node, dict) else node for node in level)
         level = [item for items in inner for item in items if isinstance(item, (dict, list))]
     if level:
         raise InputError(f"{path} is damaged: it nests deeper than {MAX_JSON_NESTING} levels.")

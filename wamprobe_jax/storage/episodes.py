@@ -96,7 +96,7 @@ class Episodes:
 
     @property
     def unstable(self) -> np.ndarray:
-        """[N] booleans."""
+        """[N]: whether each episode's simulation went unstable before its end."""
         is_lost = ~np.isfinite(self.states).all(2)
         if self.rewards is not None and self.lengths is not None:
             is_lost[:, 1:] |= ~np.isfinite(self.rewards)
@@ -114,6 +114,8 @@ def _version(columns: Collection[str]) -> int:
 
 @dataclass(frozen=True)
 class Header:
+    """What a part's footer says of all its episodes."""
+
     benchmark: str
     model: str
     task: Task
@@ -121,6 +123,7 @@ class Header:
 
 
 def state_columns(field: Field) -> list[str]:
+    """The names of a field's columns, such as `block[0]`."""
     return [f"{field.name}[{component}]" for component in range(field.size)]
 
 
@@ -132,7 +135,7 @@ def _lists(array: np.ndarray, dtype: Any = np.float32) -> pa.Array:
 
 
 def _without_later_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """So that a task which needs no newer key can be read by an older release."""
+    """A dictionary without the empty keys that an older release would not know."""
     return {key: value for key, value in pairs if value or key not in _LATER_KEYS}
 
 
@@ -209,20 +212,21 @@ class Part:
     def groups(self, names: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
         """Those of the columns that it has, a row group at a time. `id` stays an Arrow array."""
         with _opened(self.path) as file:
-            held = [name for name in file.schema_arrow.names if names is None or name in names]
+            present = [name for name in file.schema_arrow.names if names is None or name in names]
             for group in range(file.num_row_groups):
-                table = file.read_row_group(group, held)
+                table = file.read_row_group(group, present)
                 is_whole = len(table) == file.metadata.row_group(group).num_rows
                 if not is_whole or any(column.null_count for column in table.columns):
                     raise ValueError("it lacks some values.")
-                if "id" in held:
+                if "id" in present:
                     table["id"].validate(full=True)
-                arrays = {name: _array(table[name]) for name in held}
-                if "lengths" in held and not _are_lengths(arrays["lengths"], self.header.steps):
+                arrays = {name: _array(table[name]) for name in present}
+                if "lengths" in present and not _are_lengths(arrays["lengths"], self.header.steps):
                     raise ValueError("an episode's length does not fit its steps.")
                 yield arrays
 
     def episodes(self) -> Iterator[Episodes]:
+        """Its episodes, a row group at a time."""
         task, steps = self.header.task, self.header.steps
         names = [name for field in task.layout.fields for name in state_columns(field)]
         for group in self.groups():
@@ -240,7 +244,10 @@ class Part:
 
 
 def _check_columns(file: pq.ParquetFile, header: Header) -> None:
-    """No checksum covers Parquet's own footer, so it is held to the task, which has one."""
+    """Refuse a file whose columns do not fit its task.
+
+    No checksum covers Parquet's own footer, so it is held to the task, which has one.
+    """
     layout, frames, schema = header.task.layout, header.steps + 1, file.schema_arrow
     has_ends, number, flag = _version(schema.names) > 1, pa.float32(), pa.bool_()
     # A list is given as the type of its elements and their count.

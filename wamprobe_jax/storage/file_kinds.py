@@ -13,6 +13,8 @@ from wamprobe_jax.core.errors import InputError
 
 
 class Kind(NamedTuple):
+    """A kind of file: how to tell it, and what to advise."""
+
     name: str
     suffixes: tuple[str, ...] = ()
     signatures: tuple[bytes, ...] = ()
@@ -93,7 +95,7 @@ def plain_name(path: Path) -> Path:
 def kind_by_name(path: Path) -> Kind | None:
     """What its suffix says. Of `a.pkl.gz` that is a pickle, and of `a.csv.gz` a compressed file."""
     plain = plain_name(path)
-    kind = next((own for own in _KINDS if plain.suffix.lower() in own.suffixes), None)
+    kind = next((each for each in _KINDS if plain.suffix.lower() in each.suffixes), None)
     if plain != path and kind not in (PICKLE, TAR):
         return COMPRESSED
     return kind or _MEDIA.get((mimetypes.guess_type(plain.name)[0] or "").partition("/")[0])
@@ -109,7 +111,7 @@ def kind_by_content(path: Path) -> Kind | None:
             start = file.read(_SIGNATURE_BYTES)
     except OSError:
         return None
-    kind = next((own for own in _KINDS if start.startswith(own.signatures)), None)
+    kind = next((each for each in _KINDS if start.startswith(each.signatures)), None)
     named = kind_by_name(path)
     # Many formats are a zip or gzip file, and only the name tells which.
     is_zipped = kind == ZIP and named in (NPZ, WORKBOOK, PYTORCH, _ZIPPED_SHEET, _DOCUMENT)
@@ -129,17 +131,18 @@ def expecting(path: Path, wanted: str, kinds: Collection[Kind], remedy: str = ""
         parts = (f"{path} is {kind.name}, not {wanted}.", kind.advice, remedy)
         return InputError(" ".join(filter(None, parts)))
 
-    held, named = kind_by_content(path), kind_by_name(path)
+    actual, named = kind_by_content(path), kind_by_name(path)
     # An .npz is a zip archive, whatever its name.
-    if held and held not in kinds and not (held == ZIP and NPZ in kinds):
-        raise refusal(held)
+    if actual and actual not in kinds and not (actual == ZIP and NPZ in kinds):
+        raise refusal(actual)
     try:
         yield
     except InputError:
-        if held and held != named and held in (HDF5, FEATHER, COMPRESSED):
+        if actual and actual != named and actual in (HDF5, FEATHER, COMPRESSED):
             raise InputError(
-                f"{path} is {held.name}, and is read as one if its name ends in {held.suffixes[0]}."
+                f"{path} is {actual.name}, and is read as one if its name ends in "
+                f"{actual.suffixes[0]}."
             ) from None
-        if not held and named and named not in kinds and path.exists():
+        if not actual and named and named not in kinds and path.exists():
             raise refusal(named) from None
         raise

@@ -36,7 +36,7 @@ def shards_in(folder: Path) -> list[Path]:
         return archives
     if _has_entry_for_each_array(folder):
         return []
-    return sorted(own for own in folder.glob("[!.]*") if own.suffix.lower() in SUFFIXES)
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in SUFFIXES)
 
 
 def _has_entry_for_each_array(folder: Path) -> bool:
@@ -44,6 +44,7 @@ def _has_entry_for_each_array(folder: Path) -> bool:
 
 
 def holds_arrays(folder: Path) -> bool:
+    """Whether a folder holds predictions in any of the layouts."""
     return _has_entry_for_each_array(folder) or bool(shards_in(folder))
 
 
@@ -94,7 +95,7 @@ def _of_entry(path: Path) -> Piece:
 
 def _of_folder(folder: Path) -> dict[str, Piece]:
     """The arrays of a folder that has NAME.npy, or a folder NAME, for each."""
-    entries = {own.name: own for own in folder.glob("[!.]*") if own.is_dir()}
+    entries = {path.name: path for path in folder.glob("[!.]*") if path.is_dir()}
     for file in folder.glob("[!.]*.npy"):
         if entries.setdefault(file.stem, file) != file:
             raise InputError(f"{file} and {entries[file.stem]} are one array. Keep one of them.")
@@ -109,11 +110,11 @@ def _matched_by_name(folder: Path, pieces: dict[str, Piece]) -> dict[str, Piece]
         "context_ids": [name for name in stacked if name in _OF_THE_MODEL],
         "truth_ids": [name for name in stacked if name not in (*_OF_THE_MODEL, *_IDS)],
     }
-    found: dict[str, tuple[str, ...]] = {}
+    contexts_by_side: dict[str, tuple[str, ...]] = {}
     for ids, names in sides.items():
         for name in names:
-            found.setdefault(ids, tuple(stacked[name].contexts))
-            if differing := stacked[name].contexts.keys() ^ set(found[ids]):
+            contexts_by_side.setdefault(ids, tuple(stacked[name].contexts))
+            if differing := stacked[name].contexts.keys() ^ set(contexts_by_side[ids]):
                 raise InputError(
                     f"{folder}: only one of {names[0]} and {name} has the context "
                     f"{min(differing)!r}."
@@ -123,8 +124,8 @@ def _matched_by_name(folder: Path, pieces: dict[str, Piece]) -> dict[str, Piece]
         raise InputError(f"{folder}: predicted and truth have other names for their branches.")
 
     # With no ids of its own, the truth is in the order of the predictions.
-    is_one_list = "truth_ids" not in pieces and len(set(found.values())) == 1
-    for ids, contexts in found.items():
+    is_one_list = "truth_ids" not in pieces and len(set(contexts_by_side.values())) == 1
+    for ids, contexts in contexts_by_side.items():
         source = "context_ids" if is_one_list else ids
         if source not in pieces:
             pieces[source] = np.array(contexts)
@@ -135,25 +136,28 @@ def _matched_by_name(folder: Path, pieces: dict[str, Piece]) -> dict[str, Piece]
 
 
 def _joined(path: Path, name: str, pieces: Sequence[Piece | None]) -> Rows:
-    held = [piece for piece in pieces if piece is not None]
+    """One array from its piece in each file. One that all contexts share must be equal in all."""
+    present = [piece for piece in pieces if piece is not None]
     label = f"{path}: {name}"
-    if len(held) < len(pieces):
+    if len(present) < len(pieces):
         raise InputError(f"Only some of the files in {path} hold it.")
-    if name in _SHARED or (name == "families" and len(held[0].shape) == 1):
-        first, *others = (Rows(label, [piece]).whole() for piece in held)
+    if name in _SHARED or (name == "families" and len(present[0].shape) == 1):
+        first, *others = (Rows(label, [piece]).whole() for piece in present)
         if not all(np.array_equal(first, other) for other in others):
             raise InputError(f"The files in {path} disagree on {name}.")
-        held = held[:1]
-    if name in _IDS and len({piece.dtype.kind for piece in held}) > 1:
-        held = [as_ids(Rows(label, [piece])) for piece in held]
-    return Rows(label, held)
+        present = present[:1]
+    if name in _IDS and len({piece.dtype.kind for piece in present}) > 1:
+        present = [as_ids(Rows(label, [piece])) for piece in present]
+    return Rows(label, present)
 
 
 def _no_predictions(path: Path) -> InputError:
     kinds = filter(None, map(file_kinds.kind_by_name, [path, *sorted(path.glob("[!.]*"))]))
     kind = next(kinds, None) if path.exists() else None
-    held = f" What is there is {kind.name}." if kind else ""
-    return InputError(f"There are no predictions at {path}, and no manifest.json.{held} {_REMEDY}")
+    instead = f" What is there is {kind.name}." if kind else ""
+    return InputError(
+        f"There are no predictions at {path}, and no manifest.json.{instead} {_REMEDY}"
+    )
 
 
 @contextlib.contextmanager

@@ -41,6 +41,7 @@ class StoredRows(NamedTuple):
     """Hex digits that name the attempt in which the model gave these outputs."""
 
     def where(self, kept: np.ndarray) -> "StoredRows":
+        """The rows that `kept` marks."""
         if kept.all():
             return self
         outputs = {name: array[kept] for name, array in self.outputs.items()}
@@ -49,12 +50,17 @@ class StoredRows(NamedTuple):
 
 
 def _writer(path: Path) -> str:
-    """A part of the first release names no writer, and so counts as one of its own."""
+    """The attempt that wrote a part.
+
+    A part of the first release names no writer, and so counts as one of its own.
+    """
     return path.stem[-WRITER_LENGTH:]
 
 
 class PredictionStore:
-    """With `repair`, a damaged part is reported and dropped, to be predicted again.
+    """A folder of one model's outputs, in parts.
+
+    With `repair`, a damaged part is reported and dropped, to be predicted again.
 
     `manifest` is a file that calls the store whole, and so goes before any stale part does.
     """
@@ -82,25 +88,25 @@ class PredictionStore:
 
     def _paths(self) -> list[Path]:
         """Our parts, and no copy that a user keeps beside them."""
-        return sorted(own for own in self.folder.glob("part-*") if re.fullmatch(_PART, own.name))
+        return sorted(path for path in self.folder.glob("part-*") if re.fullmatch(_PART, path.name))
 
     @functools.cached_property
     def _index(self) -> tuple[list[Path], np.ndarray, RowIndex]:
         """The parts that can be read, the row that each begins at, and the rows of their ids."""
-        found = [
+        parts = [
             (path, arrays["context_ids"])
             for path in self._paths()
             if (arrays := self._read(path, only=("context_ids",)))
         ]
         # A call that was made again whole supersedes the pieces into which a failure had split it.
-        ids = dict(sorted(found, key=lambda own: -len(own[1])))
+        ids = dict(sorted(parts, key=lambda part: -len(part[1])))
         starts = np.cumsum([0, *map(len, ids.values())])
         return list(ids), starts, RowIndex(np.concatenate([np.array([], str), *ids.values()]))
 
     def example(self, name: str) -> np.ndarray | None:
         """This output of some stored contexts, or None if the store is empty."""
-        found = (self._read(path, only=(name,)) for path in self._paths())
-        return next((arrays[name] for arrays in found if arrays), None)
+        parts = (self._read(path, only=(name,)) for path in self._paths())
+        return next((arrays[name] for arrays in parts if arrays), None)
 
     def refresh(self) -> None:
         """Let later reads see the parts that have been added or removed."""
@@ -109,7 +115,7 @@ class PredictionStore:
     def parts(self, ids: np.ndarray) -> Iterator[StoredRows]:
         """What each part holds of `ids`."""
         paths, starts, index = self._index
-        found, rows = index.find(ids)
+        positions, rows = index.find(ids)
         owners, rows = locate(starts, rows)
         for owner in np.unique(owners):
             if self._open is None or self._open[0] != paths[owner]:
@@ -118,10 +124,10 @@ class PredictionStore:
                     continue
                 del arrays["context_ids"]
                 self._open = paths[owner], arrays
-            own = owners == owner
-            outputs = {name: array[rows[own]] for name, array in self._open[1].items()}
+            in_part = owners == owner
+            outputs = {name: array[rows[in_part]] for name, array in self._open[1].items()}
             inputs = outputs.pop(_INPUTS, None)
-            yield StoredRows(found[own], outputs, inputs, _writer(paths[owner]))
+            yield StoredRows(positions[in_part], outputs, inputs, _writer(paths[owner]))
 
     def read(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, Arrays]]:
         """For each part that holds some of `ids`: their positions, and their outputs."""

@@ -59,7 +59,7 @@ def prune(root: Path, keep: set[Path]) -> None:
 
 
 def write_metadata(folder: Path, metadata: dict[str, Any], status: str) -> None:
-    """Written last, with the result files' hashes, so that it vouches for them."""
+    """Write a run's metadata. It comes last, and vouches for the result files by their hashes."""
     present = [name for name in RESULT_FILES if status != "running" and (folder / name).exists()]
     files = {name: file_digest(folder / name) for name in present}
     document = {"status": status, **metadata, "files": files}

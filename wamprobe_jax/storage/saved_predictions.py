@@ -39,6 +39,8 @@ _TEXTS = tuple(f.name for f in dataclasses.fields(Contexts))
 
 @dataclass(frozen=True)
 class SavedModel:
+    """What the manifest says of one model on one benchmark."""
+
     capabilities: Capabilities
     key: str
     outputs: tuple[str, ...]
@@ -58,6 +60,8 @@ class SavedRun:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a `predictions/` folder holds."""
+
     benchmarks: tuple[SavedRun, ...]
     settings: dict[str, object]
     """The run's scoring settings, which `score` starts from."""
@@ -66,7 +70,7 @@ class Manifest:
 
 
 def settings_of(manifest: Manifest) -> dict[str, Any]:
-    """Only these keys: others could name code to run, or files to write."""
+    """A manifest's scoring settings. Other keys could name code to run, or files to write."""
     return {key: value for key, value in manifest.settings.items() if key in SCORING_SETTINGS}
 
 
@@ -88,6 +92,7 @@ def write_manifest(root: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(root: Path) -> Manifest:
+    """Read a folder's manifest, and check its checksum and its fields."""
     path = root / MANIFEST
     content, faults = read_sealed(path, version=MANIFEST_VERSION)
     if faults:
@@ -102,7 +107,7 @@ def _chunk(root: Path, info: BenchmarkInfo, kind: str, number: int) -> tuple[Pat
 
 
 def write_chunk(root: Path, info: BenchmarkInfo, kind: str, number: int, suite: Suite) -> None:
-    """`kind` is "truth" or "training"."""
+    """Save one chunk of a suite. `kind` is "truth" or "training"."""
     texts = {name: getattr(suite.contexts, name) for name in _TEXTS}
     arrays = {**suite.arrays(), **texts, "task": np.array(suite.task.name)}
     arrays.pop("frame_rows", None)
@@ -112,6 +117,8 @@ def write_chunk(root: Path, info: BenchmarkInfo, kind: str, number: int, suite: 
 
 @dataclass(frozen=True)
 class SavedBenchmark:
+    """The benchmark that reads a run's saved chunks."""
+
     root: Path
     run: SavedRun
     kind: str = "truth"

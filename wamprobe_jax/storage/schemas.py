@@ -45,6 +45,7 @@ SCHEMAS: dict[str, type] = {
 
 
 def json_schema(name: str) -> dict[str, Any]:
+    """The JSON Schema of one of `SCHEMAS`."""
     if name not in SCHEMAS:
         raise unknown_name("schema", name, SCHEMAS)
     header = {

@@ -11,7 +11,7 @@ from wamprobe_jax.storage.documents import read_json
 
 
 def _spell_infinities(value: Any) -> Any:
-    """JSON has no infinity, which is the bound of an unbounded action."""
+    """Infinities as text. JSON has none, and they are the bounds of an unbounded action."""
     if dataclasses.is_dataclass(value):
         value = recorded_fields(value)
     if isinstance(value, dict):

@@ -77,6 +77,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_table(stem: Path) -> pa.Table:
+    """Read `stem.parquet`, with its checksums and its version checked."""
     path = stem.with_suffix(".parquet")
     with reading(path):
         table = pq.read_table(path, page_checksum_verification=True)

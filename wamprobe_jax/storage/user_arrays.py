@@ -93,23 +93,26 @@ class Rows:
         check_range(f"{name}: its rows", self.shape[0], 1, MAX_CONTEXTS)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        def read(piece: int, own: np.ndarray) -> np.ndarray:
-            found = self._pieces[piece][own]
-            if _is_bfloat16(found.dtype):
-                return _widened(found)
-            return _text(self.name, found) if self.dtype.kind in "US" else found
+        def read(piece: int, piece_rows: np.ndarray) -> np.ndarray:
+            values = self._pieces[piece][piece_rows]
+            if _is_bfloat16(values.dtype):
+                return _widened(values)
+            return _text(self.name, values) if self.dtype.kind in "US" else values
 
         return gather(self._starts, rows, read)
 
     def whole(self) -> np.ndarray:
+        """Read every row."""
         return self[np.arange(self.shape[0])]
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """Read the rows in order, in blocks of bounded size."""
         size = max(1, _BLOCK_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
         for start in range(0, self.shape[0], size):
             yield self[np.arange(start, min(start + size, self.shape[0]))]
 
     def digest(self) -> str:
+        """A SHA-256 of the shape and the values."""
         summary = hashlib.sha256(str(self.shape).encode())
         for block in self.blocks():
             is_text = block.dtype.kind in "US"
@@ -150,7 +153,7 @@ def as_ids(rows: Rows) -> np.ndarray:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """A list, or an array of NumPy, JAX or PyTorch."""
+    """A NumPy array from a list, or from an array of NumPy, JAX or PyTorch."""
     try:
         if hasattr(value, "detach"):
             value = value.detach().cpu()
@@ -164,6 +167,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
 
 
 def in_memory(arrays: Mapping[str, Any]) -> dict[str, Rows]:
+    """Arrays that were given from Python, in the form of those from files."""
     return {name: Rows(name, [as_array(name, value)]) for name, value in arrays.items()}
 
 
@@ -194,7 +198,10 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, scratc
 
 
 def _check_directory(archive: zipfile.ZipFile) -> None:
-    """No checksum covers it, and damage there could hide an optional array such as `valid`."""
+    """Refuse an archive whose list of entries is damaged.
+
+    No checksum covers it, and damage there could hide an optional array such as `valid`.
+    """
     for entry in archive.infolist():
         # NumPy writes no comments: this one has swallowed the entries after it.
         if entry.comment:
@@ -242,7 +249,7 @@ def lazy_members(path: Path) -> dict[str, LazyMember]:
     """Every array of an `.npz`, of which only the header has been read."""
     with _archive(path) as archive:
         entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
-        return {own.filename[:-4]: LazyMember(path, archive, own) for own in entries}
+        return {entry.filename[:-4]: LazyMember(path, archive, entry) for entry in entries}
 
 
 @contextlib.contextmanager

@@ -82,7 +82,8 @@ _RETURN = Metric(
 
 
 def _continuity(name: str, output: str, meaning: str, needs: str) -> list[Metric]:
-    own = _ERROR.variant(
+    """A metric of continuity on the proposed actions, and the same on the demonstrated ones."""
+    proposed = _ERROR.variant(
         f"chunk_{name}",
         meaning,
         kernel="wamprobe_jax.metrics:chunk_continuity",
@@ -91,13 +92,13 @@ def _continuity(name: str, output: str, meaning: str, needs: str) -> list[Metric
         needs=f"proposal {needs}",
         better=None,
     )
-    demonstrated = own.variant(
+    demonstrated = proposed.variant(
         f"chunk_true_{name}",
-        f"`{own.name}` of the demonstrated actions.",
+        f"`{proposed.name}` of the demonstrated actions.",
         inputs="actions=demonstrated_motion previous=last_motion where=demonstrated_steps",
-        needs=f"{own.needs} demonstration",
+        needs=f"{proposed.needs} demonstration",
     )
-    return [own, demonstrated]
+    return [proposed, demonstrated]
 
 
 ENTRIES = [

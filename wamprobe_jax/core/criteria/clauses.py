@@ -24,6 +24,8 @@ Word = Literal["and", "or"]
 
 @dataclass(frozen=True)
 class Tolerance:
+    """A comparison of a size with a bound, as in `distance(a, b) < 0.03`."""
+
     size: str
     sign: str
     bound: str
@@ -37,6 +39,8 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Group:
+    """Conditions that are joined by `and`, or by `or`."""
+
     word: Word
     parts: tuple["Shape", ...]
 
@@ -59,7 +63,8 @@ def _operands(node: ast.expr, word: Word) -> Iterator[ast.expr]:
 
 
 def conjuncts(condition: str) -> list[str]:
-    """
+    """The parts of a condition that are joined by `and`.
+
     >>> conjuncts("a < 1 and (b and (c or d))")
     ['a < 1', 'b', 'c or d']
     """
@@ -84,22 +89,22 @@ def _is_size(node: ast.expr) -> bool:
 
 
 def _shape(node: ast.expr, negated: bool) -> Shape:
-    found: Shape = ""
+    parsed: Shape = ""
     match node:
         case ast.UnaryOp(ast.Not(), operand):
-            found = _shape(operand, not negated)
+            parsed = _shape(operand, not negated)
         case ast.BoolOp(op, values):
             parts = tuple(_shape(value, negated) for value in values)
             if not all(isinstance(part, str) for part in parts):
-                found = Group("and" if isinstance(op, ast.And) != negated else "or", parts)
+                parsed = Group("and" if isinstance(op, ast.And) != negated else "or", parts)
         case ast.Compare(left, [sign], [right]) if _is_size(left) or _is_size(right):
             size, bound = (left, right) if _is_size(left) else (right, left)
             as_is, swapped = _SIGNS[type(sign)]
             written = swapped if size is right else as_is
-            found = Tolerance(ast.unparse(size), written, ast.unparse(bound), negated)
-    if isinstance(found, str):
+            parsed = Tolerance(ast.unparse(size), written, ast.unparse(bound), negated)
+    if isinstance(parsed, str):
         return ast.unparse(ast.UnaryOp(ast.Not(), node) if negated else node)
-    return found
+    return parsed
 
 
 @functools.cache
@@ -108,26 +113,27 @@ def shape(condition: str) -> Shape:
     return _shape(_node(condition), False)
 
 
-def tolerances(own: Shape) -> Iterator[Tolerance]:
-    if isinstance(own, Tolerance):
-        yield own
-    elif isinstance(own, Group):
-        for part in own.parts:
+def tolerances(parsed: Shape) -> Iterator[Tolerance]:
+    """Every tolerance in a condition."""
+    if isinstance(parsed, Tolerance):
+        yield parsed
+    elif isinstance(parsed, Group):
+        for part in parsed.parts:
             yield from tolerances(part)
 
 
-def _scaled(own: Shape, scale: float) -> str:
-    if isinstance(own, str):
-        return own
-    if isinstance(own, Group):
-        return joined((_scaled(part, scale) for part in own.parts), own.word)
-    if isinstance(number := formula.parse(own.bound), float):
+def _scaled(parsed: Shape, scale: float) -> str:
+    if isinstance(parsed, str):
+        return parsed
+    if isinstance(parsed, Group):
+        return joined((_scaled(part, scale) for part in parsed.parts), parsed.word)
+    if isinstance(number := formula.parse(parsed.bound), float):
         exact, factor = Decimal(repr(number)), Decimal(repr(scale))
-        bound = repr(float(exact * factor if own.is_upper else exact / factor))
+        bound = repr(float(exact * factor if parsed.is_upper else exact / factor))
     else:
-        bound = f"({own.bound}) {'*' if own.is_upper else '/'} {scale!r}"
-    comparison = f"{own.size} {own.sign} {bound}"
-    return ast.unparse(_node(f"not {comparison}" if own.negated else comparison))
+        bound = f"({parsed.bound}) {'*' if parsed.is_upper else '/'} {scale!r}"
+    comparison = f"{parsed.size} {parsed.sign} {bound}"
+    return ast.unparse(_node(f"not {comparison}" if parsed.negated else comparison))
 
 
 def loosened(condition: str, scale: float) -> str:
@@ -136,8 +142,8 @@ def loosened(condition: str, scale: float) -> str:
     >>> loosened("distance(a, b) < 0.07 and grip > 0.5 and not norm(c) < r", 3)
     'distance(a, b) < 0.21 and grip > 0.5 and (not norm(c) < r / 3)'
     """
-    own = shape(condition)
-    return condition if isinstance(own, str) or scale == 1 else _scaled(own, scale)
+    parsed = shape(condition)
+    return condition if isinstance(parsed, str) or scale == 1 else _scaled(parsed, scale)
 
 
 @dataclass(frozen=True)
@@ -157,18 +163,23 @@ class Rule:
 
     @classmethod
     def of(cls, criterion: Criterion, clauses: Sequence[Clause] | None = None) -> "Rule":
-        """By default the clauses are its conjuncts. Those past `MAX_CLAUSES` count as one."""
-        own = list(clauses or (Clause(text, text) for text in conjuncts(criterion.condition)))
-        if len(own) > MAX_CLAUSES:
-            rest = joined((clause.condition for clause in own[MAX_CLAUSES - 1 :]), "and")
-            own[MAX_CLAUSES - 1 :] = [Clause("the remaining clauses", rest)]
-        return cls(criterion, tuple(own))
+        """The rule of a criterion.
+
+        By default the clauses are its conjuncts. Those past `MAX_CLAUSES` count as one.
+        """
+        kept = list(clauses or (Clause(text, text) for text in conjuncts(criterion.condition)))
+        if len(kept) > MAX_CLAUSES:
+            rest = joined((clause.condition for clause in kept[MAX_CLAUSES - 1 :]), "and")
+            kept[MAX_CLAUSES - 1 :] = [Clause("the remaining clauses", rest)]
+        return cls(criterion, tuple(kept))
 
     @functools.cached_property
     def tolerances(self) -> list[Tolerance]:
         return list(tolerances(shape(self.criterion.condition)))
 
     def loosened(self, scale: float, name: str) -> "Rule":
+        """The rule under another name, with every tolerance `scale` times as loose."""
+
         def scaled(clause: Clause) -> Clause:
             text = loosened(clause.condition, scale)
             if text == clause.condition:

@@ -66,7 +66,7 @@ def _as_written(value: Any) -> str:
 
 @contextlib.contextmanager
 def located(place: str) -> Iterator[None]:
-    """Says where an error arose."""
+    """Begin any InputError from the block with the place in which it arose."""
     try:
         yield
     except InputError as error:
@@ -74,6 +74,7 @@ def located(place: str) -> Iterator[None]:
 
 
 def check_scale(scale: Any) -> float:
+    """A scale of tolerances as a float, or an error if it is out of range."""
     is_number = isinstance(scale, int | float) and not isinstance(scale, bool)
     if not is_number or not 1 / MAX_SCALE <= scale <= MAX_SCALE:
         raise InputError(
@@ -84,6 +85,8 @@ def check_scale(scale: Any) -> float:
 
 @dataclass
 class _Compiler:
+    """Compiles the clauses of one criterion against a task's fields and units."""
+
     task: Task
     expand: Callable[[str], str]
     uses_own: bool = False
@@ -107,14 +110,14 @@ class _Compiler:
                 raise unknown_name("key", key, [*known, *_WHOLE])
         kinds = [key for key in spec if key in _KINDS]
         if len(kinds) != 1:
-            found = f"has {' and '.join(kinds)}: list them under `all`" if kinds else "has none"
-            raise InputError(f"A clause needs one of {', '.join(_KINDS)}. This one {found}.")
+            problem = f"has {' and '.join(kinds)}: list them under `all`" if kinds else "has none"
+            raise InputError(f"A clause needs one of {', '.join(_KINDS)}. This one {problem}.")
         kind = kinds[0]
         if stray := [key for key in spec if key in _SIGNS and key not in _KINDS[kind]]:
             takes = " or ".join(_KINDS[kind]) or "no bound"
             raise InputError(f"`{kind}` takes {takes}, not `{stray[0]}`.")
-        made = self._of_kind(kind, spec[kind], spec, depth + 1)
-        return [Clause(str(spec["name"]), _all(made))] if "name" in spec else made
+        clauses = self._of_kind(kind, spec[kind], spec, depth + 1)
+        return [Clause(str(spec["name"]), _all(clauses))] if "name" in spec else clauses
 
     def _of_kind(self, kind: str, given: Any, spec: Spec, depth: int) -> list[Clause]:
         if kind in ("all", "any"):
@@ -138,7 +141,9 @@ class _Compiler:
         if kind == "condition":
             text = self._scalar(given).text
             texts = conjuncts(text)
-            return [Clause(own, own) for own in (texts if len(texts) > 1 else [text])]
+            return [
+                Clause(conjunct, conjunct) for conjunct in (texts if len(texts) > 1 else [text])
+            ]
         if kind == "box":
             return self._box(given, spec.get("within"))
         if kind in ("contact", "grasp"):
@@ -239,17 +244,19 @@ class _Compiler:
             function, unit = ("distance", b.unit) if kind == "distance" else ("angle", "rad")
             text = f"{function}({a.text}, {b.text})"
             subject = f"{kind} from {_as_written(given[0])} to {_as_written(given[1])}"
-        made = []
+        clauses = []
         for key in (key for key in _KINDS[kind] if key in spec):
             of_size = key in ("within", "beyond")
             measure = text
             if kind == "value":
                 measure = f"abs({text})" if of_size else _Operand(text, 1, unit).atom
             bound = self._bound(spec[key], unit, of_size=of_size)
-            made.append(Clause(f"{subject} {key} {spec[key]}", f"{measure} {_SIGNS[key]} {bound}"))
-        if not made:
+            clauses.append(
+                Clause(f"{subject} {key} {spec[key]}", f"{measure} {_SIGNS[key]} {bound}")
+            )
+        if not clauses:
             raise InputError(f"`{kind}` needs a bound: {' or '.join(_KINDS[kind])}.")
-        return made
+        return clauses
 
     def _box(self, given: Any, within: Any) -> list[Clause]:
         if isinstance(given, list):
@@ -259,7 +266,7 @@ class _Compiler:
         axes = "xyz"[: point.size]
         if point.size > 3 or not within:
             raise InputError("`box` takes points, and `within`: a length, or one for each axis.")
-        made = []
+        clauses = []
         limits = within if isinstance(within, dict) else dict.fromkeys(axes, within)
         for axis, limit in limits.items():
             if axis not in tuple(axes):
@@ -275,8 +282,8 @@ class _Compiler:
                 condition = f"abs({offset} - {middle}) < {half}"
             else:
                 condition = f"abs({offset}) < {self._bound(limit, origin.unit, of_size=True)}"
-            made.append(Clause(f"{offset} within {_as_written(limit)}", condition))
-        return made
+            clauses.append(Clause(f"{offset} within {_as_written(limit)}", condition))
+        return clauses
 
     def _touch(self, kind: str, item: str, spec: Spec) -> str:
         contacts = [contact for contact in self.task.contacts if contact.object == item]
@@ -306,8 +313,10 @@ class _Compiler:
         gripper = {field.name for field in self.task.layout.fields if field.role == "gripper"}
         tests = set()
         for grip in (contact.grip for contact in self.task.contacts if contact.grip):
-            if own := [text for text in conjuncts(grip) if {*formula.field_names(text)} <= gripper]:
-                tests.add(joined(own, "and"))
+            if of_gripper := [
+                text for text in conjuncts(grip) if {*formula.field_names(text)} <= gripper
+            ]:
+                tests.add(joined(of_gripper, "and"))
         if len(tests) != 1:
             raise InputError(
                 f"The rollouts do not say when the gripper is closed: they have no field "
@@ -321,8 +330,8 @@ def _all(clauses: Sequence[Clause]) -> str:
 
 
 def _name(clauses: Sequence[Clause]) -> str:
-    said = " and ".join(clause.name for clause in clauses)
-    return f"({said})" if len(clauses) > 1 or " or " in said else said
+    names = " and ".join(clause.name for clause in clauses)
+    return f"({names})" if len(clauses) > 1 or " or " in names else names
 
 
 def compile_criterion(spec: Spec, task: Task, expand: Callable[[str], str] = str) -> Rule:
@@ -349,13 +358,13 @@ def compile_criterion(spec: Spec, task: Task, expand: Callable[[str], str] = str
     ):
         raise InputError("A number in it is infinite.")
 
-    usual = task.success if compiler.uses_own and task.success else Criterion(name, condition)
-    when: Any = spec.get("when", usual.when)
+    default = task.success if compiler.uses_own and task.success else Criterion(name, condition)
+    when: Any = spec.get("when", default.when)
     if when not in _WHEN:
         raise unknown_name("`when`", when, _WHEN)
-    if when == "held" and usual.when != "held" and "steps" not in spec:
+    if when == "held" and default.when != "held" and "steps" not in spec:
         raise InputError("`when: held` needs `steps`, the number of steps in a row.")
-    steps = spec.get("steps", usual.steps if when == "held" else 1)
+    steps = spec.get("steps", default.steps if when == "held" else 1)
     check_range("steps", steps, 1, 1_000_000)
     rule = Rule.of(Criterion(name, condition, when, steps), clauses)
     if "scale" not in spec:
@@ -372,8 +381,8 @@ def mentioned_words(spec: Any, key: object = None) -> Iterator[tuple[str, Use]]:
     [('cup_contact', 'flag'), ('gap', 'condition')]
     """
     if isinstance(spec, Mapping):
-        for own, value in spec.items():
-            yield from mentioned_words(value, own)
+        for inner_key, value in spec.items():
+            yield from mentioned_words(value, inner_key)
     elif isinstance(spec, list):
         for item in spec:
             yield from mentioned_words(item)

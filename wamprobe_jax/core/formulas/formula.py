@@ -71,6 +71,7 @@ def parse(text: str) -> Tree:
 
 
 def _tree(node: ast.expr, depth: int) -> Tree:
+    """Python's syntax tree as a formula's. Anything but the listed operations is refused."""
     if depth > MAX_NESTING:
         raise ValueError(f"it nests deeper than {MAX_NESTING} levels.")
     below = functools.partial(_tree, depth=depth + 1)
@@ -157,7 +158,9 @@ def vector_value(
         if stop > len(vector):
             raise InputError(f"component {stop - 1} is asked of a vector of {len(vector)}.")
         return vector[start:stop]
-    value = _apply(operation, [vector_value(own, fields, xp, known) for own in operands], xp)
+    value = _apply(
+        operation, [vector_value(operand, fields, xp, known) for operand in operands], xp
+    )
     if known is not None:
         known[tree] = value
     return value

@@ -58,12 +58,12 @@ def convert(quantity: object, unit: str) -> Decimal:
     >>> float(convert("7 cm", "m")), float(convert("1in", "mm")), float(convert(0.5, "closure"))
     (0.07, 25.4, 0.5)
     """
-    found = _QUANTITY.fullmatch(str(quantity).replace("\u2212", "-").strip())
-    if not found or not math.isfinite(float(found[1])):
+    match = _QUANTITY.fullmatch(str(quantity).replace("\u2212", "-").strip())
+    if not match or not math.isfinite(float(match[1])):
         raise InputError(f"Cannot read {quantity!r} as a number with a unit, such as 1.5 cm.")
-    number, given, wanted = Decimal(found[1]), found[2], base_unit(unit)
+    number, given, wanted = Decimal(match[1]), match[2], base_unit(unit)
     if not given and wanted and number:
-        raise InputError(f"{quantity!r} needs a unit, as in '{found[1]} {unit}'.")
+        raise InputError(f"{quantity!r} needs a unit, as in '{match[1]} {unit}'.")
     if not given or given == unit:
         return number
     if (stated := base_unit(given)) is None:
@@ -92,7 +92,7 @@ def unit_of(tree: Tree, units: Mapping[str, str]) -> str:
         return unit_of(operands[1], units)
     if operation not in _KEEP_UNIT:
         return ""
-    found = sorted({unit_of(operand, units) for operand in operands} - {""})
-    if len(found) > 1:
-        raise InputError(f"It mixes values in {found[0]!r} and in {found[1]!r}.")
-    return found[0] if found else ""
+    distinct = sorted({unit_of(operand, units) for operand in operands} - {""})
+    if len(distinct) > 1:
+        raise InputError(f"It mixes values in {distinct[0]!r} and in {distinct[1]!r}.")
+    return distinct[0] if distinct else ""

@@ -16,7 +16,7 @@ _STEADY_CALLS = 5
 
 
 def peak_memory() -> tuple[int | None, str]:
-    """Bytes, and what they were measured on."""
+    """The most bytes in use so far, and whether that is of the "device" or the "process"."""
     torch = sys.modules.get("torch")
     on_torch = torch.cuda.max_memory_allocated() if torch and torch.cuda.is_initialized() else 0
     on_jax = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)

@@ -35,7 +35,10 @@ from wamprobe_jax.simulation.pytrees import unlabelled
 def _allowed(
     layout: Layout, inputs: tuple[str, ...], states: Array, visible: Array
 ) -> tuple[Array, Array]:
-    """New arrays, so that a model which writes into them cannot change the suite."""
+    """The states that a model's declared inputs let it see, and their mask.
+
+    They are new arrays, so that a model which writes into them cannot change the suite.
+    """
     if "state" not in inputs and "proprioception" not in inputs:
         return None, None
     columns = layout.column_mask(*PARTS["robot"]) | ("state" in inputs)
@@ -43,9 +46,9 @@ def _allowed(
     return states.__array_namespace__().where(visible, states, 0), visible
 
 
-def _seen_steps(held: int, history: int | None) -> np.ndarray:
+def _seen_steps(available: int, history: int | None) -> np.ndarray:
     """The steps of the suite's history that a model wants. Negative ones are padding."""
-    return np.arange(held - (history or held), held)
+    return np.arange(available - (history or available), available)
 
 
 @Program
@@ -72,13 +75,13 @@ def _shown(
 
 def _observed(setup: ModelSetup, suite: Suite, draws: Array) -> tuple[Observation, Array, Array]:
     """What the model declares that it needs, and the actions in the order of [N, K] `draws`."""
-    model, held = setup.capabilities, setup.info.history
+    model, available = setup.capabilities, setup.info.history
     # Padding would enter a memory as if it had happened.
-    history = min(model.history or held, held) if model.recurrent else model.history
+    history = min(model.history or available, available) if model.recurrent else model.history
     states, visible, past, actions, order = _shown.where_arrays_are(
-        unlabelled(suite), draws, inputs=tuple(model.inputs), held=held, history=history
+        unlabelled(suite), draws, inputs=tuple(model.inputs), held=available, history=history
     )
-    seen = np.maximum(_seen_steps(held, history), 0)
+    seen = np.maximum(_seen_steps(available, history), 0)
     cameras = setup.cameras if "pixels" in model.inputs else {}
     frames = {name: suite.history_frames(name, size)[:, seen] for name, size in cameras.items()}
     words = suite.contexts.instructions.copy() if "language" in model.inputs else None
@@ -86,15 +89,19 @@ def _observed(setup: ModelSetup, suite: Suite, draws: Array) -> tuple[Observatio
 
 
 def refuse_non_numbers(array: Array, what: str, *, flags: bool = False) -> None:
-    """Casting would parse text and count booleans in silence. With `flags`, booleans pass."""
+    """Refuse an array that holds anything but real numbers.
+
+    Casting would parse text and count booleans in silence. With `flags`, booleans pass.
+    """
     kinds = [np.floating, np.integer, *([np.bool_] if flags else [])]
     is_time = getattr(array.dtype, "kind", None) == "m"  # NumPy counts durations as integers.
     if is_time or not any(jax.dtypes.issubdtype(array.dtype, kind) for kind in kinds):
-        found = "text" if getattr(array.dtype, "kind", "V") in "SUT" else array.dtype
-        raise InputError(f"{what} must hold real numbers, not {found}.")
+        actual = "text" if getattr(array.dtype, "kind", "V") in "SUT" else array.dtype
+        raise InputError(f"{what} must hold real numbers, not {actual}.")
 
 
 def _numbers(value: Any, what: str, *, flags: bool = True) -> Array:
+    """An array that a model returned, checked and safe to keep."""
     if not isinstance(value, np.ndarray | jax.Array):
         raise InputError(f"{what} must be a NumPy or JAX array, not {type(value).__name__}.")
     refuse_non_numbers(value, what, flags=flags)
@@ -121,14 +128,14 @@ def _restored(array: Array, order: Array) -> Array:
     return _reordered(array, order.__array_namespace__().argsort(order, axis=1)[:, None], 2)
 
 
-def _positions(given: Any, asked: np.ndarray, what: str) -> np.ndarray | None:
+def _positions(given: Any, requested: np.ndarray, what: str) -> np.ndarray | None:
     """Where each asked id is among the given ones. None if the order is already right."""
     given = np.asarray(given)
-    if np.array_equal(given, asked):
+    if np.array_equal(given, requested):
         return None
-    if given.shape != asked.shape or not np.array_equal(np.sort(given), np.sort(asked)):
+    if given.shape != requested.shape or not np.array_equal(np.sort(given), np.sort(requested)):
         raise InputError(f"{what} are not those of the request.")
-    return np.argsort(given, kind="stable")[np.argsort(np.argsort(asked, kind="stable"))]
+    return np.argsort(given, kind="stable")[np.argsort(np.argsort(requested, kind="stable"))]
 
 
 @dataclass(frozen=True)
@@ -148,6 +155,7 @@ class Caller:
     def of(
         cls, model: Model, setup: ModelSetup, suite: Suite, seed: int, options: Mapping[str, Any]
     ) -> "Caller":
+        """Build the request for a suite. Branches are shuffled, unless the model is privileged."""
         declared, contexts = setup.capabilities, suite.contexts
         _, branches, horizon = suite.valid.shape
         # Making text takes longer than a compiled model does, so ours are given row numbers.
@@ -176,7 +184,7 @@ class Caller:
         return caller if setup.capabilities.takes_actions else caller.without_candidates()
 
     def without_candidates(self, **changes: Any) -> "Caller":
-        """With one branch of zeros, since the candidates would give the expert's action away."""
+        """The same call with one branch of zeros, as candidates would give the expert's away."""
         actions = self.request.actions
         blank = np.zeros((len(self.suite), 1, *actions.shape[2:]), actions.dtype)
         changes = {"actions": blank, "branch_ids": np.arange(1), **changes}
@@ -186,17 +194,21 @@ class Caller:
     def _fresh(self, **changes: Any) -> Request:
         """The request with its own copy of every array that a model could write into."""
 
-        def own(value: Any) -> Any:
+        def copied(value: Any) -> Any:
             return value.copy() if isinstance(value, np.ndarray) else value
 
         request = dataclasses.replace(self.request, **changes)
         if request.privileged is not None:
             return request
-        seen = Observation(**jax.tree.map(own, vars(request.observation)))
-        arrays = {name: own(value) for name, value in vars(request).items()}
-        return Request(**{**arrays, "observation": seen, "memory": tuple(map(own, request.memory))})
+        seen = Observation(**jax.tree.map(copied, vars(request.observation)))
+        arrays = {name: copied(value) for name, value in vars(request).items()}
+        return Request(
+            **{**arrays, "observation": seen, "memory": tuple(map(copied, request.memory))}
+        )
 
     def _call(self, method: Callable[..., Any], argument: Request | Observation) -> Any:
+        """Call a method of the model, at the run's precision and within its time limit."""
+
         def call() -> Any:
             with matmul_precision(self.setup.matmul_precision), calling(self.model):
                 output = method(argument)
@@ -213,6 +225,7 @@ class Caller:
     def _arranged(
         self, output: Predictions | Scores, what: str, tail: tuple[int | None, ...], axes: str
     ) -> Array:
+        """Check one array of an answer, and put its rows and branches in the suite's order."""
         flags, request = what not in ("future", "variance"), self.request
         array = _numbers(getattr(output, what), self._name(what), flags=flags)
         expected = (*request.seeds.shape, len(request.branch_ids), *tail)
@@ -232,7 +245,7 @@ class Caller:
             return array if keeps_type or array.dtype == np.float32 else array.astype(np.float32)
 
     def futures(self, **changes: Any) -> dict[str, Array]:
-        """`future` as [N, S, K, F, ...], with any `variance`, `rewards` and `terminated`."""
+        """Predict the [N, S, K, F, ...] `future`, and any variance, rewards and ends."""
         request, model = self._fresh(**changes), self.setup.capabilities
         output = self._call(self.model.predict_future, request)
         if not isinstance(output, Predictions):
@@ -264,7 +277,10 @@ class Caller:
         return arrays if given == steps else {k: v[:, :, :, 1:] for k, v in arrays.items()}
 
     def scores(self) -> Array:
-        """[N, S, K], or from `action-only` [N, S, K, H], to be summed up to the time limit."""
+        """The model's [N, S, K] scores of the candidates.
+
+        Those of `action-only` are [N, S, K, H], to be summed up to the time limit.
+        """
         output = self._call(self.model.score_actions, self._fresh())
         if not isinstance(output, Scores):
             raise InputError(f"{self._name('scores')} must be Scores, not {type(output)}.")
@@ -289,7 +305,7 @@ class Caller:
             return (actions if rows is None else actions[rows]).astype(np.float32)[:, :, None]
 
     def own_future(self, actions: np.ndarray) -> Array:
-        """[N, S, 1, F, ...] under each sample's own [N, S, 1, H, A] actions and seed."""
+        """Predict [N, S, 1, F, ...] under each sample's own [N, S, 1, H, A] actions and seed."""
         if not self.setup.capabilities.takes_actions:
             return self.futures()["future"]
         samples = (
@@ -305,7 +321,7 @@ class Caller:
         return getattr(self.model, name)
 
     def features(self) -> Array:
-        """[N, ...]"""
+        """The [N, ...] features that the model exposes."""
         exposed = self._call(self._method("features", "exposes features"), self._fresh())
         features = _numbers(exposed, self._name("features"))
         if features.shape[:1] != (len(self.suite),):
@@ -317,12 +333,12 @@ class Caller:
         request = self.without_candidates(**changes)._fresh()
         given = self._call(self._method("remember", "is recurrent"), request)
         name, rows = self._name("memory"), request.seeds.shape
-        if not isinstance(given, tuple) or any(np.shape(own)[:2] != rows for own in given):
+        if not isinstance(given, tuple) or any(np.shape(array)[:2] != rows for array in given):
             raise InputError(
                 f"{name} must be a tuple of arrays, each of the shape [contexts, samples, ...] = "
                 f"({rows[0]}, {rows[1]}, ...)."
             )
-        return tuple(_numbers(own, name) for own in given)
+        return tuple(_numbers(array, name) for array in given)
 
     def true_latents(self) -> Array:
         """[N, K, F, L]: the model's own encoding of the true frames, one branch to a row."""

@@ -56,6 +56,8 @@ def has_samples(name: str) -> bool:
 
 
 class Failure(NamedTuple):
+    """Why a context has no scores."""
+
     kind: str
     message: str
 
@@ -106,7 +108,9 @@ def assemble(
     for name, array in (item for _, piece in pieces for item in piece.items()):
         if array.shape[1:] != first[name].shape[1:] or array.dtype != first[name].dtype:
             raise InputError(f"The model's {name} changed its shape or type between calls.")
-    outputs = {name: _placed([(rows, own[name]) for rows, own in pieces], size) for name in first}
+    outputs = {
+        name: _placed([(rows, piece[name]) for rows, piece in pieces], size) for name in first
+    }
     return Answers(outputs, done, failures)
 
 
@@ -143,6 +147,7 @@ class OutputCollector:
     _donor_features: np.ndarray | None = None
 
     def caller(self, suite: Suite) -> Caller:
+        """A Caller of the model on these contexts."""
         return self._caller_in(self.setup, suite)
 
     def _caller_in(self, setup: ModelSetup, suite: Suite) -> Caller:
@@ -177,6 +182,7 @@ class OutputCollector:
         return np.where(pool[draws] == ids, (draws + 1) % len(pool), draws)
 
     def _state_probe(self) -> LinearProbe:
+        """The probe from the model's latents to states, fitted at first use."""
         if self._probe is None:
             assert self.training is not None
             training = self.training.take(slice(_PROBE_CONTEXTS))
@@ -191,7 +197,10 @@ class OutputCollector:
         return self._probe
 
     def _of_own_actions(self, caller: Caller) -> Outputs:
-        """Each is [N, S, 1, ...]: a sample has one branch, its own."""
+        """The model's proposals, its futures under them, and their execution.
+
+        Each is [N, S, 1, ...]: a sample has one branch, its own.
+        """
         suite, setup, proposal = caller.suite, self.setup, caller.proposal()
         outputs = {"proposal": proposal}
         # A context whose action is not finite fails in scoring. Until then, it must do no harm.
@@ -208,8 +217,10 @@ class OutputCollector:
             outputs |= {"executed": np.nan_to_num(states)[:, :, None], "blew_up": unstable}
         if "executed_valid" in self.wanted:
             episode, valid = fetched(EpisodeSteps.of(rolled).within(np.True_))
-            own = {"valid": valid, "rewards": episode.rewards, "flags": episode.successes}
-            outputs |= {f"executed_{k}": v[:, :, None] for k, v in own.items() if v is not None}
+            executed = {"valid": valid, "rewards": episode.rewards, "flags": episode.successes}
+            outputs |= {
+                f"executed_{k}": v[:, :, None] for k, v in executed.items() if v is not None
+            }
         if "executed_frames" in self.wanted:
             assert self.simulator is not None
             shown = np.nan_to_num(poses[:, :, None][:, :, :, setup.frame_indices])
@@ -234,6 +245,7 @@ class OutputCollector:
         return outputs
 
     def outputs(self, suite: Suite) -> Outputs:
+        """Call the model on a batch, once for each kind of output that the plan wants."""
         caller, setup, wanted = self.caller(suite), self.setup, self.wanted
         request = caller.request
         outputs = caller.futures() if "future" in wanted else {}

@@ -40,7 +40,10 @@ _LOGGED_TRACEBACKS = 5
 
 
 class Deadline:
-    """Passes only once some new context has had its answer, so every attempt makes progress."""
+    """A run's time limit.
+
+    It passes only once some new context has had its answer, so every attempt makes progress.
+    """
 
     def __init__(self, seconds: float | None) -> None:
         self._end = None if seconds is None else time.monotonic() + seconds
@@ -82,8 +85,10 @@ class Predictor:
         is_short = config.timeout or config.max_seconds or capabilities.seeding == "batch"
         # A server has its own memory, and limits on the time and the size of a call.
         is_served = getattr(model, "is_served", False)
-        usual = SHORT_CALL if is_served or (is_short and not capabilities.compiled) else 2**31
-        self._limit = capabilities.batch_limit or usual
+        default_limit = (
+            SHORT_CALL if is_served or (is_short and not capabilities.compiled) else 2**31
+        )
+        self._limit = capabilities.batch_limit or default_limit
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.collectors: dict[str, OutputCollector] = {}
         self.failures: dict[str, Failure] = {}
@@ -91,6 +96,7 @@ class Predictor:
         self._has_timed_out = False
 
     def begin(self, chunk: Suite, count: int) -> None:
+        """Set up a task's calls at its first chunk, whose first `count` contexts may be donors."""
         task = chunk.task.name
         if task not in self.collectors:
             wanted, rows = self.plan.outputs, np.arange(min(count, DONORS))
@@ -111,7 +117,10 @@ class Predictor:
             )
 
     def answers(self, suite: Suite, count: int, wanted: range | None = None) -> Answers:
-        """`wanted` are the rows that this host scores, if that is not all."""
+        """The outputs for a batch's first `count` rows: stored ones, and then new ones.
+
+        `wanted` are the rows that this host scores, if that is not all.
+        """
         missing = np.arange(count) if wanted is None else np.arange(wanted.start, wanted.stop)
         pieces, failures = list[tuple[np.ndarray, Outputs]](), dict[int, Failure]()
         if self.reuse:
@@ -136,11 +145,11 @@ class Predictor:
     def _asked_again(self, suite: Suite, count: int, rows: np.ndarray) -> Answers:
         """Live answers to check stored ones against. They are neither stored nor counted."""
         pieces, failures = [], {}
-        for own, outcome in self._calls(suite, rows, count, Deadline(None)):
+        for call_rows, outcome in self._calls(suite, rows, count, Deadline(None)):
             if isinstance(outcome, dict):
-                pieces.append((own, fetched(outcome)))
+                pieces.append((call_rows, fetched(outcome)))
             else:
-                failures.update(dict.fromkeys(own.tolist(), outcome))
+                failures.update(dict.fromkeys(call_rows.tolist(), outcome))
         return assemble(pieces, len(suite), failures)
 
     def _calls(
@@ -183,6 +192,7 @@ class Predictor:
             return {"error": error_text(error)}
 
     def _ask(self, batch: Suite) -> Outputs:
+        """Call the model on a batch, spread over the devices if its arrays allow that."""
         collector, shape = self.collectors[batch.task.name], (batch.task.name, len(batch))
         try:
             outputs = collector.outputs(spread(batch) if self._spreads else gathered(batch))
@@ -201,6 +211,7 @@ class Predictor:
         return outputs
 
     def _attempt(self, suite: Suite, rows: np.ndarray, count: int) -> Outputs | Failure:
+        """Call the model on these rows, and turn an error of its own into a Failure."""
         size = min(self._limit, len(suite)) if self._capabilities.compiled else len(rows)
         is_whole = len(rows) == count and size == len(suite)
         batch = self.collectors[suite.task.name].needed(suite)

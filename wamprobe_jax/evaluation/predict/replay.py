@@ -1,7 +1,6 @@
 """Runs new actions from the snapshots of a suite's contexts."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,9 @@ _COMPILED_BACKENDS = ("jax", "mjx", "warp")
 _COMPILED_BATCH = 32
 
 
-def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> Any:
+def replay(
+    simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray
+) -> Rollout | EpisodeRollout:
     """Restore N contexts and run their [N, K, H, A] actions. The rollout is on the host.
 
     Compiled physics gets padded batches of one size, so it compiles once, and no result depends
@@ -27,4 +28,6 @@ def replay(simulator: Simulator, snapshots: np.ndarray, actions: np.ndarray) -> 
     ]
     kind = EpisodeRollout if isinstance(pieces[0], EpisodeRollout) else Rollout
     columns = list(zip(*pieces, strict=True))[: len(kind._fields)]
-    return kind._make(None if own[0] is None else np.concatenate(own)[:count] for own in columns)
+    return kind._make(
+        None if column[0] is None else np.concatenate(column)[:count] for column in columns
+    )

@@ -34,7 +34,7 @@ class StoreFindings(TypedDict):
 
 
 def input_sketch(suite: Suite, model: Capabilities) -> np.ndarray:
-    """[N, P] of what the model is given. Frames count by the poses that they are drawn from."""
+    """An [N, P] sketch of what the model is given. Frames count by their poses."""
     arrays = recheck.numbers_of(suite)
     if "pixels" in model.inputs and hasattr(suite.frames, "history_poses"):
         arrays.append(np.asarray(suite.frames.history_poses)[suite.frame_rows])  # type: ignore[union-attr]
@@ -50,11 +50,13 @@ def _rows_of(parts: Iterable[StoredRows]) -> np.ndarray:
 
 
 def _gap(part: StoredRows, live: Answers) -> recheck.Gap:
-    """Over those of the part's rows that the live model has answered."""
-    own = part.where(live.done[part.rows])
-    if not len(own.rows):
+    """How far stored outputs are from live ones, over the rows that the live model has answered."""
+    answered = part.where(live.done[part.rows])
+    if not len(answered.rows):
         return recheck.Gap()
-    return recheck.gap(own.outputs, {name: x[own.rows] for name, x in live.outputs.items()})
+    return recheck.gap(
+        answered.outputs, {name: x[answered.rows] for name, x in live.outputs.items()}
+    )
 
 
 class _Audit:
@@ -92,9 +94,9 @@ class _Audit:
         for part in parts:
             by_writer[part.writer].append(part)
         groups += [((writer,), _rows_of(written)) for writer, written in by_writer.items()]
-        for group, own in groups:
-            if group not in self._covered and not is_chosen[own].any():
-                is_chosen |= calls == calls[own[0]]
+        for group, members in groups:
+            if group not in self._covered and not is_chosen[members].any():
+                is_chosen |= calls == calls[members[0]]
             self._covered.add(group)
         return rows[is_chosen[rows]]
 
@@ -134,11 +136,13 @@ class _Audit:
             self._asks_for_all, rows = True, every
             live = ask(rows)
         self.asked += len(rows)
-        gaps = sorted(((_gap(part, live), part) for part in parts), key=lambda own: -own[0].excess)
+        gaps = sorted(
+            ((_gap(part, live), part) for part in parts), key=lambda pair: -pair[0].excess
+        )
         for gap, part in gaps:
             if gap.differs and not self._is_rounding(part, gap, live, ask):
                 reason = f"asked again, it gives another `{gap.name}`"
-                return {own.writer: reason for size, own in gaps if size.differs}, []
+                return {other.writer: reason for size, other in gaps if size.differs}, []
         return {}, list(live.failures)
 
 
@@ -275,7 +279,7 @@ class Reuse:
         return any(self._is_stale(position, writer) for position, writer in served)
 
     def restart(self) -> None:
-        """Before the benchmark is scored again, from what the stores then hold."""
+        """Forget what was served, so that the benchmark can be scored again from the stores."""
         self._start()
         for store in self.stores:
             store.refresh()

@@ -59,7 +59,7 @@ class Stepper:
         assert suite.history is not None
         others = suite.reference_branch(), suite.marks(NO_OP).argmax(1)
         rows = self._owners[:, None]
-        branches = np.stack([self._branches, *(own[self._owners] for own in others)], 1)
+        branches = np.stack([self._branches, *(other[self._owners] for other in others)], 1)
         futures = np.repeat(self._states[:, now + 1, None], 3, 1)
         if ahead >= 0:
             before = suite.futures[rows, branches, ahead - 1] if ahead else suite.history[rows, -1]
@@ -101,7 +101,7 @@ class Stepper:
             for rows in (slice(first, first + size) for first in range(0, len(whole), size))
         ]
         return {
-            name: np.concatenate([np.asarray(own[name])[:, 0, 0, 0] for own in answers])
+            name: np.concatenate([np.asarray(answer[name])[:, 0, 0, 0] for answer in answers])
             for name in ("future", "terminated")
             if name in answers[0]
         }
@@ -110,7 +110,7 @@ class Stepper:
         """[N, S, K, steps, ...] arrays, which are zero where there is no true step."""
         outputs = {}
         for kind in answers[0]:
-            array = np.stack([own[kind] for own in answers], 1)
+            array = np.stack([answer[kind] for answer in answers], 1)
             array[~valid] = 0
             key = name if kind == "future" else f"{name}_{kind}"
             outputs[key] = array.reshape(*self._shape, *array.shape[1:])

@@ -25,19 +25,21 @@ log = logging.getLogger(__name__)
 
 
 def _run_predictions(path: Path) -> Path | None:
+    """The `predictions/` folder of the run at this path, or None if it is no run."""
     folders = (path, path / "predictions")
-    found = next((f for f in folders if (f / saved_predictions.MANIFEST).is_file()), None)
-    if found is None and any((f / "run_metadata.json").exists() for f in (path, path.parent)):
+    root = next((f for f in folders if (f / saved_predictions.MANIFEST).is_file()), None)
+    if root is None and any((f / "run_metadata.json").exists() for f in (path, path.parent)):
         if path.is_file():
             return None
         raise InputError(
             f"{path} has no whole set of predictions. Finish the run, with --save-predictions."
         )
-    return found
+    return root
 
 
 def _model_name(path: Path) -> str:
-    """
+    """The default name of the model whose predictions are at this path.
+
     >>> [_model_name(Path(text)) for text in ("a/mine.npz", "a/v1.5", "mine/predictions")]
     ['mine', 'v1.5', 'mine']
     """
@@ -47,7 +49,10 @@ def _model_name(path: Path) -> str:
 
 
 def _warn_of_repeats(path: Path, arrays: Mapping[str, user_arrays.Rows]) -> None:
-    """A file for each seed looks like a file for each share of the contexts, unless ids tell."""
+    """Warn if a folder's files seem to hold the same contexts.
+
+    A file for each seed looks like a file for each share of the contexts, unless ids tell.
+    """
     files = prediction_files.shards_in(path)
     if len(files) < 2 or "truth" not in arrays or arrays.keys() & {"context_ids", "truth_ids"}:
         return

@@ -77,6 +77,7 @@ def choices_of(arrays: Mapping[str, Rows]) -> tuple[int, ...]:
 
 
 def check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
+    """Refuse a truth, or an array beside it, of the wrong shape."""
     shape = arrays["truth"].shape
     tail = ("height", "width", "channels") if future == "pixels" else ("D",)
     hint = array_checks.LATENTS_HINT if future == "states" and len(shape) > 4 else ""
@@ -98,14 +99,15 @@ def check_shapes(arrays: Mapping[str, Rows], future: str) -> None:
     }
     steps = arrays["actions"].shape if "actions" in arrays else ()
     if len(steps) in (3, 4):
-        own = h if steps[2] % shape[2] else {"H": steps[2]}
-        expected["actions"] = n | k | own | ({} if _is_one_choice(arrays) else {"A": None})
+        horizon = h if steps[2] % shape[2] else {"H": steps[2]}
+        expected["actions"] = n | k | horizon | ({} if _is_one_choice(arrays) else {"A": None})
     for name, axes in expected.items():
         if name in arrays:
             array_checks.check_shape(name, arrays[name].shape, axes)
 
 
 def _task(arrays: Mapping[str, Rows], future: str) -> Task:
+    """A task with one unnamed field, as wide as the arrays."""
     _, _, frames, size, *_ = arrays["truth"].shape
     # Several actions to a frame count as one wider action.
     width = math.prod(arrays["actions"].shape[2:]) // frames if "actions" in arrays else 0
@@ -128,6 +130,7 @@ def _family_codes(names: np.ndarray) -> np.ndarray:
 
 
 def truth_ids(arrays: Mapping[str, Rows]) -> np.ndarray:
+    """The [N] ids of the truth's rows. By default they are the rows' numbers."""
     count = arrays["truth"].shape[0]
     if named := next((name for name in ("truth_ids", "context_ids") if name in arrays), None):
         array_checks.check_shape(named, arrays[named].shape, {"N": count})
@@ -152,6 +155,8 @@ def valid_steps(arrays: Mapping[str, Rows], rows: np.ndarray, ids: np.ndarray) -
 
 @dataclass(frozen=True)
 class ArrayBenchmark:
+    """The truth in a user's arrays, read chunk by chunk."""
+
     arrays: Mapping[str, Rows]
     future: str
     ids: np.ndarray
@@ -196,17 +201,18 @@ class ArrayBenchmark:
             yield self._suite(np.arange(start, min(start + size, len(self.ids))))
 
     def _suite(self, rows: np.ndarray) -> Suite:
+        """Read these rows of the truth, check their values, and make a Suite of them."""
         info, arrays, ids = self.info, self.arrays, self.ids[rows]
-        valid, found = valid_steps(arrays, rows, ids), dict[str, Array]()
+        valid, fields = valid_steps(arrays, rows, ids), dict[str, Array]()
         if "terminated" in arrays:
-            found["terminated"] = (arrays["terminated"][rows] != 0) & valid
+            fields["terminated"] = (arrays["terminated"][rows] != 0) & valid
         if "futures" in info.holds:
             truth = arrays["truth"][rows]
             origin = origins(truth, valid)
-            found["futures"] = known("truth", moved(truth, origin), valid, ids)
+            fields["futures"] = known("truth", moved(truth, origin), valid, ids)
             if "initial" in arrays:
                 start = moved(arrays["initial"][rows], origin)
-                found["initial"] = known("initial", start, np.ones(len(rows), bool), ids)
+                fields["initial"] = known("initial", start, np.ones(len(rows), bool), ids)
         if "actions" in arrays:
             actions = arrays["actions"][rows].reshape(*valid.shape, -1)
             actions, spec = actions.astype(np.float32), info.tasks[0].layout.action
@@ -214,15 +220,15 @@ class ArrayBenchmark:
                 check_choices(actions, spec.choices, valid, ids)
             # Zeros after the true end would tell a ranking by actions which branches fail.
             is_kept = valid | (("terminated" in arrays) & np.isfinite(actions).all(3))
-            found["actions"] = known("actions", actions, is_kept, ids).astype(spec.dtype)
+            fields["actions"] = known("actions", actions, is_kept, ids).astype(spec.dtype)
         returns = arrays["returns"][rows] if "returns" in arrays else None
         if "rewards" in arrays:
             rewards = known("rewards", arrays["rewards"][rows], valid, ids)
-            found["rewards"] = rewards.astype(np.float32)
+            fields["rewards"] = rewards.astype(np.float32)
             returns = rewards.sum(2, dtype=np.float64) if returns is None else returns
         if returns is not None:
             returns = moved_scores(returns[:, None], valid)[:, 0]
-            found["returns"] = known("returns", returns, valid[:, :, 0], ids)
+            fields["returns"] = known("returns", returns, valid[:, :, 0], ids)
         episodes = (
             as_ids(Rows("episodes", [arrays["episodes"][rows]])) if "episodes" in arrays else ids
         )
@@ -232,13 +238,14 @@ class ArrayBenchmark:
             Contexts(ids, episodes, np.full(len(rows), "test"), blank, blank),
             valid,
             families=None if self.families is None else self.families[rows],
-            **found,
+            **fields,
         )
 
 
 def check_choices(
     actions: np.ndarray, choices: tuple[int, ...], valid: np.ndarray, ids: np.ndarray
 ) -> None:
+    """Refuse a valid step whose discrete action is none of the choices."""
     is_choice = (actions == actions.round()) & (actions >= 0) & (actions < np.array(choices))
     if (broken := (valid & ~is_choice.all(3)).any((1, 2))).any():
         raise InputError(

@@ -40,6 +40,7 @@ def check_shape(
 
 
 def check_channels_last(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse frames that do not end in [height, width, channels]."""
     if shape[-1] not in _CHANNELS:
         hint = " Its channels look to come first." if shape[-3] in _CHANNELS else LATENTS_HINT
         raise InputError(
@@ -87,15 +88,16 @@ def _pixel_range(name: str, frames: Rows, undershoot: float) -> PixelRange | Non
 
 
 def common_pixel_range(arrays: Mapping[str, Rows]) -> PixelRange:
+    """The one scale that all these frames are on. Frames on two scales are refused."""
     real = {name: _pixel_range(name, arrays[name], 1e-3) for name in arrays if name != "predicted"}
     # Generated frames may fall a little below 0, and real ones never do.
     undershoot = 1e-3 if (-1, 1) in real.values() else 0.25
     scales = {"predicted": _pixel_range("predicted", arrays["predicted"], undershoot), **real}
-    found = {name: scale for name, scale in scales.items() if scale}
-    if len(set(found.values())) > 1:
-        listed = " and ".join(f"{name} in {list(scale)}" for name, scale in found.items())
+    known = {name: scale for name, scale in scales.items() if scale}
+    if len(set(known.values())) > 1:
+        listed = " and ".join(f"{name} in {list(scale)}" for name, scale in known.items())
         raise InputError(f"The pixel ranges differ: {listed}. Put all frames on one scale.")
-    return next(iter(found.values()), (0, 1))
+    return next(iter(known.values()), (0, 1))
 
 
 def unique_ids(name: str, rows: Rows) -> np.ndarray:
@@ -120,8 +122,8 @@ def spelt_as(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
 
     They stay as they are if either side tells two such spellings apart.
     """
-    own, theirs = (as_ids(Rows("ids", [side])).tolist() for side in (ids, known))
+    ours, theirs = (as_ids(Rows("ids", [side])).tolist() for side in (ids, known))
     spellings = dict(zip(theirs, known.tolist(), strict=True))
-    if len(spellings) < len(known) or len(set(own)) < len(own):
+    if len(spellings) < len(known) or len(set(ours)) < len(ours):
         return ids
-    return np.array([spellings.get(plain, plain) for plain in own])
+    return np.array([spellings.get(plain, plain) for plain in ours])

@@ -36,6 +36,8 @@ def _spread(values: np.ndarray) -> np.ndarray:
 
 @dataclass
 class ArrayOutputs(Source):
+    """The Source that reads a model's outputs from a user's arrays."""
+
     plan: Plan
     arrays: Mapping[str, Rows]
     predicted_rows: RowIndex
@@ -55,14 +57,17 @@ class ArrayOutputs(Source):
         )
 
     def _predicted(self, name: str, rows: np.ndarray, rank: int) -> np.ndarray:
-        """With a sample axis, the benchmark's order of branches, and no frame for step 0."""
+        """An array with a sample axis, the benchmark's order of branches, and no step 0."""
         values, setup = self.arrays[name][rows], self.plan.setup
         values = (values if values.ndim == rank else values[:, None])[:, :, self.branch_order]
         values = values if rank == 3 else values[:, :, :, -len(setup.steps) :]
         return np.broadcast_to(values, (len(rows), setup.samples, *values.shape[2:]))
 
     def _check_same_suite(self, suite: Suite, rows: np.ndarray) -> None:
-        """Generated ids repeat from seed to seed, so the inputs must match too."""
+        """Refuse predictions that were made for other actions or starts.
+
+        Generated ids repeat from seed to seed, so the inputs must match too.
+        """
         for name in ("actions", "initial"):
             if name in self.arrays and getattr(suite, name) is not None:
                 given, real = self.arrays[name][rows], np.asarray(getattr(suite, name))
@@ -80,11 +85,14 @@ class ArrayOutputs(Source):
                     )
 
     def _warn_of_swapped_axes(self, future: np.ndarray, truth: np.ndarray) -> None:
-        """With as many branches as steps, the shapes cannot tell."""
+        """Warn if the predictions fit far better with K and H swapped.
+
+        With as many branches as steps, the shapes cannot tell.
+        """
         self.checked_axes = True
         if truth.shape[1] == truth.shape[2] > 1:
-            said, true = future[:16, 0].astype(np.float32), np.asarray(truth[:16], np.float32)
-            if np.abs(said.swapaxes(1, 2) - true).mean() < np.abs(said - true).mean() / 2:
+            predicted, true = future[:16, 0].astype(np.float32), np.asarray(truth[:16], np.float32)
+            if np.abs(predicted.swapaxes(1, 2) - true).mean() < np.abs(predicted - true).mean() / 2:
                 log.warning("predicted fits the truth far better with its K and H axes swapped.")
 
     def _unmoved(self, given: Outputs, valid: np.ndarray, truth: np.ndarray) -> Outputs:
@@ -101,6 +109,7 @@ class ArrayOutputs(Source):
         return {UNMOVED + name: moved(array, np.zeros(0)) for name, array in given.items()}
 
     def _outputs(self, suite: Suite, rows: np.ndarray) -> Outputs:
+        """Read these rows of the predictions, in the form that a live model's would have."""
         setup, arrays, ids = self.plan.setup, self.arrays, suite.contexts.ids
         is_pixels, truth_rows = setup.future == "pixels", self.truth_rows.find(ids)[1]
         future, outputs = self._predicted("predicted", rows, 7 if is_pixels else 5), {}
@@ -140,8 +149,9 @@ class ArrayOutputs(Source):
         return outputs
 
     def answers(self, suite: Suite, count: int) -> Answers:
-        found, rows = self.predicted_rows.find(suite.contexts.ids)
+        """The outputs for the first `count` contexts. One with no row in the arrays fails."""
+        present, rows = self.predicted_rows.find(suite.contexts.ids)
         missing = Failure("missing", _MISSING if self.own_truth else _MISSING + _SMALLER_SUITE)
-        failures = dict.fromkeys(np.setdiff1d(np.arange(count), found).tolist(), missing)
-        pieces = [(found, self._outputs(suite.take(found), rows))] if len(found) else []
+        failures = dict.fromkeys(np.setdiff1d(np.arange(count), present).tolist(), missing)
+        pieces = [(present, self._outputs(suite.take(present), rows))] if len(present) else []
         return assemble(pieces, len(suite), failures)

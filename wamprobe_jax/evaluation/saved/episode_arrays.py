@@ -40,7 +40,7 @@ def usable(
 
 
 def refuse_truth(name: str, arrays: Mapping[str, Rows]) -> None:
-    """A benchmark has its own rewards, ends and choices."""
+    """Refuse true rewards, ends or choices beside a benchmark, which has its own."""
     hint = f" A model's own go in predicted_{name}." if name in STEP_OUTPUTS.values() else ""
     raise InputError(f"{name} cannot be used with --benchmark.{hint}")
 
@@ -51,7 +51,7 @@ def _blocks(count: int, steps: int) -> Iterator[np.ndarray]:
 
 
 def check_truth(name: str, arrays: Mapping[str, Rows]) -> None:
-    """The shape and every value of one of `TRUE_NAMES`. The other arrays' shapes are sound."""
+    """Check the shape and every value of one of `TRUE_NAMES`. The other shapes must be sound."""
     count, branches, horizon = arrays["truth"].shape[:3]
     ids = array_benchmark.truth_ids(arrays)
     if name == "choices":
@@ -78,10 +78,10 @@ def check_truth(name: str, arrays: Mapping[str, Rows]) -> None:
 def check_predicted(
     name: str, arrays: Mapping[str, Rows], *, axes: Mapping[str, int | None], steps: tuple[int, ...]
 ) -> None:
-    """One of `STEP_OUTPUTS`. NaN in some contexts is left to fail those alone."""
+    """Check one of `STEP_OUTPUTS`. NaN in some contexts is left to fail those alone."""
     rows = arrays[name]
-    own = "NSKH" if len(rows.shape) == 4 else "NKH"
-    array_checks.check_shape(name, rows.shape, {axis: axes[axis] for axis in own})
+    names = "NSKH" if len(rows.shape) == 4 else "NKH"
+    array_checks.check_shape(name, rows.shape, {axis: axes[axis] for axis in names})
     if len(set(np.diff(steps, prepend=0))) > 1:
         raise InputError(f"Predicted rewards and ends need evenly spaced steps, not {steps}.")
     # Later steps may be padding. A first one is so only in a missing branch.

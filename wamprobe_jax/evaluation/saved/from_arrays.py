@@ -32,6 +32,7 @@ _TEXT = ("context_ids", "truth_ids", "episodes", "families")
 
 
 def _steps(arrays: Mapping[str, Rows], info: BenchmarkInfo) -> tuple[int, ...]:
+    """The step that each predicted frame shows."""
     if "steps" not in arrays:
         return tuple(range(1, info.horizon + 1))
     steps = arrays["steps"].whole()
@@ -51,6 +52,7 @@ def _branch_order(arrays: Mapping[str, Rows], branches: int) -> np.ndarray | sli
 
 
 def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) -> None:
+    """Refuse arrays that lack a needed name, or have one that cannot be used here."""
     needed = ["predicted", *(["truth"] if own_truth or future == "latents" else [])]
     needed += [] if own_truth else ["context_ids"]
     if missing := [name for name in needed if name not in arrays]:
@@ -59,8 +61,8 @@ def _check_names(arrays: Mapping[str, Rows], future: str, *, own_truth: bool) ->
             hint = "Add it, or name the benchmark that holds it with `score --benchmark`."
         elif missing == ["context_ids"]:
             hint = "They say which of the benchmark's contexts each row is for."
-        held = f": they hold {', '.join(arrays)}" if arrays else ""
-        raise InputError(f"The predictions lack {' and '.join(missing)}{held}. {hint}")
+        listed = f": they hold {', '.join(arrays)}" if arrays else ""
+        raise InputError(f"The predictions lack {' and '.join(missing)}{listed}. {hint}")
     usable = {*needed, "scores", "variance", "branch_ids", "steps", "actions", *EPISODE_NAMES}
     usable |= {"initial"} if future == "states" else set()
     unusable = sorted(arrays.keys() & {"steps"} if own_truth else arrays.keys() - usable)
@@ -86,8 +88,8 @@ def _samples(arrays: Mapping[str, Rows], axes: dict[str, int | None]) -> int:
         )
     if "scores" in arrays:
         shape = arrays["scores"].shape
-        own = "NSK" if len(shape) == 3 else "NK"
-        array_checks.check_shape("scores", shape, {axis: with_samples[axis] for axis in own})
+        names = "NSK" if len(shape) == 3 else "NK"
+        array_checks.check_shape("scores", shape, {axis: with_samples[axis] for axis in names})
     return samples
 
 
@@ -129,7 +131,10 @@ def _indices(arrays: Mapping[str, Rows], benchmark: Benchmark) -> tuple[RowIndex
 
 
 def _own_benchmark(arrays: Mapping[str, Rows], future: str) -> ArrayBenchmark:
-    """Its recipe is what `compare` needs to pair it with another copy of the same truth."""
+    """The benchmark of the truth that came with the predictions.
+
+    Its recipe is what `compare` needs to pair it with another copy of the same truth.
+    """
     benchmark = ArrayBenchmark.of(arrays, future)
     hashes = truth_hashes(arrays, benchmark.ids)
     recipe = {"future": future, "arrays": hashes}
@@ -148,6 +153,7 @@ def array_job(
     *,
     from_file: bool = False,
 ) -> Job:
+    """Check a user's arrays, and plan their scoring. With no `benchmark`, they hold the truth."""
     own_truth = benchmark is None
     shape = arrays["predicted"].shape if "predicted" in arrays else ()
     future = future or ("pixels" if len(shape) >= 6 else "states")
@@ -206,8 +212,8 @@ def array_job(
         keeps_unmoved,
     )
     # The benchmark's identity already covers the truth.
-    own = arrays.keys() - set(TRUTH_SIDE if own_truth else ())
-    key = digest({name: arrays[name].digest() for name in own})
+    of_model = arrays.keys() - set(TRUTH_SIDE if own_truth else ())
+    key = digest({name: arrays[name].digest() for name in of_model})
     if keeps_unmoved:  # Earlier releases gave readouts moved values: never resume their scores.
         key = digest([key, "unmoved"])
     return Job(benchmark, (EvaluatedModel(plan, key, key, saved=lambda: source),))

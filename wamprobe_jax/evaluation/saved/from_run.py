@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _SavedOutputs(Source):
+    """The Source that reads a model's outputs from a run's folder."""
+
     plan: Plan
     model: saved.SavedModel
     folder: Path
@@ -47,6 +49,7 @@ class _SavedOutputs(Source):
 def run_jobs_of(
     root: Path, manifest: saved.Manifest, config: RunConfig, readouts: Readouts
 ) -> list[Job]:
+    """Plan a job for each benchmark of a run's saved predictions."""
     if lacking := sorted(manifest.readouts.keys() - readouts.identities().keys()):
         log.warning("The run used its own %s. Name them again to get its numbers.", lacking)
     jobs = []

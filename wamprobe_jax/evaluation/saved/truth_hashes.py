@@ -29,7 +29,7 @@ def _hash(rows: Rows, order: np.ndarray, *, is_mask: bool) -> str:
 
 
 def truth_hashes(arrays: Mapping[str, Rows], ids: np.ndarray) -> dict[str, str]:
-    """One for the [N] ids and one for each array of the truth's side.
+    """A hash of the [N] ids, and one of each array of the truth's side.
 
     Rows are hashed in the order of their ids, however they are split into files. Float64 and
     float32 agree while no value is past `LARGE_OFFSET`.

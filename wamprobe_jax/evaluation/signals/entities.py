@@ -25,7 +25,7 @@ def _sums(
     weights = np.array([field.weights for field in table.fields], np.float32)
     errors = (predicted - truth)[..., table.columns.positions] * weights[None, None, None]
     alive = _flags(predicted, table.columns.alive), _flags(truth, table.columns.alive)
-    said_ends = None if any(own is None for own in ends) else (ends[0] > 0.5, ends[1])
+    said_ends = None if any(flags is None for flags in ends) else (ends[0] > 0.5, ends[1])
     counted = known & table.mutable[None, None, None] & _flags(truth, mutable_flags(s.layout))
     return entity_sums(errors, alive, counted, said_ends).sum((1, 2))
 
@@ -36,7 +36,7 @@ def _output(s: Signals, name: str) -> Array:
 
 @signal("sample")
 def forced_sums(s: Signals) -> Array:
-    """Over every step of each window: those within the history, then those of its branch."""
+    """The entity sums of teacher-forced steps: those within the history, then the branch's."""
     suite, branches = s.suite, s.suite.valid.shape[1]
     assert suite.history is not None
 
@@ -56,6 +56,8 @@ def forced_sums(s: Signals) -> Array:
 
 
 def _sums_at(step: int, s: Signals) -> Array:
+    """The entity sums of an open-loop rollout at one step."""
+
     def frame(array: Array) -> Array:
         return None if array is None else array[:, :, step - 1 : step]
 

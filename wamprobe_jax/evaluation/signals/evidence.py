@@ -104,26 +104,27 @@ def _compared(
 ) -> dict[str, Array]:
     """The `motion_sums` of [N, S, K, F, D] errors, with their mean size beside copy-last's."""
     valid = s["valid"]
-    found = motion_sums(errors, moves, untouched, groups, where=valid)._asdict()
-    vectors = {name: found.pop(name) for name in ("offset_vector", "drift_vector")}
+    sums = motion_sums(errors, moves, untouched, groups, where=valid)._asdict()
+    vectors = {name: sums.pop(name) for name in ("offset_vector", "drift_vector")}
     if in_states and s.scoring.is_noisy and s.scoring.widest_state <= _WIDEST_VECTOR:
         # The rows of all tasks are kept in one array, so they need one width.
         padding = [(0, 0), (0, 0), (0, s.scoring.widest_state - moves.shape[-1])]
-        found |= {name: jnp.pad(vector, padding) for name, vector in vectors.items()}
+        sums |= {name: jnp.pad(vector, padding) for name, vector in vectors.items()}
     # As distances, and not squares, a rare misjudged touch cannot outweigh all other contexts.
-    untouched = found.pop("untouched") * found["untouched_frames"]
-    found["untouched_distance"] = jnp.sign(untouched) * jnp.sqrt(jnp.abs(untouched))
-    found["effect_distance"] = jnp.sqrt(found["true_effect"].sum(1) * found["frames"][:, 0])
+    untouched = sums.pop("untouched") * sums["untouched_frames"]
+    sums["untouched_distance"] = jnp.sign(untouched) * jnp.sqrt(jnp.abs(untouched))
+    sums["effect_distance"] = jnp.sqrt(sums["true_effect"].sum(1) * sums["frames"][:, 0])
     zeros, samples = jnp.zeros(moves.shape[2:], np.float32), errors.swapaxes(1, 2)
     if s.scoring.is_noisy:
         error = metrics.energy_score(samples, zeros, where=valid)
     else:
         error = metrics.ade(samples, zeros, where=valid[:, :, None]).mean(2)
     still_error = metrics.ade(jnp.cumsum(moves, axis=2), zeros, where=valid)
-    return found | {"error": jnp.nanmean(error, 1), "still_error": jnp.nanmean(still_error, 1)}
+    return sums | {"error": jnp.nanmean(error, 1), "still_error": jnp.nanmean(still_error, 1)}
 
 
 def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
+    """Compare the model's states with the truth, and any readout's view of the truth too."""
     truth, rotations, groups = s["true_states"], s["state_rotations"], groups_of(s.layout)
     if s.suite.initial is None:
         # Rotations have no plain mean, so one branch stands in for the start.
@@ -144,7 +145,7 @@ def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
         is_shifted = (s["frame_shift"] != 0).any(1)[:, None, None, None, None]
         shift = _due_to_shift(s.layout, _first_shared(s, errors - misread))
         errors = errors - jnp.where(is_shifted, shift, 0)
-    found = {
+    spaces = {
         "states": _compared(s, errors, moves, untouched, groups),
         "readout": _compared(s, misread, moves, untouched, groups),
     }
@@ -152,15 +153,18 @@ def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
         # A tracker that sees nothing can only hand back the start that it was given.
         for name, states in (("states", "whole_states"), ("readout", "read_whole_states")):
             is_copy = (scored(s.layout, s[states]) == start) & s["valid"][..., None]
-            found[name]["copied"] = jnp.matmul(
+            spaces[name]["copied"] = jnp.matmul(
                 is_copy.sum((1, 2), np.float32),
                 groups / np.maximum(groups.sum(0, keepdims=True), 1),
             )
-    return found
+    return spaces
 
 
 def _in_own_space(s: Signals) -> dict[str, Array]:
-    """The start is not encoded, so the mean first frame stands in for it."""
+    """Compare the model's frames or latents with the true ones.
+
+    The start is not encoded, so the mean first frame stands in for it.
+    """
     predicted, truth = s.each_sample(lambda one: one["compared"]), s["true_compared"]
     start = _first_shared(s, truth)
     moves = jnp.diff(truth - start, axis=2, prepend=0.0)
@@ -173,8 +177,8 @@ def _in_own_space(s: Signals) -> dict[str, Array]:
 
 
 def evidence(s: Signals) -> dict[str, Array]:
-    """[N, ...] arrays, named as in `states/true_motion`."""
-    found = _in_states(s) if s.scoring.states_from else {}
+    """The [N, ...] sums behind a verdict's tests, named as in `states/true_motion`."""
+    spaces = _in_states(s) if s.scoring.states_from else {}
     if s.scoring.future != "states":
-        found["own"] = _in_own_space(s)
-    return {f"{space}/{name}": x for space, own in found.items() for name, x in own.items()}
+        spaces["own"] = _in_own_space(s)
+    return {f"{space}/{name}": x for space, sums in spaces.items() for name, x in sums.items()}

@@ -39,7 +39,8 @@ def _needs_no_scaling(field: Field) -> bool:
 
 
 def _joined(spans: Iterable[slice]) -> list[slice]:
-    """
+    """The same columns, with adjacent slices joined.
+
     >>> _joined([slice(0, 2), slice(2, 3), slice(5, 6)])
     [slice(0, 3, None), slice(5, 6, None)]
     """
@@ -78,18 +79,19 @@ def _in_states(s: Signals) -> bool:
 
 @signal("truth")
 def valid(s: Signals) -> Array:
-    """[N, K, F]"""
+    """[N, K, F]: which predicted frames have a true step."""
     return s.at_frames(s.suite.valid)
 
 
 @signal("truth")
 def branches(s: Signals) -> Array:
-    """[N, K]"""
+    """[N, K]: which branches are there."""
     return s["valid"][:, :, 0]
 
 
 @signal("truth")
 def no_op(s: Signals) -> Array:
+    """[N, K]: which branches hold still."""
     return s.suite.marks(NO_OP)
 
 
@@ -100,7 +102,7 @@ def no_op_valid(s: Signals) -> Array:
 
 @signal("sample")
 def whole_states(s: Signals) -> Array:
-    """[N, K, F, D] in the layout, unscaled."""
+    """The predicted [N, K, F, D] states, with every column of the layout, unscaled."""
     names = {"model": "future", "tracker": "tracker/future", "probe": "decoded"}
     return s.output(names[str(s.scoring.states_from)])
 
@@ -118,6 +120,7 @@ def read_whole_states(s: Signals) -> Array:
 
 @signal("sample", by_part=True)
 def predicted_states(s: Signals) -> Array:
+    """[N, K, F, E]: the scored columns of the predicted states."""
     return scored(s.layout, s["whole_states"], s.part)
 
 
@@ -147,13 +150,13 @@ def scored_rotations(layout: Layout, part: str | None = None) -> Rotations:
     """Where the `scored` columns hold rotations, as the kernels take them."""
     fields = layout.scored(part)
     starts = np.cumsum([0, *(field.size for field in fields)]).tolist()
-    found = []
+    rotations = []
     for field, start in zip(fields, starts, strict=False):
         if field.kind == "quaternion":
-            found.append((start, 4, field.weight))
+            rotations.append((start, 4, field.weight))
         elif field.kind == "angle":
-            found += [(start + axis, 1, w) for axis, w in enumerate(field.weights.tolist())]
-    return tuple(found)
+            rotations += [(start + axis, 1, w) for axis, w in enumerate(field.weights.tolist())]
+    return tuple(rotations)
 
 
 @signal("truth")
@@ -188,6 +191,7 @@ for _name in ("short", "crossed", "masked", "shuffled"):
 
 @signal("sample")
 def prefix(s: Signals) -> Array:
+    """The first half of the predicted frames."""
     return s["predicted"][:, :, : len(s.scoring.steps) // 2]
 
 
@@ -246,13 +250,14 @@ def _paired(array: Array) -> Array:
 signal("truth", name="paired_branches")(lambda s: _paired(s["branches"]))
 
 
-def _pair_sums(s: Signals, said: str, true: str, turning: str) -> pairs.PairSums:
-    predicted, truth, where = (_paired(s[name]) for name in (said, true, "valid"))
-    return pairs.pair_sums(predicted, truth, where=where, rotations=s[turning])
+def _pair_sums(s: Signals, of_model: str, of_truth: str, of_rotations: str) -> pairs.PairSums:
+    predicted, truth, where = (_paired(s[name]) for name in (of_model, of_truth, "valid"))
+    return pairs.pair_sums(predicted, truth, where=where, rotations=s[of_rotations])
 
 
 @signal("sample", by_part=True)
 def pair_sums(s: Signals) -> pairs.PairSums:
+    """The sums over each pair of branches that the causal metrics are made from."""
     return _pair_sums(s, "compared", "true_compared", "rotations")
 
 
@@ -289,6 +294,7 @@ def action_pair_sums(s: Signals) -> pairs.PairSums:
 
 @signal("sample")
 def frames(s: Signals) -> Array:
+    """The predicted frames, in [0, 1]."""
     return unit_range(s.output("future"))
 
 
@@ -299,7 +305,7 @@ def true_frames(s: Signals) -> Array:
 
 @signal("model")
 def last_frame(s: Signals) -> Array:
-    """[N, 1, 1, height, width, 3]. Black where the data has none, which no distance can tell."""
+    """The start as [N, 1, 1, height, width, 3]. Black if unknown, which no distance can tell."""
     if "last_frame" not in s.outputs:
         return np.zeros((1, 1, 1, *s.output("true_future").shape[3:]), np.float32)
     return unit_range(s.output("last_frame"))[:, None, None]

@@ -84,18 +84,21 @@ class Scoring(NamedTuple):
 
     @classmethod
     def of(
-        cls, s: ModelSetup, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
+        cls, setup: ModelSetup, metrics: tuple[Metric, ...] = (), *, with_branches: bool = False
     ) -> "Scoring":
+        """The scoring of one model on one task with these metrics."""
         return cls(
-            steps=s.steps,
-            future=s.future,
-            samples=s.samples,
-            states_from=s.states_from,
-            scores_from=s.scores_from,
+            steps=setup.steps,
+            future=setup.future,
+            samples=setup.samples,
+            states_from=setup.states_from,
+            scores_from=setup.scores_from,
             metrics=tuple(metric for metric in metrics if metric.aggregation != "timing"),
             with_branches=with_branches,
-            is_noisy=s.info.is_noisy,
-            widest_state=max(task.layout.size for task in s.info.tasks) if s.info.is_noisy else 0,
+            is_noisy=setup.info.is_noisy,
+            widest_state=max(task.layout.size for task in setup.info.tasks)
+            if setup.info.is_noisy
+            else 0,
         )
 
     @property
@@ -108,7 +111,7 @@ class Scoring(NamedTuple):
         if metric.part is None:
             return None
         whole = [None] if self.future == "states" else []
-        names = [*whole, *(own.part for own in self.metrics if own.part)]
+        names = [*whole, *(other.part for other in self.metrics if other.part)]
         return next(name for name in names if layout.scored(name) == layout.scored(metric.part))
 
 
@@ -156,6 +159,7 @@ class Signals:
         return self.known[key]
 
     def of_part(self, part: str | None) -> "Signals":
+        """The same signals for one part of the state, or with None for all of it."""
         return dataclasses.replace(self, part=part)
 
     def result(self, metric: Metric) -> Any:
@@ -180,8 +184,8 @@ class Signals:
         # One after another, the kernels have the shapes that they have for a single sample.
         # That is also faster than a `vmap` over the samples.
         sampled = {k: v.swapaxes(0, 1) for k, v in self.outputs.items() if has_samples(k)}
-        found = scan(lambda _, sample: (None, of_sample(sample)), None, sampled)[1]
-        return jax.tree.map(lambda array: array.swapaxes(0, 1), found)
+        by_sample = scan(lambda _, sample: (None, of_sample(sample)), None, sampled)[1]
+        return jax.tree.map(lambda array: array.swapaxes(0, 1), by_sample)
 
     def output(self, name: str) -> Array:
         """This sample of a model output, or of a reading such as `tracker/future`."""

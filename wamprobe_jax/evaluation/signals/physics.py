@@ -58,17 +58,18 @@ signal("truth", name="max_acceleration")(lambda s: _kinematics(s).max_accelerati
 def commands(s: Signals) -> Array:
     """[N, K, F, P] displacements that the actions ask for."""
     kinematics = _kinematics(s)
-    asked = s.at_frames(s.suite.actions)[..., np.array(kinematics.axes)]
+    commanded = s.at_frames(s.suite.actions)[..., np.array(kinematics.axes)]
     if s.layout.action.control == "absolute":
-        asked = asked - s["true_path"][:, :, :-1, s.layout.columns(kinematics.field)]
-    return kinematics.gain * asked
+        commanded = commanded - s["true_path"][:, :, :-1, s.layout.columns(kinematics.field)]
+    return kinematics.gain * commanded
 
 
 @signal("truth")
 def free_steps(s: Signals) -> Array:
-    length, asked = jnp.linalg.norm, s["commands"]
-    missed = length(s["true_effector_moves"] - asked, axis=3)
-    free = s["valid"] & (missed <= _FREE_MOTION * length(asked, axis=3) + s["state_tolerance"])
+    """[N, K, F]: the steps in which the effector moved as commanded, and pushed nothing."""
+    length, commanded = jnp.linalg.norm, s["commands"]
+    missed = length(s["true_effector_moves"] - commanded, axis=3)
+    free = s["valid"] & (missed <= _FREE_MOTION * length(commanded, axis=3) + s["state_tolerance"])
     if s.suite.task.contacts:
         free = free & ~(s["true_touching"] & ~s["true_grasped"]).any(2)
     return free
@@ -80,13 +81,14 @@ def _limited_fields(s: Signals) -> list[Field]:
 
 @of_both
 def limited(s: Signals, prefix: str) -> Array:
+    """The columns of the robot that have declared limits."""
     states = s[f"{prefix}whole_states"]
     return jnp.concatenate([states[..., s.layout.columns(f.name)] for f in _limited_fields(s)], 3)
 
 
 @signal("truth")
 def limits(s: Signals) -> Array:
-    """[2, P], a little wider than declared, so that resting on a limit is no violation."""
+    """The robot's [2, P] limits, widened a little, so that resting on one is no violation."""
     fields = _limited_fields(s)
     low = np.concatenate([field.low or [-np.inf] * field.size for field in fields])
     high = np.concatenate([field.high or [np.inf] * field.size for field in fields])
@@ -111,6 +113,7 @@ def grasp_valid(s: Signals) -> Array:
 
 @of_both
 def path_gaps(s: Signals, prefix: str) -> Array:
+    """[N, K, C, F + 1]: each contact's clearance, from the start on."""
     return _each_contact(s, prefix, "gap")
 
 
@@ -151,6 +154,7 @@ def object_moves(s: Signals, prefix: str) -> Array:
 
 @of_both
 def relative_moves(s: Signals, prefix: str) -> Array:
+    """Each object's moves, less those of the effector that may hold it."""
     arms = jnp.stack([_moves(s, prefix, c.effector) for c in s.suite.task.contacts], 2)
     return s[f"{prefix}object_moves"] - arms
 
@@ -165,13 +169,14 @@ def teleport_limit(s: Signals) -> Array:
 
 
 def probe_inputs(layout: Layout, states: Array, initial: Array) -> Array:
-    """The inverse probe reads the scored fields alone, as every other metric does."""
+    """The inverse probe's inputs, from the scored fields alone, as every other metric reads."""
     columns = np.flatnonzero([f.weight for f in layout.fields for _ in range(f.size)])
     return probes.transitions(states[..., columns], initial[:, columns])
 
 
 @of_both
 def recovered_actions(s: Signals, prefix: str) -> Array:
+    """The actions that the inverse probe reads back from the states."""
     assert s.inverse_probe is not None
     return s.inverse_probe(probe_inputs(s.layout, s[f"{prefix}whole_states"], s.suite.initial))
 
@@ -183,7 +188,7 @@ def frame_actions(s: Signals) -> Array:
 
 @signal("truth")
 def families(s: Signals) -> Array:
-    """[N, K]. Each branch of no known family is a family of its own."""
+    """[N, K]: each branch's family. A branch of no known family is a family of its own."""
     assert s.suite.families is not None
-    own = OTHER + np.arange(s.suite.valid.shape[1])[None]
-    return jnp.where(s.suite.families == OTHER, own, s.suite.families).astype(np.float32)
+    unique = OTHER + np.arange(s.suite.valid.shape[1])[None]
+    return jnp.where(s.suite.families == OTHER, unique, s.suite.families).astype(np.float32)

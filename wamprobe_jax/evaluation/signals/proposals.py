@@ -23,7 +23,7 @@ def _scaled(s: Signals, actions: Array) -> Array:
 
 
 def _motion(s: Signals, actions: Array) -> Array:
-    """An action that is all gripper has no other motion to judge."""
+    """The axes of these actions that are motion. If all are the gripper's, those count."""
     if s.layout.action.choices:
         return actions
     return actions[..., np.array(s.layout.action.motion_axes or s.layout.action.gripper_axes)]
@@ -31,20 +31,20 @@ def _motion(s: Signals, actions: Array) -> Array:
 
 @signal("truth")
 def proposed_steps(s: Signals) -> Array:
-    """[N, 1, H]"""
+    """[N, 1, H]: the steps of a proposal that count."""
     return s["in_time"]
 
 
 @signal("sample")
 def executed_steps(s: Signals) -> Array:
-    """[N, 1, H]: up to the end of the execution's own episode."""
+    """[N, 1, H]: the proposed steps up to the end of the execution's own episode."""
     has_ends = "executed_valid" in s.outputs
     return s["proposed_steps"] & s.output("executed_valid") if has_ends else s["proposed_steps"]
 
 
 @signal("truth")
 def demonstrated_steps(s: Signals) -> Array:
-    """[N, 1, H]. Where the expert's branch is missing, no other stands in for it."""
+    """[N, 1, H]: the expert's valid steps. If its branch is missing, no other stands in."""
     is_shown = s.suite.marks(EXPERT).any(1) | (s.suite.valid.shape[1] == 1)
     return at_reference(s, s.suite.valid) & is_shown[:, None, None]
 
@@ -129,7 +129,7 @@ def was_executed(s: Signals) -> Array:
 
 @signal("sample")
 def executed_outcomes(s: Signals) -> judging.Outcomes:
-    """Judged on every step, whichever frames the model predicts."""
+    """The execution's return and success, on every step, whichever frames are predicted."""
     suite, valid = s.suite, s["executed_steps"]
     steps = tuple(range(1, valid.shape[2] + 1))
     judged = judging.outcomes(suite.task, s.output("executed"), suite.initial, valid, steps)
@@ -146,7 +146,10 @@ signal("sample", name="executed_successes")(lambda s: s["executed_outcomes"].suc
 
 @signal("sample")
 def executed_regrets(s: Signals) -> Array:
-    """Returns within the task's tolerance are equal, so rounding beats no expert."""
+    """The expert's return, less that of the execution.
+
+    Returns within the task's tolerance are equal, so rounding beats no expert.
+    """
     regrets = at_reference(s, s.suite.returns) - s["executed_returns"]
     regrets = regrets * (abs(regrets) > s.suite.task.tolerance)
     return jnp.where(s["demonstrated_steps"][:, :, 0], regrets, np.nan)

@@ -41,7 +41,10 @@ def _by_states(s: Signals, states: Array, judged: judging.Outcomes) -> Array:
 
 
 def _by_goal(s: Signals, features: Array, *, are_true: bool = False) -> Array:
-    """In episodes every branch is read at the goal's frame, which tells nothing of its own end."""
+    """[N, K]: minus the distance from each branch's end to that of the reference branch.
+
+    In episodes every branch is read at the goal's frame, which tells nothing of its own end.
+    """
     last = jnp.maximum(s["valid"].sum(2) - 1, 0)
     unit = s["latent_size"][:, 0] if s.scoring.future == "latents" else 1
     if has_episodes(s):
@@ -78,6 +81,7 @@ def sample_goal_scores(s: Signals) -> Array:
 
 
 def _scores_from(s: Signals, source: str | None) -> Array:
+    """One sample's [N, K] scores of the branches, from a source of `ModelSetup.scores_from`."""
     match source:
         case "model":
             given = s.output("scores")
@@ -103,7 +107,10 @@ def values(s: Signals) -> Array:
 
 @signal("model")
 def predicted_returns(s: Signals) -> Array:
-    """[N, K], averaged over samples. They are the `scores`, unless those have their own scale."""
+    """[N, K] predicted returns, averaged over samples.
+
+    They are the `scores`, unless those have a scale of their own.
+    """
     source = s.scoring.scores_from
     if source not in ("model", "goal"):
         return s["scores"]
@@ -123,7 +130,7 @@ def shown_returns(s: Signals) -> Array:
 
 @signal("model")
 def scores(s: Signals) -> Array:
-    """[N, K], averaged over samples."""
+    """[N, K]: how the model rates each branch, averaged over samples."""
     return s.each_sample(lambda one: one["sample_scores"]).mean(1)
 
 
@@ -149,7 +156,7 @@ def true_scores(s: Signals) -> Array:
 
 @signal("model")
 def score_tolerance(s: Signals) -> float:
-    """Scores on a scale of their own are compared exactly."""
+    """The gap within which scores are tied. Those on a scale of their own have none."""
     if s.scoring.scores_from == "goal":
         return s["tolerance"]
     return s["state_tolerance"] if s.scoring.scores_from in ("states", "predicted_rewards") else 0.0

@@ -13,15 +13,15 @@ _SMALLEST_VARIANCE = 1e-12
 
 
 def _by_branch(s: Signals, name: str) -> Array:
-    """[N, K, S, F, E]"""
+    """A signal of every sample, as [N, K, S, F, E]."""
     return jnp.moveaxis(s.each_sample(lambda one: one[name]), 1, 2)
 
 
 @signal("sample")
 def residual(s: Signals) -> Array:
     """Predicted less true. Rotations become turns, which can be averaged and ranked."""
-    said, true = (jnp.moveaxis(s[name], 3, 0) for name in ("predicted", "truth"))
-    return jnp.moveaxis(geometry.difference(said, true, s["rotations"]), 0, 3)
+    predicted, true = (jnp.moveaxis(s[name], 3, 0) for name in ("predicted", "truth"))
+    return jnp.moveaxis(geometry.difference(predicted, true, s["rotations"]), 0, 3)
 
 
 @signal("model")
@@ -46,7 +46,7 @@ def prefix_samples(s: Signals) -> Array:
 
 @signal("sample")
 def variance(s: Signals) -> Array:
-    """In the units of `residual`."""
+    """The variance that the model predicts, in the units of `residual`."""
     given = s.output("variance")
     if s.scoring.future == "states":
         given = scored(s.layout, jnp.sqrt(given)) ** 2
@@ -60,7 +60,7 @@ def variance(s: Signals) -> Array:
 
 @signal("model")
 def coverage(s: Signals) -> Array:
-    """[N, levels]"""
+    """[N, levels]: how often the samples' interval at each level holds the truth."""
     covered = metrics.interval_coverage(s["residuals"], s["no_residual"], where=s["valid"])
     return jnp.nanmean(covered, 1)
 
@@ -79,6 +79,7 @@ def context_error(s: Signals) -> Array:
 
 @signal("model")
 def context_regret(s: Signals) -> Array:
+    """[N]: the return that is lost by taking the branch that the model rates best."""
     return metrics.ranking(
         s["scores"],
         s["returns"],

@@ -14,19 +14,22 @@ _MARGIN = 32
 
 @signal("model")
 def changed_valid(s: Signals) -> Array:
-    """[N, K, F]. A context that borrowed the values that it already had shows nothing."""
+    """[N, K, F]: the valid frames of those contexts whose borrowed settings are new."""
     return s["valid"] & s.output("is_changed")[:, None, None]
 
 
 @signal("sample", by_part=True)
 def changed_states(s: Signals) -> Array:
-    """[N, K, F, E], less what the new settings do to a tracker's or probe's view of the truth."""
+    """The [N, K, F, E] states that are predicted under the new settings.
+
+    What those do to a tracker's or a probe's view of the truth is taken off.
+    """
     if s.scoring.states_from == "model":
         return scored(s.layout, s.output("changed"), s.part)
-    said, true = "changed_decoded", "true_changed_decoded"
+    predicted, true = "changed_decoded", "true_changed_decoded"
     if s.scoring.states_from == "tracker":
-        said, true = "tracker/changed", "tracker/true_changed"
-    return scored(s.layout, s.output(said) - (s.output(true) - s["read_whole_states"]), s.part)
+        predicted, true = "tracker/changed", "tracker/true_changed"
+    return scored(s.layout, s.output(predicted) - (s.output(true) - s["read_whole_states"]), s.part)
 
 
 @signal("sample")

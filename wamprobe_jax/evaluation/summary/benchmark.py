@@ -67,19 +67,21 @@ def summarise(
             nulls.result()
         if config.stop_when:
             resampling = resampling._replace(sequence_ranges=_ranges(named))
-        tried = verdict_tests(models, table.sampled, resampling)
+        all_tests = verdict_tests(models, table.sampled, resampling)
         withheld = {
             (name, metric.name)
-            for name, trial in zip(named, tried, strict=True)
-            for metric in trial.scores.plan.metrics
-            if trial.withheld(metric)
+            for name, tests in zip(named, all_tests, strict=True)
+            for metric in tests.scores.plan.metrics
+            if tests.withheld(metric)
         }
         contrasts = contrast_columns(named, config.primary, withheld)
         columns: dict[Any, Any] = {**mean_columns(named), **contrasts}
         estimates = resampling.estimates(columns, slice(table.size))
-    compared = comparison_rows({own: estimates[own] for own in contrasts}, config.primary)
+    compared = comparison_rows(
+        {contrast: estimates[contrast] for contrast in contrasts}, config.primary
+    )
     return BenchmarkSummary(
         describe_benchmark(table.info, table, clustered=clusters is not None),
-        model_results(table, named, estimates, nulls.result(), tried, resampling),
+        model_results(table, named, estimates, nulls.result(), all_tests, resampling),
         plain([{"benchmark": table.info.name, **row} for row in compared]),
     )

@@ -21,7 +21,7 @@ _MOST_CANCELLATION = 32
 
 
 class Description(NamedTuple):
-    """Of a column's values that are not NaN. A statistic that they do not define is NaN."""
+    """Statistics of a column's values that are not NaN. One that they do not define is NaN."""
 
     n: int
     mean: float = math.nan
@@ -43,11 +43,11 @@ class DistinctColumns:
 
     def __init__(self, columns: Sequence[Column], rows: np.ndarray | slice) -> None:
         sides = [column if isinstance(column, tuple) else (column,) for column in columns]
-        arrays = {id(array): array for own in sides for array in own}
+        arrays = {id(array): array for of_column in sides for array in of_column}
         self._rows, self.size = rows, len(sides[0][0][rows])
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
             digests = dict(zip(arrays, pool.map(self._digest, arrays.values()), strict=True))
-            self.terms = [tuple(digests[id(array)] for array in own) for own in sides]
+            self.terms = [tuple(digests[id(array)] for array in of_column) for of_column in sides]
             self._sides = dict(zip(self.terms, sides, strict=True))
             described = pool.map(self._describe, self._sides)
             self.described = dict(zip(self._sides, described, strict=True))
@@ -56,6 +56,7 @@ class DistinctColumns:
         return hashlib.sha256(np.ascontiguousarray(array[self._rows]).data).digest()
 
     def read(self, term: Term) -> np.ndarray:
+        """A term's values on the chosen rows."""
         sides = [array[self._rows] for array in self._sides[term]]
         return sides[0] if len(sides) == 1 else sides[1] - sides[0]
 
@@ -84,7 +85,9 @@ class DistinctColumns:
         """Those of a difference's two sides that are columns too, vary, and have its gaps."""
         sides = [(side,) for side in term if len(term) == 2 and (side,) in self.described]
         n = self.described[term].n
-        return [own for own in sides if self.described[own].varies and self.described[own].n == n]
+        return [
+            side for side in sides if self.described[side].varies and self.described[side].n == n
+        ]
 
     def shifted_side(self, term: Term) -> Term | None:
         """The column that a difference only shifts or mirrors, as its other side is constant."""
@@ -97,7 +100,7 @@ class DistinctColumns:
 
         def follows_from_sides(term: Term) -> bool:
             sides, widest = self._matching_sides(term), _MOST_CANCELLATION * self.described[term].sd
-            return len(sides) == 2 and all(self.described[own].sd < widest for own in sides)
+            return len(sides) == 2 and all(self.described[side].sd < widest for side in sides)
 
         ordered = sorted(terms, key=follows_from_sides)
         pairs = [[ordered.index((side,)) for side in t] for t in ordered if follows_from_sides(t)]

@@ -28,6 +28,7 @@ class Contrast(NamedTuple):
 
 
 def difference_range(metric: Metric) -> Range:
+    """The range of a difference between two values of this metric."""
     low, high = metric.range
     return (None, None) if low is None or high is None else (low - high, high - low)
 

@@ -64,10 +64,11 @@ class Estimate(NamedTuple):
     p_value: float
 
     def interval(self, limits: Range = (None, None)) -> np.ndarray:
+        """The two ends of the mean's interval, within `limits`."""
         return clipped(np.add(self.description.mean, self.margins[:2]), limits)
 
     def fields(self, limits: Range = (None, None)) -> dict[str, Any]:
-        """As a metric's entry in `summary.json` holds them."""
+        """The statistics under the keys of a metric's entry in `summary.json`."""
         n, mean, sd, (median, *quantiles) = self.description
         return {
             "mean": mean if n else None,
@@ -82,9 +83,9 @@ class Estimate(NamedTuple):
     def paired_fields(self, limits: Range = (None, None)) -> dict[str, Any] | None:
         """A difference's mean, interval, Cohen's d_z and p-value, or None if it has no value."""
         n, mean, sd, _ = self.description
-        found = {"difference": mean, "ci": self.interval(limits)}
-        found |= {"effect_size": mean / sd if sd > 0 else None, "n": n, "p": self.p_value}
-        return found if n else None
+        fields = {"difference": mean, "ci": self.interval(limits)}
+        fields |= {"effect_size": mean / sd if sd > 0 else None, "n": n, "p": self.p_value}
+        return fields if n else None
 
 
 def _unit_moments(table: DistinctColumns, term: Term, units: Units) -> tuple[int, float]:
@@ -92,7 +93,7 @@ def _unit_moments(table: DistinctColumns, term: Term, units: Units) -> tuple[int
     values = table.read(term).astype(np.float64) - table.described[term].mean
     is_there = ~np.isnan(values)
     owners = np.arange(table.size) if units.of_row is None else np.asarray(units.of_row)
-    counts, sums = (np.bincount(owners[is_there], own) for own in (None, values[is_there]))
+    counts, sums = (np.bincount(owners[is_there], weights) for weights in (None, values[is_there]))
     if not (count := int(np.count_nonzero(counts))):
         return 0, math.nan
     return count, float(count * (sums**2).sum() / counts.sum() ** 2)
@@ -106,13 +107,15 @@ def _sequence_estimates(
     moments = {term: _unit_moments(table, term, units) for term in table.described}
     counts, variances = zip(*(moments[term] for term in table.terms), strict=True)
     widths = [math.inf if low is None or high is None else high - low for low, high in ranges]
-    inputs = np.array([counts, [own.mean for own in described], variances, widths], np.float32)
+    inputs = np.array(
+        [counts, [description.mean for description in described], variances, widths], np.float32
+    )
     # Padded, so that few shapes are compiled.
     inputs = np.pad(inputs, ((0, 0), (0, -len(widths) % _SEQUENCE_WIDTH)), "edge")
     margins, p_values = np.array(margins_and_p_values(*inputs, 1 - confidence)).tolist()
-    for own, margin, p_value in zip(described, margins, p_values, strict=False):
+    for description, margin, p_value in zip(described, margins, p_values, strict=False):
         margin = margin if math.isfinite(margin) else math.nan
-        yield Estimate(own, Margins(-margin, margin, degenerate=margin == 0), p_value)
+        yield Estimate(description, Margins(-margin, margin, degenerate=margin == 0), p_value)
 
 
 class Resampling(NamedTuple):
@@ -137,15 +140,15 @@ class Resampling(NamedTuple):
     def estimates(
         self, columns: Mapping[Name, Column], rows: np.ndarray | slice = slice(None)
     ) -> dict[Name, Estimate]:
-        """Of each column or difference, over the given rows."""
+        """Estimate the mean of each column or difference, over the given rows."""
         if not columns:
             return {}
         table = DistinctColumns(list(columns.values()), rows)
         units = sampling_units(table.size, self.clusters_at(rows))
         if self.sequence_ranges is not None:
             ranges = [self.sequence_ranges.get(name, (None, None)) for name in columns]
-            found = _sequence_estimates(table, units, ranges, self.confidence)
-            return dict(zip(columns, found, strict=True))
+            estimates = _sequence_estimates(table, units, ranges, self.confidence)
+            return dict(zip(columns, estimates, strict=True))
         margins, p_values = self._margins(table, units), self._p_values(table, units)
         return {
             name: Estimate(table.described[term], margins[term], p_values.get(term, math.nan))
@@ -162,11 +165,11 @@ class Resampling(NamedTuple):
         return ((terms[start : start + width], width) for start in range(0, len(terms), width))
 
     def _margins(self, table: DistinctColumns, units: Units) -> dict[Term, Margins]:
-        """Resample what varies, and take the rest from that."""
+        """Bootstrap the terms that vary, and derive the other terms' margins from those."""
         described, rows = table.described, table.size
         margins = {
-            term: Margins(0, 0, degenerate=True) if own.is_constant else Margins()
-            for term, own in described.items()
+            term: Margins(0, 0, degenerate=True) if description.is_constant else Margins()
+            for term, description in described.items()
         }
         sides = {term: table.shifted_side(term) for term in described if described[term].varies}
         is_small = rows < POISSON_FROM
@@ -179,7 +182,7 @@ class Resampling(NamedTuple):
             if not is_small and len(terms) == len(resampled):
                 terms, pairs = table.with_pairs_last(terms)
             incomplete = [is_small or described[term].n < rows for term in terms]
-            found = mean_intervals(
+            intervals = mean_intervals(
                 as_key(self.seed),
                 units,
                 table.block(terms, rows, width),
@@ -190,7 +193,7 @@ class Resampling(NamedTuple):
                 confidence=self.confidence,
                 method=self.method,
             )
-            mean, low, high, degenerate, _ = jax.device_get(found)
+            mean, low, high, degenerate, _ = jax.device_get(intervals)
             ends = (np.subtract(end, mean, dtype=float) for end in (low, high))
             margins |= zip(terms, map(Margins, *ends, degenerate.tolist()), strict=False)
         for term, side in sides.items():
@@ -204,19 +207,23 @@ class Resampling(NamedTuple):
         """Flip the signs of those differences whose p-value is not plain beforehand."""
         largest_cluster = 1 if units.of_row is None else np.bincount(units.of_row).max()
         p_values, flipped = {}, []
-        for term, own in table.described.items():
-            if len(term) == 1 or not math.isfinite(own.mean):
+        for term, description in table.described.items():
+            if len(term) == 1 or not math.isfinite(description.mean):
                 continue
             # No less than the variance of a sum under random signs.
-            variance = largest_cluster * own.n * (own.mean**2 + (own.sd**2 if own.varies else 0))
+            variance = (
+                largest_cluster
+                * description.n
+                * (description.mean**2 + (description.sd**2 if description.varies else 0))
+            )
             if not variance:
                 p_values[term] = 1.0
-            elif (own.n * own.mean) ** 2 > _UNREACHABLE_DEVIATIONS**2 * variance:
+            elif (description.n * description.mean) ** 2 > _UNREACHABLE_DEVIATIONS**2 * variance:
                 p_values[term] = float(np.float32(1 / (self.resamples + 1)))
             else:
                 flipped.append(term)
         for terms, width in self._batches(flipped, table.size):
             block = table.block(terms, table.size, width)
-            found = sign_flip_p_values(as_key(self.seed), units, block, resamples=self.resamples)
-            p_values |= zip(terms, np.asarray(found).tolist(), strict=False)
+            tested = sign_flip_p_values(as_key(self.seed), units, block, resamples=self.resamples)
+            p_values |= zip(terms, np.asarray(tested).tolist(), strict=False)
         return p_values

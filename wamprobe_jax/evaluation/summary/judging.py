@@ -26,10 +26,12 @@ _COLLAPSED = Verdict(
 
 
 def has_arm(task: Task) -> bool:
+    """Whether any field of the task's state belongs to a robot."""
     return any(field.role in PARTS["robot"] for field in task.layout.fields)
 
 
 def _state_space(setup: ModelSetup) -> Space:
+    """The space of the benchmark's states."""
     tasks = setup.info.tasks
     units = {task.layout.unit for task in tasks}
     is_present = np.any([groups_of(task.layout).any(0) for task in tasks], axis=0)
@@ -44,7 +46,7 @@ def _state_space(setup: ModelSetup) -> Space:
 
 
 def _output_space(setup: ModelSetup) -> Space:
-    """That of a model's frames or latents, which have no parts."""
+    """The space of a model's frames or latents, which have no parts."""
     return _state_space(setup)._replace(
         unit="",
         tolerance=readout_tests.ROUNDING,
@@ -128,8 +130,8 @@ class VerdictTests:
 
     def _part(self, failed: MotionTest) -> str:
         """Names the part that failed a test, if the other part passed it."""
-        tests = ((self.tests[position], found) for position, found in self.readings.items())
-        alike = (test.limits.status(found) for test, found in tests if test.kind == failed.kind)
+        tests = ((self.tests[position], reading) for position, reading in self.readings.items())
+        alike = (test.limits.status(reading) for test, reading in tests if test.kind == failed.kind)
         if "passed" not in alike:
             return ""
         if failed.group == OBJECTS:
@@ -138,20 +140,20 @@ class VerdictTests:
             return " the arm"
         return " the player" if self._has_player else ""
 
-    def _outcome(self, test: MotionTest, found: Pooled | None) -> tuple[Test, Verdict | None]:
+    def _outcome(self, test: MotionTest, reading: Pooled | None) -> tuple[Test, Verdict | None]:
         """The test as it is listed, and the verdict that it gives if it fails."""
         name = f"{test.kind}_objects" if test.group == OBJECTS else test.kind
-        if found is None:
+        if reading is None:
             reason = "it rests on a single context" if test.statistic else test.measure
             return Test(name, "not_run", reason), None
-        status = test.limits.status(found)
-        detail = verdicts.against(test.measure, found, test.limits)
-        listed = Test(name, status, detail, found.value, found[1:])
+        status = test.limits.status(reading)
+        detail = verdicts.against(test.measure, reading, test.limits)
+        listed = Test(name, status, detail, reading.value, reading[1:])
         if test.shown is not None:
             listed = listed._replace(value=test.shown, ci=None)
         if status != "failed" or test.fault is None:
             return listed, None
-        code, sentence = test.fault(found.value)
+        code, sentence = test.fault(reading.value)
         return listed, Verdict(code, sentence.replace("{it}", self._part(test)), detail)
 
     def verdict(self, metrics: stored.Estimates, null: stored.ActionNull | None) -> stored.Verdict:
@@ -197,14 +199,14 @@ def verdict_tests(
     models: Sequence[ModelScores], sampled: np.ndarray, resampling: Resampling
 ) -> list[VerdictTests]:
     """Every model's tests, with their intervals from one set of resamples."""
-    held = [VerdictTests(scores) for scores in models]
+    by_model = [VerdictTests(scores) for scores in models]
     wanted = {
-        (number, position): (trial.evidence, test.statistic)
-        for number, trial in enumerate(held)
-        for position, test in enumerate(trial.tests)
-        if trial.evidence and test.statistic
+        (number, position): (tests.evidence, test.statistic)
+        for number, tests in enumerate(by_model)
+        for position, test in enumerate(tests.tests)
+        if tests.evidence and test.statistic
     }
-    for (number, position), found in pooled(wanted, sampled, resampling).items():
-        if reading := held[number].tests[position].reading(found):
-            held[number].readings[position] = reading
-    return held
+    for (number, position), estimate in pooled(wanted, sampled, resampling).items():
+        if reading := by_model[number].tests[position].reading(estimate):
+            by_model[number].readings[position] = reading
+    return by_model

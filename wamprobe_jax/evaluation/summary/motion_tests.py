@@ -24,7 +24,8 @@ class Limits(NamedTuple):
     ideal: float | None = None
 
     def __str__(self) -> str:
-        """
+        """The limits in words.
+
         >>> str(SIZE), str(DISPLACED)
         ('between 0.75 and 1.33', 'below 0.25')
         """
@@ -33,14 +34,14 @@ class Limits(NamedTuple):
             return f"below {high}"
         return f"above {low}" if math.isinf(self.high) else f"between {low} and {high}"
 
-    def status(self, found: Pooled) -> Status:
-        """A test fails only if its whole interval does."""
-        if found.high < self.low or found.low >= self.high:
+    def status(self, reading: Pooled) -> Status:
+        """Judge a statistic by its interval. A test fails only if its whole interval does."""
+        if reading.high < self.low or reading.low >= self.high:
             return "failed"
         is_narrow = self.ideal is None or (
-            2 * self.low - self.ideal <= found.low and found.high < 2 * self.high - self.ideal
+            2 * self.low - self.ideal <= reading.low and reading.high < 2 * self.high - self.ideal
         )
-        return "passed" if is_narrow and self.low <= found.value < self.high else "unclear"
+        return "passed" if is_narrow and self.low <= reading.value < self.high else "unclear"
 
 
 SIZE = Limits(3 / 4, 4 / 3, ideal=1)
@@ -57,7 +58,7 @@ _LEAST_FRAMES, _LEAST_GAIN = 3, 0.1
 
 
 class Space(NamedTuple):
-    """What a comparison with the truth is of."""
+    """The space in which a model is compared with the truth: states, frames or latents."""
 
     steps: tuple[int, ...]
     unit: str
@@ -86,23 +87,27 @@ class MotionTest(NamedTuple):
     is_square: bool = False
     """The limits are on the statistic's root, which is too steep near 0 to be resampled."""
 
-    def reading(self, found: Pooled) -> Pooled | None:
+    def reading(self, estimate: Pooled) -> Pooled | None:
         """The value and interval to hold against the limits, if there are any."""
-        if np.isnan(found).any():
+        if np.isnan(estimate).any():
             return None
         # An unbiased estimate of a distance or of its square may fall below 0.
         is_size = self.is_square or self.kind == "untouched"
-        values = np.maximum(found, 0) if is_size else np.array(found)
+        values = np.maximum(estimate, 0) if is_size else np.array(estimate)
         return Pooled(*(np.sqrt(values) if self.is_square else values).tolist())
 
 
 def _root(squares: np.ndarray) -> np.ndarray:
-    """An unbiased estimate of a square may fall below 0."""
+    """The square root, or 0.
+
+    An unbiased estimate of a square may fall below 0.
+    """
     return np.sqrt(np.maximum(squares, 0))
 
 
 def _share(value: float) -> str:
-    """
+    """A share as a percentage.
+
     >>> _share(0.0104), _share(3.0), _share(0.0004)
     ('1%', '300%', '0.04%')
     """
@@ -119,10 +124,12 @@ def gain(sums: Sums, group: int) -> np.ndarray:
     return sums["effect_product"][:, group] / sums["true_effect"][:, group]
 
 
-def _size(scene: Space, evidence: Evidence, group: int) -> MotionTest:
+def _size(space: Space, evidence: Evidence, group: int) -> MotionTest:
+    """Does the action's predicted effect have the size of the true one?"""
+
     def size(sums: Sums) -> np.ndarray:
         slope = gain(sums, group)
-        if not scene.is_noisy:
+        if not space.is_noisy:
             return slope
         # The world's noise flattens the slope of a right model, and a model's own noise widens
         # its spread. So the size is the value between the two that is nearest to right.
@@ -133,7 +140,7 @@ def _size(scene: Space, evidence: Evidence, group: int) -> MotionTest:
 
     def fault(value: float) -> tuple[str, str]:
         amount = "little" if value < 1 else "much"
-        if not scene.has_states:
+        if not space.has_states:
             # Features flatten whatever is in the wrong place, even if it has moved too far.
             return (
                 f"too_{amount}",
@@ -144,7 +151,9 @@ def _size(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     return MotionTest("size", group, "the predicted effect over the true one", size, SIZE, fault)
 
 
-def _jump(scene: Space, evidence: Evidence, group: int) -> MotionTest:
+def _jump(space: Space, evidence: Evidence, group: int) -> MotionTest:
+    """Does the first step move further than the true one?"""
+
     def excess(sums: Sums) -> np.ndarray:
         due = np.fmax(gain(sums, group), 1) * _root(sums["first_true_effect"][:, group])
         return (_root(sums["first_effect"][:, group]) - due) / _root(sums["true_motion"].sum(1))
@@ -160,7 +169,9 @@ def _jump(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     )
 
 
-def _timing(scene: Space, evidence: Evidence, group: int) -> MotionTest:
+def _timing(space: Space, evidence: Evidence, group: int) -> MotionTest:
+    """Would the predicted speeds fit better if they were shifted in time?"""
+
     def fits(sums: Sums) -> np.ndarray:
         """[R, L]: the share of the predicted speeds that the delayed true ones explain."""
         product = sums["delayed_product"][:, group]
@@ -169,7 +180,7 @@ def _timing(scene: Space, evidence: Evidence, group: int) -> MotionTest:
 
     at_once, *delayed = fits(evidence.totals)[0]
     best = 1 + int(np.argmax(delayed))
-    steps = int(delays(len(scene.steps))[best]) * (scene.steps[1] - scene.steps[0])
+    steps = int(delays(len(space.steps))[best]) * (space.steps[1] - space.steps[0])
     when = "late" if steps > 0 else "early"
     amount = f"{abs(steps)} {'step' if abs(steps) == 1 else 'steps'} {when}"
     return MotionTest(
@@ -183,8 +194,9 @@ def _timing(scene: Space, evidence: Evidence, group: int) -> MotionTest:
     )
 
 
-def _persistence(scene: Space, evidence: Evidence, group: int) -> MotionTest:
-    if not _is_above_tolerance(scene, evidence, "late_true_speed", group):
+def _persistence(space: Space, evidence: Evidence, group: int) -> MotionTest:
+    """Does the motion last to the end of the horizon, as the true one does?"""
+    if not _is_above_tolerance(space, evidence, "late_true_speed", group):
         return MotionTest("persistence", group, "nothing moves in the last third of the horizon")
 
     def kept(sums: Sums) -> np.ndarray:
@@ -208,8 +220,9 @@ def untouched_share(sums: Sums) -> np.ndarray:
     return moved / (sums["effect_distance"] / sums["frames"][:, OBJECTS])
 
 
-def _untouched(scene: Space, evidence: Evidence) -> MotionTest:
-    if OBJECTS not in scene.groups:
+def _untouched(space: Space, evidence: Evidence) -> MotionTest:
+    """Do objects that nothing touches stay where they are?"""
+    if OBJECTS not in space.groups:
         return MotionTest("untouched", None, "it needs states in which fields are objects")
     if not evidence.totals["untouched_frames"][0, OBJECTS]:
         return MotionTest("untouched", None, "no two branches leave an object alone")
@@ -221,19 +234,19 @@ def _untouched(scene: Space, evidence: Evidence) -> MotionTest:
         )
 
     measure = "the motion of untouched objects over the action's effect"
-    limits = UNTOUCHED_IN_NOISE if scene.is_noisy else UNTOUCHED
+    limits = UNTOUCHED_IN_NOISE if space.is_noisy else UNTOUCHED
     return MotionTest("untouched", None, measure, untouched_share, limits, fault)
 
 
-def _displaced(kind: str, scene: Space, evidence: Evidence, group: int) -> MotionTest:
+def _displaced(kind: str, space: Space, evidence: Evidence, group: int) -> MotionTest:
     """An error that all branches share: "offset" from the first frame on, or "drift" after it."""
-    if kind == "offset" and scene.forgives_offset:
+    if kind == "offset" and space.forgives_offset:
         return MotionTest(kind, group, "these features forgive it")
-    if scene.is_noisy and f"{kind}_vector" not in evidence.rows:
+    if space.is_noisy and f"{kind}_vector" not in evidence.rows:
         return MotionTest(kind, group, "here it cannot be told from the world's noise")
 
     def squares(sums: Sums) -> np.ndarray:
-        if not scene.is_noisy:
+        if not space.is_noisy:
             return sums[kind][:, group]
         # The branches share the world's noise too, so only what the contexts share is an error.
         return (sums[f"{kind}_vector"][:, group] ** 2).sum(1) / sums["frames"][:, group]
@@ -241,7 +254,7 @@ def _displaced(kind: str, scene: Space, evidence: Evidence, group: int) -> Motio
     def fault(value: float) -> tuple[str, str]:
         distance = evidence.value(lambda sums: _root(squares(sums) / sums["frames"][:, group]))
         amount = (
-            f"{distance:.2g} {scene.unit}" if scene.unit else f"{_share(value)} of the true motion"
+            f"{distance:.2g} {space.unit}" if space.unit else f"{_share(value)} of the true motion"
         )
         return (
             kind,
@@ -266,49 +279,55 @@ def error_share(sums: Sums) -> np.ndarray:
     return sums["error"] / sums["still_error"]
 
 
-def _accuracy(scene: Space) -> MotionTest:
+def _accuracy(space: Space) -> MotionTest:
+    """Is the model's error below that of copying the last state?"""
+
     def fault(value: float) -> tuple[str, str]:
         return "inaccurate", f"is no more accurate than copy-last ({value:.2g} times its error)"
 
-    measure = f"its {'energy score' if scene.is_noisy else 'error'} over copy-last's"
+    measure = f"its {'energy score' if space.is_noisy else 'error'} over copy-last's"
     return MotionTest("accuracy", None, measure, error_share, ACCURACY, fault)
 
 
-def _is_above_tolerance(scene: Space, evidence: Evidence, name: str, group: int) -> bool:
+def _is_above_tolerance(space: Space, evidence: Evidence, name: str, group: int) -> bool:
     """Whether two contexts or more show this true motion."""
-    least = scene.tolerance**2 * evidence.rows["frames"][:, group]
+    least = space.tolerance**2 * evidence.rows["frames"][:, group]
     return int(np.count_nonzero(evidence.rows[name][:, group] > least)) >= 2
 
 
-def is_affected(scene: Space, evidence: Evidence, group: int) -> bool:
+def is_affected(space: Space, evidence: Evidence, group: int) -> bool:
     """Whether the action truly moves this part."""
-    return group in scene.groups and _is_above_tolerance(scene, evidence, "true_effect", group)
+    return group in space.groups and _is_above_tolerance(space, evidence, "true_effect", group)
 
 
-def _of_effect(scene: Space, evidence: Evidence, group: int) -> Iterator[MotionTest]:
+def _of_effect(space: Space, evidence: Evidence, group: int) -> Iterator[MotionTest]:
+    """The tests of the action's effect on one part, or for each why it cannot run."""
     builders = {"start": _jump, "timing": _timing, "persistence": _persistence, "size": _size}
-    if group not in scene.groups:
+    if group not in space.groups:
         return
     for kind, build in builders.items():
-        if not is_affected(scene, evidence, group):
+        if not is_affected(space, evidence, group):
             yield MotionTest(kind, group, TOO_RARE)
-        elif kind != "size" and len(scene.steps) < _LEAST_FRAMES:
+        elif kind != "size" and len(space.steps) < _LEAST_FRAMES:
             yield MotionTest(kind, group, f"it needs {_LEAST_FRAMES} frames or more")
         elif kind != "size" and abs(evidence.value(lambda s: gain(s, group))) < _LEAST_GAIN:
             yield MotionTest(kind, group, "too little of the true effect is predicted to tell")
         else:
-            yield build(scene, evidence, group)
+            yield build(space, evidence, group)
 
 
-def motion_tests(scene: Space, evidence: Evidence) -> list[MotionTest]:
-    """Causes come before what follows from them: a late model also moves too little."""
-    tests = [*_of_effect(scene, evidence, REST), _untouched(scene, evidence)]
-    tests += _of_effect(scene, evidence, OBJECTS)
+def motion_tests(space: Space, evidence: Evidence) -> list[MotionTest]:
+    """Every test of a model's motion, in the order in which their faults are named.
+
+    Causes come before what follows from them: a late model also moves too little.
+    """
+    tests = [*_of_effect(space, evidence, REST), _untouched(space, evidence)]
+    tests += _of_effect(space, evidence, OBJECTS)
     displaced = [
-        _displaced(kind, scene, evidence, group)
+        _displaced(kind, space, evidence, group)
         for kind in ("offset", "drift")
-        for group in scene.groups
+        for group in space.groups
     ]
     # A quick drift is already an offset at the first frame, so the larger of them leads.
     displaced.sort(key=lambda test: -evidence.value(test.statistic) if test.statistic else 0)
-    return [*tests, *displaced, _accuracy(scene)]
+    return [*tests, *displaced, _accuracy(space)]

@@ -21,6 +21,8 @@ Statistic = Callable[[Sums], np.ndarray]
 
 
 class Pooled(NamedTuple):
+    """A statistic of pooled sums, with the ends of its interval."""
+
     value: float
     low: float
     high: float
@@ -35,7 +37,7 @@ class Evidence:
 
     @classmethod
     def of(cls, scores: ModelScores) -> dict[str, "Evidence"]:
-        """By the space of the comparison. Contexts with no valid step are left out."""
+        """A model's evidence in each space. Contexts with no valid step are left out."""
         batches = scores.rows.get(EVIDENCE, [])
         if not any(len(contexts) for contexts, _ in batches):
             return {}
@@ -59,6 +61,7 @@ class Evidence:
 
     @np.errstate(all="ignore")
     def value(self, statistic: Statistic) -> float:
+        """The statistic of the sums over all contexts."""
         return float(statistic(self.totals)[0])
 
     @np.errstate(all="ignore")
@@ -78,9 +81,11 @@ def pseudo_values(scores: ModelScores, metric: Metric, group: np.ndarray) -> np.
     if not scores.sums.keys() >= set(signals.values()):
         return values
     sums = {argument: scores.sums[name] for argument, name in signals.items()}
-    has_sums = np.all([~np.isnan(own[: len(group), 0]) for own in sums.values()], axis=0)
+    has_sums = np.all([~np.isnan(array[: len(group), 0]) for array in sums.values()], axis=0)
     rows = np.flatnonzero(group & has_sums)
-    evidence = Evidence(rows, {name: own[rows].astype(np.float64) for name, own in sums.items()})
+    evidence = Evidence(
+        rows, {name: array[rows].astype(np.float64) for name, array in sums.items()}
+    )
 
     def statistic(totals: Sums) -> np.ndarray:
         result = import_object(metric.kernel)(**totals)
@@ -105,9 +110,11 @@ def pooled(
         columns[name] = np.full(len(positions), np.nan, np.float32)
         if len(influence) > 1 and np.isfinite(influence).all():
             columns[name][np.searchsorted(positions, evidence.contexts)] = influence
-    found = resampling._replace(clusters=resampling.clusters_at(positions)).estimates(columns)
+    estimates = resampling._replace(clusters=resampling.clusters_at(positions)).estimates(columns)
     values = {name: evidence.value(statistic) for name, (evidence, statistic) in wanted.items()}
     return {
-        name: Pooled(value, value + found[name].margins.below, value + found[name].margins.above)
+        name: Pooled(
+            value, value + estimates[name].margins.below, value + estimates[name].margins.above
+        )
         for name, value in values.items()
     }

@@ -62,9 +62,9 @@ def _entries(
     entries: dict[str, dict[str, Any]] = {name: {} for name in models}
     for name, model in models.items():
         status = model.status[: len(group)]
-        failed, scored = (np.count_nonzero(group & (status == own)) for own in (FAILED, SCORED))
-        metrics = [own for own in _metrics(model, by_phase) if own.aggregation != "timing"]
-        of_suite = [own for own in metrics if not own.has_context_values]
+        failed, scored = (np.count_nonzero(group & (status == code)) for code in (FAILED, SCORED))
+        metrics = [m for m in _metrics(model, by_phase) if m.aggregation != "timing"]
+        of_suite = [m for m in metrics if not m.has_context_values]
         whole = suite_estimates(model, of_suite, group, resampling)
         for metric in metrics:
             if metric.has_context_values:
@@ -85,7 +85,7 @@ def _entries(
 
 
 def _seed_spread(scores: ModelScores, entries: stored.Estimates) -> None:
-    """Variation between seeds, apart from `sd`, which is between contexts."""
+    """Add the variation between seeds to these entries. Their `sd` is between contexts."""
     total = scores.total()
     for name, sums in total["seed_sums"].items():
         if count := entries[name]["n"]:
@@ -209,7 +209,7 @@ def describe_tasks(
 ) -> dict[str, stored.TaskRecord]:
     """Each task's record in a summary. `holds` names the arrays of its benchmark."""
 
-    def own(task: Task) -> list[str]:
+    def without_formula(task: Task) -> list[str]:
         has_own = {
             "reward": "rewards" in holds or ("returns" in holds and not task.reward),
             "success": "successes" in holds and not task.success,
@@ -222,7 +222,7 @@ def describe_tasks(
             "reward": task.reward,
             "success": {**plain(task.success), "hash": task.success.hash} if task.success else None,
             "has_arm": has_arm(task),
-            "own": own(task),
+            "own": without_formula(task),
         }
         for task in tasks
     }
@@ -231,7 +231,7 @@ def describe_tasks(
 def describe_benchmark(
     info: BenchmarkInfo, table: ContextTable, *, clustered: bool
 ) -> stored.BenchmarkRecord:
-    """`benchmarks[BENCHMARK]`"""
+    """A benchmark's record in the summary, with the notes on how it was scored."""
     notes = [*(WARNING + text for text in table.variety.warnings()), *info.notes]
     if not repeats(info.recipe):
         notes.append("Its simulator does not repeat exactly, so nothing is cached or resumed.")

@@ -85,19 +85,20 @@ def suite_estimates(
             else:  # A plug-in's kernel may be any Python.
                 entries[metric.name]["mean"] = float(import_object(metric.kernel)(*inputs))
     if samples:
-        found = _suite_intervals(
+        intervals = _suite_intervals(
             as_key(resampling.seed),
             list(samples.values()),
             kernels=tuple(kernels),
             resamples=resampling.resamples,
             confidence=resampling.confidence,
         )
-        for name, (value, *ends) in zip(samples, jax.device_get(found), strict=True):
+        for name, (value, *ends) in zip(samples, jax.device_get(intervals), strict=True):
             entries[name] |= {"mean": value, "ci": ends}
     return entries
 
 
 def risk_curve(scores: ModelScores, group: np.ndarray) -> Curve | None:
+    """The error among the most confident contexts, by their share, if the model has that metric."""
     metric = next((m for m in scores.plan.metrics if m.name == "calibration_risk_area"), None)
     contexts, inputs = _rows(scores, metric, group) if metric else ((), ())
     if metric is None or len(contexts) < 2:
@@ -124,10 +125,10 @@ def action_nulls(
         shape = (len(contexts), *models[group[0]].patterns[0][1].shape[1:])
         actions = np.zeros(shape, np.float32)
         futures = np.full((len(group), *shape), np.nan, np.float32)
-        for own, index in zip(futures, group, strict=True):
+        for of_model, index in zip(futures, group, strict=True):
             for rows, action_pattern, future_pattern in models[index].patterns:
                 places = np.searchsorted(contexts, rows)
-                actions[places], own[places] = action_pattern, future_pattern
+                actions[places], of_model[places] = action_pattern, future_pattern
         key = np.array([1, seed], np.uint32)
         test = pattern_test(key, actions, futures, permutations=permutations)
         statistic, _, effect, p_value = map(np.asarray, test)

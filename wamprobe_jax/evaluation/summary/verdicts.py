@@ -20,6 +20,8 @@ WARNING = "Warning: "
 
 
 class Verdict(NamedTuple):
+    """A code for programs, a sentence for readers, and the test that decided it."""
+
     code: str
     sentence: str
     test: str
@@ -36,9 +38,9 @@ class Test(NamedTuple):
     ci: tuple[float, float] | None = None
 
 
-def against(measure: str, found: Sequence[float], limits: object) -> str:
+def against(measure: str, reading: Sequence[float], limits: object) -> str:
     """A test in words, from a value and the ends of its interval."""
-    value, low, high = found
+    value, low, high = reading
     return f"{measure} is {value:z.2f} [{low:z.2f}, {high:z.2f}], and must be {limits}"
 
 
@@ -70,20 +72,21 @@ def _within(name: str, interval: tuple[float, float]) -> str:
 
 
 def _by_ranking(interval: tuple[float, float]) -> Verdict:
-    said = _within("spearman", interval)
+    """The verdict from the interval of `spearman`, for a model with no direction to judge."""
+    subject = _within("spearman", interval)
     if interval[0] > NEGLIGIBLE:
         return Verdict(
-            "ranks", "ranks actions better than chance", f"{said} lies above {NEGLIGIBLE}"
+            "ranks", "ranks actions better than chance", f"{subject} lies above {NEGLIGIBLE}"
         )
     if interval[1] < -NEGLIGIBLE:
-        return Verdict("misranks", "ranks actions backwards", f"{said} lies below -{NEGLIGIBLE}")
+        return Verdict("misranks", "ranks actions backwards", f"{subject} lies below -{NEGLIGIBLE}")
     if max(map(abs, interval)) <= NEGLIGIBLE:
-        return Verdict("chance", "ranks actions at chance", f"{said} lies within ±{NEGLIGIBLE}")
-    return Verdict("unclear", "gives too little evidence for a verdict", f"{said} is too wide")
+        return Verdict("chance", "ranks actions at chance", f"{subject} lies within ±{NEGLIGIBLE}")
+    return Verdict("unclear", "gives too little evidence for a verdict", f"{subject} is too wide")
 
 
 def own_action_verdict(metrics: Estimates) -> Verdict:
-    """For a model that declares that it takes no candidate actions."""
+    """The verdict on a model that declares that it takes no candidate actions."""
     sentence, test = "takes no given action", "it declares so"
     gain = interval_of(metrics.get("own_action_gain"))
     if gain is None:
@@ -102,13 +105,14 @@ def own_action_verdict(metrics: Estimates) -> Verdict:
 
 
 def _objects_interval(metrics: Estimates) -> tuple[float, float] | None:
-    """None where the action moves the objects in too few contexts to pose the question."""
+    """The interval of `cda_objects`, or None if too few contexts move the objects."""
     if "cda_objects" in metrics and metrics["cda_objects"].get("n") == 1:
         return None
     return _interval(metrics, "cda_objects")
 
 
 def _without_direction(metrics: Estimates) -> Verdict:
+    """The verdict on a model whose direction has no interval."""
     if ranking := _interval(metrics, "spearman"):
         return _by_ranking(ranking)
     has_failed = any(entry.get("failed") for entry in metrics.values())
@@ -119,21 +123,21 @@ def _without_direction(metrics: Estimates) -> Verdict:
 
 
 def _by_objects(objects: tuple[float, float], test: str, *, has_arm: bool, noun: str) -> Verdict:
-    """For a model whose robot moves the right way, as `test` shows."""
-    said = _within("cda_objects", objects)
+    """The verdict by the objects' direction, where `test` shows that the robot's is right."""
+    subject = _within("cda_objects", objects)
     if objects[1] < -NEGLIGIBLE:
         moves = "the arm rightly but the object" if has_arm else noun
-        test += f", and {said} below -{NEGLIGIBLE}"
+        test += f", and {subject} below -{NEGLIGIBLE}"
         return Verdict("wrong_way", f"moves {moves} the wrong way", test)
     if objects[1] <= NEGLIGIBLE:
-        test += f", and {said} does not rise above {NEGLIGIBLE}"
+        test += f", and {subject} does not rise above {NEGLIGIBLE}"
         if has_arm:
             return Verdict("arm_only", "moves the arm but not the object", test)
         return Verdict("misses_object", f"follows the action, but not for {noun}", test)
     if objects[0] <= CLEAR:
-        test += f", but {said} does not lie above {CLEAR}"
+        test += f", but {subject} does not lie above {CLEAR}"
         return Verdict("weak", f"{_UNCLEAR_FOR} {noun}", test)
-    return Verdict("follows", "follows the action", f"{test}, and {said} above {CLEAR}")
+    return Verdict("follows", "follows the action", f"{test}, and {subject} above {CLEAR}")
 
 
 def verdict(
@@ -153,25 +157,25 @@ def verdict(
         return _without_direction(metrics)
     has_failures = metrics[direction].get("failed")
     name = f"{direction} with failed contexts at their worst" if has_failures else direction
-    said = _within(name, whole)
+    subject = _within(name, whole)
     if whole[1] < -NEGLIGIBLE:
-        return Verdict("wrong_way", "moves the wrong way", f"{said} lies below -{NEGLIGIBLE}")
+        return Verdict("wrong_way", "moves the wrong way", f"{subject} lies below -{NEGLIGIBLE}")
     if max(map(abs, whole)) <= NEGLIGIBLE:
-        said += f" lies within ±{NEGLIGIBLE}"
+        subject += f" lies within ±{NEGLIGIBLE}"
         if null and null["p_value"] <= _NULL_LEVEL and null["statistic"] > NEGLIGIBLE:
-            test = f"{said}, yet ads is {null['statistic']:.2f} (p = {null['p_value']:.2g})"
+            test = f"{subject}, yet ads is {null['statistic']:.2f} (p = {null['p_value']:.2g})"
             return Verdict("unrelated", "reacts to the action, but not as the world does", test)
-        return Verdict("ignores", "ignores the action", said)
+        return Verdict("ignores", "ignores the action", subject)
     if whole[0] <= NEGLIGIBLE:
-        test = f"{said} is neither within ±{NEGLIGIBLE} nor clear of it"
+        test = f"{subject} is neither within ±{NEGLIGIBLE} nor clear of it"
         return Verdict("unclear", "gives too little evidence for a verdict", test)
     if whole[0] > CLEAR:
-        test = f"{said} lies above {CLEAR}"
+        test = f"{subject} lies above {CLEAR}"
         follows = Verdict("follows", "follows the action", test)
         return (
             follows if objects is None else _by_objects(objects, test, has_arm=has_arm, noun=noun)
         )
-    test, robot = f"{said} lies above {NEGLIGIBLE}", _interval(metrics, "cda_robot")
+    test, robot = f"{subject} lies above {NEGLIGIBLE}", _interval(metrics, "cda_robot")
     # Wrong objects can make the whole weak, though the robot is right.
     if objects and objects[1] <= NEGLIGIBLE and (robot is None or robot[0] > CLEAR):
         return _by_objects(objects, test, has_arm=has_arm, noun=noun)

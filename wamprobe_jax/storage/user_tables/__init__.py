@@ -47,20 +47,21 @@ def read_table(
 
 
 def _read(path: Path, hints: Sequence[str], choose: Chooser, encoding: str | None) -> UserTable:
+    """Hand the path to the reader of its kind."""
     if path.is_dir():
         return arrow_files.read_parquet_folder(path, choose)
-    held = kinds.kind_by_content(path)
-    if held == kinds.PARQUET:
+    content = kinds.kind_by_content(path)
+    if content == kinds.PARQUET:
         return arrow_files.read_parquet(path, choose)
     if kinds.kind_by_name(path) == kinds.FEATHER:
         return arrow_files.read_feather(path, choose)
-    if held == kinds.WORKBOOK:
+    if content == kinds.WORKBOOK:
         return read_workbook(path, hints, choose)
     plain = kinds.plain_name(path)
     if plain != path and (inner := kinds.kind_by_name(plain)) and inner not in _TEXT:
         raise InputError(f"{path} is {inner.name}, compressed. Only text is read so: unpack it.")
     # A browser may unpack a download, and keep its name.
-    data = read_text(path, encoding, is_compressed=held == kinds.COMPRESSED)
+    data = read_text(path, encoding, is_compressed=content == kinds.COMPRESSED)
     suffix = plain.suffix.lower()
     if suffix in kinds.JSON.suffixes or data[:2] == b'{"':
         return read_json(path, data, hints, choose, is_lines=suffix in (".jsonl", ".ndjson"))

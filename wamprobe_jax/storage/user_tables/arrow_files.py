@@ -60,7 +60,7 @@ def parquet_files(folder: Path) -> list[Path]:
 
 
 def _common_schema(files: list[Path]) -> pa.Schema:
-    """pyarrow would take the first file's, and fill another's missing columns with nulls."""
+    """The schema that all files share. pyarrow would fill a file's missing columns with nulls."""
     schemas = []
     for file in files:
         with file_kinds.expecting(file, "a Parquet file", [file_kinds.PARQUET]), reading(file):

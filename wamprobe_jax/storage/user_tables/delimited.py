@@ -83,7 +83,9 @@ def _find_header(path: Path, head: bytes, hints: Sequence[str]) -> _Header:
     def fit(header: _Header) -> tuple[int, int, int]:
         return layout.header_fit(header.cells, hints)
 
-    best = max((own for mark in _DELIMITERS for own in candidates(mark)), key=fit, default=None)
+    best = max(
+        (header for mark in _DELIMITERS for header in candidates(mark)), key=fit, default=None
+    )
     if best is None:
         raise InputError(f"{path} is empty.")
     # Spaces, R's default, also stand inside names and titles, so they are the last resort.
@@ -125,8 +127,8 @@ def _fillers(body: memoryview, table: pa.Table, header: _Header) -> np.ndarray:
         looks = pa.array(["", "".join(header.columns[int(name) :][:1]).strip()])
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             masks = pool.map(_is_among, cells.chunks, itertools.repeat(looks))
-            found = np.flatnonzero(pa.chunked_array(list(masks), pa.bool_()).to_numpy())
-        rows = found if rows is None else rows[found]
+            matches = np.flatnonzero(pa.chunked_array(list(masks), pa.bool_()).to_numpy())
+        rows = matches if rows is None else rows[matches]
         if not len(rows):
             break
     assert rows is not None
@@ -177,6 +179,7 @@ def _parse_even_rows(
 
 
 def _parse_uneven_rows(path: Path, data: Text, header: _Header, wanted: Sequence[int]) -> _Body:
+    """The body by `csv`, which pads short rows and leaves out remarks."""
     delimiter, width = header.delimiter, len(header.columns)
     has_several = sum(bool(cell.strip()) for cell in header.cells) > 1
     columns: dict[int, list[str]] = {index: [] for index in wanted}
@@ -203,11 +206,12 @@ def _parse_uneven_rows(path: Path, data: Text, header: _Header, wanted: Sequence
             column.append(cells[index])
         lines.append(line)
         check_rows(path, len(lines))
-    arrays = {index: pa.chunked_array([own], pa.string()) for index, own in columns.items()}
+    arrays = {index: pa.chunked_array([column], pa.string()) for index, column in columns.items()}
     return _Body(arrays, lines, remarks, short)
 
 
 def read_delimited(path: Path, data: Text, hints: Sequence[str], choose: Chooser) -> UserTable:
+    """Find the header and the delimiter of a text table, and read the chosen columns."""
     # Counting lines takes a moment, where parsing that many may take minutes.
     line_count = count_lines(data)
     check_rows(path, line_count - layout.MAX_TITLE_ROWS - 1)

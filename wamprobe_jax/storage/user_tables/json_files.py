@@ -81,6 +81,7 @@ def _full_name(path: Path, name: str, header: Sequence[str]) -> str:
 def _collect(
     path: Path, records: Iterable[Record], names: Mapping[str, str], word: str
 ) -> UserTable:
+    """The named columns, record by record, however each record spells its keys."""
     columns: dict[str, Any] = {name: [] for name in names}
     positions: list[int] = []
     layouts: dict[tuple[str, ...], list[str | None]] = {}
@@ -106,10 +107,10 @@ def _parse_even_lines(
     for full in names.values():
         if full not in header or "." in full:
             return None
-        held = frozenset(type(record.get(full)) for _, record in early) - {type(None)}
-        if held not in _ARROW_TYPES:
+        kinds = frozenset(type(record.get(full)) for _, record in early) - {type(None)}
+        if kinds not in _ARROW_TYPES:
             return None
-        types[full] = _ARROW_TYPES[held]
+        types[full] = _ARROW_TYPES[kinds]
     lines = memoryview(data)[: data.rfind(b"}") + 1]
     rest = data[len(lines) :]
     options = pyarrow.json.ParseOptions(
@@ -142,7 +143,10 @@ def _parse_even_lines(
 def read_json(
     path: Path, data: Text, hints: Sequence[str], choose: Chooser, *, is_lines: bool
 ) -> UserTable:
-    """`is_lines` says that a lone object is one record, and not a document that holds them."""
+    """Read the chosen columns of JSON Lines, or of the table in a JSON document.
+
+    `is_lines` says that a lone object is one record, and not a document that holds them.
+    """
     is_list = data[:1000].lstrip().startswith(b"[")
     is_lines = not is_list and (is_lines or bool(_OBJECT_ON_EACH_LINE.match(data)))
     line_count, notes = count_lines(data), list[str]()

@@ -36,7 +36,7 @@ def _encoded(table: UserTable, name: str) -> tuple[pa.Array, pa.Array]:
     column = decoded(column)
     column = column.cast(pa.float32()) if column.type == pa.float16() else column
     chunks = column.dictionary_encode(null_encoding="encode").chunks
-    codes, distinct = pa.concat_arrays([own.indices for own in chunks]), chunks[-1].dictionary
+    codes, distinct = pa.concat_arrays([chunk.indices for chunk in chunks]), chunks[-1].dictionary
     if pa.types.is_integer(distinct.type) or (is_text(distinct.type) and not distinct.null_count):
         return codes, distinct.cast(_TEXT).fill_null("")
     # Null and "", or 0.0 and -0.0, now share a text.
@@ -48,7 +48,9 @@ def _tidied(texts: pa.Array) -> pa.Array:
     """Without stray spaces, and with each accent written one way."""
     texts = pc.utf8_trim_whitespace(texts)
     has_accents = pc.invert(pc.string_is_ascii(texts))
-    composed = [unicodedata.normalize("NFC", own) for own in texts.filter(has_accents).to_pylist()]
+    composed = [
+        unicodedata.normalize("NFC", text) for text in texts.filter(has_accents).to_pylist()
+    ]
     return (
         pc.replace_with_mask(texts, has_accents, pa.array(composed, _TEXT)) if composed else texts
     )

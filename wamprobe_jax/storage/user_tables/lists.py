@@ -30,11 +30,12 @@ _SCALAR_CALL = r"np\.\w+\(([^()]*)\)"
 
 
 def _from_text(table: UserTable, name: str, texts: pa.Array) -> pa.Array:
-    found = pc.extract_regex(texts, _WRITTEN_LIST)
-    is_other = pc.and_(found.is_null(), pc.invert(is_missing(texts)))
+    """Split cells such as "[0.5, 0.4]" into lists of their entries' text."""
+    matches = pc.extract_regex(texts, _WRITTEN_LIST)
+    is_other = pc.and_(matches.is_null(), pc.invert(is_missing(texts)))
     if (row := pc.index(is_other, True).as_py()) >= 0:
         raise bad_cell(table, name, row, "is not a list like the first, such as [0.5, 0.4].")
-    inside = pc.binary_join_element_wise(*found.flatten(), pa.scalar("", texts.type))
+    inside = pc.binary_join_element_wise(*matches.flatten(), pa.scalar("", texts.type))
     if pc.any(pc.match_substring(inside, "np.")).as_py():
         inside = pc.replace_substring_regex(inside, _SCALAR_CALL, r"\1")
     inside = pc.ascii_trim(inside, " \t\r\n,")
@@ -65,8 +66,8 @@ def _entries(table: UserTable, name: str) -> tuple[Cells, np.ndarray] | None:
         column = pa.chunked_array([column], pa.large_string())
     column = decoded(column)
     if is_text(column.type):
-        filled = (own.filter(pc.invert(is_missing(own))) for own in column.chunks)
-        first = next((own[0].as_py() for own in filled if len(own)), "")
+        filled = (chunk.filter(pc.invert(is_missing(chunk))) for chunk in column.chunks)
+        first = next((chunk[0].as_py() for chunk in filled if len(chunk)), "")
         if not re.match(_WRITTEN_LIST, first):
             return None
         texts = column.cast(pa.large_string()).combine_chunks()
@@ -81,10 +82,10 @@ def read_components(
 ) -> list[np.ndarray]:
     """A column as one float64 array, or one for each of up to `most` entries of its lists."""
     with reading(table.path):
-        found = _entries(table, name)
-    if found is None or found[1].max() < 1:
+        listed = _entries(table, name)
+    if listed is None or listed[1].max() < 1:
         return [read_values(table, name, decimal=decimal)]
-    entries, lengths = found
+    entries, lengths = listed
     size = lengths[(lengths > 0).argmax()]
     if (is_odd := (lengths != 0) & ((lengths != size) | (size > most))).any():
         raise InputError(

@@ -40,9 +40,9 @@ def flattened(path: Path, record: Values, depth: int = 1) -> Values:
     _check_depth(path, depth + 1)
     inner = {
         f"{key}.{name}": value
-        for key, held in record.items()
-        if isinstance(held, dict)
-        for name, value in flattened(path, held, depth + 1).items()
+        for key, nested in record.items()
+        if isinstance(nested, dict)
+        for name, value in flattened(path, nested, depth + 1).items()
     }
     return {**record, **inner}
 
@@ -58,7 +58,9 @@ def _lerobot_episodes(document: Values) -> list[Values] | None:
     """
     try:
         if "aggregated" in document:
-            return [{"episode": own["episode_ix"], **own} for own in document["per_episode"]]
+            return [
+                {"episode": episode["episode_ix"], **episode} for episode in document["per_episode"]
+            ]
         episodes = []
         for task in document["per_task"]:
             ids = {key: task[key] for key in ("task_group", "task_id")}
@@ -88,7 +90,9 @@ def _by_column_and_key(columns: dict[str, Values]) -> Iterator[Values]:
 def _tables_of_object(node: Values) -> Iterator[tuple[str, Iterable[Any]]]:
     """The ways in which an object is itself a table, which include those that pandas writes."""
     lists = {
-        key: own for key, own in node.items() if isinstance(own, list) and not _is_records(own)
+        key: value
+        for key, value in node.items()
+        if isinstance(value, list) and not _is_records(value)
     }
     names, rows = lists.get("columns", ()), lists.get("data", ())
     if rows and all(isinstance(row, list) and len(row) == len(names) for row in rows):
@@ -100,18 +104,19 @@ def _tables_of_object(node: Values) -> Iterator[tuple[str, Iterable[Any]]]:
     for length, columns in by_length.items():
         if length:
             yield f"lists {', '.join(list(columns)[:5])}", _by_columns(columns)
-    if node and all(isinstance(own, dict) for own in node.values()):
-        yield "objects", ({"key": key, **own} for key, own in node.items())
+    if node and all(isinstance(value, dict) for value in node.values()):
+        yield "objects", ({"key": key, **value} for key, value in node.items())
         yield "columns", _by_column_and_key(node)
 
 
 def _parts(path: Path, node: Any, keys: tuple[str, ...], outer: Values) -> Iterator[_Part]:
+    """Every way in which this node, or anything below it, is part of a table."""
     _check_depth(path, len(keys) + 1)
     if _is_records(node):
         yield _Part(_Place(keys, "records"), node, outer)
         # A list of numbers in a record is a cell, such as a position. One of records is a table.
-        early = (own for own in node[:_SAMPLED_RECORDS] if isinstance(own, dict))
-        deeper = {key: None for own in early for key in own if _is_records(own[key])}
+        early = (item for item in node[:_SAMPLED_RECORDS] if isinstance(item, dict))
+        deeper = {key: None for item in early for key in item if _is_records(item[key])}
         for key, record in itertools.product(deeper, node):
             if isinstance(record, dict):
                 yield from _parts(path, record.get(key), (*keys, key), outer | _plain(record))
@@ -162,15 +167,15 @@ def find_records(
             rest = iter(part.rows)
             early = list(itertools.islice(rest, _SAMPLED_RECORDS))
             part = part._replace(rows=itertools.chain(early, rest))
-            own = _matches(path, early, wanted)
-            every = own | _matches(path, [part.outer], wanted) if own else own
+            in_rows = _matches(path, early, wanted)
+            every = in_rows | _matches(path, [part.outer], wanted) if in_rows else in_rows
             # An object of objects is as often a summary of each thing, or holds the real tables.
             is_listed = part.place.shape not in ("objects", "columns")
             fits[part.place] = (
                 len(every),
                 is_listed,
                 -len(part.place.keys),
-                0 if own else len(early),
+                0 if in_rows else len(early),
             )
         tables.setdefault(part.place, []).append(part)
     best = max(fits, key=fits.__getitem__, default=None)
@@ -179,7 +184,9 @@ def find_records(
         return document if isinstance(document, list) else [document], []
     # A list that only some records fill, as of collisions, would leave the other records out.
     is_in_doubt = isinstance(document, list) and best.keys and fits[best][0] < len(wanted)
-    if is_in_doubt and not all(isinstance(own, dict) and own.get(best.keys[0]) for own in document):
+    if is_in_doubt and not all(
+        isinstance(record, dict) and record.get(best.keys[0]) for record in document
+    ):
         return document, []
     rivals = [place for place in fits if fits[place] == fits[best]]
     if fits[best][0] and len(rivals) > 1:

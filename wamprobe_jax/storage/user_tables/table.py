@@ -46,14 +46,16 @@ def fold(name: str) -> str:
 
 
 def find_column(path: Path, name: str, header: Sequence[str]) -> int | None:
-    found = [index for index, cell in enumerate(header) if cell.strip() == name]
-    found = found or [index for index, cell in enumerate(header) if fold(cell) == fold(name)]
-    if len(found) > 1:
-        raise InputError(f"{path} has {len(found)} columns named {name!r}. Rename all but one.")
-    return found[0] if found else None
+    """Where the column `name` is, by its exact spelling or else folded. None if it is not there."""
+    matches = [index for index, cell in enumerate(header) if cell.strip() == name]
+    matches = matches or [index for index, cell in enumerate(header) if fold(cell) == fold(name)]
+    if len(matches) > 1:
+        raise InputError(f"{path} has {len(matches)} columns named {name!r}. Rename all but one.")
+    return matches[0] if matches else None
 
 
 def require_column(path: Path, name: str, header: Sequence[str]) -> int:
+    """As `find_column`, but a missing column is an error."""
     index = find_column(path, name, header)
     if index is None:
         known = [cell.strip()[:60] for cell in header if cell.strip()]

@@ -21,6 +21,7 @@ Text = bytes | mmap.mmap
 
 
 def _content(path: Path, codec: str | None) -> Text:
+    """The file's bytes, unpacked with any `codec`, up to the size limit."""
     limit = f"over {MAX_TEXT_BYTES >> 30} GiB{' unpacked' if codec else ''}"
     too_large = InputError(f"{path} is {limit}. Save it as Parquet.")
     try:
@@ -78,11 +79,11 @@ def _blocks(data: Text | memoryview, overlap: int = 0) -> Iterator[np.ndarray]:
 def has_pair(data: memoryview, pair: bytes) -> bool:
     """Whether these two bytes stand side by side. Several times faster than `bytes.find`."""
     first, second = pair
-    return any(((own[:-1] == first) & (own[1:] == second)).any() for own in _blocks(data, 1))
+    return any(((block[:-1] == first) & (block[1:] == second)).any() for block in _blocks(data, 1))
 
 
 def count_lines(data: Text) -> int:
-    """Several times faster than `bytes.count`."""
+    """How many lines the text has. Several times faster than `bytes.count`."""
     ends = sum(int(np.count_nonzero(block == ord("\n"))) for block in _blocks(data))
     return ends + (data[-1:] not in (b"", b"\n"))
 

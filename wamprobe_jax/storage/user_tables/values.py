@@ -56,7 +56,7 @@ def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
         kind = column.type.value_type
         kind = pa.large_string() if is_text(kind) else kind
-        parts = (own.dictionary.cast(kind).take(own.indices) for own in column.chunks)
+        parts = (chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks)
         return pa.chunked_array(list(parts), kind)
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
@@ -108,15 +108,15 @@ def _converted(texts: pa.ChunkedArray) -> np.ndarray:
     words = pc.index_in(texts, _SPELT)
     is_number = words.is_null()
     # Not `if_else`, which crashes on a slice of text in pyarrow 18.
-    found = (texts if words.null_count == len(words) else texts.filter(is_number)).cast(
+    parsed = (texts if words.null_count == len(words) else texts.filter(is_number)).cast(
         pa.float64()
     )
-    if pc.all(pc.is_finite(found)).as_py() is False:
+    if pc.all(pc.is_finite(parsed)).as_py() is False:
         raise pa.ArrowInvalid("not finite")
-    if len(found) == len(texts):
-        return found.to_numpy()
+    if len(parsed) == len(texts):
+        return parsed.to_numpy()
     values = _MEANINGS[words.fill_null(0).to_numpy()]
-    values[is_number.to_numpy()] = found.to_numpy()
+    values[is_number.to_numpy()] = parsed.to_numpy()
     return values
 
 
@@ -170,6 +170,7 @@ def _written_values(table: UserTable, name: str, decimal: str | None) -> np.ndar
 
 
 def _decimal_mark(table: UserTable, name: str, written: dict[int, str], given: str | None) -> str:
+    """The decimal mark that fits every cell. Where both do and it matters, it is an error."""
     first_misfit = {}
     for mark in given or _NUMBERS:
         misfits = (row for row, text in written.items() if not _NUMBERS[mark].fullmatch(text))
@@ -192,6 +193,7 @@ def _decimal_mark(table: UserTable, name: str, written: dict[int, str], given: s
 
 
 def bad_cell(table: UserTable, name: str, row: int, problem: str) -> InputError:
+    """The error for one cell, with its place and its text."""
     cell = table.columns[name][row]
     text = repr(cell.as_py() if isinstance(cell, pa.Scalar) else cell)
     shown = text if len(text) <= 60 else f"{text[:57]}..."

@@ -50,12 +50,15 @@ def _rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
 def _header(sheet: Any, hints: Sequence[str]) -> _Header | None:
     early = itertools.islice(_rows(sheet), layout.MAX_TITLE_ROWS + 1)
     texts = ((number, _texts(cells)) for number, cells in early)
-    headers = (_Header(layout.header_fit(own, hints), sheet, number, own) for number, own in texts)
+    headers = (
+        _Header(layout.header_fit(cells, hints), sheet, number, cells) for number, cells in texts
+    )
     return max(headers, key=lambda header: header.fit, default=None)
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open a workbook for its values, and name the file in any failure to read it."""
     openpyxl = require("openpyxl", extra="xlsx")
     try:
         with path.open("rb") as file, warnings.catch_warnings():
@@ -82,13 +85,13 @@ def read_workbook(path: Path, hints: Sequence[str], choose: Chooser) -> UserTabl
         headers = [header for sheet in visible if (header := _header(sheet, hints))]
         if not headers:
             raise InputError(f"{path} is empty.")
-        header = max(headers, key=lambda own: own.fit[0])
+        header = max(headers, key=lambda each: each.fit[0])
         indices = chosen_columns(path, header.cells, choose)
         columns: dict[str, Any] = {name: [] for name in indices}
         start = next(index for index, cell in enumerate(header.cells) if cell.strip())
         numbers, first_cells = [], []
-        for number, found in _rows(header.sheet):
-            cells = [*found, *[None] * (len(header.cells) - len(found))]
+        for number, row in _rows(header.sheet):
+            cells = [*row, *[None] * (len(header.cells) - len(row))]
             texts = _texts(cells)
             if number > header.row and not layout.is_filler(texts, header.cells):
                 for name, index in indices.items():
@@ -96,7 +99,7 @@ def read_workbook(path: Path, hints: Sequence[str], choose: Chooser) -> UserTabl
                 numbers.append(number)
                 first_cells.append(texts[0] or texts[start])
     table = UserTable(path, columns, numbers, "row")
-    if others := [repr(own.sheet.title) for own in headers if own is not header]:
+    if others := [repr(each.sheet.title) for each in headers if each is not header]:
         table.notes.append(
             f"Read the sheet {header.sheet.title!r}, and left out {', '.join(others[:10])}. To "
             "read another, hide this one, or save that one as CSV."
