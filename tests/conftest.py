@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import gc
+import importlib.metadata
 import os
 import runpy
 import shutil
@@ -17,12 +18,58 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # PyTorch's idle threads would otherwise spin on the cores that the other workers need.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# Most programs here run once, on a few rows, so optimisers and threads cost more than they save.
+# The stages of a run keep their own level of optimisation, as they do for a user.
+FOR_SMALL_WORK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "OMP_NUM_THREADS": "1"}
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an unknown flag.
+    FOR_SMALL_WORK["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
+for name, value in FOR_SMALL_WORK.items():
+    os.environ.setdefault(name, value)
+
+# A worker takes a file at a time, so a long one that came last would leave the others idle.
+LONGEST_FILES = (
+    "tests/test_docs.py",
+    "tests/test_how_tos.py",
+    "tests/control/test_mpc.py",
+    "tests/toysim/test_arcade.py",
+    "tests/training/test_reference.py",
+)
+
 import jax  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tracing makes millions of lasting objects, which the collector would search over and over.
+gc.set_threshold(20_000, 20, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.nodeid.partition("::")[0] not in LONGEST_FILES)
+    for item in items:
+        if item.path.name == "test_how_tos.py":  # They show the digits that a user gets.
+            item.add_marker("optimised")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Optimises what a test marked `optimised` compiles, and its processes get none of our flags.
+
+    This is no fixture, since it must also hold while those of a wider scope are set up.
+    """
+    if not item.get_closest_marker("optimised"):
+        return (yield)
+    option = "jax_disable_most_optimizations"
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+        jax.devices()  # XLA reads its flags once, so it must start before they are gone.
+        for name, _ in FOR_SMALL_WORK.items() & os.environ.items():
+            patch.delenv(name)
+        stack.callback(jax.config.update, option, jax.config.read(option))
+        jax.config.update(option, False)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import pytest
 import wamprobe_jax
 
 LIBRARIES = (
-    *("chex", "filelock", "flatbuffers", "jax", "markupsafe", "msgpack", "numpy", "PIL"),
+    *("filelock", "flatbuffers", "jax", "markupsafe", "msgpack", "numpy", "PIL"),
     *("pyarrow", "pydantic", "rich", "scipy", "typer", "yaml"),
     *("flax", "gymnasium", "mujoco", "optax"),
 )
