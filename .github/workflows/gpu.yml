@@ -14,6 +14,8 @@ jobs:
     env:
       # The test workers and PyTorch share the card.
       XLA_PYTHON_CLIENT_PREALLOCATE: "false"
+      # The card must run the code that a user's would.
+      JAX_DISABLE_MOST_OPTIMIZATIONS: "0"
     steps:
       - uses: actions/checkout@v5
         with:
