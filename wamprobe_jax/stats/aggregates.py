@@ -11,14 +11,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.digits import is_beyond_float32, precisely
 from wamprobe_jax.stats.inputs import Array
 
 
-def as_scores(scores: Any, name: str = "scores") -> Array:
-    """`[runs, tasks, ...]` real numbers."""
+def as_scores(scores: ArrayLike, name: str = "scores") -> Array:
+    """Check that scores are `[runs, tasks, ...]` real numbers, and return them as an array."""
     array = inputs.as_array(scores, name, ranks=None)
     if array.ndim < 2:
         raise ValueError(
@@ -29,7 +30,7 @@ def as_scores(scores: Any, name: str = "scores") -> Array:
     return array
 
 
-def aggregate_mean(scores: Any, *, weights: Any = None) -> jax.Array:
+def aggregate_mean(scores: ArrayLike, *, weights: Any = None) -> jax.Array:
     """The mean over tasks of each task's mean, for `[runs, tasks, ...]` scores.
 
     >>> float(aggregate_mean([[0.0, 1.0], [float("nan"), 3.0]]))
@@ -38,7 +39,7 @@ def aggregate_mean(scores: Any, *, weights: Any = None) -> jax.Array:
     return _computed(_mean, [as_scores(scores)], [weights])
 
 
-def aggregate_median(scores: Any, *, weights: Any = None) -> jax.Array:
+def aggregate_median(scores: ArrayLike, *, weights: Any = None) -> jax.Array:
     """The median over tasks of each task's mean, for `[runs, tasks, ...]` scores.
 
     >>> float(aggregate_median([[0.0, 1.0, 9.0], [0.0, 3.0, 9.0]]))
@@ -47,7 +48,7 @@ def aggregate_median(scores: Any, *, weights: Any = None) -> jax.Array:
     return _computed(_median, [as_scores(scores)], [weights])
 
 
-def aggregate_iqm(scores: Any, *, weights: Any = None) -> jax.Array:
+def aggregate_iqm(scores: ArrayLike, *, weights: Any = None) -> jax.Array:
     """The interquartile mean of all n of the `[runs, tasks, ...]` scores, as rliable defines it.
 
     The lowest and highest `n // 4` are dropped. `interquartile_mean` drops exactly a quarter, so
@@ -59,7 +60,7 @@ def aggregate_iqm(scores: Any, *, weights: Any = None) -> jax.Array:
     return _computed(_trimmed_mean, [as_scores(scores)], [weights])
 
 
-def optimality_gap(scores: Any, target: Any = 1.0, *, weights: Any = None) -> jax.Array:
+def optimality_gap(scores: ArrayLike, target: Any = 1.0, *, weights: Any = None) -> jax.Array:
     """How far `[runs, tasks, ...]` scores fall short of `target` on average. Excess counts as 0.
 
     >>> float(optimality_gap([[0.5, 7.0]]))
@@ -70,7 +71,9 @@ def optimality_gap(scores: Any, target: Any = 1.0, *, weights: Any = None) -> ja
     return _computed(_gap, [as_scores(scores)], [weights], target)
 
 
-def performance_profile(scores: Any, thresholds: Any, *, weights: Any = None) -> jax.Array:
+def performance_profile(
+    scores: ArrayLike, thresholds: ArrayLike, *, weights: Any = None
+) -> jax.Array:
     """`[thresholds, ...]` shares of the `[runs, tasks, ...]` scores that lie above each threshold.
 
     >>> performance_profile([[0.0, 1.0], [2.0, 3.0]], [0.0, 2.0]).tolist()
@@ -80,7 +83,7 @@ def performance_profile(scores: Any, thresholds: Any, *, weights: Any = None) ->
     return _computed(_profile, [as_scores(scores)], [weights], thresholds)
 
 
-def probability_of_improvement(x: Any, y: Any, *, weights: Any = None) -> jax.Array:
+def probability_of_improvement(x: ArrayLike, y: ArrayLike, *, weights: Any = None) -> jax.Array:
     """The chance that a run of `x` beats a run of `y` on a random task. A tie counts as half.
 
     Both are `[runs, tasks, ...]`, and may differ in their runs. `weights` is a pair.
@@ -95,25 +98,28 @@ def probability_of_improvement(x: Any, y: Any, *, weights: Any = None) -> jax.Ar
 
 
 def _computed(kernel: Callable, tables: list[Array], weights: Any, *args: Any) -> jax.Array:
-    weights = [None if own is None else inputs.as_array(own, "weights") for own in weights]
-    for table, own in zip(tables, weights, strict=True):
-        if own is not None and own.shape != table.shape[:2]:
-            raise ValueError(f"`weights` must have shape {table.shape[:2]}, not {own.shape}.")
-    in_float64 = any(is_beyond_float32(own.reshape(-1, *own.shape[2:])) for own in tables)
-    return precisely(lambda *own: _per_column(kernel, own, weights, args), tables, in_float64)
+    """Check the weights, and run a kernel in the precision that the scores need."""
+    weights = [None if each is None else inputs.as_array(each, "weights") for each in weights]
+    for table, copies in zip(tables, weights, strict=True):
+        if copies is not None and copies.shape != table.shape[:2]:
+            raise ValueError(f"`weights` must have shape {table.shape[:2]}, not {copies.shape}.")
+    in_float64 = any(is_beyond_float32(table.reshape(-1, *table.shape[2:])) for table in tables)
+    return precisely(lambda *scores: _per_column(kernel, scores, weights, args), tables, in_float64)
 
 
 @jax.jit(static_argnums=0)
 def _per_column(kernel: Callable, tables: tuple, weights: list, args: tuple) -> jax.Array:
     """Apply `kernel(*runs, *args)`, written for `[R, T]`, along all further axes."""
 
-    def one(*columns: jax.Array) -> jax.Array:
-        found = kernel(*map(_Runs, columns, weights), *map(inputs.as_float, args))
-        has_empty_task = jnp.stack([jnp.isnan(own).all(0).any() for own in columns]).any()
-        return jnp.where(has_empty_task, jnp.nan, found)
+    def of_column(*columns: jax.Array) -> jax.Array:
+        value = kernel(*map(_Runs, columns, weights), *map(inputs.as_float, args))
+        has_empty_task = jnp.stack([jnp.isnan(column).all(0).any() for column in columns]).any()
+        return jnp.where(has_empty_task, jnp.nan, value)
 
-    found = jax.vmap(one, 2, -1)(*(inputs.as_float(x).reshape(*x.shape[:2], -1) for x in tables))
-    return found.reshape(found.shape[:-1] + tables[0].shape[2:])
+    results = jax.vmap(of_column, 2, -1)(
+        *(inputs.as_float(x).reshape(*x.shape[:2], -1) for x in tables)
+    )
+    return results.reshape(results.shape[:-1] + tables[0].shape[2:])
 
 
 class _Runs:

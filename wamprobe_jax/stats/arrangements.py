@@ -6,7 +6,7 @@ All are listed when they are few, and otherwise drawn. Number 0 is the arrangeme
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from wamprobe_jax.stats import draws
-from wamprobe_jax.stats.inputs import Array
+from wamprobe_jax.stats.inputs import Array, Labels
 from wamprobe_jax.stats.units import Units, label_codes
 
 # The largest table of enumerated arrangements, in cells. Larger ones are sampled instead.
@@ -40,7 +40,7 @@ class Splits:
 
     @classmethod
     def of(cls, first: int, stratum: np.ndarray, resamples: int) -> "Splits":
-        """For units with these `[G]` codes of strata, of which the `first` are one sample."""
+        """The splits of units with these `[G]` stratum codes. The `first` units are one sample."""
         sizes = np.bincount(stratum)
         taken, ends = np.bincount(stratum[:first], minlength=len(sizes)), np.cumsum(sizes)
         quota = np.zeros(len(stratum), np.uint32)
@@ -71,18 +71,20 @@ class Splits:
 
 
 def _places(stratum: np.ndarray) -> np.ndarray:
+    """Where each unit stands after a stable sort by stratum."""
     return np.argsort(np.argsort(stratum, kind="stable")).astype(np.int32)
 
 
 def _members(stratum: np.ndarray) -> list[np.ndarray]:
+    """The units of each stratum."""
     return np.split(np.argsort(stratum, kind="stable"), np.cumsum(np.bincount(stratum))[:-1])
 
 
 def _are_few(ways: Iterable[int], rows: int, limit: int) -> bool:
     """Whether the product of each stratum's ways is at most `limit`, and their table fits."""
     total = 1
-    for own in ways:
-        total *= own
+    for stratum_ways in ways:
+        total *= stratum_ways
         if total > min(limit, _MAX_ENUMERATED // rows):
             return False
     return True
@@ -130,7 +132,10 @@ def random_orders(key: jax.Array, numbers: jax.Array, stratum: jax.Array) -> jax
 
 
 def pooled_strata(
-    units: tuple[Units, Units], rows: tuple[int, int], strata_a: Any, strata_b: Any
+    units: tuple[Units, Units],
+    rows: tuple[int, int],
+    strata_a: Labels | None,
+    strata_b: Labels | None,
 ) -> np.ndarray:
     """`[G]` codes of the strata of two samples' units. Without labels, all are in one."""
     if strata_a is None and strata_b is None:
@@ -139,7 +144,7 @@ def pooled_strata(
         raise ValueError("Give both `strata_a` and `strata_b`, or neither.")
     label_codes(strata_a, rows[0], "strata_a")
     label_codes(strata_b, rows[1], "strata_b")
-    labels = (
+    labels: Iterable[Any] = (
         np.asarray(x).tolist() if hasattr(x, "__array__") else x for x in (strata_a, strata_b)
     )
     codes = np.split(label_codes([*itertools.chain(*labels)], sum(rows), "strata"), rows[:1])
@@ -149,6 +154,7 @@ def pooled_strata(
 
 
 def _of_units(units: Units, stratum_of_row: np.ndarray) -> np.ndarray:
+    """Each unit's stratum, from those of its rows."""
     if units.of_row is None:
         return stratum_of_row
     stratum = np.zeros(units.count, np.int32)
@@ -161,7 +167,7 @@ def _of_units(units: Units, stratum_of_row: np.ndarray) -> np.ndarray:
 def less_stratum_means(values: jax.Array, stratum: jax.Array) -> jax.Array:
     """`[N, M]` values less their stratum's mean, which no exchange within strata can change."""
 
-    def of_stratum(reduce: Any, terms: jax.Array) -> jax.Array:
+    def of_stratum(reduce: Callable[..., jax.Array], terms: jax.Array) -> jax.Array:
         return reduce(terms, stratum, len(values))[stratum]
 
     present = ~jnp.isnan(values)

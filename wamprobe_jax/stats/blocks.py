@@ -30,7 +30,7 @@ _HELD_REPLICATES = 2**21
 
 
 class Budget(NamedTuple):
-    """What a program's sizes follow from. It is a static argument, so a change traces anew."""
+    """The memory that sizes a program's blocks. It is static, so a change traces anew."""
 
     elements: int
     """`working_elements` of a device that states its memory. 0 on a CPU, which tiles for cache."""
@@ -79,8 +79,8 @@ def in_column_blocks(
         return compute(*arrays)
 
     def block(start: int) -> Output:
-        own = jax.tree.map(lambda x: x[..., start : start + width] if x.ndim else x, arrays)
-        return jax.block_until_ready(compute(*own))
+        sliced = jax.tree.map(lambda x: x[..., start : start + width] if x.ndim else x, arrays)
+        return jax.block_until_ready(compute(*sliced))
 
     return jax.tree.map(lambda *parts: jnp.hstack(parts), *map(block, range(0, columns, width)))
 
@@ -91,16 +91,17 @@ def map_chunks(function: Callable[[jax.Array], Any], count: int, chunk_size: int
     The last chunk runs on past `count`, and those results are dropped. Under `over_devices`, the
     devices share the numbers.
     """
-    return shared_range(functools.partial(_map_stretch, function, chunk_size), count)
+    return shared_range(functools.partial(_map_range, function, chunk_size), count)
 
 
-def _map_stretch(
+def _map_range(
     function: Callable[[jax.Array], Any], chunk_size: int, first: Any, count: int
 ) -> Any:
-    size = -(-count // -(-count // chunk_size))
+    """`map_chunks` of the `count` numbers from `first` on, which are one device's share."""
+    size = math.ceil(count / math.ceil(count / chunk_size))  # as even as the chunks can be
     if size > ALIGNMENT:
         size += -size % ALIGNMENT
-    chunks, numbers = -(-count // size), first + lax.iota(jnp.int32, size)
+    chunks, numbers = math.ceil(count / size), first + lax.iota(jnp.int32, size)
     if chunks == 1:
         return jax.tree.map(lambda leaf: leaf[:count], function(numbers))
     results = lax.map(lambda chunk: function(chunk * size + numbers), lax.iota(jnp.int32, chunks))
@@ -120,8 +121,8 @@ def fold_tiles(
     `cut(array, axis=0)` takes the tile from an array. The last tile overlaps the one before, which
     saves a padded copy of the input, so `fresh[T]` marks the rows that have not been seen.
     """
-    tiles = 1 if rows <= _UNTILED_ROWS else -(-rows // tile_rows)
-    size = -(-rows // tiles)
+    tiles = 1 if rows <= _UNTILED_ROWS else math.ceil(rows / tile_rows)
+    size = math.ceil(rows / tiles)
     if tiles == 1:
         return step(initial, lambda array, axis=0: array, jnp.ones(rows, bool))
 

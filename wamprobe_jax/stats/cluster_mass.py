@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.programs import storable
 from wamprobe_jax.stats import inputs, t_nulls
 from wamprobe_jax.stats.blocks import Budget, budgeted, map_chunks
 from wamprobe_jax.stats.digits import keeping_digits
-from wamprobe_jax.stats.inputs import Alternative, Array, Key
+from wamprobe_jax.stats.inputs import Alternative, Array, Key, Labels
 from wamprobe_jax.stats.intervals import student_quantile
 from wamprobe_jax.stats.t_nulls import Design, Relabellings, SignFlips
 
@@ -36,7 +37,10 @@ class Stretch(NamedTuple):
 
 @storable
 class ClusterMassResult(NamedTuple):
-    """Each field has the shape of one row. `stretches()` lists what was found."""
+    """The outcome of a cluster-mass test, step by step.
+
+    Each field has the shape of one row. `stretches()` lists what was found.
+    """
 
     statistic: jax.Array
     """Each step's t."""
@@ -56,7 +60,7 @@ class ClusterMassResult(NamedTuple):
         )
         axis = next((n for n in range(step.ndim) if np.diff(step, axis=n).any()), None)
         axis = step.shape.index(1) if axis is None else axis
-        found = []
+        stretches = []
         for name, first, size in zip(
             *np.unique(label, return_index=True, return_counts=True), strict=True
         ):
@@ -64,19 +68,19 @@ class ClusterMassResult(NamedTuple):
                 at = tuple(map(int, np.unravel_index(first, label.shape)))
                 start, stop = at[axis], at[axis] + int(size)
                 where: Any = (*at[:axis], slice(start, stop), *at[axis + 1 :])
-                found.append(Stretch(where, start, stop, float(mass[at]), float(p_value[at])))
-        return found
+                stretches.append(Stretch(where, start, stop, float(mass[at]), float(p_value[at])))
+        return stretches
 
 
 def cluster_mass_test(
     key: Key,
-    differences: Any,
+    differences: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     threshold: float | None = None,
     axis: int = 1,
-    clusters: Any = None,
+    clusters: Labels | None = None,
     alpha: float = 0.05,
 ) -> ClusterMassResult:
     """Find the stretches of steps over which `[N, H, ...]` paired differences are not zero.
@@ -93,26 +97,25 @@ def cluster_mass_test(
         clusters, alpha: As in `max_t`, which also says how NaN and constants are treated.
 
     >>> late = np.array([[1, 2, 3], [-1, 3, 3], [2, 2, 4], [-2, 3, 5], [1, 2, 4], [-1, 4, 3]])
-    >>> [(own.start, own.stop, own.p_value) for own in cluster_mass_test(0, late).stretches()]
+    >>> [(s.start, s.stop, s.p_value) for s in cluster_mass_test(0, late).stretches()]
     [(1, 3, 0.03125)]
     """
     differences = inputs.as_array(differences, "differences", ranks=None)
     design = SignFlips.of(differences, clusters, inputs.check_count(resamples), alternative)
-    t_nulls.warn_if_unreachable(design, alternative, alpha)
-    return _test(key, design, alternative, threshold, axis, differences)
+    return _test(key, design, alternative, alpha, threshold, axis, differences)
 
 
 def two_sample_cluster_mass_test(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     threshold: float | None = None,
     axis: int = 1,
-    strata_a: Any = None,
-    strata_b: Any = None,
+    strata_a: Labels | None = None,
+    strata_b: Labels | None = None,
     alpha: float = 0.05,
 ) -> ClusterMassResult:
     """`cluster_mass_test` for independent samples of curves, as `two_sample_max_t` compares them.
@@ -123,18 +126,20 @@ def two_sample_cluster_mass_test(
     """
     a, b = inputs.as_samples(a, b, ranks=None)
     design = Relabellings.of(a, b, (strata_a, strata_b), inputs.check_count(resamples))
-    t_nulls.warn_if_unreachable(design, alternative, alpha)
-    return _test(key, design, alternative, threshold, axis, a, b)
+    return _test(key, design, alternative, alpha, threshold, axis, a, b)
 
 
 def _test(
     key: Key,
     design: Design,
     alternative: Alternative,
+    alpha: float,
     threshold: float | None,
     axis: int,
     *samples: Array,
 ) -> ClusterMassResult:
+    """Check the options that both designs share, and run the test."""
+    t_nulls.warn_if_unreachable(design, alternative, alpha)
     inputs.check_choice(alternative, Alternative, "alternative")
     shape = samples[0].shape
     if not isinstance(axis, numbers.Integral) or not 0 < abs(axis) < len(shape):
@@ -189,8 +194,8 @@ def _cluster_mass(
     limit = student_quantile(0.95 if alternative == "two-sided" else 0.9, null.freedom)
     limit = limit if threshold is None else jnp.full_like(limit, threshold)
 
-    def advance(carry: tuple, scores: jax.Array, is_positive: jax.Array, own: tuple) -> tuple:
-        (mass, side, largest), (limit, step) = carry, own
+    def advance(carry: tuple, scores: jax.Array, is_positive: jax.Array, per_step: tuple) -> tuple:
+        (mass, side, largest), (limit, step) = carry, per_step
         # The padding after the last column has no limit.
         sides = _sides((scores >= limit[:, None]) & (limit[:, None] > 0), is_positive)
         continues = (sides == jnp.concatenate([side[None], sides[:-1]])) & (step[:, None] > 0)
@@ -215,4 +220,6 @@ def _cluster_mass(
 
     p_value = t_nulls.share_reaching(largest, over_stretch(null.observed))
     fields = t, jnp.where(jnp.isnan(t), jnp.nan, p_value), over_stretch(t), label, step
-    return ClusterMassResult(*(jnp.moveaxis(own.reshape(shape), -1, axis - 1) for own in fields))
+    return ClusterMassResult(
+        *(jnp.moveaxis(field.reshape(shape), -1, axis - 1) for field in fields)
+    )

@@ -14,7 +14,7 @@ Output = TypeVar("Output")
 
 
 class Frame(NamedTuple):
-    """Per column: a value near the mean, and the range. Both ignore NaN."""
+    """Each column's centre, which is near its mean, and its range. Both ignore NaN."""
 
     centre: jax.Array
     span: jax.Array
@@ -33,28 +33,30 @@ def as_one_axis(compute: Callable[..., Output], *arrays: Any, axis: int = 1) -> 
     shape = arrays[0].shape[axis:]
     if len(shape) < 2:
         return compute(*arrays)
-    found = compute(*(array.reshape(*array.shape[:axis], -1) for array in arrays))
-    return jax.tree.map(lambda field: field.reshape(shape), found)
+    results = compute(*(array.reshape(*array.shape[:axis], -1) for array in arrays))
+    return jax.tree.map(lambda field: field.reshape(shape), results)
 
 
 def column_frame(values: jax.Array, budget: Budget | None = None) -> Frame:
     """The frame of `[N, M]` values. A constant column's centre is exactly its value."""
 
-    nothing = tuple(np.array([0, 0, np.inf, -np.inf], values.dtype))
+    identities = tuple(np.array([0, 0, np.inf, -np.inf], values.dtype))
 
     origin = jnp.where(jnp.isfinite(values[0]), values[0], 0)  # keeps the running sum small
 
     def merge(a: tuple, b: tuple) -> tuple:
         return a[0] + b[0], a[1] + b[1], lax.min(a[2], b[2]), lax.max(a[3], b[3])
 
-    def step(found: tuple, cut: Callable, fresh: jax.Array) -> tuple:
+    def step(so_far: tuple, cut: Callable, fresh: jax.Array) -> tuple:
         tile = cut(values)
         present = fresh[:, None] & ~jnp.isnan(tile)
-        terms = tuple(map(jnp.where, [present] * 4, (1, tile - origin[None], tile, tile), nothing))
+        terms = tuple(
+            map(jnp.where, [present] * 4, (1, tile - origin[None], tile, tile), identities)
+        )
         # One reduction of four operands compiles in half the time of four reductions.
-        return merge(found, lax.reduce(terms, nothing, merge, (0,)))
+        return merge(so_far, lax.reduce(terms, identities, merge, (0,)))
 
-    start = tuple(jnp.full(values.shape[1], value) for value in nothing)
+    start = tuple(jnp.full(values.shape[1], value) for value in identities)
     tile_rows = (budget or Budget.current()).tile_rows(values.shape[1])
     count, total, least, most = fold_tiles(step, start, len(values), tile_rows)
     return Frame(jnp.clip(origin + total / count, least, most), most - least)

@@ -5,9 +5,10 @@ the other way. So no successes, or two criteria that never disagree, still leave
 These run in NumPy, and cannot be traced.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.intervals import normal_quantile
@@ -27,7 +28,7 @@ class Effects(NamedTuple):
 
 
 class FactorialResult(NamedTuple):
-    """For A levels of the factor a, and B of b."""
+    """The rates and effects of a two-factor design, with A levels of a and B levels of b."""
 
     rates: Proportion
     """[A, B]"""
@@ -47,7 +48,7 @@ class FactorialResult(NamedTuple):
 
 
 def _covariance(cells: np.ndarray, rates: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """Of the rates of [C, N] cells, which are dependent through the units that they share."""
+    """The covariance of the rates of [C, N] cells, which depend on each other by shared units."""
     products = np.zeros((len(cells), len(cells)))
     for start in range(0, cells.shape[1], _UNITS_AT_ONCE):
         residuals = np.nan_to_num(cells[:, start : start + _UNITS_AT_ONCE] - rates[:, None])
@@ -57,7 +58,7 @@ def _covariance(cells: np.ndarray, rates: np.ndarray, n: np.ndarray) -> np.ndarr
 
 
 def _exact_p(a: np.ndarray, b: np.ndarray) -> float | None:
-    """McNemar's if two cells share all units, and Fisher's if they share none."""
+    """McNemar's p if two cells share all units, Fisher's if they share none, and else None."""
     in_a, in_b = ~np.isnan(a), ~np.isnan(b)
     if np.array_equal(in_a, in_b):
         return float(mcnemar(a, b).p_value)
@@ -69,7 +70,7 @@ def _exact_p(a: np.ndarray, b: np.ndarray) -> float | None:
     return float(stats.fisher_exact(counts).pvalue)
 
 
-def factorial(successes: Any, *, confidence: float = 0.95) -> FactorialResult:
+def factorial(successes: ArrayLike, *, confidence: float = 0.95) -> FactorialResult:
     """Main effects and interaction of two factors, on the scale of rates.
 
     `successes` is `[A, B, N]` of true/false or 1/0. The last axis is the unit, such as a starting
@@ -107,14 +108,15 @@ def factorial(successes: Any, *, confidence: float = 0.95) -> FactorialResult:
         margin, reach = special.stdtrit(freedom, level) * error, np.abs(weights).sum(-1) / 2
         ends = np.maximum(difference - margin, -reach), np.minimum(difference + margin, reach)
         p = 2 * special.stdtr(freedom, -np.abs(difference) / error)
-        return Effects(*(own.reshape(shape) for own in (difference, *ends, p)))
+        return Effects(*(field.reshape(shape) for field in (difference, *ends, p)))
 
     def between_cells(weights: np.ndarray, *shape: int) -> Effects:
-        found = effects(weights, *shape)
+        """`effects` of one cell against another, with exact p-values where there are any."""
+        contrasts = effects(weights, *shape)
         for place, row in enumerate(weights):
             if (p := _exact_p(cells[row.argmin()], cells[row.argmax()])) is not None:
-                found.p_value.flat[place] = p
-        return found
+                contrasts.p_value.flat[place] = p
+        return contrasts
 
     def joint_p(weights: np.ndarray) -> float:
         """Hotelling's test that all these contrasts are zero."""
@@ -135,7 +137,7 @@ def factorial(successes: Any, *, confidence: float = 0.95) -> FactorialResult:
         clopper_pearson(*shaped, confidence=confidence),
         shaped[1],
         between_cells(np.kron(step_a, each_b), count_a - 1, count_b),
-        Effects(*(own.T for own in b_within_a)),
+        Effects(*(field.T for field in b_within_a)),
         effects(main_a, count_a - 1),
         effects(main_b, count_b - 1),
         effects(both, count_a - 1, count_b - 1),
@@ -143,7 +145,9 @@ def factorial(successes: Any, *, confidence: float = 0.95) -> FactorialResult:
     )
 
 
-def mean_of_rates(successes: Any, trials: Any, *, confidence: float = 0.95) -> Proportion:
+def mean_of_rates(
+    successes: ArrayLike, trials: ArrayLike, *, confidence: float = 0.95
+) -> Proportion:
     """The mean of `[K]` independent rates, each weighted equally. It speaks for these K alone.
 
     >>> round(float(mean_of_rates([9, 10], [10, 100]).mean), 2)

@@ -92,6 +92,7 @@ def adjusted(p: Any, correction: Correction) -> Any:
 
 
 def _running(xp: Any, extreme: Literal["min", "max"], values: Any) -> Any:
+    """The running minimum or maximum along the last axis."""
     if xp is np:
         return {"min": np.minimum, "max": np.maximum}[extreme].accumulate(values, axis=-1)
     return {"min": jax.lax.cummin, "max": jax.lax.cummax}[extreme](values, axis=values.ndim - 1)
@@ -103,6 +104,7 @@ _adjusted_on_device = jax.jit(adjusted, static_argnames="correction")
 def _corrected(
     p: Any, correction: Correction, axis: int | None, resamples: int | None, alpha: float
 ) -> Any:
+    """Check the arguments of a public correction, apply it, and warn of too few resamples."""
     alpha = inputs.check_probability(alpha, "alpha")
     floor = None if resamples is None else 1 / (inputs.check_count(resamples) + 1)
     try:
@@ -116,10 +118,10 @@ def _corrected(
         return p
     q = (_adjusted_on_device if isinstance(p, jax.Array) else adjusted)(families, correction)
     if not isinstance(q, jax.core.Tracer):
-        known = np.asarray(families, float)
-        if np.any((known < 0) | (known > 1)):
+        on_host = np.asarray(families, float)
+        if np.any((on_host < 0) | (on_host > 1)):
             raise ValueError("P-values must lie between 0 and 1, or be NaN.")
-        if short := shortage(known, np.asarray(q), correction, alpha, floor):
+        if short := shortage(on_host, np.asarray(q), correction, alpha, floor):
             message = (
                 f"{short.describe(correction, alpha)} Use at least "
                 f"{math.ceil(round(10 * short.factor, 3)) / 10:,g} times as many resamples (or "

@@ -6,13 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size
 from wamprobe_jax.stats.columns import column_frame
 from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.general_bootstrap import bootstrap_statistic
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.permutation import permutation_test
 from wamprobe_jax.stats.ranks import average_ranks
@@ -23,6 +24,8 @@ MAX_KENDALL_ROWS = 2000
 
 
 class CorrelationResult(NamedTuple):
+    """A correlation with its interval, its p-value and its number of complete pairs."""
+
     estimate: jax.Array
     low: jax.Array
     high: jax.Array
@@ -33,15 +36,15 @@ class CorrelationResult(NamedTuple):
 
 def correlation(
     key: Key,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     kind: Kind = "pearson",
     resamples: int = 2000,
     confidence: float = 0.95,
     method: Method = "t",
     alternative: Alternative = "two-sided",
-    clusters: Any = None,
+    clusters: Labels | None = None,
 ) -> CorrelationResult:
     """Correlate two `[N, ...]` samples, column by column: Pearson's, Spearman's or Kendall's.
 
@@ -57,14 +60,14 @@ def correlation(
     if kind == "kendall" and len(x) > MAX_KENDALL_ROWS:
         raise ValueError(f"Kendall's tau takes at most {MAX_KENDALL_ROWS:,} rows. Use Spearman's.")
     options = {"resamples": resamples, "confidence": confidence, "method": method}
-    one = functools.partial(_correlation, key, kind, alternative, clusters, options)
+    of_column = functools.partial(_correlation, key, kind, alternative, clusters, options)
 
     def each_column(x: inputs.Array, y: inputs.Array) -> CorrelationResult:
         if x.ndim == 1:
-            return one(x, y)
+            return of_column(x, y)
         columns = inputs.as_columns(x).T, inputs.as_columns(y).T
-        found = jax.lax.map(lambda pair: one(*pair), columns)
-        return jax.tree.map(lambda field: field.reshape(x.shape[1:]), found)
+        results = jax.lax.map(lambda pair: of_column(*pair), columns)
+        return jax.tree.map(lambda field: field.reshape(x.shape[1:]), results)
 
     return keeping_digits(each_column, x, y)
 
@@ -73,7 +76,7 @@ def _correlation(
     key: Key,
     kind: Kind,
     alternative: Alternative,
-    clusters: Any,
+    clusters: Labels | None,
     options: dict[str, Any],
     x: inputs.Array,
     y: inputs.Array,
@@ -105,6 +108,7 @@ def _correlation(
 
 @jax.jit
 def _complete_pairs(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Both samples with NaN wherever either has it, and how many pairs are left."""
     x, y = inputs.as_float(x), inputs.as_float(y)
     missing = jnp.isnan(x) | jnp.isnan(y)
     return jnp.where(missing, jnp.nan, x), jnp.where(missing, jnp.nan, y), jnp.sum(~missing)
@@ -122,11 +126,16 @@ def weighted_pearson(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Arra
 
 
 def weighted_spearman(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
-    """Of rows taken `weights` times each. A row to leave out has NaN in both x and y."""
+    """Spearman's correlation of rows taken `weights` times each.
+
+    A row to leave out has NaN in both x and y.
+    """
     return weighted_pearson(average_ranks(x, weights), average_ranks(y, weights), weights)
 
 
 def _kendall(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    """Kendall's tau-b of rows taken `weights` times each."""
+
     def order(values: jax.Array) -> jax.Array:
         above = (values[:, None] > values[None]).astype(weights.dtype)
         return above - above.T
@@ -143,13 +152,14 @@ _COEFFICIENTS = {"pearson": weighted_pearson, "spearman": weighted_spearman, "ke
 
 
 def _present_first(values: jax.Array) -> jax.Array:
+    """The values in their order, with NaN moved to the end."""
     rows = jnp.nonzero(~jnp.isnan(values), size=len(values), fill_value=len(values))[0]
     return values.at[rows].get(mode="fill", fill_value=jnp.nan)
 
 
 @jax.jit(static_argnames="kind")
 def _for_shuffling(x: jax.Array, y: jax.Array, kind: Kind) -> tuple[jax.Array, jax.Array]:
-    """Shuffling leaves ranks as they are, so they are taken once."""
+    """The samples as the permutation test takes them. Ranks are taken once, before shuffling."""
     if kind != "pearson":
         x, y = average_ranks(x), average_ranks(y)
     return _present_first(x), y
@@ -157,6 +167,9 @@ def _for_shuffling(x: jax.Array, y: jax.Array, kind: Kind) -> tuple[jax.Array, j
 
 @functools.cache
 def _shuffled_coefficient(kind: Kind) -> Callable[[jax.Array, jax.Array], jax.Array]:
-    """Closes the gaps of a shuffled y, so that its values meet those of x and not its NaN."""
+    """The statistic of the permutation test, as one function object for each kind.
+
+    It closes the gaps of a shuffled y, so that its values meet those of x and not its NaN.
+    """
     coefficient = _kendall if kind == "kendall" else weighted_pearson
     return lambda x, y: coefficient(x, _present_first(y), jnp.ones_like(x))

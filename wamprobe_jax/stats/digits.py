@@ -58,7 +58,7 @@ def is_beyond_float32(values: Any, units: Units | None = None) -> bool:
         stratum = np.asarray(units.stratum_start)[units.of_row]
         order = np.argsort(stratum, kind="stable")
         starts = np.flatnonzero(np.diff(stratum[order], prepend=-1))
-        least, most = (own.reduceat(columns[order], starts) for own in (np.fmin, np.fmax))
+        least, most = (extreme.reduceat(columns[order], starts) for extreme in (np.fmin, np.fmax))
     with np.errstate(invalid="ignore", over="ignore"):
         span, size = np.fmax.reduce(most - least), np.fmax.reduce(np.fmax(most, -least))
         is_far = (span > 0) & (size / _MOST_RANGES > span)

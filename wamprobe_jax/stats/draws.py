@@ -208,7 +208,7 @@ def row_sums(*tables: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def are_long(units: Units) -> bool:
-    """Whether their counts are those of `LongResamples`."""
+    """Whether the units are so many that `LongResamples` draws their counts."""
     return units.stratum_size is None and units.count >= POISSON_FROM
 
 
@@ -225,8 +225,8 @@ def bootstrap_counts(
     def count(batch: jax.Array) -> jax.Array:
         if long:
             return long.counts(key, batch, jnp.float32 if cells <= _CACHED_COUNTS else jnp.uint8)
-        nothing = jnp.zeros((len(batch), units.count), jnp.uint8)
-        return _counted(nothing, bootstrap_indices(key, batch, units))
+        zeros = jnp.zeros((len(batch), units.count), jnp.uint8)
+        return _counted(zeros, bootstrap_indices(key, batch, units))
 
     if cells <= (budget or Budget.current()).cells(_MAX_INDICES):
         return count(numbers)
@@ -238,7 +238,7 @@ def signs(key: jax.Array, numbers: jax.Array, length: int, *, exact: bool) -> ja
     """`[C, length]` of +1 and -1: random, or with `exact` the binary digits of each number."""
     words = numbers.astype(jnp.uint32)[:, None]
     if not exact:  # one word gives 32 signs
-        drawn = random_words(key, numbers, -(-length // 32))
+        drawn = random_words(key, numbers, math.ceil(length / 32))
         words = stored(jnp.where(words == 0, np.uint32(0), drawn))
     bits = (words[:, :, None] >> lax.iota(jnp.uint32, 32)[None, None]) & np.uint32(1)
     return (1 - 2 * bits.astype(jnp.int8)).reshape(len(numbers), -1)[:, :length]

@@ -1,9 +1,10 @@
 """Effect sizes. Each is positive when b is above a, works per column, and ignores NaN."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.columns import column_frame
@@ -12,7 +13,10 @@ from wamprobe_jax.stats.ranks import average_ranks
 
 
 class Moments(NamedTuple):
-    """Per column. The mean is `centre + offset`, kept apart so that two means subtract exactly."""
+    """Each column's count, mean and standard deviation.
+
+    The mean is `centre + offset`, kept apart so that two means subtract exactly.
+    """
 
     n: jax.Array
     centre: jax.Array
@@ -45,11 +49,11 @@ def in_deviations(difference: jax.Array, sd: jax.Array) -> jax.Array:
 @jax.jit
 def standardised_mean(differences: jax.Array) -> jax.Array:
     """Cohen's d_z of `[N, ...]` paired differences: their mean over their deviation."""
-    found = moments(differences)
-    return in_deviations(found.centre + found.offset, found.sd)
+    sample = moments(differences)
+    return in_deviations(sample.centre + sample.offset, sample.sd)
 
 
-def cohens_d(a: Any, b: Any, *, paired: bool = False) -> jax.Array:
+def cohens_d(a: ArrayLike, b: ArrayLike, *, paired: bool = False) -> jax.Array:
     """The difference of means in pooled deviations, or if `paired` in those of `b - a` (d_z).
 
     Samples are `[N, ...]`. A difference with no spread at all is infinite.
@@ -62,7 +66,7 @@ def cohens_d(a: Any, b: Any, *, paired: bool = False) -> jax.Array:
     return keeping_digits(_pooled, *inputs.as_samples(a, b, ranks=None))[0]
 
 
-def hedges_g(a: Any, b: Any) -> jax.Array:
+def hedges_g(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """Cohen's d of independent samples, less its bias: times `1 - 3 / (4 df - 1)`.
 
     >>> round(float(hedges_g([1, 2, 3], [3, 4, 5])), 3)
@@ -71,7 +75,7 @@ def hedges_g(a: Any, b: Any) -> jax.Array:
     return keeping_digits(_pooled, *inputs.as_samples(a, b, ranks=None))[1]
 
 
-def cliffs_delta(a: Any, b: Any) -> jax.Array:
+def cliffs_delta(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """`P(b > a) - P(b < a)` over all pairs of independent samples, from -1 to 1.
 
     >>> float(cliffs_delta([1, 2], [2, 3]))
@@ -82,6 +86,7 @@ def cliffs_delta(a: Any, b: Any) -> jax.Array:
 
 @jax.jit
 def _pooled(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Cohen's d and Hedges' g of independent samples."""
     first, second = moments(a), moments(b)
     freedom = first.n + second.n - 2
     # `hypot` squares nothing, which would overflow from 1e19 on and vanish below 1e-19.

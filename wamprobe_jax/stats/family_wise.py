@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import shared_range
 from wamprobe_jax.programs import storable
 from wamprobe_jax.stats import inputs, t_nulls
 from wamprobe_jax.stats.blocks import Budget, budgeted, map_chunks
 from wamprobe_jax.stats.digits import keeping_digits
-from wamprobe_jax.stats.inputs import Alternative, Array, Key
+from wamprobe_jax.stats.inputs import Alternative, Array, Key, Labels
 from wamprobe_jax.stats.t_nulls import Design, Null, Relabellings, SignFlips
 
 
 @storable
 class MaxTResult(NamedTuple):
-    """Each field has the shape of one row."""
+    """The statistics and adjusted p-values of a max-T test, each in the shape of one row."""
 
     statistic: jax.Array
     """Student's t, or Welch's for two samples."""
@@ -29,12 +30,12 @@ class MaxTResult(NamedTuple):
 
 def max_t(
     key: Key,
-    differences: Any,
+    differences: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     step_down: bool = False,
-    clusters: Any = None,
+    clusters: Labels | None = None,
     alpha: float = 0.05,
 ) -> MaxTResult:
     """Test every column of `[N, ...]` differences for symmetry about zero, as one family.
@@ -59,19 +60,18 @@ def max_t(
     """
     differences = inputs.as_array(differences, "differences", ranks=None)
     design = SignFlips.of(differences, clusters, inputs.check_count(resamples), alternative)
-    t_nulls.warn_if_unreachable(design, alternative, alpha)
-    return _test(key, design, alternative, step_down, differences)
+    return _test(key, design, alternative, alpha, step_down, differences)
 
 
 def paired_max_t(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     step_down: bool = False,
-    clusters: Any = None,
+    clusters: Labels | None = None,
     alpha: float = 0.05,
 ) -> MaxTResult:
     """`max_t` of `b - a`, for two `[N, ...]` scores of the same rows.
@@ -81,20 +81,19 @@ def paired_max_t(
     """
     differences = inputs.paired_differences(a, b)
     design = SignFlips.of(differences, clusters, inputs.check_count(resamples), alternative)
-    t_nulls.warn_if_unreachable(design, alternative, alpha)
-    return _test(key, design, alternative, step_down, differences)
+    return _test(key, design, alternative, alpha, step_down, differences)
 
 
 def two_sample_max_t(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     step_down: bool = False,
-    strata_a: Any = None,
-    strata_b: Any = None,
+    strata_a: Labels | None = None,
+    strata_b: Labels | None = None,
     alpha: float = 0.05,
 ) -> MaxTResult:
     """`max_t` for independent samples `[Na, ...]` and `[Nb, ...]`, by Welch's t of b against a.
@@ -108,13 +107,19 @@ def two_sample_max_t(
     """
     a, b = inputs.as_samples(a, b, ranks=None)
     design = Relabellings.of(a, b, (strata_a, strata_b), inputs.check_count(resamples))
-    t_nulls.warn_if_unreachable(design, alternative, alpha)
-    return _test(key, design, alternative, step_down, a, b)
+    return _test(key, design, alternative, alpha, step_down, a, b)
 
 
 def _test(
-    key: Key, design: Design, alternative: Alternative, step_down: bool, *samples: Array
+    key: Key,
+    design: Design,
+    alternative: Alternative,
+    alpha: float,
+    step_down: bool,
+    *samples: Array,
 ) -> MaxTResult:
+    """Check the options that both designs share, and run the test."""
+    t_nulls.warn_if_unreachable(design, alternative, alpha)
     inputs.check_choice(alternative, Alternative, "alternative")
     test = functools.partial(
         _max_t, inputs.as_key(key), design, alternative=alternative, step_down=bool(step_down)
@@ -134,16 +139,18 @@ def _max_t(
     null = design.null(key, *samples, alternative=alternative, needs_t=False)
     p_value = (_step_down if step_down else _single_step)(null, design.count, budget)
     p_value = jnp.where(jnp.isnan(null.statistic), jnp.nan, p_value)
-    return MaxTResult(*(own.reshape(samples[0].shape[1:]) for own in (null.statistic, p_value)))
+    return MaxTResult(*(field.reshape(samples[0].shape[1:]) for field in (null.statistic, p_value)))
 
 
 def _single_step(null: Null, count: int, budget: Budget) -> jax.Array:
+    """Set every column against each resample's largest score over all columns."""
+
     def step(largest: jax.Array, scores: jax.Array, *_: Any) -> tuple[jax.Array, None]:
         return jnp.maximum(largest, scores.max(0)), None
 
     def maxima(numbers: jax.Array) -> jax.Array:
-        nothing = jnp.full(len(numbers), -jnp.inf, null.table.dtype)
-        return t_nulls.fold_columns(null, numbers, step, nothing, None, budget)[0]
+        lowest = jnp.full(len(numbers), -jnp.inf, null.table.dtype)
+        return t_nulls.fold_columns(null, numbers, step, lowest, None, budget)[0]
 
     largest = map_chunks(maxima, count, t_nulls.chunk_size(null, count, budget))
     return t_nulls.share_reaching(largest, null.observed)
@@ -166,9 +173,9 @@ def _step_down(null: Null, count: int, budget: Budget) -> jax.Array:
             numbers = (first + chunk * size + lax.iota(jnp.int32, size)).astype(jnp.int32)
             is_counted = numbers < jnp.minimum(first + share, count)
 
-            def step(largest: jax.Array, scores: jax.Array, _: Any, own: jax.Array) -> tuple:
+            def step(largest: jax.Array, scores: jax.Array, _: Any, to_reach: jax.Array) -> tuple:
                 running = jnp.maximum(largest[None], lax.associative_scan(jnp.maximum, scores))
-                reaches = (running >= own[:, None]) & is_counted[None]
+                reaches = (running >= to_reach[:, None]) & is_counted[None]
                 return running[-1], reaches.sum(1, dtype=jnp.int32)
 
             start = jnp.where(numbers == 0, jnp.inf, -jnp.inf).astype(table.dtype)

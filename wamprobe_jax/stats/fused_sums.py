@@ -45,13 +45,13 @@ def _column_sums(
     """`[C]` sums of `[G + 1]` values, whose last is 0."""
     rows = resamples.size
 
-    def add_tile(found: tuple, cut: Callable, fresh: jax.Array) -> tuple:
+    def add_tile(so_far: tuple, cut: Callable, fresh: jax.Array) -> tuple:
         counts = jnp.where(fresh[None], resamples.poisson(seeds, cut(resamples.unit_words, 1)), 0)
         terms = counts.astype(column.dtype) * cut(column[:rows])[None]
-        return tuple(map(jnp.add, found, draws.row_sums(counts, terms)))
+        return tuple(map(jnp.add, so_far, draws.row_sums(counts, terms)))
 
-    nothing = tuple(jnp.zeros(seeds.shape[1], kind) for kind in (jnp.int32, column.dtype))
-    totals, sums = fold_tiles(add_tile, nothing, rows, tile_rows)
+    zeros = tuple(jnp.zeros(seeds.shape[1], kind) for kind in (jnp.int32, column.dtype))
+    totals, sums = fold_tiles(add_tile, zeros, rows, tile_rows)
     drawn, is_needed = resamples.top_up(seeds, totals)
     drawn = draws.stored(jnp.where(is_needed, drawn, rows).astype(np.min_scalar_type(rows)))
     halves = (

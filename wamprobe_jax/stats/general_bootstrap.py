@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import over_devices, working_elements
 from wamprobe_jax.stats import draws, inputs, intervals, ranks
@@ -33,7 +34,7 @@ Chosen = tuple[jax.Array, ...]
 
 
 class StatisticResult(NamedTuple):
-    """Each field has the shape of the statistic."""
+    """A statistic with its bootstrap interval. Each field has the shape of the statistic."""
 
     estimate: jax.Array
     low: jax.Array
@@ -57,7 +58,7 @@ class _StatisticWithReplicates(WithReplicates, StatisticResult):
 def bootstrap_statistic(
     key: Key,
     statistic: Callable[..., jax.Array],
-    *samples: Any,
+    *samples: ArrayLike,
     resamples: int = 2000,
     confidence: float = 0.95,
     method: Method = "t",
@@ -105,7 +106,7 @@ def bootstrap_statistic(
         units = tuple(map(constant_units, map(len, arrays), *labels))
     if statistic in (ranks.median, ranks.interquartile_mean) and len(arrays) == 1:
         weighted, (units,) = True, _designs(units)
-    if not weighted and not all(own.are_equal for own in _designs(units)):
+    if not weighted and not all(design.are_equal for design in _designs(units)):
         raise ValueError(
             "Clusters of unequal sizes give resamples of unequal lengths, which JAX cannot batch. "
             "Let the statistic take `weights`, each row's number of copies, and pass weighted=True."
@@ -127,6 +128,7 @@ def bootstrap_statistic(
 
 
 def _per_sample(labels: Any, samples: Sequence[Array], name: str) -> Sequence[Any]:
+    """The labels of each independent sample, or None for each if there are none."""
     if labels is None:
         return [None] * len(samples)
     if not isinstance(labels, tuple | list) or len(labels) != len(samples):
@@ -138,6 +140,7 @@ def _per_sample(labels: Any, samples: Sequence[Array], name: str) -> Sequence[An
 
 
 def _designs(units: Units | tuple[Units, ...]) -> tuple[Units, ...]:
+    """The units of each independent sample. Paired samples count as one."""
     return units if isinstance(units, tuple) else (units,)
 
 
@@ -178,7 +181,7 @@ def resampled_interval(
     )
     key, limits = inputs.as_key(key), intervals.as_bounds(bounds)
     in_float64 = any(map(is_beyond_float32, samples, _of_samples(_designs(units), samples)))
-    return precisely(lambda *own: compute(key, own, units, limits, args), samples, in_float64)
+    return precisely(lambda *arrays: compute(key, arrays, units, limits, args), samples, in_float64)
 
 
 @over_devices
@@ -213,12 +216,14 @@ def statistic_interval(
     """
     samples, designs = tuple(map(inputs.as_float, samples)), _designs(units)
     of_units = _on_units(statistic, samples, args, units, weighted)
-    shape = jax.eval_shape(of_units, tuple(jnp.arange(own.count) for own in designs)).shape
+    shape = jax.eval_shape(of_units, tuple(jnp.arange(design.count) for design in designs)).shape
     size = math.prod(shape)
     width = min(size, width or size)
-    chunk_size = chunk_size or gathered_chunk_size(max(size, sum(own.size for own in samples)))
+    chunk_size = chunk_size or gathered_chunk_size(
+        max(size, sum(sample.size for sample in samples))
+    )
     is_constant = jnp.stack(list(map(_is_constant, samples, _of_samples(designs, samples)))).all()
-    is_defined = jnp.stack([_size_and_freedom(own)[1] > 0 for own in designs]).all()
+    is_defined = jnp.stack([_size_and_freedom(design)[1] > 0 for design in designs]).all()
 
     def block(start: Any) -> list[jax.Array]:
         def entries(chosen: Chosen) -> jax.Array:
@@ -237,14 +242,15 @@ def statistic_interval(
             for end in ends
         )
         error = jnp.where(is_fixed, 0, error)
-        return [estimate, low, high, error, jnp.isnan(replicates).sum(0), *[replicates.T] * keep]
+        columns = [estimate, low, high, error, jnp.isnan(replicates).sum(0)]
+        return [*columns, replicates.T] if keep else columns
 
     if width == size:
         fields = block(0)
     else:
         blocks = lax.map(block, jnp.arange(0, size, width))
-        fields = [own.reshape(-1, *own.shape[2:])[:size] for own in blocks]
-    estimate, low, high, error, undefined = (own.reshape(shape) for own in fields[:5])
+        fields = [field.reshape(-1, *field.shape[2:])[:size] for field in blocks]
+    estimate, low, high, error, undefined = (field.reshape(shape) for field in fields[:5])
     ends = intervals.cut_to_bounds(intervals.open_ended((low, high), alternative), estimate, bounds)
     result = StatisticResult(estimate, *ends, error, low == high, undefined)
     if not keep:
@@ -324,7 +330,7 @@ def _pooled_freedom(
 
     `deviations[S, M]` are those of the statistic when only one of the S samples is resampled.
     """
-    sizes = jnp.array([_size_and_freedom(own) for own in designs], deviations.dtype)
+    sizes = jnp.array([_size_and_freedom(design) for design in designs], deviations.dtype)
     count, freedom = sizes[:, :1], sizes[:, 1:]
     shares = jnp.nan_to_num(deviations / deviations.max(0, keepdims=True), nan=1) ** 2
     # Resampling G units in H strata understates a variance by (G - H) / G.
@@ -363,7 +369,7 @@ def _on_units(
 
     def by_rows(chosen: Chosen) -> jax.Array:
         rows = _of_samples(tuple(map(_rows_of, _designs(units), chosen)), samples)
-        drawn = (sample[own] for sample, own in zip(samples, rows, strict=True))
+        drawn = (sample[chosen_rows] for sample, chosen_rows in zip(samples, rows, strict=True))
         return inputs.as_float(statistic(*drawn, *args))
 
     return by_weights if weighted else by_rows

@@ -1,15 +1,18 @@
 """Checks and conversions shared by the public functions. None of them compiles a program."""
 
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 Array = jax.Array | np.ndarray
 Key = jax.Array | np.ndarray | int
+Labels = ArrayLike | Sequence[Hashable]
+"""One label of any kind for each row."""
 Alternative = Literal["two-sided", "greater", "less"]
 
 # Counts are summed in float32, which holds every integer up to here.
@@ -17,7 +20,7 @@ MAX_ROWS = 2**24
 MAX_RESAMPLES = 2**24
 
 
-def as_array(values: Any, name: str, *, ranks: Collection[int] | None = (1, 2)) -> Array:
+def as_array(values: ArrayLike, name: str, *, ranks: Collection[int] | None = (1, 2)) -> Array:
     """Real numbers with at least one row, left on the host or the device where they are."""
     if isinstance(values, jax.Array):
         array: Array = values
@@ -42,7 +45,9 @@ def as_array(values: Any, name: str, *, ranks: Collection[int] | None = (1, 2)) 
     return array
 
 
-def as_pair(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tuple[Array, Array]:
+def as_pair(
+    a: ArrayLike, b: ArrayLike, *, ranks: Collection[int] | None = (1, 2)
+) -> tuple[Array, Array]:
     """Two arrays of one shape, paired row by row."""
     a, b = as_array(a, "a", ranks=ranks), as_array(b, "b", ranks=ranks)
     if a.shape != b.shape:
@@ -50,7 +55,9 @@ def as_pair(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tuple[
     return a, b
 
 
-def as_samples(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tuple[Array, Array]:
+def as_samples(
+    a: ArrayLike, b: ArrayLike, *, ranks: Collection[int] | None = (1, 2)
+) -> tuple[Array, Array]:
     """Two independent samples, which may differ only in their number of rows."""
     a, b = as_array(a, "a", ranks=ranks), as_array(b, "b", ranks=ranks)
     if a.shape[1:] != b.shape[1:]:
@@ -58,7 +65,7 @@ def as_samples(a: Any, b: Any, *, ranks: Collection[int] | None = (1, 2)) -> tup
     return a, b
 
 
-def paired_differences(a: Any, b: Any) -> Array:
+def paired_differences(a: ArrayLike, b: ArrayLike) -> Array:
     """`b - a`. It is taken on the host, before float64 or large integers are rounded to float32."""
     a, b = as_pair(a, b, ranks=None)
     wide = is_wide(a) or is_wide(b)
@@ -102,6 +109,7 @@ def as_key(key: Key) -> Array:
 
 
 def check_count(count: Any, name: str = "resamples") -> int:
+    """Return a positive count as an `int`, or raise ValueError."""
     if not isinstance(count, numbers.Integral) or not 1 <= int(count) <= MAX_RESAMPLES:
         raise ValueError(
             f"`{name}` must be an integer from 1 to {MAX_RESAMPLES:,} (static under jit), "
@@ -115,6 +123,7 @@ def check_chunk_size(chunk_size: Any) -> int | None:
 
 
 def check_probability(value: Any, name: str = "confidence") -> float:
+    """Return a number strictly between 0 and 1 as a `float`, or raise ValueError."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise ValueError(
             f"`{name}` must be a number between 0 and 1 (static under jit), not {value!r}."

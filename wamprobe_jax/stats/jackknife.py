@@ -32,13 +32,13 @@ def influence(
 
     def of_sample(index: int) -> jax.Array:
         def change(chosen: jax.Array) -> jax.Array:
-            lists = [jnp.tile(jnp.arange(own.count), (len(chosen), 1)) for own in designs]
+            lists = [jnp.tile(jnp.arange(design.count), (len(chosen), 1)) for design in designs]
             lists[index] = chosen
             return estimate[None] - evaluate(tuple(lists))
 
         return _changes(draws.independent_key(key, 0), change, designs[index], chunk_size)
 
-    sampled = [of_sample(index) for index, own in enumerate(designs) if own.count > 1]
+    sampled = [of_sample(index) for index, design in enumerate(designs) if design.count > 1]
     return jnp.concatenate(sampled) if sampled else jnp.zeros_like(estimate)[None]
 
 
@@ -65,8 +65,8 @@ def _changes(key: jax.Array, change: Callable, units: Units, chunk_size: int) ->
             return by(jnp.asarray(starts))
         return lax.map(by, draws.bootstrap_indices(key, jnp.arange(_STAND_INS) + 1, units)).mean(0)
 
-    found = map_chunks(left_out if starts is None else replaced, count // group, chunk_size)
-    found = jnp.where(jnp.isnan(found), 0, found)
+    changes = map_chunks(left_out if starts is None else replaced, count // group, chunk_size)
+    changes = jnp.where(jnp.isnan(changes), 0, changes)
     if group > 1 or starts is None or sizes is None:
-        return found - found.mean(0, keepdims=True)
-    return found - jax.ops.segment_sum(found, starts, count)[starts] / sizes[:, None]
+        return changes - changes.mean(0, keepdims=True)
+    return changes - jax.ops.segment_sum(changes, starts, count)[starts] / sizes[:, None]

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.programs import storable
 from wamprobe_jax.stats import draws, fused_sums, inputs, intervals
 from wamprobe_jax.stats.blocks import Budget, budgeted, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import Frame, column_frame
 from wamprobe_jax.stats.digits import is_beyond_float32, precisely
-from wamprobe_jax.stats.inputs import Alternative, Array, Key
+from wamprobe_jax.stats.inputs import Alternative, Array, Key, Labels
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.replicates import WithReplicates
 from wamprobe_jax.stats.units import Units, sampling_units, segment_totals
@@ -22,7 +23,7 @@ from wamprobe_jax.stats.units import Units, sampling_units, segment_totals
 
 @storable
 class BootstrapResult(NamedTuple):
-    """Each field has the shape of one row of the values."""
+    """A mean with its bootstrap interval. Each field has the shape of one row of the values."""
 
     mean: jax.Array
     low: jax.Array
@@ -43,7 +44,10 @@ class _BootstrapWithReplicates(WithReplicates, BootstrapResult):
 
 
 class Gaps(NamedTuple):
-    """Complete columns share one count of present values, so that they cost less."""
+    """Which columns may have missing values.
+
+    Complete columns share one count of present values, so that they cost less.
+    """
 
     counted: Array
     """`[P]` the columns whose present values are counted."""
@@ -61,7 +65,7 @@ class Gaps(NamedTuple):
 
 
 class _Replicates(NamedTuple):
-    """`[B + 1, M]` in standardised units. Row 0 is the sample itself."""
+    """`[B + 1, M]` statistics of the resamples, in standardised units. Row 0 is the sample."""
 
     mean: jax.Array
     variance: jax.Array
@@ -73,13 +77,13 @@ class _Replicates(NamedTuple):
 
 def bootstrap(
     key: Key,
-    values: Any,
+    values: ArrayLike,
     *,
     resamples: int = 2000,
     confidence: float = 0.95,
     method: Method = "t",
-    clusters: Any = None,
-    strata: Any = None,
+    clusters: Labels | None = None,
+    strata: Labels | None = None,
     bounds: Any = None,
     chunk_size: int | None = None,
     alternative: Alternative = "two-sided",
@@ -127,12 +131,15 @@ def bootstrap(
     )
 
     def whole(values: Array) -> tuple[BootstrapResult, jax.Array | None]:
-        found = in_column_blocks(
-            lambda block, own: compute(block, _find_gaps(block), own), resamples, values, limits
+        results = in_column_blocks(
+            lambda block, block_limits: compute(block, _find_gaps(block), block_limits),
+            resamples,
+            values,
+            limits,
         )
         if len(shape) > 1:
-            return jax.tree.map(lambda field: field.reshape(*field.shape[:-1], *shape), found)
-        return found
+            return jax.tree.map(lambda field: field.reshape(*field.shape[:-1], *shape), results)
+        return results
 
     # Narrower types lose nothing more, since the columns are centred before they are summed.
     is_wide = isinstance(values, np.ndarray) and values.dtype.itemsize > 4
@@ -141,7 +148,10 @@ def bootstrap(
 
 
 def _find_gaps(values: Array) -> Gaps | None:
-    """None for long columns with no NaN. Short ones share a program with those that have some."""
+    """The columns' gaps, or None for long columns with no NaN.
+
+    Short ones share a program with those that have some.
+    """
     if not isinstance(values, np.ndarray):  # looking would make the host wait for the device
         return Gaps.of(np.ones(values.size // len(values), bool))
     with np.errstate(invalid="ignore"):
@@ -259,23 +269,26 @@ def _present(values: jax.Array, gaps: Gaps) -> jax.Array:
 
 
 def _resample_rows(
-    resample: Any,
+    resample: Callable[..., jax.Array],
     values: jax.Array,
     frame: Frame,
     gaps: Gaps | None,
     pairs: Array | None,
     method: Method,
 ) -> _Replicates:
+    """The replicates when every row is its own unit."""
     columns = values.shape[1]
     summed = columns - (0 if pairs is None else pairs.shape[1])
 
     def features(tile: jax.Array) -> jax.Array:
         scaled = frame.standardise(tile)
         squares = [scaled**2] if method == "t" else []
-        return jnp.hstack([scaled[:, :summed], *squares, *([_present(tile, gaps)] if gaps else [])])
+        counts = [_present(tile, gaps)] if gaps else []
+        return jnp.hstack([scaled[:, :summed], *squares, *counts])
 
     totals = resample(features, (values,))
-    sums, squares, counts = jnp.split(totals, [summed, summed + columns * (method == "t")], 1)
+    squared = columns if method == "t" else 0
+    sums, squares, counts = jnp.split(totals, [summed, summed + squared], 1)
     if gaps:
         rows = _columns(counts, gaps.slot)
     else:
@@ -310,8 +323,15 @@ def _unit_totals(
 
 
 def _resample_units(
-    resample: Any, sums: jax.Array, sizes: jax.Array, gaps: Gaps, units: Units, method: Method
+    resample: Callable[..., jax.Array],
+    sums: jax.Array,
+    sizes: jax.Array,
+    gaps: Gaps,
+    units: Units,
+    method: Method,
 ) -> _Replicates:
+    """The replicates of clusters or strata, from each unit's sum and size."""
+
     def features(total: jax.Array, size: jax.Array) -> list[jax.Array]:
         first = [total, size, jnp.minimum(size, 1)]
         if method != "t":
@@ -346,6 +366,7 @@ def ratio_variance(
 
 
 def _occupied_strata(sizes: jax.Array, gaps: Gaps, units: Units) -> jax.Array:
+    """`[M]` how many strata have a value in each column."""
     totals = jax.ops.segment_sum(sizes, jnp.asarray(units.stratum), units.strata)
     return jnp.minimum(totals, 1).sum(0)[gaps.slot]
 

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import draws, inputs
 from wamprobe_jax.stats.blocks import Budget, budgeted, fold_tiles, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import as_one_axis
 from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import standardised_mean
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Method
 from wamprobe_jax.stats.mean_bootstrap import bootstrap
 from wamprobe_jax.stats.p_values import tail_share
@@ -34,14 +35,14 @@ class Comparison(NamedTuple):
 
 def paired_test(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     confidence: float = 0.95,
     method: Method = "t",
-    clusters: Any = None,
+    clusters: Labels | None = None,
 ) -> Comparison:
     """Compare two scores of the same rows, each `[N, ...]`.
 
@@ -73,11 +74,11 @@ def paired_test(
 
 def sign_flip_test(
     key: Key,
-    differences: Any,
+    differences: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
-    clusters: Any = None,
+    clusters: Labels | None = None,
     chunk_size: int | None = None,
 ) -> jax.Array:
     """P-values for `[N, ...]` differences being symmetric about zero, tested on their mean.
@@ -123,8 +124,8 @@ def sign_flip_p_values(
     """The program behind `sign_flip_test`, which checks no argument."""
     shape, differences = differences.shape[1:], inputs.as_columns(differences)
 
-    def widen(found: jax.Array, cut: Callable, _: jax.Array) -> jax.Array:
-        return jnp.maximum(found, jnp.fmax(jnp.abs(cut(differences)), -1).max(axis=0))
+    def widen(so_far: jax.Array, cut: Callable, _: jax.Array) -> jax.Array:
+        return jnp.maximum(so_far, jnp.fmax(jnp.abs(cut(differences)), -1).max(axis=0))
 
     # -1 marks a column with no values.
     tile_rows = budget.tile_rows(differences.shape[1])

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import arrangements, draws, inputs
 from wamprobe_jax.stats.blocks import gathered_chunk_size, map_chunks
 from wamprobe_jax.stats.digits import keeping_digits
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE
 from wamprobe_jax.stats.p_values import tail_share
 from wamprobe_jax.stats.paired import sign_patterns
@@ -22,6 +23,8 @@ Kind = Literal["paired", "two-sample", "pairings"]
 
 
 class PermutationResult(NamedTuple):
+    """A statistic with its null distribution and its p-value."""
+
     statistic: jax.Array
     null: jax.Array
     """`[B, ...]` the statistic of each sampled arrangement, or of all when they are enumerated."""
@@ -31,14 +34,14 @@ class PermutationResult(NamedTuple):
 def permutation_test(
     key: Key,
     statistic: Callable[[jax.Array, jax.Array], jax.Array],
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     resamples: int = 2000,
     kind: Kind = "paired",
     alternative: Alternative = "two-sided",
-    clusters: Any = None,
-    strata: Any = None,
+    clusters: Labels | None = None,
+    strata: Labels | None = None,
     chunk_size: int | None = None,
 ) -> PermutationResult:
     """Test `statistic(x, y)`, which may be an array, by rearranging the rows of `x` and `y`.

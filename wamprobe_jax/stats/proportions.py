@@ -5,6 +5,7 @@ traced. Anything else runs in SciPy's float64, with no compilation. Values that 
 are refused, or under `jit`, where nothing can be raised, give NaN.
 """
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -100,13 +101,15 @@ def mcnemar(
     )
 
 
-def _library(*arrays: Any) -> tuple[Any, Any]:
+def _library(*arrays: Any) -> tuple[ModuleType, Any]:
+    """The array library to compute in, and the arrays as its floats of one shape."""
     if any(isinstance(array, jax.Array) for array in arrays):
         return jnp, jnp.broadcast_arrays(*map(inputs.as_float, arrays))
     return np, np.broadcast_arrays(*(np.asarray(array, float) for array in arrays))
 
 
 def _require(condition: Any, message: str) -> None:
+    """Raise ValueError unless the condition holds everywhere, or is traced."""
     if not isinstance(condition, jax.core.Tracer) and not np.all(np.asarray(condition)):
         raise ValueError(message)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 
@@ -29,12 +30,14 @@ def average_ranks(values: jax.Array, weights: jax.Array | None = None) -> jax.Ar
 
 
 def _middle(ordered: jax.Array, before: jax.Array) -> jax.Array:
+    """The median, from the results of `_ordered`."""
     half = before[-1] / 2
     lower, upper = ordered[jnp.sum(before[1:] < half)], ordered[jnp.sum(before[1:] <= half)]
     return jnp.where(half > 0, lower / 2 + upper / 2, jnp.nan)
 
 
 def _middle_half(ordered: jax.Array, before: jax.Array) -> jax.Array:
+    """The interquartile mean, from the results of `_ordered`."""
     total, centre = before[-1], _middle(ordered, before)
     share = jnp.diff(jnp.clip(before, total / 4, 3 * total / 4))
     return centre + jnp.sum(jnp.where(share > 0, share * (ordered - centre), 0)) / (total / 2)
@@ -42,11 +45,11 @@ def _middle_half(ordered: jax.Array, before: jax.Array) -> jax.Array:
 
 @jax.jit(static_argnums=0)
 def _per_column(statistic: Callable, values: jax.Array, weights: jax.Array | None) -> jax.Array:
-    found = jax.vmap(lambda column: statistic(*_ordered(column, weights)), 1)
-    return found(inputs.as_columns(values)).reshape(values.shape[1:])
+    of_columns = jax.vmap(lambda column: statistic(*_ordered(column, weights)), 1)
+    return of_columns(inputs.as_columns(values)).reshape(values.shape[1:])
 
 
-def _checked(values: Any, weights: Any) -> tuple[inputs.Array, inputs.Array | None]:
+def _checked(values: ArrayLike, weights: Any) -> tuple[inputs.Array, inputs.Array | None]:
     values = inputs.as_array(values, "values")
     if weights is not None:
         weights = inputs.as_array(weights, "weights", ranks=(1,))
@@ -55,7 +58,7 @@ def _checked(values: Any, weights: Any) -> tuple[inputs.Array, inputs.Array | No
     return values, weights
 
 
-def median(values: Any, weights: Any = None) -> jax.Array:
+def median(values: ArrayLike, weights: Any = None) -> jax.Array:
     """The median of `[N]` values or of each column of `[N, M]`, ignoring NaN.
 
     `weights[N]` says how many times each row occurs.
@@ -66,7 +69,7 @@ def median(values: Any, weights: Any = None) -> jax.Array:
     return _per_column(_middle, *_checked(values, weights))
 
 
-def interquartile_mean(values: Any, weights: Any = None) -> jax.Array:
+def interquartile_mean(values: ArrayLike, weights: Any = None) -> jax.Array:
     """The mean of the middle half, with the shapes, NaN and weights of `median`.
 
     A value that straddles a quartile counts in part, so exactly half the sample is used. This is

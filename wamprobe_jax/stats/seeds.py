@@ -1,10 +1,11 @@
 """Comparing two methods that were each trained with several seeds, on the same contexts."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import draws, inputs
@@ -12,7 +13,7 @@ from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import as_one_axis, column_frame
 from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import standardised_mean
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.intervals import percentile_ends
 from wamprobe_jax.stats.p_values import tail_share
 from wamprobe_jax.stats.paired import Comparison
@@ -33,13 +34,13 @@ class _SeedLevel(NamedTuple):
 
 def crossed_test(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     confidence: float = 0.95,
-    clusters: Any = None,
+    clusters: Labels | None = None,
 ) -> Comparison:
     """Compare `a[seeds_a, N]` with `b[seeds_b, N]`, on N contexts, and so for any further axes.
 
@@ -153,7 +154,10 @@ def _crossed_test(
 def _seed_level(
     key: jax.Array, scores: jax.Array, sizes: jax.Array, units: Units, resamples: int
 ) -> _SeedLevel:
-    """`scores[S, N, M]` is 0 where missing, and `sizes[G, M]` counts each unit's contexts."""
+    """Resample one method's seeds.
+
+    `scores[S, N, M]` is 0 where missing, and `sizes[G, M]` counts each unit's contexts.
+    """
     seeds, rows = len(scores), sizes.sum(0)
     freedom = max(seeds - 1, 1)
     totals = jax.vmap(units.totals)(scores - scores.mean(0, keepdims=True))

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from wamprobe_jax.stats.inputs import as_array, as_float, check_probability
+from wamprobe_jax.stats.inputs import Array, as_array, as_float, check_probability
 
 # Bets on values scaled to [0, 1]. Each suits four times as many values as the one before.
 _BETS = 0.9 * 0.5 ** np.arange(14)
@@ -24,15 +25,18 @@ _BISECTIONS = 24
 
 
 class ConfidenceSequence(NamedTuple):
-    """Each has the shape of the values. Row i is from the rows up to and including i."""
+    """Running means with their intervals, each in the shape of the values.
+
+    Row i is from the rows up to and including i.
+    """
 
     mean: jax.Array
     low: jax.Array
     high: jax.Array
 
 
-def _bounded_log_evidence(count: Any, variance: Any, distance: Any) -> jax.Array:
-    """Against a mean at `distance` from the sample's, for values in [0, 1].
+def _bounded_log_evidence(count: jax.Array, variance: jax.Array, distance: jax.Array) -> jax.Array:
+    """The log e-value against a mean at `distance` from the sample's, for values in [0, 1].
 
     It is a mixture of bets on either side, each bounded below by the inequality of Fan, Grama and
     Liu (2015), as in the empirical Bernstein sequence of Waudby-Smith and Ramdas (2024).
@@ -41,15 +45,17 @@ def _bounded_log_evidence(count: Any, variance: Any, distance: Any) -> jax.Array
     def add_bet(total: jax.Array, terms: Any) -> tuple[jax.Array, None]:
         bet, cost, log_weight = terms
         # A bet's true gain grows with the distance, though this bound on it turns down again.
-        own = jnp.minimum(distance, bet / (2 * cost))
-        gain = count * (bet * own - cost * (variance + own**2))
+        capped = jnp.minimum(distance, bet / (2 * cost))
+        gain = count * (bet * capped - cost * (variance + capped**2))
         return jnp.logaddexp(total, log_weight + gain), None
 
-    terms = tuple(own.astype(distance.dtype) for own in (_BETS, _COSTS, _LOG_WEIGHTS))
+    terms = tuple(constants.astype(distance.dtype) for constants in (_BETS, _COSTS, _LOG_WEIGHTS))
     return jax.lax.scan(add_bet, jnp.full_like(distance, -jnp.inf), terms)[0] - math.log(2)
 
 
-def _bounded_margin(count: jax.Array, variance: jax.Array, alpha: Any) -> jax.Array:
+def _bounded_margin(count: jax.Array, variance: jax.Array, alpha: float) -> jax.Array:
+    """The distance at which `_bounded_log_evidence` reaches 1 / alpha, by bisection."""
+
     def halve(_: Any, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         near, far = ends
         middle = (near + far) / 2
@@ -61,13 +67,13 @@ def _bounded_margin(count: jax.Array, variance: jax.Array, alpha: Any) -> jax.Ar
 
 
 def _t_log_evidence(count: jax.Array, variance: jax.Array, distance: jax.Array) -> jax.Array:
-    """The Gaussian mixture of t-test martingales (Wang and Ramdas, 2025)."""
+    """The log e-value of a Gaussian mixture of t-test martingales (Wang and Ramdas, 2025)."""
     share = jnp.where(distance == 0, 0, distance**2 / (variance + distance**2))
     explained = share * count / (count + _PRIOR_COUNT)
     return -(count * jnp.log1p(-explained) + jnp.log1p(count / _PRIOR_COUNT)) / 2
 
 
-def _t_margin(count: jax.Array, variance: jax.Array, alpha: Any) -> jax.Array:
+def _t_margin(count: jax.Array, variance: jax.Array, alpha: float) -> jax.Array:
     """The distance at which `_t_log_evidence` reaches 1 / alpha, if it can."""
     explained = -jnp.expm1((2 * jnp.log(alpha) - jnp.log1p(count / _PRIOR_COUNT)) / count)
     share = explained * (count + _PRIOR_COUNT) / count
@@ -96,27 +102,29 @@ def margins_and_p_values(
 
 def _running_moments(values: jax.Array) -> tuple[jax.Array, ...]:
     """The count, mean and variance up to each row. Measured from the first, few digits cancel."""
-    is_there = ~jnp.isnan(values)
-    first = jnp.take_along_axis(values, is_there.argmax(0)[None], 0)
-    apart = jnp.where(is_there, values - first, 0)
-    count, total, squares = jnp.cumsum(jnp.stack([is_there, apart, apart**2]), 1)
+    is_present = ~jnp.isnan(values)
+    first = jnp.take_along_axis(values, is_present.argmax(0)[None], 0)
+    apart = jnp.where(is_present, values - first, 0)
+    count, total, squares = jnp.cumsum(jnp.stack([is_present, apart, apart**2]), 1)
     return count, first + total / count, jnp.maximum(squares / count - (total / count) ** 2, 0)
 
 
 @jax.jit
-def _sequence(values: jax.Array, origin: Any, low: Any, high: Any, alpha: float) -> Any:
-    """`values`, `low` and `high` are measured from `origin`."""
+def _sequence(
+    values: jax.Array, origin: float | Array, low: float | Array, high: float | Array, alpha: float
+) -> ConfidenceSequence:
+    """The program behind `confidence_sequence`. All its values are measured from `origin`."""
     count, mean, variance = _running_moments(values)
     margin = margins_and_p_values(count, mean, variance, high - low, alpha)[0]
     ends = (jnp.where(count > 0, mean + sign * margin, sign * jnp.inf) for sign in (-1, 1))
-    found = mean, *(jnp.clip(end, low, high) for end in ends)
+    fields = mean, *(jnp.clip(end, low, high) for end in ends)
     # Under `jit` nothing can be raised, so a value out of bounds voids its column from there on.
     is_void = jnp.cumsum((values < low) | (values > high), axis=0) > 0
-    return ConfidenceSequence(*(jnp.where(is_void, jnp.nan, origin + own) for own in found))
+    return ConfidenceSequence(*(jnp.where(is_void, jnp.nan, origin + field) for field in fields))
 
 
 def confidence_sequence(
-    values: Any, *, confidence: float = 0.95, bounds: tuple[float, float] | None = None
+    values: ArrayLike, *, confidence: float = 0.95, bounds: tuple[float, float] | None = None
 ) -> ConfidenceSequence:
     """Intervals for the mean after each of `[N, ...]` independent values, which all hold at once.
 
@@ -128,8 +136,8 @@ def confidence_sequence(
             do not stop before some 30 values, or more if they are very skewed.
 
     >>> successes = np.tile([1.0, 1.0, 1.0, 0.0], 100)
-    >>> found = confidence_sequence(successes, bounds=(0, 1))
-    >>> [round(float(end[-1]), 2) for end in found]
+    >>> sequence = confidence_sequence(successes, bounds=(0, 1))
+    >>> [round(float(end[-1]), 2) for end in sequence]
     [0.75, 0.67, 0.83]
     """
     values, alpha = as_array(values, "values", ranks=None), 1 - check_probability(confidence)

@@ -1,19 +1,20 @@
 """Wilcoxon's signed-rank test."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.stats import inputs
 from wamprobe_jax.stats.digits import keeping_digits
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.paired import sign_flip_test
 from wamprobe_jax.stats.ranks import average_ranks
 
 
 class WilcoxonResult(NamedTuple):
-    """Each field has the shape of one row."""
+    """The outcome of a signed-rank test. Each field has the shape of one row."""
 
     statistic: jax.Array
     """The sum of the ranks of the pairs where b is above a."""
@@ -26,12 +27,12 @@ class WilcoxonResult(NamedTuple):
 
 def wilcoxon(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
-    clusters: Any = None,
+    clusters: Labels | None = None,
 ) -> WilcoxonResult:
     """The signed-rank test of paired `[N, ...]` scores. "greater" asks if b exceeds a.
 
@@ -52,6 +53,7 @@ def wilcoxon(
 
 @jax.jit
 def _signed_ranks(differences: jax.Array) -> tuple[jax.Array, ...]:
+    """The signed ranks, the sum of the positive ones, the effect size and the count."""
     columns = inputs.as_columns(differences)
     ranks = jax.vmap(average_ranks, 1, 1)(jnp.where(columns == 0, jnp.nan, jnp.abs(columns)))
     signed = jnp.where(columns == 0, 0, jnp.sign(columns) * ranks).reshape(differences.shape)

@@ -21,7 +21,7 @@ from wamprobe_jax.stats.blocks import ALIGNMENT, Budget
 from wamprobe_jax.stats.columns import column_frame
 from wamprobe_jax.stats.corrections import TooFewResamplesWarning
 from wamprobe_jax.stats.effect_sizes import in_deviations, mean_gap, moments
-from wamprobe_jax.stats.inputs import Alternative, Array
+from wamprobe_jax.stats.inputs import Alternative, Array, Labels
 from wamprobe_jax.stats.units import Units, constant_units
 
 _CPU_RESAMPLES, _CPU_BLOCK_CELLS, _CPU_WEIGHTS = 640, 2**19, 2**24
@@ -29,7 +29,9 @@ _DEVICE_RESAMPLES = 2**14
 
 
 class Null(NamedTuple):
-    """A column's score rises with the evidence against the null, and is -inf if it has no t.
+    """The observed scores of M columns, and what it takes to score them in any resample.
+
+    A column's score rises with the evidence against the null, and is -inf if it has no t.
 
     Resampled scores are rounded up, and observed ones down, so that ties count as extreme.
     """
@@ -73,9 +75,10 @@ def _unit_length(columns: jax.Array) -> jax.Array:
 
 
 def _one_sample_t(values: jax.Array, *, is_complete: bool) -> tuple[jax.Array, ...]:
-    """Of `[G, M]` values: t, the count n, and the columns at length `n ** -0.5`, with no NaN.
+    """Student's t of `[G, M]` values, their count n, and the columns at length `n ** -0.5`.
 
-    For a wide table, these few plain sums are much quicker than `moments`.
+    Those columns have no NaN. For a wide table, these few plain sums are much quicker than
+    `moments`.
     """
     present, origin = jnp.ones((len(values), 1), bool), values[:1]
     if not is_complete:
@@ -106,7 +109,9 @@ class SignFlips:
     """Every value is known to be finite."""
 
     @classmethod
-    def of(cls, values: Array, clusters: Any, resamples: int, alternative: str) -> "SignFlips":
+    def of(
+        cls, values: Array, clusters: Labels | None, resamples: int, alternative: str
+    ) -> "SignFlips":
         units = constant_units(len(values), clusters)
         # A pattern and its opposite are as extreme in a two-sided test, so one sign stays.
         free = units.count - (alternative == "two-sided")
@@ -114,12 +119,16 @@ class SignFlips:
         return cls(units, 2**free if is_exact else resamples + 1, is_exact, _are_finite(values))
 
     def least_p(self, alternative: Alternative) -> float:
+        """The smallest p-value that any data could give."""
         return 1 / self.count
 
     def null(
         self, key: jax.Array, values: jax.Array, *, alternative: Alternative, needs_t: bool
     ) -> Null:
-        """Scores are t, or unless `needs_t` anything that orders all columns as t does."""
+        """The null distribution of the columns' t under sign flips.
+
+        Scores are t, or unless `needs_t` anything that orders all columns as t does.
+        """
         values = inputs.as_columns(values)
         if self.units.of_row is not None:
             present = self.units.totals((~jnp.isnan(values)).astype(jnp.int32)) > 0
@@ -135,7 +144,7 @@ class SignFlips:
             cosine, is_positive = toward(alternative, sums[:, 0]), sums[:, 0] > 0
             if by_cosine:  # all the allowance is on the observed side, which saves a pass
                 return (cosine if side > 0 else cosine - 2 * rounding), is_positive
-            freedom, is_usable = (own[:, None] for own in constants)
+            freedom, is_usable = (constant[:, None] for constant in constants)
             cosine += side * rounding
             t = cosine * jnp.sqrt(freedom / jnp.maximum((1 - cosine) * (1 + cosine), 0))
             return jnp.where(is_usable, t, -jnp.inf), is_positive
@@ -179,13 +188,17 @@ class Relabellings:
         return self.splits.listed is not None
 
     def least_p(self, alternative: Alternative) -> float:
+        """The smallest p-value that any data could give."""
         has_mirror = self.is_exact and self.is_balanced and alternative == "two-sided"
         return (1 + has_mirror) / self.count
 
     def null(
         self, key: jax.Array, a: jax.Array, b: jax.Array, *, alternative: Alternative, needs_t: bool
     ) -> Null:
-        """Scores are Welch's t. A split that leaves a sample under two values scores -inf."""
+        """The null distribution of the columns' t under new splits.
+
+        Scores are Welch's t. A split that leaves a sample under two values scores -inf.
+        """
         pooled = jnp.concatenate([inputs.as_columns(a), inputs.as_columns(b)])
         is_finite = ~jnp.isinf(pooled).any(0)
         if self.stratum is not None:
@@ -202,16 +215,16 @@ class Relabellings:
         sums_b = len(b) < len(a)
 
         def score(sums: jax.Array, constants: Any, side: int = 1) -> tuple[jax.Array, jax.Array]:
-            total, squares, rows, is_usable = (own[:, None] for own in constants)
+            total, squares, rows, is_usable = (constant[:, None] for constant in constants)
             n = sums[:, 2] if present else jnp.asarray(min(len(a), len(b)), sums.dtype)
-            m, own, own_squares = rows - n, sums[:, 0], sums[:, 1]
-            gap = (own / n - (total - own) / m) * (1 if sums_b else -1)
-            slack = side * rounding * (jnp.sqrt(n * own_squares) * (1 / n + 1 / m) + m**-0.5)
+            m, summed_total, summed_squares = rows - n, sums[:, 0], sums[:, 1]
+            gap = (summed_total / n - (total - summed_total) / m) * (1 if sums_b else -1)
+            slack = side * rounding * (jnp.sqrt(n * summed_squares) * (1 / n + 1 / m) + m**-0.5)
             evidence = toward(alternative, gap) + slack
             # A smaller variance moves t away from zero, whichever its sign.
             shrink = 2 * side * rounding * jnp.sign(evidence)
-            spread = own_squares * (1 - shrink) - own**2 / n
-            rest = squares * (1 - shrink) - own_squares - (total - own) ** 2 / m
+            spread = summed_squares * (1 - shrink) - summed_total**2 / n
+            rest = squares * (1 - shrink) - summed_squares - (total - summed_total) ** 2 / m
             variance = jnp.maximum(spread, 0) / (n * (n - 1)) + jnp.maximum(rest, 0) / (m * (m - 1))
             t = jnp.where(squares > 0, evidence * lax.rsqrt(variance), 0)
             return jnp.where(is_usable & (n > 1) & (m > 1), t, -jnp.inf), gap > 0
@@ -242,7 +255,7 @@ def warn_if_unreachable(design: Design, alternative: Alternative, alpha: float) 
             else f"Use at least {math.ceil(1 / alpha) - 1:,} resamples, and better many more."
         )
         message = f"No p-value can be below {least:.3g}, so none can reach {alpha:g}. {cause}"
-        warnings.warn(message, TooFewResamplesWarning, stacklevel=3)
+        warnings.warn(message, TooFewResamplesWarning, stacklevel=4)  # past the test's `_test`
 
 
 def chunk_size(null: Null, count: int, budget: Budget) -> int:
@@ -276,10 +289,10 @@ def fold_columns(
         return jnp.pad(array, padding, mode).reshape(blocks, width, *array.shape[1:])
 
     def advance(carry: Any, block: tuple) -> tuple[Any, Any]:
-        (table, constants), own = block
+        (table, constants), block_extras = block
         # Without "highest", an accelerator would round the factors to TF32 or bfloat16.
         sums = jnp.matmul(table.reshape(-1, units), weights, precision="highest")
-        return step(carry, *null.score(sums.reshape(width, features, -1), constants), own)
+        return step(carry, *null.score(sums.reshape(width, features, -1), constants), block_extras)
 
     inputs_by_block = (
         jax.tree.map(lambda array: in_blocks(array, "edge"), (null.table, null.constants)),
@@ -297,5 +310,6 @@ def share_reaching(maxima: jax.Array, observed: jax.Array) -> jax.Array:
 
 
 def as_share(reached: jax.Array, count: int, dtype: Any) -> jax.Array:
+    """`reached / count`, which is exactly 1 when all reach."""
     # XLA divides by multiplying with the reciprocal, which can leave all of them short of 1.
     return jnp.where(reached >= count, 1, reached.astype(dtype) / count)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import is_traced
 from wamprobe_jax.stats import aggregates
@@ -28,7 +29,7 @@ _WEIGHTED = (
 def stratified_bootstrap(
     key: Key,
     statistic: Callable[..., jax.Array],
-    *scores: Any,
+    *scores: ArrayLike,
     args: tuple = (),
     resamples: int = 2000,
     confidence: float = 0.95,
@@ -66,7 +67,7 @@ def stratified_bootstrap(
         _OnTables(statistic, tuple(table.shape for table in tables)),
         tuple(table.reshape(-1, *table.shape[2:]) for table in tables),
         tuple(map(_runs_within_tasks, tables)),
-        args=tuple(np.asarray(own) if isinstance(own, list) else own for own in args),
+        args=tuple(np.asarray(arg) if isinstance(arg, list) else arg for arg in args),
         weighted=weighted or statistic in _WEIGHTED,
         resamples=resamples,
         confidence=confidence,
@@ -108,4 +109,4 @@ def _runs_within_tasks(scores: Array) -> Units:
     rank = xp.argsort(xp.argsort(~is_present, axis=0, stable=True), axis=0)
     starts = first + xp.where(place < sizes, 0, place)
     fields = (rank + first.T, starts, xp.where(place < sizes, sizes, 1))
-    return Units(runs * tasks, *(own.ravel().astype(np.int32) for own in fields))
+    return Units(runs * tasks, *(field.ravel().astype(np.int32) for field in fields))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.placement import over_devices
 from wamprobe_jax.stats import inputs
@@ -15,7 +16,7 @@ from wamprobe_jax.stats.blocks import Budget, in_column_blocks, weighted_sums
 from wamprobe_jax.stats.columns import as_one_axis, column_frame
 from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.effect_sizes import hedges_g
-from wamprobe_jax.stats.inputs import Alternative, Key
+from wamprobe_jax.stats.inputs import Alternative, Key, Labels
 from wamprobe_jax.stats.intervals import TIE_TOLERANCE, Interval, Method, independent_difference
 from wamprobe_jax.stats.mean_bootstrap import bootstrap, ratio_variance
 from wamprobe_jax.stats.p_values import tail_share
@@ -28,15 +29,15 @@ _CHUNK_CELLS = 2**24
 
 def two_sample_test(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
     confidence: float = 0.95,
     method: Method = "t",
-    clusters_a: Any = None,
-    clusters_b: Any = None,
+    clusters_a: Labels | None = None,
+    clusters_b: Labels | None = None,
 ) -> Comparison:
     """Compare the means of independent samples `[Na, ...]` and `[Nb, ...]`, column by column.
 
@@ -74,6 +75,7 @@ def two_sample_test(
 
 @jax.jit
 def _from_shared_origin(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Both samples less the centre of the first."""
     origin = column_frame(inputs.as_columns(a)).centre.reshape(1, *a.shape[1:])
     origin = jnp.where(jnp.isfinite(origin), origin, 0)
     return inputs.as_float(a) - origin, inputs.as_float(b) - origin
@@ -81,15 +83,15 @@ def _from_shared_origin(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def welch_permutation_test(
     key: Key,
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     resamples: int = 2000,
     alternative: Alternative = "two-sided",
-    clusters_a: Any = None,
-    clusters_b: Any = None,
-    strata_a: Any = None,
-    strata_b: Any = None,
+    clusters_a: Labels | None = None,
+    clusters_b: Labels | None = None,
+    strata_a: Labels | None = None,
+    strata_b: Labels | None = None,
 ) -> jax.Array:
     """The p-values of `two_sample_test` alone. Splits are enumerated when that is cheaper.
 
@@ -108,7 +110,9 @@ def welch_permutation_test(
     of_row = None
     if stratum.any():
         sides = zip(units, np.split(stratum, [units[0].count]), strict=True)
-        of_row = np.hstack([own if x.of_row is None else own[x.of_row] for x, own in sides])
+        of_row = np.hstack(
+            [codes if side.of_row is None else codes[side.of_row] for side, codes in sides]
+        )
     test = functools.partial(_test, inputs.as_key(key), units, splits, of_row, alternative)
     blocked = functools.partial(in_column_blocks, test, resamples)
     return keeping_digits(functools.partial(as_one_axis, blocked), a, b)
@@ -164,6 +168,7 @@ def welch_freedom(first: jax.Array, first_df: Any, second: jax.Array, second_df:
 
 
 def _student_p(t: jax.Array, freedom: jax.Array, alternative: Alternative) -> jax.Array:
+    """The p-value of a t-test."""
     both_tails = student_tails(t, freedom)
     if alternative == "two-sided":
         return both_tails

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.stats.inputs import Array
+from wamprobe_jax.stats.inputs import Array, Labels
 
 _PLAIN_SUM_ROWS = 256
 
@@ -64,7 +64,9 @@ def segment_totals(values: jax.Array, segments: Array, count: int) -> jax.Array:
     return parts.reshape(count, lanes, *values.shape[1:]).sum(1)
 
 
-def sampling_units(rows: int, clusters: Any = None, strata: Any = None) -> Units:
+def sampling_units(
+    rows: int, clusters: Labels | None = None, strata: Labels | None = None
+) -> Units:
     """The units of `rows` rows with the given labels.
 
     Units are numbered by first appearance, so renaming labels changes nothing.
@@ -100,7 +102,9 @@ def sampling_units(rows: int, clusters: Any = None, strata: Any = None) -> Units
     return Units(count, renumbered, starts[stratum], sizes[stratum], stratum, len(sizes))
 
 
-def constant_units(rows: int, clusters: Any = None, strata: Any = None) -> Units:
+def constant_units(
+    rows: int, clusters: Labels | None = None, strata: Labels | None = None
+) -> Units:
     """`sampling_units` for callers that need the true number of units to be static."""
     codes = None if clusters is None else label_codes(clusters, rows, "clusters")
     return sampling_units(rows, codes, strata)
@@ -144,7 +148,10 @@ def _merge_lone_units(stratum: np.ndarray) -> np.ndarray:
 
 
 def _traced_clusters(rows: int, labels: jax.Array) -> Units:
-    """As many units as rows, since the true number is not static. The spare ones stay empty."""
+    """The units of clusters whose labels are traced.
+
+    As many units as rows, since the true number is not static. The spare ones stay empty.
+    """
     _check_length(labels, rows, "clusters")
     position = jnp.arange(rows, dtype=jnp.int32)
     _, first, codes = jnp.unique(labels, return_index=True, return_inverse=True, size=rows)
