@@ -15,7 +15,10 @@ _USUAL = ("success", "return", "exploitability")
 
 
 def _entry(name: str, **facts: Any) -> Metric:
-    """Only a name, unit, range and direction count here, so any entry serves as the mould."""
+    """A `Metric` for a column of episodes.
+
+    Only a name, unit, range and direction count here, so any entry serves as the mould.
+    """
     return entry_for("ade").variant(name, "", **facts)
 
 
@@ -25,12 +28,15 @@ SUCCESS = _entry("success", unit="", better="higher", range=(0.0, 1.0))
 def choose_metrics(
     stored: Sequence[Mapping[str, Any]], patterns: Sequence[str]
 ) -> tuple[list[Metric], list[str]]:
-    """From each run's `metrics`: those to compare, and those of the first that another lacks."""
+    """The metrics to compare, and those of the first run that another lacks.
+
+    `stored` holds each run's `metrics`.
+    """
     chosen, lost = [], []
     for name, entry in stored[0].items():
         if not any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns or _USUAL):
             continue
-        if any(name not in own for own in stored):
+        if any(name not in metrics for metrics in stored):
             lost.append(name)
         elif name == SUCCESS.name:
             chosen.append(SUCCESS)

@@ -29,9 +29,9 @@ def noting_shortage(notes: list[str], subject: str) -> Iterator[None]:
         warnings.simplefilter("always", stats.TooFewResamplesWarning)
         yield
     notes += [
-        f"{TOO_FEW} for {subject}. {own.message}"
-        for own in caught
-        if own.category is stats.TooFewResamplesWarning
+        f"{TOO_FEW} for {subject}. {warning.message}"
+        for warning in caught
+        if warning.category is stats.TooFewResamplesWarning
     ]
 
 
@@ -40,8 +40,8 @@ def max_t_adjusted(
 ) -> np.ndarray:
     """Step-down max-T of `[N, M]` differences, and never below their own tests' `p`."""
     with noting_shortage(notes, "max-T"):
-        found = stats.max_t(seed, differences, step_down=True, **options).p_value
-    return np.where(np.isnan(p), np.nan, np.fmax(p, np.asarray(found, float)))
+        adjusted = stats.max_t(seed, differences, step_down=True, **options).p_value
+    return np.where(np.isnan(p), np.nan, np.fmax(p, np.asarray(adjusted, float)))
 
 
 def corrected(
@@ -56,7 +56,7 @@ def corrected(
     """Adjust one family. Its p-values are at least `tails / (resamples + 1)`, or None if exact."""
     values = np.array(p, float)
     q = corrections.adjusted(values, correction)
-    floor = tails and tails / (resamples + 1)
+    floor = tails / (resamples + 1) if tails else None
     if floor and (short := corrections.shortage(values, q, correction, alpha, floor)):
         needed = math.ceil(round(short.factor * (resamples + 1), 6))
         notes.append(

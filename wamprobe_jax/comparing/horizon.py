@@ -15,7 +15,7 @@ from wamprobe_jax.evaluation.tables import step_column
 
 
 def _errors(scored: Scored, contexts: pa.Table, steps: Sequence[int]) -> np.ndarray:
-    """[N, H] in the order of `contexts`, with NaN where the run kept no error."""
+    """The [N, H] errors in the order of `contexts`, with NaN where the run kept none."""
     table = scored.run.result.per_step
     assert table is not None
     rows = table.filter(
@@ -27,7 +27,7 @@ def _errors(scored: Scored, contexts: pa.Table, steps: Sequence[int]) -> np.ndar
 
 
 def _mean(errors: np.ndarray, axis: int) -> np.ndarray:
-    """Over what is not NaN."""
+    """The mean of what is not NaN, and with no warning where all is."""
     count = np.sum(~np.isnan(errors), axis)
     return np.nansum(errors, axis, np.float64) / np.where(count, count, np.nan)
 
@@ -59,7 +59,9 @@ def compare_steps(
         notes.append(f"{untested}: that needs one run on each side, or several on each.")
         return None
 
-    errors = np.stack([_errors(*own, steps) for own in zip(runs, tables, strict=True)])
+    errors = np.stack(
+        [_errors(*run_and_table, steps) for run_and_table in zip(runs, tables, strict=True)]
+    )
     errors[:, ~np.isfinite(errors).all(0)] = np.nan
     used = ~np.isnan(errors[0]).all(1)
     errors, clusters = errors[:, used], draws.clusters_at(used)
@@ -71,10 +73,10 @@ def compare_steps(
     with families.noting_shortage(notes, "the steps of the horizon"):
         if len(runs) == 2:
             differences = errors[1] - errors[0]
-            found = stats.cluster_mass_test(draws.seed, differences, clusters=clusters, **options)
+            test = stats.cluster_mass_test(draws.seed, differences, clusters=clusters, **options)
         else:  # flipping contexts would take the luck of a few seeds for a difference of methods
             sides = means[:seeds], means[seeds:]
-            found = stats.two_sample_cluster_mass_test(draws.seed, *sides, **options)
+            test = stats.two_sample_cluster_mass_test(draws.seed, *sides, **options)
     mean_a, mean_b = means[:seeds].mean(0), means[seeds:].mean(0)
     return {
         "metric": metric,
@@ -84,16 +86,16 @@ def compare_steps(
         "steps": steps,
         "mean_a": mean_a,
         "mean_b": mean_b,
-        "t": np.asarray(found.statistic),
+        "t": np.asarray(test.statistic),
         "stretches": [
             {
-                "first": steps[own.start],
-                "last": steps[own.stop - 1],
-                "difference": (mean_b - mean_a)[own.where].mean(),
-                "mass": own.mass,
-                "p": own.p_value,
-                "significant": np.float32(own.p_value) <= np.float32(alpha),
+                "first": steps[stretch.start],
+                "last": steps[stretch.stop - 1],
+                "difference": (mean_b - mean_a)[stretch.where].mean(),
+                "mass": stretch.mass,
+                "p": stretch.p_value,
+                "significant": np.float32(stretch.p_value) <= np.float32(alpha),
             }
-            for own in found.stretches()
+            for stretch in test.stretches()
         ],
     }

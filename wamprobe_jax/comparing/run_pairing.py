@@ -21,6 +21,8 @@ Runs = Result | str | os.PathLike[str] | Sequence[Result | str | os.PathLike[str
 
 
 class Run(NamedTuple):
+    """A run's result, with the name that messages give it."""
+
     label: str
     result: Result
 
@@ -39,7 +41,7 @@ class Scored:
 
 
 class Pair(NamedTuple):
-    """Each side has one entry for each training seed."""
+    """Two models to compare on one benchmark. Each side has one entry for each training seed."""
 
     a: list[Scored]
     b: list[Scored]
@@ -58,7 +60,10 @@ def _holds_predictions(path: Path) -> bool:
 
 
 def run_paths(text: str) -> list[Path]:
-    """A path that exists is never split at its commas, or read as a pattern."""
+    """The run folders or saved predictions that a path, pattern or comma-separated list names.
+
+    A path that exists is never split at its commas, or read as a pattern.
+    """
     path = expanded(text)
     if os.path.exists(path):  # noqa: PTH110 (a long list of folders is too long a name for Path)
         if path.name == "summary.json":
@@ -72,11 +77,12 @@ def run_paths(text: str) -> list[Path]:
         return inner or [path]
     if "," in text:
         parts = filter(None, map(str.strip, text.split(",")))
-        return [found for part in parts for found in run_paths(part)]
+        return [run for part in parts for run in run_paths(part)]
     matches = sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
-    if not (matches := [own for own in matches if own.is_dir() or own.suffix.lower() in SUFFIXES]):
+    matches = [match for match in matches if match.is_dir() or match.suffix.lower() in SUFFIXES]
+    if not matches:
         raise InputError(f"{text} does not exist, and matches no run folder or predictions.")
-    return [found for match in matches for found in run_paths(str(match))]
+    return [run for match in matches for run in run_paths(str(match))]
 
 
 def _opened(path: Path, metrics: str | Sequence[str] | None) -> Result:
@@ -107,7 +113,7 @@ def is_closed_loop(run: Run) -> bool:
 
 
 def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None) -> list[Run]:
-    """Results, paths, comma-separated paths, patterns, and folders of folders.
+    """Load one side's runs from results, paths, lists of paths, patterns or folders of folders.
 
     Saved predictions are scored on `metrics`, or else as `score` would.
     """
@@ -115,9 +121,9 @@ def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None
     for item in [given] if isinstance(given, Result | str | os.PathLike) else given:
         if not isinstance(item, Result | str | os.PathLike):
             raise InputError(f"Side {side} takes results or folders, not {type(item).__name__}.")
-        for found in [item] if isinstance(item, Result) else run_paths(os.fspath(item)):
-            result = found if isinstance(found, Result) else _opened(found, metrics)
-            path = found.folder if isinstance(found, Result) else found
+        for source in [item] if isinstance(item, Result) else run_paths(os.fspath(item)):
+            result = source if isinstance(source, Result) else _opened(source, metrics)
+            path = source.folder if isinstance(source, Result) else source
             label = str(path or f"result {len(runs) + 1} of {side}")
             if result.summary["partial"]:
                 raise InputError(f"{label} is a partial run. Run its command again to finish it.")
@@ -132,6 +138,7 @@ def load_side(given: Runs, side: str, metrics: str | Sequence[str] | None = None
 
 
 def refusal(first: Run, other: Run, difference: str) -> InputError:
+    """The error for two runs that do not pair."""
     return InputError(f"{first.label} and {other.label} do not pair: {difference}.")
 
 
@@ -140,39 +147,42 @@ def _same_benchmark(first: Run, name: str, other: Run) -> str | None:
     if is_closed_loop(first) != is_closed_loop(other):
         raise refusal(first, other, "only one of them is a closed-loop run")
     wanted, known = first.result.summary["benchmarks"][name], other.result.summary["benchmarks"]
-    own = name
+    other_name = name
     if name not in known:
-        own = next((key for key in known if is_same_suite(wanted, known[key])), "")
-    if own and (difference := suite_difference(wanted, known[own])):
+        other_name = next((key for key in known if is_same_suite(wanted, known[key])), "")
+    if other_name and (difference := suite_difference(wanted, known[other_name])):
         raise refusal(first, other, f"on {name}, {difference}")
-    return own or None
+    return other_name or None
 
 
-def own_models(models: Mapping[str, Any]) -> list[str]:
+def users_models(models: Mapping[str, Any]) -> list[str]:
     """The user's models, or else the baselines, or else the reference scorers of `mpc`."""
     named = [name for name, model in models.items() if not model.get("reference")]
     return [name for name in named if not is_baseline(name, models[name])] or named or list(models)
 
 
-def _own_models(run: Run, benchmark: str) -> list[str]:
-    return own_models(run.result.summary["results"][benchmark])
+def _users_models(run: Run, benchmark: str) -> list[str]:
+    return users_models(run.result.summary["results"][benchmark])
 
 
 def _chosen(run: Run, benchmark: str, name: str | None, other: str | None, flag: str) -> str:
-    models, own = run.result.summary["results"][benchmark], _own_models(run, benchmark)
+    """The model of a run to compare: the one named, the only one, or the other side's."""
+    models, candidates = run.result.summary["results"][benchmark], _users_models(run, benchmark)
     if name is not None and name not in models:
         raise InputError(f"In {run.label}: {unknown_name('model', name, models)}")
-    if name is None and len(own) > 1 and other not in models:
-        raise InputError(f"{run.label} has the models {', '.join(own)}. Choose one with {flag}.")
-    return name or (own[0] if len(own) == 1 else str(other))
+    if name is None and len(candidates) > 1 and other not in models:
+        raise InputError(
+            f"{run.label} has the models {', '.join(candidates)}. Choose one with {flag}."
+        )
+    return name or (candidates[0] if len(candidates) == 1 else str(other))
 
 
 def _model_names(
     places: Sequence[tuple[Run, str]], count_a: int, model_a: str | None, model_b: str | None
 ) -> list[list[str]]:
     """For each pair of models, its name in every run."""
-    own = [_own_models(*place) for place in places]
-    shared = [name for name in own[0] if all(name in names for names in own)]
+    by_run = [_users_models(*place) for place in places]
+    shared = [name for name in by_run[0] if all(name in names for names in by_run)]
     if shared and model_a is None and model_b is None:
         return [[name] * len(places) for name in shared]
     return [
@@ -181,22 +191,24 @@ def _model_names(
     ]
 
 
-def _all_own(runs: Sequence[Run]) -> list[Scored]:
+def _all_scored(runs: Sequence[Run]) -> list[Scored]:
     return [
         Scored(run, benchmark, model)
         for run in runs
         for benchmark in run.result.summary["results"]
-        for model in _own_models(run, benchmark)
+        for model in _users_models(run, benchmark)
     ]
 
 
 def pair_up(
     a: Sequence[Run], b: Sequence[Run], model_a: str | None, model_b: str | None
 ) -> tuple[list[Pair], list[Scored], list[Scored]]:
-    """The pairs, and what each side holds that found no partner."""
+    """Match both sides' benchmarks and models: the pairs, and what is left over on each side."""
     pairs, runs = [], [*a, *b]
     for name in a[0].result.summary["benchmarks"]:
-        places = [(run, own) for run in runs if (own := _same_benchmark(a[0], name, run))]
+        places = [
+            (run, benchmark) for run in runs if (benchmark := _same_benchmark(a[0], name, run))
+        ]
         if len(places) == len(runs):
             for models in _model_names(places, len(a), model_a, model_b):
                 scored = [Scored(*at, model) for at, model in zip(places, models, strict=True)]
@@ -207,11 +219,13 @@ def pair_up(
 
     def left_out(side: Sequence[Run], paired: Sequence[Scored]) -> list[Scored]:
         by_choice = model_a is not None or model_b is not None
-        used = {(s.run.label, s.benchmark, by_choice or s.model) for s in paired}
+        used = {
+            (scored.run.label, scored.benchmark, by_choice or scored.model) for scored in paired
+        }
         return [
-            s
-            for s in _all_own(side)
-            if (s.run.label, s.benchmark, by_choice or s.model) not in used
+            scored
+            for scored in _all_scored(side)
+            if (scored.run.label, scored.benchmark, by_choice or scored.model) not in used
         ]
 
     return (
@@ -222,24 +236,28 @@ def pair_up(
 
 
 def cautions(pairs: Sequence[Pair]) -> Iterator[str]:
-    """Models trained elsewhere, runs that stopped early, and what else differs within a pair."""
+    """Notes on models trained elsewhere, early stops, and what else differs within a pair."""
     for pair in pairs:
         first, *others = *pair.a, *pair.b
-        for own in (first, *others):
-            yield from elsewhere_notes({own.benchmark: {own.model: own.summary}})
-            if "stopping" in own.run.result.summary["benchmarks"][own.benchmark]:
+        for scored in (first, *others):
+            yield from elsewhere_notes({scored.benchmark: {scored.model: scored.summary}})
+            if "stopping" in scored.run.result.summary["benchmarks"][scored.benchmark]:
                 yield (
-                    f"A run of {own.benchmark} chose when to stop, and these intervals and "
+                    f"A run of {scored.benchmark} chose when to stop, and these intervals and "
                     "p-values do not allow for that. Those in its own report do."
                 )
         for other in others:
             summaries = first.run.result.summary, other.run.result.summary
             keys = ["readouts", "ranking"]
             keys += ["planner", "samples", "seed"] if is_closed_loop(first.run) else []
-            ours, theirs = ({key: own["settings"][key] for key in keys} for own in summaries)
-            if found := "; ".join(differences(ours, theirs)):
-                yield f"The runs differ in their settings: {found}."
-            x, y = (s.run.result.summary["benchmarks"][s.benchmark] for s in (first, other))
+            ours, theirs = (
+                {key: summary["settings"][key] for key in keys} for summary in summaries
+            )
+            if changed := "; ".join(differences(ours, theirs)):
+                yield f"The runs differ in their settings: {changed}."
+            x, y = (
+                side.run.result.summary["benchmarks"][side.benchmark] for side in (first, other)
+            )
             if not (repeats(x["recipe"]) and repeats(y["recipe"])):
                 yield (
                     f"The simulator of {first.benchmark} does not repeat exactly, so the runs' "

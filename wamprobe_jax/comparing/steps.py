@@ -29,10 +29,14 @@ def _value(number: re.Match[str]) -> Decimal:
 
 
 def _reading(numbers: Sequence[re.Match[str]], *, is_labelled: bool) -> Reading | None:
+    """The steps that these matches spell, or None unless they are whole and differ."""
     values = list(map(_value, numbers))
     if len(set(values)) < 2 or any(value != int(value) for value in values):
         return None
-    stems = [f"{own.string[: own.start('digits')]}N{own.string[own.end() :]}" for own in numbers]
+    stems = [
+        f"{number.string[: number.start('digits')]}N{number.string[number.end() :]}"
+        for number in numbers
+    ]
     return Reading(list(map(int, values)), stems, is_labelled)
 
 
@@ -51,17 +55,19 @@ def read_steps(names: Sequence[str], *, label: str | None = None) -> Reading | N
     [1, 2]
     """
     for word in (re.escape(label), *_LABELS) if label else _LABELS:
-        found = [list(re.finditer(_BEFORE.format(word) + _NUMBER, name)) for name in names]
-        has_one_each = all(len(set(map(_value, own))) == 1 for own in found)
-        if has_one_each and (reading := _reading([own[-1] for own in found], is_labelled=True)):
+        by_name = [list(re.finditer(_BEFORE.format(word) + _NUMBER, name)) for name in names]
+        has_one_each = all(len(set(map(_value, numbers))) == 1 for numbers in by_name)
+        if has_one_each and (
+            reading := _reading([numbers[-1] for numbers in by_name], is_labelled=True)
+        ):
             return reading
-    found = [list(re.finditer(_NUMBER, _HASH.sub("", name))) for name in names]
-    if len(set(map(len, found))) != 1:
+    by_name = [list(re.finditer(_NUMBER, _HASH.sub("", name))) for name in names]
+    if len(set(map(len, by_name))) != 1:
         return None
     places = [
         place
-        for place in zip(*found, strict=True)
+        for place in zip(*by_name, strict=True)
         if len(set(map(_value, place))) > 1
-        and not any(_NO_STEP.search(own.string[: own.start()]) for own in place)
+        and not any(_NO_STEP.search(number.string[: number.start()]) for number in place)
     ]
     return _reading(places[0], is_labelled=False) if len(places) == 1 else None

@@ -29,11 +29,13 @@ def _truth(recipe: Described, *, plain: bool) -> dict[str, Any]:
 
 
 def _starts(recipe: Described) -> dict[str, Any]:
+    """The part of a closed-loop recipe that decides where its episodes start."""
     return {key: value for key, value in recipe.items() if key not in _BRANCH_KEYS}
 
 
 def differences(a: Any, b: Any, path: str = "") -> Iterator[str]:
-    """
+    """Describe each place where two JSON values differ, apart from their hashes.
+
     >>> list(differences({"planner": {"horizon": 8}}, {"planner": {"horizon": 4}}))
     ['planner.horizon is 8 against 4']
     """
@@ -48,9 +50,10 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[str]:
 
 
 def _array_difference(a: Described, b: Described) -> str:
+    """Why two sets of saved predictions do not pair."""
     x, y = a["recipe"]["arrays"], b["recipe"]["arrays"]
     if x["context_ids"] != y["context_ids"]:
-        x, y = (_truth(own["recipe"], plain=True)["arrays"] for own in (a, b))
+        x, y = (_truth(side["recipe"], plain=True)["arrays"] for side in (a, b))
     for size in ("contexts", "branches"):
         if a[size] != b[size]:
             return f"they have {a[size]:,} and {b[size]:,} {size}"
@@ -75,6 +78,7 @@ def _as_generated(described: Described) -> dict[str, Any]:
 
 
 def _causes(a: Described, b: Described) -> str:
+    """Why two suites have different identities."""
     x, y = a["recipe"], b["recipe"]
     if "episodes" in a:
         return "; ".join(differences(_starts(x), _starts(y)))
@@ -85,12 +89,12 @@ def _causes(a: Described, b: Described) -> str:
         sources = "; ".join(differences(x["source"], y["source"]))
         return sources or "the files of their datasets differ"
     if "dataset" in x or "dataset" in y:
-        found = "; ".join(differences(_as_generated(a), _as_generated(b)))
+        changed = "; ".join(differences(_as_generated(a), _as_generated(b)))
         rule = (
             "a run on a dataset pairs with one on the benchmark that it was built from only if "
             "it has the same contexts, with all their stored branches and steps"
         )
-        return f"{found}: {rule}" if found else rule
+        return f"{changed}: {rule}" if changed else rule
     return "; ".join(differences(x, y)) or "their data differ"
 
 
@@ -101,8 +105,8 @@ def suite_difference(a: Described, b: Described) -> str | None:
         return f"the {called} is {a[length]} against {b[length]}"
     for task in (name for name in a["tasks"] if name in b["tasks"]):
         for key, called in (("success", "success criterion"), ("reward", "reward")):
-            if found := list(differences(a["tasks"][task][key], b["tasks"][task][key], key)):
-                return f"the {called} of {task} differs ({'; '.join(found)})"
+            if changed := list(differences(a["tasks"][task][key], b["tasks"][task][key], key)):
+                return f"the {called} of {task} differs ({'; '.join(changed)})"
     if is_same_suite(a, b):
         if ("stopping" in a or "stopping" in b) and a["contexts"] != b["contexts"]:
             return (

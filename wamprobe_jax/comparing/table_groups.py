@@ -27,7 +27,7 @@ class Group(NamedTuple):
     missing: int
 
 
-class _Labels(NamedTuple):
+class Labels(NamedTuple):
     """A column of labels, as codes, which sort and match much faster."""
 
     codes: np.ndarray
@@ -39,28 +39,26 @@ class _Labels(NamedTuple):
 
 
 def listed(items: Sequence[str] | np.ndarray, count: int | None = None) -> str:
-    """The first few of `count` items."""
+    """The first few of `count` items as text, with how many more there are."""
     count = len(items) if count is None else count
     more = f" and {count - _LISTED:,} more" if count > _LISTED else ""
     return ", ".join(items[:_LISTED]) + more
 
 
-def _groups(table: UserTable, column: str | None) -> _Labels:
-    """Coded in the file's order."""
+def _groups(table: UserTable, column: str | None) -> Labels:
+    """Each row's group, coded in the file's order. Without a column, all are in one."""
     if column is None:
-        return _Labels(np.zeros(len(table.positions), int), np.array([UNGROUPED], object))
+        return Labels(np.zeros(len(table.positions), int), np.array([UNGROUPED], object))
     labels = read_labels(table, column)
-    return _Labels(labels.indices.to_numpy(), labels.dictionary.to_numpy(zero_copy_only=False))
+    return Labels(labels.indices.to_numpy(), labels.dictionary.to_numpy(zero_copy_only=False))
 
 
-def _ids(table: UserTable, column: str | None) -> _Labels | None:
-    """Coded in sorted order, which does not depend on the file's."""
-    if column is None:
-        return None
+def read_ids(table: UserTable, column: str) -> Labels:
+    """A column of ids, coded in sorted order, which does not depend on the file's."""
     labels = read_labels(table, column, is_id=True)
     order = pc.sort_indices(labels.dictionary).to_numpy()
     names = labels.dictionary.take(order).to_numpy(zero_copy_only=False)
-    return _Labels(np.argsort(order)[labels.indices.to_numpy()], names)
+    return Labels(np.argsort(order)[labels.indices.to_numpy()], names)
 
 
 def split_groups(
@@ -72,8 +70,15 @@ def split_groups(
     *,
     most: int = MAX_GROUPS,
 ) -> list[Group]:
+    """Sort a table's rows into groups, and add a note on the rows that are left out.
+
+    `values` is the column named `value`. `label_columns` names those of the groups, the pair ids
+    and the clusters.
+    """
     by = _groups(table, label_columns[0])
-    ids, clusters = (_ids(table, column) for column in label_columns[1:])
+    ids, clusters = (
+        None if column is None else read_ids(table, column) for column in label_columns[1:]
+    )
     missing = {value: np.isnan(values)}
     for column, labels in zip(label_columns, (by, ids, clusters), strict=True):
         if column is not None and labels is not None:
@@ -97,21 +102,27 @@ def split_groups(
     if alike := [repr(n) for n, s in zip(names, spellings, strict=True) if spellings.count(s) > 1]:
         notes.append(f"Kept apart groups that are spelt almost alike: {listed(alike)}.")
 
-    order = np.lexsort([values, *(own.codes for own in (ids, clusters) if own is not None)])
+    order = np.lexsort(
+        [values, *(labels.codes for labels in (ids, clusters) if labels is not None)]
+    )
     groups = []
     for code in np.flatnonzero(by.names != ""):
         name, member = by.names[code], by.codes == code
         if ids is not None:
             _refuse_repeats(table, name, ids, np.flatnonzero(member & ~ids.is_missing))
         rows = order[(member & usable)[order]]
-        own_ids, own_clusters = (
-            None if own is None else own.names[own.codes[rows]] for own in (ids, clusters)
+        group_ids, group_clusters = (
+            None if labels is None else labels.names[labels.codes[rows]]
+            for labels in (ids, clusters)
         )
-        groups.append(Group(name, values[rows], own_ids, own_clusters, member.sum() - len(rows)))
+        groups.append(
+            Group(name, values[rows], group_ids, group_clusters, member.sum() - len(rows))
+        )
     return groups
 
 
-def _refuse_repeats(table: UserTable, group: str, ids: _Labels, rows: np.ndarray) -> None:
+def _refuse_repeats(table: UserTable, group: str, ids: Labels, rows: np.ndarray) -> None:
+    """Raise InputError if an id stands twice among a group's rows."""
     codes = ids.codes[rows]
     repeated = rows[np.bincount(codes)[codes] > 1]
     if len(repeated):

@@ -26,6 +26,8 @@ _SIGN_FLIPS = {"sign-flip", "wilcoxon"}
 
 @dataclass(frozen=True)
 class Options:
+    """How `stats` resamples, tests and corrects."""
+
     confidence: float = 0.95
     resamples: int = 2000
     method: Method = "t"
@@ -41,6 +43,8 @@ class Options:
 
 
 class TableStatistics(NamedTuple):
+    """What `stats` finds in a table."""
+
     document: dict[str, Any]
     """Ready for strict JSON."""
     notes: list[str]
@@ -85,10 +89,10 @@ def analyse_table(
     comparisons = []
     for a, b in itertools.combinations(groups, 2):
         if pair is None:
-            found = _compare_independent(a, b, summaries, binary, options)
+            comparison = _compare_independent(a, b, summaries, binary, options)
         else:
-            found = _compare_paired(a, b, binary, options, notes)
-        comparisons.append({"a": a.name, "b": b.name, **found})
+            comparison = _compare_paired(a, b, binary, options, notes)
+        comparisons.append({"a": a.name, "b": b.name, **comparison})
     adjusted = _adjusted(comparisons, groups, options, notes)
     for row, q in zip(comparisons, adjusted, strict=True):
         row["q"] = q
@@ -99,6 +103,7 @@ def analyse_table(
 
 
 def _check_request(by: str | None, pair: str | None, options: Options) -> None:
+    """Raise InputError for flags that do not go together."""
     if pair is not None and by is None:
         raise InputError("--pair matches rows between groups, so it needs --by.")
     if options.wilcoxon and pair is None:
@@ -114,19 +119,30 @@ def _check_request(by: str | None, pair: str | None, options: Options) -> None:
 
 def _adjusted(
     comparisons: list[dict[str, Any]], groups: list[Group], options: Options, notes: list[str]
-) -> Any:
+) -> np.ndarray:
     """Each comparison's q, with all of them as one family."""
     p, tests = [row["p"] for row in comparisons], {row["test"] for row in comparisons}
-    given: dict[str, Any] = {"resamples": options.resamples}
-    given["alpha"] = families.level(options.confidence)
+    resamples, alpha = options.resamples, families.level(options.confidence)
     if options.correction != "max-t":
-        tails = 2 if "welch-permutation" in tests else 1 if tests & _SIGN_FLIPS else None
-        return families.corrected(p, options.correction, notes, tails=tails, **given)
+        tails = None  # the exact tests have no floor
+        if "welch-permutation" in tests:
+            tails = 2
+        elif tests & _SIGN_FLIPS:
+            tails = 1
+        return families.corrected(
+            p, options.correction, notes, alpha=alpha, resamples=resamples, tails=tails
+        )
     if not any(tests):
-        return p
+        return np.array(p)
     differences, clusters = _all_differences(groups)
     return families.max_t_adjusted(
-        p, differences, notes, seed=options.seed, clusters=clusters, **given
+        p,
+        differences,
+        notes,
+        seed=options.seed,
+        clusters=clusters,
+        resamples=resamples,
+        alpha=alpha,
     )
 
 
@@ -156,10 +172,11 @@ def _standardised(values: np.ndarray, centre: float) -> tuple[np.ndarray, float]
     return (values - centre) / scale, scale
 
 
-def _bootstrap(values: np.ndarray, clusters: Any, options: Options) -> stats.Interval:
+def _bootstrap(values: np.ndarray, clusters: np.ndarray | None, options: Options) -> stats.Interval:
+    """The mean with its bootstrap interval, in float64. One value has no interval."""
     mean = float(values[0] + np.mean(values - values[0]))  # exact for identical values
     scaled, scale = _standardised(values, mean)
-    found = stats.bootstrap(
+    interval = stats.bootstrap(
         options.seed,
         scaled,
         resamples=options.resamples,
@@ -169,7 +186,9 @@ def _bootstrap(values: np.ndarray, clusters: Any, options: Options) -> stats.Int
     )
     if len(values) == 1:
         return stats.Interval(mean, math.nan, math.nan)
-    return stats.Interval(mean, mean + scale * float(found.low), mean + scale * float(found.high))
+    return stats.Interval(
+        mean, mean + scale * float(interval.low), mean + scale * float(interval.high)
+    )
 
 
 def _sd(values: np.ndarray) -> float:
@@ -177,6 +196,7 @@ def _sd(values: np.ndarray) -> float:
 
 
 def _summarise(group: Group, binary: bool, options: Options) -> dict[str, Any]:
+    """A group's entry in the document: its mean, interval, median and spread."""
     values, method = group.values, f"bootstrap-{options.method}"
     if not len(values):
         mean = low = high = math.nan
@@ -223,6 +243,7 @@ def _no_comparison() -> dict[str, Any]:
 def _compare_paired(
     a: Group, b: Group, binary: bool, options: Options, notes: list[str]
 ) -> dict[str, Any]:
+    """Compare the rows of two groups that share an id."""
     assert a.ids is not None
     assert b.ids is not None
     row_in_b = {name: row for row, name in enumerate(b.ids)}
@@ -250,7 +271,7 @@ def _compare_paired(
     test: dict[str, Any] = {"resamples": options.resamples, "clusters": clusters}
     if binary and clusters is None and not options.wilcoxon:
         exact = stats.mcnemar(first, second, confidence=options.confidence)
-        found = _comparison(exact, exact.p_value, len(in_a), "mcnemar", exact.effect_size)
+        comparison = _comparison(exact, exact.p_value, len(in_a), "mcnemar", exact.effect_size)
     else:
         interval: Any = _bootstrap(differences, clusters, options)
         interval = np.clip(interval, -1, 1) if binary else interval
@@ -261,14 +282,15 @@ def _compare_paired(
         else:
             name, p = "sign-flip", stats.sign_flip_test(options.seed, scaled, **test)
             effect_size = stats.cohens_d(np.zeros_like(scaled), scaled, paired=True)
-        found = _comparison(interval, p, len(in_a), name, effect_size)
+        comparison = _comparison(interval, p, len(in_a), name, effect_size)
     plan = _plan([(differences, clusters)], options)
-    return {**found, "unmatched": unmatched, **plan}
+    return {**comparison, "unmatched": unmatched, **plan}
 
 
 def _compare_independent(
     a: Group, b: Group, summaries: dict[str, Any], binary: bool, options: Options
 ) -> dict[str, Any]:
+    """Compare two groups as independent samples."""
     if not (len(a.values) and len(b.values)):
         return _no_comparison()
     interval = stats.independent_difference(
@@ -291,11 +313,13 @@ def _compare_independent(
             clusters_a=a.clusters,
             clusters_b=b.clusters,
         )
-    found = _comparison(interval, p, len(pooled), name, stats.hedges_g(first, second))
-    return {**found, **_plan([(x.values, x.clusters) for x in (a, b)], options)}
+    comparison = _comparison(interval, p, len(pooled), name, stats.hedges_g(first, second))
+    return {**comparison, **_plan([(x.values, x.clusters) for x in (a, b)], options)}
 
 
-def _plan(samples: list[tuple[np.ndarray, Any]], options: Options) -> dict[str, Any]:
+def _plan(
+    samples: list[tuple[np.ndarray, np.ndarray | None]], options: Options
+) -> dict[str, int | None]:
     """Rows per group that would detect `options.detect`, in one paired or two unpaired samples."""
     if options.detect is None:
         return {}

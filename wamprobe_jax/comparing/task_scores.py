@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wamprobe_jax.comparing.table_groups import Group, listed, split_groups
+from wamprobe_jax.comparing.table_groups import Group, listed, read_ids, split_groups
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.storage.user_tables import UserTable, read_table
 from wamprobe_jax.storage.user_tables.labels import read_labels
@@ -29,6 +29,8 @@ class Columns(NamedTuple):
 
 
 class TaskScores(NamedTuple):
+    """Every algorithm's scores on the tasks that all of them have."""
+
     tasks: list[str]
     scores: dict[str, np.ndarray]
     """Each algorithm's `[runs, tasks]`, with NaN where a task has fewer runs than another."""
@@ -67,10 +69,10 @@ def read_task_scores(
         if flat := _quoted(tasks[low == high]):
             notes.append(f"All runs score alike on {flat}, so they count as 0 there.")
         span = np.where(high > low, high - low, 1)
-        scores = {name: (own - low) / span for name, own in scores.items()}
+        scores = {name: (raw - low) / span for name, raw in scores.items()}
     elif normalise is not None:
         low, high = _references(Path(normalise), columns.task, tasks, notes, decimal, encoding)
-        scores = {name: (own - low) / (high - low) for name, own in scores.items()}
+        scores = {name: (raw - low) / (high - low) for name, raw in scores.items()}
     return TaskScores(tasks.tolist(), scores, left_out)
 
 
@@ -78,16 +80,12 @@ def _quoted(names: Sequence[str] | np.ndarray) -> str:
     return listed([repr(name) for name in names])
 
 
-def _ids(table: UserTable, column: str) -> np.ndarray:
-    labels = read_labels(table, column, is_id=True)
-    return labels.dictionary.to_numpy(zero_copy_only=False)[labels.indices.to_numpy()]
-
-
 def _refuse_repeated_runs(table: UserTable, columns: Columns, has_value: np.ndarray) -> None:
+    """Raise InputError if one run of a task has several scores."""
     labels = [read_labels(table, name) for name in columns[1:] if name is not None]
-    codes = np.stack([own.indices.to_numpy() for own in labels], axis=1)
-    for own, column in zip(labels, codes.T, strict=True):
-        has_value = has_value & (own.dictionary.to_numpy(zero_copy_only=False) != "")[column]
+    codes = np.stack([label.indices.to_numpy() for label in labels], axis=1)
+    for label, column in zip(labels, codes.T, strict=True):
+        has_value = has_value & (label.dictionary.to_numpy(zero_copy_only=False) != "")[column]
     rows = np.flatnonzero(has_value)
     rows = rows[np.lexsort(codes[rows].T)]
     if len(repeats := np.flatnonzero((codes[rows[1:]] == codes[rows[:-1]]).all(1))):
@@ -103,12 +101,15 @@ def _refuse_repeated_runs(table: UserTable, columns: Columns, has_value: np.ndar
 def _shared_tasks(
     path: Path, groups: Sequence[Group], notes: list[str]
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """Aggregates over different tasks cannot be compared, so a task counts for all or for none."""
+    """The tasks that all groups have, and for each other task the groups that lack it.
+
+    Aggregates over different tasks cannot be compared, so a task counts for all or for none.
+    """
     known = {group.name: set(np.asarray(group.clusters)) for group in groups}
-    if empty := [name for name, own in known.items() if not own]:
+    if empty := [name for name, tasks in known.items() if not tasks]:
         raise InputError(f"{path} has no score for {_quoted(empty)}. Remove those rows.")
     lacking = {
-        task: [name for name, own in known.items() if task not in own]
+        task: [name for name, tasks in known.items() if task not in tasks]
         for task in sorted(set().union(*known.values()))
     }
     left_out = {task: names for task, names in lacking.items() if names}
@@ -121,7 +122,7 @@ def _shared_tasks(
 
 
 def _by_task(path: Path, group: Group, tasks: np.ndarray) -> np.ndarray:
-    """A group's rows are in order of their task, as `tasks` is."""
+    """A group's `[runs, tasks]` scores. Its rows are in order of their task, as `tasks` is."""
     labels = np.asarray(group.clusters)
     starts, stops = (np.searchsorted(labels, tasks, side) for side in ("left", "right"))
     runs = int((stops - starts).max())
@@ -154,8 +155,11 @@ def _references(
 
     table = read_table(path, [task], encoding=encoding, choose=choose)
     notes += table.notes
-    low, high = (read_values(table, own, decimal=decimal) for own in table.columns if own != task)
-    names = _ids(table, task)
+    low, high = (
+        read_values(table, column, decimal=decimal) for column in table.columns if column != task
+    )
+    ids = read_ids(table, task)
+    names = ids.names[ids.codes]
     rows: dict[str, int] = {}
     for row in np.flatnonzero(np.isin(names, tasks) & ~np.isnan(low - high)).tolist():
         if rows.setdefault(names[row], row) != row:

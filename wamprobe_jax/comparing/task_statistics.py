@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def analyse_tasks(
     tasks, scores, left_out = read_task_scores(
         path, columns, notes, normalise=normalise, decimal=decimal, encoding=encoding
     )
-    pooled = np.concatenate([own[~np.isnan(own)] for own in scores.values()])
+    pooled = np.concatenate([by_task[~np.isnan(by_task)] for by_task in scores.values()])
     if normalise is None and np.median(np.abs(pooled)) > _RAW_TARGETS * abs(target) > 0:
         notes.append(
             f"Scores are used as they are, and most are far from the target of {target:g}. "
@@ -53,21 +54,21 @@ def analyse_tasks(
     thresholds = np.linspace(low, high, _THRESHOLDS)
 
     algorithms = {}
-    for name, own in scores.items():
-        runs = np.sum(~np.isnan(own), axis=0)
+    for name, by_task in scores.items():
+        runs = np.sum(~np.isnan(by_task), axis=0)
         notes += _doubts(name, runs, tasks)
         limits = [[-np.inf] * 3 + [0] * (1 + _THRESHOLDS), [np.inf] * 4 + [1] * _THRESHOLDS]
-        found = _interval(_summaries, [own], (target, thresholds), limits, options)
-        entries = {key: _entry(found, place) for place, key in enumerate(AGGREGATES)}
+        result = _interval(_summaries, [by_task], (target, thresholds), limits, options)
+        entries = {key: _entry(result, place) for place, key in enumerate(AGGREGATES)}
         if entries["mean"]["degenerate"]:
             notes.append(f"No task's runs differ in {name!r}, so its intervals are points.")
-        profile = _entry(found, slice(len(AGGREGATES), None))
+        profile = _entry(result, slice(len(AGGREGATES), None))
         algorithms[name] = {"runs": runs.tolist(), **entries, "profile": profile}
     comparisons = []
     for a, b in itertools.combinations(scores, 2):
         pair = [scores[b], scores[a]]
-        found = _interval(stats.probability_of_improvement, pair, (), (0, 1), options)
-        comparisons.append({"a": a, "b": b, "probability_of_improvement": _entry(found, ())})
+        result = _interval(stats.probability_of_improvement, pair, (), (0, 1), options)
+        comparisons.append({"a": a, "b": b, "probability_of_improvement": _entry(result, ())})
     document = {
         "schema_version": STATS_VERSION,
         "tasks": tasks,
@@ -86,7 +87,9 @@ def analyse_tasks(
     return TableStatistics(plain(document), notes)
 
 
-def _summaries(scores: jax.Array, target: Any, thresholds: Any, *, weights: Any) -> jax.Array:
+def _summaries(
+    scores: jax.Array, target: float, thresholds: jax.Array, *, weights: jax.Array
+) -> jax.Array:
     """The `AGGREGATES` and then the profile, so that they share one program and its resamples."""
     return jnp.hstack(
         [
@@ -100,9 +103,13 @@ def _summaries(scores: jax.Array, target: Any, thresholds: Any, *, weights: Any)
 
 
 def _interval(
-    statistic: Any, tables: list[np.ndarray], args: tuple, bounds: Any, options: Options
+    statistic: Callable[..., jax.Array],
+    tables: list[np.ndarray],
+    args: tuple,
+    bounds: Any,
+    options: Options,
 ) -> stats.StatisticResult:
-    """In float64, which keeps all of the table's digits, and its ties."""
+    """The stratified bootstrap in float64, which keeps all of the table's digits and its ties."""
 
     def compute(*scores: np.ndarray) -> stats.StatisticResult:
         return stats.stratified_bootstrap(
@@ -120,15 +127,16 @@ def _interval(
     return precisely(compute, tables, in_float64=True)
 
 
-def _entry(found: stats.StatisticResult, place: Any) -> dict[str, Any]:
+def _entry(result: stats.StatisticResult, place: int | slice | tuple[()]) -> dict[str, Any]:
     return {
-        "estimate": found.estimate[place],
-        "ci": [found.low[place], found.high[place]],
-        "degenerate": found.degenerate[place],
+        "estimate": result.estimate[place],
+        "ci": [result.low[place], result.high[place]],
+        "degenerate": result.degenerate[place],
     }
 
 
 def _doubts(name: str, runs: np.ndarray, tasks: list[str]) -> list[str]:
+    """Notes on tasks with only one run, or with fewer runs than others."""
     if runs.max() == 1:
         return [f"{name!r} has one run of each task, which gives no interval."]
     notes = []
