@@ -1,5 +1,6 @@
 """The settings of a closed-loop run."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class MpcConfig(Section):
     """Those of its own and of the planner's that the user left to the environment."""
 
     def sized(self, episodes: int, **planner: Any) -> "MpcConfig":
-        """With these defaults in place of the usual ones."""
+        """A copy with these defaults, for the keys that the user left open."""
         changes = {key: value for key, value in planner.items() if key in self._open_keys}
         episodes = episodes if "episodes" in self._open_keys else self.episodes
         chosen = load_planner(self.planner, **changes)
@@ -77,7 +78,10 @@ class MpcConfig(Section):
 
 
 def _open_keys(planner: Any) -> set[str]:
-    """A general planner takes its sizes from an environment, and any other only `knots`."""
+    """The planner's keys that an environment may set.
+
+    A general planner takes its sizes from an environment, and any other only `knots`.
+    """
     if isinstance(planner, str) and planner in _GENERAL_PLANNERS:
         sizes = {"candidates", "horizon", "execute", "iterations", "knots"}
         return {*sizes, "spread", "least_spread", "elite_share"}
@@ -88,7 +92,7 @@ def _open_keys(planner: Any) -> set[str]:
     return {"knots"} - set(planner)
 
 
-def _with_goals(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+def _with_goals(options: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     """The options with `goals` as a GoalConfig, and any file that the goals are from."""
     source = options.get("goals", False)
     given = {key.removeprefix("goal_"): options[key] for key in _GOAL_KEYS if key in options}
@@ -110,21 +114,25 @@ def _with_goals(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
 
 
 def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any) -> MpcConfig:
-    """`options` are keys of the planner, of this config or of `run`. None means not given."""
+    """Check the arguments of a closed-loop run, and return its config.
+
+    `options` are keys of the planner, of this config or of `run`. None means not given.
+    """
     options = {key: value for key, value in options.items() if value is not None}
-    own = set(MpcConfig.model_fields) - {"planner", "run"}
+    mpc_keys = set(MpcConfig.model_fields) - {"planner", "run"}
+    known = {*mpc_keys, *Planner.model_fields, *_RUN_KEYS, *_GOAL_KEYS}
     for key in options:
-        if key not in (known := {*own, *Planner.model_fields, *_RUN_KEYS, *_GOAL_KEYS}):
+        if key not in known:
             raise unknown_name("option", key, known)
     if not model or (isinstance(benchmark, str | list | tuple | dict | None) and not benchmark):
         raise InputError("A closed-loop run needs a world model and an environment.")
     options, log = _with_goals(options)
 
-    def among(keys: Any) -> dict[str, Any]:
+    def among(keys: Container[str]) -> dict[str, Any]:
         return {key: value for key, value in options.items() if key in keys}
 
     chosen = load_planner(planner, **among(Planner.model_fields))
-    config = checked(MpcConfig, {**among(own), "planner": chosen, "run": {}}, "Options")
+    config = checked(MpcConfig, {**among(mpc_keys), "planner": chosen, "run": {}}, "Options")
     for name in config.references:
         if name not in REFERENCES:
             raise unknown_name("reference", name, REFERENCES)
@@ -132,8 +140,8 @@ def resolve_mpc(model: Any, benchmark: Any, planner: Any = "cem", **options: Any
     run = resolve(model=model, benchmark=benchmark, **sizes, **among(_RUN_KEYS))
     if log is not None:
         logged = (
-            own.model_copy(update={"options": {**own.options, "episodes_path": log}})
-            for own in run.benchmark
+            entry.model_copy(update={"options": {**entry.options, "episodes_path": log}})
+            for entry in run.benchmark
         )
         run = run.model_copy(update={"benchmark": tuple(logged)})
     # Every gain is measured from `random`.

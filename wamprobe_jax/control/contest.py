@@ -45,13 +45,16 @@ class Contest:
         return "terminated" in self.info.holds
 
     def joined(self, scorer: str, field: str) -> np.ndarray:
+        """One field of a scorer's `Score`, over all episodes."""
         return np.concatenate([getattr(score, field) for score in self.scores[scorer]])
 
     def floor(self, name: str) -> np.ndarray:
-        return np.concatenate([getattr(own, name) for own in self.floors])
+        """One field of `Floors`, over all episodes."""
+        return np.concatenate([getattr(floors, name) for floors in self.floors])
 
     @functools.cached_property
     def labels(self) -> dict[str, np.ndarray]:
+        """Each episode's id, task and split."""
         tasks, splits, ids = zip(*self.batches, strict=True)
         sizes = list(map(len, ids))
         return {
@@ -62,9 +65,9 @@ class Contest:
 
 
 def examples(contest: Contest) -> dict[str, Any]:
-    """The first episodes, never picked for how they turned out."""
+    """The paths of the first episodes, for a report. They are never picked for how they end."""
     task, _, ids = contest.batches[0]
-    layout, firsts = task.layout, {name: own[0] for name, own in contest.scores.items()}
+    layout, firsts = task.layout, {name: scores[0] for name, scores in contest.scores.items()}
     has_ends = next(iter(firsts.values())).lengths is not None
     fields = pictured_fields(layout) or [_RETURN if has_ends else layout.fields[0]]
 
@@ -75,13 +78,16 @@ def examples(contest: Contest) -> dict[str, Any]:
             return {"scene": scene(layout, shown[-_TRAIL_STEPS - 1 :])}
         return {
             "paths": [
-                shown if f is _RETURN else shown[:, layout.columns(f.name)][:, :2] for f in fields
+                shown if field is _RETURN else shown[:, layout.columns(field.name)][:, :2]
+                for field in fields
             ]
         }
 
     return plain(
         {
-            "fields": [{"name": f.name, "role": f.role, "unit": f.unit} for f in fields],
+            "fields": [
+                {"name": field.name, "role": field.role, "unit": field.unit} for field in fields
+            ],
             **({"entities": described_entities(layout)} if is_planar_game(layout) else {}),
             "episodes": {
                 ids[row]: {

@@ -12,12 +12,15 @@ from wamprobe_jax.evaluation.predict.efficiency import peak_memory
 
 
 def efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:
+    """A scorer's `efficiency` in summary.json: its time per decision, throughput and memory."""
     scores, planner = contest.scores[name], config.planner
     each = [score.steady_seconds / score.batch_size for score in scores]
     per_decision = float(np.average(each, weights=[len(score.returns) for score in scores]))
     successes = contest.joined(name, "successes")
-    lengths = np.full(len(successes), contest.steps)
-    lengths = contest.joined(name, "lengths") if contest.has_ends else lengths
+    if contest.has_ends:
+        lengths = contest.joined(name, "lengths")
+    else:
+        lengths = np.full(len(successes), contest.steps)
     spent, won = per_decision * np.ceil(lengths / planner.execute).sum(), np.nansum(successes)
     branches = planner.candidates * planner.iterations / per_decision
     return {

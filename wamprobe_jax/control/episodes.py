@@ -5,6 +5,7 @@ There is one loop. With a traceable simulator and scorer it is compiled whole, a
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from wamprobe_jax.control.config import Planner
 from wamprobe_jax.control.memory import filter_seeds
 from wamprobe_jax.control.running import RunningOnly, RunningState, running_scores
 from wamprobe_jax.control.scorers import Decision, Scorer, has_episodes, held, true_returns
+from wamprobe_jax.control.starts import history_window
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, Contexts
@@ -33,11 +35,13 @@ from wamprobe_jax.placement import (
 from wamprobe_jax.planning import planners
 from wamprobe_jax.simulation.outcomes import EpisodeSteps, outcomes
 from wamprobe_jax.simulation.shapes import check_advanced
-from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.simulation.simulator import Simulator, Starts
 from wamprobe_jax.storage.episodes import Episodes
 
 
 class Played(NamedTuple):
+    """One batch of finished episodes, with what the search met and what it cost."""
+
     episodes: Episodes
     nan_scores: np.ndarray
     """[N] candidates whose score was NaN or infinite."""
@@ -81,10 +85,11 @@ class _Record(NamedTuple):
     valid: Array = None
 
 
-def _first_decision(simulator: Any, starts: Starts, keys: np.ndarray, length: int) -> Decision:
-    """A history that is too short repeats its oldest step, marked hidden."""
-    wanted = np.arange(starts.history.shape[1] - length, starts.history.shape[1])
-    seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
+def _first_decision(
+    simulator: Simulator, starts: Starts, keys: np.ndarray, length: int
+) -> Decision:
+    """The decision at the start, with `length` steps of history. Padding is marked hidden."""
+    seen, exists = history_window(starts.history.shape[1], length)
     xp, past = starts.history.__array_namespace__(), starts.past_actions
     past = xp.concatenate([past, xp.zeros((len(keys), 1, past.shape[2]), past.dtype)], axis=1)
     return Decision(
@@ -98,6 +103,7 @@ def _first_decision(simulator: Any, starts: Starts, keys: np.ndarray, length: in
 
 
 def _with_expert(setup: _Setup, decision: Decision, recorded: Array) -> Decision:
+    """Add the expert's next actions, if the scorer needs them."""
     if not setup.needs_expert:
         return decision
     expert = recorded
@@ -118,7 +124,9 @@ def _slid(window: Array, new: Array, running: Array) -> Array:
 
 
 @jax.jit
-def _judged(episode: EpisodeSteps, states: Array, running: Array) -> tuple[Any, Array, Array]:
+def _judged(
+    episode: EpisodeSteps, states: Array, running: Array
+) -> tuple[EpisodeSteps, Array, Array]:
     """The steps that count, and which episodes go on. One that goes unstable ends there."""
     is_lost = ~(jnp.isfinite(states).all(2) & jnp.isfinite(episode.rewards))
     stopped = is_lost if episode.truncated is None else is_lost | episode.truncated.astype(bool)
@@ -126,7 +134,10 @@ def _judged(episode: EpisodeSteps, states: Array, running: Array) -> tuple[Any, 
     return episode, valid, running & ~(episode.terminated | episode.truncated).any(1)
 
 
-def _executed(simulator: Any, before: Decision, choice: planners.Choice) -> tuple[Decision, Any]:
+def _executed(
+    simulator: Any, before: Decision, choice: planners.Choice
+) -> tuple[Decision, _Record]:
+    """Execute the chosen actions: the next decision, and the record of this one."""
     moved = sliceable(simulator.advance(before.state, choice.actions))
     check_advanced(simulator, moved, choice.actions.shape[:2])
     poses = None if getattr(simulator, "poses_are_frames", False) else moved.poses
@@ -206,7 +217,10 @@ def _loop(
     texts: Callable[[int], Contexts] | None = None,
     seconds: list[float] | None = None,
 ) -> _Record:
-    """`schedule` has each decision's number, the model's seeds, and the recorded expert."""
+    """Play a batch of episodes, and return the records of all decisions, stacked.
+
+    `schedule` has each decision's number, the model's seeds, and the recorded expert.
+    """
     simulator, planner = setup.simulator, setup.planner
     layout = simulator.task.layout
 
@@ -228,7 +242,9 @@ def _loop(
     def decide_unless_over(carry: tuple[Decision, Array], inputs: Any) -> tuple[Any, _Record]:
         goes_on = carry[0].running.any()
         if is_traced(carry):
-            return jax.lax.cond(goes_on, decide, lambda own, _: (own, blank), carry, inputs)
+            return jax.lax.cond(
+                goes_on, decide, lambda unchanged, _: (unchanged, blank), carry, inputs
+            )
         return decide(carry, inputs) if goes_on else (carry, blank)
 
     named = first._replace(seeds=schedule[1][0], texts=texts and texts(0))
@@ -257,9 +273,12 @@ def _first_scores(setup: _Setup, model: _Model, first: Decision) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    """One scorer on one batch of starts. Draws follow from the seed and each episode's id."""
+    """Plays one batch of episodes with one scorer.
 
-    simulator: Any
+    Draws follow from the seed and each episode's id.
+    """
+
+    simulator: Simulator
     planner: Planner
     scorer: Scorer
     starts: Starts
@@ -275,7 +294,8 @@ class Player:
 
     @property
     def _setup(self) -> _Setup:
-        scorer, tolerance = self.scorer, self.simulator.task.tolerance * self.scorer.in_returns
+        scorer = self.scorer
+        tolerance = self.simulator.task.tolerance if scorer.in_returns else 0.0
         tolerance *= self.planner.reward_scale or 1
         real = min(self._history, self.starts.history.shape[1])
         return _Setup(
@@ -302,13 +322,15 @@ class Player:
         return first._replace(running=steps_left > 0, steps_left=steps_left)
 
     def _texts(self, decision: int) -> Contexts:
+        """The contexts of one decision, whose ids end in its number."""
         ids = np.strings.add(self.contexts.ids, f"/{decision}")
         return dataclasses.replace(self.contexts, ids=ids)
 
     @functools.cached_property
     def _schedule(self) -> tuple[Array, Array, Array]:
+        """The `schedule` of `_loop`."""
         planner, samples = self.planner, self.scorer.samples
-        numbers = np.arange(-(-self.steps // planner.execute), dtype=np.int32)
+        numbers = np.arange(math.ceil(self.steps / planner.execute), dtype=np.int32)
         ids = np.strings.add(self.contexts.ids[None], [[f"/{number}"] for number in numbers])
         seeds = context_seeds(ids.ravel(), self.seed, samples, purpose="model")
         recorded = None
@@ -318,7 +340,9 @@ class Player:
         return numbers, seeds.reshape(*ids.shape, samples), recorded
 
     def _record_in_turn(self) -> tuple[_Record, float, float]:
-        setup, score, first, seconds = self._setup, self.scorer.score, self._first, list[float]()
+        """`_record` as a loop on the host, which passes over the episodes that have ended."""
+        setup, score, first = self._setup, self.scorer.score, self._first
+        seconds: list[float] = []
         if first.running is not None:
             if not getattr(self.simulator, "traceable", False):
                 setup = setup._replace(simulator=RunningOnly(self.simulator))
@@ -351,7 +375,10 @@ class Player:
         return steps.swapaxes(0, 1).reshape(count, decisions * each, *rest)[:, : self.steps]
 
     def _episodes(self, record: _Record) -> Episodes:
-        """After an episode's end its state and pose stay the last, and its actions are 0."""
+        """The episodes that the records make up, with their returns and successes.
+
+        After an episode's end its state and pose stay the last, and its actions are 0.
+        """
         paths = (record.states, record.actions, record.poses, record.episode, record.valid)
         states, actions, poses, episode, valid = jax.tree.map(self._by_episode, paths)
         start, pose = fetched((self._first.history[:, -1], self._first.poses[:, -1:]))
@@ -380,14 +407,21 @@ class Player:
         )
 
     def play(self) -> Played:
-        """Only its simulator ends an episode early, so that a stricter criterion can judge it."""
+        """Play the episodes.
+
+        Only its simulator ends an episode early, so that a stricter criterion can judge it.
+        """
         record, *seconds = self._record()
         record = fetched(record)
         was_made = True if record.valid is None else record.valid[:, :, 0]
-        counts = (own.sum(0, where=was_made) for own in (record.nan_scores, record.is_blind))
+        counts = (
+            per_decision.sum(0, where=was_made)
+            for per_decision in (record.nan_scores, record.is_blind)
+        )
         return Played(self._episodes(record), *counts, *seconds)
 
     def exploitability(self) -> np.ndarray:
+        """[N, candidate counts] exploitability of the scorer at the first decision."""
         _, seeds, recorded = self._schedule
         first = self._first._replace(seeds=seeds[0], texts=self._texts(0))
         first = _with_expert(self._setup, first, None if recorded is None else recorded[0])

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.control.goals import Goals
-from wamprobe_jax.control.model_scorers import Called, candidate_suite
+from wamprobe_jax.control.goals import Goals, GoalSimulator
+from wamprobe_jax.control.model_scorers import HostScorer, candidate_suite
 from wamprobe_jax.control.running import RunningState
 from wamprobe_jax.control.scorers import Decision, Scorer
 from wamprobe_jax.core.suite import Array, Suite
+from wamprobe_jax.evaluation.predict.outputs import Outputs
 from wamprobe_jax.placement import sliceable
 from wamprobe_jax.planning.returns import within_episode
 from wamprobe_jax.simulation.generated import RenderedFrames
@@ -31,11 +32,11 @@ def _repeated(array: Array, *sizes: int) -> Array:
 
 @jax.jit
 def _nearness(gaps: Array, counted: Array) -> jax.Array:
-    """[...] from [..., F] gaps. Passing the goal at any step is a success, so the least counts."""
+    """Minus the least of [..., F] gaps, since passing the goal at any step is a success."""
     return -jnp.where(counted, gaps, jnp.inf).min(-1)
 
 
-def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+def _oracle(simulator: GoalSimulator, decision: Decision, actions: Array, round_: Array) -> Array:
     rolled = simulator.without_frames.rollout(decision.state, actions)
     valid = within_episode(EpisodeSteps.of(rolled), decision.in_time(actions.shape[:3]))[1]
     scores = _nearness(simulator.gaps(rolled.states, _goals(decision).states), valid)
@@ -43,12 +44,17 @@ def _oracle(simulator: Any, decision: Decision, actions: Array, round_: Array) -
 
 
 def goal_oracle() -> Scorer:
-    """The reward of 1 at the goal would not lead a search there, so it scores by the gap."""
+    """The simulator as a scorer, by how near each candidate comes to the goal.
+
+    The reward of 1 at the goal would not lead a search there.
+    """
     return Scorer(_oracle, "the simulator", privileged=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _ToGoal(Called):
+class _ToGoal(HostScorer):
+    """A model that scores candidates by how near its predictions come to the goal."""
+
     def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
         """The goal's frame, or the model's encoding of it, for every branch and frame."""
         setup, goals = self.setup, _goals(decision)
@@ -70,7 +76,7 @@ class _ToGoal(Called):
             return self._caller(suite, decision.memory).futures()
         return super()._outputs(simulator, decision, suite)
 
-    def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Any) -> Array:
+    def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Outputs) -> Array:
         if self.setup.future != "states":
             return super()._rated(simulator, decision, suite, outputs)
         steps = np.array(self.setup.steps)
@@ -80,7 +86,7 @@ class _ToGoal(Called):
 
 
 def towards_goals(scorer: Scorer) -> Scorer:
-    """A model's scorer, called in turn, as one that ignores every reward and heads for the goal."""
+    """Make a model's `HostScorer` ignore every reward and head for the goal."""
     called: Any = scorer.score
     is_baseline = called.setup.capabilities.privileged
     return dataclasses.replace(

@@ -23,7 +23,7 @@ from wamprobe_jax.placement import fetched, sliceable
 from wamprobe_jax.simulation.contexts import world_keys
 from wamprobe_jax.simulation.generated import stored_starts
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
-from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Starts
+from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Simulator, Starts
 
 # Raise this with any change to how starts, goals or random actions are drawn.
 VERSION = 1
@@ -37,6 +37,8 @@ _PASSED_ON = (
 
 
 class Goals(NamedTuple):
+    """The states that N episodes must reach, with their poses."""
+
     states: Array
     """[N, D]"""
     poses: Array
@@ -44,7 +46,9 @@ class Goals(NamedTuple):
 
 
 class GoalState(NamedTuple):
-    inner: Any
+    """A simulator's state, with its episodes' goals."""
+
+    inner: Simulator
     goals: Goals
 
 
@@ -60,14 +64,15 @@ class Floors(NamedTuple):
 def _gaps(
     states: Array, goals: Array, layout: Layout, criterion: GoalCriterion | None, tolerance: float
 ) -> jax.Array:
+    """How far states are from their goals, in units of what counts as reached."""
     goals = goals.reshape(len(goals), *[1] * (states.ndim - 2), -1)
     if criterion:
         return criterion.gap(states - goals, jnp)
-    pair = (scored(layout, own) for own in jnp.broadcast_arrays(states, goals))
+    pair = (scored(layout, side) for side in jnp.broadcast_arrays(states, goals))
     return step_errors(*pair, rotations=scored_rotations(layout)) / tolerance
 
 
-def _frameless(simulator: Any) -> Any:
+def _frameless(simulator: Simulator) -> Any:
     return getattr(simulator, "without_frames", simulator)
 
 
@@ -100,9 +105,11 @@ class GoalSimulator:
             )
         self.inner = self._sampled = inner
         if hasattr(inner, "for_goals"):
-            self.inner, self._sampled = (inner.for_goals(steps, budget, own) for own in (seed, 0))
+            self.inner, self._sampled = (
+                inner.for_goals(steps, budget, order_seed) for order_seed in (seed, 0)
+            )
         self.steps, self.episode_steps, self._given_tolerance = steps, budget, tolerance
-        self._own = None if tolerance else getattr(inner, "goal_criterion", None)
+        self._criterion = None if tolerance else getattr(inner, "goal_criterion", None)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _PASSED_ON:
@@ -126,8 +133,8 @@ class GoalSimulator:
 
     @functools.cached_property
     def tolerance(self) -> float | None:
-        """None where the environment's own criterion decides."""
-        if self._own or self._given_tolerance:
+        """The distance within which a goal is reached, or None if the environment decides."""
+        if self._criterion or self._given_tolerance:
             return self._given_tolerance
         starts, goals = self._sample
         distances = _gaps(starts.history[:, -1], goals.states, self.task.layout, None, 1.0)
@@ -147,12 +154,12 @@ class GoalSimulator:
 
     @property
     def criterion(self) -> str:
-        return self._own.name if self._own else f"within-{self.tolerance:g}-of-goal"
+        return self._criterion.name if self._criterion else f"within-{self.tolerance:g}-of-goal"
 
     @property
     def recipe(self) -> Mapping[str, Any]:
-        own = {"version": VERSION, "steps": self.steps, "budget": self.episode_steps}
-        return {**self.inner.recipe, "goals": own | {"criterion": self.criterion}}
+        goals = {"version": VERSION, "steps": self.steps, "budget": self.episode_steps}
+        return {**self.inner.recipe, "goals": goals | {"criterion": self.criterion}}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -160,7 +167,7 @@ class GoalSimulator:
         if not getattr(self.inner, "has_logged_goals", False):
             actor = "its policy" if self.inner.has_behaviour else "random actions"
             notes.append(f"The goals of {name} are from episodes of {actor}, and from no dataset.")
-        if not self._own and not self._given_tolerance:
+        if not self._criterion and not self._given_tolerance:
             notes.append(
                 f"{name} has no criterion for a goal, so it is reached within {self.tolerance:g} "
                 f"({self.task.layout.unit}): a quarter of the median distance from start to goal."
@@ -169,7 +176,7 @@ class GoalSimulator:
 
     def gaps(self, states: Array, goals: Array) -> Array:
         """[N, ...] from [N, ..., D] states and [N, D] goals. A gap under 1 reaches the goal."""
-        return sliceable(_gaps(states, goals, self.task.layout, self._own, self.tolerance))
+        return sliceable(_gaps(states, goals, self.task.layout, self._criterion, self.tolerance))
 
     def _is_usable(self, rolled: EpisodeRollout) -> np.ndarray:
         """[N]: the recorded episode lasts until the goal, and its time limit leaves the budget."""
@@ -204,6 +211,7 @@ class GoalSimulator:
     def _drawn(
         self, inner: Any, keys: np.ndarray, split: str, indices: np.ndarray
     ) -> tuple[Starts, Goals]:
+        """Each episode's start and goal: from the log, or else by playing the recorded actions."""
         length = max(self.steps, self.episode_steps)
         if split == "test" and getattr(inner, "has_logged_goals", False):
             later = inner.logged_starts(keys, indices, 1, later=self.steps)
@@ -216,7 +224,7 @@ class GoalSimulator:
         return starts, Goals(rolled.states[:, 0, -1], rolled.poses[:, 0, -1].copy())
 
     def starts(self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int) -> Starts:
-        """With the recorded actions as the expert's. Past their end, they begin again."""
+        """The starts, with the recorded actions as the expert's, repeated past their end."""
         starts, goals = self._drawn(self.inner, keys, split, indices)
         steps = np.arange(horizon) % starts.expert_actions.shape[1]
         state = GoalState(starts.state, goals)
@@ -224,11 +232,12 @@ class GoalSimulator:
 
     episode_starts = starts
 
-    def _judged(self, made: Any, goals: Goals) -> Any:
-        is_reached = self.gaps(made.states, goals.states) < 1
-        ends = made.terminated.astype(bool) | is_reached
+    def _judged(self, simulated: Any, goals: Goals) -> Any:
+        """Judge steps by the goal: reaching it earns 1, is a success, and ends the episode."""
+        is_reached = self.gaps(simulated.states, goals.states) < 1
+        ends = simulated.terminated.astype(bool) | is_reached
         rewards = is_reached.astype(np.float32)
-        return made._replace(rewards=rewards, terminated=ends, successes=is_reached)
+        return simulated._replace(rewards=rewards, terminated=ends, successes=is_reached)
 
     def rollout(self, state: GoalState, actions: Array) -> EpisodeRollout:
         return self._judged(self.inner.rollout(state.inner, actions), state.goals)
@@ -238,7 +247,7 @@ class GoalSimulator:
         return self._judged(moved, state.goals)._replace(state=GoalState(moved.state, state.goals))
 
     def _random_actions(self, keys: np.ndarray) -> np.ndarray:
-        """[N, 1, budget, A]"""
+        """[N, 1, budget, A] uniformly random actions."""
         spec = self.task.layout.action
         shape = (1, self.episode_steps, spec.size)
         draws = np.stack([np.random.default_rng([*key, 1]).random(shape) for key in keys.tolist()])
@@ -247,6 +256,7 @@ class GoalSimulator:
         return (spec.low + draws * np.subtract(spec.high, spec.low)).astype(np.float32)
 
     def floors(self, keys: np.ndarray, split: str, indices: np.ndarray) -> Floors:
+        """Which of these episodes succeed with no model."""
         blind = self.without_frames
         starts = blind.starts(keys, split, indices, 1)
         is_solved = self.gaps(starts.history[:, -1], starts.state.goals.states) < 1

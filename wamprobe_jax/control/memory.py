@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
@@ -20,7 +21,7 @@ def filter_seeds(seeds: Array, *, is_first: bool = False) -> Array:
 
 
 def is_recurrent(loaded: LoadedModel) -> bool:
-    """Whether it keeps a memory. One that says so, and cannot, is refused."""
+    """Whether a model keeps a memory. One that says so, and cannot, is refused."""
     declared = loaded.capabilities
     if declared.recurrent and not hasattr(loaded.model, "remember"):
         raise UnsupportedCapabilityError(
@@ -36,10 +37,18 @@ def is_pure(loaded: LoadedModel) -> bool:
     return all(hasattr(loaded.model, name) for name in needed)
 
 
+def traced_inputs(states: Array, visible: Array, actions: Array) -> tuple[Array, Array, Array]:
+    """The past as a traced model takes it, with states that are 0 where they are hidden."""
+    return jnp.where(visible, states, 0), visible, actions
+
+
 def episode_caller(
     loaded: LoadedModel, setup: ModelSetup, suite: Suite, seed: int, memory: Memory
 ) -> Caller:
-    """A recurrent model is shown the suite's whole history, which its `memory` leads up to."""
+    """What calls a model at one step of an episode.
+
+    A recurrent model is shown the suite's whole history, which its `memory` leads up to.
+    """
     if setup.capabilities.recurrent:
         assert suite.past_actions is not None
         info = dataclasses.replace(setup.info, history=suite.past_actions.shape[1] + 1)

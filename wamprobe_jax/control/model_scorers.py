@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from wamprobe_jax.control.config import Planner
-from wamprobe_jax.control.memory import episode_caller, is_pure, is_recurrent
+from wamprobe_jax.control.memory import episode_caller, is_pure, is_recurrent, traced_inputs
 from wamprobe_jax.control.scorers import (
     Decision,
     Scorer,
@@ -44,6 +44,7 @@ from wamprobe_jax.simulation.generated import RenderedFrames
 from wamprobe_jax.simulation.objective import Objective
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.pytrees import unlabelled
+from wamprobe_jax.simulation.simulator import Simulator
 
 _KNOWN_BRANCHES = (NO_OP, EXPERT)
 # So many candidates fill a CPU's matrix products without those of a second episode.
@@ -51,7 +52,10 @@ _CANDIDATES_ALONE = 128
 
 
 def _candidates(task: Task, decision: Decision, actions: Array) -> Suite:
-    """Nothing of what is to come, so that only a model's own ends can stop its returns."""
+    """The candidates as a suite.
+
+    It holds nothing of what is to come, so that only a model's own ends can stop its returns.
+    """
     shape, has_ends = actions.shape[:3], decision.running is not None
     seen = {"initial": decision.history[:, -1], "history": decision.history}
     return Suite(
@@ -66,11 +70,12 @@ def _candidates(task: Task, decision: Decision, actions: Array) -> Suite:
 
 
 def candidate_suite(
-    simulator: Any, decision: Decision, actions: Array, *, simulated: bool, drawn: bool = True
+    simulator: Simulator, decision: Decision, actions: Array, *, simulated: bool, drawn: bool = True
 ) -> Suite:
     """The candidates, with their true futures if `simulated`, and those frames if `drawn`."""
     suite = _candidates(simulator.task, decision, actions)
-    truth, poses = dict[str, Any](), None
+    truth: dict[str, Any] = {}
+    poses = None
     if simulated:
         quickest = simulator if drawn else getattr(simulator, "without_frames", simulator)
         rolled = sliceable(quickest.rollout(decision.state, actions))
@@ -87,7 +92,7 @@ def candidate_suite(
     return dataclasses.replace(suite, frame_rows=np.arange(len(actions)), frames=frames, **truth)
 
 
-def _revealed(simulator: Any, decision: Decision, actions: Array, *, drawn: bool) -> Suite:
+def _revealed(simulator: Simulator, decision: Decision, actions: Array, *, drawn: bool) -> Suite:
     """The true futures that a baseline edits, after those of the no-op and the expert."""
     xp, expert = actions.__array_namespace__(), decision.expert[:, None]
     hold = simulator.task.layout.no_op(decision.history[:, -1], xp)[:, None, None]
@@ -120,17 +125,14 @@ def _scores(suite: Suite, outputs: Outputs, *, scoring: Scoring) -> Array:
 
 
 def _outputs(future: Array, rewards: Array = None, terminated: Array = None) -> Outputs:
+    """A traced model's arrays, by name and in float32."""
     refuse_non_numbers(future, "A traced model's future")
     named = {"future": future, "rewards": rewards, "terminated": terminated}
     return {name: array.astype(np.float32) for name, array in named.items() if array is not None}
 
 
-def _seen(decision: Decision) -> tuple[Array, Array, Array]:
-    return jnp.where(decision.visible, decision.history, 0), decision.visible, decision.past_actions
-
-
 def _from_memory(decision: Decision) -> Decision:
-    """A memory stands for all the steps before the present."""
+    """Cut the history to the present if there is a memory, which stands for the rest."""
     return decision.last(1) if decision.memory else decision
 
 
@@ -143,19 +145,21 @@ def _predicted_returns(
     actions: Array,
     in_turn: bool,
 ) -> Array:
-    """[N, K]. Episodes that are taken `in_turn` cost nothing unless they are running."""
+    """The [N, K] returns that a traced model predicts for the candidates.
+
+    Episodes that are taken `in_turn` cost nothing unless they are running.
+    """
 
     def returns(decision: Decision, actions: Array) -> Array:
         memory = [decision.memory] if decision.memory else []
-        given = predict(*_seen(decision), actions, decision.seeds, *memory)
-        outputs = _outputs(*given) if isinstance(given, Transition) else _outputs(given)
+        past = traced_inputs(decision.history, decision.visible, decision.past_actions)
+        predicted = predict(*past, actions, decision.seeds, *memory)
+        outputs = _outputs(*predicted) if isinstance(predicted, Transition) else _outputs(predicted)
         return _scores(_candidates(task, decision, actions), outputs, scoring=scoring)
 
     def if_running(episode: tuple[Decision, Array]) -> Array:
-        alone, void = (
-            jax.tree.map(lambda x: x[None], episode),
-            np.zeros(len(episode[1]), np.float32),
-        )
+        alone = jax.tree.map(lambda x: x[None], episode)
+        void = np.zeros(len(episode[1]), np.float32)
         return jax.lax.cond(episode[0].running, lambda: returns(*alone)[0], lambda: void)
 
     return jax.lax.map(if_running, (decision, actions)) if in_turn else returns(decision, actions)
@@ -163,10 +167,17 @@ def _predicted_returns(
 
 @dataclass(frozen=True)
 class _Traced:
+    """Scores candidates with a model in pure JAX."""
+
     scoring: Scoring
 
     def __call__(
-        self, predict: Partial, simulator: Any, decision: Decision, actions: Array, round_: Array
+        self,
+        predict: Partial,
+        simulator: Simulator,
+        decision: Decision,
+        actions: Array,
+        round_: Array,
     ) -> Array:
         # With a simulator on the host, this much is still one program.
         arrays = _from_memory(decision)._replace(state=None, texts=None)
@@ -177,10 +188,11 @@ class _Traced:
 
 @jax.jit
 def _remembered(remember: Partial, decision: Decision) -> Memory:
-    return remember(*_seen(decision), decision.seeds, decision.memory)
+    past = traced_inputs(decision.history, decision.visible, decision.past_actions)
+    return remember(*past, decision.seeds, decision.memory)
 
 
-def _traced_memory(remember: Partial, simulator: Any, decision: Decision) -> Memory:
+def _traced_memory(remember: Partial, simulator: Simulator, decision: Decision) -> Memory:
     return _remembered(remember, decision._replace(state=None, texts=None))
 
 
@@ -197,23 +209,27 @@ class _AtPrecision:
 
 @dataclass(frozen=True, eq=False)
 class _TracedBaseline:
+    """Scores candidates with a baseline that edits the true futures, in pure JAX."""
+
     model: EditedTruth
     scoring: Scoring
 
-    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    def __call__(
+        self, simulator: Simulator, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
         suite, unnamed = _revealed(simulator, decision, actions, drawn=False), np.zeros(0)
         inputs = (Observation(), suite.actions, actions.shape[2], decision.seeds)
         request = Request(suite.task, unnamed, unnamed, *inputs, privileged=suite)
-        given = self.model.predict_future(request)
-        outputs = _outputs(given.future, given.rewards, given.terminated)
+        predicted = self.model.predict_future(request)
+        outputs = _outputs(predicted.future, predicted.rewards, predicted.terminated)
         outputs = {name: array[:, :, len(_KNOWN_BRANCHES) :] for name, array in outputs.items()}
         unseen = _candidates(suite.task, decision, actions)
         return _scores(unseen, outputs, scoring=self.scoring)
 
 
 @dataclass(frozen=True, eq=False)
-class Called:
-    """Asks and scores a model just as the evaluator does."""
+class HostScorer:
+    """Scores candidates by calling a model from the host, just as the evaluator does."""
 
     loaded: LoadedModel
     setup: ModelSetup
@@ -235,14 +251,14 @@ class Called:
                 f"{error}. With an output folder and a fingerprint, the same run resumes."
             ) from error
 
-    def remember(self, simulator: Any, decision: Decision) -> Memory:
+    def remember(self, simulator: Simulator, decision: Decision) -> Memory:
         spec = simulator.task.layout.action
         blank = np.zeros((len(decision.keys), 1, self.setup.info.horizon, spec.size), spec.dtype)
         suite = candidate_suite(simulator, decision, blank, simulated=False)
         with self._naming_the_model():
             return self._caller(suite, decision.memory).memory(seeds=decision.seeds)
 
-    def _goal(self, simulator: Any, decision: Decision, suite: Suite) -> Array:
+    def _goal(self, simulator: Simulator, decision: Decision, suite: Suite) -> Array:
         """Where the expert would get within the horizon, as frames or as the model's latents.
 
         With no expert it is where the best candidate would, as in a run.
@@ -263,7 +279,7 @@ class Called:
             goal = expert.future_frames(camera, size, self.setup.steps)
         return goal.__array_namespace__().broadcast_to(goal, (len(goal), branches, *goal.shape[2:]))
 
-    def _outputs(self, simulator: Any, decision: Decision, suite: Suite) -> dict[str, Array]:
+    def _outputs(self, simulator: Simulator, decision: Decision, suite: Suite) -> dict[str, Array]:
         setup, caller = self.setup, self._caller(suite, decision.memory)
         if setup.scores_from == "model":
             return {"scores": caller.scores()}
@@ -275,12 +291,17 @@ class Called:
                 outputs["last_frame"] = suite.history_frames(camera, size)[:, -1]
         return outputs
 
-    def _rated(self, simulator: Any, decision: Decision, suite: Suite, outputs: Outputs) -> Array:
+    def _rated(
+        self, simulator: Simulator, decision: Decision, suite: Suite, outputs: Outputs
+    ) -> Array:
+        """[N, K] scores from the model's outputs."""
         outputs = outputs | readings(self.setup, self.scoring, suite, outputs)
         unseen = _candidates(suite.task, decision, suite.actions)
         return sliceable(_scores(unseen, outputs, scoring=self.scoring))
 
-    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    def __call__(
+        self, simulator: Simulator, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
         decision = _from_memory(decision)
         if self.setup.capabilities.privileged:
             drawn = not isinstance(self.loaded.model, EditedTruth)
@@ -293,6 +314,7 @@ class Called:
 
 
 def refuse_unable(setup: ModelSetup, objective: Objective | None, *, has_goals: bool) -> None:
+    """Raise UnsupportedCapabilityError if the model cannot score a planner's candidates."""
     model, problem = setup.capabilities, None
     if not model.takes_actions:
         problem = "it takes no candidate actions, so it cannot tell them apart"
@@ -318,7 +340,7 @@ def refuse_unable(setup: ModelSetup, objective: Objective | None, *, has_goals: 
 
 def _functions(
     loaded: LoadedModel, setup: ModelSetup, scoring: Scoring, seed: int, compiled: bool
-) -> tuple[Any, Any]:
+) -> tuple[Callable[..., Array], Callable[..., Memory] | None]:
     """A scorer's `score` and `remember`, in pure JAX where that can be."""
     model: Any = loaded.model
     declared, recurs = setup.capabilities, is_recurrent(loaded)
@@ -335,19 +357,20 @@ def _functions(
 
             remember = Partial(_traced_memory, traced(model.traced_remember)) if recurs else None
             return Partial(_Traced(scoring), traced(model.traced)), remember
-    called = Called(loaded, setup, seed, scoring)
+    called = HostScorer(loaded, setup, seed, scoring)
     return called, called.remember if recurs else None
 
 
 def model_scorer(
     loaded: LoadedModel,
     setup: ModelSetup,
-    simulator: Any,
+    simulator: Simulator,
     planner: Planner,
     *,
     seed: int,
     compiled: bool,
 ) -> Scorer:
+    """A model as a planner's scorer on one task."""
     declared, sampling = setup.capabilities, loaded.config.sampling
     history = declared.history or simulator.history
     info = dataclasses.replace(setup.info, history=history)

@@ -23,6 +23,7 @@ from wamprobe_jax.placement import is_traced
 from wamprobe_jax.programs import program_digest
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.rollout import as_key
+from wamprobe_jax.simulation.simulator import Simulator
 
 log = logging.getLogger(__name__)
 LADDER = {
@@ -56,7 +57,10 @@ Act = Callable[[View], Array]
 
 
 class Policies(NamedTuple):
-    """`act` gives [P * N, A] actions for a View whose rows are each policy's N episodes in turn."""
+    """Several policies that act as one batch.
+
+    `act` gives [P * N, A] actions for a View whose rows are each policy's N episodes in turn.
+    """
 
     names: tuple[str, ...]
     act: Act
@@ -67,14 +71,14 @@ class Policies(NamedTuple):
 class Form(NamedTuple):
     """How an observation is handed to the user's policies."""
 
-    simulator: Any
+    simulator: Simulator
     camera: str | None = None
     """With one, they get its frame in place of the usual observation."""
 
     @property
     def cameras(self) -> tuple[str, ...]:
-        own = getattr(self.simulator, "observed_cameras", ())
-        return tuple(own) if self.camera is None else (self.camera,)
+        observed = getattr(self.simulator, "observed_cameras", ())
+        return tuple(observed) if self.camera is None else (self.camera,)
 
     @property
     def has_states(self) -> bool:
@@ -90,7 +94,7 @@ class Form(NamedTuple):
 
 
 def _graded(simulator: Any, view: View) -> jax.Array:
-    """The whole ladder at once, so that the expert is compiled once."""
+    """The actions of the whole ladder at once, so that the expert is compiled once."""
     layout, spec = simulator.task.layout, simulator.task.layout.action
     grades = np.array(list(LADDER.values()), np.float32).repeat(len(view.states) // len(LADDER), 0)
     hold, expert = layout.no_op(view.states, jnp), simulator.expert_given(view.start, view.states)
@@ -102,7 +106,7 @@ def _graded(simulator: Any, view: View) -> jax.Array:
     return jnp.where(draws[:, :1] < grades[:, 1:], drawn, scripted).clip(low, high)
 
 
-def ladder(simulator: Any) -> Policies:
+def ladder(simulator: Simulator) -> Policies:
     """The world's scripted expert, and worse versions of it. They wait while anything is hidden."""
     if not hasattr(simulator, "expert_given") or simulator.task.layout.action.choices:
         raise InputError(
@@ -113,12 +117,13 @@ def ladder(simulator: Any) -> Policies:
 
 
 def _flattened(entry: Any, name: str | None = None) -> list[tuple[str | None, Any]]:
+    """The policies in a reference, mapping or list, each with its name if it has one."""
     if isinstance(entry, str):
         return _flattened(load_user_object(entry), name or entry.rpartition(":")[2])
     if isinstance(entry, Mapping):
-        return [pair for key, own in entry.items() for pair in _flattened(own, str(key))]
+        return [pair for key, item in entry.items() for pair in _flattened(item, str(key))]
     if isinstance(entry, list | tuple):
-        return [pair for own in entry for pair in _flattened(own, name)]
+        return [pair for item in entry for pair in _flattened(item, name)]
     if isinstance(entry, type) or not (callable(entry) or hasattr(entry, "predict")):
         what = f"the class {entry.__name__}" if isinstance(entry, type) else repr(entry)[:60]
         raise InputError(
@@ -129,7 +134,7 @@ def _flattened(entry: Any, name: str | None = None) -> list[tuple[str | None, An
 
 
 def named_policies(entries: Any) -> dict[str, Any]:
-    """From policies, `file.py:object` references, and lists of either or mappings from names.
+    """Name policies that are given as objects, `file.py:object`, lists or mappings.
 
     Those that would share a name are numbered.
 
@@ -137,15 +142,16 @@ def named_policies(entries: Any) -> dict[str, Any]:
     ['abs 1', 'mine', 'abs 3']
     """
     pairs = _flattened(entries)
-    names = [name or getattr(own, "__name__", type(own).__name__) for name, own in pairs]
+    names = [name or getattr(policy, "__name__", type(policy).__name__) for name, policy in pairs]
     names = [name.replace("<lambda>", "policy") for name in names]
     return {
-        f"{name} {place}" if names.count(name) > 1 else name: own
-        for place, (name, (_, own)) in enumerate(zip(names, pairs, strict=True), 1)
+        f"{name} {place}" if names.count(name) > 1 else name: policy
+        for place, (name, (_, policy)) in enumerate(zip(names, pairs, strict=True), 1)
     }
 
 
-def _actions_of(simulator: Any) -> Actions:
+def _actions_of(simulator: Simulator) -> Actions:
+    """The action space in which the user's policies answer."""
     spec = simulator.task.layout.action
     ours = Actions(np.array(spec.low), np.array(spec.high), (spec.size,), spec.dtype.__name__)
     return getattr(simulator, "own_actions", ours)
@@ -209,11 +215,11 @@ def _host_policy(policy: Any, form: Form) -> HostPolicy:
 
 
 def _on_host(name: str, policy: HostPolicy, form: Form, view: View) -> np.ndarray:
-    """[N, A], from one call for each episode that is still running."""
+    """A host policy's [N, A] actions, from one call for each episode that is still running."""
     actions = np.tile(form.simulator.task.layout.action.centre, (len(view.states), 1))
     with policy.playing():
         for row in np.flatnonzero(view.running):
-            frames = {camera: own[row].copy() for camera, own in view.frames.items()}
+            frames = {camera: images[row].copy() for camera, images in view.frames.items()}
             seen = encoded(form.of(view.states[row].copy(), frames))
             try:
                 actions[row] = policy((seen, int(view.words[row, 0]), 0))[0]
@@ -224,6 +230,7 @@ def _on_host(name: str, policy: HostPolicy, form: Form, view: View) -> np.ndarra
 
 
 def _in_turn(acts: Sequence[Act], view: View) -> Array:
+    """Give each policy its share of the rows, and join their actions."""
     count, view = len(view.states) // len(acts), view._replace(start=None)
 
     def share(number: int) -> View:
@@ -234,10 +241,11 @@ def _in_turn(acts: Sequence[Act], view: View) -> Array:
 
 
 def users_policies(named: Mapping[str, Any], form: Form) -> Policies:
-    """Each in JAX if it can be traced, and else called for one observation at a time."""
+    """The user's policies: in JAX where they can be traced, and else called on the host."""
     if form.camera is not None and form.camera not in form.simulator.cameras:
         raise unknown_name("camera", form.camera, form.simulator.cameras)
-    acts, on_host = list[Act](), {}
+    acts: list[Act] = []
+    on_host = {}
     for name, policy in named.items():
         host = _host_policy(policy, form)
         with host.playing():  # Trying it out leaves the global generators as they were.

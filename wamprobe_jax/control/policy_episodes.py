@@ -1,11 +1,11 @@
 """Plays policies' episodes in a simulator or in a world model: observe, act, step.
 
-There is one loop for both. Where the policies and the stage can be traced, it is one scan.
+There is one loop for both. Where the policies and the stepper can be traced, it is one scan.
 """
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -15,6 +15,7 @@ import numpy as np
 from wamprobe_jax.control.memory import filter_seeds
 from wamprobe_jax.control.policies import Policies, View
 from wamprobe_jax.control.scorers import has_episodes
+from wamprobe_jax.control.starts import history_window
 from wamprobe_jax.core.hashing import context_seeds
 from wamprobe_jax.core.model import Memory
 from wamprobe_jax.core.suite import Array, Contexts, Resolution
@@ -22,14 +23,14 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.placement import is_traced
 from wamprobe_jax.simulation.outcomes import outcomes
 from wamprobe_jax.simulation.shapes import check_advanced
-from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.simulation.simulator import Simulator, Starts
 
 # Past this a return could overflow float32.
 _LARGEST = 1e15
 
 
 class Past(NamedTuple):
-    """The last T steps of N episodes, on one stage. The last of them is the present."""
+    """The last T steps of N episodes. The last of them is the present."""
 
     states: Array
     """[N, T, D] with nothing hidden."""
@@ -59,8 +60,8 @@ class Step(NamedTuple):
     """Its frames were not finite."""
 
 
-class Turn(NamedTuple):
-    """What a stage is told at one step."""
+class StepInput(NamedTuple):
+    """What a stepper is told at one step."""
 
     past: Past
     actions: Array
@@ -72,8 +73,8 @@ class Turn(NamedTuple):
     """A recurrent model's, once it has seen the first step of `past`."""
 
 
-class Stage(Protocol):
-    """Where episodes are played: the simulator, or a world model."""
+class Stepper(Protocol):
+    """What takes an episode one step further: the simulator, or a world model."""
 
     @property
     def is_traced(self) -> bool: ...
@@ -98,16 +99,16 @@ class Stage(Protocol):
         """What it carries from step to step, in episodes of at most this length."""
         ...
 
-    def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]: ...
+    def step(self, carried: Any, turn: StepInput) -> tuple[Any, Step]: ...
 
-    def remember(self, carried: Any, turn: Turn) -> Memory:
-        """A recurrent model's memory after the turn's `past`. Any other stage has none."""
+    def remember(self, carried: Any, turn: StepInput) -> Memory:
+        """A recurrent model's memory after the turn's `past`. Any other stepper has none."""
         ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simulated:
-    """The simulator as a Stage."""
+    """The simulator as a Stepper."""
 
     simulator: Any
     cameras: Mapping[str, Resolution]
@@ -122,10 +123,10 @@ class Simulated:
     def begin(self, starts: Starts, steps: int) -> Any:
         return starts.state
 
-    def remember(self, carried: Any, turn: Turn) -> Memory:
+    def remember(self, carried: Any, turn: StepInput) -> Memory:
         return ()
 
-    def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
+    def step(self, carried: Any, turn: StepInput) -> tuple[Any, Step]:
         simulator = self.simulator
         moved = simulator.advance(carried, turn.actions[:, None])
         check_advanced(simulator, moved, (len(turn.actions), 1))
@@ -142,7 +143,7 @@ class Simulated:
 
 
 class Values(NamedTuple):
-    """[N, P] for each episode and policy. Both are NaN where the episode was lost."""
+    """The [N, P] outcomes of each episode and policy. Both are NaN where the episode was lost."""
 
     returns: np.ndarray
     successes: np.ndarray | None
@@ -169,13 +170,12 @@ def _on_host(tree: Any) -> Any:
     return tree if is_traced(tree) else jax.device_get(tree)
 
 
-def _first_past(simulator: Any, stage: Stage, starts: Starts, steps: int) -> Past:
-    """A history that is too short repeats its oldest step, marked hidden."""
+def _first_past(simulator: Simulator, stepper: Stepper, starts: Starts, steps: int) -> Past:
+    """The past at the start, with `steps` steps. Padding is marked hidden."""
     history, visible, actions, poses = jax.device_get(starts[1:5])
-    wanted = np.arange(history.shape[1] - steps, history.shape[1])
-    seen, exists = np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
+    seen, exists = history_window(history.shape[1], steps)
     actions = np.pad(actions, ((0, 0), (0, 1), (0, 0)))[:, seen[:-1]] * exists[:, :-1]
-    frames = {k: simulator.render(poses[:, seen], k, size) for k, size in stage.cameras.items()}
+    frames = {k: simulator.render(poses[:, seen], k, size) for k, size in stepper.cameras.items()}
     return Past(
         history[:, seen].astype(np.float32),
         visible[:, seen] & exists,
@@ -201,7 +201,7 @@ def _view(now: _Playing, words: Array, cameras: tuple[tuple[str, Resolution], ..
 
 @functools.partial(jax.jit, static_argnames="task")
 def _after(task: Task, now: _Playing, actions: Array, step: Step) -> tuple[_Playing, _Record]:
-    """An episode that has ended, or is lost, stays as it is."""
+    """The episodes after one step, and its record. One that has ended, or is lost, stays put."""
     spec, rewards = task.layout.action, step.rewards
     if rewards is None:
         rewards = task.layout.evaluate(str(task.reward), step.states, jnp)
@@ -229,10 +229,10 @@ def _after(task: Task, now: _Playing, actions: Array, step: Step) -> tuple[_Play
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PolicyPlayer:
-    """Plays every policy on one stage, all in one batch."""
+    """Plays every policy with one stepper, all in one batch."""
 
-    simulator: Any
-    stage: Stage
+    simulator: Simulator
+    stepper: Stepper
     policies: Policies
     cameras: tuple[str, ...]
     """Those that the policies see."""
@@ -242,7 +242,7 @@ class PolicyPlayer:
 
     @property
     def is_compiled(self) -> bool:
-        return self.compiled and self.stage.is_traced and not self.policies.on_host
+        return self.compiled and self.stepper.is_traced and not self.policies.on_host
 
     def _turn(self, playing: Any, words: Array, start: Any, names: Contexts | None) -> Any:
         """One step. Of the [N, 3] random `words`, two are the policy's and one the model's."""
@@ -253,16 +253,16 @@ class PolicyPlayer:
         actions = actions.astype(simulator.task.layout.action.dtype)
         # An action that is not finite loses its episode, and must not reach a simulator.
         safe = actions.__array_namespace__().nan_to_num(actions)
-        turn = Turn(now.past.last(1) if memory else now.past, safe, words[:, 2], names, memory)
-        carried, step = self.stage.step(carried, turn)
+        turn = StepInput(now.past.last(1) if memory else now.past, safe, words[:, 2], names, memory)
+        carried, step = self.stepper.step(carried, turn)
         now, record = _on_host(_after(simulator.task, now, actions, step))
         if memory:
             seen = turn._replace(past=now.past.last(2), seeds=filter_seeds(turn.seeds))
-            memory = self.stage.remember(carried, seen)
+            memory = self.stepper.remember(carried, seen)
         return (carried, now, memory), record
 
     @functools.cached_property
-    def _scan(self) -> Any:
+    def _scan(self) -> Callable[..., tuple[_Playing, _Record]]:
         def play(playing: Any, words: Array, start: Any) -> tuple[_Playing, _Record]:
             turn = functools.partial(self._turn, start=start, names=None)
             (_, last, _), records = jax.lax.scan(turn, playing, words)
@@ -270,7 +270,10 @@ class PolicyPlayer:
 
         return jax.jit(play)
 
-    def _loop(self, playing: Any, words: Array, start: Any, names: Contexts) -> Any:
+    def _loop(
+        self, playing: Any, words: Array, start: Any, names: Contexts
+    ) -> tuple[_Playing, _Record]:
+        """What `_scan` does, on the host. It stops once every episode has ended."""
         records = []
         for time in range(self.steps):
             named = dataclasses.replace(names, ids=np.strings.add(names.ids, f"/{time}"))
@@ -281,19 +284,22 @@ class PolicyPlayer:
         return playing[1], jax.tree.map(lambda *steps: np.stack(steps), *records)
 
     def _begun(self, starts: Starts, names: Contexts, seeds: Array) -> tuple[Any, _Playing, Memory]:
-        """What the stage carries, the episodes and the model's memory, before the first step."""
-        stage, rows, spec = self.stage, len(seeds), self.simulator.task.layout.action
-        carried = stage.begin(starts, self.steps)
-        past = _first_past(self.simulator, stage, starts, stage.history)
-        real = past.last(min(stage.history, starts.history.shape[1]))
+        """What the stepper carries, the episodes and the model's memory, before the first step."""
+        stepper, rows, spec = self.stepper, len(seeds), self.simulator.task.layout.action
+        carried = stepper.begin(starts, self.steps)
+        past = _first_past(self.simulator, stepper, starts, stepper.history)
+        real = past.last(min(stepper.history, starts.history.shape[1]))
         blank, seeds = np.zeros((rows, spec.size), spec.dtype), filter_seeds(seeds, is_first=True)
-        memory = stage.remember(carried, Turn(real, blank, seeds, names))
+        memory = stepper.remember(carried, StepInput(real, blank, seeds, names))
         if memory:  # It is fed each step with the one before.
-            past = _first_past(self.simulator, stage, starts, 2)
+            past = _first_past(self.simulator, stepper, starts, 2)
         return carried, _Playing(past, np.ones(rows, np.float32), np.zeros(rows, bool)), memory
 
     def play(self, starts: Starts, contexts: Contexts) -> Values:
-        """The rows of `starts` and `contexts` are the same N episodes, once for each policy."""
+        """Play the episodes, and return each policy's values.
+
+        The rows of `starts` and `contexts` are the same N episodes, once for each policy.
+        """
         task, rows, count = self.simulator.task, len(contexts.ids), len(self.policies.names)
         words = context_seeds(contexts.ids, self.seed, 3 * self.steps, purpose="policy")
         words = words.reshape(rows, self.steps, 3).swapaxes(0, 1)
@@ -308,7 +314,7 @@ class PolicyPlayer:
         successes = None
         if records.successes is not None:
             successes = ((records.successes != 0) & records.counts).any(0)
-        elif records.states is not None and self.stage.has_states:
+        elif records.states is not None and self.stepper.has_states:
             states, counts = (x.swapaxes(0, 1)[:, None] for x in (records.states, records.counts))
             steps = tuple(range(1, counts.shape[2] + 1))
             successes = np.asarray(outcomes(task, states, None, counts, steps).successes)[:, 0]

@@ -16,14 +16,14 @@ from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_
 
 log = logging.getLogger(__name__)
 Play = Callable[[str | None, Sequence[int]], Values]
-"""Plays these episodes on the stage of this name, where None is the simulator."""
+"""Plays these episodes with the stepper of this name, where None is the simulator."""
 
 
 @dataclass(frozen=True)
 class ValueRecords:
-    """Those of one task and split. With no `folder`, nothing is kept.
+    """The stored values of one task and split. With no `folder`, nothing is kept.
 
-    `keys` identify the stages, by name. One with no key is never kept.
+    `keys` identify the steppers, by name. One with no key is never kept.
     """
 
     folder: Path | None
@@ -31,6 +31,7 @@ class ValueRecords:
     keys: Mapping[str | None, str | None]
 
     def _place(self, name: str | None, batch: range) -> tuple[Path, str] | None:
+        """The path and the key of a batch's file, or None if it is not kept."""
         if self.folder is None or self.keys[name] is None:
             return None
         key = digest([self.group, name, self.keys[name], batch.start, batch.stop])
@@ -38,7 +39,9 @@ class ValueRecords:
 
     def write(self, name: str | None, batch: range, values: Values) -> None:
         if place := self._place(name, batch):
-            arrays = {field: own for field, own in values._asdict().items() if own is not None}
+            arrays = {
+                field: array for field, array in values._asdict().items() if array is not None
+            }
             write_archive(place[0], arrays, key=place[1])
 
     def _read(self, name: str | None, batch: range) -> Values | None:
@@ -53,7 +56,7 @@ class ValueRecords:
     def checked(
         self, batches: Sequence[range], play: Play
     ) -> dict[tuple[str | None, range], Values]:
-        """The stored batches of each stage that still plays as it did. The others' are dropped."""
+        """The stored batches of each stepper that still plays as it did. The rest are dropped."""
 
         def sketch(name: str | None, episodes: Sequence[int] | np.ndarray) -> np.ndarray:
             return recheck.sketch(play(name, episodes))  # type: ignore[arg-type]
@@ -61,10 +64,10 @@ class ValueRecords:
         kept: dict[tuple[str | None, range], Values] = {}
         have_policies_changed = False
         for name in self.keys:
-            stored = {batch: own for batch in batches if (own := self._read(name, batch))}
+            stored = {batch: values for batch in batches if (values := self._read(name, batch))}
             if not stored:
                 continue
-            sketches = {batch: recheck.sketch(own) for batch, own in stored.items()}
+            sketches = {batch: recheck.sketch(values) for batch, values in stored.items()}
             live, shown = functools.partial(sketch, name), name or "the simulator"
             if have_policies_changed or plays_otherwise(sketches, live, live):
                 log.warning("The stored episodes in %s are stale, and are dropped.", shown)
@@ -73,7 +76,7 @@ class ValueRecords:
                 for path, _ in filter(None, (self._place(name, batch) for batch in stored)):
                     path.unlink()
                 continue
-            kept |= {(name, batch): own for batch, own in stored.items()}
+            kept |= {(name, batch): values for batch, values in stored.items()}
             recheck.announce(
                 f"Reused {sum(map(len, stored)):,} stored episodes in {shown}. Some were played "
                 "again, and came out the same."

@@ -25,6 +25,7 @@ def pictured_fields(layout: Layout) -> list[Field]:
 
 
 def _shown(episodes: Episodes) -> np.ndarray:
+    """The `shown` of a `Score`."""
     if episodes.rewards is None or pictured_fields(episodes.task.layout):
         return episodes.states[:SHOWN_EPISODES].copy()
     return np.pad(episodes.rewards[:SHOWN_EPISODES].cumsum(1), [(0, 0), (1, 0)])[..., None]
@@ -80,6 +81,7 @@ class Score(NamedTuple):
 
 
 def kept(episodes: Episodes, count: int) -> Episodes:
+    """The first `count` episodes."""
     arrays: dict[str, Any] = {
         name: x[:count] for name, x in vars(episodes).items() if isinstance(x, np.ndarray)
     }
@@ -87,7 +89,7 @@ def kept(episodes: Episodes, count: int) -> Episodes:
 
 
 def _remove_parts(paths: Iterable[Path]) -> None:
-    """Only those that are numbered as ours are, since a user may keep a copy beside them."""
+    """Remove the files that are numbered as parts. A user may keep a copy beside them."""
     for path in paths:
         if path.stem.removeprefix("part-").isdecimal():
             path.unlink()
@@ -95,7 +97,7 @@ def _remove_parts(paths: Iterable[Path]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Records:
-    """With no `folder`, nothing is kept."""
+    """Each scorer's stored batches in a run's folder. With no `folder`, nothing is kept."""
 
     folder: Path | None
     identity: str
@@ -109,7 +111,7 @@ class Records:
         return scores.with_suffix(".npz"), episodes
 
     def batch_sizes(self) -> dict[str, np.ndarray]:
-        """Those of an earlier attempt, by group. Its parts mean nothing without them."""
+        """The batch sizes of an earlier attempt, by group. Its parts mean nothing without them."""
         assert self.folder is not None
         try:
             return read_archive(self.folder / _SCORES_FOLDER / _SIZES, key=self.identity)
@@ -127,7 +129,7 @@ class Records:
         return int(sizes[group])
 
     def read(self, benchmark: str, scorer: str, part: int) -> Score | None:
-        """None if the batch must be played, or played again."""
+        """A stored batch, or None if it must be played, or played again."""
         if self.folder is None:
             return None
         scores, episodes = self._paths(benchmark, scorer, part)
@@ -148,7 +150,7 @@ class Records:
         path = write_episodes(
             place, benchmark=benchmark, model=scorer, part=part, episodes=episodes
         )
-        arrays = {name: own for name, own in score._asdict().items() if own is not None}
+        arrays = {name: value for name, value in score._asdict().items() if value is not None}
         arrays["episodes"] = file_digest(path)
         key = f"{self.identity}/{benchmark}/{scorer}/{part}"
         write_archive(self._paths(benchmark, scorer, part)[0], arrays, key=key)

@@ -1,8 +1,8 @@
 """Checks stored episodes before a run resumes from them, by playing a few of them again."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
@@ -12,7 +12,7 @@ from wamprobe_jax.core import recheck
 from wamprobe_jax.core.rows import RowIndex
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.placement import fetched
-from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.simulation.simulator import Simulator, Starts
 from wamprobe_jax.storage.episodes import Episodes
 
 _MOST_REPLAYED = 8
@@ -31,25 +31,27 @@ class ScoreTally:
         self.sums: np.ndarray | None = None
         """[N, K], over every decision and round."""
 
-    def _counted(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    def _counted(
+        self, simulator: Simulator, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
         scores = self._score(simulator, decision, actions, round_)
-        own, keys, running = fetched((scores, decision.keys, decision.running))
+        on_host, keys, running = fetched((scores, decision.keys, decision.running))
         # The first call has every episode, and later ones may leave out those that have ended.
         episodes = keys[:, 0].astype(np.uint64) << np.uint64(32) | keys[:, 1]
         if self.sums is None:
-            self._rows, self.sums = RowIndex(episodes), np.zeros(own.shape)
-        counts = np.isfinite(own) & (True if running is None else running[:, None])
-        self.sums[self._rows.find(episodes)[1]] += np.where(counts, own, 0)
+            self._rows, self.sums = RowIndex(episodes), np.zeros(on_host.shape)
+        counts = np.isfinite(on_host) & (True if running is None else running[:, None])
+        self.sums[self._rows.find(episodes)[1]] += np.where(counts, on_host, 0)
         return scores
 
 
 def start_sketch(starts: Starts) -> np.ndarray:
-    """[N, P] of where episodes begin."""
+    """[N, P] sketches of where episodes begin."""
     return recheck.sketch(fetched([starts.history, starts.visible, starts.past_actions]))
 
 
 def episode_sketch(episodes: Episodes, gaps: np.ndarray | None, tally: ScoreTally) -> np.ndarray:
-    """[N, P] of every step of these episodes, and of what their scorer made of its candidates."""
+    """[N, P] sketches of these episodes' steps, and of the scores of their candidates."""
     paths = (episodes.states, episodes.actions, episodes.rewards)
     # The ones keep the rounding of an exploitability near zero from counting as a change.
     gaps = None if gaps is None else np.column_stack([np.ones(len(gaps)), gaps])
@@ -74,8 +76,8 @@ def plays_otherwise(
         numbers = np.concatenate([np.array(batch) for batch in batches])
         sketches = np.concatenate(list(stored.values()))
         rows = recheck.evenly(len(numbers), min(recheck.sample_size(len(numbers)), _MOST_REPLAYED))
-        calls = np.array_split(rows, -(-len(rows) // max(map(len, batches))))
-        live = np.concatenate([play_few(numbers[own]) for own in calls])
+        calls = np.array_split(rows, math.ceil(len(rows) / max(map(len, batches))))
+        live = np.concatenate([play_few(numbers[call]) for call in calls])
         pairs = zip(numbers[rows].tolist(), sketches[rows, None], live[:, None], strict=True)
         changed = [number for number, old, new in pairs if recheck.sketches_differ(old, new)]
         # A smaller batch rounds in its own way, and close choices amplify that. So the verdict is

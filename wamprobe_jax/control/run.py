@@ -25,6 +25,7 @@ from wamprobe_jax.evaluation.jobs import Job, plan_job, readouts_of, refuse_repe
 from wamprobe_jax.evaluation.loading import load_readouts
 from wamprobe_jax.evaluation.run import benchmarks_for, loaded_models
 from wamprobe_jax.evaluation.workspace import attempting_jobs
+from wamprobe_jax.runtime.config import BenchmarkConfig
 from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import Result
@@ -33,7 +34,7 @@ from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
 _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
 
-def load_environment(config: Any, mpc: MpcConfig | None = None) -> GeneratedBenchmark:
+def load_environment(config: BenchmarkConfig, mpc: MpcConfig | None = None) -> GeneratedBenchmark:
     """The benchmark that a config names, if episodes can be played in it, with `mpc`'s goals."""
     # Unsized, or stored data would be refused for its size rather than for what it is.
     benchmark = load_benchmark(config.model_copy(update={"contexts": None, "horizon": None}))
@@ -51,16 +52,19 @@ def load_environment(config: Any, mpc: MpcConfig | None = None) -> GeneratedBenc
             "long_horizon and ood_action_scale change only the offline branches. In closed loop, "
             "raise --steps, --horizon or the planner's `reach`."
         )
-    simulators = tuple(getattr(own, "in_closed_loop", own) for own in benchmark.simulators)
+    simulators = tuple(
+        getattr(simulator, "in_closed_loop", simulator) for simulator in benchmark.simulators
+    )
     if mpc and mpc.goals and mpc.steps:
         sizes = mpc.goals.steps, mpc.steps, mpc.goals.tolerance, benchmark.seed
-        simulators = tuple(GoalSimulator(own, *sizes) for own in benchmark.simulators)
+        simulators = tuple(GoalSimulator(simulator, *sizes) for simulator in benchmark.simulators)
         count = most_contexts(simulators, splits, benchmark.contexts)
         return dataclasses.replace(benchmark, simulators=simulators, splits=splits, contexts=count)
     return dataclasses.replace(benchmark, simulators=simulators, splits=splits)
 
 
 def _check_idling(planner: Planner, task: Task) -> None:
+    """Raise InputError if the planner's `idle_when` cannot be used on the task."""
     if planner.idle_when is None:
         return
     try:
@@ -75,9 +79,12 @@ def _check_idling(planner: Planner, task: Task) -> None:
 
 
 def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchmark:
-    """With a context for each episode, and branches, for `action-value`, as long as a candidate."""
+    """The benchmark with a context for each episode, and branches as long as a candidate.
+
+    The reference `action-value` learns from those branches.
+    """
     horizon, branches = config.planner.horizon, benchmark.branches
-    for choices in (own.task.layout.action.choices for own in benchmark.simulators):
+    for choices in (simulator.task.layout.action.choices for simulator in benchmark.simulators):
         branches = min(branches, math.prod(choices) ** min(horizon, 64)) if choices else branches
     return dataclasses.replace(
         benchmark, contexts=config.episodes, horizon=horizon, branches=branches
@@ -86,9 +93,9 @@ def _sized(benchmark: GeneratedBenchmark, config: MpcConfig) -> GeneratedBenchma
 
 def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, Any]]:
     """What is to be run, and the settings that its summary shows."""
-    run, own = config.run, config.model_dump(exclude={"run"} if config.goals else {"run", "goals"})
+    run, mpc = config.run, config.model_dump(exclude={"run"} if config.goals else {"run", "goals"})
     shared = run.model_dump(include={"seed", "bootstrap", "confidence", "interval", "ranking"})
-    settings = plain({**own, **shared, "readouts": readouts_of(jobs)})
+    settings = plain({**mpc, **shared, "readouts": readouts_of(jobs)})
     inputs = run.model_dump(include={"model", "benchmark", "matmul_precision"}, exclude_none=True)
     keys = [
         [job.benchmark.info.identity, [(e.name, e.key) for e in job.evaluated_models]]
@@ -100,7 +107,7 @@ def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, An
     }
     spec = RunSpec(
         identity=digest(["mpc", settings, run.batch_size, keys]),
-        config=own | shared | inputs,
+        config=mpc | shared | inputs,
         metadata={"seed": run.seed, "run": shared | inputs, "models": models},
         repeatable=scores_repeat(jobs),
         matmul_precision=run.matmul_precision,
@@ -129,10 +136,15 @@ def run_mpc(
         readers = load_readouts(run, readouts or {})
         # Nothing comes before a reset, so there the models' history cannot change a start.
         benchmarks = [
-            own if all(hasattr(s, "episode_starts") for s in own.simulators) else longer
-            for own, longer in zip(benchmarks, benchmarks_for(benchmarks, loaded), strict=True)
+            benchmark if all(hasattr(s, "episode_starts") for s in benchmark.simulators) else longer
+            for benchmark, longer in zip(
+                benchmarks, benchmarks_for(benchmarks, loaded), strict=True
+            )
         ]
-        jobs = [plan_job(run, own, as_planners(loaded, own.info), readers) for own in benchmarks]
+        jobs = [
+            plan_job(run, benchmark, as_planners(loaded, benchmark.info), readers)
+            for benchmark in benchmarks
+        ]
         for evaluated in (evaluated for job in jobs for evaluated in job.evaluated_models):
             for setup in evaluated.plan.setups.values():
                 objective = None if is_reference(evaluated) else config.planner.objective

@@ -20,12 +20,13 @@ from wamprobe_jax.control.sizes import batch_size, time_limit
 from wamprobe_jax.control.starts import episode_keys, episode_starts
 from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.core.recheck import announce, sketches_differ
-from wamprobe_jax.core.suite import BenchmarkInfo
+from wamprobe_jax.core.suite import BenchmarkInfo, Contexts
 from wamprobe_jax.evaluation.execution import Progress
 from wamprobe_jax.evaluation.jobs import EvaluatedModel, Job, refuse_repeats
 from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.placement import whole_shares
 from wamprobe_jax.runtime.hosts import Hosts
+from wamprobe_jax.simulation.simulator import Simulator, Starts
 from wamprobe_jax.storage.episodes import Episodes
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class _Batch(NamedTuple):
         return range(self.numbers[0], self.numbers[0] + self.real)
 
 
-class _Stage(NamedTuple):
+class _GroupPlan(NamedTuple):
     """A group with its scorers and its batches."""
 
     group: _Group
@@ -64,7 +65,9 @@ class _Stage(NamedTuple):
 
 def _takes_any_batch(job: Job) -> bool:
     """False if a model has one seed for a batch, so that its draws change with its batches."""
-    return all(own.plan.setup.capabilities.seeding == "context" for own in job.evaluated_models)
+    return all(
+        evaluated.plan.setup.capabilities.seeding == "context" for evaluated in job.evaluated_models
+    )
 
 
 def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -72,7 +75,9 @@ def _named(group: _Group, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
     return episode_keys(group.simulator, group.split, numbers, group.seed)
 
 
-def _starts(config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int) -> Any:
+def _starts(
+    config: MpcConfig, group: _Group, numbers: np.ndarray, steps: int
+) -> tuple[Starts, Contexts]:
     """The starts and names of these episodes, with the expert's actions if only they have them."""
     simulator = group.simulator
     recorded = 1 if hasattr(simulator, "expert_actions") else steps + config.planner.horizon
@@ -93,17 +98,22 @@ def as_planners(models: Sequence[LoadedModel], info: BenchmarkInfo) -> list[Load
     """The oracle plans by the simulator's returns, so it needs no states where there are none."""
 
     def by_returns(loaded: LoadedModel) -> LoadedModel:
-        own = dataclasses.replace(
+        model = dataclasses.replace(
             loaded.capabilities, future="none", inputs=(), scores_actions=True
         )
-        return dataclasses.replace(loaded, capabilities=own)
+        return dataclasses.replace(loaded, capabilities=model)
 
     has_states = "futures" in info.holds
-    return [by_returns(own) if _is_oracle(own) and not has_states else own for own in models]
+    return [
+        by_returns(declared) if _is_oracle(declared) and not has_states else declared
+        for declared in models
+    ]
 
 
 @dataclasses.dataclass
 class Runner:
+    """Plays a run's episodes, reusing those that an earlier attempt stored."""
+
     config: MpcConfig
     records: Records
     progress: Progress | None
@@ -113,7 +123,8 @@ class Runner:
     done: int = 0
     resumed: int = 0
 
-    def _scorers(self, job: Job, simulator: Any) -> dict[str, Scorer]:
+    def _scorers(self, job: Job, simulator: Simulator) -> dict[str, Scorer]:
+        """The models' scorers on one task, and then the references'."""
         config, scorers = self.config, {}
         benchmark: Any = job.benchmark
 
@@ -131,20 +142,33 @@ class Runner:
             samples = config.samples if setup.capabilities.stochastic else 1
             setup = dataclasses.replace(setup, samples=samples)
             compiled = config.compiled and not config.goals
-            options: Any = {"seed": config.run.seed, "compiled": compiled}
-            scorer = model_scorer(evaluated.model, setup, simulator, config.planner, **options)
+            scorer = model_scorer(
+                evaluated.model,
+                setup,
+                simulator,
+                config.planner,
+                seed=config.run.seed,
+                compiled=compiled,
+            )
             scorers[evaluated.name] = towards_goals(scorer) if config.goals else scorer
         for name in _references(config, job):
             scorers[name] = scorers.get(name) or named(name)
         return scorers
 
     def _play(
-        self, group: _Group, scorer: Scorer, starts: Any, steps: int, count: int
+        self, group: _Group, scorer: Scorer, starts: tuple[Starts, Contexts], steps: int, count: int
     ) -> tuple[Score, Episodes]:
-        """One scorer from `_starts`, of which the first `count` are kept."""
+        """Play one scorer from `_starts`, and keep the first `count` episodes."""
         config, tally = self.config, ScoreTally(scorer)
-        inputs: Any = (*starts, steps, config.run.seed, config.compiled)
-        player = Player(group.simulator, config.planner, tally.scorer, *inputs)
+        player = Player(
+            group.simulator,
+            config.planner,
+            tally.scorer,
+            *starts,
+            steps,
+            config.run.seed,
+            config.compiled,
+        )
         played = player.play()
         is_measured = self.with_exploitability and scorer.in_returns
         gaps = player.exploitability() if is_measured else None
@@ -170,42 +194,49 @@ class Runner:
         return scores
 
     def _why_stale(
-        self, job: Job, contest: Contest, stage: _Stage, name: str, stored: dict[range, Score]
+        self, job: Job, contest: Contest, plan: _GroupPlan, name: str, stored: dict[range, Score]
     ) -> str | None:
-        """Hold one scorer's stored batches against the live simulator, model and reward."""
-        group, scorer, steps = stage.group, stage.scorers[name], contest.steps
-        batches = {batch.episodes: batch for batch in stage.batches}
+        """Why a scorer's stored batches do not match the simulator, model and reward, or None."""
+        group, scorer, steps = plan.group, plan.scorers[name], contest.steps
+        batches = {batch.episodes: batch for batch in plan.batches}
 
         def play(numbers: np.ndarray, count: int | None = None) -> Any:
             starts = _starts(self.config, group, numbers, steps)
             return self._play(group, scorer, starts, steps, count or len(numbers))[0].sketch
 
-        sketches = {own: score.sketch for own, score in stored.items() if score.sketch is not None}
+        sketches = {
+            episodes: score.sketch for episodes, score in stored.items() if score.sketch is not None
+        }
         if len(sketches) < len(stored):
             return "an earlier release stored nothing to check them by"
         for episodes, score in stored.items():
-            if episodes not in stage.starts:
+            if episodes not in plan.starts:
                 starts = _starts(self.config, group, batches[episodes].numbers, steps)[0]
-                stage.starts[episodes] = start_sketch(starts)[: len(episodes)]
-            if sketches_differ(score.starts, stage.starts[episodes]):
+                plan.starts[episodes] = start_sketch(starts)[: len(episodes)]
+            if sketches_differ(score.starts, plan.starts[episodes]):
                 return "they began at other starts"
         # A compiled batch is quicker to play again than one of another size is to compile.
-        is_whole = not _takes_any_batch(job) or any(own.is_compiled for own in stored.values())
+        is_whole = not _takes_any_batch(job) or any(score.is_compiled for score in stored.values())
         if plays_otherwise(
-            sketches, None if is_whole else play, lambda own: play(batches[own].numbers, len(own))
+            sketches,
+            None if is_whole else play,
+            lambda episodes: play(batches[episodes].numbers, len(episodes)),
         ):
             return "played again, they come out otherwise"
         return None
 
-    def _recheck(self, job: Job, contest: Contest, stages: Sequence[_Stage]) -> None:
+    def _recheck(self, job: Job, contest: Contest, plans: Sequence[_GroupPlan]) -> None:
         """Drop every stored episode of a scorer that now plays otherwise, and announce the rest."""
-        place, resumed = contest.info.name, dict[str, int]()
+        place = contest.info.name
+        resumed: dict[str, int] = {}
         for name in scorer_names(self.config, job):
-            for stage in stages:
-                found = ((own, self.records.read(place, name, own.part)) for own in stage.batches)
-                if not (stored := {batch.episodes: score for batch, score in found if score}):
+            for plan in plans:
+                read = (
+                    (batch, self.records.read(place, name, batch.part)) for batch in plan.batches
+                )
+                if not (stored := {batch.episodes: score for batch, score in read if score}):
                     continue
-                if reason := self._why_stale(job, contest, stage, name, stored):
+                if reason := self._why_stale(job, contest, plan, name, stored):
                     message = "The stored episodes of %s on %s are stale: %s. They are dropped."
                     log.warning(message, name, place, reason)
                     self.records.drop(place, name)
@@ -222,6 +253,7 @@ class Runner:
     def _batches(
         self, job: Job, group: _Group, scorers: list[Scorer], steps: int, part: int
     ) -> list[_Batch]:
+        """Divide a group's episodes into batches, numbered from `part` on."""
         is_free = _takes_any_batch(job)
         hosts = self.hosts.count if is_free else None
         size = batch_size(self.config, group.simulator, scorers, group.episodes, steps, hosts)
@@ -240,26 +272,28 @@ class Runner:
         return batches
 
     def contest(self, job: Job) -> Contest:
-        """It holds scores only on the host that leads."""
+        """Play every scorer on one environment. Only the host that leads gets the scores."""
         config, hosts, parts = self.config, self.hosts, 0
         benchmark: Any = job.benchmark
         steps, left_out = time_limit(config, benchmark), _left_out(config, job)
-        has_flag = any("successes" in getattr(own, "gives", ()) for own in benchmark.simulators)
+        has_flag = any(
+            "successes" in getattr(simulator, "gives", ()) for simulator in benchmark.simulators
+        )
         contest = Contest(benchmark.info, steps, left_out, has_flag)
-        stages = []
+        plans = []
         for simulator, split, episodes in benchmark.groups():
             group = _Group(simulator, split, episodes, benchmark.seed)
             scorers = self._scorers(job, group.simulator)
             batches = self._batches(job, group, list(scorers.values()), steps, parts)
             parts += len(batches)
-            stages.append(_Stage(group, scorers, batches, {}))
+            plans.append(_GroupPlan(group, scorers, batches, {}))
         if hosts.leads:
-            self._recheck(job, contest, stages)
+            self._recheck(job, contest, plans)
         hosts.share(None)
-        for group, scorers, batches, _ in stages:
+        for group, scorers, batches, _ in plans:
             contest.scorers = scorers
             mine = batches[hosts.index :: hosts.count]
-            own = {batch.part: self._scores(contest, group, batch) for batch in mine}
+            played = {batch.part: self._scores(contest, group, batch) for batch in mine}
             hosts.gather(None)
             for batch in batches if hosts.leads else ():
                 indices, ids, keys = _named(group, batch.numbers[: batch.real])
@@ -267,7 +301,7 @@ class Runner:
                     contest.goal_criterion = group.simulator.criterion
                     contest.floors.append(group.simulator.floors(keys[:, :2], group.split, indices))
                 contest.batches.append((group.simulator.task, group.split, ids))
-                scores = own.get(batch.part) or self._scores(contest, group, batch)
+                scores = played.get(batch.part) or self._scores(contest, group, batch)
                 for name, score in scores.items():
                     contest.scores.setdefault(name, []).append(score)
         return contest
@@ -283,6 +317,7 @@ def _references(config: MpcConfig, job: Job) -> list[str]:
 
 
 def scorer_names(config: MpcConfig, job: Job) -> list[str]:
-    own = [evaluated.name for evaluated in job.evaluated_models if not is_reference(evaluated)]
-    refuse_repeats("scorer", [*own, *REFERENCES])
+    """The names of the models and references that play. Raises InputError if two share one."""
+    models = [evaluated.name for evaluated in job.evaluated_models if not is_reference(evaluated)]
+    refuse_repeats("scorer", [*models, *REFERENCES])
     return list(dict.fromkeys([*(e.name for e in job.evaluated_models), *_references(config, job)]))

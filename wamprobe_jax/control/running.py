@@ -14,11 +14,14 @@ from wamprobe_jax.control.scorers import Decision
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.placement import fetched
 from wamprobe_jax.simulation.pytrees import take
+from wamprobe_jax.simulation.simulator import Simulator
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class RunningState:
+    """A simulator's state from which the episodes that have ended are left out."""
+
     state: Any = dataclasses.field(metadata={"static": True})
     """The simulator's own, of the running episodes alone."""
     running: np.ndarray
@@ -38,33 +41,37 @@ class RunningOnly:
         self._simulator = simulator
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._simulator, name)
+        attribute = getattr(self._simulator, name)
         if name == "expert_actions":  # Not a method, since some simulators must go without it.
-            return lambda own, horizon: own.filled(found(own.state, horizon))
-        return RunningOnly(found) if name == "without_frames" else found
+            return lambda state, horizon: state.filled(attribute(state.state, horizon))
+        return RunningOnly(attribute) if name == "without_frames" else attribute
 
-    def rollout(self, own: RunningState, actions: Array) -> Any:
-        return own.filled(self._simulator.rollout(own.state, fetched(actions)[own.running]))
+    def rollout(self, state: RunningState, actions: Array) -> Any:
+        return state.filled(self._simulator.rollout(state.state, fetched(actions)[state.running]))
 
-    def advance(self, own: RunningState, actions: Array) -> Any:
-        moved = self._simulator.advance(own.state, fetched(actions)[own.running])
-        arrays = own.filled(moved._replace(state=None))
-        return arrays._replace(state=RunningState(moved.state, own.running))
+    def advance(self, state: RunningState, actions: Array) -> Any:
+        moved = self._simulator.advance(state.state, fetched(actions)[state.running])
+        arrays = state.filled(moved._replace(state=None))
+        return arrays._replace(state=RunningState(moved.state, state.running))
 
-    def without_ended(self, own: RunningState, running: np.ndarray) -> RunningState:
-        """Only those that are still `running`."""
-        kept = running[own.running]
+    def without_ended(self, state: RunningState, running: np.ndarray) -> RunningState:
+        """The state of only those episodes that are still `running`."""
+        kept = running[state.running]
         if kept.all() or not kept.any():
-            return own
-        rows, leaves = np.flatnonzero(kept), jax.tree.leaves(own.state)
+            return state
+        rows, leaves = np.flatnonzero(kept), jax.tree.leaves(state.state)
         if leaves and all(getattr(leaf, "shape", ())[:1] == kept.shape for leaf in leaves):
-            return RunningState(take(own.state, rows), running)
-        snapshots = self._simulator.snapshot(own.state)
+            return RunningState(take(state.state, rows), running)
+        snapshots = self._simulator.snapshot(state.state)
         return RunningState(self._simulator.restore(snapshots[rows]), running)
 
 
 def running_scores(
-    score: Callable[..., Array], simulator: Any, decision: Decision, actions: Array, round_: Array
+    score: Callable[..., Array],
+    simulator: Simulator,
+    decision: Decision,
+    actions: Array,
+    round_: Array,
 ) -> Array:
     """[N, K] scores from a smaller batch, which halves so that a model meets few sizes."""
     running = fetched(decision.running)

@@ -22,6 +22,7 @@ from wamprobe_jax.planning.returns import rolled_returns
 from wamprobe_jax.simulation.draws import uniform
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.simulation.objective import Objective
+from wamprobe_jax.simulation.simulator import Simulator
 
 _VALUE_CONTEXTS, _VALUE_BATCHES = 1024, 8
 # Each of an environment's contexts is reached by playing an episode up to it.
@@ -54,10 +55,8 @@ class Decision(NamedTuple):
 
     def last(self, steps: int) -> "Decision":
         """With only so many steps of its history."""
-        first, names = (
-            self.history.shape[1] - steps,
-            ("history", "visible", "past_actions", "poses"),
-        )
+        first = self.history.shape[1] - steps
+        names = ("history", "visible", "past_actions", "poses")
         return self._replace(**{name: getattr(self, name)[:, first:] for name in names})
 
     def in_time(self, shape: tuple[int, ...]) -> Array:
@@ -70,7 +69,9 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    """`score(simulator, decision, actions[N, K, H, A], round) -> [N, K]`, where higher is better.
+    """Rates a planner's candidates.
+
+    `score(simulator, decision, actions[N, K, H, A], round) -> [N, K]`, where higher is better.
 
     If `score` is a `Partial` it is pure JAX, and a whole episode can be compiled.
     """
@@ -98,12 +99,12 @@ class Scorer:
     """What its verdict says if the model was trained on another environment."""
 
 
-def has_episodes(simulator: Any) -> bool:
+def has_episodes(simulator: Simulator) -> bool:
     """Whether it has its own rewards, and ends its own episodes."""
     return bool(getattr(simulator, "gives", ()))
 
 
-def has_behaviour(simulator: Any) -> bool:
+def has_behaviour(simulator: Simulator) -> bool:
     """Whether its `expert_actions` are an expert's or a policy's, and not random."""
     return getattr(simulator, "has_behaviour", True)
 
@@ -116,20 +117,23 @@ def held(arrays: Any, valid: Array) -> Any:
     def filled(array: Array) -> Array:
         if xp is np:  # Whole rows at a time, which for frames is many times faster.
             return array[(*np.indices(steps.shape, sparse=True)[:-1], steps)]
-        own = steps.reshape(*steps.shape, *[1] * (array.ndim - steps.ndim))
-        return xp.take_along_axis(array, own, axis)
+        indices = steps.reshape(*steps.shape, *[1] * (array.ndim - steps.ndim))
+        return xp.take_along_axis(array, indices, axis)
 
     return jax.tree.map(filled, arrays)
 
 
 def true_returns(
-    simulator: Any,
+    simulator: Simulator,
     decision: Decision,
     actions: Array,
     steps: tuple[int, ...] | None = None,
     objective: Objective | None = None,
 ) -> Array:
-    """[N, K], judged at `steps` or at all of them. NaN where the simulation is unstable."""
+    """The candidates' [N, K] returns in the simulator, judged at `steps` or at all of them.
+
+    They are NaN where the simulation is unstable.
+    """
     allowed = decision.in_time(actions.shape[:3])
     now = decision.history[:, -1]
     return rolled_returns(
@@ -141,7 +145,9 @@ def true_returns(
 class _Oracle:
     objective: Objective | None
 
-    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    def __call__(
+        self, simulator: Simulator, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
         return true_returns(simulator, decision, actions, objective=self.objective)
 
 
@@ -151,7 +157,7 @@ def _uniform_scores(keys: jax.Array, round_: Array, count: int) -> jax.Array:
     return jax.vmap(lambda words: uniform(~words, rows, 1)[:, 0])(round_words(keys, round_))
 
 
-def _random(simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+def _random(simulator: Simulator, decision: Decision, actions: Array, round_: Array) -> Array:
     return _uniform_scores(decision.keys, round_, actions.shape[1])
 
 
@@ -161,7 +167,9 @@ class _Behaviour:
 
     steps: int
 
-    def __call__(self, simulator: Any, decision: Decision, actions: Array, round_: Array) -> Array:
+    def __call__(
+        self, simulator: Simulator, decision: Decision, actions: Array, round_: Array
+    ) -> Array:
         spec = simulator.task.layout.action
         gaps = (actions - decision.expert[:, None])[:, :, : self.steps]
         if spec.choices:
@@ -186,13 +194,16 @@ def _action_features(task: Task, actions: Array) -> Array:
 
 
 def _action_value(
-    probe: LinearProbe, simulator: Any, decision: Decision, actions: Array, round_: Array
+    probe: LinearProbe, simulator: Simulator, decision: Decision, actions: Array, round_: Array
 ) -> Array:
     return probe(_action_features(simulator.task, actions))[..., 0]
 
 
-def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
-    """Ridge regression within contexts, since only differences between candidates matter."""
+def _fitted_value(benchmark: GeneratedBenchmark, simulator: Simulator) -> LinearProbe:
+    """Fit the reference `action-value`, which predicts a return from the actions alone.
+
+    It is a ridge regression within contexts, since only differences between candidates matter.
+    """
     batch = simulator.batch_size(benchmark.branches, benchmark.horizon)
     alone = dataclasses.replace(benchmark, simulators=(simulator,))
     count = (
@@ -210,7 +221,9 @@ def _fitted_value(benchmark: GeneratedBenchmark, simulator: Any) -> LinearProbe:
 
 def why_left_out(name: str, benchmark: GeneratedBenchmark) -> str | None:
     """Why this reference cannot play, or None if it can."""
-    if name == "action-value" and any(hasattr(own, "floors") for own in benchmark.simulators):
+    if name == "action-value" and any(
+        hasattr(simulator, "floors") for simulator in benchmark.simulators
+    ):
         return "each episode has a goal of its own"
     if name == "action-value" and not benchmark.info.has_training_split:
         return "there is no training split to learn from"
@@ -219,7 +232,10 @@ def why_left_out(name: str, benchmark: GeneratedBenchmark) -> str | None:
     return None
 
 
-def reference(name: str, benchmark: GeneratedBenchmark, simulator: Any, planner: Planner) -> Scorer:
+def reference(
+    name: str, benchmark: GeneratedBenchmark, simulator: Simulator, planner: Planner
+) -> Scorer:
+    """The reference scorer of this name: random, behaviour, action-value or oracle."""
     if name == "random":
         return Scorer(Partial(_random), "chance")
     if name == "behaviour":

@@ -1,5 +1,6 @@
 """How large a closed-loop run is: its time limit, an environment's defaults, and its batches."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.placement import device_memory, devices
 from wamprobe_jax.planning.returns import DEFAULT_STEPS
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, in_whole_frames, most_contexts
+from wamprobe_jax.simulation.simulator import Simulator
 
 # Where every step earns the same, candidates differ only if the horizon reaches their ends.
 # CartPole's cart drifts off its track unless the planner sees about 64 steps ahead.
@@ -30,8 +32,11 @@ MAX_STATE_NUMBERS = 2**27
 
 
 def time_limit(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
-    own = (getattr(simulator, "episode_steps", DEFAULT_STEPS) for simulator in benchmark.simulators)
-    steps = config.steps or min(max(own), MAX_EPISODE_STEPS)
+    """The steps of an episode: as given, or else the environment's own limit."""
+    limits = (
+        getattr(simulator, "episode_steps", DEFAULT_STEPS) for simulator in benchmark.simulators
+    )
+    steps = config.steps or min(max(limits), MAX_EPISODE_STEPS)
     size = max(task.layout.size for task in benchmark.info.tasks)
     if "terminated" in benchmark.info.holds and steps * size > MAX_STATE_NUMBERS:
         raise InputError(
@@ -42,34 +47,40 @@ def time_limit(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
 
 
 def _episodes(config: MpcConfig, benchmark: GeneratedBenchmark) -> int:
-    is_traced = all(getattr(own, "traceable", False) for own in benchmark.simulators)
+    """The default number of episodes, which bounds the steps that a scorer plays."""
+    is_traced = all(getattr(simulator, "traceable", False) for simulator in benchmark.simulators)
     count = (_TRACED_STEPS if is_traced else _HOST_STEPS) // time_limit(config, benchmark)
     count = min(max(count, _LEAST_EPISODES * len(benchmark.groups())), config.episodes)
     return most_contexts(benchmark.simulators, benchmark.splits, count)
 
 
 def _sized_for_goals(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
-    """Those of LeWM's evaluation: each plan is as long as the way to the goal, and is run whole."""
+    """The sizes of LeWM's evaluation: each plan reaches to the goal, and is executed whole."""
     assert config.goals is not None
-    simulators: list[Any] = [own for benchmark in benchmarks for own in benchmark.simulators]
+    simulators: list[Any] = [
+        simulator for benchmark in benchmarks for simulator in benchmark.simulators
+    ]
     horizon = config.given("horizon") or in_whole_frames(config.goals.steps, simulators)
     sizes = {"horizon": horizon, "execute": horizon, "knots": horizon} | _GOAL_PLANNER
     if config.planner.kind == "shooting":
         sizes["iterations"] = 1
-    if not any(own.task.layout.action.choices for own in simulators):
+    if not any(simulator.task.layout.action.choices for simulator in simulators):
         # A model has seen no actions far larger than its data's.
-        spread = max(own.action_spread for own in simulators) or config.planner.spread
+        spread = max(simulator.action_spread for simulator in simulators) or config.planner.spread
         sizes |= {"spread": spread, "least_spread": 0}
-    counts = (most_contexts(own.simulators, own.splits, _GOAL_EPISODES) for own in benchmarks)
+    counts = (
+        most_contexts(benchmark.simulators, benchmark.splits, _GOAL_EPISODES)
+        for benchmark in benchmarks
+    )
     return config.sized(min(counts), **sizes)
 
 
 def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -> MpcConfig:
-    """Sizes for long episodes that can end, wherever the user gave none."""
+    """Fill in the sizes that the user left open, to suit the environments."""
     if config.goals:
         return _sized_for_goals(config, benchmarks)
     simulators = [simulator for benchmark in benchmarks for simulator in benchmark.simulators]
-    is_discrete = any(own.task.layout.action.choices for own in simulators)
+    is_discrete = any(simulator.task.layout.action.choices for simulator in simulators)
     if not any(map(has_episodes, simulators)):
         knots = {"knots": config.planner.horizon} if is_discrete else {}
         return config.sized(config.episodes, **knots)
@@ -83,12 +94,14 @@ def with_defaults(config: MpcConfig, benchmarks: Sequence[GeneratedBenchmark]) -
         "execute": min(usual["execute"], max(1, horizon // 4)),
         "knots": horizon if is_discrete else max(2, horizon // _STEPS_PER_KNOT),
     }
-    return config.sized(min(_episodes(config, own) for own in benchmarks), **usual | sizes)
+    return config.sized(
+        min(_episodes(config, benchmark) for benchmark in benchmarks), **usual | sizes
+    )
 
 
 def batch_size(
     config: MpcConfig,
-    simulator: Any,
+    simulator: Simulator,
     scorers: Sequence[Scorer],
     count: int,
     steps: int,
@@ -115,5 +128,6 @@ def batch_size(
         if has_episodes(simulator):
             most = min(most, MAX_STATE_NUMBERS // (steps * max(1, simulator.task.layout.size)))
     most = max(1, min(most, *(scorer.batch_limit or most for scorer in scorers)))
-    batches = -(-count // most)
-    return -(-count // (batches + -batches % (hosts or 1)))
+    batches = math.ceil(count / most)
+    batches += -batches % (hosts or 1)  # as many for every host
+    return math.ceil(count / batches)

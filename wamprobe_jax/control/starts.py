@@ -1,26 +1,33 @@
 """Where closed-loop episodes begin, which is the same for planners and for policies."""
 
-from typing import Any
-
 import numpy as np
 
 from wamprobe_jax.core.suite import Contexts
 from wamprobe_jax.placement import fetched, sliceable
 from wamprobe_jax.simulation.generated import context_keys
 from wamprobe_jax.simulation.shapes import check_starts
-from wamprobe_jax.simulation.simulator import Starts
+from wamprobe_jax.simulation.simulator import Simulator, Starts
 
 
 def episode_keys(
-    simulator: Any, split: str, numbers: np.ndarray, seed: int
+    simulator: Simulator, split: str, numbers: np.ndarray, seed: int
 ) -> tuple[np.ndarray, ...]:
     """The indices, ids and keys of these episodes."""
     indices = numbers * getattr(simulator, "contexts_per_episode", 1)
     return indices, *context_keys(simulator.task, split, indices, seed)
 
 
+def history_window(length: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the last `steps` steps of a history, and [1, steps, 1] marks of real ones.
+
+    A history that is too short repeats its oldest step.
+    """
+    wanted = np.arange(length - steps, length)
+    return np.maximum(wanted, 0), (wanted >= 0)[None, :, None]
+
+
 def episode_starts(
-    simulator: Any, split: str, numbers: np.ndarray, seed: int, *, recorded: int = 1
+    simulator: Simulator, split: str, numbers: np.ndarray, seed: int, *, recorded: int = 1
 ) -> tuple[Starts, Contexts]:
     """The starts and names of these episodes: at the reset, or where `run` has these contexts.
 

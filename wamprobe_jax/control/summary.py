@@ -1,6 +1,6 @@
 """From played episodes to `summary.json`, the comparisons and the table of episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,14 @@ _UNIT_AND_BETTER = {"exploitability": ("return", "lower"), "length": ("steps", N
 
 
 def gain_name(reference: str) -> str:
-    """
+    """The name of the metric that is a scorer's gain over this reference.
+
     >>> gain_name("random"), gain_name("action-value")
     ('utility_gain', 'utility_gain_over_action_value')
     """
-    return "utility_gain" + f"_over_{reference.replace('-', '_')}" * (reference != "random")
+    if reference == "random":
+        return "utility_gain"
+    return f"utility_gain_over_{reference.replace('-', '_')}"
 
 
 def _criteria(contest: Contest, tasks: Sequence[Task]) -> str:
@@ -59,44 +62,52 @@ def _values(contest: Contest, name: str) -> dict[str, np.ndarray]:
 
 
 def _entries(
-    contest: Contest, values: dict[str, dict[str, np.ndarray]], rows: Any, resampling: Resampling
+    contest: Contest,
+    values: dict[str, dict[str, np.ndarray]],
+    rows: np.ndarray | slice,
+    resampling: Resampling,
 ) -> dict[str, dict[str, Any]]:
-    columns = {(name, metric): own[metric] for name, own in values.items() for metric in own}
+    """Each scorer's entry for each metric, over the episodes `rows`."""
+    columns = {
+        (name, metric): metrics[metric] for name, metrics in values.items() for metric in metrics
+    }
     tasks = [task for task in contest.info.tasks if task.name in contest.labels["task"][rows]]
     entries: dict[str, dict[str, Any]] = {name: {} for name in values}
     for (name, metric), estimate in resampling.estimates(columns, rows).items():
-        own = values[name][metric][rows]
+        column = values[name][metric][rows]
         entry = estimate.fields()
         entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
         entry["unit"], entry["better"] = _UNIT_AND_BETTER.get(metric, ("return", "higher"))
         if metric == "length":
-            entry["terminated"] = int(contest.joined(name, "terminated")[rows][own > 0].sum())
+            entry["terminated"] = int(contest.joined(name, "terminated")[rows][column > 0].sum())
         if metric in ("success", "success_if_unsolved"):
             rate = stats.clopper_pearson(
-                np.nansum(own), entry["n"], confidence=resampling.confidence
+                np.nansum(column), entry["n"], confidence=resampling.confidence
             )
             entry |= {"ci": [rate.low, rate.high], "degenerate": False, "unit": ""}
             entry["criterion"] = _criteria(contest, tasks)
             if entry["failed"]:
-                entry["worst_case_mean"] = np.nansum(own) / (entry["n"] + entry["failed"])
+                entry["worst_case_mean"] = np.nansum(column) / (entry["n"] + entry["failed"])
         entries[name][metric] = entry
     return entries
 
 
 def _verdict(gain: dict[str, Any]) -> dict[str, str]:
+    """The verdict that follows from the interval of the gain over random choice."""
     low, high = gain["ci"]
     if not np.isfinite([low, high]).all():
         return {"code": "none", "sentence": "has no verdict", "test": "its gain has no interval"}
-    said = f"the interval of utility_gain, [{low:z.3g}, {high:z.3g}],"
+    interval = f"the interval of utility_gain, [{low:z.3g}, {high:z.3g}],"
     code, sentence, test = "unclear", "cannot be told from random choice", "includes 0"
     if low > 0:
         code, sentence, test = "ranks", "controls better than random choice", "lies above 0"
     elif high < 0:
         code, sentence, test = "misranks", "controls worse than random choice", "lies below 0"
-    return {"code": code, "sentence": sentence, "test": f"{said} {test}"}
+    return {"code": code, "sentence": sentence, "test": f"{interval} {test}"}
 
 
 def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
+    """Exploitability against the number of candidates, if it was measured."""
     if not gaps.size:
         return {}
     estimates = resampling.estimates(dict(enumerate(gaps.T))).values()
@@ -108,7 +119,8 @@ def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[
     return {"exploitability": curve}
 
 
-def _skipped(contest: Contest, name: str, values: Any) -> dict[str, str]:
+def _skipped(contest: Contest, name: str, values: Container[str]) -> dict[str, str]:
+    """Why each metric that a scorer lacks was not computed."""
     reasons = {
         "success": "the task has no success criterion",
         "exploitability": "it was not asked for"
@@ -120,10 +132,12 @@ def _skipped(contest: Contest, name: str, values: Any) -> dict[str, str]:
 
 
 def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dict[str, Any]:
+    """Every scorer's entry under `results` in summary.json."""
     values = {name: _values(contest, name) for name in contest.scores}
     overall, groups = _entries(contest, values, slice(None), resampling), {}
     for kind in ("task", "split"):
-        labels = dict.fromkeys((column := contest.labels[kind]).tolist())
+        column = contest.labels[kind]
+        labels = dict.fromkeys(column.tolist())
         groups[f"by_{kind}"] = {
             label: _entries(contest, values, column == label, resampling)
             if len(labels) > 1
@@ -141,7 +155,10 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             "scores_from": scorer.scores_from,
             **({"ignores_ends": True} if scorer.ignores_ends else {}),
             "metrics": overall[name],
-            **{kind: {key: own[name] for key, own in by.items()} for kind, by in groups.items()},
+            **{
+                kind: {key: entries[name] for key, entries in by.items()}
+                for kind, by in groups.items()
+            },
             "nan_scores": int(contest.joined(name, "nan_scores").sum()),
             "blind_decisions": int(contest.joined(name, "blind_decisions").sum()),
             "curves": _curve(config, contest.joined(name, "exploitability"), resampling),
@@ -150,36 +167,38 @@ def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dic
             "failures": [{"context_id": id_, **failure} for id_ in unstable[:MAX_LISTED_FAILURES]],
             "failure_count": len(unstable),
         }
-    costs = [own["efficiency"]["seconds_per_decision"] for own in results.values()]
+    costs = [result["efficiency"]["seconds_per_decision"] for result in results.values()]
     # No robot has the simulator or the expert, so they would only hide the real choices.
     gains = [
-        None if own["privileged"] else own["metrics"]["utility_gain"]["mean"]
-        for own in results.values()
+        None if result["privileged"] else result["metrics"]["utility_gain"]["mean"]
+        for result in results.values()
     ]
-    for own, is_on_front in zip(results.values(), pareto_front(costs, gains), strict=True):
-        own["efficiency"]["pareto"] = is_on_front
+    for result, is_on_front in zip(results.values(), pareto_front(costs, gains), strict=True):
+        result["efficiency"]["pareto"] = is_on_front
     return plain(results)
 
 
-def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list[dict[str, Any]]:
+def _comparisons(
+    contest: Contest, results: Mapping[str, Any], resampling: Resampling
+) -> list[dict[str, Any]]:
     """Each model (b) against each reference (a). Its return against `random` is primary."""
-    references = [name for name, own in results.items() if own["reference"]]
+    references = [name for name, result in results.items() if result["reference"]]
     pairs = [(a, b) for b in results if b not in references for a in references]
     returns = {name: contest.joined(name, "returns") for name in results}
     gains = resampling.estimates({(a, b): (returns[a], returns[b]) for a, b in pairs})
     rows = []
     for (a, b), gain in gains.items():
         named = {"benchmark": contest.info.name, "a": a, "b": b}
-        if found := gain.paired_fields():
-            rows.append({**named, "metric": "return", **found})
+        if fields := gain.paired_fields():
+            rows.append({**named, "metric": "return", **fields})
         test = stats.mcnemar(
             *(contest.joined(name, "successes") for name in (a, b)),
             confidence=resampling.confidence,
         )
         if test.n:
-            found = {"difference": test.difference, "ci": [test.low, test.high], "n": test.n}
-            found |= {"effect_size": test.effect_size, "won": test.only_b, "lost": test.only_a}
-            rows.append({**named, "metric": "success", **found, "p": test.p_value})
+            fields = {"difference": test.difference, "ci": [test.low, test.high], "n": test.n}
+            fields |= {"effect_size": test.effect_size, "won": test.only_b, "lost": test.only_a}
+            rows.append({**named, "metric": "success", **fields, "p": test.p_value})
     for row in rows:
         row["exploratory"] = (row["a"], row["metric"]) != ("random", "return")
     adjust(rows)
@@ -187,6 +206,7 @@ def _comparisons(contest: Contest, results: Any, resampling: Resampling) -> list
 
 
 def _rows(contest: Contest, name: str) -> pa.Table:
+    """One scorer's rows of the table of episodes."""
     size, values = len(contest.labels["task"]), _values(contest, name)
     kept = ["nan_scores", "blind_decisions", *(["terminated"] if contest.has_ends else [])]
     names = {"benchmark": contest.info.name, "model": name}
@@ -195,7 +215,7 @@ def _rows(contest: Contest, name: str) -> pa.Table:
             **{key: pa.repeat(text, size) for key, text in names.items()},
             **contest.labels,
             "status": np.where(np.isnan(values["return"]), "failed", "scored"),
-            **{metric: pa.array(own, from_pandas=True) for metric, own in values.items()},
+            **{metric: pa.array(column, from_pandas=True) for metric, column in values.items()},
             **{key: contest.joined(name, key) for key in kept},
             **{key: contest.floor(key) for key in Floors._fields if contest.floors},
         }
@@ -215,29 +235,37 @@ def _goals(config: MpcConfig, contest: Contest) -> dict[str, Any]:
 
 
 def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Contest]) -> Result:
+    """The result of a closed-loop run, from its episodes."""
     run, versioned = config.run, {"schema_version": RESULT_VERSION}
     resampling = Resampling(run.seed, run.bootstrap, run.confidence, run.interval)
-    results = {own.info.name: _results(config, own, resampling) for own in contests}
+    results = {contest.info.name: _results(config, contest, resampling) for contest in contests}
     benchmarks = {
-        own.info.name: {
-            "identity": own.info.identity,
-            "episodes": own.info.contexts,
-            "steps": own.steps,
-            "splits": own.info.splits,
-            "tasks": describe_tasks(own.info.tasks, own.info.holds),
+        contest.info.name: {
+            "identity": contest.info.identity,
+            "episodes": contest.info.contexts,
+            "steps": contest.steps,
+            "splits": contest.info.splits,
+            "tasks": describe_tasks(contest.info.tasks, contest.info.holds),
             "weighted_by": "episode",
-            "recipe": dict(own.info.recipe),
-            **_goals(config, own),
-            **({"notes": own.info.notes} if own.info.notes else {}),
+            "recipe": dict(contest.info.recipe),
+            **_goals(config, contest),
+            **({"notes": contest.info.notes} if contest.info.notes else {}),
         }
-        for own in contests
+        for contest in contests
     }
-    compared = (_comparisons(own, results[own.info.name], resampling) for own in contests)
+    compared = (
+        _comparisons(contest, results[contest.info.name], resampling) for contest in contests
+    )
     summary = {**versioned, "kind": KIND, "partial": False, "settings": settings}
     return Result(
         summary={**summary, "benchmarks": plain(benchmarks), "results": results},
         comparisons={**versioned, "comparisons": [row for rows in compared for row in rows]},
-        examples={**versioned, "examples": {own.info.name: examples(own) for own in contests}},
-        per_context=stacked([_rows(own, name) for own in contests for name in own.scores]),
+        examples={
+            **versioned,
+            "examples": {contest.info.name: examples(contest) for contest in contests},
+        },
+        per_context=stacked(
+            [_rows(contest, name) for contest in contests for name in contest.scores]
+        ),
         per_branch=None,
     )

@@ -13,7 +13,12 @@ from wamprobe_jax import stats
 from wamprobe_jax.control.config import MAX_EPISODE_STEPS, MAX_EPISODES
 from wamprobe_jax.control.policies import LADDER, named_policies
 from wamprobe_jax.control.policy_episodes import Values
-from wamprobe_jax.control.policy_values import Lineup, PolicyValues, lineups, policy_values
+from wamprobe_jax.control.policy_values import (
+    PolicySetup,
+    PolicyValues,
+    policy_setups,
+    policy_values,
+)
 from wamprobe_jax.control.run import load_environment
 from wamprobe_jax.control.scorers import has_episodes
 from wamprobe_jax.control.sizes import DEFAULT_STEPS
@@ -139,7 +144,7 @@ def _outcome(
     outcome, headline, every = Outcome(), list[dict[str, Any]](), list[dict[str, Any]]()
     for model in filter(None, values):
         for measure, field in _MEASURES.items():
-            pair = [getattr(values[stage], field) for stage in (model, None)]
+            pair = [getattr(values[stepper], field) for stepper in (model, None)]
             if any(own is None for own in pair):
                 continue
             # An episode counts under all policies or under none, so that they stay paired.
@@ -164,18 +169,18 @@ def _outcome(
     return outcome
 
 
-def _notes(lineup: Lineup, played: PolicyValues, steps: int) -> list[str]:
+def _notes(setup: PolicySetup, played: PolicyValues, steps: int) -> list[str]:
     notes = [
-        f"Each of {len(lineup.policies.names)} policies plays the same starts for {steps:,} steps. "
+        f"Each of {len(setup.policies.names)} policies plays the same starts for {steps:,} steps. "
         "Inside a model it sees only that model's predictions after the start.",
         "MMRV is SIMPLER's mean maximum rank violation, in the measure's own unit, and 0 is best. "
         "Intervals resample episodes, and hold for these policies alone. A correlation is "
         "undefined where all policies have one value.",
     ]
-    notes += [note for stage in lineup.stages.values() for note in stage.notes]
+    notes += [note for stepper in setup.steppers.values() for note in stepper.notes]
     notes += [
         f"The policy {name} has its own memory or generator, so runs will differ."
-        for name, own in lineup.policies.on_host.items()
+        for name, own in setup.policies.on_host.items()
         if not own.repeats
     ]
     names = ", ".join(name or "the simulator" for name in played.compiled) or "none"
@@ -206,7 +211,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
             if words := elsewhere(model.capabilities, benchmark.info):
                 progress.elsewhere[model.capabilities.name] = words
         readers = load_readouts(config, readouts)
-        by_task = lineups(config, benchmark, models, readers, policies, settings.camera)
+        by_task = policy_setups(config, benchmark, models, readers, policies, settings.camera)
         options: Any = {"steps": steps, "seed": settings.seed, "compiled": settings.compiled}
         played = policy_values(
             benchmark, by_task, progress=progress, folder=progress.work, **options

@@ -1,14 +1,15 @@
-"""A privileged baseline as the stage of an episode. It edits the truth, so it needs a simulator."""
+"""Steps a policy's episode inside a privileged baseline, which edits a simulator's true futures."""
 
 import dataclasses
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.control.model_stages import OUTPUTS, ModelStage, PredictedFrames
-from wamprobe_jax.control.policy_episodes import Step, Turn
+from wamprobe_jax.control.model_steppers import OUTPUTS, ModelStepper, PredictedFrames
+from wamprobe_jax.control.policy_episodes import Step, StepInput
 from wamprobe_jax.control.scorers import has_episodes, held
 from wamprobe_jax.core.model import Observation, Request
 from wamprobe_jax.core.suite import EXPERT, NO_OP, OTHER, Array
@@ -20,7 +21,7 @@ from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.simulator import Starts
 
 
-class _Shadow(NamedTuple):
+class _TrueRollout(NamedTuple):
     """The simulator, as it follows the actions that a policy takes inside the baseline."""
 
     state: Any
@@ -36,7 +37,7 @@ class _Shadow(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class BaselineStage(ModelStage):
+class BaselineStepper(ModelStepper):
     """Each step is what the baseline would predict in a run, for the actions taken so far."""
 
     simulator: Any
@@ -55,14 +56,14 @@ class BaselineStage(ModelStage):
         actions = np.stack([hold, expert], 1).astype(simulator.task.layout.action.dtype)
         quickest = simulator if self.cameras else getattr(simulator, "without_frames", simulator)
         rolled = jax.device_get(quickest.rollout(starts.state, actions))
-        known, states, poses = {"actions": actions}, rolled.states, rolled.poses
+        branches, states, poses = {"actions": actions}, rolled.states, rolled.poses
         if has_episodes(simulator):
             episode, valid = jax.device_get(within_episode(EpisodeSteps.of(rolled), np.True_))
             states, poses = held((states, poses), valid)
-            known |= {"rewards": episode.rewards, "terminated": episode.terminated}
-        return known | {"futures": states}, poses if self.cameras else None
+            branches |= {"rewards": episode.rewards, "terminated": episode.terminated}
+        return branches | {"futures": states}, poses if self.cameras else None
 
-    def begin(self, starts: Starts, steps: int) -> _Shadow:
+    def begin(self, starts: Starts, steps: int) -> _TrueRollout:
         initial, spec = np.asarray(starts.history, np.float32)[:, -1], self.simulator.task.layout
         shape, poses = (len(initial), 1, steps), None
         truth = {
@@ -72,16 +73,16 @@ class BaselineStage(ModelStage):
         if has_episodes(self.simulator):
             truth |= {"rewards": np.zeros(shape, np.float32), "terminated": np.zeros(shape, bool)}
         if {"no_op", "two_branches"} & set(self.setup.capabilities.needs.split()):
-            known, poses = self._known_branches(starts, steps)
-            truth = {k: np.concatenate([known[k], x], 1, dtype=x.dtype) for k, x in truth.items()}
+            others, poses = self._known_branches(starts, steps)
+            truth = {k: np.concatenate([others[k], x], 1, dtype=x.dtype) for k, x in truth.items()}
         counters = np.zeros(len(initial), bool), np.int32(0), np.zeros(len(initial), np.uint32)
-        return _Shadow(starts.state, initial, truth, poses, *counters)
+        return _TrueRollout(starts.state, initial, truth, poses, *counters)
 
-    def _followed(self, shadow: _Shadow, turn: Turn) -> tuple[_Shadow, Array]:
-        """With the policy's next true step, and its [N, 1, P] pose. An ended episode stays put."""
-        moved, xp = self.simulator.advance(shadow.state, turn.actions[:, None]), _library(turn)
+    def _followed(self, rollout: _TrueRollout, turn: StepInput) -> tuple[_TrueRollout, Array]:
+        """Add the policy's next true step, and give its [N, 1, P] pose. Ended episodes stay put."""
+        moved, xp = self.simulator.advance(rollout.state, turn.actions[:, None]), _library(turn)
         new = {"actions": turn.actions[:, None], "futures": moved.states}
-        has_ended = shadow.has_ended
+        has_ended = rollout.has_ended
         if has_episodes(self.simulator):
             new |= {"rewards": moved.rewards, "terminated": moved.terminated}
             for flags in (x for x in (moved.terminated, moved.truncated) if x is not None):
@@ -90,38 +91,40 @@ class BaselineStage(ModelStage):
         def written(name: str, array: Array) -> Array:
             _, branches, steps = array.shape[:3]
             # A state also fills the steps to come, where it stays if the episode ends.
-            times = np.arange(steps) - shadow.time
+            times = np.arange(steps) - rollout.time
             is_due = times >= 0 if name == "futures" else times == 0
-            is_own = (np.arange(branches) == branches - 1)[:, None] & is_due[None]
-            mask = ~shadow.has_ended[:, None, None] & is_own[None]
+            is_policys = (np.arange(branches) == branches - 1)[:, None] & is_due[None]
+            mask = ~rollout.has_ended[:, None, None] & is_policys[None]
             mask = mask.reshape(*mask.shape, *[1] * (array.ndim - 3))
             return xp.where(mask, xp.asarray(new[name], array.dtype)[:, None], array)
 
-        return shadow._replace(
+        return rollout._replace(
             state=moved.state,
-            truth={name: written(name, array) for name, array in shadow.truth.items()},
+            truth={name: written(name, array) for name, array in rollout.truth.items()},
             has_ended=has_ended,
-            seeds=xp.where(shadow.time == 0, turn.seeds, shadow.seeds),
+            seeds=xp.where(rollout.time == 0, turn.seeds, rollout.seeds),
         ), moved.poses
 
-    def _edited(self, shadow: _Shadow, turn: Turn, pose: Array) -> Outputs:
-        """Its [N, 1, K, 1, ...] outputs for the present step."""
-        truth, time, model = shadow.truth, shadow.time, self.loaded.model
+    def _edited(self, rollout: _TrueRollout, turn: StepInput, pose: Array) -> Outputs:
+        """The baseline's [N, 1, K, 1, ...] outputs for the present step."""
+        truth, time, model = rollout.truth, rollout.time, self.loaded.model
         rows, branches, steps = truth["actions"].shape[:3]
         families = np.tile(np.array([NO_OP, EXPERT, OTHER], np.int8)[-branches:], (rows, 1))
         suite = dataclasses.replace(self.suite(turn), families=families)
         if isinstance(model, EditedTruth):
             valid = np.ones((rows, branches, steps), bool)
-            suite = dataclasses.replace(suite, valid=valid, initial=shadow.initial, **truth)
-            inputs = (Observation(), suite.actions, steps, shadow.seeds[:, None])
+            suite = dataclasses.replace(suite, valid=valid, initial=rollout.initial, **truth)
+            inputs = (Observation(), suite.actions, steps, rollout.seeds[:, None])
             request = Request(suite.task, np.zeros(0), np.zeros(0), *inputs, privileged=suite)
-            given, xp = vars(model.predict_future(request)), _library(turn)
-            found = {name: given[name] for name in OUTPUTS if given[name] is not None}
-            return {name: xp.asarray(x)[:, :, :, time][:, :, :, None] for name, x in found.items()}
+            predicted, xp = vars(model.predict_future(request)), _library(turn)
+            outputs = {name: predicted[name] for name in OUTPUTS if predicted[name] is not None}
+            return {
+                name: xp.asarray(x)[:, :, :, time][:, :, :, None] for name, x in outputs.items()
+            }
         # Any other is shown one step, since all the frames so far would be too many.
         poses = np.asarray(pose)[:, None]
-        if shadow.known_poses is not None:
-            poses = np.concatenate([shadow.known_poses[:, :, time, None], poses], 1)
+        if rollout.known_poses is not None:
+            poses = np.concatenate([rollout.known_poses[:, :, time, None], poses], 1)
         suite = dataclasses.replace(
             suite,
             valid=np.ones((rows, branches, 1), bool),
@@ -130,11 +133,11 @@ class BaselineStage(ModelStage):
         )
         return self.ask(suite, turn.seeds)
 
-    def step(self, carried: _Shadow, turn: Turn) -> tuple[_Shadow, Step]:
-        shadow, pose = self._followed(carried, turn)
-        step = self.read(turn, self._edited(shadow, turn, pose))
-        return shadow._replace(time=shadow.time + 1), step
+    def step(self, carried: _TrueRollout, turn: StepInput) -> tuple[_TrueRollout, Step]:
+        rollout, pose = self._followed(carried, turn)
+        step = self.read(turn, self._edited(rollout, turn, pose))
+        return rollout._replace(time=rollout.time + 1), step
 
 
-def _library(turn: Turn) -> Any:
+def _library(turn: StepInput) -> ModuleType:
     return jnp if is_traced(turn) else np

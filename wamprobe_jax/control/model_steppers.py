@@ -1,4 +1,4 @@
-"""A world model as the stage of an episode: each prediction is the next step's observation."""
+"""Steps a policy's episode inside a world model: each prediction is the next observation."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wamprobe_jax.control.memory import episode_caller, is_recurrent
+from wamprobe_jax.control.memory import episode_caller, is_recurrent, traced_inputs
 from wamprobe_jax.control.policies import Form
-from wamprobe_jax.control.policy_episodes import Past, Step, Turn
+from wamprobe_jax.control.policy_episodes import Step, StepInput
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError, WamprobeError
 from wamprobe_jax.core.layout import Layout
 from wamprobe_jax.core.model import Memory, Transition
@@ -47,17 +47,17 @@ class PredictedFrames:
 
 
 def _visible(layout: Layout, states: Array) -> Array:
-    """A model says what is out of sight by its prediction of a flag such as `ball_hidden`."""
+    """What is in sight, by the model's own prediction of flags such as `ball_hidden`."""
     xp, names = states.__array_namespace__(), {field.name for field in layout.fields}
     visible = xp.ones(states.shape, bool)
     for name in (name for name in names if f"{name}_hidden" in names):
-        is_its = np.isin(range(layout.size), range(layout.size)[layout.columns(name)])
-        visible &= ~(is_its[None] & (states[:, layout.columns(f"{name}_hidden")][:, :1] > 0.5))
+        in_field = np.isin(range(layout.size), range(layout.size)[layout.columns(name)])
+        visible &= ~(in_field[None] & (states[:, layout.columns(f"{name}_hidden")][:, :1] > 0.5))
     return visible
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ModelStage:
+class ModelStepper:
     """Asks a model for one step from its own last steps, as the evaluator would ask it."""
 
     loaded: LoadedModel
@@ -96,15 +96,15 @@ class ModelStage:
     def begin(self, starts: Starts, steps: int) -> Any:
         return None
 
-    def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
+    def step(self, carried: Any, turn: StepInput) -> tuple[Any, Step]:
         return carried, self.read(turn, self.ask(self.suite(turn), turn.seeds, turn.memory))
 
-    def remember(self, carried: Any, turn: Turn) -> Memory:
+    def remember(self, carried: Any, turn: StepInput) -> Memory:
         if not is_recurrent(self.loaded):
             return ()
         return self.ask(self.suite(turn), turn.seeds, turn.memory, Caller.memory)
 
-    def suite(self, turn: Turn) -> Suite:
+    def suite(self, turn: StepInput) -> Suite:
         """What a model may know at this turn, with the action as its one branch."""
         past, task, rows = turn.past, self.setup.task, len(turn.actions)
         seen = {"initial": past.states[:, -1], "history": past.states, "visible": past.visible}
@@ -126,13 +126,15 @@ class ModelStage:
         memory: Memory = (),
         question: Callable[..., Any] = Caller.futures,
     ) -> Any:
-        """[N, 1, K, 1, ...] outputs by default, from calls of no more rows than the model takes."""
+        """Call the model in batches that it takes. By default, for [N, 1, K, 1, ...] outputs."""
         model, declared = self.loaded.model, self.setup.capabilities
         most = declared.batch_limit or (SHORT_CALL if hasattr(model, "is_served") else len(suite))
         pieces = []
         for rows in (slice(first, first + most) for first in range(0, len(suite), most)):
-            own = tuple(array[rows] for array in memory)
-            caller = episode_caller(self.loaded, self.setup, suite.take(rows), self.seed, own)
+            rows_memory = tuple(array[rows] for array in memory)
+            caller = episode_caller(
+                self.loaded, self.setup, suite.take(rows), self.seed, rows_memory
+            )
             try:
                 pieces.append(jax.device_get(question(caller, seeds=seeds[rows, None])))
             except WamprobeError:
@@ -143,11 +145,15 @@ class ModelStage:
                 ) from error
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)
 
-    def read(self, turn: Turn, outputs: Outputs) -> Step:
+    def read(self, turn: StepInput, outputs: Outputs) -> Step:
         """The step that the outputs' last branch predicts. Settings stay as they began."""
         setup, layout, before = self.setup, self.setup.task.layout, turn.past.states
-        said = {name: array[:, 0, -1, 0] for name, array in outputs.items()}
-        future, rewards, ends = said["future"], said.get("rewards"), said.get("terminated")
+        predicted = {name: array[:, 0, -1, 0] for name, array in outputs.items()}
+        future, rewards, ends = (
+            predicted["future"],
+            predicted.get("rewards"),
+            predicted.get("terminated"),
+        )
         states, frames, is_lost = future, {}, None
         if setup.future == "pixels":
             # As in a run, floats may overshoot the range a little, and no further.
@@ -170,11 +176,7 @@ class ModelStage:
         return Step(states, _visible(layout, states), frames, rewards, ends, is_lost=is_lost)
 
 
-def _seen(past: Past) -> tuple[Array, Array, Array]:
-    return jnp.where(past.visible, past.states, 0), past.visible, past.actions
-
-
-class TracedModelStage(ModelStage):
+class TracedModelStepper(ModelStepper):
     """A model in pure JAX. It carries its functions, whose leaves are its weights."""
 
     @property
@@ -187,15 +189,17 @@ class TracedModelStage(ModelStage):
         remember = model.traced_remember(*inputs) if is_recurrent(self.loaded) else None
         return model.traced(*inputs), remember
 
-    def remember(self, carried: Any, turn: Turn) -> Memory:
+    def remember(self, carried: Any, turn: StepInput) -> Memory:
         if not is_traced(turn):
             return super().remember(carried, turn)
-        return carried[1](*_seen(turn.past), turn.seeds[:, None], turn.memory)
+        past = traced_inputs(turn.past.states, turn.past.visible, turn.past.actions)
+        return carried[1](*past, turn.seeds[:, None], turn.memory)
 
-    def step(self, carried: Any, turn: Turn) -> tuple[Any, Step]:
+    def step(self, carried: Any, turn: StepInput) -> tuple[Any, Step]:
         if not is_traced(turn):  # A policy is on the host.
             return super().step(carried, turn)
-        inputs = (*_seen(turn.past), turn.actions[:, None, None], turn.seeds[:, None])
+        past = traced_inputs(turn.past.states, turn.past.visible, turn.past.actions)
+        inputs = (*past, turn.actions[:, None, None], turn.seeds[:, None])
         given = carried[0](*inputs, *([turn.memory] if turn.memory else []))
         arrays = zip(OUTPUTS, given if isinstance(given, Transition) else [given], strict=False)
         return carried, self.read(turn, {name: x for name, x in arrays if x is not None})
@@ -203,9 +207,9 @@ class TracedModelStage(ModelStage):
 
 def _why_unable(setup: ModelSetup, form: Form) -> str | None:
     model, is_pixels = setup.capabilities, setup.future == "pixels"
-    own = next(iter(setup.cameras), None) if is_pixels else None
+    predicted_camera = next(iter(setup.cameras), None) if is_pixels else None
     seen = (*(setup.cameras if "pixels" in model.inputs else ()), *form.cameras)
-    lacking = [name for name in seen if name != own]
+    lacking = [name for name in seen if name != predicted_camera]
     reads_states = form.has_states or not {"state", "proprioception"}.isdisjoint(model.inputs)
     reward = setup.readouts.reward
     reads_states |= reward is not None and reward.reads_transitions
@@ -223,7 +227,7 @@ def _why_unable(setup: ModelSetup, form: Form) -> str | None:
         "it predicts no rewards, and the task has no formula for them that it can use. Return "
         "wp.Transition(next_state, reward=...), or give --reward": not has_rewards,
     }
-    return next((why for why, is_found in problems.items() if is_found), None)
+    return next((why for why, applies in problems.items() if applies), None)
 
 
 def refuse_unable(setup: ModelSetup, form: Form) -> None:
