@@ -50,6 +50,8 @@ class _File:
 
 @dataclass(frozen=True)
 class Entry:
+    """One criterion as a file writes it. `place` says where, for errors."""
+
     name: str
     place: str
     tasks: tuple[str, ...] | None
@@ -58,6 +60,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Criteria:
+    """All that the files of criteria hold."""
+
     entries: tuple[Entry, ...] = ()
     fields: Mapping[str, FieldSpec] = field(default_factory=dict)
 
@@ -83,8 +87,9 @@ def _entry(path: Path, number: int, given: Mapping[str, Any]) -> Entry:
 
 
 def read_criteria(paths: Sequence[Path]) -> Criteria:
-    """A file holds a list of `criteria`, or just one criterion."""
-    entries, fields = [], dict[str, FieldSpec]()
+    """Read files that each hold a list of `criteria`, or just one criterion."""
+    entries = []
+    fields: dict[str, FieldSpec] = {}
     for path in paths:
         data = read_yaml(path)
         if "name" in data and "criteria" not in data:
@@ -93,7 +98,7 @@ def read_criteria(paths: Sequence[Path]) -> Criteria:
         file = checked(_File, data, path)
         if not file.criteria:
             raise InputError(f"{path} lists no criteria.")
-        entries += [_entry(path, number, own) for number, own in enumerate(file.criteria, 1)]
+        entries += [_entry(path, number, item) for number, item in enumerate(file.criteria, 1)]
         for name, spec in file.fields.items():
             if not name.isidentifier():
                 raise InputError(f"{path}: the field {name!r} must be letters, digits and '_'.")
@@ -103,6 +108,7 @@ def read_criteria(paths: Sequence[Path]) -> Criteria:
 
 
 def _written(criteria: Criteria, tasks: Mapping[str, Task]) -> Rules:
+    """Compile the files' criteria for every task."""
     rules: Rules = {}
     for entry in criteria.entries:
         for name in (name for name in tasks if entry.tasks is None or name in entry.tasks):
@@ -110,8 +116,8 @@ def _written(criteria: Criteria, tasks: Mapping[str, Task]) -> Rules:
                 if name in rules.setdefault(entry.name, {}):
                     raise InputError("Two criteria have this name. Rename one.")
                 rules[entry.name][name] = compile_criterion(entry.spec, tasks[name], spelt)
-    for name, own in rules.items():
-        if left := [task for task in tasks if task not in own]:
+    for name, by_task in rules.items():
+        if left := [task for task in tasks if task not in by_task]:
             raise InputError(
                 f"The criterion {name!r} leaves out the task {left[0]!r}, so its rate would be "
                 "over other episodes than the rest. Add an entry of that name for the task, or "
@@ -123,12 +129,12 @@ def _written(criteria: Criteria, tasks: Mapping[str, Task]) -> Rules:
 def rules_for(criteria: Criteria, tasks: Mapping[str, Task], scales: Sequence[float]) -> Rules:
     """The tasks' own criterion, then the files', then the first with a tolerance at each scale."""
     rules = _written(criteria, tasks)
-    own = {name: Rule.of(task.success) for name, task in tasks.items() if task.success}
-    if len(own) == len(tasks):
-        names = {rule.criterion.name for rule in own.values()}
+    builtin = {name: Rule.of(task.success) for name, task in tasks.items() if task.success}
+    if len(builtin) == len(tasks):
+        names = {rule.criterion.name for rule in builtin.values()}
         name = names.pop() if len(names) == 1 else EACH_OWN
-        twins = rules.pop(name, own)
-        if any(twins[task].criterion.hash != own[task].criterion.hash for task in tasks):
+        twins = rules.pop(name, builtin)
+        if any(twins[task].criterion.hash != builtin[task].criterion.hash for task in tasks):
             raise InputError(f"{name!r} is the rollouts' own criterion. Give yours another name.")
         rules = {name: twins, **rules}
     scalable = [name for name, by in rules.items() if any(r.tolerances for r in by.values())]
@@ -148,5 +154,6 @@ def rules_for(criteria: Criteria, tasks: Mapping[str, Task], scales: Sequence[fl
 
 
 def described(rule: Rule) -> dict[str, Any]:
+    """A rule as rescore.json holds it."""
     clauses = [dataclasses.asdict(clause) for clause in rule.clauses]
     return {**dataclasses.asdict(rule.criterion), "hash": rule.criterion.hash, "clauses": clauses}

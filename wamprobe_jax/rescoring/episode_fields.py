@@ -15,6 +15,8 @@ _RETURN, _FLAGS = "episode_return", "success_flags"
 
 
 class EpisodeField(NamedTuple):
+    """A field that is derived from a stored column of episodes."""
+
     column: str
     derive: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     """From the stored column, each step's number from 1, and the [n, 1] lengths."""
@@ -22,8 +24,8 @@ class EpisodeField(NamedTuple):
     def values(self, group: Mapping[str, np.ndarray], steps: np.ndarray) -> np.ndarray:
         """[n, T], from stored columns and the [1, T] steps, which count from 0."""
         lengths = group["lengths"][:, None]
-        found = self.derive(group[self.column], steps + 1, lengths).astype(np.float32)
-        return np.broadcast_to(found, (len(lengths), steps.size))
+        derived = self.derive(group[self.column], steps + 1, lengths).astype(np.float32)
+        return np.broadcast_to(derived, (len(lengths), steps.size))
 
 
 _FIELDS = {
@@ -36,14 +38,14 @@ _FIELDS = {
 
 
 def of(part: Part) -> dict[str, EpisodeField]:
-    """Those that it holds, by name. A name that a field of the state has takes a trailing `_`."""
-    taken, found = {field.name for field in part.header.task.layout.fields}, {}
-    for name, own in _FIELDS.items():
+    """The fields that a part holds, by name. One that the state has too takes a trailing `_`."""
+    taken, fields = {field.name for field in part.header.task.layout.fields}, {}
+    for name, derived in _FIELDS.items():
         while name in taken:
             name += "_"
-        if own.column in part.columns:
-            found[name] = own
-    return found
+        if derived.column in part.columns:
+            fields[name] = derived
+    return fields
 
 
 def task_of(part: Part) -> Task:
@@ -56,7 +58,9 @@ def task_of(part: Part) -> Task:
 
 
 def spelt(formula: str) -> str:
-    """A formula is Python's syntax, in which `return` can be no name.
+    """A formula with `return` spelt `episode_return`.
+
+    A formula is Python's syntax, in which `return` can be no name.
 
     >>> spelt("return > 2 * returned")
     'episode_return > 2 * returned'

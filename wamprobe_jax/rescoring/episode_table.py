@@ -17,36 +17,41 @@ def _labels(
     return pa.DictionaryArray.from_arrays(indices, pa.array(labels, pa.string()))
 
 
-def _failed_clauses(own: Verdicts) -> pa.Array:
-    coded = pa.array(own.unmet).dictionary_encode()
+def _failed_clauses(verdicts: Verdicts) -> pa.Array:
+    """For each failure, the names of the clauses that it failed."""
+    coded = pa.array(verdicts.unmet).dictionary_encode()
     texts = [
-        "; ".join(clause.name for bit, clause in enumerate(own.rule.clauses) if unmet >> bit & 1)
+        "; ".join(
+            clause.name for bit, clause in enumerate(verdicts.rule.clauses) if unmet >> bit & 1
+        )
         or NEVER_TOGETHER
         for unmet in coded.dictionary.to_pylist()
     ]
-    return _labels(coded.indices.to_numpy(), texts, own.outcomes != FAILURE)
+    return _labels(coded.indices.to_numpy(), texts, verdicts.outcomes != FAILURE)
 
 
 def _tables(judged: Judged) -> Iterator[pa.Table]:
     rollouts, before = judged.rollouts, next(iter(judged.verdicts.values())).outcomes
     same = np.zeros(len(before), np.int32)
     names = {"benchmark": rollouts.benchmark, "model": rollouts.group, "task": rollouts.task.name}
-    for criterion, own in judged.verdicts.items():
-        has_verdict = own.outcomes <= SUCCESS
-        flipped = has_verdict & (before <= SUCCESS) & (own.outcomes != before)
+    for criterion, verdicts in judged.verdicts.items():
+        has_verdict = verdicts.outcomes <= SUCCESS
+        flipped = has_verdict & (before <= SUCCESS) & (verdicts.outcomes != before)
         yield pa.table(
             {
                 **{key: _labels(same, [name]) for key, name in names.items()},
                 "episode": rollouts.ids,
                 "criterion": _labels(same, [criterion]),
-                "outcome": _labels(own.outcomes, OUTCOMES),
-                "flip": _labels(own.outcomes, ("lost", "gained"), ~flipped),
-                "failed_clauses": _failed_clauses(own),
-                "scale_needed": pa.array(own.needed, mask=~(has_verdict & np.isfinite(own.needed))),
-                "cut_short": judged.stopped & (own.outcomes == FAILURE),
+                "outcome": _labels(verdicts.outcomes, OUTCOMES),
+                "flip": _labels(verdicts.outcomes, ("lost", "gained"), ~flipped),
+                "failed_clauses": _failed_clauses(verdicts),
+                "scale_needed": pa.array(
+                    verdicts.needed, mask=~(has_verdict & np.isfinite(verdicts.needed))
+                ),
+                "cut_short": judged.stopped & (verdicts.outcomes == FAILURE),
             }
         )
 
 
 def episode_table(judged: Sequence[Judged]) -> pa.Table:
-    return pa.concat_tables(table for own in judged for table in _tables(own))
+    return pa.concat_tables(table for episodes in judged for table in _tables(episodes))

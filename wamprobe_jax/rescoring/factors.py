@@ -36,7 +36,8 @@ def _design(pieces: Sequence[_Piece], shape: tuple[int, int]) -> np.ndarray:
     total = 0
     for members in by_task.values():
         units, *others = members.values()
-        if not (is_alike := all(units.equals(other) for other in others)):
+        is_alike = all(units.equals(other) for other in others)
+        if not is_alike:
             units = pc.unique(pa.chunked_array([units, *others]))
         for key, ids in members.items():
             everyone = slice(total, total + len(units))
@@ -54,13 +55,14 @@ def _design(pieces: Sequence[_Piece], shape: tuple[int, int]) -> np.ndarray:
 
 
 def _effect(effects: Effects, *place: int) -> dict[str, Any]:
-    difference, low, high, p = (own[place] for own in effects)
+    difference, low, high, p = (field[place] for field in effects)
     return {"difference": difference, "ci": [low, high], "p": p}
 
 
 def _reversal(
     groups: Sequence[Sequence[Judged]], criteria: Sequence[str], confidence: float
 ) -> dict[str, Any]:
+    """The gap between two models under each of two criteria, and whether both are clear."""
     pieces = [
         _Piece((a, b), judged, criterion)
         for a, tasks in enumerate(groups)
@@ -96,17 +98,19 @@ def rankings(
     for group, (judged, *_) in groups.items():
         rollouts = judged.rollouts
         rivals.setdefault(tuple(rollouts.labels.items()), {})[rollouts.model] = group
-    for labels, names in ((labels, names) for labels, names in rivals.items() if len(names) > 1):
+    for labels, names in rivals.items():
+        if len(names) < 2:
+            continue
         entries = {name: models[group]["criteria"] for name, group in names.items()}
         criteria = list(next(iter(entries.values())))
         first = criteria[0]
         means = {c: {name: entries[name][c]["mean"] for name in names} for c in criteria}
         ranks = {
             criterion: {
-                name: None if np.isnan(mean) else 1 + sum(other > mean for other in own.values())
-                for name, mean in own.items()
+                name: None if np.isnan(mean) else 1 + sum(other > mean for other in rates.values())
+                for name, mean in rates.items()
             }
-            for criterion, own in means.items()
+            for criterion, rates in means.items()
         }
         swaps = _swaps(means)
         for swap in swaps[:TESTED_REVERSALS]:
@@ -118,13 +122,14 @@ def rankings(
 def _analysis(
     factors: Sequence[str], members: Sequence[tuple[dict[str, str], Judged, str]], confidence: float
 ) -> dict[str, Any]:
-    a, b = (list(dict.fromkeys(own[factor] for own, *_ in members)) for factor in factors)
-    for factor, found in zip(factors, (a, b), strict=True):
-        if len(found) < 2:
-            return {"skipped": f"{factor} has only the level {found[0]!r}"}
+    """The rates and effects of one two-factor design, or why it is `skipped`."""
+    a, b = (list(dict.fromkeys(levels[factor] for levels, *_ in members)) for factor in factors)
+    for factor, distinct in zip(factors, (a, b), strict=True):
+        if len(distinct) < 2:
+            return {"skipped": f"{factor} has only the level {distinct[0]!r}"}
     pieces = [
-        _Piece((a.index(own[factors[0]]), b.index(own[factors[1]])), judged, criterion)
-        for own, judged, criterion in members
+        _Piece((a.index(levels[factors[0]]), b.index(levels[factors[1]])), judged, criterion)
+        for levels, judged, criterion in members
     ]
     design = _design(pieces, (len(a), len(b)))
     if (sizes := (~np.isnan(design)).sum(-1)).min() < 2:
@@ -134,12 +139,10 @@ def _analysis(
     result, wins = stats.factorial(design, confidence=confidence), (design == 1).sum(-1)
 
     effects = []
-    for side, (own, other) in enumerate([(a, b), (b, a)]):
-        simple, main = [(result.a_within_b, result.main_a), (result.b_within_a, result.main_b)][
-            side
-        ]
-        for i, level in enumerate(own[1:]):
-            named = {"factor": factors[side], "from": own[0], "to": level}
+    sides = [(a, b, result.a_within_b, result.main_a), (b, a, result.b_within_a, result.main_b)]
+    for side, (varied, other, simple, main) in enumerate(sides):
+        for i, level in enumerate(varied[1:]):
+            named = {"factor": factors[side], "from": varied[0], "to": level}
             effects += [
                 {"kind": "simple", **named, "at": at, **_effect(simple, i, j)}
                 for j, at in enumerate(other)
@@ -162,11 +165,11 @@ def _analysis(
 def factorial_analyses(
     judged: Sequence[Judged], factors: Sequence[str], confidence: float
 ) -> Iterator[dict[str, Any]]:
-    """One for each level of whatever else varies. Tasks are pooled, unless they are a factor."""
+    """An analysis for each level of whatever else varies. Tasks are pooled, unless a factor."""
     slices: dict[tuple[Any, ...], list[tuple[dict[str, str], Judged, str]]] = {}
-    for own in judged:
-        rollouts = own.rollouts
-        for criterion in own.verdicts:
+    for episodes in judged:
+        rollouts = episodes.rollouts
+        for criterion in episodes.verdicts:
             # A table's own column `criterion` takes that name over.
             key = "judged by" if "criterion" in rollouts.labels else "criterion"
             levels = {"model": rollouts.model, "task": rollouts.task.name, **rollouts.labels}
@@ -175,6 +178,6 @@ def factorial_analyses(
                 if factor not in levels:
                     raise unknown_name("factor", factor, levels)
             rest = tuple(item for item in levels.items() if item[0] not in (*factors, "task"))
-            slices.setdefault(rest, []).append((levels, own, criterion))
+            slices.setdefault(rest, []).append((levels, episodes, criterion))
     for rest, members in slices.items():
         yield {"factors": factors, "within": dict(rest), **_analysis(factors, members, confidence)}

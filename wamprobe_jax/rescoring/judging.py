@@ -50,6 +50,8 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Judged:
+    """One model's episodes of one task, with every criterion's verdicts by name."""
+
     rollouts: Rollouts
     verdicts: dict[str, Verdicts]
 
@@ -78,7 +80,9 @@ class _Frames:
         # Copying first reads memory in order, which halves the time to transpose.
         frames = slice(-1, None) if only_last else slice(None)
         self.fields = {
-            name: tuple(np.asfortranarray(own[:, frames].copy()) for own in batch.fields[name])
+            name: tuple(
+                np.asfortranarray(component[:, frames].copy()) for component in batch.fields[name]
+            )
             for name in names
         }
         self._shape = (batch.shape[0], 1) if only_last else batch.shape
@@ -95,45 +99,53 @@ class _Frames:
         return criterion.over_time(values, self._valid, self._spans, np)
 
     def met(self, criterion: Criterion, condition: str) -> np.ndarray:
+        """[n]: whether the condition holds at the times that the criterion asks for."""
         if (key := (condition, criterion.when, criterion.steps)) not in self._met:
             self._met[key] = self._over_time(criterion, np.asarray(self._value(condition), bool))
         return self._met[key]
 
-    def _ease(self, own: Shape) -> Any:
+    def _ease(self, node: Shape) -> Any:
         """How many times tighter the tolerances could be. Above 1, the condition is met."""
-        if isinstance(own, Tolerance):
-            size, bound = self._value(own.size), np.maximum(self._value(own.bound), 0)
-            return np.divide(bound, size) if own.is_upper else np.divide(size, bound)
-        if isinstance(own, Group):
-            combine = np.minimum if own.word == "and" else np.fmax
-            return functools.reduce(combine, map(self._ease, own.parts))
-        return np.fmax(np.asarray(self._value(own), bool) * np.float32(np.inf), 0)
+        if isinstance(node, Tolerance):
+            size, bound = self._value(node.size), np.maximum(self._value(node.bound), 0)
+            return np.divide(bound, size) if node.is_upper else np.divide(size, bound)
+        if isinstance(node, Group):
+            combine = np.minimum if node.word == "and" else np.fmax
+            return functools.reduce(combine, map(self._ease, node.parts))
+        return np.fmax(np.asarray(self._value(node), bool) * np.float32(np.inf), 0)
 
     def needed(self, criterion: Criterion) -> np.ndarray:
-        if (own := shape(criterion.condition)) not in self._eases:
-            self._eases[own] = self._ease(own)
-        best = self._over_time(criterion, self._eases[own])
+        """[n] scales of the tolerances above which each episode succeeds."""
+        node = shape(criterion.condition)
+        if node not in self._eases:
+            self._eases[node] = self._ease(node)
+        best = self._over_time(criterion, self._eases[node])
         if np.isnan(best).any():
-            best = self._over_time(criterion, np.fmax(self._eases[own], 0))
+            best = self._over_time(criterion, np.fmax(self._eases[node], 0))
         return 1 / best
 
     def lacks(self, name: str) -> np.ndarray:
-        return ~np.all([np.isfinite(own).all(-1) for own in self.fields[name]], 0)
+        """[n]: whether a field is NaN or infinite at any frame."""
+        return ~np.all([np.isfinite(component).all(-1) for component in self.fields[name]], 0)
 
 
 def _succeeds_at_end(rollouts: Rollouts) -> np.ndarray:
     """[N]: the flag, or else the task's own condition, holds at the last step."""
     met = np.zeros(len(rollouts.ids), bool)
-    if (own := rollouts.task.success) is not None:
-        at_end, names = Criterion(own.name, own.condition), set(formula.field_names(own.condition))
+    if (success := rollouts.task.success) is not None:
+        at_end, names = (
+            Criterion(success.name, success.condition),
+            set(formula.field_names(success.condition)),
+        )
         for batch in rollouts.batches(names):
             with np.errstate(all="ignore"):
                 frames = _Frames(batch, names, {}, only_last=True)
-                met[batch.places] = frames.met(at_end, own.condition)
+                met[batch.places] = frames.met(at_end, success.condition)
     return met
 
 
 def _check_timing(rollouts: Rollouts, criterion: Criterion) -> None:
+    """Raise InputError if the episodes have too few steps for the criterion."""
     where = f"The criterion {criterion.name!r} cannot be judged on {rollouts.group}"
     if criterion.when != "end" and not rollouts.has_every_step:
         raise InputError(
@@ -146,22 +158,26 @@ def _check_timing(rollouts: Rollouts, criterion: Criterion) -> None:
 
 
 def _judge_batch(batch: Batch, verdicts: Sequence[Verdicts], may_lack: bool) -> None:
+    """Fill in one batch's places in all the verdicts."""
     for only_last in (True, False):
-        alike = [own for own in verdicts if (own.rule.criterion.when == "end") == only_last]
-        trees = (formula.parse(own.rule.criterion.condition) for own in alike)
+        alike = [each for each in verdicts if (each.rule.criterion.when == "end") == only_last]
+        trees = (formula.parse(each.rule.criterion.condition) for each in alike)
         leaves = {leaf for tree in trees for leaf in formula.leaves(tree)}
         names = {leaf for leaf in leaves if isinstance(leaf, str)}
         with np.errstate(all="ignore"):
             # As Python's floats, constants would widen some arithmetic, which they do not in JAX.
-            constants: dict[Tree, Vector] = {own: (np.float32(own),) for own in leaves - names}
+            constants: dict[Tree, Vector] = {leaf: (np.float32(leaf),) for leaf in leaves - names}
             for piece in [batch] if only_last or not alike else batch.pieces(_STEPS_AT_ONCE):
                 frames = _Frames(piece, names, constants, only_last=only_last)
-                for own in alike:
-                    _fill(own, frames, piece, may_lack)
+                for each in alike:
+                    _fill(each, frames, piece, may_lack)
 
 
 def judge(rollouts: Rollouts, rules: Mapping[str, Rule]) -> Judged:
-    """Batches are judged on threads while the next is read, and only a few are held at once."""
+    """Judge a model's episodes by every rule.
+
+    Batches are judged on threads while the next is read, and only a few are held at once.
+    """
     count, verdicts = len(rollouts.ids), {}
     for name, rule in rules.items():
         _check_timing(rollouts, rule.criterion)
@@ -181,12 +197,13 @@ def judge(rollouts: Rollouts, rules: Mapping[str, Rule]) -> Judged:
                 pending.popleft().result()
     for future in pending:
         future.result()
-    for own in verdicts.values():
-        own.outcomes[rollouts.unstable] = UNSTABLE
+    for judged in verdicts.values():
+        judged.outcomes[rollouts.unstable] = UNSTABLE
     return Judged(rollouts, verdicts)
 
 
 def _fill(verdicts: Verdicts, frames: _Frames, batch: Batch, may_lack: bool) -> None:
+    """Fill in one batch's outcomes, unmet clauses and needed scales under one criterion."""
     rule, criterion, places = verdicts.rule, verdicts.rule.criterion, batch.places
     outcomes = frames.met(criterion, criterion.condition).astype(np.uint8)
     for name in formula.field_names(criterion.condition) if may_lack else ():

@@ -24,26 +24,28 @@ def _count(flags: np.ndarray) -> int:
 
 
 def rate(successes: int, trials: int, confidence: float) -> dict[str, Any]:
+    """A success rate with its exact interval."""
     mean, low, high = stats.clopper_pearson(successes, trials, confidence=confidence)
     return {"mean": mean, "ci": [low, high], "successes": successes, "n": trials}
 
 
-def _task_entry(own: Verdicts, stopped: np.ndarray, confidence: float) -> dict[str, Any]:
-    failed, successes = own.outcomes == FAILURE, _count(own.outcomes == SUCCESS)
-    unmet = own.unmet[failed]
+def _task_entry(verdicts: Verdicts, stopped: np.ndarray, confidence: float) -> dict[str, Any]:
+    """One task's rate under one criterion, and how often each clause failed."""
+    failed, successes = verdicts.outcomes == FAILURE, _count(verdicts.outcomes == SUCCESS)
+    unmet = verdicts.unmet[failed]
     clauses = [
         {
             "name": clause.name,
             "failed": _count(unmet & 1 << bit),
             "alone": _count(unmet == 1 << bit),
         }
-        for bit, clause in enumerate(own.rule.clauses)
+        for bit, clause in enumerate(verdicts.rule.clauses)
     ]
     return {
-        "criterion": own.rule.criterion.name,
+        "criterion": verdicts.rule.criterion.name,
         **rate(successes, successes + len(unmet), confidence),
-        "unstable": _count(own.outcomes == UNSTABLE),
-        "lacks_field": _count(own.outcomes == LACKS_FIELD),
+        "unstable": _count(verdicts.outcomes == UNSTABLE),
+        "lacks_field": _count(verdicts.outcomes == LACKS_FIELD),
         "cut_short": _count(failed & stopped),
         "clauses": clauses,
         "never_together": _count(unmet == 0),
@@ -51,18 +53,24 @@ def _task_entry(own: Verdicts, stopped: np.ndarray, confidence: float) -> dict[s
 
 
 def _successes_at(tasks: Sequence[Verdicts], scales: Sequence[float]) -> list[int]:
-    """Counted outward from the verdicts themselves, so that rounding cannot bend the curve."""
+    """How many episodes would succeed with the tolerances at each scale.
+
+    Counted outward from the verdicts themselves, so that rounding cannot bend the curve.
+    """
     counts = np.zeros(len(scales), int)
-    for own in tasks:
-        passed, failed = (own.needed[own.outcomes == outcome] for outcome in (SUCCESS, FAILURE))
+    for verdicts in tasks:
+        passed, failed = (
+            verdicts.needed[verdicts.outcomes == outcome] for outcome in (SUCCESS, FAILURE)
+        )
         counts += len(passed)
-        for place, scale in enumerate(scales if own.rule.tolerances else ()):
+        for place, scale in enumerate(scales if verdicts.rule.tolerances else ()):
             if scale != 1:
                 counts[place] += _count(failed < scale) if scale > 1 else -_count(passed >= scale)
     return counts.tolist()
 
 
 def _flips(before: np.ndarray, after: np.ndarray, confidence: float) -> dict[str, Any]:
+    """The successes that were gained and lost, with McNemar's test."""
     test = stats.mcnemar(before, after, confidence=confidence)
     return {
         "gained": test.only_b,
@@ -75,16 +83,17 @@ def _flips(before: np.ndarray, after: np.ndarray, confidence: float) -> dict[str
 
 
 def values_of(tasks: Sequence[Judged], criterion: str) -> np.ndarray:
-    return np.concatenate([own.verdicts[criterion].values for own in tasks])
+    return np.concatenate([task.verdicts[criterion].values for task in tasks])
 
 
 def _pooled(by_task: Mapping[str, Any], confidence: float) -> dict[str, Any]:
+    """The rate over all episodes, and that over tasks weighted equally."""
     keys = ("successes", "n", "unstable", "lacks_field", "cut_short")
-    total = {key: sum(own[key] for own in by_task.values()) for key in keys}
+    total = {key: sum(task[key] for task in by_task.values()) for key in keys}
     entry = {**rate(total["successes"], total["n"], confidence), **total, "weighted_by": "episode"}
     if total["unstable"]:
         entry["worst_case_mean"] = total["successes"] / (total["n"] + total["unstable"])
-    counts = [(own["successes"], own["n"]) for own in by_task.values() if own["n"]]
+    counts = [(task["successes"], task["n"]) for task in by_task.values() if task["n"]]
     if len(counts) > 1:
         mean, *ends = stats.mean_of_rates(*zip(*counts, strict=True), confidence=confidence)
         entry["tasks_equally"] = {"mean": mean, "ci": ends, "n": len(counts), "weighted_by": "task"}
@@ -92,19 +101,19 @@ def _pooled(by_task: Mapping[str, Any], confidence: float) -> dict[str, Any]:
 
 
 def model_entries(tasks: Sequence[Judged], *, confidence: float, near: float) -> dict[str, Any]:
-    """By criterion. Flips are from the first."""
+    """One model's figures by criterion. Flips are from the first criterion."""
     first, entries = next(iter(tasks[0].verdicts)), {}
     before = values_of(tasks, first)
     for name in tasks[0].verdicts:
-        verdicts = [own.verdicts[name] for own in tasks]
+        verdicts = [task.verdicts[name] for task in tasks]
         by_task = {
-            own.rollouts.task.name: _task_entry(own.verdicts[name], own.stopped, confidence)
-            for own in tasks
+            task.rollouts.task.name: _task_entry(task.verdicts[name], task.stopped, confidence)
+            for task in tasks
         }
         entry = entries[name] = _pooled(by_task, confidence)
         if name != first:
             entry["flips"] = {"from": first, **_flips(before, values_of(tasks, name), confidence)}
-        if any(own.rule.tolerances for own in verdicts):
+        if any(task.rule.tolerances for task in verdicts):
             *counts, loosened = _successes_at(verdicts, [*CURVE_SCALES.tolist(), near])
             failures, close = entry["n"] - entry["successes"], loosened - entry["successes"]
             entry["near"] = {"count": close, "share": close / failures if failures else None}

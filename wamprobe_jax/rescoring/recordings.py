@@ -27,7 +27,7 @@ Sources = dict[str, tuple[str, slice]]
 def _sources(data: LeRobotFolder, state: str | None, reserved: Collection[str]) -> Sources:
     """Every numeric feature, the state's fields as `run` names them, and `success`."""
     features = data.info.features
-    keys = [key for key, own in features.items() if own.is_numeric and key != _TASK]
+    keys = [key for key, feature in features.items() if feature.is_numeric and key != _TASK]
     sources = {key: (key, slice(None)) for key in keys}
     taken = {*map(identifier, keys), *reserved}
     state_keys = chosen_roles(features, {} if state is None else {"state": state}).state

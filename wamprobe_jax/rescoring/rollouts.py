@@ -22,6 +22,8 @@ from wamprobe_jax.storage.run_folder import METADATA, RUN_VERSION
 
 
 class Batch(NamedTuple):
+    """Some fields of n episodes of T steps."""
+
     places: slice | np.ndarray
     """Which of the rollouts' episodes these n are."""
     fields: Mapping[str, Vector]
@@ -35,13 +37,14 @@ class Batch(NamedTuple):
         (count, steps), places = self.shape, self.places
         size = max(1, numbers // steps)
         for rows in (slice(start, min(start + size, count)) for start in range(0, count, size)):
-            fields = {name: tuple(x[rows] for x in own) for name, own in self.fields.items()}
+            fields = {name: tuple(x[rows] for x in vector) for name, vector in self.fields.items()}
             valid = None if self.valid is None else self.valid[rows]
+            piece: slice | np.ndarray
             if isinstance(places, slice):
-                own: slice | np.ndarray = slice(places.start + rows.start, places.start + rows.stop)
+                piece = slice(places.start + rows.start, places.start + rows.stop)
             else:
-                own = places[rows]
-            yield Batch(own, fields, (rows.stop - rows.start, steps), valid)
+                piece = places[rows]
+            yield Batch(piece, fields, (rows.stop - rows.start, steps), valid)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Rollouts:
 
 
 class Source(NamedTuple):
+    """The rollouts of a run or a table, with what a reader should know of them."""
+
     rollouts: list[Rollouts]
     notes: list[str]
     warnings: list[str]
@@ -85,38 +90,46 @@ def _held(values: np.ndarray, last: np.ndarray) -> np.ndarray:
 
 
 def _batches(parts: Sequence[Part], names: Collection[str]) -> Iterator[Batch]:
+    """Read the named fields of stored episodes, a row group at a time."""
     fields = [field for field in parts[0].header.task.layout.fields if field.name in names]
-    columns, done = ["unstable", *(name for own in fields for name in state_columns(own))], 0
+    columns, done = ["unstable", *(name for stored in fields for name in state_columns(stored))], 0
     added = episode_fields.of(parts[0])
-    added = {name: own for name, own in added.items() if name in names}
-    columns += ["lengths", *(own.column for own in added.values())]
+    added = {name: derived for name, derived in added.items() if name in names}
+    columns += ["lengths", *(derived.column for derived in added.values())]
     for part in parts:
         for group in part.groups(columns):
             count, values = len(group["unstable"]), {}
-            for own in fields:
+            for stored in fields:
                 # As when they were run, settings are those of the start, which is not judged.
-                frames = slice(1) if own.role == "setting" else slice(1, None)
-                values[own.name] = tuple(group[name][:, frames] for name in state_columns(own))
+                frames = slice(1) if stored.role == "setting" else slice(1, None)
+                values[stored.name] = tuple(
+                    group[name][:, frames] for name in state_columns(stored)
+                )
             valid, steps = None, part.header.steps
             if "lengths" in group:
                 ends, every = group["lengths"][:, None], np.arange(steps)[None]
                 valid, last = every < ends, np.minimum(every, ends - 1)
-                values |= {name: (own.values(group, every),) for name, own in added.items()}
-                values = {name: tuple(_held(x, last) for x in own) for name, own in values.items()}
+                values |= {name: (derived.values(group, every),) for name, derived in added.items()}
+                values = {
+                    name: tuple(_held(x, last) for x in vector) for name, vector in values.items()
+                }
             yield Batch(slice(done, done + count), values, (count, steps), valid)
             done += count
 
 
 def _rollouts(parts: Sequence[Part]) -> Rollouts:
+    """The stored parts of one model and task, checked and joined."""
     header = parts[0].header
     kind = (header, episode_fields.of(parts[0]))
-    if other := next((own for own in parts if (own.header, episode_fields.of(own)) != kind), None):
+    if other := next(
+        (part for part in parts if (part.header, episode_fields.of(part)) != kind), None
+    ):
         raise InputError(
             f"{parts[0].path} and {other.path} differ in their task or their number of steps, so "
             "they come from different runs. Run it again into an empty folder."
         )
     columns = ["id", "unstable", "successes", "lengths", "terminated"]
-    groups = [own for part in parts for own in part.groups(columns)]
+    groups = [group for part in parts for group in part.groups(columns)]
     ids = pa.concat_arrays([group["id"] for group in groups])
     if pc.count_distinct(ids).as_py() < len(ids):
         counts = pc.value_counts(ids)
@@ -146,11 +159,11 @@ def read_run(folder: Path) -> Source:
             f"{folder} holds no stored episodes. Give the folder of a `wamprobe-jax mpc` run, or "
             "a table of episodes."
         )
-    found: dict[tuple[str, str, str], list[Part]] = {}
+    grouped: dict[tuple[str, str, str], list[Part]] = {}
     for part in parts:
         header = part.header
-        found.setdefault((header.benchmark, header.model, header.task.name), []).append(part)
-    rollouts, warnings = [_rollouts(own) for own in found.values()], []
+        grouped.setdefault((header.benchmark, header.model, header.task.name), []).append(part)
+    rollouts, warnings = [_rollouts(group) for group in grouped.values()], []
     metadata, notes = folder / METADATA, []
     if metadata.exists() and read_json(metadata, version=RUN_VERSION).get("status") != "complete":
         warnings.append(f"The run in {folder} did not finish. These are its episodes so far.")
@@ -158,7 +171,9 @@ def read_run(folder: Path) -> Source:
         summary = read_json(folder / "summary.json", version=RESULT_VERSION)
         # Another kind of summary can neither order nor vouch for the episodes.
         with contextlib.suppress(KeyError, TypeError, AttributeError):
-            order = [(name, model) for name, own in summary["results"].items() for model in own]
+            order = [
+                (name, model) for name, models in summary["results"].items() for model in models
+            ]
             for name, model in order:
                 held = sum(len(r.ids) for r in rollouts if (r.benchmark, r.model) == (name, model))
                 if held != (run := summary["benchmarks"][name]["episodes"]):
@@ -167,6 +182,6 @@ def read_run(folder: Path) -> Source:
                         f"{run:,}. Run it again to restore them."
                     )
             places = {key: place for place, key in enumerate(order)}
-            rollouts.sort(key=lambda own: places.get((own.benchmark, own.model), len(places)))
+            rollouts.sort(key=lambda each: places.get((each.benchmark, each.model), len(places)))
             notes = elsewhere_notes(summary["results"])
     return Source(rollouts, notes, warnings)

@@ -43,11 +43,14 @@ Paths = str | Path | Sequence[str | Path]
 
 @dataclass(frozen=True)
 class Rescored:
+    """The outcome of `rescore`."""
+
     document: dict[str, Any]
     """What rescore.json holds."""
     judged: Sequence[Judged]
 
     def episodes(self) -> pa.Table:
+        """A table with a row for each episode and criterion."""
         return episode_table(self.judged)
 
 
@@ -57,7 +60,7 @@ def _several(given: Any) -> list[Any]:
 
 
 def _paths(given: Paths) -> list[Path]:
-    return [Path(own) for own in _several(given)]
+    return [Path(path) for path in _several(given)]
 
 
 def _is_table(path: Path) -> bool:
@@ -67,14 +70,17 @@ def _is_table(path: Path) -> bool:
     if (path / METADATA).exists() or (path / EPISODES_FOLDER).is_dir():
         return False
     # A run's `episodes` folder is laid out like a table with two keys, but names no key.
-    parts = (own.relative_to(path) for own in path.glob("*/*/part-*.parquet"))
-    return all("=" in str(own) for own in parts) and bool(parquet_files(path))
+    parts = (part.relative_to(path) for part in path.glob("*/*/part-*.parquet"))
+    return all("=" in str(part) for part in parts) and bool(parquet_files(path))
 
 
 def _read(
     paths: Sequence[Path], criteria: Criteria, table: TableOptions, factors: Sequence[str]
 ) -> Source:
-    """A model that several sources have under the same conditions is named after each."""
+    """Read all runs and tables.
+
+    A model that several sources have under the same conditions is named after each.
+    """
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Give each run or table once, and at least one.")
     tables = [path for path in paths if _is_table(path)]
@@ -88,32 +94,34 @@ def _read(
         for path in paths
     ]
     owners = collections.Counter(
-        key for own in sources for key in {(r.benchmark, r.model, r.group) for r in own.rollouts}
+        key
+        for source in sources
+        for key in {(r.benchmark, r.model, r.group) for r in source.rollouts}
     )
     shared = {key[:2] for key, count in owners.items() if count > 1}
     names = [path.resolve().name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     rollouts = [
-        dataclasses.replace(own, model=f"{own.model} ({name})")
-        if (own.benchmark, own.model) in shared
-        else own
+        dataclasses.replace(each, model=f"{each.model} ({name})")
+        if (each.benchmark, each.model) in shared
+        else each
         for name, source in zip(names, sources, strict=True)
-        for own in source.rollouts
+        for each in source.rollouts
     ]
     notes = [note for source in sources for note in source.notes]
-    return Source(rollouts, notes, [said for source in sources for said in source.warnings])
+    return Source(rollouts, notes, [warning for source in sources for warning in source.warnings])
 
 
-def _check_fields(own: Rollouts, usual: Task, rules: Mapping[str, Rule]) -> None:
+def _check_fields(rollouts: Rollouts, usual: Task, rules: Mapping[str, Rule]) -> None:
     """Rules are compiled for the first source's task, and another source must agree with it."""
-    mine, theirs = ({f.name: f for f in task.layout.fields} for task in (own.task, usual))
+    mine, theirs = ({f.name: f for f in task.layout.fields} for task in (rollouts.task, usual))
     for criterion, rule in rules.items():
         for name in formula.field_names(rule.criterion.condition):
-            needed, found = theirs[name], mine.get(name)
-            if found is None or (found.size, found.unit) != (needed.size, needed.unit):
+            needed, present = theirs[name], mine.get(name)
+            if present is None or (present.size, present.unit) != (needed.size, needed.unit):
                 raise InputError(
-                    f"The criterion {criterion!r} needs the field {name!r}, which {own.group} "
-                    f"{'lacks' if found is None else 'has in another size or unit'}."
+                    f"The criterion {criterion!r} needs the field {name!r}, which {rollouts.group} "
+                    f"{'lacks' if present is None else 'has in another size or unit'}."
                 )
 
 
@@ -121,37 +129,38 @@ def _shared_tolerance(
     rules: Mapping[str, Rule], tasks: Mapping[str, Task]
 ) -> dict[str, Any] | None:
     """The one value that all of a criterion's tolerances have, if there is one."""
-    found = set()
+    bounds = set()
     for name, rule in rules.items():
         known = {field.name: field.unit for field in tasks[name].layout.fields}
-        for own in rule.tolerances:
-            bound = formula.parse(own.bound)
-            if not own.is_upper or not isinstance(bound, float) or bound <= 0:
+        for tolerance in rule.tolerances:
+            bound = formula.parse(tolerance.bound)
+            if not tolerance.is_upper or not isinstance(bound, float) or bound <= 0:
                 return None
             try:
-                found.add((bound, units.unit_of(formula.parse(own.size), known)))
+                bounds.add((bound, units.unit_of(formula.parse(tolerance.size), known)))
             except InputError:
                 return None
-    return dict(zip(("value", "unit"), found.pop(), strict=True)) if len(found) == 1 else None
+    return dict(zip(("value", "unit"), bounds.pop(), strict=True)) if len(bounds) == 1 else None
 
 
 def _criteria(rules: Rules, tasks: Mapping[str, Task]) -> dict[str, Any]:
     return {
         name: {
-            "tasks": {task: described(rule) for task, rule in own.items()},
-            "tolerance": _shared_tolerance(own, tasks),
-            "is_recorded": all(rule.criterion.condition == RECORDED for rule in own.values()),
+            "tasks": {task: described(rule) for task, rule in by_task.items()},
+            "tolerance": _shared_tolerance(by_task, tasks),
+            "is_recorded": all(rule.criterion.condition == RECORDED for rule in by_task.values()),
         }
-        for name, own in rules.items()
+        for name, by_task in rules.items()
     }
 
 
 def _other_criteria(rollouts: Sequence[Rollouts], tasks: Mapping[str, Task]) -> Iterator[str]:
-    for own in rollouts:
-        theirs, usual = own.task.success, tasks[own.task.name].success
+    """Warnings for runs whose own criterion is not that of the first run."""
+    for run in rollouts:
+        theirs, usual = run.task.success, tasks[run.task.name].success
         if theirs and usual and theirs.hash != usual.hash:
             yield (
-                f"{own.group} was run under another criterion, {theirs.name} ({theirs.condition}, "
+                f"{run.group} was run under another criterion, {theirs.name} ({theirs.condition}, "
                 f"when: {theirs.when}). Here it is judged like the rest, by {usual.name}."
             )
 
@@ -159,25 +168,27 @@ def _other_criteria(rollouts: Sequence[Rollouts], tasks: Mapping[str, Task]) -> 
 def _benchmark(
     judged: Sequence[Judged], factors: Sequence[str], confidence: float, near: float
 ) -> tuple[dict[str, Any], list[str]]:
+    """One benchmark's results, and its warnings."""
     groups: dict[str, list[Judged]] = {}
-    for own in judged:
-        groups.setdefault(own.rollouts.group, []).append(own)
+    for episodes in judged:
+        groups.setdefault(episodes.rollouts.group, []).append(episodes)
     models: dict[str, Any] = {
         name: {
             "labels": dict(tasks[0].rollouts.labels),
-            "episodes": sum(len(own.rollouts.ids) for own in tasks),
-            "stopped_early": sum(int(own.stopped.sum()) for own in tasks),
+            "episodes": sum(len(task.rollouts.ids) for task in tasks),
+            "stopped_early": sum(int(task.stopped.sum()) for task in tasks),
             "criteria": model_entries(tasks, confidence=confidence, near=near),
         }
         for name, tasks in groups.items()
     }
-    flips = [e["flips"] for m in models.values() for e in m["criteria"].values() if "flips" in e]
+    entries = (entry for model in models.values() for entry in model["criteria"].values())
+    flips = [entry["flips"] for entry in entries if "flips" in entry]
     p = [row["p"] for row in flips]
     for row, q in zip(flips, adjusted(p, "benjamini-hochberg"), strict=True):
         row["q"] = q
-    said, reproduced = list(cautions.warnings(judged, groups)), cautions.reproduction(judged)
+    warnings, reproduced = list(cautions.warnings(judged, groups)), cautions.reproduction(judged)
     if reproduced and (names := reproduced.pop("named")):
-        said.append(
+        warnings.append(
             f"In {reproduced['differing']:,} of {reproduced['episodes']:,} episodes the stored "
             f"success is not what the run's own criterion gives on the stored states: {names}."
         )
@@ -187,22 +198,23 @@ def _benchmark(
         "rankings": list(rankings(groups, models, confidence)),
         "factorial": list(factorial_analyses(judged, factors, confidence)) if factors else [],
     }
-    return result, said
+    return result, warnings
 
 
 def _chosen(
     rollouts: Sequence[Rollouts], names: Sequence[str], criteria: Criteria
 ) -> list[Rollouts]:
-    known = {own.task.name for own in rollouts}
+    """The rollouts of the tasks that are named, or of all. Unknown names are refused."""
+    known = {each.task.name for each in rollouts}
     for name in names:
         if name not in known:
             raise unknown_name("task", name, known)
     for name in dict.fromkeys(entry.name for entry in criteria.entries):
         entries = [entry for entry in criteria.entries if entry.name == name]
-        if all(own.tasks is not None and known.isdisjoint(own.tasks) for own in entries):
+        if all(entry.tasks is not None and known.isdisjoint(entry.tasks) for entry in entries):
             task = next(iter(entries[0].tasks or ()), "")
             raise InputError(f"{entries[0].place}: {unknown_name('task', task, known)}")
-    return [own for own in rollouts if not names or own.task.name in names]
+    return [each for each in rollouts if not names or each.task.name in names]
 
 
 def rescore(
@@ -235,37 +247,37 @@ def rescore(
     written = read_criteria(_paths(criteria))
     source = _read(_paths(sources), written, table, factors)
     benchmarks: dict[str, list[Rollouts]] = {}
-    for own in _chosen(source.rollouts, tasks, written):
-        benchmarks.setdefault(own.benchmark, []).append(own)
+    for run in _chosen(source.rollouts, tasks, written):
+        benchmarks.setdefault(run.benchmark, []).append(run)
 
     # Every fault in a criterion is found before any episode is judged.
     plans = {}
     for name, rollouts in benchmarks.items():
         usual: dict[str, Task] = {}
-        for own in rollouts:
-            usual.setdefault(own.task.name, own.task)
-        if len({own.group for own in rollouts}) > MAX_MODELS:
+        for run in rollouts:
+            usual.setdefault(run.task.name, run.task)
+        if len({run.group for run in rollouts}) > MAX_MODELS:
             raise InputError(f"{name} has over {MAX_MODELS} models and conditions. Split it.")
         if not (rules := rules_for(written, usual, scales)):
             hint = "" if rollouts[0].terminated is None else _BY_RETURN
             raise InputError(
                 f"{name} has no success criterion of its own. Give --criteria FILE.{hint}"
             )
-        by_task = {task: {key: own[task] for key, own in rules.items()} for task in usual}
-        for own in rollouts:
-            _check_fields(own, usual[own.task.name], by_task[own.task.name])
+        by_task = {task: {key: rule[task] for key, rule in rules.items()} for task in usual}
+        for run in rollouts:
+            _check_fields(run, usual[run.task.name], by_task[run.task.name])
         plans[name] = usual, rules, by_task
 
     results, everything, warnings = {}, [], list(source.warnings)
     for name, (usual, rules, by_task) in plans.items():
-        judged = [judge(own, by_task[own.task.name]) for own in benchmarks[name]]
-        result, said = _benchmark(judged, factors, confidence, near)
+        judged = [judge(run, by_task[run.task.name]) for run in benchmarks[name]]
+        result, cautioned = _benchmark(judged, factors, confidence, near)
         results[name] = {"tasks": list(usual), "criteria": _criteria(rules, usual), **result}
-        said += _other_criteria(benchmarks[name], usual)
-        warnings += [f"{name}: {text}" for text in said]
+        cautioned += _other_criteria(benchmarks[name], usual)
+        warnings += [f"{name}: {text}" for text in cautioned]
         everything += judged
-    analyses = [own for result in results.values() for own in result["factorial"]]
-    if analyses and all("skipped" in own for own in analyses):
+    analyses = [analysis for result in results.values() for analysis in result["factorial"]]
+    if analyses and all("skipped" in analysis for analysis in analyses):
         raise InputError(f"The factors cannot be analysed: {analyses[0]['skipped']}.")
     settings = {"sources": _paths(sources), "criteria": _paths(criteria)}
     document = {

@@ -32,19 +32,20 @@ def identifier(text: str) -> str:
 
 
 def _name_and_unit(column: str) -> tuple[str, str]:
-    """
+    """Split a column's header into an identifier and a unit.
+
     >>> _name_and_unit("Block.X [mm]"), _name_and_unit("yaw_deg"), _name_and_unit("q[0]")
     (('block_x', 'mm'), ('yaw', 'deg'), ('q_0', ''))
     """
-    found = _UNIT.fullmatch(column.strip().casefold())
-    return (identifier(found[1]), found[2] or found[3]) if found else (identifier(column), "")
+    match = _UNIT.fullmatch(column.strip().casefold())
+    return (identifier(match[1]), match[2] or match[3]) if match else (identifier(column), "")
 
 
 def discover(header: Sequence[str]) -> dict[str, list[Columns]]:
     """Each field that the header offers, with every way in which it does so.
 
-    >>> found = discover(["cup_y", "cup_x", "cup_qx", "cup_qy", "cup_qz", "cup_qw"])
-    >>> found["cup"][0].names, found["cup_rotation"][0].names
+    >>> fields = discover(["cup_y", "cup_x", "cup_qx", "cup_qy", "cup_qz", "cup_qw"])
+    >>> fields["cup"][0].names, fields["cup_rotation"][0].names
     (('cup_x', 'cup_y'), ('cup_qw', 'cup_qx', 'cup_qy', 'cup_qz'))
     """
     fields: dict[str, list[Columns]] = {}
@@ -52,23 +53,26 @@ def discover(header: Sequence[str]) -> dict[str, list[Columns]]:
     for column in header:
         name, unit = _name_and_unit(column)
         fields.setdefault(name, []).append(Columns((column,), (unit,)))
-        if found := _COMPONENT.fullmatch(name):
-            owner = found[1] + "_rotation" * found[2].startswith("q")
-            vectors.setdefault(owner, []).append((found[2].removeprefix("q"), column, unit))
+        if match := _COMPONENT.fullmatch(name):
+            owner = f"{match[1]}_rotation" if match[2].startswith("q") else match[1]
+            vectors.setdefault(owner, []).append((match[2].removeprefix("q"), column, unit))
     for name, parts in vectors.items():
         axes = sorted(axis for axis, _, _ in parts)
         numbered = tuple(map(str, range(len(parts))))
         for order in (order for order in (*_ORDERS, numbered) if sorted(order) == axes):
-            _, names, own = zip(*sorted(parts, key=lambda part: order.index(part[0])), strict=True)
-            fields.setdefault(name, []).append(Columns(names, own, order is not numbered))
+            _, names, stated = zip(
+                *sorted(parts, key=lambda part: order.index(part[0])), strict=True
+            )
+            fields.setdefault(name, []).append(Columns(names, stated, order is not numbered))
     return {name: ways for name, ways in fields.items() if name.isidentifier()}
 
 
 def columns_of(
     name: str, offered: Mapping[str, list[Columns]], spec: FieldSpec | None
 ) -> Columns | None:
+    """A field's columns: those of its `spec`, or else those that the header offers."""
     if spec and spec.columns:
-        return Columns(spec.columns, tuple(_name_and_unit(own)[1] for own in spec.columns))
+        return Columns(spec.columns, tuple(_name_and_unit(column)[1] for column in spec.columns))
     ways = offered.get(identifier(name), [])
     if len(ways) > 1:
         raise InputError(
@@ -81,8 +85,8 @@ def columns_of(
 def read_field(
     table: UserTable, columns: Columns, spec: FieldSpec, decimal: str | None
 ) -> tuple[list[np.ndarray], str]:
-    """Its float32 components, with lengths in m and angles in rad, and its unit or ""."""
-    components, found = [], set()
+    """A field's float32 components, with lengths in m and angles in rad, and its unit or ""."""
+    components, base_units = [], set()
     for column, stated in zip(columns.names, columns.units, strict=True):
         unit = spec.unit or stated
         base, factor = units.base_unit(unit) or (unit, 1)
@@ -90,12 +94,12 @@ def read_field(
             raise InputError(f"The column {column!r} is in {stated}, but `fields` says {unit}.")
         with np.errstate(over="ignore"):
             values = read_components(table, column, most=MAX_COMPONENTS, decimal=decimal)
-            components += [(own * float(factor)).astype(np.float32) for own in values]
-        found.add(base)
-    if len(found) > 1:
+            components += [(component * float(factor)).astype(np.float32) for component in values]
+        base_units.add(base)
+    if len(base_units) > 1:
         raise InputError(f"The columns {', '.join(columns.names)} need one kind of unit, or none.")
     if spec.order == "xyzw" and not columns.is_ordered:
         if len(components) != 4:
             raise InputError(f"`order` is for a quaternion, which {columns.names[0]!r} is not.")
         components = [components[3], *components[:3]]
-    return components, found.pop()
+    return components, base_units.pop()

@@ -41,6 +41,8 @@ Values = Mapping[str, Sequence[np.ndarray]]
 
 @dataclass(frozen=True)
 class TableOptions:
+    """How to read a user's table of episodes."""
+
     columns: Mapping[str, str] = field(default_factory=dict)
     """The column for a role, where it has none of the usual names. `state` is for LeRobot."""
     by: Sequence[str] = ()
@@ -70,8 +72,8 @@ class _Choice:
     def __call__(self, header: Sequence[str]) -> list[str]:
         named = {identifier(column): column for column in header}
         for role, usual in ROLES.items():
-            found = next((named[name] for name in usual if name in named), None)
-            if column := self._options.columns.get(role, found):
+            default = next((named[name] for name in usual if name in named), None)
+            if column := self._options.columns.get(role, default):
                 self.roles[role] = column
         built_in = {"model", "task"} | ({"criterion"} - named.keys())
         others = (factor for factor in self._factors if factor not in built_in)
@@ -124,6 +126,7 @@ def _late_starts(table: UserTable, rows: np.ndarray, starts: np.ndarray) -> Iter
 
 
 def _refuse(table: UserTable, column: str, is_bad: np.ndarray, problem: str) -> None:
+    """Raise InputError for the first row that `is_bad`, if there is one."""
     if is_bad.any():
         place = table.place(int(is_bad.argmax()))
         raise InputError(f"{table.path}, {place}, column {column!r} {problem}")
@@ -138,36 +141,38 @@ def _batches(
 ) -> Iterator[Batch]:
     """Episodes of like length go together, so that padding at most doubles the work."""
     classes = np.ceil(np.log2(lengths))
-    for alike in (np.flatnonzero(classes == own) for own in np.unique(classes)):
+    for alike in (np.flatnonzero(classes == size_class) for size_class in np.unique(classes)):
         steps = int(lengths[alike].max())
         size = max(1, _STEPS_PER_BATCH // steps)
         for places in (alike[start : start + size] for start in range(0, len(alike), size)):
             frames, ends = np.arange(steps)[None], lengths[places, None]
             rows = firsts[places, None] + np.minimum(frames, ends - 1)
-            fields = {name: tuple(own[rows] for own in values[name]) for name in names}
+            fields = {name: tuple(component[rows] for component in values[name]) for name in names}
             yield Batch(places, fields, rows.shape, frames < ends)
 
 
 def _fields(
     table: UserTable, choice: _Choice, criteria: Criteria, decimal: str | None
 ) -> tuple[list[Field], dict[str, list[np.ndarray]], list[str]]:
+    """Read the chosen fields: their descriptions, their values, and notes on assumptions."""
     fields, values, bare, unordered, notes, uses = [], {}, [], [], [], criteria.words
     for name, columns in choice.fields.items():
         spec = criteria.fields.get(name, FieldSpec())
         values[name], unit = table_fields.read_field(table, columns, spec, decimal)
         fields.append(Field(name, len(values[name]), unit=unit, scale=0.0))
-        is_other = np.any([_is_no_flag(own) for own in values[name]], 0)
+        is_other = np.any([_is_no_flag(component) for component in values[name]], 0)
         if "flag" in uses[name]:
             remedy = f"or give a threshold, as in {{value: {name}, above: 0.5}}."
             _refuse(table, columns.names[0], is_other, f"must be true/false or 1/0, {remedy}")
-        stated = (units.base_unit(spec.unit or own) for own in columns.units)
-        if "condition" in uses[name] and any(own and own[1] != 1 for own in stated):
+        stated = (units.base_unit(spec.unit or header_unit) for header_unit in columns.units)
+        if "condition" in uses[name] and any(base and base[1] != 1 for base in stated):
             notes.append(
                 f"{name} is converted to {unit}, so a `condition` compares it with numbers in "
                 f"{unit}. The other clauses take a unit."
             )
         if len(values[name]) == 4:
-            unordered += [name] * (not columns.is_ordered and spec.order is None)
+            if not columns.is_ordered and spec.order is None:
+                unordered.append(name)
         elif not unit and is_other.any():
             bare.append(name)
     # No criterion names these. They are here for a misspelt field's error to list.
@@ -186,6 +191,7 @@ def _fields(
 
 
 def _steps(table: UserTable, roles: Mapping[str, str], decimal: str | None) -> np.ndarray:
+    """Each row's step, or 0 if the table has a row for each episode."""
     if "step" not in roles:
         return np.zeros(len(table.positions))
     if "episode" not in roles:
@@ -204,9 +210,15 @@ def read_episode_table(
     options: TableOptions,
     factors: Sequence[str] = (),
 ) -> Source:
-    """Only the columns that the criteria mention are read. `factors` may be columns too."""
+    """Read a table or a LeRobot dataset as rollouts.
+
+    Only the columns that the criteria mention are read. `factors` may be columns too.
+    """
     choice, decimal = _Choice(path, criteria, options, factors), options.decimal
-    usual, state = [name for own in ROLES.values() for name in own], options.columns.get("state")
+    usual, state = (
+        [name for spellings in ROLES.values() for name in spellings],
+        options.columns.get("state"),
+    )
     if (path / INFO).exists():
         table = read_recording(path, choice, state=state, reserved=usual)
     elif state:
@@ -221,12 +233,11 @@ def read_episode_table(
     conditions += [_coded(table, column, "") for column in choice.by]
     conditions.append(_coded(table, roles.get("task"), benchmark, is_id=True))
     steps = _steps(table, roles, decimal)
-    episodes, names = (
-        np.arange(count),
-        [f"{path.name}, {table.place(row)}" for row in range(count * ("episode" not in roles))],
-    )
     if "episode" in roles:
         episodes, names = _coded(table, roles["episode"], "", is_id=True)
+    else:
+        episodes = np.arange(count)
+        names = [f"{path.name}, {table.place(row)}" for row in range(count)]
     order = np.lexsort([steps, episodes, *(codes for codes, _ in reversed(conditions))])
     is_new_group = np.any([np.diff(codes[order], prepend=-1) != 0 for codes, _ in conditions], 0)
     is_first = is_new_group | (np.diff(episodes[order], prepend=-1) != 0)
@@ -244,14 +255,16 @@ def read_episode_table(
     starts, ends = steps[order[firsts]], steps[order[firsts + sizes - 1]]
     labelled = [roles.get("model"), *choice.by, roles.get("task"), roles.get("episode")]
     pairs = zip(labelled, [*(labels for _, labels in conditions), names], strict=True)
-    warnings = [said for column, labels in pairs if column for said in _lookalikes(column, labels)]
+    warnings = [text for column, labels in pairs if column for text in _lookalikes(column, labels)]
     if sizes.max() > 1:
         lengths = ends - starts + 1
         warnings += _late_starts(table, order[firsts], starts)
     else:
         lengths = ends - starts.min() + 1
     skips = np.logical_or.reduceat(~is_first & (strides != 1), firsts)
-    values = {name: [own[order] for own in components] for name, components in values.items()}
+    values = {
+        name: [component[order] for component in components] for name, components in values.items()
+    }
 
     recorded = success = None
     if "success" in roles:
@@ -259,7 +272,7 @@ def read_episode_table(
         _refuse(table, roles["success"], _is_no_flag(flags), "must be true/false or 1/0.")
         recorded = np.fmax.reduceat(flags[order], firsts).astype(np.float32)
         values[RECORDED] = [np.repeat(recorded, sizes)]
-        fields = [own for own in fields if own.name != RECORDED]
+        fields = [each for each in fields if each.name != RECORDED]
         fields.append(Field(RECORDED, unit="", scale=0.0))
         success = Criterion("recorded", RECORDED)
     layout = Layout(tuple(fields), ActionSpec("unknown", (), (), ()))
@@ -270,22 +283,22 @@ def read_episode_table(
     ids, rollouts = pa.array(names, pa.string()).take(episodes[order][firsts]), []
     with located(str(path)):
         tasks = {name: Task(name, layout, success=success) for name in conditions[-1][1]}
-    for own in map(slice, edges, edges[1:]):
-        row = order[firsts[own.start]]
+    for group in map(slice, edges, edges[1:]):
+        row = order[firsts[group.start]]
         model, *levels, task = (labels[codes[row]] for codes, labels in conditions)
         rollouts.append(
             Rollouts(
                 benchmark,
                 model,
                 tasks[task],
-                ids[own],
-                lengths[own],
-                unstable=np.zeros(own.stop - own.start, bool),
-                recorded=None if recorded is None else recorded[own],
-                batches=functools.partial(_batches, values, firsts[own], sizes[own]),
+                ids[group],
+                lengths[group],
+                unstable=np.zeros(group.stop - group.start, bool),
+                recorded=None if recorded is None else recorded[group],
+                batches=functools.partial(_batches, values, firsts[group], sizes[group]),
                 labels=dict(zip(choice.by, levels, strict=True)),
                 is_table=True,
-                has_every_step=bool(sizes[own].max() > 1 and not skips[own].any()),
+                has_every_step=bool(sizes[group].max() > 1 and not skips[group].any()),
             )
         )
     used = ", ".join(f"{role} is {column!r}" for role, column in roles.items() if column != role)
@@ -295,4 +308,4 @@ def read_episode_table(
             "It has no steps, so it cannot show whether episodes stopped at their first success. "
             "If they did, no stricter criterion can be judged."
         )
-    return Source(rollouts, *([f"{path}: {text}" for text in own] for own in (notes, warnings)))
+    return Source(rollouts, *([f"{path}: {text}" for text in texts] for texts in (notes, warnings)))
