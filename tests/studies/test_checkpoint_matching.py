@@ -44,6 +44,7 @@ def rows_of(label):
         ("checkpoint-{}/weights.bin", "checkpoint-{}/", {}),
         ("checkpoint-{}/weights.bin", "checkpoint-{}", {"within": "*/weights.bin"}),
         ("{}/weights", "{}", {}),
+        ("net.step_{}", "{}", {}),
         ("epoch={0}-step={0}00.ckpt", "{}", {"header": "Epoch,return", "by": "epoch"}),
     ],
 )

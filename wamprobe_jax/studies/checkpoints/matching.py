@@ -30,6 +30,8 @@ class Checkpoint(NamedTuple):
 
 
 class Matched(NamedTuple):
+    """The checkpoints that have outcomes, with those outcomes."""
+
     checkpoints: list[Checkpoint]
     """In the order of training."""
     outcomes: np.ndarray
@@ -38,12 +40,13 @@ class Matched(NamedTuple):
 
 
 def _suffix(path: Path) -> str:
-    """Empty for a folder, and where the dot belongs to a number, as in `loss-0.25`."""
-    return path.suffix if re.match(r"\.[A-Za-z]", path.suffix) and not path.is_dir() else ""
+    """A file's suffix. A folder has none, and neither has `loss-0.25` or `net.step_100`."""
+    is_suffix = re.match(r"\.[A-Za-z]", path.suffix) and not re.search(r"[-_=]\d", path.suffix)
+    return path.suffix if is_suffix and not path.is_dir() else ""
 
 
 def _in_folder(folder: Path, table: Path) -> list[Path]:
-    """The only kind of entry of which there are enough, so that a log or a config does no harm."""
+    """A folder's entries of the only kind that is frequent enough, without logs or configs."""
     kinds = defaultdict(list)
     for path in folder.glob("[!.]*"):
         if path.resolve() != table.resolve():
@@ -76,14 +79,16 @@ def find_checkpoints(given: Path, table: Path) -> list[Checkpoint]:
     return [Checkpoint(path.relative_to(root).as_posix(), path) for path in paths]
 
 
-def _with_steps(found: Sequence[Checkpoint], column: str) -> list[Checkpoint]:
-    """One such as `last.pt` has no step, and does not keep the others from having theirs."""
+def _with_steps(checkpoints: Sequence[Checkpoint], column: str) -> list[Checkpoint]:
+    """Read the steps in the names. One with none, such as `last.pt`, does not hinder that."""
     names = [
-        own.name for own in found if re.search(r"\d", own.name.removesuffix(_suffix(own.path)))
+        checkpoint.name
+        for checkpoint in checkpoints
+        if re.search(r"\d", checkpoint.name.removesuffix(_suffix(checkpoint.path)))
     ]
     reading = read_steps(names, label=column) if names else None
     steps = dict(zip(names, reading.steps, strict=True)) if reading else {}
-    return [own._replace(step=steps.get(own.name)) for own in found]
+    return [checkpoint._replace(step=steps.get(checkpoint.name)) for checkpoint in checkpoints]
 
 
 def _spellings(checkpoint: Checkpoint) -> set[str]:
@@ -94,7 +99,10 @@ def _spellings(checkpoint: Checkpoint) -> set[str]:
 
 
 def _named_by(label: str, known: dict[str, list[Checkpoint]]) -> list[Checkpoint]:
-    """A label may also be a longer path, as on the machine that wrote the table."""
+    """The checkpoints that a table's label names.
+
+    A label may also be a longer path, as on the machine that wrote the table.
+    """
     if number := re.fullmatch(r"0*(\d+)(\.0*)?", label):
         return known.get(label) or known.get(number[1], [])
     parts = label.replace("\\", "/").rstrip("/").split("/")
@@ -103,19 +111,20 @@ def _named_by(label: str, known: dict[str, list[Checkpoint]]) -> list[Checkpoint
 
 
 def _paired(
-    found: Sequence[Checkpoint], groups: Sequence[Group], table: Path
+    checkpoints: Sequence[Checkpoint], groups: Sequence[Group], table: Path
 ) -> tuple[dict[Checkpoint, Group], list[str]]:
-    """In the table's order, and the labels that name no checkpoint."""
+    """Each checkpoint's group, in the table's order, and the labels that name no checkpoint."""
     known = defaultdict(list)
-    for checkpoint in found:
+    for checkpoint in checkpoints:
         for spelling in _spellings(checkpoint):
             known[spelling].append(checkpoint)
-    pairs, unknown = dict[Checkpoint, Group](), []
+    pairs: dict[Checkpoint, Group] = {}
+    unknown = []
     for group in groups:
         named = _named_by(group.name, known)
         if len(named) > 1:
             raise InputError(
-                f"{table}: {group.name!r} could be any of {listed([own.name for own in named])}. "
+                f"{table}: {group.name!r} could be any of {listed([each.name for each in named])}. "
                 "Put whole names in the table, or narrow --checkpoints with a pattern."
             )
         if not named:
@@ -129,7 +138,7 @@ def _paired(
 
 
 def _by_episode(groups: Sequence[Group], seed: int) -> np.ndarray:
-    """[N, E]. A column is one episode of all checkpoints where they share their ids."""
+    """The [N, E] outcomes. Where checkpoints share episode ids, a column is one episode."""
     most = max(len(group.values) for group in groups)
     if most > MAX_EPISODES_EACH:
         raise InputError(
@@ -138,10 +147,8 @@ def _by_episode(groups: Sequence[Group], seed: int) -> np.ndarray:
         )
     ids = sorted({id_ for group in groups if group.ids is not None for id_ in group.ids})
     columns = {id_: place for place, id_ in enumerate(ids)} if len(ids) <= 2 * most else {}
-    table, random = (
-        np.full((len(groups), len(columns) or most), np.nan),
-        np.random.default_rng(seed),
-    )
+    table = np.full((len(groups), len(columns) or most), np.nan)
+    random = np.random.default_rng(seed)
     for row, group in zip(table, groups, strict=True):
         if columns and group.ids is not None:
             row[[columns[id_] for id_ in group.ids]] = group.values
@@ -152,6 +159,7 @@ def _by_episode(groups: Sequence[Group], seed: int) -> np.ndarray:
 
 
 def _groups(settings: TableSettings, path: Path, notes: list[str]) -> list[Group]:
+    """The rows of the table of outcomes, grouped by their checkpoint's label."""
     by, value, pair = settings.by, settings.value, settings.pair
     columns = [name for name in (by, value, pair) if name is not None]
     if len(set(columns)) < len(columns):
@@ -170,10 +178,11 @@ def match(settings: TableSettings) -> Matched:
             "This study needs --checkpoints, a folder of them, and --outcomes, a table of what "
             "each one earned."
         )
-    table, notes = expanded(settings.outcomes), list[str]()
-    found = _with_steps(find_checkpoints(expanded(settings.checkpoints), table), settings.by)
-    pairs, unknown = _paired(found, _groups(settings, table, notes), table)
-    lacking = [own.name for own in found if own not in pairs]
+    table = expanded(settings.outcomes)
+    notes: list[str] = []
+    checkpoints = _with_steps(find_checkpoints(expanded(settings.checkpoints), table), settings.by)
+    pairs, unknown = _paired(checkpoints, _groups(settings, table, notes), table)
+    lacking = [each.name for each in checkpoints if each not in pairs]
     faults = [
         f"{kind}: {listed(names)}."
         for kind, names in (("No checkpoint for", unknown), ("No outcome for", lacking))
@@ -184,17 +193,18 @@ def match(settings: TableSettings) -> Matched:
         if len(pairs) < LEAST_CHECKPOINTS:
             remedy = "It should hold their names, or the steps that are in their names."
         raise InputError(
-            f"{table}: the column {settings.by!r} matches {len(pairs):,} of {len(found):,} "
+            f"{table}: the column {settings.by!r} matches {len(pairs):,} of {len(checkpoints):,} "
             f"checkpoints. {remedy} {' '.join(faults)}"
         )
-    notes += [f"Left out, as unmatched. {' '.join(faults)}"] if faults else []
-    chosen, steps = list(pairs), {own.step for own in pairs}
+    if faults:
+        notes.append(f"Left out, as unmatched. {' '.join(faults)}")
+    chosen, steps = list(pairs), {each.step for each in pairs}
     if None in steps or len(steps) < len(chosen):
         notes.append(
             "The names do not give each checkpoint a step of its own, so the table's order is "
             "taken for that of training."
         )
-        ordered = [own._replace(step=None) for own in chosen]
+        ordered = [each._replace(step=None) for each in chosen]
     else:
-        ordered = chosen = sorted(chosen, key=lambda own: own.step or 0)
-    return Matched(ordered, _by_episode([pairs[own] for own in chosen], settings.seed), notes)
+        ordered = chosen = sorted(chosen, key=lambda each: each.step or 0)
+    return Matched(ordered, _by_episode([pairs[each] for each in chosen], settings.seed), notes)
