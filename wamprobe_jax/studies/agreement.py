@@ -13,7 +13,7 @@ from wamprobe_jax import stats
 from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.correlations import weighted_spearman
-from wamprobe_jax.studies.base import Estimate, Settings, estimate, said
+from wamprobe_jax.studies.base import Estimate, Settings, estimate, format_estimate
 
 LEAST_FAMILIES = 3
 """Fewer have too few different resamples for an interval."""
@@ -22,6 +22,8 @@ _TESTED, _RIVAL = "decision_regret", "ade"
 
 
 class Agreement(NamedTuple):
+    """Each metric's rank correlation with an outcome, and the differences between those."""
+
     correlations: dict[str, Estimate | None]
     differences: dict[tuple[str, str], Estimate | None]
     """The first metric's correlation less the second's, on the same resamples."""
@@ -31,10 +33,10 @@ class Agreement(NamedTuple):
         if (a, b) in self.differences:
             return self.differences[a, b]
         other = self.differences.get((b, a))
-        return other and {
-            "mean": -other["mean"],
-            "ci": [end and -end for end in reversed(other["ci"])],
-        }
+        if other is None:
+            return None
+        ends = [end and -end for end in reversed(other["ci"])]  # None stays None
+        return {"mean": -other["mean"], "ci": ends}
 
 
 def stretches(count: int, blocks: int | None = None) -> list[int]:
@@ -55,9 +57,11 @@ def _pairs(count: int) -> np.ndarray:
 
 
 def _statistic(values: jax.Array, outcome: jax.Array, weights: jax.Array) -> jax.Array:
+    """Every metric's correlation with the outcome, and then the difference of each pair."""
+
     def correlation(column: jax.Array) -> jax.Array:
         missing = jnp.isnan(column + outcome)
-        x, y = (jnp.where(missing, jnp.nan, own) for own in (column, outcome))
+        x, y = (jnp.where(missing, jnp.nan, side) for side in (column, outcome))
         return weighted_spearman(x, y, weights)
 
     each, pairs = jax.vmap(correlation, in_axes=1)(values), _pairs(values.shape[1])
@@ -82,7 +86,7 @@ def agreement(
     table = np.array(list(values.values()), float).T * signs[None]
     pairs = [(names[a], names[b]) for a, b in _pairs(len(names))]
     reach = np.array([1.0] * len(names) + [2.0] * len(pairs), np.float32)
-    found = stats.bootstrap_statistic(
+    intervals = stats.bootstrap_statistic(
         settings.seed,
         _statistic,
         table.astype(np.float32),
@@ -93,7 +97,7 @@ def agreement(
         bounds=(-reach, reach),
         weighted=True,
     )
-    rows = plain(np.asarray(found[:3], float).T)
+    rows = plain(np.asarray(intervals[:3], float).T)
     if families is not None and len(set(families)) < LEAST_FAMILIES:
         rows = [[mean, None, None] for mean, *_ in rows]
     estimates = [estimate({"mean": mean, "ci": ends}) for mean, *ends in rows]
@@ -104,36 +108,35 @@ def agreement(
 
 
 def excludes_zero(value: Estimate | None) -> bool:
-    """False where it has no interval."""
+    """Whether an estimate has an interval that lies on one side of 0."""
     return (
         value is not None and None not in value["ci"] and (value["ci"][0] > 0 or value["ci"][1] < 0)
     )
 
 
-def tested_finding(among: str, found: Agreement, outcome: str) -> Iterator[tuple[str, str]]:
-    """`decision_regret` against `ade`, if both have a correlation."""
-    if lead := found.lead(_TESTED, _RIVAL):
+def tested_finding(among: str, ranking: Agreement, outcome: str) -> Iterator[tuple[str, str]]:
+    """The finding on `decision_regret` against `ade`, if both have a correlation."""
+    if lead := ranking.lead(_TESTED, _RIVAL):
         claim = f"predicts {outcome} {'better' if lead['mean'] > 0 else 'worse'} than"
         claim = claim if excludes_zero(lead) else "cannot be told from"
-        own, rival = (said(found.correlations[name]) for name in (_TESTED, _RIVAL))
+        tested, rival = (format_estimate(ranking.correlations[name]) for name in (_TESTED, _RIVAL))
         yield (
             f"Among {among}, `{_TESTED}` {claim} `{_RIVAL}`.",
-            f"Their correlations are {own} and {rival}, a lead of {said(lead)}.",
+            f"Their correlations are {tested} and {rival}, a lead of {format_estimate(lead)}.",
         )
 
 
-def leader_finding(among: str, found: Agreement, outcome: str) -> tuple[str, str]:
+def leader_finding(among: str, ranking: Agreement, outcome: str) -> tuple[str, str]:
     """The metric with the highest correlation, and those that it clearly leads."""
-    known = {name: value for name, value in found.correlations.items() if value}
+    known = {name: value for name, value in ranking.correlations.items() if value}
     if not known:
         cause = f"Their {outcome} or their scores do not vary."
         return f"Among {among}, no correlation is defined.", cause
     best = max(known, key=lambda name: known[name]["mean"])
-    claim = (
-        f"Among {among}, `{best}` has the highest correlation with {outcome}, {said(known[best])}."
-    )
+    correlation = format_estimate(known[best])
+    claim = f"Among {among}, `{best}` has the highest correlation with {outcome}, {correlation}."
     if None in known[best]["ci"]:
         return claim, "It has no interval, so its lead may be chance."
-    beaten = [name for name in known if excludes_zero(found.lead(best, name))]
+    beaten = [name for name in known if excludes_zero(ranking.lead(best, name))]
     apart = ", ".join(f"`{name}`" for name in beaten) or "no other metric"
     return claim, f"The interval of its lead excludes 0 against {apart}."

@@ -5,20 +5,30 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from pydantic import Field
 
 from wamprobe_jax.core import limits
 from wamprobe_jax.runtime.config import Section, Whole
 
-Estimate = dict[str, Any]
-"""`mean`, and its `ci` as [low, high]."""
+
+class Estimate(TypedDict):
+    """A mean with its confidence interval."""
+
+    mean: float
+    ci: list[Any]
+    """[low, high], which are both None where there is no interval."""
+    worst_case_mean: NotRequired[float]
+    """With failed contexts at the metric's worst value."""
 
 
 @dataclass
 class Progress:
-    """Call it with what is being done, how much of that is done, and how much there is."""
+    """A running study's progress bar, with its record of what went wrong.
+
+    Call it with what is being done, how much of that is done, and how much there is.
+    """
 
     show: Callable[[str, int, int], None] | None = None
     trouble: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -48,7 +58,10 @@ class Settings(Section):
 
 
 class Table(NamedTuple):
-    """`name` names its file. Rows share their keys. A cell is text, a number or an Estimate."""
+    """A table of a study's results.
+
+    `name` names its file. Rows share their keys. A cell is text, a number or an Estimate.
+    """
 
     name: str
     title: str
@@ -57,6 +70,8 @@ class Table(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """One series of a figure. Without `line`, its points are not joined."""
+
     name: str
     x: Sequence[float | None]
     y: Sequence[Estimate | None]
@@ -76,6 +91,8 @@ class Figure(NamedTuple):
 
 @dataclass
 class Outcome:
+    """What a study found."""
+
     findings: list[tuple[str, str]] = field(default_factory=list)
     """Each claim with its evidence."""
     tables: list[Table] = field(default_factory=list)
@@ -87,6 +104,8 @@ class Outcome:
 
 
 class Study(NamedTuple):
+    """A study: its settings, and the function that conducts it."""
+
     settings: type[Settings]
     conduct: Callable[[Any, Progress], Outcome]
 
@@ -95,18 +114,21 @@ def estimate(entry: Mapping[str, Any] | None) -> Estimate | None:
     """The mean and interval of an entry in a summary."""
     if entry is None or entry["mean"] is None:
         return None
-    worst = {key: entry[key] for key in ("worst_case_mean",) if key in entry}
-    return {"mean": entry["mean"], "ci": list(entry["ci"]), **worst}
+    value = Estimate(mean=entry["mean"], ci=list(entry["ci"]))
+    if "worst_case_mean" in entry:
+        value["worst_case_mean"] = entry["worst_case_mean"]
+    return value
 
 
 def ranked(value: Estimate | None) -> float | None:
     """The mean with failed contexts at their worst, so that failing cannot help a model."""
-    return value and value.get("worst_case_mean", value["mean"])  # type: ignore[return-value]
+    return None if value is None else value.get("worst_case_mean", value["mean"])
 
 
-def said(value: Mapping[str, Any] | None) -> str:
-    """
-    >>> said({"mean": 0.5, "ci": [0.25, 0.75]}), said(None)
+def format_estimate(value: Mapping[str, Any] | None) -> str:
+    """A mean and its interval, as a finding writes them.
+
+    >>> format_estimate({"mean": 0.5, "ci": [0.25, 0.75]}), format_estimate(None)
     ('0.5 [0.25, 0.75]', 'undefined')
     """
     if value is None:

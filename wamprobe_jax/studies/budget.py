@@ -12,7 +12,16 @@ from wamprobe_jax.control.config import load_planner
 from wamprobe_jax.core import limits
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.runtime.result import Result
-from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate, said
+from wamprobe_jax.studies.base import (
+    Curve,
+    Figure,
+    Outcome,
+    Progress,
+    Study,
+    Table,
+    estimate,
+    format_estimate,
+)
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
     Subject,
@@ -42,12 +51,15 @@ def _varied(
 ) -> tuple[list[Subject], dict[str, int]]:
     """The models that can run at this value, and the changes to the planner."""
     if factor == "sampling_steps":
-        sampled = (own for own in chosen if "steps" in own.entry["sampling"])
-        return [s.changed(sampling={**s.entry["sampling"], "steps": value}) for s in sampled], {}
+        sampled = (subject for subject in chosen if "steps" in subject.entry["sampling"])
+        return [
+            subject.changed(sampling={**subject.entry["sampling"], "steps": value})
+            for subject in sampled
+        ], {}
     if factor == "candidates":
         return list(chosen), {"candidates": value}
-    able = [own for own in chosen if value <= (own.capabilities.max_horizon or value)]
-    able = [own for own in able if value >= own.capabilities.actions_per_frame]
+    able = [subject for subject in chosen if value <= (subject.capabilities.max_horizon or value)]
+    able = [subject for subject in able if value >= subject.capabilities.actions_per_frame]
     return able, {"horizon": value, "execute": min(value, load_planner(settings.planner).execute)}
 
 
@@ -59,13 +71,15 @@ def _returns(result: Result, model: str) -> np.ndarray:
 def _rows(
     settings: Settings, chosen: Sequence[Subject], factor: str, progress: Progress
 ) -> Iterator[dict[str, Any]]:
+    """A row for each model at each value of one factor."""
     least: dict[str, np.ndarray] = {}
     for value in sorted(set(getattr(settings, factor))):
         able, changes = _varied(settings, chosen, factor, value)
         if not able:
             continue
         result = closed_loop(settings, able, progress, **changes)
-        for name, played in (models := by_model(result)).items():
+        models = by_model(result)
+        for name, played in models.items():
             returns = _returns(result, name)
             test = stats.paired_test(
                 settings.seed,
@@ -90,7 +104,7 @@ def _rows(
 def _finding(factor: str, by_name: Mapping[str, Sequence[Mapping[str, Any]]]) -> tuple[str, str]:
     changes = (
         f"{name}, from {rows[0]['value']} to {rows[-1]['value']}: "
-        f"{said(rows[-1]['return over the least value'])}."
+        f"{format_estimate(rows[-1]['return over the least value'])}."
         for name, rows in by_name.items()
         if name != "random"
     )
@@ -111,12 +125,12 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
                 f"`{factor}` was not varied: it has no values, or no model to suit."
             )
             continue
-        rows = [row for own in by_name.values() for row in own]
+        rows = [row for model_rows in by_name.values() for row in model_rows]
         outcome.findings.append(_finding(factor, by_name))
         outcome.tables.append(Table(factor, f"Control against {title}", rows))
         curves = [
-            Curve(name, [row["value"] for row in own], [row["return"] for row in own])
-            for name, own in by_name.items()
+            Curve(name, [row["value"] for row in model_rows], [row["return"] for row in model_rows])
+            for name, model_rows in by_name.items()
         ]
         caption = f"Return against {title}."
         titles = title, "return (sum of rewards)"

@@ -47,7 +47,9 @@ def _finding(model: str, rows: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
         kind: [f"`{row['metric']}`" for row in rows if row["trend"] == kind]
         for kind in (STEADY, UNSTEADY, IMPROVES, UNMOVED)
     }
-    others = (f"{kind}: {', '.join(own)}." for kind, own in list(names.items())[1:] if own)
+    others = (
+        f"{kind}: {', '.join(metrics)}." for kind, metrics in list(names.items())[1:] if metrics
+    )
     claim = f"On {model}, {len(names[STEADY])} of {len(rows)} metrics worsen steadily with noise."
     return claim, " ".join(f"What {text}" for text in others)
 
@@ -61,30 +63,36 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     chosen = subjects(
         settings.model_copy(update={"baselines": ()}) if settings.model else settings, progress
     )
-    for own in chosen:
-        if own.capabilities.future == "none" or not own.capabilities.takes_actions:
-            raise UnsupportedCapabilityError(f"{own.name} predicts no futures of given actions.")
-    for own in chosen:
+    for subject in chosen:
+        if subject.capabilities.future == "none" or not subject.capabilities.takes_actions:
+            raise UnsupportedCapabilityError(
+                f"{subject.name} predicts no futures of given actions."
+            )
+    for subject in chosen:
         noisy = [
-            own.changed(source=Noisy(own.load(), level), name=f"{own.name} with {label}")
+            subject.changed(
+                source=Noisy(subject.load(), level), name=f"{subject.name} with {label}"
+            )
             for level, label in zip(levels, labels, strict=True)
         ]
         results = by_model(offline(settings, noisy, progress, metrics=settings.metrics))
         by_level, first = [result["metrics"] for result in results.values()], len(rows)
         for name, entry in by_level[0].items():
-            metric, values = entry_for(name), [estimate(found.get(name)) for found in by_level]
+            metric, values = entry_for(name), [estimate(metrics.get(name)) for metrics in by_level]
             known = [value["mean"] for value in values if value]
             if metric.better and metric.card.section != "uncertainty" and len(known) > 1:
                 cells = dict(zip(labels, values, strict=True))
                 moves = trend(known, metric.better)
-                rows.append({"model": own.name, "metric": name, "trend": moves, **cells})
-                curves.setdefault((name, entry["unit"]), []).append(Curve(own.name, levels, values))
-        outcome.findings.append(_finding(own.name, rows[first:]))
+                rows.append({"model": subject.name, "metric": name, "trend": moves, **cells})
+                curves.setdefault((name, entry["unit"]), []).append(
+                    Curve(subject.name, levels, values)
+                )
+        outcome.findings.append(_finding(subject.name, rows[first:]))
     outcome.tables = [Table("noise", "Each metric at each level of noise", rows)]
-    for place, ((name, unit), own_curves) in enumerate(curves.items()):
+    for place, ((name, unit), metric_curves) in enumerate(curves.items()):
         caption = f"`{name}`, for which {entry_for(name).better} is better."
         titles = ("noise a step (SD, in the future's unit)", f"{name} ({unit or 'no unit'})")
-        outcome.figures.append(Figure(f"{place + 1}-{name}", caption, *titles, own_curves))
+        outcome.figures.append(Figure(f"{place + 1}-{name}", caption, *titles, metric_curves))
     outcome.notes = [
         "Noise on states is a random walk in each scored coordinate, in the layout's unit. On "
         "pixels and latents it is drawn anew for each frame. Every level scales the same draws.",

@@ -36,32 +36,38 @@ def _figures(
     chosen: Sequence[Subject], gains: Gains, predictors: Sequence[Predictor]
 ) -> Iterator[Figure]:
     series: dict[str, list[str]] = {}
-    for own in chosen:
-        label = "baselines" if own.capabilities.privileged else own.training or own.family
-        series.setdefault(label + " with faults" * bool(own.faults), []).append(own.name)
+    for subject in chosen:
+        label = (
+            "baselines" if subject.capabilities.privileged else subject.training or subject.family
+        )
+        series.setdefault(f"{label} with faults" if subject.faults else label, []).append(
+            subject.name
+        )
     for name, better, unit, _, scores in predictors:
         curves = [
-            Curve(label, [ranked(scores[m]) for m in own], [gains[m] for m in own], line=False)
-            for label, own in series.items()
+            Curve(
+                label, [ranked(scores[m]) for m in models], [gains[m] for m in models], line=False
+            )
+            for label, models in series.items()
         ]
         caption = f"Gain against `{name}`, for which {better or 'higher'} counts as better."
         title = f"{name} ({unit or 'no unit'})"
         yield Figure(name, caption, title, "utility_gain (return)", curves)
 
 
-def _tables(predictors: Sequence[Predictor], found: Mapping[str, Agreement]) -> Iterator[Table]:
+def _tables(predictors: Sequence[Predictor], by_group: Mapping[str, Agreement]) -> Iterator[Table]:
     rows: list[dict[str, Any]] = [
         {
-            "metric": own.name,
-            **{among: group.correlations[own.name] for among, group in found.items()},
-            "model steps": own.model_steps,
+            "metric": predictor.name,
+            **{among: group.correlations[predictor.name] for among, group in by_group.items()},
+            "model steps": predictor.model_steps,
         }
-        for own in predictors
+        for predictor in predictors
     ]
     yield Table("correlations", "Spearman's correlation with gain", rows, is_headline=True)
     rows = [
-        {"a": a, "b": b, **{among: own.differences[a, b] for among, own in found.items()}}
-        for a, b in next(iter(found.values())).differences
+        {"a": a, "b": b, **{among: group.differences[a, b] for among, group in by_group.items()}}
+        for a, b in next(iter(by_group.values())).differences
     ]
     yield Table("differences", "The correlation of a, less that of b", rows)
 
@@ -69,33 +75,38 @@ def _tables(predictors: Sequence[Predictor], found: Mapping[str, Agreement]) -> 
 def _models_table(
     chosen: Sequence[Subject], played: Mapping[str, Any], predictors: Sequence[Predictor]
 ) -> Table:
-    has_faults = any(own.faults for own in chosen)
+    has_faults = any(subject.faults for subject in chosen)
     rows = [
         {
-            "model": own.name,
-            "family": own.family,
-            **({"faults": own.faults} if has_faults else {}),
-            "learned": not own.capabilities.privileged,
-            "utility_gain": estimate(played[own.name]["metrics"]["utility_gain"]),
-            success_column(played): estimate(played[own.name]["metrics"].get("success")),
-            **{predictor.name: predictor.scores[own.name] for predictor in predictors},
+            "model": subject.name,
+            "family": subject.family,
+            **({"faults": subject.faults} if has_faults else {}),
+            "learned": not subject.capabilities.privileged,
+            "utility_gain": estimate(played[subject.name]["metrics"]["utility_gain"]),
+            success_column(played): estimate(played[subject.name]["metrics"].get("success")),
+            **{predictor.name: predictor.scores[subject.name] for predictor in predictors},
         }
-        for own in chosen
+        for subject in chosen
     ]
     return Table("models", "Every model", rows)
 
 
 def _groups(chosen: Sequence[Subject]) -> tuple[dict[str, Sequence[Subject]], list[str]]:
     """All models, and each kind of which there are enough to report, with notes on the rest."""
-    learned = [own for own in chosen if not own.capabilities.privileged and not own.faults]
+    learned = [
+        subject for subject in chosen if not subject.capabilities.privileged and not subject.faults
+    ]
     kinds = {"learned models": learned}
-    if faulty := [own for own in chosen if own.faults]:
+    if faulty := [subject for subject in chosen if subject.faults]:
         kinds = {"models with random faults": faulty, "learned models with none": learned}
     groups, notes = {f"all {len(chosen)} models": chosen}, []
     for kind, some in kinds.items():
         if len(some) == len(chosen):
             continue
-        if len(some) >= LEAST_MODELS and len({own.family for own in some}) >= LEAST_FAMILIES:
+        if (
+            len(some) >= LEAST_MODELS
+            and len({subject.family for subject in some}) >= LEAST_FAMILIES
+        ):
             groups[f"the {len(some)} {kind}"] = some
         else:
             notes.append(
@@ -108,7 +119,7 @@ def _groups(chosen: Sequence[Subject]) -> tuple[dict[str, Sequence[Subject]], li
 def _outcome_note(played: Result, chosen: Sequence[Subject], seed: int) -> str:
     """The gain's cost, and the ceiling that its noise sets for any predictor."""
     models, returns = (played.per_context[key].to_numpy() for key in ("model", "return"))
-    table = np.array([returns[models == own.name] for own in chosen], float)
+    table = np.array([returns[models == subject.name] for subject in chosen], float)
     episodes, most = table.shape[1], ceiling(table, seed)
     cost = (
         f"Gain is over {episodes:,} episodes, of up to {episodes * episode_cost(played):,} model "
@@ -123,18 +134,21 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     chosen = subjects(settings, progress, least=LEAST_MODELS)
     result = closed_loop(settings, chosen, progress)
     played = by_model(result)
-    gains = {name: estimate(own["metrics"]["utility_gain"]) for name, own in played.items()}
+    gains = {name: estimate(model["metrics"]["utility_gain"]) for name, model in played.items()}
     predictors, suite_notes = measure(settings, chosen, result, progress)
-    better = {own.name: own.better for own in predictors}
+    better = {predictor.name: predictor.better for predictor in predictors}
 
     def among(some: Sequence[Subject]) -> Agreement:
-        values = {own.name: [ranked(own.scores[m.name]) for m in some] for own in predictors}
+        values = {
+            predictor.name: [ranked(predictor.scores[m.name]) for m in some]
+            for predictor in predictors
+        }
         outcome, families = [ranked(gains[m.name]) for m in some], [m.family for m in some]
         return agreement(values, outcome, settings, families, better)
 
     groups, group_notes = _groups(chosen)
-    found = {name: among(some) for name, some in groups.items()}
-    families = len({own.family for own in chosen})
+    by_group = {name: among(some) for name, some in groups.items()}
+    families = len({subject.family for subject in chosen})
     resampled = f"Intervals resample whole families of models, of which there are {families}."
     if families < LEAST_FAMILIES:
         resampled = f"An interval needs {LEAST_FAMILIES} families of models, not {families}."
@@ -145,17 +159,17 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         _outcome_note(result, chosen, settings.seed),
         *suite_notes,
     ]
-    if any(own.capabilities.stochastic for own in chosen):
+    if any(subject.capabilities.stochastic for subject in chosen):
         notes.append(
             "A stochastic model plans with one sample. Offline it is ranked by the mean of three, "
             "which takes three times the model steps shown."
         )
     return Outcome(
         [
-            *(finding for item in found.items() for finding in tested_finding(*item, "gain")),
-            *(leader_finding(*item, "gain") for item in found.items()),
+            *(finding for item in by_group.items() for finding in tested_finding(*item, "gain")),
+            *(leader_finding(*item, "gain") for item in by_group.items()),
         ],
-        [*_tables(predictors, found), _models_table(chosen, played, predictors)],
+        [*_tables(predictors, by_group), _models_table(chosen, played, predictors)],
         list(_figures(chosen, gains, predictors)),
         notes + group_notes,
     )

@@ -32,7 +32,15 @@ from wamprobe_jax.runtime.config import Anything, Whole, resolve, split_objects
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
 from wamprobe_jax.stats.correlations import weighted_pearson, weighted_spearman
 from wamprobe_jax.studies import base
-from wamprobe_jax.studies.base import Curve, Estimate, Figure, Outcome, Progress, Table, said
+from wamprobe_jax.studies.base import (
+    Curve,
+    Estimate,
+    Figure,
+    Outcome,
+    Progress,
+    Table,
+    format_estimate,
+)
 from wamprobe_jax.studies.subjects import Entries
 
 LEAST_POLICIES, MOST_POLICIES = 3, 256
@@ -72,23 +80,26 @@ class Settings(base.Settings):
 
 def _agreement(predicted: jax.Array, truth: jax.Array, weights: jax.Array) -> jax.Array:
     """The three statistics of the policies' means, over [N, P] episodes taken `weights` times."""
-    x, y = ((weights[:, None] * own).sum(0) / weights.sum() for own in (predicted, truth))
+    x, y = ((weights[:, None] * values).sum(0) / weights.sum() for values in (predicted, truth))
     correlations = (kind(x, y, jnp.ones_like(x)) for kind in (weighted_pearson, weighted_spearman))
     return jnp.stack([*correlations, mean_maximum_rank_violation(x, y)])
 
 
-def _estimates(found: Any) -> list[Estimate | None]:
-    rows = plain(np.asarray(found[:3], float).T)
+def _estimates(result: tuple) -> list[Estimate | None]:
+    """Each entry of a result whose first three fields are the mean and its interval."""
+    rows = plain(np.asarray(result[:3], float).T)
     return [base.estimate({"mean": mean, "ci": ends}) for mean, *ends in rows]
 
 
-def agreement(predicted: np.ndarray, truth: np.ndarray, settings: base.Settings) -> dict[str, Any]:
+def agreement(
+    predicted: np.ndarray, truth: np.ndarray, settings: base.Settings
+) -> dict[str, Estimate | None]:
     """How the columns' means agree, for [N, P] values. Whole episodes are resampled."""
     if len(truth) < 2:
         return dict.fromkeys(_STATISTICS)
     # A shift changes none of the three, and keeps float32's digits for the differences.
-    shifted = ((own - own[:, :1]).astype(np.float32) for own in (predicted, truth))
-    found = stats.bootstrap_statistic(
+    shifted = ((values - values[:, :1]).astype(np.float32) for values in (predicted, truth))
+    intervals = stats.bootstrap_statistic(
         settings.seed,
         _agreement,
         *shifted,
@@ -97,18 +108,21 @@ def agreement(predicted: np.ndarray, truth: np.ndarray, settings: base.Settings)
         method="percentile",
         weighted=True,
     )
-    return dict(zip(_STATISTICS, _estimates(found), strict=True))
+    return dict(zip(_STATISTICS, _estimates(intervals), strict=True))
 
 
 def _means(values: np.ndarray, measure: str, settings: Settings) -> list[Estimate | None]:
-    """Of each column of [N, P]."""
+    """The mean of each column of [N, P] values, with its interval."""
     if len(values) < 2:
         return [None] * values.shape[1]
     if measure == "success":
         counts = values.sum(0).astype(int), len(values)
         return _estimates(stats.clopper_pearson(*counts, confidence=settings.confidence))
-    options: Any = {"resamples": settings.bootstrap, "confidence": settings.confidence}
-    return _estimates(stats.bootstrap(settings.seed, values, **options))
+    return _estimates(
+        stats.bootstrap(
+            settings.seed, values, resamples=settings.bootstrap, confidence=settings.confidence
+        )
+    )
 
 
 def _scatter(model: str, measure: str, rows: Sequence[Mapping[str, Any]], place: int) -> Figure:
@@ -123,40 +137,44 @@ def _scatter(model: str, measure: str, rows: Sequence[Mapping[str, Any]], place:
 
 
 def _finding(row: Mapping[str, Any], values: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    """Which policy a model picks, and what that loses."""
     model = row["model"]
     if row["MMRV"] is None:
         return f"{model} cannot rank the policies.", "Fewer than 2 episodes ran to their end."
-    true, own = ([v[key]["mean"] for v in values] for key in ("simulator", "in the model"))
+    true, predicted = ([v[key]["mean"] for v in values] for key in ("simulator", "in the model"))
     if min(true) == max(true):
         return f"{model} has nothing to rank.", "The policies' true returns are all equal."
-    if min(own) == max(own):
+    if min(predicted) == max(predicted):
         return f"{model} cannot tell the policies apart.", "It gives all of them one return."
-    best, picked = (values[int(np.argmax(means))]["policy"] for means in (true, own))
-    loss = max(true) - true[int(np.argmax(own))]
+    best, picked = (values[int(np.argmax(means))]["policy"] for means in (true, predicted))
+    loss = max(true) - true[int(np.argmax(predicted))]
     claim = f"{model} picks {picked}, whose true return is {loss:.3g} below that of {best}."
-    evidence = ", ".join(f"{name} {said(row[name])}" for name in _STATISTICS)
+    evidence = ", ".join(f"{name} {format_estimate(row[name])}" for name in _STATISTICS)
     return claim if loss else f"{model} picks the best policy, {picked}.", f"{evidence}."
 
 
 def _outcome(
     values: Mapping[str | None, Values], policies: Sequence[str], settings: Settings
 ) -> Outcome:
-    outcome, headline, every = Outcome(), list[dict[str, Any]](), list[dict[str, Any]]()
+    """The findings, tables and figures of every model against the simulator."""
+    outcome = Outcome()
+    headline: list[dict[str, Any]] = []
+    every: list[dict[str, Any]] = []
     for model in filter(None, values):
         for measure, field in _MEASURES.items():
             pair = [getattr(values[stepper], field) for stepper in (model, None)]
-            if any(own is None for own in pair):
+            if any(side is None for side in pair):
                 continue
             # An episode counts under all policies or under none, so that they stay paired.
             is_kept = ~np.isnan(pair).any((0, 2))
-            predicted, truth = (own[is_kept] for own in pair)
+            predicted, truth = (side[is_kept] for side in pair)
             labels = {"model": model, "measure": measure}
-            found = agreement(predicted, truth, settings)
-            headline.append({**labels, **found, "episodes": int(is_kept.sum())})
-            means = (_means(own, measure, settings) for own in (truth, predicted))
+            statistics = agreement(predicted, truth, settings)
+            headline.append({**labels, **statistics, "episodes": int(is_kept.sum())})
+            means = (_means(side, measure, settings) for side in (truth, predicted))
             rows = [
-                {**labels, "policy": policy, "simulator": true, "in the model": own}
-                for policy, true, own in zip(policies, *means, strict=True)
+                {**labels, "policy": policy, "simulator": true, "in the model": in_model}
+                for policy, true, in_model in zip(policies, *means, strict=True)
             ]
             every += rows
             outcome.figures.append(_scatter(model, measure, rows, len(headline)))
@@ -180,25 +198,25 @@ def _notes(setup: PolicySetup, played: PolicyValues, steps: int) -> list[str]:
     notes += [note for stepper in setup.steppers.values() for note in stepper.notes]
     notes += [
         f"The policy {name} has its own memory or generator, so runs will differ."
-        for name, own in setup.policies.on_host.items()
-        if not own.repeats
+        for name, policy in setup.policies.on_host.items()
+        if not policy.repeats
     ]
     names = ", ".join(name or "the simulator" for name in played.compiled) or "none"
     return [*notes, f"Episodes that ran as one compiled program: {names}."]
 
 
 def _sized(benchmark: GeneratedBenchmark, settings: Settings) -> tuple[GeneratedBenchmark, int]:
-    """With a context for each episode and a horizon of one step, and the time limit."""
+    """The benchmark with a context for each episode and a horizon of 1, and the time limit."""
     simulators = benchmark.simulators
-    longest = max(getattr(own, "episode_steps", DEFAULT_STEPS) for own in simulators)
+    longest = max(getattr(simulator, "episode_steps", DEFAULT_STEPS) for simulator in simulators)
     steps = settings.steps or min(longest, MAX_EPISODE_STEPS)
-    is_traced = all(getattr(own, "traceable", False) for own in simulators)
+    is_traced = all(getattr(simulator, "traceable", False) for simulator in simulators)
     fitting = max(_LEAST_EPISODES, (_TRACED_STEPS if is_traced else _HOST_STEPS) // steps)
     usual = most_contexts(simulators, benchmark.splits, min(_EPISODES, fitting))
     # No branch is played, but one step of a discrete action has only so many.
     branches = 2 if any(map(has_episodes, simulators)) else benchmark.branches
-    sizes = {"contexts": settings.episodes or usual, "horizon": 1, "branches": branches}
-    return dataclasses.replace(benchmark, **sizes), steps  # type: ignore[arg-type]
+    contexts = settings.episodes or usual
+    return dataclasses.replace(benchmark, contexts=contexts, horizon=1, branches=branches), steps
 
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
@@ -212,12 +230,17 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
                 progress.elsewhere[model.capabilities.name] = words
         readers = load_readouts(config, readouts)
         by_task = policy_setups(config, benchmark, models, readers, policies, settings.camera)
-        options: Any = {"steps": steps, "seed": settings.seed, "compiled": settings.compiled}
         played = policy_values(
-            benchmark, by_task, progress=progress, folder=progress.work, **options
+            benchmark,
+            by_task,
+            steps=steps,
+            seed=settings.seed,
+            compiled=settings.compiled,
+            progress=progress,
+            folder=progress.work,
         )
     names = list(policies or LADDER)
-    is_lost = {name: np.isnan(own.returns) for name, own in played.values.items()}
+    is_lost = {name: np.isnan(values.returns) for name, values in played.values.items()}
     if is_lost[None].any(1).all():
         raise InputError(
             f"No episode of {benchmark.name} ran to its end under every policy. Under "

@@ -21,7 +21,8 @@ from wamprobe_jax.routing.problem import Problem, Weights
 from wamprobe_jax.routing.tree import ALLOCATIONS, MAX_CONTINUATIONS
 from wamprobe_jax.runtime.config import Whole
 from wamprobe_jax.studies import base
-from wamprobe_jax.studies.base import Curve, Estimate, Figure, Outcome, Progress, Study, Table, said
+from wamprobe_jax.studies.base import Curve, Estimate, Figure, Outcome, Progress, Study, Table
+from wamprobe_jax.studies.base import format_estimate as said
 
 if TYPE_CHECKING:
     from wamprobe_jax.routing.comparison import Trial

@@ -1,5 +1,6 @@
 """Cheap measures of each model that might predict its control, and their cost in model steps."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -55,10 +56,10 @@ class MetricSettings(SuiteSettings):
 
     def decision_suite(self) -> BenchmarkConfig:
         """The benchmark without its own way of drawing branches, which is for the other metrics."""
-        own = self.benchmark_config()
-        options = {key: value for key, value in own.options.items() if key != "branch_actions"}
+        config = self.benchmark_config()
+        options = {key: value for key, value in config.options.items() if key != "branch_actions"}
         changes = {"branching": "decisions", "families": None, "spread": None, "options": options}
-        return own.model_copy(update=changes | self.decisions.model_dump())
+        return config.model_copy(update=changes | self.decisions.model_dump())
 
 
 class Settings(MetricSettings, ClosedLoopSettings):
@@ -66,6 +67,8 @@ class Settings(MetricSettings, ClosedLoopSettings):
 
 
 class Predictor(NamedTuple):
+    """One cheap measure, with every model's score."""
+
     name: str
     better: str | None
     unit: str
@@ -87,7 +90,7 @@ def _only_benchmark(result: Result) -> dict[str, Any]:
 def episode_cost(played: Result) -> int:
     """The model steps of one closed-loop episode that lasts to the time limit."""
     planner = played.summary["settings"]["planner"]
-    decisions = len(range(0, _only_benchmark(played)["steps"], planner["execute"]))
+    decisions = math.ceil(_only_benchmark(played)["steps"] / planner["execute"])
     return decisions * planner["iterations"] * planner["candidates"] * planner["horizon"]
 
 
@@ -109,16 +112,16 @@ def on_suite(
 
     def predictors() -> Iterator[Predictor]:
         for name in metrics:
-            entries = {model: own["metrics"].get(name) for model, own in scored.items()}
+            entries = {model: results["metrics"].get(name) for model, results in scored.items()}
             unit = next((entry["unit"] for entry in entries.values() if entry), "")
             scores = {model: estimate(entry) for model, entry in entries.items()}
             yield Predictor(name, _BETTER.get(name, entry_for(name).better), unit, steps, scores)
 
     skipped = dict.fromkeys(
-        f"`{name}` was skipped: {own['skipped'][name]}"
-        for own in scored.values()
+        f"`{name}` was skipped: {results['skipped'][name]}"
+        for results in scored.values()
         for name in metrics
-        if name in own["skipped"]
+        if name in results["skipped"]
     )
     return Measured(list(predictors()), [*suite.get("notes", ()), *skipped])
 
@@ -133,9 +136,10 @@ def few_episodes(
     """Every model's gain over random choice in closed loop, as one predictor."""
     played = closed_loop(settings, chosen, progress, episodes=episodes, seed=seed)
     gains = {
-        name: estimate(own["metrics"]["utility_gain"]) for name, own in by_model(played).items()
+        name: estimate(results["metrics"]["utility_gain"])
+        for name, results in by_model(played).items()
     }
-    name = f"{episodes}_episode" + "s" * (episodes > 1)
+    name = f"{episodes}_episodes" if episodes > 1 else "1_episode"
     note = (
         f"`{name}` is the gain over random choice in that many other closed-loop episodes, which "
         "need the simulator. Their model steps are counted to the time limit."
@@ -165,13 +169,14 @@ def measure(
     }
     decided = on_suite(settings, chosen, progress, of_decisions, **options)
     # Rounded up, so that the episodes never get less than the suite.
-    episodes = len(range(0, decided.predictors[0].model_steps, episode_cost(played)))
+    episodes = math.ceil(decided.predictors[0].model_steps / episode_cost(played))
     few = few_episodes(settings, chosen, progress, episodes, seed)
     notes = [*usual.notes, *decided.notes, *few.notes]
     notes.append(
         "Those episodes are the fewest that cost a model as many steps as the decision suite."
     )
     ordered = sorted(
-        [*usual.predictors, *decided.predictors], key=lambda own: metrics.index(own.name)
+        [*usual.predictors, *decided.predictors],
+        key=lambda predictor: metrics.index(predictor.name),
     )
     return Measured([*ordered, *few.predictors], list(dict.fromkeys(notes)))

@@ -48,11 +48,11 @@ class Settings(OfflineSettings):
 
 def orderings(result: Result, level: float) -> dict[tuple[str, str, str], int]:
     """For each metric and pair of models: the sign of b less a, or 0 if they are not told apart."""
-    return {
-        (row["metric"], row["a"], row["b"]): (row["q"] < level)
-        * (1 if row["difference"] > 0 else -1)
-        for row in result.comparisons["comparisons"]
-    }
+    signs = {}
+    for row in result.comparisons["comparisons"]:
+        sign = 1 if row["difference"] > 0 else -1
+        signs[row["metric"], row["a"], row["b"]] = sign if row["q"] < level else 0
+    return signs
 
 
 def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, list[Any]]:
@@ -69,15 +69,16 @@ def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, l
 
 
 def _measured(
-    settings: Settings, own: Sequence[Subject], variation: Variation, progress: Progress
+    settings: Settings, users_models: Sequence[Subject], variation: Variation, progress: Progress
 ) -> dict[str, Result]:
+    """A run for each value of one variation, by the value's label."""
     factor, values = variation.factor, tuple(dict.fromkeys(variation.values))
     # The user's models may not suit the benchmark that a variation brings for the baselines.
     benchmark = settings.benchmark if settings.model else variation.benchmark or settings.benchmark
     options: dict[str, Any] = {"benchmark": benchmark, "metrics": settings.metrics}
     options["contexts"] = min(settings.contexts, variation.contexts or settings.contexts)
     baselines = settings.baselines if variation.baselines is None else variation.baselines
-    chosen = list({s.name: s for s in [*map(Subject.of, baselines), *own]}.values())
+    chosen = list({s.name: s for s in [*map(Subject.of, baselines), *users_models]}.values())
     if factor in ("features", "camera"):
         chosen = [subject for subject in chosen if subject.capabilities.future == "pixels"]
     if factor == "camera":
@@ -106,46 +107,48 @@ def _measured(
 
 
 def _moved_metrics(before: Result, after: Result) -> set[str]:
-    """A metric that the change does not reach could only keep its orderings."""
+    """The metrics that the change moves. Any other could only keep its orderings."""
     return {
         metric
-        for name, own in by_model(after).items()
-        for metric, entry in own["metrics"].items()
-        if by_model(before).get(name, own)["metrics"].get(metric, entry)["mean"] != entry["mean"]
+        for name, scores in by_model(after).items()
+        for metric, entry in scores["metrics"].items()
+        if by_model(before).get(name, scores)["metrics"].get(metric, entry)["mean"] != entry["mean"]
     }
 
 
 def _unit(metric: str, results: Mapping[str, Result]) -> str:
-    models = (own["metrics"] for result in results.values() for own in by_model(result).values())
-    units = dict.fromkeys(own[metric]["unit"] for own in models if metric in own)
+    models = (
+        scores["metrics"] for result in results.values() for scores in by_model(result).values()
+    )
+    units = dict.fromkeys(metrics[metric]["unit"] for metrics in models if metric in metrics)
     return " or ".join(filter(None, units)) or "no unit"
 
 
 def _figure(factor: str, metric: str, unit: str, rows: Sequence[Mapping[str, Any]]) -> Figure:
     values = list(dict.fromkeys(row["value"] for row in rows))
     first = {row["model"]: row[metric] for row in rows if row["value"] == values[0]}
-    curves = [
-        Curve(
-            value,
-            [ranked(first.get(row["model"])) for row in own],
-            [row[metric] for row in own],
-            line=False,
-        )
-        for value in values
-        for own in [[row for row in rows if row["value"] == value]]
-    ]
+    curves = []
+    for value in values:
+        at_value = [row for row in rows if row["value"] == value]
+        x = [ranked(first.get(row["model"])) for row in at_value]
+        curves.append(Curve(value, x, [row[metric] for row in at_value], line=False))
     caption = f"`{metric}` by {factor}. Each column of points is one model."
     titles = (f"{metric} at {factor} {values[0]} ({unit})", f"{metric} ({unit})")
     return Figure(f"{factor}-{metric}", caption, *titles, curves)
 
 
-def _compare(factor: str, results: Mapping[str, Result], level: float, outcome: Outcome) -> Any:
-    """One summary row for each value but the first."""
+def _compare(
+    factor: str, results: Mapping[str, Result], level: float, outcome: Outcome
+) -> list[dict[str, Any]]:
+    """Add the factor's finding, and give a summary row for each value but the first."""
     (first, reference), *others = results.items()
-    verdicts = {name: own["verdict"] for name, own in by_model(reference).items()}
-    rows, changes = [], []
+    verdicts = {name: scores["verdict"] for name, scores in by_model(reference).items()}
+    rows: list[dict[str, Any]] = []
+    changes = []
     for value, result in others:
-        now = {name: own["verdict"] for name, own in by_model(result).items() if name in verdicts}
+        now = {
+            name: scores["verdict"] for name, scores in by_model(result).items() if name in verdicts
+        }
         reached = _moved_metrics(reference, result)
         before = {
             (metric, a, b): sign
@@ -159,7 +162,7 @@ def _compare(factor: str, results: Mapping[str, Result], level: float, outcome: 
         rows.append({"factor": factor, "change": f"{first} to {value}", **kept, **counts})
         changes += [f"At {value}, {name} {now[name]['sentence']}." for name in moved]
         changes += [f"At {value}, {a} and {b} swap on `{m}`." for m, a, b in fates["reversed"]]
-    total = {key: sum(row[key] for row in rows) for key in list(rows[0])[2:]}  # type: ignore[misc]
+    total = {key: sum(row[key] for row in rows) for key in list(rows[0])[2:]}
     verdict_count = total["verdicts kept"] + total["verdicts changed"]
     claim = (
         f"Across `{factor}`, {total['verdicts changed']} of {verdict_count} verdicts change, and "
@@ -171,12 +174,12 @@ def _compare(factor: str, results: Mapping[str, Result], level: float, outcome: 
 
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
-    own = subjects(settings.model_copy(update={"baselines": ()}), progress, least=0)
+    users_models = subjects(settings.model_copy(update={"baselines": ()}), progress, least=0)
     outcome, summary, details = Outcome(), [], []
     for variation in settings.variations:
         factor = variation.factor
         try:
-            results = _measured(settings, own, variation, progress)
+            results = _measured(settings, users_models, variation, progress)
         except WamprobeError as error:
             outcome.findings.append((f"`{factor}` was not varied.", f"The reason: {error}"))
             continue
@@ -187,11 +190,11 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
                 "value": value,
                 "benchmark": next(iter(result.summary["results"])),
                 "model": name,
-                "verdict": found["verdict"]["sentence"],
-                **{metric: estimate(found["metrics"].get(metric)) for metric in settings.metrics},
+                "verdict": scores["verdict"]["sentence"],
+                **{metric: estimate(scores["metrics"].get(metric)) for metric in settings.metrics},
             }
             for value, result in results.items()
-            for name, found in by_model(result).items()
+            for name, scores in by_model(result).items()
         ]
         details += rows
         outcome.figures += [

@@ -32,6 +32,8 @@ _WORK = ".wamprobe-resume"
 
 @dataclasses.dataclass
 class StudyResult:
+    """A finished study: its settings, what it found, and where it is stored."""
+
     name: str
     question: str
     settings: dict[str, Any]
@@ -73,17 +75,17 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
     shipped = shipped_configs("studies").get(name)
     data = read_yaml(shipped) if shipped else {}
     if file is not None:
-        own = read_yaml(file)
-        if "hypothesis" not in own:
+        from_file = read_yaml(file)
+        if "hypothesis" not in from_file:
             raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
-        for key in _MAY_NAME_FILES & set(own):
-            own[key] = _beside(file, own[key])
-        for key in _PATHS & set(own):
-            if isinstance(own[key], str):
-                own[key] = file.resolve().parent / expanded(own[key])
-        if isinstance(named := own.get("policy"), dict):
-            own["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
-        data |= own
+        for key in _MAY_NAME_FILES & set(from_file):
+            from_file[key] = _beside(file, from_file[key])
+        for key in _PATHS & set(from_file):
+            if isinstance(from_file[key], str):
+                from_file[key] = file.resolve().parent / expanded(from_file[key])
+        if isinstance(named := from_file.get("policy"), dict):
+            from_file["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
+        data |= from_file
         checked(study.settings, data, file)
     for key in flags:
         if key not in study.settings.model_fields:
@@ -92,6 +94,7 @@ def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any])
 
 
 def _beside(file: Path, entry: Any) -> Any:
+    """An entry of a config, with the files that it names taken from the config's folder."""
     if isinstance(entry, list):
         return [_beside(file, item) for item in entry]
     if isinstance(entry, str):
@@ -100,7 +103,7 @@ def _beside(file: Path, entry: Any) -> Any:
 
 
 def _remove_earlier_study(folder: Path) -> None:
-    """Only the tables and figures that its `study.json` lists, as the user may have added more."""
+    """Remove only the files that an earlier `study.json` lists, as the user may have more."""
     try:
         earlier = read_json(folder / STUDY_FILE, version=STUDY_VERSION)
         tables = [f"tables/{safe_name(name)}.csv" for name in earlier["tables"]]
@@ -121,10 +124,12 @@ def _trained_elsewhere(journal: Progress) -> list[tuple[str, str]]:
         names.setdefault(words, []).append(name)
     return [
         (
-            f"{own[0]} was {words}." if len(own) == 1 else f"{len(own)} models were {words}.",
-            f"These figures say little of a model outside its environment: {', '.join(own)}.",
+            f"{models[0]} was {words}."
+            if len(models) == 1
+            else f"{len(models)} models were {words}.",
+            f"These figures say little of a model outside its environment: {', '.join(models)}.",
         )
-        for words, own in names.items()
+        for words, models in names.items()
     ]
 
 
@@ -138,7 +143,10 @@ def run_study(
     write: Callable[[StudyResult], object] | None = None,
     **flags: Any,
 ) -> StudyResult:
-    """`flags` override keys of the config. None means not given. `write` writes the reports."""
+    """Conduct the study of this name, and store it under `output` if that is given.
+
+    `flags` override keys of the config. None means not given. `write` writes the reports.
+    """
     entry = STUDIES[name]
     study: Study = import_object(entry.factory)
     flags = {key: value for key, value in flags.items() if value is not None}

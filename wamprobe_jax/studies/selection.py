@@ -25,9 +25,9 @@ def _halves(outcomes: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     values, half = np.where(is_known, outcomes, 0), is_known.sum(1, keepdims=True) // 2
     for _ in range(_SPLITS):
         order = random.permutation(outcomes.shape[1])
-        own, known = values[:, order], is_known[:, order]
+        shuffled, known = values[:, order], is_known[:, order]
         is_first = known.cumsum(1) <= half
-        yield np.stack([own.mean(1, where=known & side) for side in (is_first, ~is_first)])
+        yield np.stack([shuffled.mean(1, where=known & side) for side in (is_first, ~is_first)])
 
 
 def ceiling(outcomes: np.ndarray, seed: int) -> float | None:
@@ -38,8 +38,9 @@ def ceiling(outcomes: np.ndarray, seed: int) -> float | None:
     """
     if not has_repeats(outcomes):
         return None
-    varied = (own for own in _halves(outcomes, seed) if np.ptp(own, axis=1).all())
-    if not (alike := [np.corrcoef(stats.rankdata(own, axis=1))[0, 1] for own in varied]):
+    varied = (halves for halves in _halves(outcomes, seed) if np.ptp(halves, axis=1).all())
+    alike = [np.corrcoef(stats.rankdata(halves, axis=1))[0, 1] for halves in varied]
+    if not alike:
         return None
     r = max(0.0, float(np.mean(alike)))
     return (2 * r / (1 + r)) ** 0.5
@@ -63,12 +64,12 @@ def earned(outcomes: np.ndarray, weights: np.ndarray, confidence: float) -> Esti
     The weights are a pick's chances, or a difference of two picks', and must not depend on these
     outcomes. Luck that models share cancels in a difference.
     """
-    own, weights = outcomes[weights != 0], weights[weights != 0]
-    counts, means = np.isfinite(own).sum(1), np.nanmean(own, axis=1)
+    picked, weights = outcomes[weights != 0], weights[weights != 0]
+    counts, means = np.isfinite(picked).sum(1), np.nanmean(picked, axis=1)
     mean = float(weights @ means)
-    if not len(own) or not has_repeats(own):
+    if not len(picked) or not has_repeats(picked):
         return {"mean": mean, "ci": [None, None]}
-    by_episode = (weights / np.sqrt(counts * (counts - 1))) @ np.nan_to_num(own - means[:, None])
+    by_episode = (weights / np.sqrt(counts * (counts - 1))) @ np.nan_to_num(picked - means[:, None])
     width = float(stats.t.ppf((1 + confidence) / 2, counts.min() - 1) * np.linalg.norm(by_episode))
     return {"mean": mean, "ci": [mean - width, mean + width] if width else [None, None]}
 

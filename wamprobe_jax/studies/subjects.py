@@ -106,7 +106,7 @@ def _close(model: Any) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """`entry` is as in a run's config, and its source may be an object."""
+    """A model under study. `entry` is as in a run's config, and its source may be an object."""
 
     entry: dict[str, Any]
     capabilities: Capabilities
@@ -122,7 +122,10 @@ class Subject:
 
     @classmethod
     def of(cls, entry: Any) -> "Subject":
-        """A named model is loaded for each run. An object is kept open between them."""
+        """Load a model's entry once, to learn its capabilities.
+
+        A named model is loaded for each run. An object is kept open between them.
+        """
         entry = dict(entry) if isinstance(entry, dict) else {"source": entry}
         family = entry.pop("family", None)
         entries, objects = split_objects(entry)
@@ -170,6 +173,7 @@ def _family(training: Training, series: Sequence[Any], seed: int, **keys: Any) -
 
 
 def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
+    """Train the models that the settings describe."""
     from wamprobe_jax.training import train_series
 
     @functools.cache
@@ -188,25 +192,31 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
             models = series(training, settings.benchmark, settings.seed, training.name)
             yield from _family(training, models, settings.seed)
             continue
-        stem = training.name or training.architecture + "-blind" * training.hide_action
+        suffix = "-blind" if training.hide_action else ""
+        stem = training.name or training.architecture + suffix
         for name in (f"{stem}-run{number}" for number in range(1, training.runs + 1)):
             models = series(training, simulated_once(), derived_seed(settings.seed, name), name)
             family = _family(training, models, settings.seed, family=name)
-            yield from (dataclasses.replace(own, training=stem) for own in family)
+            yield from (dataclasses.replace(subject, training=stem) for subject in family)
 
 
 def subjects(settings: ModelSettings, progress: Progress, *, least: int = 1) -> list[Subject]:
-    found = [Subject.of(entry) for entry in settings.model]
+    """The models to compare: the user's, or else those trained here, and then the baselines."""
+    chosen = [Subject.of(entry) for entry in settings.model]
     for entry in settings.model:
         progress.at_end.callback(_close, entry.get("source") if isinstance(entry, dict) else entry)
     baselines = [Subject.of(entry) for entry in settings.baselines]
-    if not found and settings.trained:
-        found = list(_trained(settings, progress))
-    found += [own for own in baselines if own.entry not in [given.entry for given in found]]
-    refuse_repeats("model", [subject.name for subject in found])
-    if len(found) < least:
-        raise InputError(f"This study needs at least {least} models, and has {len(found)}.")
-    return found
+    if not chosen and settings.trained:
+        chosen = list(_trained(settings, progress))
+    chosen += [
+        baseline
+        for baseline in baselines
+        if baseline.entry not in [given.entry for given in chosen]
+    ]
+    refuse_repeats("model", [subject.name for subject in chosen])
+    if len(chosen) < least:
+        raise InputError(f"This study needs at least {least} models, and has {len(chosen)}.")
+    return chosen
 
 
 def _shared(settings: Settings) -> dict[str, Any]:
@@ -219,20 +229,22 @@ def _running(progress: Progress) -> dict[str, Any]:
 
 
 def _noted(result: Result, progress: Progress, units: str) -> Result:
-    for name, own in by_model(result).items():
-        if words := own["verdict"].get("elsewhere"):
+    """Record a run's failures in `progress`, and refuse a model that failed everywhere."""
+    for name, scores in by_model(result).items():
+        if words := scores["verdict"].get("elsewhere"):
             progress.elsewhere[name] = words
-        progress.trouble[name, f"failed {units}"] += own["failure_count"]
-        progress.trouble[name, "scores of NaN or infinity"] += own.get("nan_scores", 0)
+        progress.trouble[name, f"failed {units}"] += scores["failure_count"]
+        progress.trouble[name, "scores of NaN or infinity"] += scores.get("nan_scores", 0)
         # After the count, which a study that goes on without this result must still report.
-        if own["failures"] and not any(entry["n"] for entry in own["metrics"].values()):
-            raise InputError(f"{name} failed everywhere. {own['failures'][0]['message']}")
+        if scores["failures"] and not any(entry["n"] for entry in scores["metrics"].values()):
+            raise InputError(f"{name} failed everywhere. {scores['failures'][0]['message']}")
     return result
 
 
 def offline(
     settings: SuiteSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
+    """Score the models on the study's suite."""
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
     config = resolve(model=entries, **_shared(settings) | options)
@@ -243,6 +255,7 @@ def offline(
 def closed_loop(
     settings: EpisodeSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
 ) -> Result:
+    """Plan with the models in the study's environment."""
     entries, objects = split_objects([subject.entry for subject in chosen])
     usual = {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}
     options = _shared(settings) | usual | options

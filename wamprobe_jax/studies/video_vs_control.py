@@ -14,8 +14,8 @@ from wamprobe_jax.studies.base import (
     Study,
     Table,
     estimate,
+    format_estimate,
     ranked,
-    said,
 )
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
@@ -37,6 +37,7 @@ class Settings(OfflineSettings, ClosedLoopSettings):
 
 
 def _is_above(a: Mapping[str, Any] | None, b: Mapping[str, Any] | None) -> bool:
+    """Whether the interval of a lies wholly above that of b."""
     return bool(a and b and None not in (*a["ci"], *b["ci"]) and a["ci"][0] > b["ci"][1])
 
 
@@ -51,10 +52,12 @@ def _finding(rows: Rows, look: str) -> tuple[str, str]:
     if not misled:
         return claim, "A pair counts only if its intervals are apart on both measures."
     a, b = max(misled, key=lambda pair: pair[1]["return"]["mean"] - pair[0]["return"]["mean"])
-    return claim, (
-        f"{a['model']} has {a[look]['mean']:.3g} and a return of {said(a['return'])}, while "
-        f"{b['model']} has {b[look]['mean']:.3g} and a return of {said(b['return'])}."
+    looks_better, controls_better = (
+        f"{row['model']} has {row[look]['mean']:.3g} and a return of "
+        f"{format_estimate(row['return'])}"
+        for row in (a, b)
     )
+    return claim, f"{looks_better}, while {controls_better}."
 
 
 def _figures(rows: Rows) -> Iterator[Figure]:
@@ -70,18 +73,23 @@ def _figures(rows: Rows) -> Iterator[Figure]:
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
     chosen = subjects(settings, progress, least=3)
-    for own in (own for own in chosen if own.capabilities.future != "pixels"):
-        raise UnsupportedCapabilityError(f"This study compares frames, and {own.name} draws none.")
+    for subject in chosen:
+        if subject.capabilities.future != "pixels":
+            raise UnsupportedCapabilityError(
+                f"This study compares frames, and {subject.name} draws none."
+            )
     scored = by_model(offline(settings, chosen, progress, metrics=[*LOOKS, "top1_regret"]))
     played = by_model(closed_loop(settings, chosen, progress))
     rows: list[dict[str, Any]] = [
         {
-            "model": own.name,
-            **{n: estimate(scored[own.name]["metrics"].get(n)) for n in (*LOOKS, "top1_regret")},
-            "return": estimate(played[own.name]["metrics"]["return"]),
-            success_column(played): estimate(played[own.name]["metrics"].get("success")),
+            "model": subject.name,
+            **{
+                n: estimate(scored[subject.name]["metrics"].get(n)) for n in (*LOOKS, "top1_regret")
+            },
+            "return": estimate(played[subject.name]["metrics"]["return"]),
+            success_column(played): estimate(played[subject.name]["metrics"].get("success")),
         }
-        for own in chosen
+        for subject in chosen
     ]
 
     def means(column: str, sign: int = 1) -> list[float | None]:
@@ -89,11 +97,17 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
 
     looks = {look: means(look) for look in LOOKS}
     outcomes = {"less regret": means("top1_regret", -1), "more return": means("return")}
-    found = {name: agreement(looks, own, settings).correlations for name, own in outcomes.items()}
+    by_outcome = {
+        name: agreement(looks, outcome, settings).correlations for name, outcome in outcomes.items()
+    }
     correlations = [
-        {"metric": look, **{n: own[look] for n, own in found.items()}} for look in LOOKS
+        {"metric": look, **{n: by_look[look] for n, by_look in by_outcome.items()}}
+        for look in LOOKS
     ]
-    readouts = ", ".join(dict.fromkeys(str(played[own.name]["scores_from"]) for own in chosen))
+    readouts = ", ".join(
+        dict.fromkeys(str(played[subject.name]["scores_from"]) for subject in chosen)
+    )
+    by_chance = format_estimate(played["random"]["metrics"]["return"])
     return Outcome(
         [_finding(rows, look) for look in LOOKS],
         [
@@ -102,7 +116,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         ],
         list(_figures(rows)),
         [
-            f"Random choice has a return of {said(played['random']['metrics']['return'])}.",
+            f"Random choice has a return of {by_chance}.",
             f"Frames are scored through a readout ({readouts}), so control forgives only the "
             "errors that the readout forgives.",
         ],

@@ -38,6 +38,8 @@ Record = dict[str, Any]
 
 
 class Scored(NamedTuple):
+    """The checkpoints' scores, and the failures."""
+
     measured: Measured
     failures: dict[str, str]
     """Why each checkpoint that has no scores has none."""
@@ -53,7 +55,10 @@ class _Stage(NamedTuple):
 
 
 def _subject(settings: ScoringSettings, checkpoint: Checkpoint) -> Subject:
-    """With no `model`, a checkpoint is a folder that `train` wrote."""
+    """A checkpoint as a model to study.
+
+    With no `model`, a checkpoint is a folder that `train` wrote.
+    """
     path, name = str(checkpoint.path), checkpoint.name
     if not settings.model:
         if not checkpoint.path.is_dir():
@@ -66,7 +71,7 @@ def _subject(settings: ScoringSettings, checkpoint: Checkpoint) -> Subject:
 
 
 def first_that_loads(settings: ScoringSettings, checkpoints: Sequence[Checkpoint]) -> Subject:
-    """It stands for all in deciding how long a history the suites need."""
+    """The first checkpoint that loads. It decides for all how long a history suites need."""
     errors = []
     for checkpoint in checkpoints:
         try:
@@ -77,20 +82,23 @@ def first_that_loads(settings: ScoringSettings, checkpoints: Sequence[Checkpoint
 
 
 def _kept(benchmark: Benchmark) -> Benchmark:
-    """Simulated into memory, in chunks of an even size. Stored data stays on disk."""
+    """A benchmark simulated into memory, in chunks of an even size. Stored data stays on disk."""
     if not isinstance(benchmark, GeneratedBenchmark):
         return benchmark
     by_task = itertools.groupby(benchmark.chunks(), lambda chunk: chunk.task.name)
     parts = (
-        KeptSuite.of(concatenate(list(own)), Selection.model_construct(), None)
-        for _, own in by_task
+        KeptSuite.of(concatenate(list(chunks)), Selection.model_construct(), None)
+        for _, chunks in by_task
     )
     pieces = tuple(piece for part in parts for piece in part.pieces)
     return KeptSuite(benchmark.info, pieces, Origin(benchmark))
 
 
 def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterator[_Stage]:
-    """Each is built in its turn. Their seed is not that of an outcome from a run of `mpc`."""
+    """The suites and the closed loop on which every checkpoint is scored.
+
+    Each is built in its turn. Their seed is not that of an outcome from a run of `mpc`.
+    """
     seed = derived_seed(settings.seed, "predictors")
 
     def identity(benchmark: Benchmark, *more: Any) -> str | None:
@@ -118,37 +126,41 @@ def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterat
         yield _Stage("the closed loop", identity(environment, sizes), measure)
 
 
-def _content(path: Path) -> list[Any]:
+def _content(path: Path) -> list[tuple[str, str]]:
+    """The name and hash of each of a checkpoint's files."""
     files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
     return [(file.relative_to(path).as_posix(), file_digest(file)) for file in files]
 
 
 def _means(record: Record) -> dict[str, np.ndarray]:
-    return {own["name"]: np.array([[ranked(own["score"])]], float) for own in record["predictors"]}
+    return {row["name"]: np.array([[ranked(row["score"])]], float) for row in record["predictors"]}
 
 
 @dataclasses.dataclass
 class _Scorer:
+    """Scores checkpoints, stores the scores in `folder`, and collects the failures."""
+
     settings: ScoringSettings
     folder: Path | None
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def _file(self, stage: _Stage, checkpoint: Checkpoint) -> Path | None:
-        """Named by the checkpoint's bytes, so that one which was replaced is scored again."""
+        """Where a score is stored. It is named by the checkpoint's bytes, so a new one misses."""
         if self.folder is None or stage.identity is None:
             return None
         entries = split_objects(self.settings.model)[0]
         models = resolve(model=entries).model
-        code = [part for own in models for part in named_object(own.source)]
+        code = [part for config in models for part in named_object(config.source)]
         try:
             content = _content(checkpoint.path)
         except OSError:  # Loading it will fail too, and say why.
             return None
-        model = [own.model_dump() for own in models]
+        model = [config.model_dump() for config in models]
         key = digest([stage.identity, model, self.settings.option, content, *code])
         return self.folder / f"{key}.json"
 
     def _measure(self, stage: _Stage, checkpoint: Checkpoint) -> Record | None:
+        """Score one checkpoint, or record why it fails and give None."""
         progress = Progress()
         try:
             predictors, notes = stage.measure([_subject(self.settings, checkpoint)], progress)
@@ -159,8 +171,8 @@ class _Scorer:
             self.failures[checkpoint.name] = error.message
             return None
         rows = [
-            {**own._asdict(), "scores": {}, "score": own.scores[checkpoint.name]}
-            for own in predictors
+            {**predictor._asdict(), "scores": {}, "score": predictor.scores[checkpoint.name]}
+            for predictor in predictors
         ]
         trouble = {what: count for (_, what), count in progress.trouble.items() if count}
         return plain(
@@ -174,11 +186,12 @@ class _Scorer:
 
     def _reusable(self, stage: _Stage, files: dict[Checkpoint, Path | None]) -> dict[str, Record]:
         """The stored records, if one of them comes out the same again: no hash sees all code."""
-        stored = {own: record for own, file in files.items() if (record := _read(file))}
-        again = ((own, self._measure(stage, own)) for own in reversed(stored))
+        stored = {each: record for each, file in files.items() if (record := _read(file))}
         # One that fails now says nothing of the others' scores, which must not be lost by it.
-        checkpoint, live = next(((own, live) for own, live in again if live), (None, None))
-        if checkpoint is None or live is None:
+        for checkpoint in reversed(stored):
+            if live := self._measure(stage, checkpoint):
+                break
+        else:
             return {}
         if recheck.gap(_means(stored[checkpoint]), _means(live)).differs:
             log.warning(
@@ -193,13 +206,16 @@ class _Scorer:
             f"Reused the scores of {len(stored):,} checkpoints on {stage.name}. One was scored "
             "again, and came out the same."
         )
-        return {own.name: record for own, record in stored.items() if own.name not in self.failures}
+        return {
+            each.name: record for each, record in stored.items() if each.name not in self.failures
+        }
 
     def records(
         self, stage: _Stage, checkpoints: Sequence[Checkpoint], progress: Progress
     ) -> dict[str, Record]:
+        """Each checkpoint's record for one stage, by name: stored, or else measured now."""
         files = {
-            own: self._file(stage, own) for own in checkpoints if own.name not in self.failures
+            each: self._file(stage, each) for each in checkpoints if each.name not in self.failures
         }
         records = self._reusable(stage, files)
         for done, (checkpoint, file) in enumerate(files.items(), 1):
@@ -214,7 +230,7 @@ class _Scorer:
 
 
 def _read(file: Path | None) -> Record | None:
-    """None if it is missing or damaged."""
+    """A stored record, or None if it is missing or damaged."""
     if file is None or not file.exists():
         return None
     try:
@@ -230,7 +246,8 @@ def score(
     """Every checkpoint's scores. One that fails is recorded, and the others go on."""
     folder = expanded(settings.scores_path) if settings.scores_path else progress.work
     scorer, first = _Scorer(settings, folder), first_that_loads(settings, checkpoints)
-    predictors, notes = dict[str, Predictor](), list[str]()
+    predictors: dict[str, Predictor] = {}
+    notes: list[str] = []
     for stage in _stages(settings, first, folder and folder / "cache"):
         for name, record in scorer.records(stage, checkpoints, progress).items():
             notes += record["notes"]
@@ -238,8 +255,8 @@ def score(
             if record["elsewhere"]:
                 progress.elsewhere[name] = record["elsewhere"]
             for row in record["predictors"]:
-                own = Predictor(*(row[key] for key in Predictor._fields))
-                predictors.setdefault(own.name, own).scores[name] = row["score"]
+                predictor = Predictor(*(row[key] for key in Predictor._fields))
+                predictors.setdefault(predictor.name, predictor).scores[name] = row["score"]
         if len(checkpoints) - len(scorer.failures) < LEAST_CHECKPOINTS:
             name, message = next(iter(scorer.failures.items()))
             raise InputError(

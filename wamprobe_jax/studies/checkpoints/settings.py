@@ -33,17 +33,19 @@ class ScoringSettings(MetricSettings, EpisodeSettings):
     @functools.cached_property
     def _opened(self) -> BenchmarkConfig:
         policy = next(iter(self.policy), None)
-        own = resolve(benchmark=[self.benchmark], policy=policy).benchmark[0]
+        config = resolve(benchmark=[self.benchmark], policy=policy).benchmark[0]
         # A decision suite needs its simulators without that option.
-        if "branch_actions" in own.options:
-            return own
-        if not isinstance(made := load_benchmark(own), GeneratedBenchmark):
-            return own
+        if "branch_actions" in config.options:
+            return config
+        if not isinstance(benchmark := load_benchmark(config), GeneratedBenchmark):
+            return config
         spent: dict[str, Any] = {"options": {}, "policy": None, "columns": None}
-        return own.model_copy(update={"built": made.simulators, "name": made.name, **spent})
+        return config.model_copy(
+            update={"built": benchmark.simulators, "name": benchmark.name, **spent}
+        )
 
     def benchmark_config(self) -> BenchmarkConfig:
-        """With its simulators already made, since an environment takes seconds to start."""
+        """The benchmark with its simulators made, since an environment takes seconds to start."""
         return self._opened
 
 

@@ -25,8 +25,8 @@ from wamprobe_jax.studies.base import (
     Progress,
     Study,
     Table,
+    format_estimate,
     ranked,
-    said,
 )
 from wamprobe_jax.studies.checkpoints.matching import Checkpoint, match
 from wamprobe_jax.studies.checkpoints.scoring import first_that_loads, score
@@ -57,6 +57,7 @@ class _Pick(NamedTuple):
 
 
 def _point(value: float | None) -> Estimate | None:
+    """A value as an estimate with no interval."""
     return None if value is None else {"mean": value, "ci": [None, None]}
 
 
@@ -77,10 +78,10 @@ class _Run:
         return np.nanmean(self.outcomes, axis=1)
 
     def estimates(self, predictor: Predictor) -> list[Estimate | None]:
-        return [predictor.scores[own.name] for own in self.checkpoints]
+        return [predictor.scores[checkpoint.name] for checkpoint in self.checkpoints]
 
     def scores(self, predictor: Predictor) -> np.ndarray:
-        """[N], of which higher is better."""
+        """A predictor's [N] scores, signed so that higher is better."""
         values = np.array(list(map(ranked, self.estimates(predictor))), float)
         return -values if predictor.better == "lower" else values
 
@@ -92,35 +93,34 @@ class _Run:
         return [selection.earned(row[None], np.ones(1), level) for row in self.outcomes]
 
     def named(self, chances: np.ndarray) -> str:
-        """By its step, where it has one."""
+        """The checkpoint that these chances pick, by its step where it has one."""
         if len(picked := np.flatnonzero(chances)) > 1:
             return f"any of {len(picked):,}"
-        own = self.checkpoints[picked[0]]
-        return own.name if own.step is None else str(own.step)
+        checkpoint = self.checkpoints[picked[0]]
+        return checkpoint.name if checkpoint.step is None else str(checkpoint.step)
 
 
 def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[dict[str, Any]]:
+    """The table of picks: by each score, the last, at random, and by the outcome itself."""
     count, value = len(run.checkpoints), run.settings.value
-    picks = [_Pick.by(own.name, run.scores(own)) for own in predictors]
-    picks += [
-        last := _Pick.by("the last", np.arange(count)),
-        random := _Pick.by("at random", np.zeros(count)),
-    ]
+    picks = [_Pick.by(predictor.name, run.scores(predictor)) for predictor in predictors]
+    last, random = _Pick.by("the last", np.arange(count)), _Pick.by("at random", np.zeros(count))
+    picks += [last, random]
     rows: list[dict[str, Any]] = [
         {
-            "picked by": own.rule,
-            "checkpoint": run.named(own.chances),
-            f"its {value}": run.earned(own.chances),
-            _OVER_RANDOM: run.earned(own.chances - random.chances),
-            _OVER_LAST: run.earned(own.chances - last.chances),
-            _TENTH: run.earned(own.tenth),
+            "picked by": pick.rule,
+            "checkpoint": run.named(pick.chances),
+            f"its {value}": run.earned(pick.chances),
+            _OVER_RANDOM: run.earned(pick.chances - random.chances),
+            _OVER_LAST: run.earned(pick.chances - last.chances),
+            _TENTH: run.earned(pick.tenth),
         }
-        for own in picks
+        for pick in picks
     ]
 
     def by_outcome(rule: str, checkpoint: str, mean: float) -> dict[str, Any]:
-        """It has no interval, since the pick itself varies with the episodes."""
-        leads = (_point(mean - float(own.chances @ run.means)) for own in (random, last))
+        """A row with no intervals, since this pick itself varies with the episodes."""
+        leads = (_point(mean - float(pick.chances @ run.means)) for pick in (random, last))
         return dict(zip(rows[0], (rule, checkpoint, _point(mean), *leads, None), strict=True))
 
     best = selection.top(run.sign * run.means)
@@ -131,7 +131,7 @@ def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[dict[str, Any
 
 
 def _pick_finding(run: _Run, row: dict[str, Any]) -> tuple[str, str]:
-    """For the first score, which is chosen before the run."""
+    """The finding on the pick of the first score, which is chosen before the run."""
 
     def beside(lead: Estimate, rival: str) -> str:
         if not lead["mean"]:
@@ -147,16 +147,17 @@ def _pick_finding(run: _Run, row: dict[str, Any]) -> tuple[str, str]:
     return (
         f"The pick of `{row['picked by']}` {beside(over_random, 'a random checkpoint')}, and "
         f"{beside(over_last, 'the last')}.",
-        f"Its {value} is {said(row[f'its {value}'])}, which differs from theirs by "
-        f"{said(over_random)} and {said(over_last)}.",
+        f"Its {value} is {format_estimate(row[f'its {value}'])}, which differs from theirs by "
+        f"{format_estimate(over_random)} and {format_estimate(over_last)}.",
     )
 
 
-def _ceiling_finding(run: _Run, ceiling: float | None, found: Agreement) -> tuple[str, str]:
+def _ceiling_finding(run: _Run, ceiling: float | None, ranking: Agreement) -> tuple[str, str]:
+    """Which scores correlate with the outcome, and how much a perfect one would."""
     above = [
         f"`{name}`"
-        for name, own in found.correlations.items()
-        if own and own["mean"] > 0 and excludes_zero(own)
+        for name, correlation in ranking.correlations.items()
+        if correlation and correlation["mean"] > 0 and excludes_zero(correlation)
     ]
     claim = f"The correlation's interval lies above 0 for {', '.join(above) or 'no score'}."
     if ceiling is not None:
@@ -170,34 +171,37 @@ def _ceiling_finding(run: _Run, ceiling: float | None, found: Agreement) -> tupl
 def _tables(
     run: _Run,
     predictors: Sequence[Predictor],
-    found: Agreement,
+    ranking: Agreement,
     ceiling: float | None,
     picks: list[dict[str, Any]],
 ) -> Iterator[Table]:
-    value, costs = run.settings.value, {own.name: own.model_steps for own in predictors}
+    value, costs = (
+        run.settings.value,
+        {predictor.name: predictor.model_steps for predictor in predictors},
+    )
     ceilings = {} if ceiling is None else {"the ceiling": _point(ceiling)}
     rows: list[dict[str, Any]] = [
-        {"score": name, "correlation": own, "model steps": costs.get(name)}
-        for name, own in (found.correlations | ceilings).items()
+        {"score": name, "correlation": correlation, "model steps": costs.get(name)}
+        for name, correlation in (ranking.correlations | ceilings).items()
     ]
     yield Table("correlations", f"Spearman's correlation with {value}", rows, is_headline=True)
     yield Table("picks", "What picking one checkpoint earns", picks, is_headline=True)
-    rows = [{"a": a, "b": b, "difference": own} for (a, b), own in found.differences.items()]
+    rows = [{"a": a, "b": b, "difference": lead} for (a, b), lead in ranking.differences.items()]
     yield Table("differences", "The correlation of a, less that of b", rows)
     rows = [
         {
-            "checkpoint": own.name,
-            "step": own.step,
+            "checkpoint": checkpoint.name,
+            "step": checkpoint.step,
             "outcome": outcome,
-            **{predictor.name: predictor.scores[own.name] for predictor in predictors},
+            **{predictor.name: predictor.scores[checkpoint.name] for predictor in predictors},
         }
-        for own, outcome in zip(run.checkpoints, run.each_outcome(), strict=True)
+        for checkpoint, outcome in zip(run.checkpoints, run.each_outcome(), strict=True)
     ]
     yield Table("checkpoints", "Every checkpoint", rows)
 
 
 def _figures(run: _Run, predictors: Sequence[Predictor]) -> Iterator[Figure]:
-    value, steps = run.settings.value, [own.step for own in run.checkpoints]
+    value, steps = run.settings.value, [checkpoint.step for checkpoint in run.checkpoints]
     y_title = f"outcome ({value})"
     x_title = "training step (as in the names)"
     if None in steps:
@@ -205,12 +209,24 @@ def _figures(run: _Run, predictors: Sequence[Predictor]) -> Iterator[Figure]:
     curve = Curve("checkpoints", steps, run.each_outcome())
     yield Figure("outcome", f"The given {value}, along the run.", x_title, y_title, [curve])
     means = list(map(_point, run.means.tolist()))
-    for own in predictors:
-        title, estimates = f"{own.name} ({own.unit or 'no unit'})", run.estimates(own)
-        caption = f"`{own.name}` along the run, where {own.better or 'higher'} counts as better."
-        yield Figure(f"{own.name}-by-step", caption, x_title, title, [curve._replace(y=estimates)])
+    for predictor in predictors:
+        title, estimates = (
+            f"{predictor.name} ({predictor.unit or 'no unit'})",
+            run.estimates(predictor),
+        )
+        better = predictor.better or "higher"
+        caption = f"`{predictor.name}` along the run, where {better} counts as better."
+        yield Figure(
+            f"{predictor.name}-by-step", caption, x_title, title, [curve._replace(y=estimates)]
+        )
         points = Curve("checkpoints", list(map(ranked, estimates)), means, line=False)
-        yield Figure(own.name, f"The given {value} against `{own.name}`.", title, y_title, [points])
+        yield Figure(
+            predictor.name,
+            f"The given {value} against `{predictor.name}`.",
+            title,
+            y_title,
+            [points],
+        )
 
 
 def _notes(run: _Run, blocks: int) -> Iterator[str]:
@@ -248,27 +264,29 @@ def _notes(run: _Run, blocks: int) -> Iterator[str]:
 def conduct(settings: Settings, progress: Progress) -> Outcome:
     checkpoints, outcomes, table_notes = match(settings)
     (measured, score_notes), failures = score(settings, checkpoints, progress)
-    rows = [row for row, own in enumerate(checkpoints) if own.name not in failures]
+    rows = [row for row, checkpoint in enumerate(checkpoints) if checkpoint.name not in failures]
     run = _Run(settings, [checkpoints[row] for row in rows], outcomes[rows])
-    predictors = [own for own in measured if any(run.estimates(own))]
+    predictors = [predictor for predictor in measured if any(run.estimates(predictor))]
     if not predictors:
         raise InputError(f"No metric has a value for these checkpoints. {' '.join(score_notes)}")
 
-    values = {own.name: run.scores(own).tolist() for own in predictors} | {_LATENESS: rows}
+    values = {predictor.name: run.scores(predictor).tolist() for predictor in predictors} | {
+        _LATENESS: rows
+    }
     blocks = stretches(len(rows), settings.blocks)
     higher = dict.fromkeys(values, "higher")
-    found = agreement(values, (run.sign * run.means).tolist(), settings, blocks, higher)
+    ranking = agreement(values, (run.sign * run.means).tolist(), settings, blocks, higher)
     ceiling, picks = selection.ceiling(run.outcomes, settings.seed), _pick_rows(run, predictors)
 
     among = f"the {len(rows):,} checkpoints"
     outcome = Outcome(
         [
-            *tested_finding(among, found, settings.value),
-            _ceiling_finding(run, ceiling, found),
-            leader_finding(among, found, settings.value),
+            *tested_finding(among, ranking, settings.value),
+            _ceiling_finding(run, ceiling, ranking),
+            leader_finding(among, ranking, settings.value),
             _pick_finding(run, picks[0]),
         ],
-        list(_tables(run, predictors, found, ceiling, picks)),
+        list(_tables(run, predictors, ranking, ceiling, picks)),
         list(_figures(run, predictors)),
         [*_notes(run, len(set(blocks))), *table_notes, *score_notes],
         unmeasured=len(failures),
