@@ -156,7 +156,7 @@ def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, A
             raise InputError(f"A margin must be a number that is 0 or more, not {value!r}.")
     metrics = ["*" if name == "all" else name for name in config.metrics]
     metrics = [] if metrics == ["default"] else metrics
-    primary = [each.get("primary", ()) for each in stored]
+    primary = [run_settings.get("primary", ()) for run_settings in stored]
     declared = [name for name in primary[0] if all(name in names for names in primary)]
     return config.model_dump(include={*settings, "bootstrap"}) | {
         "metrics": metrics,

@@ -98,15 +98,14 @@ def as_planners(models: Sequence[LoadedModel], info: BenchmarkInfo) -> list[Load
     """The oracle plans by the simulator's returns, so it needs no states where there are none."""
 
     def by_returns(loaded: LoadedModel) -> LoadedModel:
-        model = dataclasses.replace(
+        capabilities = dataclasses.replace(
             loaded.capabilities, future="none", inputs=(), scores_actions=True
         )
-        return dataclasses.replace(loaded, capabilities=model)
+        return dataclasses.replace(loaded, capabilities=capabilities)
 
     has_states = "futures" in info.holds
     return [
-        by_returns(declared) if _is_oracle(declared) and not has_states else declared
-        for declared in models
+        by_returns(model) if _is_oracle(model) and not has_states else model for model in models
     ]
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Limits(NamedTuple):
-    """The most that is shown."""
+    """The most that a page shows of each kind of thing."""
 
     parts: int = 256
     """Benchmarks in a run, pairs in a comparison, or blocks of one kind in a section."""
@@ -33,7 +33,7 @@ class Limits(NamedTuple):
     picture_bytes: int = 3_000_000
 
     def halved(self) -> "Limits":
-        """Rows and pictures go first, since a reader misses a whole model more."""
+        """The next limits to try. Rows and pictures go first, as a whole model is missed more."""
         less = Limits(*(max(1, most // 2) for most in self))
         if self.rows > _FEW_ROWS:
             return self._replace(rows=less.rows, picture_bytes=less.picture_bytes)
@@ -56,16 +56,16 @@ class Abridger:
         return dict(self._first(list(items.items()), most, what))
 
     def _affords(self, size: int, what: str) -> bool:
-        """Once a picture does not fit, no later one does, so that a sequence has no gaps."""
+        """Whether a picture fits. Once one does not, no later one does, so there are no gaps."""
         self.picture_bytes += size
         fits = self.picture_bytes <= self.limits.picture_bytes
         self.left_out[what] += not fits
         return fits
 
     def _models(self, models: glossary.Models) -> dict[str, Any]:
-        """The user's models and the headline metrics are the last to go."""
+        """The models and metrics that fit. The user's and the headlines are the last to go."""
         limits = self.limits
-        models = self._first_keys(glossary.own_first(models), limits.models, "models")
+        models = self._first_keys(glossary.users_first(models), limits.models, "models")
         names = glossary.metric_names(models)
         by_rank = list(dict.fromkeys([*glossary.headlines(names), *names]))
         metrics = set(self._first(by_rank, limits.metrics, "metrics"))
@@ -74,17 +74,21 @@ class Abridger:
         def shown(entries: Json) -> dict[str, Any]:
             return {name: entry for name, entry in entries.items() if name in metrics}
 
-        kept = {name: {**own, "metrics": shown(own["metrics"])} for name, own in models.items()}
+        kept = {
+            name: {**model, "metrics": shown(model["metrics"])} for name, model in models.items()
+        }
         for kind in GROUPS:
-            labels = dict.fromkeys(k for own in models.values() for k in own.get(f"by_{kind}", {}))
+            labels = dict.fromkeys(
+                k for model in models.values() for k in model.get(f"by_{kind}", {})
+            )
             labels = self._first_keys(labels, most, f"{kind}s")
-            for own in kept.values():
-                groups = own.get(f"by_{kind}", {})
-                own[f"by_{kind}"] = {key: shown(groups[key]) for key in labels if key in groups}
+            for model in kept.values():
+                groups = model.get(f"by_{kind}", {})
+                model[f"by_{kind}"] = {key: shown(groups[key]) for key in labels if key in groups}
         return kept
 
     def _examples(self, examples: Json, models: Iterable[str]) -> dict[str, Any]:
-        """Every model gets its first film strip before any gets a second."""
+        """The examples that fit. Every model gets a first film strip before any gets a second."""
         kept = {
             name: {k: {**e} for k, e in examples[name].items()}
             for name in models
@@ -98,7 +102,7 @@ class Abridger:
         return kept
 
     def result(self, result: Result) -> Result:
-        """A run is cut before its document is built, which would otherwise take too long."""
+        """Cut a run before its document is built, which would otherwise take too long."""
         chosen = self._first_keys(result.summary["results"], self.limits.parts, "benchmarks")
         results = {name: self._models(models) for name, models in chosen.items()}
         compared: dict[str, list[Any]] = {name: [] for name in results}
@@ -108,14 +112,17 @@ class Abridger:
                 compared[row["benchmark"]].append(row)
         rows = [
             row
-            for own in compared.values()
+            for on_benchmark in compared.values()
             for row in self._first(
-                sorted(own, key=lambda row: row["exploratory"]), self.limits.rows, "comparisons"
+                sorted(on_benchmark, key=lambda row: row["exploratory"]),
+                self.limits.rows,
+                "comparisons",
             )
         ]
         stored = result.examples["examples"]
         examples = {
-            name: self._examples(stored.get(name, {}), own) for name, own in results.items()
+            name: self._examples(stored.get(name, {}), shown_models)
+            for name, shown_models in results.items()
         }
         notes = self._first(result.summary["notes"], self.limits.parts, "notes")
         return dataclasses.replace(
@@ -144,6 +151,7 @@ class Abridger:
         return kept
 
     def warnings(self) -> Iterator[Paragraph]:
+        """A warning that counts what was left out, if anything was."""
         if counts := ", ".join(f"{what}: {count:,}" for what, count in (+self.left_out).items()):
             text = f"To stay small, this page leaves out some of the result ({counts})."
             yield Paragraph(f"{text} The result's JSON files hold everything.", "warning")
@@ -165,7 +173,8 @@ def fitted(render: Callable[[Abridger], Iterator[str]]) -> str:
         pieces, size = [], 0
         for piece in render(Abridger(limits)):
             pieces.append(piece)
-            if (size := size + len(piece.encode())) > MAX_PAGE_BYTES:
+            size += len(piece.encode())
+            if size > MAX_PAGE_BYTES:
                 break
         else:
             return "".join(pieces)

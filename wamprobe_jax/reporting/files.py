@@ -50,10 +50,10 @@ _CLOSED_LOOP: dict[str, Callable[[Result], str]] = {
     "csv": _RUN["csv"],
 }
 _CHECKPOINTS: dict[str, Callable[[Checkpoints], str]] = {
-    "html": lambda found: html.render(checkpoints.report(found)),
-    "markdown": lambda found: markdown.render(checkpoints.report(found)),
-    "csv": lambda found: csv.render(checkpoints.records(found)),
-    "latex": lambda found: latex.render(checkpoints.paper_tables(found)),
+    "html": lambda loaded: html.render(checkpoints.report(loaded)),
+    "markdown": lambda loaded: markdown.render(checkpoints.report(loaded)),
+    "csv": lambda loaded: csv.render(checkpoints.records(loaded)),
+    "latex": lambda loaded: latex.render(checkpoints.paper_tables(loaded)),
 }
 
 
@@ -71,7 +71,7 @@ def json_text(stored: Json) -> str:
 
 
 def _write_all(texts: Mapping[Path, str], *, replaceable: Callable[[Path], bool]) -> list[Path]:
-    """Nothing is written unless everything may be."""
+    """Write all the files, or none if one would replace something that is not `replaceable`."""
     for path, text in texts.items():
         is_other = path.exists() and (path.is_dir() or path.read_bytes() != text.encode())
         if is_other and not replaceable(path):
@@ -109,20 +109,20 @@ def write_reports(
     """Write a run's `formats`, or all of them, into a folder. One format may go to a named file."""
     known = _writers(result)
     paths = _places("A closed-loop run", known, output, formats)
-    own = {(result.folder / FILES[name]).resolve() for name in known if result.folder}
+    in_run_folder = {(result.folder / FILES[name]).resolve() for name in known if result.folder}
     texts = {path: render(result, name) for name, path in paths.items()}
-    return _write_all(texts, replaceable=lambda path: overwrite or path.resolve() in own)
+    return _write_all(texts, replaceable=lambda path: overwrite or path.resolve() in in_run_folder)
 
 
 def write_checkpoints(
-    found: Checkpoints, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
+    loaded: Checkpoints, output: Path, formats: Sequence[str] = (), *, overwrite: bool = False
 ) -> list[Path]:
     """As `write_reports`. An earlier such report beside the runs is replaced unasked."""
     paths = _places("A report of several runs", _CHECKPOINTS, output, formats)
-    texts = {path: _CHECKPOINTS[name](found) for name, path in paths.items()}
+    texts = {path: _CHECKPOINTS[name](loaded) for name, path in paths.items()}
 
     def is_earlier_report(path: Path) -> bool:
-        if path.is_dir() or path.parent.resolve() != found.folder.resolve():
+        if path.is_dir() or path.parent.resolve() != loaded.folder.resolve():
             return False
         mark = texts[path].splitlines()[0] if path.suffix == ".csv" else checkpoints.TITLE
         return path.name in FILES.values() and mark.encode() in path.read_bytes()

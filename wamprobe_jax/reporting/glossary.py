@@ -53,6 +53,8 @@ _BY_TASK = ("outcome_accuracy", "cda", "executed_regret")
 
 
 class Term(NamedTuple):
+    """What a report needs to know of a metric."""
+
     meaning: str
     section: str
     card: Card | None
@@ -62,6 +64,7 @@ class Term(NamedTuple):
 
 @functools.cache
 def term(name: str) -> Term:
+    """The registry's entry for a metric, or a stand-in if it is not installed."""
     try:
         metric = entry_for(name)
     except InputError:
@@ -81,6 +84,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def metric_names(models: Models) -> list[str]:
+    """Every metric that any of the models has, in the registry's order."""
     return in_order(name for model in models.values() for name in model["metrics"])
 
 
@@ -91,8 +95,8 @@ def headlines(names: Iterable[str]) -> list[str]:
     ['ade', 'cda', 'spearman']
     """
     names = list(dict.fromkeys(names))
-    found = (next((name for name in group if name in names), None) for group in _HEADLINES)
-    usual = [name for name in found if name]
+    firsts = (next((name for name in group if name in names), None) for group in _HEADLINES)
+    usual = [name for name in firsts if name]
     if len(names) <= _FEW:
         ranked = (name for name in names if term(name).section != "auxiliary")
         return list(dict.fromkeys([*usual, *ranked])) or names
@@ -107,6 +111,7 @@ def leading(benchmark: Json, models: Models) -> list[str]:
 
 
 def failed_tests(model: Json) -> list[str]:
+    """The names of the tests that a model's verdict failed."""
     return [
         test["name"] for test in model["verdict"].get("tests", ()) if test["status"] == "failed"
     ]
@@ -127,20 +132,23 @@ def task_metric(benchmark: Json, models: Models) -> str | None:
 
 def task_scores(benchmark: Json, models: Models) -> dict[str, tuple[str, Models]]:
     """Each task's metric and models. Where `task_metric` is undefined, another stands in."""
-    usual, found = task_metric(benchmark, models), dict[str, tuple[str, Models]]()
+    usual = task_metric(benchmark, models)
+    by_task: dict[str, tuple[str, Models]] = {}
     for task in benchmark["tasks"] if usual else ():
-        own = {name: {**m, "metrics": m["by_task"].get(task, {})} for name, m in models.items()}
+        on_task = {name: {**m, "metrics": m["by_task"].get(task, {})} for name, m in models.items()}
         choices = (usual, "outcome_agreement", "ade")
-        defined = (m for m in choices if m and any(e["n"] for e in entries(own, m).values()))
-        found[task] = next(defined, str(usual)), own
-    return found
+        defined = (m for m in choices if m and any(e["n"] for e in entries(on_task, m).values()))
+        by_task[task] = next(defined, str(usual)), on_task
+    return by_task
 
 
-def own_first(models: Models) -> Models:
+def users_first(models: Models) -> Models:
+    """The models, with the user's before the baselines."""
     return dict(sorted(models.items(), key=lambda item: is_baseline(*item)))
 
 
 def marked(name: str, model: Json) -> str:
+    """A model's name, with a star if it is privileged."""
     return f"{name}*" if model["privileged"] else name
 
 
@@ -149,31 +157,33 @@ def entries(models: Models, metric: str) -> dict[str, Json]:
     return {name: m["metrics"][metric] for name, m in models.items() if metric in m["metrics"]}
 
 
-def shared_unit(found: Iterable[Json]) -> str:
+def shared_unit(estimates: Iterable[Json]) -> str:
     """The entries' unit, or nothing where they differ, and each must then name its own."""
-    units = {entry["unit"] for entry in found}
+    units = {entry["unit"] for entry in estimates}
     return units.pop() if len(units) == 1 else ""
 
 
-def heading(metric: str, found: Collection[Json]) -> str:
+def heading(metric: str, estimates: Collection[Json]) -> str:
     """A metric's name, with the unit and direction of its estimates, as in `ade (m) ↓`."""
-    unit = shared_unit(found)
+    unit = shared_unit(estimates)
     name = metric if unit in ("", metric) else f"{metric} ({unit})"
-    return f"{name} {ARROWS[direction(metric, next(iter(found)))]}".rstrip()
+    return f"{name} {ARROWS[direction(metric, next(iter(estimates)))]}".rstrip()
 
 
 def size(benchmark: Json) -> str:
+    """A suite's numbers of contexts, branches and steps, in words."""
     steps = counted(benchmark["horizon"], "step")
     branches = "1 branch" if benchmark["branches"] == 1 else f"{benchmark['branches']:,} branches"
     return f"{counted(benchmark['contexts'], 'context')}, {branches} of {steps}"
 
 
 def has_arm(benchmark: Json) -> bool:
-    """Results from before this was recorded are taken to have one."""
+    """Whether any task has a robot arm. Results that do not record it are taken to have one."""
     return any(task.get("has_arm", True) for task in benchmark["tasks"].values())
 
 
 def criteria(tasks: Json) -> str:
+    """The names of the tasks' success criteria."""
     return ", ".join(
         dict.fromkeys(t["success"]["name"] for t in tasks.values() if t.get("success"))
     )
@@ -192,6 +202,7 @@ def basis(benchmark: Json) -> str:
 
 
 def level(settings: Json) -> str:
+    """The confidence level as a percentage."""
     return f"{settings['confidence'] * 100:g}%"
 
 

@@ -12,13 +12,15 @@ _LONGEST_TEXT = 4000
 
 @functools.lru_cache(4096, typed=True)
 def _escaped(content: object) -> str:
-    """Cached, since a page repeats the same names and numbers thousands of times."""
+    """Escape and cut text. It is cached, as a page repeats names and numbers very often."""
     text = str(content)
     return escape(printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"))
 
 
 def element(tag: str, *children: object, **attributes: object) -> Markup:
-    """Children that are not Markup are escaped, and cut if long. `class_` sets `class`.
+    """An HTML element.
+
+    Children that are not Markup are escaped, and cut if long. `class_` sets `class`.
 
     >>> print(element("p", "a < b", element("b", 1), class_="faint", title=None))
     <p class="faint">a &lt; b<b>1</b></p>
@@ -27,7 +29,9 @@ def element(tag: str, *children: object, **attributes: object) -> Markup:
     for name, value in attributes.items():
         if value is not None:
             named += f' {name.rstrip("_")}="{_escaped(value)}"'
-    inside = "".join([own if isinstance(own, Markup) else _escaped(own) for own in children])
+    inside = "".join(
+        [child if isinstance(child, Markup) else _escaped(child) for child in children]
+    )
     return Markup(f"<{tag}{named}>{inside}</{tag}>")
 
 

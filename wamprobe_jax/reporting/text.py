@@ -34,7 +34,9 @@ def number(value: float | None, decimals: int = 3) -> str:
 
 
 def measure(value: float | None, unit: str, decimals: int = 3) -> str:
-    """A value with no unit is a share or a correlation, whose rounding errors are not worth digits.
+    """A metric's value as text.
+
+    A value with no unit is a share or a correlation, whose rounding errors are not worth digits.
 
     >>> measure(4e-9, ""), measure(4e-9, "m")
     ('0.000', '4.0e-9')
@@ -79,7 +81,8 @@ def probability(value: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """
+    """A count with its noun, which takes an s in the plural.
+
     >>> counted(1, "context"), counted(1200, "context")
     ('1 context', '1,200 contexts')
     """

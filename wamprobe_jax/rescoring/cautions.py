@@ -41,7 +41,7 @@ def reproduction(judged: Sequence[Judged]) -> dict[str, Any] | None:
 def _time_limits(judged: Sequence[Judged]) -> Iterator[str]:
     """Warnings for tasks whose runs had different time limits."""
     limits: dict[str, dict[int, str]] = {}
-    for run in (each.rollouts for each in judged):
+    for run in (episodes.rollouts for episodes in judged):
         if run.time_limit:
             limits.setdefault(run.task.name, {}).setdefault(run.time_limit, run.group)
     for task, by_limit in limits.items():
@@ -55,14 +55,14 @@ def _time_limits(judged: Sequence[Judged]) -> Iterator[str]:
 
 def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -> Iterator[str]:
     """Warn of early stops, unstable episodes, missing fields and unlike mixes of tasks."""
-    total = sum(len(each.rollouts.ids) for each in judged)
-    count, _ = _some(judged, [each.stopped for each in judged])
+    total = sum(len(episodes.rollouts.ids) for episodes in judged)
+    count, _ = _some(judged, [episodes.stopped for episodes in judged])
     if count:
         how = "end early, as they would if they stopped at their first success"
-        if all(each.rollouts.recorded is not None for each in judged):
+        if all(episodes.rollouts.recorded is not None for episodes in judged):
             how = "stop early, at their first success"
         remedy = "Run every episode to the time limit."
-        if all(each.rollouts.terminated is not None for each in judged):
+        if all(episodes.rollouts.terminated is not None for episodes in judged):
             how = "were ended early by the environment, with a success"
             remedy = "To judge one, have the environment play on after a success."
         yield (
@@ -71,13 +71,13 @@ def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -
             "have lasted. They are judged as they stand, and their failures are counted as cut "
             f"short. {remedy}"
         )
-    count, names = _some(judged, [each.rollouts.unstable for each in judged])
+    count, names = _some(judged, [episodes.rollouts.unstable for episodes in judged])
     if count:
         yield f"{count:,} of {total:,} episodes went unstable, and are in no rate: {names}."
     for criterion in judged[0].verdicts:
-        verdicts = [each.verdicts[criterion] for each in judged]
-        if fields := sorted({name for each in verdicts for name in each.lacking}):
-            count, names = _some(judged, [each.outcomes == LACKS_FIELD for each in verdicts])
+        verdicts = [episodes.verdicts[criterion] for episodes in judged]
+        if fields := sorted({name for verdict in verdicts for name in verdict.lacking}):
+            count, names = _some(judged, [verdict.outcomes == LACKS_FIELD for verdict in verdicts])
             yield (
                 f"{count:,} of {total:,} episodes lack {' or '.join(fields)}, which {criterion} "
                 f"needs, and are left out of its rate: {names}."
@@ -85,7 +85,7 @@ def warnings(judged: Sequence[Judged], groups: Mapping[str, Sequence[Judged]]) -
     yield from _time_limits(judged)
     mixes = set()
     for tasks in groups.values():
-        sizes = {each.rollouts.task.name: len(each.rollouts.ids) for each in tasks}
+        sizes = {episodes.rollouts.task.name: len(episodes.rollouts.ids) for episodes in tasks}
         mixes.add(frozenset((name, size / sum(sizes.values())) for name, size in sizes.items()))
     if len(mixes) > 1:
         yield (

@@ -160,8 +160,10 @@ def _check_timing(rollouts: Rollouts, criterion: Criterion) -> None:
 def _judge_batch(batch: Batch, verdicts: Sequence[Verdicts], may_lack: bool) -> None:
     """Fill in one batch's places in all the verdicts."""
     for only_last in (True, False):
-        alike = [each for each in verdicts if (each.rule.criterion.when == "end") == only_last]
-        trees = (formula.parse(each.rule.criterion.condition) for each in alike)
+        alike = [
+            verdict for verdict in verdicts if (verdict.rule.criterion.when == "end") == only_last
+        ]
+        trees = (formula.parse(verdict.rule.criterion.condition) for verdict in alike)
         leaves = {leaf for tree in trees for leaf in formula.leaves(tree)}
         names = {leaf for leaf in leaves if isinstance(leaf, str)}
         with np.errstate(all="ignore"):
@@ -169,8 +171,8 @@ def _judge_batch(batch: Batch, verdicts: Sequence[Verdicts], may_lack: bool) -> 
             constants: dict[Tree, Vector] = {leaf: (np.float32(leaf),) for leaf in leaves - names}
             for piece in [batch] if only_last or not alike else batch.pieces(_STEPS_AT_ONCE):
                 frames = _Frames(piece, names, constants, only_last=only_last)
-                for each in alike:
-                    _fill(each, frames, piece, may_lack)
+                for verdict in alike:
+                    _fill(verdict, frames, piece, may_lack)
 
 
 def judge(rollouts: Rollouts, rules: Mapping[str, Rule]) -> Judged:
@@ -197,8 +199,8 @@ def judge(rollouts: Rollouts, rules: Mapping[str, Rule]) -> Judged:
                 pending.popleft().result()
     for future in pending:
         future.result()
-    for judged in verdicts.values():
-        judged.outcomes[rollouts.unstable] = UNSTABLE
+    for verdict in verdicts.values():
+        verdict.outcomes[rollouts.unstable] = UNSTABLE
     return Judged(rollouts, verdicts)
 
 

@@ -182,6 +182,6 @@ def read_run(folder: Path) -> Source:
                         f"{run:,}. Run it again to restore them."
                     )
             places = {key: place for place, key in enumerate(order)}
-            rollouts.sort(key=lambda each: places.get((each.benchmark, each.model), len(places)))
+            rollouts.sort(key=lambda run: places.get((run.benchmark, run.model), len(places)))
             notes = elsewhere_notes(summary["results"])
     return Source(rollouts, notes, warnings)

@@ -102,11 +102,11 @@ def _read(
     names = [path.resolve().name for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     rollouts = [
-        dataclasses.replace(each, model=f"{each.model} ({name})")
-        if (each.benchmark, each.model) in shared
-        else each
+        dataclasses.replace(run, model=f"{run.model} ({name})")
+        if (run.benchmark, run.model) in shared
+        else run
         for name, source in zip(names, sources, strict=True)
-        for each in source.rollouts
+        for run in source.rollouts
     ]
     notes = [note for source in sources for note in source.notes]
     return Source(rollouts, notes, [warning for source in sources for warning in source.warnings])
@@ -205,7 +205,7 @@ def _chosen(
     rollouts: Sequence[Rollouts], names: Sequence[str], criteria: Criteria
 ) -> list[Rollouts]:
     """The rollouts of the tasks that are named, or of all. Unknown names are refused."""
-    known = {each.task.name for each in rollouts}
+    known = {run.task.name for run in rollouts}
     for name in names:
         if name not in known:
             raise unknown_name("task", name, known)
@@ -214,7 +214,7 @@ def _chosen(
         if all(entry.tasks is not None and known.isdisjoint(entry.tasks) for entry in entries):
             task = next(iter(entries[0].tasks or ()), "")
             raise InputError(f"{entries[0].place}: {unknown_name('task', task, known)}")
-    return [each for each in rollouts if not names or each.task.name in names]
+    return [run for run in rollouts if not names or run.task.name in names]
 
 
 def rescore(
@@ -263,7 +263,9 @@ def rescore(
             raise InputError(
                 f"{name} has no success criterion of its own. Give --criteria FILE.{hint}"
             )
-        by_task = {task: {key: rule[task] for key, rule in rules.items()} for task in usual}
+        by_task = {
+            task: {key: task_rules[task] for key, task_rules in rules.items()} for task in usual
+        }
         for run in rollouts:
             _check_fields(run, usual[run.task.name], by_task[run.task.name])
         plans[name] = usual, rules, by_task

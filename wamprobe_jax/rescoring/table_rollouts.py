@@ -272,7 +272,7 @@ def read_episode_table(
         _refuse(table, roles["success"], _is_no_flag(flags), "must be true/false or 1/0.")
         recorded = np.fmax.reduceat(flags[order], firsts).astype(np.float32)
         values[RECORDED] = [np.repeat(recorded, sizes)]
-        fields = [each for each in fields if each.name != RECORDED]
+        fields = [column_field for column_field in fields if column_field.name != RECORDED]
         fields.append(Field(RECORDED, unit="", scale=0.0))
         success = Criterion("recorded", RECORDED)
     layout = Layout(tuple(fields), ActionSpec("unknown", (), (), ()))

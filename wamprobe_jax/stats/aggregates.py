@@ -99,7 +99,7 @@ def probability_of_improvement(x: ArrayLike, y: ArrayLike, *, weights: Any = Non
 
 def _computed(kernel: Callable, tables: list[Array], weights: Any, *args: Any) -> jax.Array:
     """Check the weights, and run a kernel in the precision that the scores need."""
-    weights = [None if each is None else inputs.as_array(each, "weights") for each in weights]
+    weights = [None if copies is None else inputs.as_array(copies, "weights") for copies in weights]
     for table, copies in zip(tables, weights, strict=True):
         if copies is not None and copies.shape != table.shape[:2]:
             raise ValueError(f"`weights` must have shape {table.shape[:2]}, not {copies.shape}.")

@@ -22,6 +22,7 @@ from wamprobe_jax.reporting.charts.drawing import (
     sample_line,
 )
 from wamprobe_jax.reporting.charts.palette import FAINT, INK, SHAPES, STAR
+from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import axis_title
 
 _TOP, _GAP, _RIGHT = 36, 12, 5
@@ -29,7 +30,6 @@ _TOP, _GAP, _RIGHT = 36, 12, 5
 _LEAST_SIDE = 100
 _ROW, _SHOWN_CHOICES = 92, 14
 _EPISODE_WIDTH, _MOST_POINTS = (WIDTH - 8) // 2, 200
-Json = Mapping[str, Any]
 
 
 def _goal(x: float, y: float) -> str:
@@ -39,7 +39,7 @@ def _goal(x: float, y: float) -> str:
 
 
 def _stop(x: float, y: float) -> str:
-    """Where an episode ends. It stands just past the path's last marker."""
+    """The mark of an episode's end. It stands just past the path's last marker."""
     return f'<path class="stop" d="M{x + 6:.1f} {y - 5:.1f}v10" stroke="{INK}" stroke-width="2"/>'
 
 
@@ -48,7 +48,7 @@ def _start(x: float, y: float) -> str:
 
 
 def _stroke(fields: Sequence[Json], place: int, colour: str) -> str:
-    """An object's path is thick. Further fields of one role are dashed."""
+    """A path's line style. An object's is thick, and further fields of one role are dashed."""
     role = fields[place]["role"]
     earlier = sum(field["role"] == role for field in fields[:place])
     return palette.stroke(colour, 2.6 if role == "object" else 1.2, earlier)
@@ -64,11 +64,12 @@ def _field_key(fields: Sequence[Json], place: int, outline: str, colour: str) ->
 
 
 def _is_shared(paths: Sequence[Any]) -> bool:
-    """Branches that coincide would all seem to be the one that is drawn last."""
+    """Whether all branches coincide, and so would seem to be the one that is drawn last."""
     return len(paths) > 1 and all(path == paths[0] for path in paths)
 
 
 def _paths(frame: Frame, fields: Sequence[Json], source: str, *, from_start: bool) -> Iterator[str]:
+    """Every field's path in every branch, from `source`, with the markers on top."""
     ends, starts = [], []
     for place, field in enumerate(fields):
         paths = field[source]
@@ -93,7 +94,7 @@ def _over_time(example: Json, field: Json) -> dict[str, Any]:
 
 
 def _axes(points: Sequence[Any], *, is_plane: bool) -> tuple[Axis, Axis]:
-    """A plane has one scale on both axes, so that directions are drawn truly."""
+    """Axes around the points. A plane has one scale on both, so that directions are true."""
     columns = [[point[n] for point in points if point[n] is not None] or [0] for n in (0, 1)]
     if not is_plane:
         return Axis.around(columns[0], 0.07, whole=True), Axis.around(columns[1], 0.07)
@@ -115,7 +116,8 @@ def _titles(field: Json, *, is_plane: bool) -> tuple[str, str]:
 
 
 def _spelt(choices: Sequence[Sequence[int]]) -> str:
-    """
+    """The first few of a branch's discrete actions, as text.
+
     >>> _spelt([[1], [0]]), _spelt([[1, 0, 2]] * 9)
     ('1 0', '1,0,2 1,0,2 1,0,2 1,0,2 …')
     """
@@ -128,7 +130,7 @@ def named_branches(example: Json, *, has_arm: bool) -> Json:
     """The example with a label for each branch: its family, and its choices if it has any."""
     names = ["policy" if n == "expert" and not has_arm else n for n in example["branches"]]
     if choices := example.get("choices"):
-        names = [f"{name}: {_spelt(own)}" for name, own in zip(names, choices, strict=True)]
+        names = [f"{name}: {_spelt(chosen)}" for name, chosen in zip(names, choices, strict=True)]
     return {**example, "branches": names}
 
 
@@ -177,10 +179,10 @@ def branch_picture(example: Json, model: str) -> Markup | None:
     points = (
         [p for f in row for path in f["truth"] + f["predicted"] for p in path] for row in rows
     )
-    axes = [_axes(goals + own, is_plane=is_plane) for own in points]
+    axes = [_axes(goals + row_points, is_plane=is_plane) for row_points in points]
     titles = [_titles(row[0], is_plane=is_plane) for row in rows]
     least = _ROW if len(rows) > 1 else _LEAST_SIDE
-    left = max(left_margin(y, own[1], least) for (_, y), own in zip(axes, titles, strict=True))
+    left = max(left_margin(y, pair[1], least) for (_, y), pair in zip(axes, titles, strict=True))
     side, count, parts = (WIDTH - left - _GAP - _RIGHT) // 2, len(example["branches"]), []
     starts, top = (left, left + side + _GAP), _TOP
     captions = f"{count} actions" if count > 1 else "1 action", f"by {model}"
@@ -204,10 +206,11 @@ def branch_picture(example: Json, model: str) -> Markup | None:
 
 
 def _is_plane(scorers: Mapping[str, Json]) -> bool:
-    return all(len(path[0]) == 2 for own in scorers.values() for path in own["paths"])
+    return all(len(path[0]) == 2 for episode in scorers.values() for path in episode["paths"])
 
 
 def _sparse(path: Sequence[Any]) -> list[Any]:
+    """A long path with fewer points, and with its last."""
     return [*path[: -1 : math.ceil(len(path) / _MOST_POINTS)], path[-1]]
 
 
@@ -227,12 +230,12 @@ def episode_pictures(fields: Sequence[Json], scorers: Mapping[str, Json]) -> lis
     """One closed-loop episode under each scorer, on shared axes."""
     is_plane = _is_plane(scorers)
     paths = {
-        name: [_sparse(path) for path in own["paths"]]
+        name: [_sparse(path) for path in episode["paths"]]
         if is_plane
-        else [_sparse([(step, point[0]) for step, point in enumerate(own["paths"][0])])]
-        for name, own in scorers.items()
+        else [_sparse([(step, point[0]) for step, point in enumerate(episode["paths"][0])])]
+        for name, episode in scorers.items()
     }
-    points = [point for own in paths.values() for path in own for point in path]
+    points = [point for drawn_paths in paths.values() for path in drawn_paths for point in path]
     x, y = _axes(points, is_plane=is_plane)
     x_title, y_title = _titles(fields[0], is_plane=is_plane)
     left = left_margin(y, y_title, 0.8 * _LEAST_SIDE)
@@ -240,12 +243,16 @@ def episode_pictures(fields: Sequence[Json], scorers: Mapping[str, Json]) -> lis
     frame = Frame(left, _TOP, side, side, x, y)
 
     def drawn(name: str) -> Iterator[str]:
-        own = scorers[name]
-        outcome = {None: "", 0: "failed, ", 1: "succeeded, "}[own["success"]]
-        said = "unstable" if own["return"] is None else f"{outcome}return {own['return']:.3g}"
+        episode = scorers[name]
+        outcome = {None: "", 0: "failed, ", 1: "succeeded, "}[episode["success"]]
+        caption = (
+            "unstable" if episode["return"] is None else f"{outcome}return {episode['return']:.3g}"
+        )
         yield frame.axes(x_title, y_title)
         yield heading(2, 13, name, _EPISODE_WIDTH - 4)
-        yield label(2, 27, lettering.shortened(said, _EPISODE_WIDTH - 2), f'{START} fill="{INK}"')
+        yield label(
+            2, 27, lettering.shortened(caption, _EPISODE_WIDTH - 2), f'{START} fill="{INK}"'
+        )
         for place, (field, path) in enumerate(zip(fields, paths[name], strict=False)):
             places, (outline, colour) = frame.places(path), palette.look(place)
             if field["role"] == "setting":

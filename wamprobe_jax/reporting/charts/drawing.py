@@ -26,6 +26,8 @@ def is_number(value: Any) -> bool:
 
 
 class Axis(NamedTuple):
+    """The range of one axis of a plot."""
+
     low: float
     high: float
     whole: bool = False
@@ -35,7 +37,8 @@ class Axis(NamedTuple):
 
     @classmethod
     def around(cls, values: Iterable[float | None], padding: float = 0.0, **kind: bool) -> "Axis":
-        """
+        """The axis that spans the finite values, with a share of that as `padding` at each end.
+
         >>> Axis.around([1, None, 3], 0.5)[:2], Axis.around([0, 0])[:2]
         ((0.0, 4.0), (0.0, 1.0))
         """
@@ -46,6 +49,7 @@ class Axis(NamedTuple):
         return cls(low - padding * (high - low), high + padding * (high - low), **kind)
 
     def share(self, value: float) -> float:
+        """How far along the axis a value lies, from 0 to 1."""
         return (value - self.low) / (self.high - self.low)
 
     def percent(self, value: float) -> str:
@@ -98,10 +102,12 @@ class Axis(NamedTuple):
 
 
 def label(x: float, y: float, text: object, extra: str = 'text-anchor="middle"') -> str:
+    """An SVG text element, with the text escaped."""
     return f'<text x="{x:.1f}" y="{y:.1f}" {extra}>{escape(printable(text))}</text>'
 
 
 def heading(x: float, y: float, text: str, room: float) -> str:
+    """A bold label, shortened to fit its `room`."""
     shown = lettering.shortened(text, room / lettering.BOLD)
     return label(x, y, shown, f'{START} fill="{INK}" font-weight="600"')
 
@@ -222,7 +228,7 @@ def sample_line(style: str, end: float = 14) -> str:
 
 
 def legend(rows: Iterable[Sequence[Key]], top: float) -> tuple[list[str], float]:
-    """Its parts, and where it ends. Each row's entries flow like words, and a long name wraps."""
+    """A legend's parts, and where it ends. A row's entries flow like words, and long ones wrap."""
     parts, y, ink = [], top - 3, f'fill="{INK}"'
     for row in rows:
         x: float = WIDTH
@@ -232,13 +238,13 @@ def legend(rows: Iterable[Sequence[Key]], top: float) -> tuple[list[str], float]
             if x + width > WIDTH or len(lines) > 1:
                 x, y = 4, y + LINE + 2
             parts.append(f'<g transform="translate({x + 14:.1f} {y - 4:g})">{sample}</g>')
-            parts += (label(x + 33, y + LINE * n, own, ink) for n, own in enumerate(lines))
+            parts += (label(x + 33, y + LINE * n, line, ink) for n, line in enumerate(lines))
             x, y = (x + width + 8 if len(lines) == 1 else WIDTH), y + LINE * (len(lines) - 1)
     return parts, y + 7
 
 
 def picture(width: float, height: float, title: str, parts: Iterable[str]) -> Markup:
-    """It needs no style sheet, so it can also be saved as a file."""
+    """A whole SVG picture. It needs no style sheet, so it can also be saved as a file."""
     return Markup(
         f'<svg xmlns="http://www.w3.org/2000/svg" class="picture" viewBox="0 0 {width} {height}" '
         f'role="img" {_FONT}><title>{escape(lettering.shortened(title, 2000))}</title>'

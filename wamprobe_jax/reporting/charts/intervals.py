@@ -15,6 +15,8 @@ _NAME = f'text-anchor="middle" fill="{INK}" stroke="#fff" stroke-width="3" paint
 
 
 class Row(NamedTuple):
+    """One estimate in an `interval_chart`."""
+
     name: str
     estimate: float
     ci: Sequence[float | None]
@@ -45,7 +47,8 @@ def interval_chart(rows: Sequence[Row], title: str, *, rule: float | None = None
         name = lettering.shortened(row.name, width)
         half = lettering.width(name) / 2
         parts.append(label(min(max(across(row.estimate), half), WIDTH - half), y - 9, name, _NAME))
-        if len(ends := [across(end) for end in row.ci if end is not None and is_number(end)]) == 2:
+        ends = [across(end) for end in row.ci if end is not None and is_number(end)]
+        if len(ends) == 2:
             paint = f'stroke="{palette.colour(style)}" stroke-width="10" opacity=".35"'
             parts.append(f'<path d="M{ends[0]} {y}H{ends[1]}" {paint}/>')
         parts.append(palette.marker(style, across(row.estimate), y))

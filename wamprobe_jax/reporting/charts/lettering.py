@@ -24,7 +24,8 @@ def _letter(letter: str) -> float:
 
 @functools.lru_cache(1024)
 def width(text: str) -> float:
-    """
+    """An upper bound on the width of a line of text, in pixels.
+
     >>> width("0.5")
     17.7
     """
@@ -36,13 +37,14 @@ def _fitting(text: str, room: float) -> int:
     if len(text) < room and width(text) <= room:
         return len(text)
     for count, letter in enumerate(text):
-        if (room := room - _letter(letter)) < 0:
+        room -= _letter(letter)
+        if room < 0:
             return max(1, count)
     return len(text)
 
 
 def shortened(text: str, room: float) -> str:
-    """Both ends are kept, since checkpoints' names differ at either.
+    """The text, with its middle cut out to fit. Checkpoints' names differ at either end.
 
     >>> shortened("checkpoint-of-step-1000", 80)
     'chec…-1000'
@@ -63,9 +65,11 @@ def wrapped(text: str, room: float, most: int = 3) -> list[str]:
 
     def lines(rest: str) -> Iterator[str]:
         for _ in range(most - 1):
-            if (end := _fitting(rest, room)) == len(rest):
+            end = _fitting(rest, room)
+            if end == len(rest):
                 break
-            end = space if (space := rest.rfind(" ", 1, end + 1)) > 0 else end
+            if (space := rest.rfind(" ", 1, end + 1)) > 0:
+                end = space
             yield rest[:end]
             rest = rest[end:].lstrip()
         yield shortened(rest, room)

@@ -38,5 +38,6 @@ def marker(style: int, x: float, y: float) -> str:
 
 
 def stroke(colour: str, width: float, dash: int = 0) -> str:
+    """The SVG attributes of a line."""
     dashes = DASHES[dash % len(DASHES)]
     return f'stroke="{colour}" stroke-width="{width}" stroke-dasharray="{dashes}"'

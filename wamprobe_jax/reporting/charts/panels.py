@@ -13,7 +13,7 @@ _MOST_VERDICT_COLUMNS = 5
 
 
 def _axis(term: glossary.Term, entries: Sequence[Json]) -> Axis:
-    """A bounded share or correlation is drawn on its whole range."""
+    """A panel's axis. A bounded share or correlation is drawn on its whole range."""
     values = [0, *(term.range if None not in term.range and not entries[0]["unit"] else ())]
     for entry in entries:
         values += [entry["mean"], entry.get("worst_case_mean"), *entry["ci"], *quartiles(entry)]
@@ -29,6 +29,7 @@ def _remarks(entry: Json) -> str:
 
 
 def _spread(entry: Json) -> str:
+    """A row's tooltip: the count, median, standard deviation and quantiles."""
     values = {"median": entry.get("median"), "SD": entry.get("sd")}
     values |= {f"{level}%": value for level, value in entry.get("quantiles", {}).items()}
     known = (f"{key} {text.number(value)}" for key, value in values.items() if value is not None)
@@ -57,9 +58,9 @@ def panels(models: Models, metric: str, title: str = "") -> Iterator[Markup]:
 
     A panel with no `title` shows the metric's name and meaning.
     """
-    term, found = glossary.term(metric), glossary.entries(models, metric)
-    for unit in dict.fromkeys(entry["unit"] for entry in found.values()):
-        entries = {name: entry for name, entry in found.items() if entry["unit"] == unit}
+    term, by_model = glossary.term(metric), glossary.entries(models, metric)
+    for unit in dict.fromkeys(entry["unit"] for entry in by_model.values()):
+        entries = {name: entry for name, entry in by_model.items() if entry["unit"] == unit}
         estimates = list(entries.values())
         axis, better = _axis(term, estimates), glossary.direction(metric, estimates[0])
         direction = element("span", glossary.DIRECTIONS[better], class_="faint")
@@ -92,10 +93,10 @@ def key(level: str, *, has_failures: bool) -> Markup:
 
 
 def verdict(model: Json) -> Markup:
+    """A model's verdict, in the colour of its kind."""
     code, sentence = model["verdict"]["code"], model["verdict"]["sentence"]
-    is_fault = code not in ("weak", "unclear", "unreadable", "collapsed") and glossary.failed_tests(
-        model
-    )
+    is_undecided = code in ("weak", "unclear", "unreadable", "collapsed")
+    is_fault = not is_undecided and glossary.failed_tests(model)
     shown = element("span", sentence, class_=f"verdict {code}{' fault' if is_fault else ''}")
     if words := model["verdict"].get("elsewhere"):
         return shown + " " + element("span", f"({words})", class_="elsewhere")

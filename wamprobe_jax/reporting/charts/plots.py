@@ -64,7 +64,7 @@ def _thinned(rows: Rows) -> Rows:
 
 def _rows(series: Series, log_x: bool) -> Rows:
     """(x, y, low, high) of each point to draw."""
-    ends = ([None] * len(series.x) if own is None else own for own in (series.low, series.high))
+    ends = ([None] * len(series.x) if side is None else side for side in (series.low, series.high))
     every = zip((_position(x, log_x) for x in series.x), series.y, *ends, strict=True)
     rows = [(x, float(y), *rest) for x, y, *rest in every if x is not None and is_number(y)]
     return _thinned(rows) if series.line else rows
@@ -75,6 +75,7 @@ def _stroke(style: int) -> str:
 
 
 def _drawn(frame: Frame, series: Series, rows: Rows, style: int) -> Iterator[str]:
+    """One series: its intervals, its line and its markers."""
     spans = [
         (frame.at(x, float(low)), frame.at(x, float(high)))
         for x, _, low, high in rows
@@ -98,12 +99,13 @@ def _drawn(frame: Frame, series: Series, rows: Rows, style: int) -> Iterator[str
 
 
 def _rules(frame: Frame, marks: Mapping[str, float | None]) -> Iterator[str]:
-    """Names go above the plot, clear of its lines. One that would touch the last is left out."""
+    """Named vertical rules. Names go above the plot, unless they would touch the last one."""
     free = frame.left
     for at, name in sorted((frame.at(x, 0)[0], name) for name, x in marks.items() if x is not None):
         yield f'<path d="M{at} {frame.top}v{_HEIGHT}" stroke="{FAINT}" stroke-dasharray="4 3"/>'
         half = lettering.width(name) / 2
-        if (centre := min(max(at, frame.left + half), WIDTH - half)) - half >= free - 1e-6:
+        centre = min(max(at, frame.left + half), WIDTH - half)
+        if centre - half >= free - 1e-6:
             yield label(centre, frame.top - 5, name, f'fill="{FAINT}" text-anchor="middle"')
             free = centre + half + 4
 
@@ -115,8 +117,9 @@ def _key(series: Series, style: int) -> Key:
 
 
 def _styles(series: Sequence[Series]) -> list[int]:
-    asked = [place if own.style is None else own.style for place, own in enumerate(series)]
-    return asked if max(asked, default=0) < STYLES else [n % STYLES for n in range(len(series))]
+    """Each series' style: as it asks, or by its place if there are too few styles for that."""
+    wanted = [place if line.style is None else line.style for place, line in enumerate(series)]
+    return wanted if max(wanted, default=0) < STYLES else [n % STYLES for n in range(len(series))]
 
 
 def chart(
@@ -140,13 +143,14 @@ def chart(
     >>> picture.count("<polyline"), "&lt;b&gt;" in picture
     (2, True)
     """
-    rows = [_rows(own, log_x) for own in series]
-    every = [row for own in rows for row in own]
+    rows = [_rows(line, log_x) for line in series]
+    every = [row for series_rows in rows for row in series_rows]
     marks = {name: _position(x, log_x) for name, x in (x_marks or {}).items()}
-    counts = all(isinstance(x, int) for own in series for x in own.x)
+    counts = all(isinstance(x, int) for line in series for x in line.x)
     x = Axis.around([*(row[0] for row in every), *marks.values()], 0.04, whole=counts, log=log_x)
     y = Axis.around([*(y_range or ()), *(value for row in every for value in row[1:])], 0.04)
-    x_title += ", log scale" * log_x
+    if log_x:
+        x_title += ", log scale"
     left = left_margin(y, y_title, _HEIGHT)
     entries = list(zip(series, rows, _styles(series), strict=True))
     parts, bottom = [], 0.0
@@ -157,9 +161,9 @@ def chart(
         if guide and len(places := frame.places(row[:2] for row in _rows(guide, log_x))) > 1:
             parts.append(polyline(places, _GUIDE))
             keys.append((sample_line(_GUIDE), guide.name))
-        for own, points, style in entries[first : first + STYLES]:
-            parts += _drawn(frame, own, points, style)
-            keys.append(_key(own, style))
+        for drawn, points, style in entries[first : first + STYLES]:
+            parts += _drawn(frame, drawn, points, style)
+            keys.append(_key(drawn, style))
         drawn_keys, bottom = legend([keys], frame.bottom(x_title) + 4)
         parts += drawn_keys
     return picture(WIDTH, bottom, f"{y_title} against {x_title}", parts)

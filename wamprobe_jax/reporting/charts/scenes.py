@@ -20,8 +20,8 @@ from wamprobe_jax.reporting.charts.drawing import (
     sample_line,
 )
 from wamprobe_jax.reporting.charts.palette import FAINT, INK
+from wamprobe_jax.reporting.glossary import Json
 
-Json = Mapping[str, Any]
 _SIDE, _GAP, _EDGE = 168, 12, 4
 _SCENERY = ("#dfe3e9", "#c3cad4", "#aab3c0", "#8f9aaa")
 # In screens: the size of an entity that states none, and a move that is a respawn or a wrap.
@@ -48,8 +48,11 @@ def _trails(path: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def _screen(entities: Sequence[Json], scene: Sequence[Any], left: float, top: float) -> str:
-    """The unit square. A nested picture cuts off whatever a model puts outside it."""
-    paints, scenery, trails, boxes = _paints(entities), list[str](), list[str](), list[str]()
+    """One scene on the unit square. A nested picture cuts off whatever lies outside it."""
+    paints = _paints(entities)
+    scenery: list[str] = []
+    trails: list[str] = []
+    boxes: list[str] = []
 
     def place(point: Sequence[float]) -> tuple[float, float]:
         return round(_SIDE * point[0], 1), round(_SIDE * (1 - point[1]), 1)
@@ -57,7 +60,9 @@ def _screen(entities: Sequence[Json], scene: Sequence[Any], left: float, top: fl
     # The player comes first in a table, and is drawn last.
     for entity, path in reversed(list(zip(entities, scene, strict=True))):
         colour, is_fixed = paints[entity["type"]], entity["role"] == "setting"
-        trails += [polyline(map(place, own), palette.stroke(colour, 0.8)) for own in _trails(path)]
+        trails += [
+            polyline(map(place, trail), palette.stroke(colour, 0.8)) for trail in _trails(path)
+        ]
         if path[-1] is not None:
             x, y = place(path[-1])
             width, height = (_SIDE * length for length in entity["extent"] or _USUAL_EXTENT)
@@ -97,11 +102,11 @@ def scene_picture(example: Json, model: str) -> Markup | None:
     titles = ("True", "Predicted")
     parts = [heading(left, 13, title, _SIDE) for left, title in zip(lefts, titles, strict=True)]
     ends = example.get("ends") or itertools.repeat(None)
-    for name, end, own in zip(example["branches"], ends, example["scenes"], strict=False):
-        when = f"Step {own['step']}{', the end,' if end else ''} of {name}"
+    for name, end, scene in zip(example["branches"], ends, example["scenes"], strict=False):
+        when = f"Step {scene['step']}{', the end,' if end else ''} of {name}"
         parts.append(_caption(_EDGE, top + 12, when, WIDTH - 2 * _EDGE))
         for left, source in zip(lefts, ("truth", "predicted"), strict=True):
-            parts.append(_screen(entities, own[source], left, top + 17))
+            parts.append(_screen(entities, scene[source], left, top + 17))
         top += _SIDE + 21
     keys, bottom = legend([_keys(entities)], top)
     title = f"True futures of {example['context_id']}, and those that {model} predicts"
@@ -117,12 +122,16 @@ def scene_key(entities: Sequence[Json]) -> Markup:
 def last_scenes(entities: Sequence[Json], scorers: Mapping[str, Json]) -> list[Markup]:
     """How one closed-loop episode ends under each scorer."""
 
-    def drawn(name: str, own: Json) -> Iterator[str]:
-        outcome = "succeeded, " if own["success"] else ""
-        said = "unstable" if own["return"] is None else f"{outcome}return {own['return']:.3g}"
+    def drawn(name: str, episode: Json) -> Iterator[str]:
+        outcome = "succeeded, " if episode["success"] else ""
+        caption = (
+            "unstable" if episode["return"] is None else f"{outcome}return {episode['return']:.3g}"
+        )
         yield heading(2, 13, name, _SIDE)
-        yield _caption(2, 27, said, _SIDE)
-        yield _screen(entities, own["scene"], 2, 33)
+        yield _caption(2, 27, caption, _SIDE)
+        yield _screen(entities, episode["scene"], 2, 33)
 
     size = _SIDE + 6, _SIDE + 37
-    return [picture(*size, f"An episode under {n}", drawn(n, own)) for n, own in scorers.items()]
+    return [
+        picture(*size, f"An episode under {n}", drawn(n, episode)) for n, episode in scorers.items()
+    ]

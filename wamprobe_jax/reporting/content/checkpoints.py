@@ -61,18 +61,18 @@ def _baseline(points: Sequence[Point], metric: str, unit: str) -> Series | None:
 
 
 def _series(points: Sequence[Point], metric: str) -> Iterator[Series]:
-    """Points of different suites are not joined."""
+    """A series for each line of checkpoints. Points of different suites are not joined."""
     for style, line in enumerate(dict.fromkeys(point.line for point in points)):
-        own = [p for p in points if p.line == line and metric in p.scores["metrics"]]
-        entries = [point.scores["metrics"][metric] for point in own]
-        if own:
+        on_line = [p for p in points if p.line == line and metric in p.scores["metrics"]]
+        entries = [point.scores["metrics"][metric] for point in on_line]
+        if on_line:
             yield Series(
                 line,
-                [point.step for point in own],
+                [point.step for point in on_line],
                 [entry["mean"] for entry in entries],
                 low=[entry["ci"][0] for entry in entries],
                 high=[entry["ci"][1] for entry in entries],
-                line=len({point.suite for point in own}) == 1,
+                line=len({point.suite for point in on_line}) == 1,
                 style=style,
             )
 
@@ -126,12 +126,12 @@ def _table(points: Sequence[Point], title: str = "") -> Table:
 def _verdicts(points: Sequence[Point]) -> Iterator[Paragraph]:
     """For each line, the steps through which each verdict holds."""
     for line in dict.fromkeys(point.line for point in points):
-        own, said = [point for point in points if point.line == line], []
-        for sentence, stretch in itertools.groupby(own, lambda p: verdict_sentence(p.scores)):
+        on_line, sentences = [point for point in points if point.line == line], []
+        for sentence, stretch in itertools.groupby(on_line, lambda p: verdict_sentence(p.scores)):
             first, *rest = (f"{point.step:,}" for point in stretch)
             steps = f"Steps {first} to {rest[-1]}" if rest else f"Step {first}"
-            said.append(f"{steps}: {sentence}.")
-        yield Paragraph("", "finding", line, said)
+            sentences.append(f"{steps}: {sentence}.")
+        yield Paragraph("", "finding", line, sentences)
 
 
 def _warnings(points: Sequence[Point]) -> Iterator[Paragraph]:
@@ -154,14 +154,18 @@ def _size(points: Sequence[Point]) -> str:
     )
 
 
-def _method(found: Checkpoints) -> str:
-    summaries = [point.summary for points in found.points.values() for point in points]
-    levels = " or ".join(dict.fromkeys(glossary.level(own["settings"]) for own in summaries))
-    return f"Means with {levels} intervals. Steps come from {found.steps_from}."
+def _method(loaded: Checkpoints) -> str:
+    summaries = [point.summary for points in loaded.points.values() for point in points]
+    levels = " or ".join(
+        dict.fromkeys(glossary.level(summary["settings"]) for summary in summaries)
+    )
+    return f"Means with {levels} intervals. Steps come from {loaded.steps_from}."
 
 
-def _cautions(found: Checkpoints) -> list[str]:
-    return glossary.cautions({"results": {n: _models(own) for n, own in found.points.items()}})
+def _cautions(loaded: Checkpoints) -> list[str]:
+    return glossary.cautions(
+        {"results": {n: _models(points) for n, points in loaded.points.items()}}
+    )
 
 
 def in_one_run(result: Result, benchmark: str) -> Iterator[Section]:
@@ -171,26 +175,30 @@ def in_one_run(result: Result, benchmark: str) -> Iterator[Section]:
         yield Section("Checkpoints against their step", [*_charts(points), _table(points)], [note])
 
 
-def report(found: Checkpoints) -> Document:
+def report(loaded: Checkpoints) -> Document:
+    """The full report of several checkpoints."""
     advice = (
         "An interval covers the choice of contexts, and not the noise of training. To test two "
         "checkpoints against each other, use compare."
     )
-    blocks: list[Block] = [*faint([f"{_method(found)} {advice}", *_cautions(found)])]
-    blocks += (Paragraph(warning, "warning") for warning in found.warnings)
-    for title, points in found.points.items():
+    blocks: list[Block] = [*faint([f"{_method(loaded)} {advice}", *_cautions(loaded)])]
+    blocks += (Paragraph(warning, "warning") for warning in loaded.warnings)
+    for title, points in loaded.points.items():
         parts = [*_verdicts(points), *_warnings(points), *_charts(points)]
         table = _table(points, "Each checkpoint")
         blocks.append(Section(title, [*parts, table], [_size(points)], kind="benchmark"))
-    return Document(blocks, "checkpoints", TITLE, subject=", ".join(found.points))
+    return Document(blocks, "checkpoints", TITLE, subject=", ".join(loaded.points))
 
 
-def paper_tables(found: Checkpoints) -> Document:
-    titled = [_table(points, f"{title}: {TITLE}") for title, points in found.points.items()]
-    return Document(titled, method=" ".join([_method(found), *_cautions(found), *found.warnings]))
+def paper_tables(loaded: Checkpoints) -> Document:
+    """One table for each benchmark, with a row for each checkpoint."""
+    titled = [_table(points, f"{title}: {TITLE}") for title, points in loaded.points.items()]
+    return Document(
+        titled, method=" ".join([_method(loaded), *_cautions(loaded), *loaded.warnings])
+    )
 
 
-def records(found: Checkpoints) -> Records:
+def records(loaded: Checkpoints) -> Records:
     """Every overall estimate of every checkpoint."""
 
     def rows(point: Point) -> Iterator[Json]:
@@ -200,8 +208,8 @@ def records(found: Checkpoints) -> Records:
         return ({**entry, **names, "metric": n} for n, entry in point.scores["metrics"].items())
 
     header = "step run benchmark model suite verdict metric unit better mean ci_low ci_high"
-    every = (row for points in found.points.values() for point in points for row in rows(point))
+    every = (row for points in loaded.points.values() for point in points for row in rows(point))
     header += " n undefined failed worst_case_mean"
-    if any("elsewhere" in p.scores["verdict"] for points in found.points.values() for p in points):
+    if any("elsewhere" in p.scores["verdict"] for points in loaded.points.values() for p in points):
         header += " elsewhere"
     return Records(header.split(), every)

@@ -34,16 +34,17 @@ def _cell(metrics: Json, name: str) -> Cell:
     return tables.estimate(entry, entry["unit"] if entry else "")
 
 
-def _outcomes(title: str, models: Models, found: Sequence[Json]) -> Table:
+def _outcomes(title: str, models: Models, by_scorer: Sequence[Json]) -> Table:
+    """A row for each scorer, from its entry of `by_scorer`, which holds its metrics."""
     names = ["success", "success_if_unsolved", "return", "length", "utility_gain", "exploitability"]
-    names = [name for name in names if any(name in metrics for metrics in found)]
+    names = [name for name in names if any(name in metrics for metrics in by_scorer)]
     if "success_if_unsolved" in names:  # Towards a goal, the return is the success.
         names.remove("return")
-    criterion = found[0].get("success", {}).get("criterion")
+    criterion = by_scorer[0].get("success", {}).get("criterion")
     header = [f"success ({criterion})" if name == "success" else name for name in names]
     rows = [
         [marked(*model), *(_cell(metrics, name) for name in names)]
-        for model, metrics in zip(models.items(), found, strict=True)
+        for model, metrics in zip(models.items(), by_scorer, strict=True)
     ]
     return Table(title, ["scorer", *header], rows, stacked=True)
 
@@ -118,7 +119,9 @@ def _figures(models: Models) -> Iterator[Figure]:
             label, counts = marked(name, model), curve["candidates"]
             curves.append(Series(label, counts, curve["mean"], low, high, style=style))
     front = sorted(
-        (own.x[0], own.y[0]) for name, own in points.items() if models[name]["efficiency"]["pareto"]
+        (point.x[0], point.y[0])
+        for name, point in points.items()
+        if models[name]["efficiency"]["pareto"]
     )
     line = Series("Pareto front", [p[0] for p in front], [p[1] for p in front])
     titles: Any = {"x_title": "time for a decision (ms)", "y_title": "utility_gain (return)"}
@@ -155,8 +158,9 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
 
 
 def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
-    own = {name: model for name, model in models.items() if not model["reference"]}
-    for name, model in (own or dict([next(iter(models.items()))])).items():
+    """The findings on the user's models, or on the first scorer if there are none."""
+    users = [(name, model) for name, model in models.items() if not model["reference"]]
+    for name, model in users or list(models.items())[:1]:
         metrics = model["metrics"]
         evidence = f"Its gain in return is {_cell(metrics, 'utility_gain')}"
         if "oracle" in models and name != "oracle":
@@ -220,7 +224,9 @@ def _episodes(examples: Json) -> Section:
     what = (
         "Each picture shows the last step." if is_game else "A marker shows where each path ends."
     )
-    rows = [Figure("", pictures(shown, own), id_) for id_, own in examples["episodes"].items()]
+    rows = [
+        Figure("", pictures(shown, scorers), id_) for id_, scorers in examples["episodes"].items()
+    ]
     note = f"The first episodes, whatever their outcome. {what}"
     blocks = [Gallery([Figure("", [key(shown)])]), Gallery(rows, "rows")]
     return Section("Episodes side by side", blocks, [note], page_only=True)
@@ -245,6 +251,7 @@ def _benchmark(result: Result, name: str, models: Models) -> Section:
 
 
 def report(result: Result) -> Document:
+    """The full report of a closed-loop run."""
     settings = result.summary["settings"]
     planner = settings["planner"]
     lead = (

@@ -111,8 +111,8 @@ def _finding(stored: Json, pair: Json) -> Paragraph:
 
 
 def _horizon(pair: Json, *, with_figures: bool = False) -> list[Section]:
-    found = pair.get("horizon")
-    return [horizon.section(found, with_figures=with_figures)] if found else []
+    steps = pair.get("horizon")
+    return [horizon.section(steps, with_figures=with_figures)] if steps else []
 
 
 def _pair(stored: Json, pair: Json) -> Section:
@@ -133,6 +133,7 @@ def _pair(stored: Json, pair: Json) -> Section:
 
 
 def report(stored: Json) -> Document:
+    """The full report of a comparison."""
     worse = faint(fault["message"] for fault in stored["regressions"] if fault["kind"] == "worse")
     first: list[Block] = [*(_finding(stored, pair) for pair in stored["pairs"]), *_faults(stored)]
     first += faint([f"{_method(stored)} {glossary.ARROW_KEY}", *stored["notes"]])
@@ -164,14 +165,18 @@ def terminal_summary(stored: Json) -> Document:
 
 
 def notebook_summary(stored: Json) -> Document:
-    found: list[Block] = []
+    """Each pair's differences, and then the regressions and the notes."""
+    blocks: list[Block] = []
     for pair in stored["pairs"]:
-        found += [*_differences(pair, f"{_title(pair)}. "), *_horizon(pair)]
-    return Document([*found, *faint([_method(stored)]), *_faults(stored), *faint(stored["notes"])])
+        blocks += [*_differences(pair, f"{_title(pair)}. "), *_horizon(pair)]
+    return Document([*blocks, *faint([_method(stored)]), *_faults(stored), *faint(stored["notes"])])
 
 
 def paper_tables(stored: Json) -> Document:
-    """Each table names its sides over their means: by model, or by run if the models are alike."""
+    """The tables of differences, for a paper.
+
+    Each table names its sides over their means: by model, or by run if the models are alike.
+    """
     blocks = []
     for pair in stored["pairs"]:
         a, b = (
@@ -185,6 +190,7 @@ def paper_tables(stored: Json) -> Document:
 
 
 def records(stored: Json) -> Records:
+    """A row for each benchmark, pair of models and metric."""
     names = "benchmark a b metric unit better mean_a mean_b difference ci_low ci_high"
     tests = "effect_size p q n exploratory margin outcome"
     rows = (row for pair in stored["pairs"] for row in pair["comparisons"])

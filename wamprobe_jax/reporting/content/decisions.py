@@ -14,13 +14,13 @@ _RANDOM_PICK = "a random pick"
 
 
 def _along(model: Json, metric: str) -> dict[str, Json]:
-    """Its estimate in each part of the episode that has one, in their order."""
-    found = ((phase, model["by_phase"].get(phase, {}).get(metric)) for phase in PROGRESS_PHASES)
-    return {phase: entry for phase, entry in found if entry and entry["n"]}
+    """A model's estimate in each part of the episode that has one, in their order."""
+    by_phase = ((phase, model["by_phase"].get(phase, {}).get(metric)) for phase in PROGRESS_PHASES)
+    return {phase: entry for phase, entry in by_phase if entry and entry["n"]}
 
 
 def _chance(models: Models) -> dict[str, Json]:
-    """It is the same for every model that was scored on every context."""
+    """The regret of a random pick, which is the same for every model scored on all contexts."""
     whole = min(models.values(), key=lambda model: model["failure_count"] + model["pending"])
     return _along(whole, _CHANCE)
 
@@ -30,27 +30,35 @@ def _part(phase: str) -> str:
 
 
 def _table(models: Models, metric: str) -> Table:
-    found = {marked(name, model): _along(model, metric) for name, model in models.items()}
-    found[_RANDOM_PICK] = _chance(models) if metric == _REGRET else {}
-    phases = [phase for phase in PROGRESS_PHASES if any(phase in own for own in found.values())]
+    by_model = {marked(name, model): _along(model, metric) for name, model in models.items()}
+    by_model[_RANDOM_PICK] = _chance(models) if metric == _REGRET else {}
+    phases = [
+        phase for phase in PROGRESS_PHASES if any(phase in along for along in by_model.values())
+    ]
     rows = [
-        [name, *(tables.estimate(own.get(phase), "return") for phase in phases)]
-        for name, own in found.items()
-        if own
+        [name, *(tables.estimate(along.get(phase), "return") for phase in phases)]
+        for name, along in by_model.items()
+        if along
     ]
     title = f"{metric} by progress along the episode"
     return Table(title, ["model", *map(_part, phases)], rows, stacked=True)
 
 
 def _weakest(name: str, model: Json, oracle: dict[str, Json]) -> Iterator[Paragraph]:
-    """Measured against chance, since more is at stake in some parts of a task than in others."""
+    """Where along the episode a model does worst.
+
+    Measured against chance, since more is at stake in some parts of a task than in others.
+    """
     regret, chance = _along(model, _REGRET), _along(model, _CHANCE)
     shares = {
-        phase: regret[phase]["mean"] / own["mean"]
-        for phase, own in chance.items()
-        if phase in regret and own["mean"]
+        phase: regret[phase]["mean"] / entry["mean"]
+        for phase, entry in chance.items()
+        if phase in regret and entry["mean"]
     }
-    if len(shares) > 1 and shares[phase := max(shares, key=shares.__getitem__)]:
+    if len(shares) < 2:
+        return
+    phase = max(shares, key=shares.__getitem__)
+    if shares[phase]:
         text = (
             f"does worst against chance at {_part(phase)} of the episode, where it loses "
             f"{tables.estimate(regret[phase], 'return')}: {shares[phase]:.0%} of what "
@@ -62,9 +70,9 @@ def _weakest(name: str, model: Json, oracle: dict[str, Json]) -> Iterator[Paragr
 
 
 def _sentences(models: Models) -> list[Paragraph]:
-    own = (item for item in models.items() if not is_baseline(*item))
+    users = (item for item in models.items() if not is_baseline(*item))
     oracle = _along(models["oracle"], _REGRET) if "oracle" in models else {}
-    return [sentence for name, model in own for sentence in _weakest(name, model, oracle)]
+    return [sentence for name, model in users for sentence in _weakest(name, model, oracle)]
 
 
 def _series(name: str, along: dict[str, Json], style: int | None = None) -> Series:
@@ -93,12 +101,12 @@ def _figure(models: Models, metric: str) -> Iterator[Figure]:
 
 
 def in_terminal(models: Models) -> list[Block]:
-    """Nothing, unless the run is on a decision suite."""
+    """The regret along the episode, for a terminal. Nothing unless on a decision suite."""
     return [_table(models, _REGRET), *_sentences(models)] if entries(models, _REGRET) else []
 
 
 def in_report(models: Models) -> list[Block]:
-    """Nothing, unless the run is on a decision suite."""
+    """The section on regret and optimism along the episode. Only a decision suite has it."""
     if not (metrics := [name for name in (_REGRET, _OPTIMISM) if entries(models, name)]):
         return []
     figures = [figure for metric in metrics for figure in _figure(models, metric)]

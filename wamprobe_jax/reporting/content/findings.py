@@ -11,7 +11,7 @@ from wamprobe_jax.evaluation.summary.verdicts import (
     WARNING,
 )
 from wamprobe_jax.reporting.document import Paragraph, findings
-from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, own_first
+from wamprobe_jax.reporting.glossary import Json, Models, is_baseline, users_first
 from wamprobe_jax.reporting.text import counted, measure, with_unit
 from wamprobe_jax.runtime.result import elsewhere_notes
 
@@ -29,7 +29,8 @@ def _whole(model: Json, name: str) -> Json | None:
     return entry if entry and None not in entry["ci"] and not entry.get("failed") else None
 
 
-def _said(entry: Json) -> str:
+def _mean(entry: Json) -> str:
+    """An entry's mean as text, with its unit."""
     unit = entry["unit"]
     return with_unit(measure(entry["mean"], unit, 3 if unit else 2), unit)
 
@@ -45,16 +46,17 @@ def _accurate_but_blind(models: Models) -> Iterator[Finding]:
     blind = [name for name, model in models.items() if model["verdict"]["code"] in _BLIND]
     sound = [name for name, model in models.items() if model["verdict"]["code"] == "follows"]
     for name, metric, rival in itertools.product(blind, ("ade", "psnr", "ssim"), sound):
-        own, other = _whole(models[name], metric), _whole(models[rival], metric)
-        if own and other and _beats(own, other):
+        blind_entry, sound_entry = _whole(models[name], metric), _whole(models[rival], metric)
+        if blind_entry and sound_entry and _beats(blind_entry, sound_entry):
             yield (
                 _ACCURATE,
-                f"{name} has a better {metric} than {rival} ({_said(own)} against "
-                f"{_said(other)}), yet {models[name]['verdict']['sentence']}.",
+                f"{name} has a better {metric} than {rival} ({_mean(blind_entry)} against "
+                f"{_mean(sound_entry)}), yet {models[name]['verdict']['sentence']}.",
             )
 
 
 def _still_but_wrong(models: Models) -> Iterator[Finding]:
+    """A model that is exact under the no-op, yet moves the wrong way."""
     for name, model in models.items():
         error = _whole(model, "noop_error")
         if model["verdict"]["code"] == "wrong_way" and error and error["ci"][1] == 0:
@@ -66,20 +68,22 @@ def _still_but_wrong(models: Models) -> Iterator[Finding]:
 
 
 def _dependent_but_wrong(models: Models) -> Iterator[Finding]:
+    """A model whose futures depend on the action, but wrongly."""
     oracle = _whole(models["oracle"], "ads") if "oracle" in models else None
-    beside = f" (the oracle's is {_said(oracle)})" if oracle else ""
+    beside = f" (the oracle's is {_mean(oracle)})" if oracle else ""
     for name, model in models.items():
         ads, cda = _whole(model, "ads"), _whole(model, "cda")
         wrong = model["verdict"]["code"] in ("wrong_way", "unrelated")
         if wrong and ads and cda and ads["ci"][0] > 0:
             yield (
                 "Depending on the action is not enough.",
-                f"{name} has an ads of {_said(ads)}{beside}, yet "
-                f"{model['verdict']['sentence']}: its cda is {_said(cda)}.",
+                f"{name} has an ads of {_mean(ads)}{beside}, yet "
+                f"{model['verdict']['sentence']}: its cda is {_mean(cda)}.",
             )
 
 
 def _object_is_hidden(models: Models) -> Iterator[Finding]:
+    """A model whose good overall score hides a bad one on the objects."""
     for name, model in models.items():
         cda, objects = _whole(model, "cda"), _whole(model, "cda_objects")
         if (hider := _HIDERS.get(model["verdict"]["code"])) and cda and objects:
@@ -88,12 +92,15 @@ def _object_is_hidden(models: Models) -> Iterator[Finding]:
                 title, part = "The player's own motion hides the rest.", OTHER_ENTITIES
             yield (
                 title,
-                f"{name} has a cda of {_said(cda)}, but {_said(objects)} on {part} alone.",
+                f"{name} has a cda of {_mean(cda)}, but {_mean(objects)} on {part} alone.",
             )
 
 
 def _follows_but_misranks(models: Models) -> Iterator[Finding]:
-    """The verdict is about motion, so it passes a model whose rewards or ends are wrong."""
+    """A model that follows the action, yet ranks actions badly.
+
+    The verdict is about motion, so it passes a model whose rewards or ends are wrong.
+    """
     for name, model in models.items():
         ranking = _whole(model, "spearman")
         if model["verdict"]["code"] == "follows" and ranking and ranking["ci"][1] <= NEGLIGIBLE:
@@ -101,24 +108,25 @@ def _follows_but_misranks(models: Models) -> Iterator[Finding]:
             yield (
                 "Following the action is not enough.",
                 f"{name} moves rightly, yet ranks actions {how}: its spearman is "
-                f"{_said(ranking)}. Check the rewards, ends or scores that it is ranked by.",
+                f"{_mean(ranking)}. Check the rewards, ends or scores that it is ranked by.",
             )
 
 
 def _ranked_by_cost(models: Models) -> Iterator[Finding]:
+    """A model that ranks well where the action's cost alone does too."""
     for name, model in models.items():
         ranking, cost = _whole(model, "spearman"), _whole(model, "action_cost_spearman")
         is_model = name != "action-only"
         if is_model and ranking and cost and min(ranking["ci"][0], cost["ci"][0]) > CLEAR:
             yield (
                 "Much of the ranking is the action's cost.",
-                f"{name} has a spearman of {_said(ranking)}, but that cost alone, with no model "
-                f"of the world, ranks the branches at {_said(cost)}.",
+                f"{name} has a spearman of {_mean(ranking)}, but that cost alone, with no model "
+                f"of the world, ranks the branches at {_mean(cost)}.",
             )
 
 
 def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
-    everyone = (item for models in results.values() for item in own_first(models).items())
+    everyone = (item for models in results.values() for item in users_first(models).items())
     names = dict.fromkeys(name for name, m in everyone if m["verdict"]["code"] == TAKES_NONE)
     if not names:
         return []
@@ -133,13 +141,13 @@ def _takes_no_action(results: Mapping[str, Models]) -> list[Finding]:
 
 def run_findings(results: Mapping[str, Models]) -> list[Paragraph]:
     """One example of each way that a usual score misleads here. Users' models come first."""
-    found: dict[str, str] = {}
+    evidence_by_claim: dict[str, str] = {}
     causal = (_accurate_but_blind, _still_but_wrong, _dependent_but_wrong, _object_is_hidden)
     for kind in (_follows_but_misranks, _ranked_by_cost, *causal):
         for benchmark, models in results.items():
-            for claim, evidence in kind(own_first(models)):
-                found.setdefault(claim, f"On {benchmark}, {evidence}")
-    return findings(_takes_no_action(results) + list(found.items())[:_MOST])
+            for claim, evidence in kind(users_first(models)):
+                evidence_by_claim.setdefault(claim, f"On {benchmark}, {evidence}")
+    return findings(_takes_no_action(results) + list(evidence_by_claim.items())[:_MOST])
 
 
 def suite_warnings(benchmark: Json) -> list[Paragraph]:
@@ -149,11 +157,12 @@ def suite_warnings(benchmark: Json) -> list[Paragraph]:
 
 
 def plain_notes(benchmark: Json) -> list[str]:
+    """Those of a benchmark's notes that do not warn."""
     return [note for note in benchmark["notes"] if not note.startswith(WARNING)]
 
 
 def elsewhere_warnings(results: Mapping[str, Models]) -> list[Paragraph]:
-    """For each model that was trained on another environment."""
+    """A warning for each model that was trained on another environment."""
     return [Paragraph(note, "warning") for note in elsewhere_notes(results)]
 
 

@@ -14,10 +14,10 @@ def _steps(stretch: Json) -> str:
 def finding(horizon: Json) -> str:
     """One sentence, which places a difference only roughly, as a cluster test does."""
     claims = [
-        f"{'higher' if own['difference'] > 0 else 'lower'} around {_steps(own)} "
-        f"(p = {probability(own['p'])})"
-        for own in horizon["stretches"]
-        if own["significant"]
+        f"{'higher' if stretch['difference'] > 0 else 'lower'} around {_steps(stretch)} "
+        f"(p = {probability(stretch['p'])})"
+        for stretch in horizon["stretches"]
+        if stretch["significant"]
     ]
     if not claims:
         return "Over the horizon, no stretch of steps shows a clear difference in error"
@@ -39,8 +39,13 @@ def _method(horizon: Json) -> str:
 def _stretches(horizon: Json) -> Table:
     unit = f" ({horizon['unit']})" if horizon["unit"] else ""
     cells = [
-        [_steps(own), number(own["difference"]), number(own["mass"]), probability(own["p"])]
-        for own in horizon["stretches"]
+        [
+            _steps(stretch),
+            number(stretch["difference"]),
+            number(stretch["mass"]),
+            probability(stretch["p"]),
+        ]
+        for stretch in horizon["stretches"]
     ]
     return Table("", ["stretch", f"mean of b - a{unit}", "sum of t", "p"], cells)
 
@@ -48,9 +53,9 @@ def _stretches(horizon: Json) -> Table:
 def _figures(horizon: Json) -> Gallery:
     steps, a, b = horizon["steps"], horizon["mean_a"], horizon["mean_b"]
     gaps = [None if x is None or y is None else y - x for x, y in zip(a, b, strict=True)]
-    clear = [own for own in horizon["stretches"] if own["significant"]]
+    clear = [stretch for stretch in horizon["stretches"] if stretch["significant"]]
     marked = [
-        gap if any(own["first"] <= step <= own["last"] for own in clear) else None
+        gap if any(stretch["first"] <= step <= stretch["last"] for stretch in clear) else None
         for step, gap in zip(steps, gaps, strict=True)
     ]
     changes = [Series("b - a", steps, gaps, style=2)]
@@ -64,6 +69,7 @@ def _figures(horizon: Json) -> Gallery:
 
 
 def section(horizon: Json, *, with_figures: bool) -> Section:
+    """The section on the steps of the horizon: the finding, the stretches and the method."""
     figures: list[Block] = [_figures(horizon)] if with_figures else []
     first, last = Paragraph(f"{finding(horizon)}."), Paragraph(_method(horizon), "faint")
     return Section("Steps of the horizon", [first, *figures, _stretches(horizon), last])

@@ -39,22 +39,26 @@ _CHARTS = (
 def _ranking_finding(ranking: Json) -> str:
     where, swaps = aside(ranking["labels"]), ranking["reversals"]
     if swaps:
-        clear = [own for own in swaps if own.get("clear")]
+        clear = [swap for swap in swaps if swap.get("clear")]
         top = (clear or swaps)[0]
         noise = "Each gap is significant by itself." if clear else "Noise could explain the swap."
         return (
             f"The ranking changes{where}: {top['a']} leads {top['b']} under {ranking['from']}, and "
             f"trails it under {top['criterion']}. {noise} In all: {counted(len(swaps), 'swap')}."
         )
-    if all(own == ranking["ranks"][ranking["from"]] for own in ranking["ranks"].values()):
+    if all(ranks == ranking["ranks"][ranking["from"]] for ranks in ranking["ranks"].values()):
         return f"The ranking of models is the same under every criterion{where}."
     return f"No two models swap places from {ranking['from']}{where}, but ties form or break."
 
 
 def _findings(result: Json, settings: Json) -> Iterator[str]:
-    changes = [own for own in entries(result) if own[2].get("flips", {}).get("difference")]
+    changes = [
+        (model, criterion, entry)
+        for model, criterion, entry in entries(result)
+        if entry.get("flips", {}).get("difference")
+    ]
     if changes:
-        model, criterion, entry = max(changes, key=lambda own: abs(own[2]["flips"]["difference"]))
+        model, criterion, entry = max(changes, key=lambda row: abs(row[2]["flips"]["difference"]))
         first = entry["flips"]["from"]
         before = result["models"][model]["criteria"][first]["mean"]
         yield (
@@ -63,19 +67,22 @@ def _findings(result: Json, settings: Json) -> Iterator[str]:
         )
     elif len(result["criteria"]) > 1:
         yield "No criterion changes a rate, on the episodes that it shares with the first."
-    yield from (_ranking_finding(own) for own in result["rankings"] if len(own["ranks"]) > 1)
-    for own in result["factorial"]:
-        both = " and ".join(own["factors"]) + aside(own["within"])
-        if "skipped" in own:
-            yield f"No analysis of {both}: {own['skipped']}."
-        elif (p := own["p"]["interaction"]) is None:
+    yield from (
+        _ranking_finding(ranking) for ranking in result["rankings"] if len(ranking["ranks"]) > 1
+    )
+    for analysis in result["factorial"]:
+        both = " and ".join(analysis["factors"]) + aside(analysis["within"])
+        if "skipped" in analysis:
+            yield f"No analysis of {both}: {analysis['skipped']}."
+        elif (p := analysis["p"]["interaction"]) is None:
             yield f"The interaction of {both} has too few episodes for one test over all levels."
         else:
-            said = (
+            judged = (
                 "is beyond noise" if p < 1 - settings["confidence"] else "cannot be told from noise"
             )
-            size = f"{points(own['effects'][-1])} points, " * (sum(map(len, own["levels"])) == 4)
-            yield f"The interaction of {both} {said}: {size}p = {probability(p)}."
+            is_two_by_two = sum(map(len, analysis["levels"])) == 4
+            size = f"{points(analysis['effects'][-1])} points, " if is_two_by_two else ""
+            yield f"The interaction of {both} {judged}: {size}p = {probability(p)}."
     if (check := result["reproduced"]) and not check["differing"]:
         yield (
             "Under the run's own criterion, every stored success and failure is reproduced "
@@ -112,7 +119,7 @@ def _charts(result: Json) -> Iterator[Figure]:
     """Success against tolerance. Criteria that differ only in that tolerance share a chart."""
     families: dict[Any, list[str]] = {}
     for name, entry in result["criteria"].items():
-        if any("curve" in own["criteria"][name] for own in result["models"].values()):
+        if any("curve" in scores["criteria"][name] for scores in result["models"].values()):
             key = _scale_free(entry)
             if key in families:
                 first = result["criteria"][families[key][0]]["tolerance"]["value"]
@@ -133,8 +140,8 @@ def _charts(result: Json) -> Iterator[Figure]:
             values = (factor * result["criteria"][n]["tolerance"]["value"] for n in (name, *others))
             marks = {f"{value:.3g}": value for value in values}
         series = []
-        for place, (model, own) in enumerate(result["models"].items()):
-            if curve := own["criteria"][name].get("curve"):
+        for place, (model, scores) in enumerate(result["models"].items()):
+            if curve := scores["criteria"][name].get("curve"):
                 y, low, high = (_percents(curve[key]) for key in ("mean", "low", "high"))
                 x = [size * scale for scale in curve["scale"]]
                 series.append(Series(model, x, y, low, high, style=place))
@@ -150,6 +157,7 @@ def _charts(result: Json) -> Iterator[Figure]:
 
 
 def report(stored: Json) -> Document:
+    """The full report of a rescoring."""
     settings, sections = stored["settings"], []
     first = [Paragraph(warning, "warning", "Warning.") for warning in stored["warnings"]]
     for name, result in stored["results"].items():
@@ -164,10 +172,11 @@ def report(stored: Json) -> Document:
 
 
 def terminal_summary(stored: Json) -> Document:
+    """Each benchmark's tables and findings."""
     settings, sections = stored["settings"], []
     for name, result in stored["results"].items():
-        found = (Paragraph("", "finding", text) for text in _findings(result, settings))
-        sections.append(Section(name, [*every_table(result), *found]))
+        findings = (Paragraph("", "finding", text) for text in _findings(result, settings))
+        sections.append(Section(name, [*every_table(result), *findings]))
     return Document([*sections, *faint([_method(settings)])])
 
 

@@ -14,14 +14,16 @@ _WHEN = {"end": "at the end", "any": "at any step", "held": "for {steps} steps i
 
 
 def percent(share: float | None) -> str:
-    """Only none and all are shown as 0% and 100%.
+    """A share as a percentage. Only none and all are shown as 0% and 100%.
 
     >>> [percent(share) for share in (0, 0.0001, 0.5, 0.9999, None)]
     ['0.0%', '<0.1%', '50.0%', '>99.9%', 'n/a']
     """
     if share is None:
         return MISSING
-    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
 def _rate(entry: Json | None) -> Cell:
@@ -32,15 +34,17 @@ def _rate(entry: Json | None) -> Cell:
 
 
 def points(row: Json | None) -> Cell:
+    """A difference of rates with its interval, in percentage points."""
     if row is None or row["difference"] is None:
         return MISSING
-    difference, low, high = (100 * own for own in (row["difference"], *row["ci"]))
+    difference, low, high = (100 * share for share in (row["difference"], *row["ci"]))
     return Estimate(f"{difference:+z.1f}", f"[{low:z.1f}, {high:z.1f}]")
 
 
 def entries(result: Json) -> Iterator[tuple[str, str, Json]]:
-    for model, own in result["models"].items():
-        for criterion, entry in own["criteria"].items():
+    """Each model and criterion, with their figures."""
+    for model, scores in result["models"].items():
+        for criterion, entry in scores["criteria"].items():
             yield model, criterion, entry
 
 
@@ -53,6 +57,7 @@ def _without_empty(table: Table) -> Table:
 
 
 def weighting(result: Json) -> str:
+    """Words for a title that say how tasks are pooled, if there are several."""
     tasks = len(result["tasks"])
     return f", over {tasks} tasks, weighting episodes" if tasks > 1 else ""
 
@@ -62,6 +67,7 @@ def _conditions(labels: Json) -> str:
 
 
 def aside(labels: Json) -> str:
+    """A table's conditions in brackets, or nothing."""
     return f" ({_conditions(labels).removeprefix(', ')})" if labels else ""
 
 
@@ -89,12 +95,12 @@ def flips(result: Json) -> Table:
         {
             "model": model,
             "criterion": criterion,
-            **{key: f"{own[key]:,}" for key in ("gained", "lost")},
-            "points": points(own),
-            **{key: probability(own[key]) for key in ("p", "q")},
+            **{key: f"{flipped[key]:,}" for key in ("gained", "lost")},
+            "points": points(flipped),
+            **{key: probability(flipped[key]) for key in ("p", "q")},
         }
         for model, criterion, entry in entries(result)
-        if (own := entry.get("flips"))
+        if (flipped := entry.get("flips"))
     ]
     title = f"Episodes that flip from {next(iter(result['criteria']))}{weighting(result)}"
     return Table.of(title, rows, 2)
@@ -102,9 +108,9 @@ def flips(result: Json) -> Table:
 
 def by_task(result: Json) -> Table:
     rows = [
-        [model, task, own["criterion"], _rate(own), f"{own['successes']:,} of {own['n']:,}"]
+        [model, task, rate["criterion"], _rate(rate), f"{rate['successes']:,} of {rate['n']:,}"]
         for model, _, entry in entries(result)
-        for task, own in entry["by_task"].items()
+        for task, rate in entry["by_task"].items()
         if len(result["tasks"]) > 1
     ]
     rows.sort(key=lambda row: result["tasks"].index(row[1]))
@@ -112,22 +118,23 @@ def by_task(result: Json) -> Table:
 
 
 def _short(text: str, most: int = _LONGEST_CLAUSE) -> str:
-    """Both ends, since a long formula's threshold comes last."""
+    """A long formula with its middle cut out, since its threshold comes last."""
     half = most // 2
     return text if len(text) <= most else f"{text[:half]} ... {text[-half:]}"
 
 
 def failed_clauses(result: Json) -> Table:
-    """For criteria of several clauses. With one, every failure is that clause's."""
+    """How often each clause failed, for criteria that have several."""
     rows = []
     for model, _, entry in entries(result):
-        for task, own in entry["by_task"].items():
-            failures = own["n"] - own["successes"]
-            if not failures or len(own["clauses"]) < 2:
+        for task, rate in entry["by_task"].items():
+            failures = rate["n"] - rate["successes"]
+            if not failures or len(rate["clauses"]) < 2:
                 continue
-            counts = [(_short(c["name"]), c["failed"], f"{c['alone']:,}") for c in own["clauses"]]
-            counts += [(NEVER_TOGETHER, own["never_together"], "-")] * bool(own["never_together"])
-            criterion = own["criterion"] + f" on {task}" * (len(result["tasks"]) > 1)
+            counts = [(_short(c["name"]), c["failed"], f"{c['alone']:,}") for c in rate["clauses"]]
+            if rate["never_together"]:
+                counts.append((NEVER_TOGETHER, rate["never_together"], "-"))
+            criterion = rate["criterion"] + (f" on {task}" if len(result["tasks"]) > 1 else "")
             rows += [
                 [model, criterion, name, f"{count:,} of {failures:,}", alone]
                 for name, count, alone in counts
@@ -139,8 +146,8 @@ def failed_clauses(result: Json) -> Table:
 def ranks(result: Json, ranking: Json) -> Table:
     models = list(ranking["ranks"][ranking["from"]])
     rows = [
-        [criterion, *(str(own[model] or MISSING) for model in models)]
-        for criterion, own in ranking["ranks"].items()
+        [criterion, *(str(by_model[model] or MISSING) for model in models)]
+        for criterion, by_model in ranking["ranks"].items()
     ]
     title = f"Ranks{_conditions(ranking['labels'])}{weighting(result)}"
     return Table(title, ["criterion", *models], rows if len(rows) > 1 else [])
@@ -151,8 +158,8 @@ def reversals(ranking: Json) -> Table:
         return [points(row), probability(row["p"] if row else None)]
 
     rows = [
-        [own["a"], own["b"], own["criterion"], *gap(own.get("before")), *gap(own.get("after"))]
-        for own in ranking["reversals"][:TESTED_REVERSALS]
+        [swap["a"], swap["b"], swap["criterion"], *gap(swap.get("before")), *gap(swap.get("after"))]
+        for swap in ranking["reversals"][:TESTED_REVERSALS]
     ]
     header = ["a", "b", "criterion", "b - a before", "p before", "b - a after", "p after"]
     title = f"Pairs that swap places from {ranking['from']}, in points"
@@ -160,34 +167,39 @@ def reversals(ranking: Json) -> Table:
 
 
 def factorial(result: Json, analysis: Json) -> Iterator[Table]:
+    """The rates and the effects of one two-factor analysis."""
     if "skipped" in analysis:
         return
     factors, (a, b) = analysis["factors"], analysis["levels"]
-    scope = _conditions(analysis["within"]) + weighting(result) * ("task" not in factors)
-    rows = [[level, *map(_rate, own)] for level, own in zip(a, analysis["rates"], strict=True)]
+    scope = _conditions(analysis["within"]) + ("" if "task" in factors else weighting(result))
+    rows = [
+        [level, *map(_rate, level_rates)]
+        for level, level_rates in zip(a, analysis["rates"], strict=True)
+    ]
     yield Table(f"Success by {factors[0]} and {factors[1]}{scope}", [factors[0], *b], rows)
     rows = []
-    for own in analysis["effects"]:
-        other = factors[own["factor"] == factors[0]]
+    for effect in analysis["effects"]:
+        other = factors[1] if effect["factor"] == factors[0] else factors[0]
         at = {
-            "simple": f"{other}: {own['at']}",
+            "simple": f"{other}: {effect['at']}",
             "main": f"main effect, weighting each {other} equally",
-            "interaction": f"interaction: at {own['at']}, minus at {b[0]}",
+            "interaction": f"interaction: at {effect['at']}, minus at {b[0]}",
         }
-        change = f"{own['factor']}: {own['from']} to {own['to']}"
-        rows.append([change, at[own["kind"]], points(own), probability(own["p"])])
+        change = f"{effect['factor']}: {effect['from']} to {effect['to']}"
+        rows.append([change, at[effect["kind"]], points(effect), probability(effect["p"])])
     yield Table(f"Effects{scope}", ["change", "where", "points", "p"], rows, 2)
 
 
 def criteria(result: Json) -> Table:
+    """Each criterion's definition, with the tasks that share it."""
     rows: dict[tuple[str, ...], list[str]] = {}
     for entry in result["criteria"].values():
-        for task, own in entry["tasks"].items():
-            condition = _short(own["condition"], _LONGEST_CONDITION)
-            said = condition, _WHEN[own["when"]].format(**own), own["hash"][:12]
+        for task, rule in entry["tasks"].items():
+            condition = _short(rule["condition"], _LONGEST_CONDITION)
+            definition = condition, _WHEN[rule["when"]].format(**rule), rule["hash"][:12]
             if entry["is_recorded"]:
-                said = "the table's own column of successes", "on any row", ""
-            rows.setdefault((own["name"], *said), []).append(task)
+                definition = "the table's own column of successes", "on any row", ""
+            rows.setdefault((rule["name"], *definition), []).append(task)
     cells = [
         [name, "" if len(tasks) == len(result["tasks"]) else ", ".join(tasks), *rest]
         for (name, *rest), tasks in rows.items()
@@ -198,9 +210,9 @@ def criteria(result: Json) -> Table:
 
 
 def every_table(result: Json) -> list[Table]:
-    found = [rates(result), flips(result), by_task(result), failed_clauses(result)]
+    tables = [rates(result), flips(result), by_task(result), failed_clauses(result)]
     for ranking in result["rankings"]:
-        found += [ranks(result, ranking), reversals(ranking)]
+        tables += [ranks(result, ranking), reversals(ranking)]
     for analysis in result["factorial"]:
-        found += factorial(result, analysis)
-    return [*found, criteria(result)]
+        tables += factorial(result, analysis)
+    return [*tables, criteria(result)]

@@ -73,10 +73,13 @@ def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
 
 
 def _branches(benchmark: Json, models: Models, stored: Json, whole: Models) -> Iterator[Section]:
-    """The user's models start open, or else the most telling baseline."""
+    """The section that draws each model's branches beside the true ones.
+
+    The user's models start open, or else the most telling baseline.
+    """
     has_arm = glossary.has_arm(benchmark)
     examples = {
-        name: {kind: named_branches(own, has_arm=has_arm) for kind, own in by_kind.items()}
+        name: {kind: named_branches(example, has_arm=has_arm) for kind, example in by_kind.items()}
         for name, by_kind in stored.items()
     }
     names = [name for name in models if examples.get(name)]
@@ -137,6 +140,7 @@ def _every_metric(benchmark: Json, models: Models) -> Iterator[Section]:
 
 
 def _tests(result: Result, name: str, models: Models) -> Iterator[Section]:
+    """The verdicts' tests, the null of `ads`, and the comparisons between models."""
     if len(result.summary["results"]) > 1:
         yield folded(tables.verdicts(models))._replace(page_only=True)
     yield folded(tables.action_null(models))
@@ -176,6 +180,7 @@ def _benchmark(result: Result, name: str, whole: Models) -> Section:
 
 
 def _methods(summary: Json) -> Iterator[Block]:
+    """The paragraphs and metric cards under "How to read this"."""
     settings = summary["settings"]
     intervals = f"bootstrap intervals from {counted(settings['bootstrap'], 'resample')}"
     test, caveat = "a sign-flip test", ""
@@ -221,7 +226,9 @@ def report(whole: Result, abridged: Result | None = None) -> Document:
     )
     first: list[Block] = [*elsewhere_warnings(results), *run_findings(stored)]
     first += failure_warnings(results)
-    first += (own for name in results for own in suite_warnings(summary["benchmarks"][name]))
+    first += (
+        warning for name in results for warning in suite_warnings(summary["benchmarks"][name])
+    )
     first += unranked_warnings(results)
     first += [_verdicts(results), *faint([*glossary.cautions(summary), *summary["notes"]])]
     blocks: list[Block] = [

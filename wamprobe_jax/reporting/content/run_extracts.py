@@ -41,7 +41,10 @@ def _how_to_read(summary: Json) -> list[str]:
 
 
 def _headline_tables(benchmark: Json, models: Models) -> Iterator[Table]:
-    """An environment's ranking, rewards and ends get a table of their own, which is never cut."""
+    """The headline metrics, for a terminal.
+
+    An environment's ranking, rewards and ends get a table of their own, which is never cut.
+    """
     names = glossary.metric_names(models)
     shown, apart = glossary.leading(benchmark, models), []
     if len(names) > len(shown):
@@ -73,12 +76,13 @@ def _benchmark_summary(benchmark_name: str, benchmark: Json, models: Models) -> 
 
 def terminal_summary(result: Result) -> Document:
     """Each benchmark's headline metrics, verdicts and failures, and then findings and notes."""
-    summary, blocks = result.summary, list[Block]()
+    summary = result.summary
+    blocks: list[Block] = []
     for name, models in summary["results"].items():
         benchmark, level = summary["benchmarks"][name], glossary.level(summary["settings"])
         title = f"{name}: {glossary.size(benchmark)}, {level} intervals"
         blocks.append(
-            Section(title, list(_benchmark_summary(name, benchmark, glossary.own_first(models))))
+            Section(title, list(_benchmark_summary(name, benchmark, glossary.users_first(models))))
         )
     blocks += [*run_findings(summary["results"]), *faint(glossary.cautions(summary))]
     blocks += (Paragraph(f"Note: {note}") for note in summary["notes"])
@@ -89,13 +93,12 @@ def terminal_summary(result: Result) -> Document:
 
 def notebook_summary(result: Result) -> Document:
     """Each model's verdict and headline metrics, on each benchmark."""
-    summary, blocks = result.summary, list[Block]()
+    summary = result.summary
+    blocks: list[Block] = []
     for name, stored in summary["results"].items():
-        models, benchmark = glossary.own_first(stored), summary["benchmarks"][name]
-        size, scores = (
-            glossary.size(benchmark),
-            tables.by_model("", models, glossary.leading(benchmark, models)),
-        )
+        models, benchmark = glossary.users_first(stored), summary["benchmarks"][name]
+        size = glossary.size(benchmark)
+        scores = tables.by_model("", models, glossary.leading(benchmark, models))
         rows = [
             [label, verdict_sentence(model), *cells]
             for (label, *cells), model in zip(scores.rows, models.values(), strict=True)
@@ -113,11 +116,11 @@ def paper_tables(result: Result) -> Document:
     for name, models in result.summary["results"].items():
         benchmark = result.summary["benchmarks"][name]
         metrics = glossary.leading(benchmark, models)
-        found = [tables.by_model(glossary.size(benchmark), models, metrics)] if metrics else []
-        found += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
-        found += tables.breakdowns(benchmark, models, "task")[:1]
-        found.append(tables.primary_comparisons(result, name))
-        titled = [table._replace(title=f"{name}: {table.title}") for table in found]
+        shown = [tables.by_model(glossary.size(benchmark), models, metrics)] if metrics else []
+        shown += (tables.by_metric(key, models, m) for key, m in tables.sections(models).items())
+        shown += tables.breakdowns(benchmark, models, "task")[:1]
+        shown.append(tables.primary_comparisons(result, name))
+        titled = [table._replace(title=f"{name}: {table.title}") for table in shown]
         sections.append(
             Section(name, titled, [*elsewhere_notes({name: models}), glossary.basis(benchmark)])
         )
@@ -125,6 +128,7 @@ def paper_tables(result: Result) -> Document:
 
 
 def _card_section(result: Result, benchmark: str, name: str) -> Section:
+    """One benchmark's part of a model's card."""
     models, described = (result.summary[key][benchmark] for key in ("results", "benchmarks"))
     model, alone = models[name], {name: models[name]}
     baselines = ("oracle", "copy-last", "action-only")
@@ -134,15 +138,15 @@ def _card_section(result: Result, benchmark: str, name: str) -> Section:
         f"{model['verdict']['test']}. It has failures in "
         f"{counted(model['failure_count'], 'context')}. {glossary.basis(described)}"
     )
-    found = [verdicts.every_test(model, "The verdict's tests")]
-    found += (tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items())
-    found += (table for kind in GROUPS for table in tables.breakdowns(described, alone, kind))
-    found += [tables.efficiency(alone), tables.failures(alone)]
-    found.append(tables.skips(described, alone)._replace(title="Not measured"))
-    found += [tables.tasks(described), tables.suite_facts(described)]
-    found.append(tables.model_facts(result, benchmark, name)._replace(title="Model"))
+    shown = [verdicts.every_test(model, "The verdict's tests")]
+    shown += (tables.by_metric(title, beside, m) for title, m in tables.sections(alone).items())
+    shown += (table for kind in GROUPS for table in tables.breakdowns(described, alone, kind))
+    shown += [tables.efficiency(alone), tables.failures(alone)]
+    shown.append(tables.skips(described, alone)._replace(title="Not measured"))
+    shown += [tables.tasks(described), tables.suite_facts(described)]
+    shown.append(tables.model_facts(result, benchmark, name)._replace(title="Model"))
     warnings = [*suite_warnings(described), *unranked_warnings({benchmark: alone})]
-    return Section(benchmark, [*warnings, *found], [verdict.strip()])
+    return Section(benchmark, [*warnings, *shown], [verdict.strip()])
 
 
 def model_cards(result: Result) -> Document:

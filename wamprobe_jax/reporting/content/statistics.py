@@ -18,8 +18,12 @@ def _estimate(centre: float | None, ends: Sequence[float]) -> tuple[str, str]:
 
 
 def _cells(row: Json, keys: Sequence[str]) -> list[str]:
-    found = (row.get(key) for key in keys)
-    return [SKIPPED if v is None else f"{v:.3g}" if isinstance(v, float) else str(v) for v in found]
+    def cell(value: object) -> str:
+        if value is None:
+            return SKIPPED
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    return [cell(row.get(key)) for key in keys]
 
 
 def summary(stored: Json, confidence: float, *, with_sizes: bool) -> Document:

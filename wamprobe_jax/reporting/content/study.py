@@ -71,7 +71,7 @@ def picture(result: StudyResult, figure: base.Figure) -> Markup:
         style = names.index(curve.name)
         series.append(Series(curve.name, curve.x, y, low, high, curve.line, style))
     options: dict[str, Any] = {"x_title": figure.x_title, "y_title": figure.y_title}
-    if figure.diagonal and (xs := [x for own in series for x in own.x if x is not None]):
+    if figure.diagonal and (xs := [x for drawn in series for x in drawn.x if x is not None]):
         ends = (min(xs), max(xs))
         options |= {"guide": Series("equal", ends, ends), "y_range": ends}
     return chart(series, log_x=figure.log_x, **options)
@@ -87,9 +87,12 @@ def _findings(result: StudyResult) -> list[Paragraph]:
 
 
 def report(result: StudyResult) -> Document:
+    """The full report of a study."""
     outcome, settings = result.outcome, dict(result.settings)
     hypothesis = " ".join(settings.pop("hypothesis").split())
-    figures = [Figure(Prose(own.caption), [picture(result, own)]) for own in outcome.figures]
+    figures = [
+        Figure(Prose(figure.caption), [picture(result, figure)]) for figure in outcome.figures
+    ]
     facts = [tables.facts("Settings", settings), tables.facts("Software", result.metadata)]
     blocks: list[Block] = [
         Paragraph(f"The hypothesis, as stated before the run: {hypothesis}"),
@@ -103,6 +106,7 @@ def report(result: StudyResult) -> Document:
 
 
 def terminal_summary(result: StudyResult) -> Document:
+    """The headline tables and the findings."""
     return Document([*_tables(result, headline=True), *_findings(result)])
 
 

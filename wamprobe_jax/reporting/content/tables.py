@@ -24,12 +24,14 @@ def estimate(entry: Json | None, unit: str, *, brief: bool = False) -> Cell:
         return SKIPPED
     if "withheld" in entry:
         return "withheld"
-    own_unit, decimals = entry["unit"], 2 if brief and not entry["unit"] else 3
+    entry_unit, decimals = entry["unit"], 2 if brief and not entry["unit"] else 3
     return Estimate(
-        measure(entry["mean"], own_unit, decimals),
+        measure(entry["mean"], entry_unit, decimals),
         interval(entry, decimals),
-        "" if own_unit == unit else own_unit,
-        measure(entry["worst_case_mean"], own_unit, decimals) if "worst_case_mean" in entry else "",
+        "" if entry_unit == unit else entry_unit,
+        measure(entry["worst_case_mean"], entry_unit, decimals)
+        if "worst_case_mean" in entry
+        else "",
         entry.get("failed", 0),
     )
 
@@ -45,12 +47,12 @@ def difference(row: Json) -> Estimate:
 
 
 def _cells(
-    models: Models, metric: str, found: Sequence[Json] = (), *, brief: bool = False
+    models: Models, metric: str, groups: Sequence[Json] = (), *, brief: bool = False
 ) -> list[Cell]:
-    """A metric's estimate for each model: overall, or in its entry of `found`."""
+    """A metric's estimate for each model: overall, or in its entry of `groups`."""
     unit = glossary.shared_unit(glossary.entries(models, metric).values())
-    found = found or [model["metrics"] for model in models.values()]
-    return [estimate(metrics.get(metric), unit, brief=brief) for metrics in found]
+    groups = groups or [model["metrics"] for model in models.values()]
+    return [estimate(metrics.get(metric), unit, brief=brief) for metrics in groups]
 
 
 def _heading(models: Models, metric: str) -> str:
@@ -79,14 +81,15 @@ def by_model(title: str, models: Models, metrics: Sequence[str], *, brief: bool 
 def sections(models: Models) -> dict[str, list[str]]:
     """The run's metrics under each section's title."""
     names = glossary.metric_names(models)
-    found = {
+    by_title = {
         title: [name for name in names if glossary.term(name).section == section]
         for section, title in glossary.SECTION_TITLES.items()
     }
-    return {title: own for title, own in found.items() if own}
+    return {title: metrics for title, metrics in by_title.items() if metrics}
 
 
 def by_metric(title: str, models: Models, metrics: Sequence[str]) -> Table:
+    """One row for each metric, and one column for each model."""
     rows = [[_heading(models, name), *_cells(models, name)] for name in metrics]
     return Table(title, ["metric", *_names(models)], rows)
 
@@ -116,7 +119,9 @@ def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
     labels = list(dict.fromkeys(label for group in groups for label in group))
     if len(labels) < 2:
         return []
-    names = glossary.in_order(name for group in groups for own in group.values() for name in own)
+    names = glossary.in_order(
+        name for group in groups for metrics in group.values() for name in metrics
+    )
     first = glossary.task_metric(benchmark, models) if kind == "task" else None
     return [
         Table(
@@ -129,6 +134,7 @@ def breakdowns(benchmark: Json, models: Models, kind: str) -> list[Table]:
 
 
 def action_null(models: Models) -> Table:
+    """Each model's permutation test of `ads`."""
     rows = [
         {
             "model": marked(name, model),
@@ -149,6 +155,7 @@ def action_null(models: Models) -> Table:
 
 
 def seed_variation(models: Models) -> Table:
+    """How a stochastic model's headline metrics vary between its samples."""
     rows = [
         [
             marked(name, model),
@@ -169,7 +176,7 @@ def seed_variation(models: Models) -> Table:
 
 
 def _cost(model: Json) -> Json | None:
-    """None for a model that was not timed, or that raised while it was."""
+    """A model's timings, or None if it was not timed, or raised while it was."""
     cost = model.get("efficiency")
     return cost if cost and "error" not in cost else None
 
@@ -192,6 +199,7 @@ def latency_by_steps(models: Models, metrics: int = 3) -> Table:
 
 
 def efficiency(models: Models) -> Table:
+    """Each timed model's latency, throughput and memory."""
     rows = [
         {
             "model": marked(name, model),
@@ -213,6 +221,7 @@ def efficiency(models: Models) -> Table:
 
 
 def _needs_roles(metric: str, reason: str) -> bool:
+    """Whether a metric was skipped for want of an arm, objects or the like."""
     is_about_layout = reason.startswith(
         ("the layout ", "the task declares ", "the task has no gra")
     )
@@ -241,33 +250,36 @@ def skips(benchmark: Json, models: Models) -> Table:
 
 
 def failures(models: Models) -> Table:
-    """The first few of each kind. summary.json lists more."""
+    """The first few failures of each kind. summary.json lists more."""
     rows = []
     for name, model in models.items():
-        own = []
+        listed = []
         for kind in dict.fromkeys(failure["kind"] for failure in model["failures"]):
             alike = [failure for failure in model["failures"] if failure["kind"] == kind]
-            own += [[name, kind, f["context_id"], f["message"]] for f in alike[:LISTED_FAILURES]]
-        if (more := model["failure_count"] - len(own)) > 0:
-            own.append([name, "", f"and {more:,} more", ""])
-        rows += own
+            listed += [[name, kind, f["context_id"], f["message"]] for f in alike[:LISTED_FAILURES]]
+        if (more := model["failure_count"] - len(listed)) > 0:
+            listed.append([name, "", f"and {more:,} more", ""])
+        rows += listed
     return Table("Failures", ["model", "kind", "context", "message"], rows, 4)
 
 
 def comparisons(title: str, rows: Sequence[Json], *, named: bool = True) -> Table:
-    """Rows that carry `unit` and `better`. Those between runs also have means and an outcome."""
+    """A table of differences, from rows that carry `unit` and `better`.
+
+    Rows that compare runs also have means and an outcome. `named` adds the models' names.
+    """
 
     def cells(row: Json) -> dict[str, Cell]:
-        found: dict[str, Cell] = {side: row[side] for side in "ab" if named}
-        found["metric"] = glossary.heading(row["metric"], [row])
+        by_title: dict[str, Cell] = {side: row[side] for side in "ab" if named}
+        by_title["metric"] = glossary.heading(row["metric"], [row])
         if "outcome" in row:
-            found |= {f"mean {side}": measure(row[f"mean_{side}"], row["unit"]) for side in "ab"}
-        found |= {"b - a": difference(row), "effect": measure(row["effect_size"], "", 2)}
-        found |= {"q": probability(row["q"]), "n": f"{row['n']:,}"}
-        return found | {"b is": row["outcome"]} if "outcome" in row else found
+            by_title |= {f"mean {side}": measure(row[f"mean_{side}"], row["unit"]) for side in "ab"}
+        by_title |= {"b - a": difference(row), "effect": measure(row["effect_size"], "", 2)}
+        by_title |= {"q": probability(row["q"]), "n": f"{row['n']:,}"}
+        return by_title | {"b is": row["outcome"]} if "outcome" in row else by_title
 
-    found, marks = list(map(cells, rows)), list(map(difference_mark, rows))
-    table = Table.of(title, found, 3 if named else 1)
+    shown, marks = list(map(cells, rows)), list(map(difference_mark, rows))
+    table = Table.of(title, shown, 3 if named else 1)
     return table._replace(marks=marks, optional=[("mean a", "mean b")])
 
 
@@ -286,6 +298,8 @@ def primary_comparisons(result: Result, benchmark: str) -> Table:
 
 
 def tasks(benchmark: Json) -> Table:
+    """Each task's success criterion and reward."""
+
     def criterion(success: Json | None) -> list[str]:
         if not success:
             return ["none", ""]
@@ -293,9 +307,9 @@ def tasks(benchmark: Json) -> Table:
         return [success["name"], f"{success['condition']} (when: {success['when']}{held})"]
 
     def row(task: Json) -> list[str]:
-        own = dict.fromkeys(task.get("own", ()), "the benchmark's own")
-        success = [own["success"], ""] if "success" in own else criterion(task["success"])
-        return [*success, own.get("reward") or task["reward"] or "none"]
+        builtin = dict.fromkeys(task.get("own", ()), "the benchmark's own")
+        success = [builtin["success"], ""] if "success" in builtin else criterion(task["success"])
+        return [*success, builtin.get("reward") or task["reward"] or "none"]
 
     rows = [[name, *row(task)] for name, task in benchmark["tasks"].items()]
     return Table("Tasks", ["task", "success criterion", "condition", "reward"], rows, 4)
@@ -304,20 +318,21 @@ def tasks(benchmark: Json) -> Table:
 def facts(title: str, values: Json) -> Table:
     """The values that were recorded, by name."""
 
-    def said(value: Any) -> str:
+    def as_text(value: Any) -> str:
         if isinstance(value, dict) and not any(isinstance(v, dict | list) for v in value.values()):
-            return ", ".join(f"{key} {said(own)}" for key, own in value.items())
+            return ", ".join(f"{key} {as_text(item)}" for key, item in value.items())
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             return ", ".join(value)
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     rows = [
-        [k.replace("_", " "), said(v)] for k, v in values.items() if v not in (None, "", [], {})
+        [k.replace("_", " "), as_text(v)] for k, v in values.items() if v not in (None, "", [], {})
     ]
     return Table(title, ["name", "value"], rows, 2)
 
 
 def provenance(result: Result) -> Section:
+    """The section on how a run was made."""
     nested = ("schema_version", "status", "models", "files", "benchmarks", "seed")
     run = facts("Run", {key: value for key, value in result.metadata.items() if key not in nested})
     return Section("Provenance", [run, facts("Settings", result.summary["settings"])])

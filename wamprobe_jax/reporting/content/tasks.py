@@ -33,8 +33,8 @@ _MOST_DRAWN_PAIRS = 45
 
 
 def _decimals(entries: Iterable[Json]) -> int:
-    """Enough to show two digits of the narrowest interval's width."""
-    widths = [own["ci"][1] - own["ci"][0] for own in entries if None not in own["ci"]]
+    """Enough decimals to show two digits of the narrowest interval's width."""
+    widths = [entry["ci"][1] - entry["ci"][0] for entry in entries if None not in entry["ci"]]
     narrowest = min(filter(None, widths), default=0.01)
     return min(max(1 - math.floor(math.log10(narrowest)), 0), 12)
 
@@ -60,10 +60,12 @@ def _method(stored: Json) -> str:
 
 
 def _aggregates(stored: Json) -> Table:
-    decimals = _decimals(own[key] for own in stored["algorithms"].values() for key in _AGGREGATES)
+    decimals = _decimals(
+        scores[key] for scores in stored["algorithms"].values() for key in _AGGREGATES
+    )
     rows = [
-        [name, _runs(own["runs"]), *(_cell(own[key], decimals) for key in _AGGREGATES)]
-        for name, own in stored["algorithms"].items()
+        [name, _runs(scores["runs"]), *(_cell(scores[key], decimals) for key in _AGGREGATES)]
+        for name, scores in stored["algorithms"].items()
     ]
     return Table(
         "", ["algorithm", "runs", *(title for title, _ in _AGGREGATES.values())], rows, stacked=True
@@ -86,21 +88,25 @@ def pictures(stored: Json) -> dict[str, Markup]:
     score = "score" if stored["normalise"] is None else "normalised score"
     for key, (title, _) in _AGGREGATES.items():
         rows = [
-            Row(name, own[key]["estimate"], own[key]["ci"], style)
-            for style, (name, own) in enumerate(algorithms.items())
+            Row(name, scores[key]["estimate"], scores[key]["ci"], style)
+            for style, (name, scores) in enumerate(algorithms.items())
         ]
         drawn[key] = interval_chart(rows, f"{title} ({score})")
     profiles = [
-        Series(name, stored["thresholds"], own["profile"]["estimate"], *own["profile"]["ci"])
-        for name, own in algorithms.items()
+        Series(name, stored["thresholds"], scores["profile"]["estimate"], *scores["profile"]["ci"])
+        for name, scores in algorithms.items()
     ]
     drawn["profile"] = chart(profiles, x_title=score, y_title="share of runs above", y_range=(0, 1))
     if 0 < len(stored["comparisons"]) <= _MOST_DRAWN_PAIRS:
         styles = list(algorithms)
         rows = [
-            Row(f"{row['b']} > {row['a']}", own["estimate"], own["ci"], styles.index(row["b"]))
+            Row(
+                f"{row['b']} > {row['a']}",
+                row[_IMPROVEMENT]["estimate"],
+                row[_IMPROVEMENT]["ci"],
+                styles.index(row["b"]),
+            )
             for row in stored["comparisons"]
-            for own in [row[_IMPROVEMENT]]
         ]
         drawn[_IMPROVEMENT] = interval_chart(rows, "probability of improvement", rule=0.5)
     return drawn
@@ -138,9 +144,9 @@ def records(stored: Json) -> Records:
     """One row for each number, with its interval."""
 
     def rows() -> Iterator[Json]:
-        for name, own in stored["algorithms"].items():
-            yield from ({"algorithm": name, "statistic": key, **own[key]} for key in _AGGREGATES)
-            curves = stored["thresholds"], own["profile"]["estimate"], *own["profile"]["ci"]
+        for name, scores in stored["algorithms"].items():
+            yield from ({"algorithm": name, "statistic": key, **scores[key]} for key in _AGGREGATES)
+            curves = stored["thresholds"], scores["profile"]["estimate"], *scores["profile"]["ci"]
             for threshold, share, *ends in zip(*curves, strict=True):
                 point = {"threshold": threshold, "estimate": share, "ci": ends}
                 yield {"algorithm": name, "statistic": "profile", **point}

@@ -30,7 +30,7 @@ _DIRECTION_ALONE = (
 
 
 def _tests(model: Json) -> Sequence[Json]:
-    """Results of earlier releases list none."""
+    """The tests behind a model's verdict. Results of earlier releases list none."""
     return model["verdict"].get("tests", ())
 
 
@@ -39,14 +39,14 @@ def _is_untested(model: Json) -> bool:
 
 
 def _cell(model: Json, kind: str) -> str:
+    """The value of a model's worst test of one kind, with a mark unless it passed."""
     ideal = float(kind == "size")
     alike = [t for t in _tests(model) if t["name"].startswith(kind) and t["status"] != "not_run"]
     if not alike:
         return SKIPPED
     worst = min(alike, key=lambda t: (_WORST_FIRST.index(t["status"]), -abs(t["value"] - ideal)))
-    value = format(
-        worst["value"], "g" if kind == "timing" else "z.3g" if worst["value"] > 99 else "z.2f"
-    )
+    spec = "z.3g" if worst["value"] > 99 else "z.2f"
+    value = format(worst["value"], "g" if kind == "timing" else spec)
     return value + _MARKS.get(worst["status"], "")
 
 
@@ -75,7 +75,7 @@ def sentences(models: Models) -> Iterator[Paragraph]:
 
 
 def every_test(model: Json, title: str = "") -> Table:
-    """Those that failed come first."""
+    """All the tests behind a model's verdict, with those that failed first."""
     tests = sorted(_tests(model), key=lambda test: _WORST_FIRST.index(test["status"]))
     rows = [[test["name"], test["status"].replace("_", " "), test["detail"]] for test in tests]
     note = f"Judged on {model['verdict']['basis']}." if rows else ""
@@ -83,7 +83,7 @@ def every_test(model: Json, title: str = "") -> Table:
 
 
 def in_report(models: Models) -> Section:
-    """A model of the user's own starts open, unless it passes."""
+    """The section with every verdict's tests. A user's model that fails one starts open."""
     folds = [
         Section(
             marked(name, model),

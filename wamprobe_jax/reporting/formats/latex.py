@@ -23,7 +23,8 @@ _SPECIAL = {
 
 
 def _escaped(text: object) -> str:
-    r"""
+    r"""Text that LaTeX sets as it is written, with true minus signs.
+
     >>> print(_escaped("50%_\\x -0.5"))
     50\%\_\textbackslash{}x $-$0.5
     """
@@ -32,7 +33,8 @@ def _escaped(text: object) -> str:
 
 
 def _numbers(cell: object) -> str:
-    r"""
+    r"""An escaped cell, with its exponents as powers of ten.
+
     >>> print(_numbers("-4.0e-5 [0.1, 3.0e9]"))
     $-$4.0${}\times10^{-5}$ {[}0.1, 3.0${}\times10^{9}${]}
     """

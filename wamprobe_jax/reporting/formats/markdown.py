@@ -14,11 +14,12 @@ _SPECIAL = re.compile(
 
 
 def escaped(text: object) -> str:
-    r"""
+    r"""Text that Markdown shows as it is written.
+
     >>> print(escaped("a|b <i> [x](y) cda_objects [0.1, 0.2]"))
     a\|b &lt;i&gt; [x\](y) cda_objects [0.1, 0.2]
     """
-    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), printable(text))
+    return _SPECIAL.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
 
 
 def _prose(text: str) -> str:

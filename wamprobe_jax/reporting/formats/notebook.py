@@ -27,6 +27,7 @@ def _flattened(blocks: Sequence[Block]) -> Iterator[Block]:
 
 
 def _rest(items: Sequence[object], most: int, noun: str) -> Iterator[Markup]:
+    """A line that counts the items past the first `most`, if there are any."""
     if len(items) > most:
         yield element("p", f"And {counted(len(items) - most, f'more {noun}')}.")
 

@@ -56,7 +56,7 @@ def _cell(cell: Cell, *, stacked: bool) -> Text:
 
 
 def _columns(table: Table) -> Iterator[_Column]:
-    """Labels and long headings may wrap. Numbers never do."""
+    """A table's columns with their widths. Labels and long headings may wrap, numbers never."""
     for place, title in enumerate(table.header):
         cells = [_cell(row[place], stacked=table.stacked) for row in table.rows]
         is_label, heading = place < table.labels, _text(title).cell_len
@@ -95,9 +95,8 @@ def _grid(columns: Sequence[_Column], room: int) -> rich.table.Table:
     gap = 2 if _least_width(columns) + gaps <= room else 1
     for _ in range(sum(column.width for column in columns) + gap * gaps - room):
         if loose := [c for c in columns if c.is_label and c.width > _SHORT_LABEL]:
-            max(
-                loose, key=lambda column: (column.width > column.longest_word, column.width)
-            ).width -= 1
+            widest = max(loose, key=lambda c: (c.width > c.longest_word, c.width))
+            widest.width -= 1
     width = sum(column.width for column in columns) + gap * gaps
     grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=width)
     # The cells pad themselves, since releases of Rich differ in how they count a table's padding.

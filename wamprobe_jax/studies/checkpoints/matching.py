@@ -124,7 +124,7 @@ def _paired(
         named = _named_by(group.name, known)
         if len(named) > 1:
             raise InputError(
-                f"{table}: {group.name!r} could be any of {listed([each.name for each in named])}. "
+                f"{table}: {group.name!r} could be any of {listed([rival.name for rival in named])}. "
                 "Put whole names in the table, or narrow --checkpoints with a pattern."
             )
         if not named:
@@ -182,7 +182,7 @@ def match(settings: TableSettings) -> Matched:
     notes: list[str] = []
     checkpoints = _with_steps(find_checkpoints(expanded(settings.checkpoints), table), settings.by)
     pairs, unknown = _paired(checkpoints, _groups(settings, table, notes), table)
-    lacking = [each.name for each in checkpoints if each not in pairs]
+    lacking = [checkpoint.name for checkpoint in checkpoints if checkpoint not in pairs]
     faults = [
         f"{kind}: {listed(names)}."
         for kind, names in (("No checkpoint for", unknown), ("No outcome for", lacking))
@@ -198,13 +198,15 @@ def match(settings: TableSettings) -> Matched:
         )
     if faults:
         notes.append(f"Left out, as unmatched. {' '.join(faults)}")
-    chosen, steps = list(pairs), {each.step for each in pairs}
+    chosen, steps = list(pairs), {checkpoint.step for checkpoint in pairs}
     if None in steps or len(steps) < len(chosen):
         notes.append(
             "The names do not give each checkpoint a step of its own, so the table's order is "
             "taken for that of training."
         )
-        ordered = [each._replace(step=None) for each in chosen]
+        ordered = [checkpoint._replace(step=None) for checkpoint in chosen]
     else:
-        ordered = chosen = sorted(chosen, key=lambda each: each.step or 0)
-    return Matched(ordered, _by_episode([pairs[each] for each in chosen], settings.seed), notes)
+        ordered = chosen = sorted(chosen, key=lambda checkpoint: checkpoint.step or 0)
+    return Matched(
+        ordered, _by_episode([pairs[checkpoint] for checkpoint in chosen], settings.seed), notes
+    )

@@ -186,7 +186,9 @@ class _Scorer:
 
     def _reusable(self, stage: _Stage, files: dict[Checkpoint, Path | None]) -> dict[str, Record]:
         """The stored records, if one of them comes out the same again: no hash sees all code."""
-        stored = {each: record for each, file in files.items() if (record := _read(file))}
+        stored = {
+            checkpoint: record for checkpoint, file in files.items() if (record := _read(file))
+        }
         # One that fails now says nothing of the others' scores, which must not be lost by it.
         for checkpoint in reversed(stored):
             if live := self._measure(stage, checkpoint):
@@ -207,7 +209,9 @@ class _Scorer:
             "again, and came out the same."
         )
         return {
-            each.name: record for each, record in stored.items() if each.name not in self.failures
+            checkpoint.name: record
+            for checkpoint, record in stored.items()
+            if checkpoint.name not in self.failures
         }
 
     def records(
@@ -215,7 +219,9 @@ class _Scorer:
     ) -> dict[str, Record]:
         """Each checkpoint's record for one stage, by name: stored, or else measured now."""
         files = {
-            each: self._file(stage, each) for each in checkpoints if each.name not in self.failures
+            checkpoint: self._file(stage, checkpoint)
+            for checkpoint in checkpoints
+            if checkpoint.name not in self.failures
         }
         records = self._reusable(stage, files)
         for done, (checkpoint, file) in enumerate(files.items(), 1):
