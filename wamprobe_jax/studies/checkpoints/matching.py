@@ -123,8 +123,9 @@ def _paired(
     for group in groups:
         named = _named_by(group.name, known)
         if len(named) > 1:
+            names = listed([checkpoint.name for checkpoint in named])
             raise InputError(
-                f"{table}: {group.name!r} could be any of {listed([rival.name for rival in named])}. "
+                f"{table}: {group.name!r} could be any of {names}. "
                 "Put whole names in the table, or narrow --checkpoints with a pattern."
             )
         if not named:
