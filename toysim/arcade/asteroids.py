@@ -57,7 +57,7 @@ def _facing_a_rock(table: Table, distance: int) -> Table:
 
 def _split(rocks: Entities, is_hit: Whole, shards: Entities) -> Entities:
     """Each rock has two slots for its shards, which leave to either side of its path."""
-    x, y, vx, vy = (own.repeat(2) for own in (rocks.x, rocks.y, rocks.vx, rocks.vy))
+    x, y, vx, vy = (column.repeat(2) for column in (rocks.x, rocks.y, rocks.vx, rocks.vy))
     side = np.tile(np.array([1, -1], np.int32), ROCK.count)
     return shards.where(is_hit.repeat(2), x=x, y=y, vx=-side * vy, vy=side * vx, alive=True)
 
@@ -143,7 +143,7 @@ class Asteroids(Game):
         ship, targets = table.ship, (table.rocks, table.shards)
         dx, dy = map(jnp.concatenate, zip(*map(ship.offsets, targets), strict=True))
         vx, vy, alive = (
-            jnp.concatenate([getattr(own, name) for own in targets])
+            jnp.concatenate([getattr(target, name) for target in targets])
             for name in ("vx", "vy", "alive")
         )
         distances = jnp.maximum(abs(dx), abs(dy))

@@ -23,6 +23,7 @@ GRAVITY = 2
 Whole = Any
 """Whole numbers: a Python integer, or an int32 array of one number or of one for each entity."""
 Mask = Any
+"""Booleans, in the same forms."""
 Colour = tuple[int, int, int]
 
 
@@ -66,19 +67,23 @@ class Kind:
         return fields
 
     def at(self, x: Whole, y: Whole, **others: Whole) -> "Entities":
-        """Its entities with these centres: alive and at rest, unless `others` say otherwise."""
-        usual = {"alive": True} | dict.fromkeys(("vx", "vy") if self.moves else (), 0)
-        usual |= {"own": 0} if self.own else {}
-        return Entities(self).replace(x=x, y=y, **(usual | others))
+        """Make its entities at these centres, alive and at rest unless `others` say otherwise."""
+        defaults: dict[str, Whole] = {"alive": True}
+        if self.moves:
+            defaults |= {"vx": 0, "vy": 0}
+        if self.own:
+            defaults["own"] = 0
+        return Entities(self).replace(x=x, y=y, **(defaults | others))
 
     def from_numbers(self, numbers: jax.Array) -> "Entities":
         """The inverse of `Entities.numbers`, to the nearest pixel."""
-        pairs = 2 * self.count * (1 + self.moves)
-        vectors = (numbers[:pairs] * SCREEN).round().reshape(-1, self.count, 2)
-        scalars = numbers[pairs:].round().clip(min=0).reshape(-1, self.count)
-        names = ["x", "y", *(("vx", "vy") if self.moves else ()), "alive", "own"]
+        coordinates = ["x", "y", "vx", "vy"] if self.moves else ["x", "y"]
+        names = [*coordinates, "alive", "own"] if self.own else [*coordinates, "alive"]
+        end = self.count * len(coordinates)
+        vectors = (numbers[:end] * SCREEN).round().reshape(-1, self.count, 2)
+        scalars = numbers[end:].round().clip(min=0).reshape(-1, self.count)
         columns = [*(vector[:, axis] for vector in vectors for axis in (0, 1)), *scalars]
-        return self.at(**{name: own.squeeze() for name, own in zip(names, columns, strict=False)})
+        return self.at(**dict(zip(names, map(jnp.squeeze, columns), strict=True)))
 
 
 def scenery(name: str, size: tuple[int, int], colour: Colour, count: int = 1) -> Kind:
@@ -103,41 +108,44 @@ class Entities:
     own: Whole = None
 
     def replace(self, **columns: Whole) -> "Entities":
-        """With these columns. One number stands for all the slots."""
+        """A copy with these columns. One number stands for all the slots."""
         shape = () if self.kind.count == 1 else (self.kind.count,)
         shaped: dict[str, Any] = {
-            name: jnp.broadcast_to(jnp.asarray(own, bool if name == "alive" else np.int32), shape)
-            for name, own in columns.items()
+            name: jnp.broadcast_to(jnp.asarray(value, bool if name == "alive" else np.int32), shape)
+            for name, value in columns.items()
         }
         return dataclasses.replace(self, **shaped)
 
     def where(self, mask: Mask, **columns: Whole) -> "Entities":
-        """With these columns in the slots that `mask` marks."""
+        """A copy with these columns in the slots that `mask` marks."""
         return self.replace(**{k: jnp.where(mask, v, getattr(self, k)) for k, v in columns.items()})
 
     def moved(self) -> "Entities":
-        """After one step at their velocities."""
+        """The entities after one step at their velocities."""
         x, y = self.x + self.vx, self.y + self.vy
         if self.kind.wraps:
             x, y = wrapped(x), wrapped(y)
         return self.where(self.alive, x=x, y=y)
 
     def steered(self, vx: Whole, vy: Whole, low: int, high: int) -> "Entities":
-        """Moved along one axis, between two limits. Its velocity is how far it got."""
+        """The entity after a move along one axis, which stops at `low` and `high`.
+
+        The other axis is given as a Python 0. The new velocity is how far the entity got.
+        """
         x = self.x if isinstance(vx, int) else jnp.clip(self.x + vx, low, high)
         y = self.y if isinstance(vy, int) else jnp.clip(self.y + vy, low, high)
         return self.replace(x=x, y=y, vx=x - self.x, vy=y - self.y)
 
     def killed(self, mask: Mask) -> "Entities":
-        """Dead and at rest in the slots that `mask` marks."""
+        """A copy that is dead and at rest in the slots that `mask` marks."""
         return self.where(mask, alive=False, **({"vx": 0, "vy": 0} if self.kind.moves else {}))
 
     def spawned(self, when: Mask, **columns: Whole) -> "Entities":
-        """With one more entity in the first free slot, if there is one."""
+        """A copy with one more entity in the first free slot, if there is one."""
         return self.where(when & first(~self.alive), alive=True, **columns)
 
     def offsets(self, other: "Entities") -> tuple[Whole, Whole]:
-        """From these to the others, the short way round if they wrap. [n, m] if both are many."""
+        """(dx, dy) to the others, the short way round if they wrap. [n, m] if both are many."""
         dx, dy = (b - a for a, b in (_paired(self.x, other.x), _paired(self.y, other.y)))
         return (centred(dx), centred(dy)) if other.kind.wraps else (dx, dy)
 
@@ -149,18 +157,19 @@ class Entities:
 
     def numbers(self) -> list[jax.Array]:
         """Their part of the flat state, in pieces. Lengths are shares of the screen."""
-        pairs = [(self.x, self.y), (self.vx, self.vy)][: 1 + self.kind.moves]
+        pairs = [(self.x, self.y), (self.vx, self.vy)] if self.kind.moves else [(self.x, self.y)]
         vectors = [jnp.stack(pair, -1).ravel().astype(np.float32) / SCREEN for pair in pairs]
         scalars = [self.alive, self.own] if self.kind.own else [self.alive]
         return [*vectors, *(column.ravel().astype(np.float32) for column in scalars)]
 
 
 def _paired(mine: jax.Array, theirs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Two columns, shaped so that each entity of one meets each of the other."""
     return (mine[:, None], theirs[None]) if mine.ndim and theirs.ndim else (mine, theirs)
 
 
 def wrapped(value: Whole) -> Whole:
-    """On the screen, from 0 to 255."""
+    """A coordinate wrapped onto the screen, from 0 to 255."""
     return value & (SCREEN - 1)
 
 
@@ -189,18 +198,18 @@ def folded(position: Whole, low: int, high: int) -> Whole:
 
 
 def total(mask: Mask) -> Whole:
-    """How many are true."""
+    """Count the true entries, as int32."""
     return mask.sum(dtype=np.int32)
 
 
 def least(costs: Whole) -> Mask:
-    """Marks the first of the lowest costs."""
+    """A one-hot mask of the lowest cost, or of the first if several tie."""
     ranks = costs * len(costs) + np.arange(len(costs), dtype=np.int32)
     return ranks == ranks.min()
 
 
 def first(mask: Mask) -> Mask:
-    """Marks the first that is true, if any is."""
+    """A one-hot mask of the first true entry, or all false if there is none."""
     return mask & least((~mask).astype(np.int32))
 
 
@@ -220,5 +229,8 @@ def towards(offset: Whole, slack: int, negative: int, positive: int) -> Whole:
 
 
 def rolled(dice: Whole, when: Mask) -> Whole:
-    """The next of 256 numbers that spread evenly. Spawns read it, and so can a model."""
+    """Advance a game's pseudo-random number, from 0 to 255, if `when` is true.
+
+    Spawns follow it. It is part of the state, so a model can predict them.
+    """
     return jnp.where(when, wrapped(dice + 157), dice)

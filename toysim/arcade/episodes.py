@@ -1,6 +1,6 @@
 """Plays whole episodes of a game, or of one of its scenario probes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,9 @@ class Episodes(NamedTuple):
 
 @Program
 def _played(keys: Array, randomness: Array, *, game: Game, steps: int) -> tuple[Array, ...]:
-    def step(now: Moment, draws: jax.Array) -> tuple[Moment, Any]:
+    """The arrays of `Episodes`. Of a key's four words, two seed the game and two the buttons."""
+
+    def step(now: Moment, draws: jax.Array) -> tuple[Moment, tuple[Array, ...]]:
         at_random = (draws[1:] * len(game.buttons)).astype(np.int32)
         action = jnp.where(draws[0] < randomness, at_random, game.expert(now))
         after, reward, terminated = game.step(now, action)
@@ -69,7 +71,7 @@ def play(
     steps: int | None = None,
     randomness: float = 0.0,
 ) -> Episodes:
-    """Episodes of the scripted player, or of the fixed actions if the game has a `scenario`.
+    """Play episodes with the scripted player, or the fixed actions if the game has a `scenario`.
 
     Args:
         game: The game.

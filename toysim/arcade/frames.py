@@ -42,7 +42,7 @@ def _cover(entities: Entities, size: Resolution) -> jax.Array:
 
 
 def render(layers: Sequence[Entities], size: Resolution) -> jax.Array:
-    """[height, width, 3] uint8, with y upwards. Later layers lie over earlier ones."""
+    """Draw a [height, width, 3] uint8 frame, with y upwards. Later layers cover earlier ones."""
     if min(size) < 1:
         raise InputError(f"A frame needs at least one row and one column, not {size}.")
     covers = [(entities.kind.colour, _cover(entities, size)) for entities in layers]

@@ -56,7 +56,9 @@ def _waiting(table: Table, y: int, traffic: Entities, aside: int) -> Table:
     """After 5 steps, the second of the `traffic` is so far to the left of the frog."""
     x = wrapped(traffic.x[1] + 5 * traffic.vx[1] + aside)
     shift = jnp.clip(x, 64, 192) - x
-    cars, logs = (own.replace(x=wrapped(own.x + shift)) for own in (table.cars, table.logs))
+    cars, logs = (
+        vehicles.replace(x=wrapped(vehicles.x + shift)) for vehicles in (table.cars, table.logs)
+    )
     return table._replace(frog=FROG.at(x + shift, y), cars=cars, logs=logs, lives=3)
 
 

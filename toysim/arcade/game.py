@@ -48,6 +48,13 @@ class Moment(NamedTuple):
     time: jax.Array
 
 
+class _Replay(NamedTuple):
+    """Where one playing of an episode ended, and the step at which the next is to stop."""
+
+    end: Moment
+    next_limit: jax.Array
+
+
 class Dice(Draws):
     """The random whole numbers of a new game."""
 
@@ -57,6 +64,7 @@ class Dice(Draws):
         return low + (draws * (high - low + 1)).astype(np.int32)
 
     def sign(self, count: int = 1) -> Whole:
+        """-1 or 1, or [count] of them."""
         return 2 * self.roll(0, 1, count) - 1
 
 
@@ -101,6 +109,7 @@ class Game:
     has_plain_state: ClassVar[bool] = False
 
     def new_game(self, dice: Dice) -> Table:
+        """The first table of an episode."""
         raise NotImplementedError
 
     def rules(self, table: Table, button: Whole) -> Table:
@@ -112,7 +121,10 @@ class Game:
         raise NotImplementedError
 
     def headway(self, table: Table) -> Whole:
-        """How near the next point is, in 256ths of one, so that short branches can be ranked."""
+        """The potential that shapes the reward: how near the next point is, in 256ths of one.
+
+        Without it most short branches would tie, and could not be ranked.
+        """
         raise NotImplementedError
 
     def drawn(self, table: Table) -> list[Entities]:
@@ -121,7 +133,7 @@ class Game:
 
     def __post_init__(self) -> None:
         check_range("history", self.history, 1, MAX_HISTORY)
-        names = [own.name for own in self.scenarios]
+        names = [probe.name for probe in self.scenarios]
         if self.scenario is not None and self.scenario not in names:
             raise unknown_name(f"scenario of {self.name}", str(self.scenario), names)
 
@@ -132,7 +144,7 @@ class Game:
     @property
     def probe(self) -> Scenario | None:
         """The Scenario that `scenario` names."""
-        return next((own for own in self.scenarios if own.name == self.scenario), None)
+        return next((probe for probe in self.scenarios if probe.name == self.scenario), None)
 
     @property
     def at_episode_start(self) -> Self:
@@ -143,7 +155,7 @@ class Game:
         name, count = f"arcade-{self.name}", len(self.buttons)
         fields = [field for kind in self.kinds for field in kind.fields]
         global_names = self.table._fields[len(self.kinds) :]
-        fields += [Field(own, 1, "other", "scalar", "count", 0) for own in global_names]
+        fields += [Field(label, 1, "other", "scalar", "count", 0) for label in global_names]
         action = ActionSpec(name, ("button",), (0,), (count - 1,), unit="choice", choices=(count,))
         layout = Layout(tuple(fields), action, UNIT)
         if probe := self.probe:
@@ -153,9 +165,9 @@ class Game:
         return Task(name, layout, success=won, instruction=self.instruction)
 
     def _typed(self, table: Table) -> Table:
-        """With int32 globals, since a loop needs one type."""
-        count = len(self.kinds)
-        return self.table(*table[:count], *(jnp.asarray(own, np.int32) for own in table[count:]))
+        """Cast a table's globals to int32, since a loop's state must keep one type."""
+        entities, numbers = table[: len(self.kinds)], table[len(self.kinds) :]
+        return self.table(*entities, *(jnp.asarray(number, np.int32) for number in numbers))
 
     def first_moment(self, key: jax.Array) -> Moment:
         """The start of an episode, or of the scenario."""
@@ -163,10 +175,11 @@ class Game:
         return Moment(self._typed(self.probe.start(table)) if self.probe else table, jnp.int32(0))
 
     def is_over(self, table: Table) -> jax.Array:
+        """Whether the game is won or lost."""
         return (table.lives <= 0) | (table.score >= self.winning_score)
 
     def reset(self, key: jax.Array, split: str) -> Moment:
-        """A step of the scripted player's episode, drawn evenly from those that a history fits.
+        """Draw a step of the scripted player's episode, evenly from those that a history fits.
 
         The episode is played twice: to find its length, and then up to the step that is drawn.
         """
@@ -175,18 +188,20 @@ class Game:
             return start
         share = Draws(key, 1, stream=1).between(0, 1)
 
-        def play_until(plan: tuple[Moment, jax.Array], _: None) -> tuple[Any, None]:
+        def play_until(carry: _Replay, _: None) -> tuple[_Replay, None]:
             end = jax.lax.while_loop(
-                lambda now: (now.time < plan[1]) & ~self.is_over(now.table),
+                lambda now: (now.time < carry.next_limit) & ~self.is_over(now.table),
                 lambda now: self.step(now, self.expert(now)).next_state,
                 start,
             )
             room = jnp.maximum(end.time - self.history + 1, 1)
-            return (end, jnp.minimum((share * room).astype(np.int32), room - 1)), None
+            return _Replay(end, jnp.minimum((share * room).astype(np.int32), room - 1)), None
 
-        return jax.lax.scan(play_until, (start, jnp.int32(self.episode_steps)), length=2)[0][0]
+        # One scan, so that the game's step compiles once for both.
+        unplayed = _Replay(start, jnp.int32(self.episode_steps))
+        return jax.lax.scan(play_until, unplayed, length=2)[0].end
 
-    def step(self, state: Moment, action: jax.Array, noise: Any = None) -> Transition:
+    def step(self, state: Moment, action: jax.Array, noise: jax.Array | None = None) -> Transition:
         def worth(table: Table) -> Whole:
             return SCREEN * (table.score + table.lives) + self.headway(table)
 
@@ -203,7 +218,7 @@ class Game:
     lead_in = expert
 
     def phase(self, state: Moment) -> jax.Array:
-        """By thirds of the winning score."""
+        """The index of the phase: which third of the winning score has been reached."""
         return jnp.minimum(3 * state.table.score // self.winning_score, 2)
 
     def observe(self, state: Moment) -> jax.Array:
@@ -217,7 +232,7 @@ class Game:
         """The inverse of `observe`, to the nearest pixel."""
         ends = np.cumsum([sum(field.size for field in kind.fields) for kind in self.kinds])
         *parts, rest = jnp.split(observation, ends)
-        entities = (kind.from_numbers(own) for kind, own in zip(self.kinds, parts, strict=True))
+        entities = (kind.from_numbers(part) for kind, part in zip(self.kinds, parts, strict=True))
         return self._typed(self.table(*entities, *rest.round()))
 
     def as_observed(self, state: Moment, observation: jax.Array) -> Moment:

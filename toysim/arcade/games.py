@@ -18,5 +18,5 @@ def load_game(name: str, **options: Any) -> Game:
 
 
 def all_games(history: int = 4, from_start: bool = False) -> tuple[Game, ...]:
-    """The benchmark `arcade`."""
+    """All eight games, which are the tasks of the benchmark `arcade`."""
     return tuple(load_game(name, history=history, from_start=from_start) for name in ARCADE_GAMES)

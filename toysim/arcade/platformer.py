@@ -154,7 +154,7 @@ class Platformer(Game):
         runner, platforms, coins = table.runner, table.platforms, table.coins
         slots, levels = np.arange(PLATFORM.count), platforms.y + STANDING
         has_guard, guard_x = (
-            jnp.pad(own, (_GUARDED.start, 0)) for own in (table.guards.alive, table.guards.x)
+            jnp.pad(column, (_GUARDED.start, 0)) for column in (table.guards.alive, table.guards.x)
         )
         spots = jnp.where(slots == slots[-1], table.flag.x, platforms.x)
         spots = jnp.where(has_guard, guard_x, jnp.where(coins.alive, coins.x, spots))

@@ -5,9 +5,9 @@ import functools
 import json
 import shlex
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,13 +24,13 @@ Folder = Annotated[Path, typer.Argument(help="The task's folder.")]
 _announce = functools.partial(say, err=True)
 
 
-def _print_json(document: dict[str, Any]) -> None:
+def _print_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
 @contextlib.contextmanager
 def _terminating_as_interrupt() -> Iterator[None]:
-    """Schedulers and coding agents stop a command with SIGTERM, which should end as Ctrl-C does."""
+    """Treat SIGTERM as Ctrl-C, since schedulers and coding agents stop a command with it."""
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -164,7 +164,7 @@ def final(
         terminal.show(Document(list(views.final_blocks(record, scores))))
     parts = scores.test, scores.scenario, scores.counterfactual
     could_not_branch = record.settings.game and not scores.counterfactual
-    if could_not_branch or any(own and own.failed for own in parts):
+    if could_not_branch or any(part and part.failed for part in parts):
         raise typer.Exit(exit_codes.FAILED_CONTEXTS)
 
 
@@ -180,8 +180,8 @@ def compare(
     from wamprobe_jax.research import views
     from wamprobe_jax.research.comparison import compare_sets
 
-    found = compare_sets(set_a, set_b, seed=seed)
+    result = compare_sets(set_a, set_b, seed=seed)
     if as_json:
-        _print_json(found)
+        _print_json(result)
     else:
-        terminal.show(views.comparison(found))
+        terminal.show(views.comparison(result))

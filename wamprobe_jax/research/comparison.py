@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -14,12 +14,53 @@ from wamprobe_jax.research.records import RECORD, VERSION, Record, read_record
 MAX_DEPTH, RESAMPLES, CONFIDENCE = 4, 10_000, 0.95
 
 
+class TaskResult(TypedDict):
+    folder: str
+    starter: str
+    score: float
+    tries: int
+    failed_tries: int
+    seconds: float
+    verdict: str | None
+
+
+class Pair(TypedDict):
+    benchmark: str
+    seed: int
+    a: TaskResult
+    b: TaskResult
+
+
+class SetTotals(TypedDict):
+    mean: float
+    wins: int
+    tries: int
+    failed_tries: int
+
+
+class Comparison(TypedDict):
+    """What `research compare --json` prints. `difference` and `ci` are of b less a."""
+
+    schema_version: int
+    metric: str
+    better: str
+    a: SetTotals
+    b: SetTotals
+    difference: float
+    ci: list[float | None]
+    p_value: float
+    pairs: list[Pair]
+    notes: list[str]
+
+
 class _Finished(NamedTuple):
+    """A finished task, with its test score."""
+
     folder: Path
     record: Record
     score: float
 
-    def described(self) -> dict[str, Any]:
+    def described(self) -> TaskResult:
         record, final = self.record, self.record.final
         assert final is not None
         return {
@@ -27,9 +68,9 @@ class _Finished(NamedTuple):
             "starter": record.settings.starter,
             "score": self.score,
             "tries": len(record.tries),
-            "failed_tries": sum(own.score is None for own in record.tries),
-            "seconds": round(sum(own.seconds for own in record.tries), 1),
-            "verdict": final.counterfactual and final.counterfactual.verdict,
+            "failed_tries": sum(attempt.score is None for attempt in record.tries),
+            "seconds": round(sum(attempt.seconds for attempt in record.tries), 1),
+            "verdict": final.counterfactual.verdict if final.counterfactual else None,
         }
 
 
@@ -44,30 +85,30 @@ def _task_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
 def _finished(folder: Path) -> list[_Finished]:
     """Every task under a folder. Leaving out one that went badly would flatter its set."""
     tasks = []
-    for own in _task_folders(folder):
-        record = read_record(own)
+    for path in _task_folders(folder):
+        record = read_record(path)
         if record.final is None or record.final.test is None:
-            raise InputError(f"{own} is not finished. `wamprobe-jax research final` finishes it.")
+            raise InputError(f"{path} is not finished. `wamprobe-jax research final` finishes it.")
         if record.final.test.score is None:
             raise InputError(
-                f"{own} has no test score: its model failed on held-out contexts, or its "
+                f"{path} has no test score: its model failed on held-out contexts, or its "
                 f"{record.settings.metric} is undefined there."
             )
-        tasks.append(_Finished(own, record, record.final.test.score))
+        tasks.append(_Finished(path, record, record.final.test.score))
     if not tasks:
         raise InputError(f"There is no research task in {folder}, down to {MAX_DEPTH} levels.")
     return tasks
 
 
 def _pairs(a: list[_Finished], b: list[_Finished]) -> list[tuple[_Finished, _Finished]]:
-    """By benchmark and seed, and by starter too if a set has several tasks with the same."""
+    """Pair tasks by benchmark and seed, and by starter too if those repeat within a set."""
 
     def key(task: _Finished, by_starter: bool) -> str:
-        own = task.record.settings
-        starter = f", the starter {own.starter}" if by_starter else ""
-        return f"{own.benchmark}{starter} and the seed {own.seed}"
+        settings = task.record.settings
+        starter = f", the starter {settings.starter}" if by_starter else ""
+        return f"{settings.benchmark}{starter} and the seed {settings.seed}"
 
-    by_starter = any(len({key(task, False) for task in own}) < len(own) for own in (a, b))
+    by_starter = any(len({key(task, False) for task in tasks}) < len(tasks) for tasks in (a, b))
     sides: list[dict[str, _Finished]] = [{}, {}]
     for side, tasks in zip(sides, (a, b), strict=True):
         for task in tasks:
@@ -87,6 +128,8 @@ def _pairs(a: list[_Finished], b: list[_Finished]) -> list[tuple[_Finished, _Fin
 
 
 def _refuse_unlike(pairs: list[tuple[_Finished, _Finished]]) -> None:
+    """Refuse tasks with different metrics, and partners with different test data."""
+
     def metric(task: _Finished) -> str:
         return f"{task.record.settings.metric} (version {task.record.settings.metric_version})"
 
@@ -118,11 +161,17 @@ def _notes(pairs: list[tuple[_Finished, _Finished]]) -> Iterator[str]:
         yield f"With so few pairs, p cannot be below {least:g}. It takes 6 to get below 0.05."
 
 
-def compare_sets(folder_a: Path, folder_b: Path, *, seed: int = 0) -> dict[str, Any]:
-    """Test scores of b less those of a, with a task as the unit.
+def _totals(tasks: list[TaskResult], wins: np.ndarray) -> SetTotals:
+    return {
+        "mean": float(np.mean([task["score"] for task in tasks])),
+        "wins": int(wins.sum()),
+        "tries": sum(task["tries"] for task in tasks),
+        "failed_tries": sum(task["failed_tries"] for task in tasks),
+    }
 
-    docs/how-to/research.md has the keys.
-    """
+
+def compare_sets(folder_a: Path, folder_b: Path, *, seed: int = 0) -> Comparison:
+    """Compare the test scores of two sets by a sign-flip test, with a task as the unit."""
     limits.check_range("--seed", seed, 0, limits.MAX_SEED)
     pairs = _pairs(_finished(folder_a), _finished(folder_b))
     _refuse_unlike(pairs)
@@ -132,7 +181,7 @@ def compare_sets(folder_a: Path, folder_b: Path, *, seed: int = 0) -> dict[str, 
     test = paired_test(seed, a, b, resamples=RESAMPLES, confidence=CONFIDENCE)
     settings = pairs[0][0].record.settings
     gains = (b - a) * (1 if settings.better == "higher" else -1)
-    rows: list[dict[str, Any]] = [
+    rows: list[Pair] = [
         {
             "benchmark": first.record.settings.benchmark,
             "seed": first.record.settings.seed,
@@ -141,20 +190,15 @@ def compare_sets(folder_a: Path, folder_b: Path, *, seed: int = 0) -> dict[str, 
         }
         for first, second in pairs
     ]
-
-    def totals(side: str, scores: np.ndarray, wins: np.ndarray) -> dict[str, Any]:
-        sums = {key: sum(row[side][key] for row in rows) for key in ("tries", "failed_tries")}
-        return {"mean": float(scores.mean()), "wins": int(wins.sum()), **sums}
-
     ends = [float(test.low), float(test.high)]
     return {
         "schema_version": VERSION,
         "metric": settings.metric,
         "better": settings.better,
-        "a": totals("a", a, gains < 0),
-        "b": totals("b", b, gains > 0),
+        "a": _totals([row["a"] for row in rows], gains < 0),
+        "b": _totals([row["b"] for row in rows], gains > 0),
         "difference": float((b - a).mean()),
-        "ci": ends if len(pairs) > 1 and all(map(math.isfinite, ends)) else [None, None],
+        "ci": [*ends] if len(pairs) > 1 and all(map(math.isfinite, ends)) else [None, None],
         "p_value": float(test.p_value),
         "pairs": rows,
         "notes": list(_notes(pairs)),

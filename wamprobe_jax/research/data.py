@@ -33,6 +33,8 @@ _SHARES = 5
 
 
 class Stored(NamedTuple):
+    """The fields of a task's `Settings` that follow from its data."""
+
     benchmark: str
     test_identity: str
     game: str | None = None
@@ -43,14 +45,21 @@ def is_game(benchmark: str) -> bool:
 
 
 def is_arcade_folder(benchmark: str) -> bool:
+    """Whether it names a folder in AutoWorldModel-Bench's layout."""
     path = Path(benchmark)
     return benchmark not in BENCHMARKS and path.is_dir() and stored_kind(path) == "arcade"
 
 
 def store_game(name: str, folder: Path, episodes: int, seed: int, progress: Progress) -> Stored:
     """Record one of our games."""
-    sizes = {"episodes": episodes, "scenario_episodes": min(episodes, PROBE_EPISODES)}
-    played = write_game(name, folder / "played", seed=seed, progress=progress, **sizes)  # type: ignore[arg-type]
+    played = write_game(
+        name,
+        folder / "played",
+        episodes=episodes,
+        scenario_episodes=min(episodes, PROBE_EPISODES),
+        seed=seed,
+        progress=progress,
+    )
     # By the recipe, since another Parquet library would write the same episodes as other bytes.
     identity = digest([name, load_game(name).version, episodes, seed])
     return store_episodes(played, folder)._replace(test_identity=identity)
@@ -65,7 +74,8 @@ def store_episodes(source: Path, folder: Path) -> Stored:
     if fault := next(episodes.faults(), None):
         raise InputError(fault)
     for split in held:
-        (place := folder / _PLACES[split]).mkdir(exist_ok=True)
+        place = folder / _PLACES[split]
+        place.mkdir(exist_ok=True)
         shutil.copyfile(source / META, place / META)
         shutil.copyfile(split_path(source, split), split_path(place, split))
     identity = file_digest(split_path(source, "test"))
@@ -87,18 +97,21 @@ def _split(config: BenchmarkConfig, name: str, most: int) -> Benchmark | None:
 
 
 def _pieces(benchmark: Benchmark) -> list[Suite]:
-    return [dataclasses.replace(own, contexts=as_text(own.contexts)) for own in benchmark.chunks()]
+    """All of a benchmark's chunks, with their contexts' labels as text."""
+    chunks = benchmark.chunks()
+    return [dataclasses.replace(chunk, contexts=as_text(chunk.contexts)) for chunk in chunks]
 
 
 def _divided(training: Benchmark, missing: list[str]) -> dict[str, list[Suite]]:
     """The training contexts by split, with whole episodes moved to the `missing` splits."""
-    names = np.array(["train", *missing, *["train"] * _SHARES][:_SHARES])
+    # Episodes are dealt to these splits in turn.
+    cycle = np.array(["train", *missing] + ["train"] * (_SHARES - 1 - len(missing)))
     parts: dict[str, list[Suite]] = {name: [] for name in ("train", *missing)}
     numbers: dict[str, dict[str, int]] = {}
     for suite in _pieces(training):
         seen = numbers.setdefault(suite.task.name, {})
-        places = np.array([seen.setdefault(own, len(seen)) for own in suite.contexts.episodes])
-        contexts = dataclasses.replace(suite.contexts, splits=names[places % _SHARES])
+        places = np.array([seen.setdefault(name, len(seen)) for name in suite.contexts.episodes])
+        contexts = dataclasses.replace(suite.contexts, splits=cycle[places % _SHARES])
         for name, pieces in parts.items():
             if len(rows := np.flatnonzero(contexts.splits == name)):
                 pieces.append(dataclasses.replace(suite, contexts=contexts).take(rows))
@@ -111,6 +124,7 @@ def _divided(training: Benchmark, missing: list[str]) -> dict[str, list[Suite]]:
 
 
 def _joined(info: BenchmarkInfo, parts: dict[str, list[Suite]], *splits: str) -> KeptSuite:
+    """One benchmark of these splits of `parts`."""
     pieces = tuple(piece for split in splits for piece in parts[split])
     identity = digest([info.identity, splits, [piece.contexts.ids for piece in pieces]])
     count = sum(map(len, pieces))
@@ -137,10 +151,12 @@ def store_benchmark(
     if "futures" not in training.info.holds:
         raise InputError(f"{benchmark} has no states, which the starters predict.")
     val = _split(config, "val", contexts)
-    parts = _divided(training, [name for name, own in (("val", val), ("test", test)) if not own])
+    missing = [name for name, split in (("val", val), ("test", test)) if not split]
+    parts = _divided(training, missing)
     if val:
         parts["val"] = _pieces(val)
     test = test or _joined(training.info, parts, "test")
-    for place, own in ((DATA, _joined(training.info, parts, "train", "val")), (HELD_OUT, test)):
-        write_dataset(own, folder / place, snapshots=False, progress=progress)
+    visible = _joined(training.info, parts, "train", "val")
+    write_dataset(visible, folder / DATA, snapshots=False, progress=progress)
+    write_dataset(test, folder / HELD_OUT, snapshots=False, progress=progress)
     return Stored(training.info.name, test.info.identity)

@@ -38,37 +38,41 @@ def _digests(folder: Path, prefix: str = "") -> dict[str, str]:
 
 def fixed_files(folder: Path) -> dict[str, str]:
     """The hashes of a task's data and its instructions."""
-    found = _digests(folder / DATA, f"{DATA}/") | _digests(folder / HELD_OUT, f"{HELD_OUT}/")
+    digests = _digests(folder / DATA, f"{DATA}/") | _digests(folder / HELD_OUT, f"{HELD_OUT}/")
     if (folder / INSTRUCTIONS).is_file():
-        found[INSTRUCTIONS] = file_digest(folder / INSTRUCTIONS)
-    return found
+        digests[INSTRUCTIONS] = file_digest(folder / INSTRUCTIONS)
+    return digests
 
 
 def model_digest(folder: Path) -> str:
     """One hash of a try's folder, since `load` may read anything there. The logs are left out."""
-    return digest({k: v for k, v in _digests(folder).items() if k not in (TRAIN_LOG, SCORE_LOG)})
+    logs = TRAIN_LOG, SCORE_LOG
+    return digest({name: sha for name, sha in _digests(folder).items() if name not in logs})
 
 
 def edits(folder: Path, record: Record, chosen: Try | None = None) -> Iterator[str]:
-    """What differs from the record. Only the `chosen` model counts, so others may be deleted."""
+    """Describe each difference from the record. Of the models, only the `chosen` one counts."""
     # A finished task's scores no longer depend on what is installed.
     if not record.is_finished and package_digest() != record.scorer:
         yield (
             "the scorer, which is the installed wamprobe-jax, differs from the one that made "
             f"the task (release {record.release})"
         )
-    expected, found = dict(record.files), fixed_files(folder)
-    for own in record.tries:
-        name = (try_folder(own.number) / CODE).as_posix()
-        expected[name] = own.code
+    expected, actual = dict(record.files), fixed_files(folder)
+    for attempt in record.tries:
+        name = (try_folder(attempt.number) / CODE).as_posix()
+        expected[name] = attempt.code
         if (folder / name).is_file():
-            found[name] = file_digest(folder / name)
-    for name in sorted(expected.keys() | found.keys()):
-        if expected.get(name) != found.get(name):
-            change = "added" if name not in expected else "edited" if name in found else "removed"
-            yield f"{name} was {change}"
+            actual[name] = file_digest(folder / name)
+    for name in sorted(expected.keys() | actual.keys()):
+        if name not in expected:
+            yield f"{name} was added"
+        elif name not in actual:
+            yield f"{name} was removed"
+        elif expected[name] != actual[name]:
+            yield f"{name} was edited"
     # An older copy of the record has a good checksum, and would give back budget or the test.
-    recorded = {try_folder(own.number).name for own in record.tries}
+    recorded = {try_folder(attempt.number).name for attempt in record.tries}
     for log in sorted((folder / EXPERIMENTS).glob(f"[0-9][0-9][0-9]*/{TRAIN_LOG}")):
         if log.parent.name.isdecimal() and log.parent.name not in recorded:
             yield f"{EXPERIMENTS}/{log.parent.name} is a try that {RECORD} does not list"
@@ -80,7 +84,7 @@ def edits(folder: Path, record: Record, chosen: Try | None = None) -> Iterator[s
 
 def refuse_edits(folder: Path, record: Record, chosen: Try | None = None) -> None:
     """Raise an `EditedError` that names what has changed, if anything has."""
-    if found := list(edits(folder, record, chosen)):
-        rest = len(found) - _MOST_LISTED
-        listed = "; ".join(found[:_MOST_LISTED]) + (f"; and {rest} more" if rest > 0 else "")
+    if changes := list(edits(folder, record, chosen)):
+        rest = len(changes) - _MOST_LISTED
+        listed = "; ".join(changes[:_MOST_LISTED]) + (f"; and {rest} more" if rest > 0 else "")
         raise EditedError(f"The task has changed: {listed}. Put that back, or make a new task.")

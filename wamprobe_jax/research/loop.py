@@ -1,4 +1,4 @@
-"""`research try` and `research final`."""
+"""Runs and records a task's tries and its final scoring: `research try` and `research final`."""
 
 import contextlib
 import datetime
@@ -31,7 +31,7 @@ from wamprobe_jax.research.records import (
     try_folder,
     write_record,
 )
-from wamprobe_jax.research.stages import OverrunError, StageError, run_stage, tidy_log, tidy_message
+from wamprobe_jax.research.stages import OverrunError, StageError, run_stage, tidy_log
 from wamprobe_jax.runtime.claims import claim
 from wamprobe_jax.storage.atomic import replacing
 from wamprobe_jax.storage.documents import checked
@@ -74,29 +74,32 @@ def _read_code(folder: Path) -> bytes:
 
 
 def _flaw(scores: Scores, record: Record) -> str | None:
-    """Why the scores cannot stand. A mean over fewer contexts would reward failing on hard ones."""
+    """Why a try's scores cannot count, or None if they can.
+
+    A mean over fewer contexts would reward a model for failing on the hard ones.
+    """
     metric = record.settings.metric
     if scores.failed:
         return (
             f"The model failed on {scores.failed:,} of {scores.contexts:,} contexts. "
             f"The first: {scores.first_failure}"
         )
-    own, usual = scores.metrics[metric].n, record.baseline.metrics[metric].n
-    if own < usual:
-        return f"{metric} is defined on {own:,} contexts, and for {BASELINE} on {usual:,}."
+    defined, expected = scores.metrics[metric].n, record.baseline.metrics[metric].n
+    if defined < expected:
+        return f"{metric} is defined on {defined:,} contexts, and for {BASELINE} on {expected:,}."
     return f"Its {metric} is not a finite number." if scores.score is None else None
 
 
 def _trained_and_scored(folder: Path, record: Record, begun: Try) -> Try:
     """Run a try's two stages. `begun.seconds` is its training limit."""
-    own, number = folder / try_folder(begun.number), begun.number
+    cwd, number = folder / try_folder(begun.number), begun.number
     is_trained = False
     try:
-        run_stage("train", folder, number, cwd=own, log=own / TRAIN_LOG, seconds=begun.seconds)
+        run_stage("train", folder, number, cwd=cwd, log=cwd / TRAIN_LOG, seconds=begun.seconds)
         is_trained = True
         refuse_edits(folder, record)
         limit = record.settings.scoring_seconds
-        found = run_stage("validate", folder, number, cwd=own, log=own / SCORE_LOG, seconds=limit)
+        result = run_stage("validate", folder, number, cwd=cwd, log=cwd / SCORE_LOG, seconds=limit)
         refuse_edits(folder, record)
     except OverrunError as error:
         return replace(begun, status="overran", message=str(error))
@@ -106,15 +109,11 @@ def _trained_and_scored(folder: Path, record: Record, begun: Try) -> Try:
         )
     except EditedError as error:
         return replace(begun, status="edited", message=error.message)
-    scores = _tidied(checked(Scores, found, "The validation scores"), folder)
+    scores = checked(Scores, result, "The validation scores")
     if flaw := _flaw(scores, record):
         return replace(begun, status="model_failed", message=flaw)
-    model = model_digest(own)
+    model = model_digest(cwd)
     return replace(begun, status="scored", score=scores.score, validation=scores, model=model)
-
-
-def _tidied(scores: Scores, folder: Path) -> Scores:
-    return replace(scores, first_failure=tidy_message(scores.first_failure, folder))
 
 
 def run_try(folder: Path, note: str = "", announce: Announce = lambda _: None) -> Record:
@@ -132,20 +131,23 @@ def run_try(folder: Path, note: str = "", announce: Announce = lambda _: None) -
                 "The task's budget is spent. `wamprobe-jax research final` scores its best try."
             )
         code, number = _read_code(folder), len(record.tries) + 1
-        own = folder / try_folder(number)
-        with replacing(own / CODE) as temporary:
+        experiment = folder / try_folder(number)
+        with replacing(experiment / CODE) as temporary:
             temporary.write_bytes(code)
-        (own / MODEL).mkdir(exist_ok=True)
+        (experiment / MODEL).mkdir(exist_ok=True)
         limit = min(record.settings.training_seconds, record.seconds_left())
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         # Recorded and charged before it runs, so that not even `kill -9` gives a free try.
         begun = Try(
             number, printable(note), now, hashlib.sha256(code).hexdigest(), "running", limit
         )
-        write_record(folder, record := record.with_try(begun))
+        record = record.with_try(begun)
+        write_record(folder, record)
         start = time.monotonic()
         try:
-            announce(f"Try {number} may train for {limit:g} s. Its output is in {own / TRAIN_LOG}.")
+            announce(
+                f"Try {number} may train for {limit:g} s. Its output is in {experiment / TRAIN_LOG}."
+            )
             ended = _trained_and_scored(folder, record, begun)
         except KeyboardInterrupt:
             ended = replace(begun, status="interrupted", message="The command was interrupted.")
@@ -155,6 +157,7 @@ def run_try(folder: Path, note: str = "", announce: Announce = lambda _: None) -
 
 
 def _choice(record: Record, number: int | None) -> Try:
+    """The try that `final` scores: the one it began with, or else `number`, or else the best."""
     if record.final:
         if number not in (None, record.final.chosen):
             raise InputError(
@@ -181,23 +184,23 @@ def run_final(
         chosen = _choice(record, number)
         refuse_edits(folder, record, chosen)
         # The choice stands from here on, even if the scoring is stopped.
-        write_record(folder, record := replace(record, final=Final(chosen.number)))
+        record = replace(record, final=Final(chosen.number))
+        write_record(folder, record)
         announce(f"Scoring try {chosen.number} on the held-out data.")
-        (log := folder / FINAL / SCORE_LOG).parent.mkdir(exist_ok=True)
+        log = folder / FINAL / SCORE_LOG
+        log.parent.mkdir(exist_ok=True)
         # On a copy, so that a `load` that writes files does not look like an edit afterwards.
         with tempfile.TemporaryDirectory(prefix=".", dir=log.parent) as scratch:
             copy = shutil.copytree(folder / try_folder(chosen.number), Path(scratch, "try"))
             try:
-                found = run_stage("final", folder, chosen.number, cwd=copy, log=log)
+                result = run_stage("final", folder, chosen.number, cwd=copy, log=log)
             except StageError as error:
                 raise UnscoredError(
                     f"Try {chosen.number} could not be scored. {error}\nSee {log}. The same "
                     "command scores it again."
                 ) from None
         refuse_edits(folder, record, chosen)
-        final = checked(Final, found, "The final scores")
-        parts = {name: own for name, own in vars(final).items() if isinstance(own, Scores)}
-        tidied = {name: _tidied(own, folder) for name, own in parts.items()}
-        record = replace(record, final=replace(final, **tidied))  # type: ignore[arg-type]
+        final = checked(Final, result, "The final scores")
+        record = replace(record, final=final)
         write_record(folder, record)
         return record

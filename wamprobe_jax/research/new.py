@@ -30,7 +30,7 @@ from wamprobe_jax.research.records import (
     write_record,
 )
 from wamprobe_jax.research.scoring import validate
-from wamprobe_jax.runtime.claims import Conflict, claim
+from wamprobe_jax.runtime.claims import claim
 from wamprobe_jax.runtime.config import Selection
 from wamprobe_jax.source import package_digest
 from wamprobe_jax.storage.atomic import write_text
@@ -67,13 +67,13 @@ def _described(info: BenchmarkInfo) -> str:
     lines = []
     for task in info.tasks:
         fields, action = task.layout.fields, task.layout.action
-        names = [f"{own.name} ({own.size})" for own in fields[:_LISTED_FIELDS]]
+        names = [f"{field.name} ({field.size})" for field in fields[:_LISTED_FIELDS]]
         rest = f", and {len(fields) - len(names)} more" if len(fields) > len(names) else ""
         ranges = ", ".join(f"0 to {count - 1}" for count in action.choices)
-        acts = f"whole numbers: {ranges}" if action.choices else "real numbers"
+        values = f"whole numbers: {ranges}" if action.choices else "real numbers"
         lines.append(
             f"- {task.name}: a state has {task.layout.size} numbers: {', '.join(names)}{rest}. "
-            f"An action has the shape [{action.size}], and holds {acts}."
+            f"An action has the shape [{action.size}], and holds {values}."
         )
     return "\n".join(map(printable, lines))
 
@@ -98,12 +98,11 @@ def _instructions(folder: Path, settings: Settings, baseline: Scores) -> str:
     )
 
 
-def _conflict(folder: Path) -> Conflict | None:
+def _refuse_occupied(folder: Path) -> None:
     if (folder / RECORD).exists():
         raise InputError(f"{folder} already holds a research task. Choose another --output.")
     if any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files. Choose another --output.")
-    return None
 
 
 def new_task(
@@ -129,7 +128,8 @@ def new_task(
         if not 1 <= seconds < math.inf:
             raise InputError(f"--{name}-seconds must be a finite number from 1, not {seconds:g}.")
     for name, count in (("--train-contexts", train_contexts), ("--contexts", contexts)):
-        limits.check_range(name, 1 if count is None else count, 1, limits.MAX_CONTEXTS)
+        if count is not None:
+            limits.check_range(name, count, 1, limits.MAX_CONTEXTS)
     limits.check_range("--seed", seed, 0, limits.MAX_SEED)
     is_game = data.is_game(benchmark)
     is_arcade = is_game or data.is_arcade_folder(benchmark)
@@ -145,7 +145,7 @@ def new_task(
         )
 
     with (
-        claim(folder, "research command", lambda: _conflict(folder), overwrite=False),
+        claim(folder, "research command", lambda: _refuse_occupied(folder), overwrite=False),
         # Hidden until it is whole, so that after a failure the same command starts afresh.
         tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch,
     ):

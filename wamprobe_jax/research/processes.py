@@ -23,18 +23,21 @@ def _descendants(process: Any) -> list[Any]:
 
 
 def _kill(leader: int, known: Iterable[Any]) -> None:
-    """The `known` processes may have left the leader's group, as torchrun's workers do."""
+    """Kill a process group, and the `known` processes, which may leave it as torchrun's do."""
     for process in known:
         with contextlib.suppress(psutil.Error):
             process.kill()
     with contextlib.suppress(OSError):
-        os.killpg(leader, signal.SIGKILL) if os.name == "posix" else os.kill(leader, signal.SIGTERM)
+        if os.name == "posix":
+            os.killpg(leader, signal.SIGKILL)
+        else:
+            os.kill(leader, signal.SIGTERM)
 
 
 def run_limited(
     command: Sequence[str], *, cwd: Path, env: Mapping[str, str], log: Path, seconds: float
 ) -> int | None:
-    """The command's exit status, or None if it ran out of time. Its output goes to `log`."""
+    """Run a command with its output in `log`. Return its exit status, or None if time ran out."""
     deadline, known = time.monotonic() + seconds, set()
     with (
         log.open("wb") as stream,
@@ -61,7 +64,7 @@ def run_limited(
 
 
 def end_with_parent() -> None:
-    """In a process from `run_limited`: end, with all descendants, if the parent is killed."""
+    """Make a process from `run_limited` end, with all descendants, if its parent is killed."""
     lifeline = os.dup(0)
     with Path(os.devnull).open("rb") as nothing:
         os.dup2(nothing.fileno(), 0)

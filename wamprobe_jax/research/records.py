@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict
 
 from wamprobe_jax.core import exit_codes
 from wamprobe_jax.core.errors import InputError, WamprobeError
@@ -20,6 +20,22 @@ MODEL, TRAIN_LOG, SCORE_LOG = "model", "train.log", "score.log"
 BASELINE, ARCADE_SCORE = "copy-last", "long_horizon_score"
 
 Status = Literal["scored", "crashed", "overran", "model_failed", "edited", "interrupted", "running"]
+SummaryRow = TypedDict(
+    "SummaryRow",
+    {
+        "try": int,
+        "status": Status,
+        "score": float | None,
+        "best_try": int | None,
+        "seconds": float,
+        "seconds_left": float,
+        "note": str,
+        "message": str,
+        "started": str,
+        "code": str,
+    },
+)
+"""The columns of `summary.tsv`, in order."""
 
 
 class EditedError(WamprobeError):
@@ -53,6 +69,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Measured:
+    """A metric's mean, its 95% interval, and the number of contexts on which it is defined."""
+
     mean: float | None
     ci: tuple[float | None, float | None]
     n: int
@@ -60,7 +78,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Scores:
-    """One model on one split."""
+    """One model's scores on one split."""
 
     score: float | None
     """The task's metric, with failed contexts at its worst value. None where it has no worst."""
@@ -73,6 +91,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Try:
+    """One run of train.py, and how it ended."""
+
     number: int
     note: str
     started: str
@@ -91,6 +111,8 @@ class Try:
 
 @dataclass(frozen=True)
 class Final:
+    """The chosen try's scores on the held-out data."""
+
     chosen: int
     """The number of the try."""
     test: Scores | None = None
@@ -111,36 +133,37 @@ class Record:
     files: dict[str, str]
     """The SHA-256 of each file that must not change."""
     baseline: Scores
-    """Of `copy-last`, on the validation data."""
+    """The scores of `copy-last` on the validation data."""
     tries: tuple[Try, ...] = ()
     final: Final | None = None
 
     def seconds_left(self, after: int | None = None) -> float:
-        """Of the budget, now or after that many tries."""
-        spent = sum(own.seconds for own in self.tries[:after])
+        """What is left of the budget, now or after that many tries."""
+        spent = sum(attempt.seconds for attempt in self.tries[:after])
         return round(max(0.0, self.settings.budget_seconds - spent), 1)
 
     def best(self, after: int | None = None) -> Try | None:
         """The try with the best validation score. Of equal ones, the earliest."""
         sign = 1 if self.settings.better == "higher" else -1
-        scored = [own for own in self.tries[:after] if own.score is not None]
-        return max(scored, key=lambda own: sign * (own.score or 0.0), default=None)
+        scored = [attempt for attempt in self.tries[:after] if attempt.score is not None]
+        return max(scored, key=lambda attempt: sign * (attempt.score or 0.0), default=None)
 
     @property
     def is_finished(self) -> bool:
         return self.final is not None and self.final.test is not None
 
     def with_try(self, new: Try) -> Self:
-        """With this try added, or in place of the last if that has its number."""
+        """A copy with this try added, or in place of the last if that has its number."""
         return dataclasses.replace(self, tries=(*self.tries[: new.number - 1], new))
 
 
 def try_folder(number: int) -> Path:
-    """Within the task's folder."""
+    """The folder of a try, relative to its task's."""
     return Path(EXPERIMENTS, f"{number:03d}")
 
 
 def read_record(folder: Path) -> Record:
+    """Read a task's `task.json`, and refuse it if its checksum is wrong."""
     if not (path := folder / RECORD).is_file():
         raise InputError(
             f"{folder.absolute()} is not a research task: it has no {RECORD}. "
@@ -155,19 +178,23 @@ def read_record(folder: Path) -> Record:
 def write_record(folder: Path, record: Record) -> None:
     """Write `task.json`, and then `summary.tsv`, which is only a view of it."""
     write_sealed(folder / RECORD, record, version=VERSION)
-    header = ["try", "status", "score", "best_try", "seconds", "seconds_left"]
-    header += ["note", "message", "started", "code"]
-    rows = [summary_row(record, own) for own in record.tries]
+    header = list(SummaryRow.__annotations__)
+    rows = [summary_row(record, attempt) for attempt in record.tries]
     write_text(folder / SUMMARY, csv.render(Records(header, rows), delimiter="\t"))
 
 
-def summary_row(record: Record, own: Try) -> dict[str, Any]:
+def summary_row(record: Record, attempt: Try) -> SummaryRow:
     """A try, with the best try and the budget as they stood after it."""
-    best = record.best(own.number)
-    kept = ("status", "score", "seconds", "note", "message", "started", "code")
+    best = record.best(attempt.number)
     return {
-        "try": own.number,
-        **{name: getattr(own, name) for name in kept},
-        "best_try": best and best.number,
-        "seconds_left": record.seconds_left(own.number),
+        "try": attempt.number,
+        "status": attempt.status,
+        "score": attempt.score,
+        "best_try": best.number if best else None,
+        "seconds": attempt.seconds,
+        "seconds_left": record.seconds_left(attempt.number),
+        "note": attempt.note,
+        "message": attempt.message,
+        "started": attempt.started,
+        "code": attempt.code,
     }

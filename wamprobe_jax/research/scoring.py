@@ -1,6 +1,6 @@
 """Scores a model on a task's splits, through the one evaluator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,19 @@ from wamprobe_jax.runtime.result import Result, verdict_sentence
 BRANCHED_CONTEXTS = 256
 
 
-def _evaluate(model: Any, name: str, settings: Settings, benchmark: Any, **options: Any) -> Result:
-    metrics = [settings.metric, *(["long_horizon_*"] if settings.metric == ARCADE_SCORE else [])]
+def _evaluate(
+    model: object, name: str, settings: Settings, benchmark: Mapping[str, object], **options: Any
+) -> Result:
+    """Evaluate with the task's metric, size and seed, unless `options` replace them."""
+    metrics = [settings.metric]
+    if settings.metric == ARCADE_SCORE:
+        metrics.append("long_horizon_*")
     options = {"metrics": metrics, "max_contexts": settings.contexts, **options}
     return api.evaluate({"source": model, "name": name}, benchmark, seed=settings.seed, **options)
 
 
-def _stored(folder: Path, settings: Settings, split: str) -> dict[str, Any]:
+def _stored(folder: Path, settings: Settings, split: str) -> dict[str, str]:
+    """The benchmark config of one of the task's stored splits."""
     return {"source": str(folder), "name": settings.benchmark, "split": split}
 
 
@@ -48,21 +54,24 @@ def _measured(entry: dict[str, Any]) -> Measured:
     return Measured(entry["mean"], (low, high), entry.get("n", 0))
 
 
-def _scores(result: Result, metric: str) -> Scores:
+def _scores(result: Result, metric: str, folder: Path) -> Scores:
+    """What the record of the task in `folder` keeps of a result."""
     entry = _entry(result)
     (benchmark,) = result.summary["benchmarks"].values()
     mean = "worst_case_mean" if entry["failure_count"] else "mean"
+    first_failure = entry["failures"][0]["message"] if entry["failures"] else ""
+    with_means = {name: values for name, values in entry["metrics"].items() if "mean" in values}
     return Scores(
         score=entry["metrics"].get(metric, {}).get(mean),
         contexts=benchmark["contexts"],
         failed=entry["failure_count"],
-        first_failure=next((own["message"] for own in entry["failures"]), ""),
+        first_failure=tidy_message(first_failure, folder),
         verdict=verdict_sentence(entry),
-        metrics={name: _measured(own) for name, own in entry["metrics"].items() if "mean" in own},
+        metrics={name: _measured(values) for name, values in with_means.items()},
     )
 
 
-def validate(model: Any, name: str, folder: Path, settings: Settings) -> Scores:
+def validate(model: object, name: str, folder: Path, settings: Settings) -> Scores:
     """A model's scores on the validation split, or an error if it cannot have any."""
     result = _evaluate(model, name, settings, _stored(folder / DATA, settings, "val"))
     entry = _entry(result)
@@ -71,10 +80,12 @@ def validate(model: Any, name: str, folder: Path, settings: Settings) -> Scores:
     if settings.metric not in entry["metrics"]:
         reason = entry["skipped"].get(settings.metric, "it does not apply")
         raise InputError(f"{settings.metric} cannot be scored for {name}: {reason}")
-    return _scores(result, settings.metric)
+    return _scores(result, settings.metric, folder)
 
 
-def score_held_out(load: Callable[[], Any], number: int, folder: Path, settings: Settings) -> Final:
+def score_held_out(
+    load: Callable[[], object], number: int, folder: Path, settings: Settings
+) -> Final:
     """Score a try on the held-out splits, and write each part as a run folder under `final/`.
 
     Each part loads the model anew, since the evaluator closes it.
@@ -107,7 +118,7 @@ def score_held_out(load: Callable[[], Any], number: int, folder: Path, settings:
         result.folder = folder / FINAL / part
         result.save(result.folder)
         write_reports(result, result.folder, ["html"])
-    parts = {part: _scores(result, settings.metric) for part, result in results.items()}
+    parts = {part: _scores(result, settings.metric, folder) for part, result in results.items()}
     if not settings.is_arcade:
         parts["counterfactual"] = parts["test"]
     return Final(number, **parts, notes=tuple(notes))

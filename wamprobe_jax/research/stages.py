@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import wamprobe_jax
 from wamprobe_jax.core.printable import printable_lines
@@ -23,20 +23,20 @@ class StageError(Exception):
 
 
 class OverrunError(StageError):
-    """It was stopped at its time limit."""
+    """The user's code was stopped at its time limit."""
 
 
 def _without_paths(text: str, folder: Path) -> str:
     """The text with this machine's folders taken out of its paths, so that a task can be shared."""
     names = {Path.home(): "~", Path(sys.base_prefix): "PYTHON", Path(sys.prefix): "PYTHON"}
     names |= {_PACKAGE: _PACKAGE.name, folder.resolve(): "."}
-    for path in sorted(names, key=lambda own: len(str(own)), reverse=True):
+    for path in sorted(names, key=lambda prefix: len(str(prefix)), reverse=True):
         text = text.replace(f"{path}{os.sep}", f"{names[path]}{os.sep}")
     return text
 
 
 def tidy_message(text: str, folder: Path) -> str:
-    """An error's text as a record keeps it."""
+    """Shorten an error's text for the record, and take this machine's paths out of it."""
     return printable_lines(_without_paths(text, folder)[:MAX_MESSAGE])
 
 
@@ -58,15 +58,15 @@ def run_stage(
     cwd: Path,
     log: Path,
     seconds: float = math.inf,
-) -> Any:
-    """What the worker answers, as plain data. `cwd` holds the try's code and its model.
+) -> object:
+    """Run a stage in a worker, and return its result as plain data. `cwd` holds the try.
 
     Raises:
         StageError: With the cause, if it gives no result.
     """
     # The worker must import this very package, wherever the command found it.
-    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    paths = [_PACKAGE.parent, *(Path(own).absolute() for own in given if own)]
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    paths = [_PACKAGE.parent, *(Path(path).absolute() for path in inherited if path)]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     with tempfile.TemporaryDirectory(prefix="wamprobe-research-") as scratch:
         answer = Path(scratch, "answer.json")
@@ -78,14 +78,14 @@ def run_stage(
             )
         finally:
             tidy_log(log, folder)
-        found = parse_json(answer) if answer.exists() else {}
-    if "error" in found:
-        raise StageError(tidy_message(found["error"], folder))
+        outcome = parse_json(answer) if answer.exists() else {}
+    if "error" in outcome:
+        raise StageError(tidy_message(outcome["error"], folder))
     if status is None:
         what = "training" if stage == "train" else "scoring"
         raise OverrunError(f"The {what} was stopped at its limit of {seconds:g} s.")
-    if status or "result" not in found:
+    if status or "result" not in outcome:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         hint = " Memory may have run out." if status == -9 else ""
         raise StageError(f"Its process {how} before it had finished.{hint}")
-    return found["result"]
+    return outcome["result"]

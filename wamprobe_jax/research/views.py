@@ -1,11 +1,12 @@
 """What the research commands print: documents for people, and JSON for programs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wamprobe_jax.core.hashing import plain
-from wamprobe_jax.reporting.document import Block, Document, Paragraph, Table, faint
+from wamprobe_jax.reporting.document import Block, Document, Paragraph, Row, Table, faint
 from wamprobe_jax.reporting.text import counted, interval, number, probability
+from wamprobe_jax.research.comparison import Comparison, Pair
 from wamprobe_jax.research.records import (
     BASELINE,
     FINAL,
@@ -25,11 +26,13 @@ _DECIMALS = 4
 def as_json(record: Record) -> dict[str, Any]:
     """Where a task stands. Every command on one task prints these same keys."""
     best, tries = record.best(), record.tries
-    last = tries and {
-        **summary_row(record, tries[-1]),
-        "folder": try_folder(len(tries)).as_posix(),
-        "validation": tries[-1].validation,
-    }
+    last = None
+    if tries:
+        last = {
+            **summary_row(record, tries[-1]),
+            "folder": try_folder(len(tries)).as_posix(),
+            "validation": tries[-1].validation,
+        }
     return plain(
         {
             "schema_version": VERSION,
@@ -37,8 +40,8 @@ def as_json(record: Record) -> dict[str, Any]:
             "baseline": record.baseline.score,
             "seconds_left": record.seconds_left(),
             "best": best and {"try": best.number, "score": best.score},
-            "last": last or None,
-            "tries": [summary_row(record, own) for own in tries],
+            "last": last,
+            "tries": [summary_row(record, attempt) for attempt in tries],
             "finished": record.is_finished,
             "final": record.final,
         }
@@ -49,16 +52,17 @@ def _score(value: float | None) -> str:
     return number(value, _DECIMALS)
 
 
-def _interval(ends: Any) -> str:
+def _interval(ends: Sequence[float | None]) -> str:
     return interval({"ci": ends}, _DECIMALS)
 
 
 def heading(record: Record) -> str:
-    own = record.settings
+    """The task, its metric and the score to beat."""
+    settings = record.settings
     return (
-        f"{own.benchmark}, from the starter {own.starter}. The score is {own.metric}, and "
-        f"{own.better} is better. On the validation data {BASELINE} has "
-        f"{_score(record.baseline.score)}."
+        f"{settings.benchmark}, from the starter {settings.starter}. The score is "
+        f"{settings.metric}, and {settings.better} is better. On the validation data "
+        f"{BASELINE} has {_score(record.baseline.score)}."
     )
 
 
@@ -70,11 +74,12 @@ def standing(record: Record) -> str:
 
 
 def last_try(record: Record) -> str:
-    own, metric = record.tries[-1], record.settings.metric
-    if own.validation is None:
-        return f"Try {own.number} failed after {own.seconds:g} s ({own.status}). {own.message}"
-    found = f"{_score(own.score)} {_interval(own.validation.metrics[metric].ci)}".strip()
-    return f"Try {own.number} took {own.seconds:g} s, and has a validation {metric} of {found}."
+    """How the latest try ended."""
+    last, metric = record.tries[-1], record.settings.metric
+    if last.validation is None:
+        return f"Try {last.number} failed after {last.seconds:g} s ({last.status}). {last.message}"
+    score = f"{_score(last.score)} {_interval(last.validation.metrics[metric].ci)}".strip()
+    return f"Try {last.number} took {last.seconds:g} s, and has a validation {metric} of {score}."
 
 
 def _row(part: str, scores: Scores, name: str, measured: Measured) -> dict[str, str]:
@@ -96,69 +101,77 @@ def final_blocks(record: Record, final: Final) -> Iterator[Block]:
     splits = {"val": record.tries[final.chosen - 1].validation}
     splits |= {"test": final.test, "scenario": final.scenario}
     rows = [
-        _row(part, own, metric, own.metrics[metric])
-        for part, own in splits.items()
-        if own and metric in own.metrics
+        _row(part, scores, metric, scores.metrics[metric])
+        for part, scores in splits.items()
+        if scores and metric in scores.metrics
     ]
     if branched:
-        shown = [own for own in _COUNTERFACTUAL if own != metric and own in branched.metrics]
+        shown = [name for name in _COUNTERFACTUAL if name != metric and name in branched.metrics]
         rows += [_row("branches", branched, name, branched.metrics[name]) for name in shown]
     yield Table.of(f"Final scores of try {final.chosen}, of {len(record.tries)}", rows, labels=2)
     if branched:
         yield Paragraph(f"it {branched.verdict}.", lead="Verdict:")
     parts = splits | ({"branches": branched} if record.settings.is_arcade else {})
-    for part, own in parts.items():
-        if own and own.failed:
-            worst = f" With those at the worst, the score is {_score(own.score)}."
+    for part, scores in parts.items():
+        if scores and scores.failed:
+            worst = f" With those at the worst, the score is {_score(scores.score)}."
             yield Paragraph(
-                f"On {part}, the means leave out {counted(own.failed, 'failed context')}."
-                f"{worst if own.score is not None else ''} The first: {own.first_failure}",
+                f"On {part}, the means leave out {counted(scores.failed, 'failed context')}."
+                f"{worst if scores.score is not None else ''} The first: {scores.first_failure}",
                 "warning",
             )
     yield from faint([*final.notes, f"Each folder in {FINAL}/ has all metrics, and a report."])
 
 
 def status(record: Record) -> Document:
+    """The task, all its tries, and any final scores."""
     rows = [
         {
-            "Try": str(own.number),
-            "Status": own.status,
-            "Note": own.note,
-            "Score": _score(own.score),
-            "Seconds": f"{own.seconds:g}",
+            "Try": str(attempt.number),
+            "Status": attempt.status,
+            "Note": attempt.note,
+            "Score": _score(attempt.score),
+            "Seconds": f"{attempt.seconds:g}",
         }
-        for own in record.tries
+        for attempt in record.tries
     ]
     blocks: list[Block] = [Paragraph(heading(record)), Table.of("Tries", rows, labels=3)]
     blocks.append(Paragraph(standing(record)))
-    return Document([*blocks, *(final_blocks(record, record.final) if record.final else ())])
+    if record.final:
+        blocks += final_blocks(record, record.final)
+    return Document(blocks)
 
 
-def comparison(found: Mapping[str, Any]) -> Document:
-    rows = [
-        {
-            "Benchmark": pair["benchmark"],
-            "Starter": ", ".join(dict.fromkeys(pair[side]["starter"] for side in "ab")),
-            "Seed": str(pair["seed"]),
-            **{side: _score(pair[side]["score"]) for side in "ab"},
-            "b - a": _score(pair["b"]["score"] - pair["a"]["score"]),
-            **{f"Tries of {side}": str(pair[side]["tries"]) for side in "ab"},
-        }
-        for pair in found["pairs"]
-    ]
-    difference = f"{_score(found['difference'])} {_interval(found['ci'])}".strip()
-    sides = [
-        Paragraph(
-            f"a mean of {_score(own['mean'])}, better in {counted(own['wins'], 'pair')}. "
-            f"Tries: {own['tries']:,}, of which {own['failed_tries']:,} failed.",
-            lead=f"{side}:",
+def _pair_row(pair: Pair) -> Row:
+    a, b = pair["a"], pair["b"]
+    return {
+        "Benchmark": pair["benchmark"],
+        "Starter": ", ".join(dict.fromkeys([a["starter"], b["starter"]])),
+        "Seed": str(pair["seed"]),
+        "a": _score(a["score"]),
+        "b": _score(b["score"]),
+        "b - a": _score(b["score"] - a["score"]),
+        "Tries of a": str(a["tries"]),
+        "Tries of b": str(b["tries"]),
+    }
+
+
+def comparison(result: Comparison) -> Document:
+    """Each pair's scores and tries, each set's totals, and the paired test."""
+    rows = [_pair_row(pair) for pair in result["pairs"]]
+    title = f"Test {result['metric']} ({result['better']} is better)"
+    blocks: list[Block] = [Table.of(title, rows, labels=2)]
+    for side, totals in (("a", result["a"]), ("b", result["b"])):
+        text = (
+            f"a mean of {_score(totals['mean'])}, better in {counted(totals['wins'], 'pair')}. "
+            f"Tries: {totals['tries']:,}, of which {totals['failed_tries']:,} failed."
         )
-        for side, own in (("a", found["a"]), ("b", found["b"]))
-    ]
-    test = (
+        blocks.append(Paragraph(text, lead=f"{side}:"))
+    difference = f"{_score(result['difference'])} {_interval(result['ci'])}".strip()
+    summary = (
         f"{difference} over {counted(len(rows), 'pair')}, with p = "
-        f"{probability(found['p_value'])} by a two-sided sign-flip test."
+        f"{probability(result['p_value'])} by a two-sided sign-flip test."
     )
-    title = f"Test {found['metric']} ({found['better']} is better)"
-    blocks = [Table.of(title, rows, labels=2), *sides, Paragraph(test, lead="b - a:")]
-    return Document([*blocks, *faint(found["notes"])])  # type: ignore[list-item]
+    blocks.append(Paragraph(summary, lead="b - a:"))
+    blocks += faint(result["notes"])
+    return Document(blocks)

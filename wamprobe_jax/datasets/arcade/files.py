@@ -55,6 +55,7 @@ _DTYPE = re.compile(r"bool|float(16|32|64)|u?int(8|16|32|64)|[<>|=]?(b1|f[248]|[
 _SHAPE = re.compile(r"\s*\[\s*(\d{1,9}\s*(,\s*\d{1,9}\s*){0,3})?\]\s*")
 _BATCH_BYTES = 2**25
 Tensors = dict[str, np.ndarray]
+Row = dict[str, str | int | bytes]
 
 
 def split_path(folder: Path, split: str) -> Path:
@@ -62,10 +63,13 @@ def split_path(folder: Path, split: str) -> Path:
 
 
 def held_splits(folder: Path) -> list[str]:
+    """The splits whose files are in the folder."""
     return [split for split in SPLITS if split_path(folder, split).is_file()]
 
 
 class _Declared(NamedTuple):
+    """The shape and dtype that a row gives for one of its tensors."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
 
@@ -75,30 +79,33 @@ class _Declared(NamedTuple):
 
 
 def _declared(name: str, row: Mapping[str, Any]) -> _Declared:
-    """A tensor's shape and dtype, held to the format and to its episode's counts."""
+    """Parse a tensor's shape and dtype, and check them against the format and the row's counts."""
     text, dtype = row[f"{name}_shape"], row[f"{name}_dtype"]
     if not isinstance(dtype, str) or not _DTYPE.fullmatch(dtype):
         raise InputError(f"{name}_dtype is {dtype!r:.40}, which is no type of real numbers.")
     if not isinstance(text, str) or not _SHAPE.fullmatch(text):
         raise InputError(f"{name}_shape is {text!r:.40}, which is no JSON list of up to 4 sizes.")
-    found = _Declared(tuple(map(int, re.findall(r"\d+", text))), np.dtype(dtype))
+    shape = tuple(map(int, re.findall(r"\d+", text)))
     if axes := _SHAPES[name]:
-        counts: dict[Any, int] = {"T": row["num_frames"], "N": row["num_entities"]}
-        expected = tuple(counts.get(axis, axis) for axis in axes)
-        if found.shape != expected and (len(axes) > 1 or found.shape != (*expected, 1)):
+        counts = {"T": row["num_frames"], "N": row["num_entities"]}
+        expected = tuple(counts[axis] if isinstance(axis, str) else axis for axis in axes)
+        is_column = len(axes) == 1 and shape == (*expected, 1)
+        if shape != expected and not is_column:
             raise InputError(
-                f"{name} has the shape {list(found.shape)}, where {counts['T']} frames of "
+                f"{name} has the shape {list(shape)}, where {counts['T']} frames of "
                 f"{counts['N']} entities need {list(expected)}."
             )
-        found = _Declared(expected, found.dtype)  # type: ignore[arg-type]
-    if found.bytes > MAX_TENSOR_BYTES:
+        shape = expected
+    declared = _Declared(shape, np.dtype(dtype))
+    if declared.bytes > MAX_TENSOR_BYTES:
         raise InputError(
-            f"{name} has {found.bytes:,} bytes, and at most {MAX_TENSOR_BYTES:,} are read."
+            f"{name} has {declared.bytes:,} bytes, and at most {MAX_TENSOR_BYTES:,} are read."
         )
-    return found
+    return declared
 
 
 def _decoded(name: str, raw: object, declared: _Declared) -> np.ndarray:
+    """A tensor's bytes as a float32 array, or an error that names the damage."""
     if not isinstance(raw, bytes):
         raise InputError(f"{name} has a shape and a dtype, but no bytes.")
     if len(raw) != declared.bytes:
@@ -127,10 +134,9 @@ class SplitFile:
             names = file.schema_arrow.names
             self._tensors = [name for name in _SHAPES if name in names or name in _NEEDED]
             described = [f"{name}_{part}" for name in self._tensors for part in ("shape", "dtype")]
-            if lacking := [
-                own for own in (*_LABELS, *self._tensors, *described) if own not in names
-            ]:
-                raise InputError(f"{path} holds no arcade episodes: it has no column {lacking[0]}.")
+            for column in (*_LABELS, *self._tensors, *described):
+                if column not in names:
+                    raise InputError(f"{path} holds no arcade episodes: it has no column {column}.")
             check_range(f"The episodes of {path}", file.metadata.num_rows, 1, MAX_EPISODES)
             batches = file.iter_batches(columns=[*_LABELS, *described])
             rows = (row for batch in batches for row in batch.to_pylist())
@@ -170,22 +176,24 @@ class SplitFile:
 
     def holds(self, name: str) -> bool:
         """Whether every episode has this tensor."""
-        return all(name in own for own in self._declared)
+        return all(name in tensors for tensors in self._declared)
 
     def episodes(self, rows: np.ndarray) -> Iterator[Tensors]:
-        """The float32 tensors of these rows, which rise. A few episodes are in memory at a time."""
-        largest = max(sum(own.bytes for own in row.values()) for row in self._declared)
+        """Read the float32 tensors of these ascending rows, with a few in memory at a time."""
+        largest = max(sum(tensor.bytes for tensor in row.values()) for row in self._declared)
+        batch_size = max(1, _BATCH_BYTES // largest)
         with reading(self.path), self._open() as file:
             end = 0
             for group in range(file.num_row_groups):
                 first, end = end, end + file.metadata.row_group(group).num_rows
                 wanted = rows[(rows >= first) & (rows < end)]
-                size = max(1, _BATCH_BYTES // largest)
-                batches = file.iter_batches(size, [group], self._tensors) if len(wanted) else ()
-                for batch in batches:
+                if not len(wanted):
+                    continue
+                for batch in file.iter_batches(batch_size, [group], self._tensors):
                     for row in wanted[(wanted >= first) & (wanted < first + len(batch))].tolist():
                         yield self._episode(row, batch.slice(row - first, 1).to_pylist()[0])
-                    if (first := first + len(batch)) > wanted[-1]:
+                    first += len(batch)
+                    if first > wanted[-1]:
                         break
 
     def _episode(self, row: int, raw: Mapping[str, object]) -> Tensors:
@@ -195,11 +203,10 @@ class SplitFile:
             raise self._in_episode(row, error) from None
 
 
-def episode_row(game: str, episode: str, tensors: Tensors) -> dict[str, Any]:
+def episode_row(game: str, episode: str, tensors: Tensors) -> Row:
     """One episode as the values of a row."""
-    row: dict[str, Any] = dict(
-        zip(_LABELS, (game, episode, *tensors["states"].shape), strict=False)
-    )
+    frames, entities, _ = tensors["states"].shape
+    row: Row = dict(zip(_LABELS, (game, episode, frames, entities), strict=True))
     for name in _SHAPES:
         array = tensors[name]
         row[name], row[f"{name}_dtype"] = array.tobytes(), array.dtype.name
@@ -208,7 +215,7 @@ def episode_row(game: str, episode: str, tensors: Tensors) -> dict[str, Any]:
 
 
 def schema() -> pa.Schema:
-    """Of the rows that `episode_row` gives."""
+    """The Arrow schema of the rows that `episode_row` gives."""
     labels = zip(_LABELS, (pa.string(), pa.string(), pa.int32(), pa.int32()), strict=True)
     parts = {"": pa.large_binary(), "_shape": pa.string(), "_dtype": pa.string()}
     return pa.schema(

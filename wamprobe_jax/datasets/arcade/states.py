@@ -1,4 +1,4 @@
-"""Between an episode's tensors and the flat states and actions of a task.
+"""Converts between an episode's tensors and the flat states and actions of a task.
 
 Files that `write_game` wrote describe their game's own task, so a model that is trained on them
 also runs on the game. Any others get a layout with the same fields for every slot.
@@ -25,7 +25,10 @@ _UNIT = "screen"
 
 
 def _recorded_task(game: str, slots: int) -> Task:
-    """The units of velocities are not published, so only positions count in distances."""
+    """The task of other people's files, in which every slot has the same fields.
+
+    The units of velocities are not published, so only positions count in distances.
+    """
     fields = []
     for name in (f"entity{slot}" for slot in range(slots)):
         fields += [
@@ -33,8 +36,8 @@ def _recorded_task(game: str, slots: int) -> Task:
             Field(f"{name}_alive", 1, "object", "alive", "flag"),
             Field(f"{name}_velocity", 2, "object", "velocity", "stored units", 0),
             *(
-                Field(f"{name}_{own}", 1, "object", "scalar", "stored units", 0)
-                for own in files.GAMEPLAY_COLUMNS[game]
+                Field(f"{name}_{column}", 1, "object", "scalar", "stored units", 0)
+                for column in files.GAMEPLAY_COLUMNS[game]
             ),
             Field(f"{name}_type", 1, "setting", "scalar", "id"),
             Field(f"{name}_mutable", 1, "setting", "flag", "flag"),
@@ -58,10 +61,10 @@ def check_fits(layout: Layout, what: object) -> None:
 
 @dataclass(frozen=True)
 class Meta:
-    """What meta.json says. `own_task` is None unless we wrote it."""
+    """What meta.json says. `game_task` is None unless `write_game` wrote it."""
 
     slots: int
-    own_task: Task | None
+    game_task: Task | None
 
     @classmethod
     def read(cls, folder: Path) -> "Meta":
@@ -78,30 +81,30 @@ class Meta:
         return cls(count, task)
 
     def task(self, game: str) -> Task:
-        return self.own_task or _recorded_task(game, self.slots)
+        return self.game_task or _recorded_task(game, self.slots)
 
     def flattened(
         self, game: str, layout: Layout, episode: Tensors
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[T, D] states and [T, A] actions. Slots that the episode lacks are dead and fixed."""
+        """An episode's [T, D] states and [T, A] actions. Slots that it lacks are dead and fixed."""
         table, actions = entity_table(layout), episode["actions"]
         frames, count, _ = episode["states"].shape
         padding = (0, 0), (0, self.slots - count), (0, 0)
         states = np.pad(episode["states"], padding)
-        if self.own_task:
-            own = states[..., files.FIRST_OWN :][..., : table.columns.own.shape[1]]
+        if self.game_task:
+            extras = states[..., files.FIRST_OWN :][..., : table.columns.own.shape[1]]
             actions = actions[:, : layout.action.choices[0]].argmax(1)[:, None].astype(np.int32)
         else:
             static = episode.get("type_ids", np.zeros(count, np.float32)), episode["mutable_mask"]
             settings = np.pad(np.broadcast_to(np.stack(static, 1), (frames, count, 2)), padding)
-            own = np.concatenate(
+            extras = np.concatenate(
                 [states[..., [*files.GAMEPLAY_COLUMNS[game].values()]], settings], 2
             )
         rows = EntityRows(
             positions=states[..., files.POSITION],
             velocities=states[..., files.VELOCITY],
             alive=states[..., files.ALIVE],
-            own=own,
+            own=extras,
             globals=episode["globals"][:, : len(table.columns.globals)],
         )
         return table.states(rows), actions

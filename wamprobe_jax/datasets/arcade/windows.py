@@ -28,7 +28,7 @@ _UNTRIED = (
 
 
 class _Windows(NamedTuple):
-    """[N] each. A window's start is the last frame of its history."""
+    """Where N windows lie, as [N] arrays. A window's start is the last frame of its history."""
 
     splits: np.ndarray
     rows: np.ndarray
@@ -42,12 +42,12 @@ def _scenario(episode_id: str) -> str:
     >>> _scenario("scenario_wall_bounce_case_12"), _scenario("pong_7")
     ('wall_bounce', 'unknown')
     """
-    found = re.match(r"scenario_(.+?)_(data_ep_|case_|\d+$)", episode_id)
-    return found[1] if found else "unknown"
+    match = re.match(r"scenario_(.+?)_(data_ep_|case_|\d+$)", episode_id)
+    return match[1] if match else "unknown"
 
 
 def _scored_counts(frames: np.ndarray, scenarios: np.ndarray, width: int) -> np.ndarray:
-    """The benchmark's windows in each episode. They overlap by half.
+    """How many of the benchmark's windows each episode has. They overlap by half.
 
     Episodes that are too short have none, unless their scenario has no longer one.
 
@@ -56,11 +56,13 @@ def _scored_counts(frames: np.ndarray, scenarios: np.ndarray, width: int) -> np.
     """
     is_long = frames >= width
     is_kept = is_long | (~np.isin(scenarios, scenarios[is_long]) & (frames > HISTORY))
-    return is_kept * np.ceil(np.maximum(1, frames - width) / (width // 2)).astype(int)
+    counts = np.ceil(np.maximum(1, frames - width) / (width // 2)).astype(int)
+    return np.where(is_kept, counts, 0)
 
 
 def _windows(split: str, file: SplitFile, horizon: int, *, is_ours: bool) -> _Windows:
-    names = np.array([_scenario(own) if split == "scenario" else "unknown" for own in file.ids])
+    """All the windows of one split's file."""
+    names = np.array([_scenario(name) if split == "scenario" else "unknown" for name in file.ids])
     if split == "train":  # Every step once, so that endings are among them.
         counts, first, stride = np.ceil((file.frames - 1) / horizon).astype(int), 0, horizon
     elif split == "scenario" and is_ours:  # The probed event would fall within a whole history.
@@ -79,7 +81,7 @@ def _windows(split: str, file: SplitFile, horizon: int, *, is_ours: bool) -> _Wi
 
 
 def _chosen(windows: _Windows, selection: Selection, name: str) -> np.ndarray:
-    """The first windows of each split and scenario, but for training a fixed draw from all."""
+    """The indices to keep: the first of each split and scenario, but a fixed draw of `train`."""
     labels = np.strings.add(windows.splits, windows.scenarios)
     groups, is_training = np.unique(labels, return_inverse=True)[1], windows.splits == "train"
     ranks = select.ranks(groups)
@@ -91,29 +93,36 @@ def _chosen(windows: _Windows, selection: Selection, name: str) -> np.ndarray:
 
 
 class ArcadeEpisodes:
-    """Each context has one branch: what the player did next. A scenario's name is its phase."""
+    """The benchmark of a folder's windows. A context's one branch is what the player did next.
+
+    A scenario's name is its contexts' phase.
+    """
 
     def __init__(self, folder: Path, selection: Selection, name: str | None) -> None:
         self.folder, self._selection = folder, selection
         self._meta, held = Meta.read(folder), held_splits(folder)
         name = name or folder.resolve().name
         select.branch_slots(np.array([[OTHER]]), selection, name)
-        is_usual = selection.split is None and "test" in held
-        splits = ("test",) if is_usual else select.chosen_splits(held, selection, name)
-        self.files = {own: SplitFile(split_path(folder, own), self._meta.slots) for own in splits}
+        is_default = selection.split is None and "test" in held
+        splits = ("test",) if is_default else select.chosen_splits(held, selection, name)
+        slots = self._meta.slots
+        self.files = {split: SplitFile(split_path(folder, split), slots) for split in splits}
         self._game, *others = dict.fromkeys(file.game for file in self.files.values())
         if others:
             raise InputError(f"{folder} mixes the games {self._game} and {others[0]}.")
         horizon = selection.horizon or (TRAINING_HORIZON if splits == ("train",) else HORIZON)
-        is_ours = self._meta.own_task is not None
-        each = (_windows(*own, horizon, is_ours=is_ours) for own in self.files.items())
-        windows = _Windows(*map(np.concatenate, zip(*each, strict=True)))
+        is_ours = self._meta.game_task is not None
+        by_split = (
+            _windows(split, self.files[split], horizon, is_ours=is_ours) for split in splits
+        )
+        windows = _Windows(*map(np.concatenate, zip(*by_split, strict=True)))
         kept = _chosen(windows, selection, name)
         self._windows = _Windows(*(part[kept] for part in windows))
 
         holds = ["actions", "futures", "initial", "history", "families"]
         for tensor, arrays in (("rewards", ["rewards", "returns"]), ("terminals", ["terminated"])):
-            holds += arrays if all(file.holds(tensor) for file in self.files.values()) else []
+            if all(file.holds(tensor) for file in self.files.values()):
+                holds += arrays
         paths = [folder / META, *(file.path for file in self.files.values())]
         recipe = {"arcade_episodes": digest([*map(file_digest, paths)]), "game": self._game}
         self.info = BenchmarkInfo(
@@ -162,30 +171,28 @@ class ArcadeEpisodes:
 
     def _by_episode(self) -> Iterator[Suite]:
         for split, file in self.files.items():
-            own = _Windows(*(part[self._windows.splits == split] for part in self._windows))
-            rows, firsts = np.unique(own.rows, return_index=True)
-            spans = itertools.pairwise([*firsts, len(own.rows)])
+            windows = _Windows(*(part[self._windows.splits == split] for part in self._windows))
+            rows, firsts = np.unique(windows.rows, return_index=True)
+            spans = itertools.pairwise([*firsts, len(windows.rows)])
             for row, (first, end), episode in zip(rows, spans, file.episodes(rows), strict=True):
-                starts, name = own.starts[first:end], f"{split}-{file.ids[row]}"
+                starts, name = windows.starts[first:end], f"{split}-{file.ids[row]}"
                 contexts = Contexts(
                     ids=np.strings.add(f"{name}-frame-", starts.astype(str)),
                     episodes=np.full(len(starts), name),
-                    splits=own.splits[first:end],
-                    phases=own.scenarios[first:end],
+                    splits=windows.splits[first:end],
+                    phases=windows.scenarios[first:end],
                     instructions=np.full(len(starts), self.info.tasks[0].instruction),
                 )
                 yield self._suite(contexts, episode, starts)
 
     def _suite(self, contexts: Contexts, episode: Tensors, starts: np.ndarray) -> Suite:
+        """Cut one episode's windows. Frames before its first or past its last are masked."""
         (task,) = self.info.tasks
         states, actions = self._meta.flattened(self._game, task.layout, episode)
         frames = starts[:, None] + np.arange(1 - HISTORY, self.info.horizon + 1)
         exists, frames = (frames >= 0) & (frames < len(states)), frames.clip(0, len(states) - 1)
-        past, future, valid = (
-            frames[:, :HISTORY],
-            frames[:, None, HISTORY:],
-            exists[:, None, HISTORY:],
-        )
+        past, future = frames[:, :HISTORY], frames[:, None, HISTORY:]
+        valid = exists[:, None, HISTORY:]
         visible = np.repeat(exists[:, :HISTORY, None], task.layout.size, 2)
         outcomes = {}
         if "rewards" in self.info.holds:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +25,7 @@ _BATCH = 32
 
 
 def _is_ours(path: Path) -> bool:
+    """Whether `write_game` wrote this Parquet file."""
     try:
         with reading(path):
             return OURS.encode() in (pq.read_schema(path).metadata or {})
@@ -38,20 +38,23 @@ def _conflict(folder: Path) -> Conflict | None:
     splits = {files.split_path(folder, split) for split in files.held_splits(folder)}
     if splits and held - splits <= {folder / files.META} and all(map(_is_ours, splits)):
         return Conflict("already holds a game's episodes")
-    return (
-        Conflict("holds files that wamprobe-jax did not write", replaceable=False) if held else None
-    )
+    if held:
+        return Conflict("holds files that wamprobe-jax did not write", replaceable=False)
+    return None
 
 
-def _batches(game: Game, split: str, count: int, **playing: Any) -> Iterator[list[dict[str, Any]]]:
-    """The rows of `count` episodes."""
+def _batches(
+    game: Game, split: str, count: int, seed: int, randomness: float
+) -> Iterator[list[files.Row]]:
+    """Play `count` episodes, and give their rows a batch at a time."""
     prefix = f"scenario_{game.scenario}_case" if game.scenario else f"{game.name}_{split}"
     for first in range(0, count, _BATCH):
         # Always a whole batch, so that the game compiles once.
-        played, rows = play(game, range(first, first + _BATCH), split=split, **playing), []
+        numbers = range(first, first + _BATCH)
+        played, rows = play(game, numbers, split=split, seed=seed, randomness=randomness), []
         for row, steps in enumerate(played.lengths[: count - first]):
             by_step = (
-                own[row, :steps] for own in (played.actions, played.rewards, played.terminated)
+                array[row, :steps] for array in (played.actions, played.rewards, played.terminated)
             )
             tensors = episode_tensors(game.task.layout, played.states[row, : steps + 1], *by_step)
             rows.append(files.episode_row(game.name, f"{prefix}_{first + row}", tensors))
@@ -99,7 +102,7 @@ def write_game(
     check_fits(world.task.layout, world.name)
     plan = {"train": [(world, episodes)], "val": [(world, held_out)], "test": [(world, held_out)]}
     if scenario_episodes:
-        probes = (dataclasses.replace(world, scenario=own.name) for own in world.scenarios)
+        probes = (dataclasses.replace(world, scenario=probe.name) for probe in world.scenarios)
         plan["scenario"] = [(probe, scenario_episodes) for probe in probes]
     counts = {f"num_{split}": sum(count for _, count in parts) for split, parts in plan.items()}
     schema, done = files.schema().with_metadata({OURS: str(VERSION)}), 0
@@ -113,15 +116,20 @@ def write_game(
                 replacing(files.split_path(folder, split)) as temporary,
                 pq.ParquetWriter(temporary, schema, use_dictionary=False, **options) as writer,
             ):
-                for own, count in parts:
-                    chance = 0.0 if own.scenario else randomness
-                    for rows in _batches(own, split, count, seed=seed, randomness=chance):
+                for variant, count in parts:
+                    chance = 0.0 if variant.scenario else randomness
+                    for rows in _batches(variant, split, count, seed, chance):
                         writer.write_table(pa.Table.from_pylist(rows, schema))
                         done += len(rows)
                         if progress:
                             progress(done, sum(counts.values()))
-        ours: dict[str, Any] = {"schema_version": VERSION, "game_version": world.version}
-        ours |= {"seed": seed, "randomness": randomness, "task": plain(world.task)}
+        ours = {
+            "schema_version": VERSION,
+            "game_version": world.version,
+            "seed": seed,
+            "randomness": randomness,
+            "task": plain(world.task),
+        }
         slots = sum(kind.count for kind in world.kinds)
         meta = {"game_id": world.name, "max_entities": slots, **counts, OURS: ours}
         write_json(folder / files.META, meta)
