@@ -89,6 +89,8 @@ def test_a_game_ends_with_its_scenarios_and_a_verdict_on_its_branches(cli, drive
     code, out, _ = cli("research", "new", "--benchmark", "arcade-pong", "--output", "a", *sizes)
     assert (code, "long_horizon_score, and higher is better" in out) == (0, True)
     task = drive(tmp_path / "a")
+    instructions = (task.folder / "instructions.md").read_text()
+    assert ("0.1 c1 + 0.2 c10 + 0.7 c20" in instructions, ".md#" in instructions) == (True, False)
     assert sorted(own.stem for own in task.folder.glob("data/*.parquet")) == ["train", "val"]
     code, tried, _ = task.attempt(task.still)
     assert (code, tried["last"]["score"]) == (0, pytest.approx(tried["baseline"]))

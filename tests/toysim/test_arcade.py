@@ -10,27 +10,74 @@ from wamprobe_jax.catalog.benchmarks import ARCADE_GAMES
 from wamprobe_jax.core.entities import entity_table
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.suite import EXPERT
+from wamprobe_jax.datasets.arcade.windows import PROBE_START
+from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.toysim.arcade import frames
 from wamprobe_jax.toysim.arcade.episodes import play
-from wamprobe_jax.toysim.arcade.game import Moment
+from wamprobe_jax.toysim.arcade.game import SCENARIO_STEPS, Moment
 from wamprobe_jax.toysim.arcade.games import load_game
 
 slow = pytest.mark.integration
 GAMES = [pytest.param(name, marks=[] if name == "pong" else slow) for name in ARCADE_GAMES]
-SCENARIOS = [(name, own.name) for name in ARCADE_GAMES for own in load_game(name).scenarios]
+SCENARIOS = [(name, probe.name) for name in ARCADE_GAMES for probe in load_game(name).scenarios]
 # As in AutoWorldModel-Bench's files.
 SLOTS = dict(zip(ARCADE_GAMES, (20, 52, 28, 16, 24, 5, 6, 48), strict=True))
+
+# Every program here takes so many rows, so that each compiles once for a game.
+ROWS = 64
+
+
+def mapped(function):
+    """Over rows, and not optimised, which would take far longer than these few calls."""
+    return Program(jax.vmap(function)).hasty
 
 
 @functools.cache
 def episodes_of(name, scenario=None):
-    return play(load_game(name, scenario=scenario), 64)
+    return play(load_game(name, scenario=scenario), ROWS)
+
+
+@functools.cache
+def flat_step(name):
+    """Takes flat states and actions to the next flat states, the rewards and the ends."""
+    game = load_game(name)
+
+    def step(observed, action):
+        after, reward, terminated = game.step(Moment(game.table_of(observed), 0), action)
+        return game.observe(after), reward, terminated
+
+    return mapped(step)
+
+
+@functools.cache
+def probe_starts(name):
+    """The flat states at which each scenario begins, by its name."""
+    game = load_game(name)
+
+    def starts(new_game):
+        table = game.table_of(new_game)
+        return {probe.name: game.observe(Moment(probe.start(table), 0)) for probe in game.scenarios}
+
+    return mapped(starts)(episodes_of(name).states[:, 0])
+
+
+def probed(name, scenario, starts=None):
+    """A scenario's `states` and `valid`, as from `play`, which would compile each scenario."""
+    buttons = load_game(name, scenario=scenario).probe.actions + (0,) * SCENARIO_STEPS
+    states = [np.asarray(probe_starts(name)[scenario] if starts is None else starts)]
+    valid = [np.ones(ROWS, bool)]
+    for button in buttons[:SCENARIO_STEPS]:
+        action = np.full((ROWS, 1), button, np.int32)
+        after, _, terminated = jax.device_get(flat_step(name)(states[-1], action))
+        states.append(np.where(valid[-1][:, None], after, states[-1]))
+        valid.append(valid[-1] & ~terminated)
+    return np.stack(states, 1), np.stack(valid[:-1], 1)
 
 
 def reader(name, scenario):
     """`read(field)` gives [episodes, steps + 1, ...] of a scenario, with lengths in pixels."""
-    layout, states = load_game(name).task.layout, episodes_of(name, scenario).states
+    layout, states = load_game(name).task.layout, probed(name, scenario)[0]
 
     def read(field):
         values = states[..., layout.columns(field)]
@@ -62,7 +109,9 @@ def test_contexts_span_the_episode_and_the_action_matters(toy, name):
         assert np.mean(suite.contexts.phases == phase) > 0.1
     assert len(np.unique(suite.initial, axis=0)) > 990
     columns = entity_table(game.task.layout).columns
-    positions, alive = (suite.futures[:250][..., own] for own in (columns.positions, columns.alive))
+    positions, alive = (
+        suite.futures[:250][..., part] for part in (columns.positions, columns.alive)
+    )
     is_apart = (positions != positions[:, :1]).any((3, 4))
     assert (is_apart & (suite.valid & suite.valid[:, :1])[:250]).any((1, 2)).mean() >= 0.8
     assert np.mean(np.ptp(suite.returns, axis=1) > 0) >= 0.7
@@ -73,24 +122,22 @@ def test_contexts_span_the_episode_and_the_action_matters(toy, name):
 
 @pytest.mark.parametrize("name", GAMES)
 def test_the_flat_state_and_the_action_decide_the_next(toy, name):
-    game, suite = toy(f"arcade-{name}")
-
-    def step(observed, action):
-        after, reward, terminated = game.step(Moment(game.table_of(observed), 0), action)
-        return game.observe(after), reward, terminated
-
-    valid = suite.valid[:200, :, 1:]
-    inputs = suite.futures[:200, :, :-1][valid], suite.actions[:200, :, 1:][valid]
-    expected = suite.futures, suite.rewards, suite.terminated
-    for found, array in zip(jax.jit(jax.vmap(step))(*inputs), expected, strict=True):
-        np.testing.assert_array_equal(found, array[:200, :, 1:][valid])
+    suite = toy(f"arcade-{name}")[1]
+    arrays = suite.futures, suite.actions, suite.valid, suite.rewards, suite.terminated
+    states, actions, valid, rewards, terminated = (np.asarray(x)[: 3 * ROWS] for x in arrays)
+    before = states[:, :, :-1].reshape(-1, ROWS, states.shape[-1])
+    batches = map(flat_step(name), before, actions[:, :, 1:].reshape(-1, ROWS, 1))
+    outputs = map(np.concatenate, zip(*batches, strict=True))
+    valid = valid[:, :, 1:]
+    for output, truth in zip(outputs, (states, rewards, terminated), strict=True):
+        np.testing.assert_array_equal(output[valid.ravel()], truth[:, :, 1:][valid])
 
 
 @pytest.mark.parametrize("name", GAMES)
 def test_the_scripted_player_reaches_the_late_game_and_a_random_one_does_not(name):
     game = load_game(name)
     score = game.task.layout.columns("score").start
-    scripted, at_random = episodes_of(name), play(game, 64, randomness=1)
+    scripted, at_random = episodes_of(name), play(game, ROWS, randomness=1)
     assert np.mean(3 * scripted.states[:, -1, score] >= 2 * game.winning_score) > 0.6
     assert np.mean(scripted.states[:, -1, score] >= game.winning_score) > 0.2
     assert np.mean(3 * at_random.states[:, -1, score] >= 2 * game.winning_score) < 0.2
@@ -100,7 +147,7 @@ def test_the_scripted_player_reaches_the_late_game_and_a_random_one_does_not(nam
 @pytest.mark.parametrize("name", GAMES)
 def test_a_frame_shows_the_player_where_it_is(name):
     game, states = load_game(name), episodes_of(name).states[:4, 0]
-    drawn = jax.jit(jax.vmap(lambda state: game.render(state, "front", (128, 256))))(states)
+    drawn = mapped(lambda state: game.render(state, "front", (128, 256)))(states)
     for frame, state in zip(np.asarray(drawn), states, strict=True):
         rows, columns = np.nonzero((frame == game.kinds[0].colour).all(-1))
         seen = (columns.mean() + 0.5) / 256, 1 - (rows.mean() + 0.5) / 128
@@ -113,8 +160,8 @@ def test_a_dead_entity_is_not_drawn():
     game, state = load_game("pong"), episodes_of("pong").states[0, 0]
     hidden = state.copy()
     hidden[game.task.layout.columns("ball_alive")] = 0
-    draw = jax.jit(lambda own: game.render(own, "front", (256, 256)))
-    counts = [(np.asarray(draw(own)) == frames.WHITE).all(-1).sum() for own in (state, hidden)]
+    draw = jax.jit(lambda pose: game.render(pose, "front", (256, 256)))
+    counts = [(np.asarray(draw(pose)) == frames.WHITE).all(-1).sum() for pose in (state, hidden)]
     # The pixels whose centres lie within 3.5 of the ball's.
     assert counts == [32, 0]
 
@@ -122,11 +169,29 @@ def test_a_dead_entity_is_not_drawn():
 @slow
 @pytest.mark.parametrize(("name", "scenario"), SCENARIOS)
 def test_a_scenario_brings_its_event_about_after_the_history(name, scenario):
-    task, episodes = load_game(name, scenario=scenario).task, episodes_of(name, scenario)
-    has_happened = task.layout.evaluate(task.success.condition, episodes.states, np)
+    task, states = load_game(name, scenario=scenario).task, probed(name, scenario)[0]
+    has_happened = task.layout.evaluate(task.success.condition, states, np)
     assert has_happened[:, :16].any(1).all()
     assert not has_happened[:, :4].any()
-    assert len(np.unique(episodes.states[:, 0], axis=0)) > 32
+    assert len(np.unique(states[:, 0], axis=0)) > 32
+
+
+@slow
+@pytest.mark.parametrize("name", ARCADE_GAMES)
+def test_a_scenario_lasts_to_the_last_step_of_the_score(name):
+    """If all ended sooner, the `scenario` split would have no `long_horizon_score`."""
+    valid = [probed(name, probe.name)[1] for probe in load_game(name).scenarios]
+    assert max(steps[:, PROBE_START + 19].mean() for steps in valid) > 0.5
+
+
+@slow
+def test_play_takes_a_scenarios_start_and_actions():
+    played = episodes_of("pong", "miss")
+    states, valid = probed("pong", "miss", played.states[:, 0])
+    np.testing.assert_array_equal(played.states, states)
+    np.testing.assert_array_equal(played.valid, valid)
+    ball = load_game("pong").task.layout.columns("ball")
+    assert (256 * states[:, 0, ball.start] == 110).all()
 
 
 @slow
@@ -225,7 +290,7 @@ def test_an_episode_ends_once_and_follows_from_its_number():
 
 def test_the_expert_branch_is_the_scripted_player(toy):
     game, suite = toy("arcade-pong")
-    buttons = jax.jit(jax.vmap(lambda own: game.scripted(game.table_of(own))))(suite.initial)
+    buttons = mapped(lambda state: game.scripted(game.table_of(state)))(suite.initial)
     np.testing.assert_array_equal(suite.actions[suite.families == EXPERT][:, 0, 0], buttons)
 
 

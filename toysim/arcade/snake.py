@@ -31,6 +31,8 @@ STRAIGHT, UP, DOWN, LEFT, RIGHT = range(5)
 GROWTH = 2
 # The centres of the first and the last cell inside the walls.
 FIRST, LAST = 24, 232
+# The other probes end in a crash, so one must circle to reach the score's 20th step.
+_LAP = (LEFT,) * 7 + (DOWN,) * 2 + (RIGHT,) * 7 + (UP,) * 2
 _SEGMENTS = np.arange(BODY.count, dtype=np.int32)
 
 
@@ -87,7 +89,7 @@ class Snake(Game):
             "The snake grows by two segments after it eats.",
             "body7_alive > 0.5",
             lambda table: _set_up(table, 120, 184, CELL),
-            (STRAIGHT,) * 4 + (UP, LEFT),
+            (STRAIGHT,) * 4 + (UP,) + _LAP * 2,
         ),
         Scenario(
             "wall",

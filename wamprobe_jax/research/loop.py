@@ -145,9 +145,8 @@ def run_try(folder: Path, note: str = "", announce: Announce = lambda _: None) -
         write_record(folder, record)
         start = time.monotonic()
         try:
-            announce(
-                f"Try {number} may train for {limit:g} s. Its output is in {experiment / TRAIN_LOG}."
-            )
+            log = experiment / TRAIN_LOG
+            announce(f"Try {number} may train for {limit:g} s. Its output is in {log}.")
             ended = _trained_and_scored(folder, record, begun)
         except KeyboardInterrupt:
             ended = replace(begun, status="interrupted", message="The command was interrupted.")

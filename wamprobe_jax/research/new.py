@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import string
 import tempfile
 from collections.abc import Callable
@@ -38,6 +39,8 @@ from wamprobe_jax.storage.atomic import write_text
 STARTERS = ("rssm", "transformer", "d3pm", "maskgit", "mlp")
 TRAINING_SECONDS, SCORING_SECONDS, BUDGET_SECONDS = 600.0, 600.0, 6 * 3600.0
 _LISTED_FIELDS = 12
+# A task's folder has no copy of the manual.
+_MANUAL_LINK = re.compile(r" See \[[^]]*\]\([^)]*\)\.")
 
 
 def _filled(template: str, **values: object) -> str:
@@ -80,12 +83,14 @@ def _described(info: BenchmarkInfo) -> str:
 
 def _instructions(folder: Path, settings: Settings, baseline: Scores) -> str:
     info = open_dataset(folder / DATA, Selection.model_validate({"split": "val"})).info
+    entry = entry_for(settings.metric)
     return _filled(
         "instructions.md.txt",
         benchmark=printable(settings.benchmark),
         starter=settings.starter,
         metric=settings.metric,
-        meaning=printable(entry_for(settings.metric).meaning),
+        meaning=printable(entry.meaning),
+        formula=printable(_MANUAL_LINK.sub("", entry.card.formula)),
         better=settings.better,
         baseline=f"{baseline.score:.4g}",
         contexts=f"{baseline.contexts:,}",

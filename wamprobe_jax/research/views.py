@@ -8,6 +8,7 @@ from wamprobe_jax.reporting.document import Block, Document, Paragraph, Row, Tab
 from wamprobe_jax.reporting.text import counted, interval, number, probability
 from wamprobe_jax.research.comparison import Comparison, Pair
 from wamprobe_jax.research.records import (
+    ARCADE_SCORE,
     BASELINE,
     FINAL,
     VERSION,
@@ -20,6 +21,8 @@ from wamprobe_jax.research.records import (
 )
 
 _COUNTERFACTUAL = ("cda", "cda_objects", "ads", "ade", "spearman")
+# Not imported from the metric, since `research status` needs no JAX.
+_HORIZONS = (1, 10, 20)
 _DECIMALS = 4
 
 
@@ -82,14 +85,29 @@ def last_try(record: Record) -> str:
     return f"Try {last.number} took {last.seconds:g} s, and has a validation {metric} of {score}."
 
 
-def _row(part: str, scores: Scores, name: str, measured: Measured) -> dict[str, str]:
+def _row(part: str, name: str, measured: Measured) -> Row:
     return {
         "Data": part,
         "Metric": name,
         "Mean": _score(measured.mean),
         "95% interval": _interval(measured.ci),
-        "Contexts": f"{scores.contexts:,}",
+        "Contexts": f"{measured.n:,}",
     }
+
+
+def _horizons(scores: Scores) -> Table:
+    """The position error and the two F1s at each horizon of `long_horizon_score`."""
+    means = {name: measured.mean for name, measured in scores.metrics.items()}
+    rows = [
+        {
+            "Step": str(step),
+            "Position error": _score(means.get(f"long_horizon_position_h{step}")),
+            "Alive F1": _score(means.get(f"long_horizon_alive_h{step}")),
+            "Terminal F1": _score(means.get(f"long_horizon_terminal_h{step}")),
+        }
+        for step in _HORIZONS
+    ]
+    return Table.of("By horizon, on test", rows)
 
 
 def final_blocks(record: Record, final: Final) -> Iterator[Block]:
@@ -101,14 +119,16 @@ def final_blocks(record: Record, final: Final) -> Iterator[Block]:
     splits = {"val": record.tries[final.chosen - 1].validation}
     splits |= {"test": final.test, "scenario": final.scenario}
     rows = [
-        _row(part, scores, metric, scores.metrics[metric])
+        _row(part, metric, scores.metrics[metric])
         for part, scores in splits.items()
         if scores and metric in scores.metrics
     ]
     if branched:
         shown = [name for name in _COUNTERFACTUAL if name != metric and name in branched.metrics]
-        rows += [_row("branches", branched, name, branched.metrics[name]) for name in shown]
+        rows += [_row("branches", name, branched.metrics[name]) for name in shown]
     yield Table.of(f"Final scores of try {final.chosen}, of {len(record.tries)}", rows, labels=2)
+    if metric == ARCADE_SCORE:
+        yield _horizons(final.test)
     if branched:
         yield Paragraph(f"it {branched.verdict}.", lead="Verdict:")
     parts = splits | ({"branches": branched} if record.settings.is_arcade else {})

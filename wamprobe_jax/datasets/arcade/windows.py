@@ -19,7 +19,8 @@ from wamprobe_jax.runtime.config import Selection
 HISTORY, HORIZON, WINDOWS = 8, 21, 1024
 """The benchmark scores its first 1,024 windows of 29 frames. Only `c1` reads the last step."""
 TRAINING_HORIZON = 8
-_PROBE_START = 3
+PROBE_START = 3
+"""The frame at which the window of one of our own probes starts, just before its event can."""
 _CHUNK_NUMBERS = 2**24
 _UNTRIED = (
     "The reader follows AutoWorldModel-Bench's loading code, and has not been tried on its "
@@ -66,7 +67,7 @@ def _windows(split: str, file: SplitFile, horizon: int, *, is_ours: bool) -> _Wi
     if split == "train":  # Every step once, so that endings are among them.
         counts, first, stride = np.ceil((file.frames - 1) / horizon).astype(int), 0, horizon
     elif split == "scenario" and is_ours:  # The probed event would fall within a whole history.
-        counts, first, stride = (file.frames > _PROBE_START + 1).astype(int), _PROBE_START, 0
+        counts, first, stride = (file.frames > PROBE_START + 1).astype(int), PROBE_START, 0
     else:
         width = HISTORY + horizon
         counts, first, stride = _scored_counts(file.frames, names, width), HISTORY - 1, width // 2
