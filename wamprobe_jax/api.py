@@ -139,7 +139,7 @@ def suite(benchmark: Any, *, task: str | None = None, **options: Any) -> Suite:
     """
     config = resolve(benchmark=[benchmark], **options)
     source = load_benchmark(config.benchmark[0], cache=config.cache)
-    names = [each.name for each in source.info.tasks]
+    names = [candidate.name for candidate in source.info.tasks]
     if task not in names and (task is not None or len(names) > 1):
         raise InputError(f"Choose one of the tasks of {source.info.name} with task=: {names}.")
     joined = concatenate([chunk for chunk in source.chunks() if task in (None, chunk.task.name)])

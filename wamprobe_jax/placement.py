@@ -68,7 +68,7 @@ def working_elements(on_cpu: int) -> int:
     return max(on_cpu, (device_memory() or 0) // _BYTES_PER_WORKING_ELEMENT)
 
 
-def _is_placed_by_caller(arguments: Any) -> bool:
+def _is_placed_by_caller(arguments: object) -> bool:
     # Under a caller's `jit`, even a constant becomes a tracer.
     leaves = [*jax.tree.leaves(arguments), jax.device_put(np.float32(0))]
     arrays = (leaf for leaf in leaves if isinstance(leaf, jax.Array))
@@ -177,7 +177,7 @@ def replicated(tree: Tree) -> Tree:
     return tree if len(devices()) == 1 else jax.device_put(tree, everywhere)
 
 
-def is_spread(array: Any) -> bool:
+def is_spread(array: object) -> bool:
     """Whether an array lies on several devices."""
     return isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
 
@@ -220,7 +220,7 @@ def in_threads(
             yield running.popleft().result()
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Whether any array of the tree is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

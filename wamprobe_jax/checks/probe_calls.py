@@ -8,7 +8,7 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.model import Model
-from wamprobe_jax.core.suite import Suite
+from wamprobe_jax.core.suite import Array, Suite
 from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 
@@ -30,7 +30,7 @@ class ProbedModel:
     seed: int
     sampling: Mapping[str, Any]
 
-    def _outputs(self, caller: Caller, *, only_branches: bool) -> Iterator[tuple[str, Any]]:
+    def _outputs(self, caller: Caller, *, only_branches: bool) -> Iterator[tuple[str, Array]]:
         declared = self.setup.capabilities
         if declared.future != "none":
             yield from caller.futures().items()

@@ -126,7 +126,7 @@ class Capabilities:
 
 def declare(wrapped: object, name: str | None, declared: Mapping[str, Any]) -> Capabilities:
     """The manifest of a wrapped function or module, from a wrapper's keywords."""
-    known = [each.name for each in fields(Capabilities)]
+    known = [capability.name for capability in fields(Capabilities)]
     for key in declared:
         if key not in known:
             raise unknown_name("capability", key, known)

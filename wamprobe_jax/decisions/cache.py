@@ -12,6 +12,7 @@ from wamprobe_jax.core import caches, recheck
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.user_code import source_digest
 from wamprobe_jax.decisions.episodes import Moments, Past, Picked
+from wamprobe_jax.simulation.simulator import Simulator
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def _nested(arrays: dict[str, Any]) -> Decisions:
     return Decisions._make(map(arrays.get, Decisions._fields))
 
 
-def code_of(simulator: Any) -> str | None:
+def code_of(simulator: Simulator) -> str | None:
     """What identifies its code beyond its recipe, or None if nothing vouches for it."""
     recipe, kind = simulator.recipe, type(simulator)
     # A world from a notebook has no source to hash.

@@ -15,7 +15,7 @@ from wamprobe_jax.planning.settings import Planner
 from wamprobe_jax.programs import Program
 from wamprobe_jax.simulation.generated import is_one_program
 from wamprobe_jax.simulation.rollout import WorldSimulator
-from wamprobe_jax.simulation.simulator import State
+from wamprobe_jax.simulation.simulator import Simulator, State
 
 Output = TypeVar("Output")
 EXECUTED = 2
@@ -27,7 +27,7 @@ _CEM: dict[str, dict[str, Any]] = {
 _SEARCHED_STEPS, _STEPS_PER_KNOT, _DISCRETE_SPREAD = 200, 4, 0.4
 
 
-def _has_policy(simulator: Any) -> bool:
+def _has_policy(simulator: Simulator) -> bool:
     """Whether an expert or the user's policy acts in it."""
     return getattr(simulator, "has_behaviour", True) and getattr(simulator, "has_expert", True)
 
@@ -54,7 +54,7 @@ class Guide:
     horizon: int
 
     @classmethod
-    def of(cls, simulator: Any, kind: str | None, horizon: int) -> "Guide":
+    def of(cls, simulator: Simulator, kind: str | None, horizon: int) -> "Guide":
         """The guide of this `kind`, or with None or "auto" the default one.
 
         By default, only a World is taken to be cheap enough for the oracle's planning.

@@ -82,7 +82,7 @@ def _log_columns(given: Any) -> dict[str, Any]:
 
 def load_benchmark(config: BenchmarkConfig, *, cache: Path | None = None) -> Benchmark:
     """Open a benchmark. A decision suite keeps its values with the prediction `cache`."""
-    benchmark: Any = _opened(config)
+    benchmark = _opened(config)
     return benchmark.with_cache(cache) if cache and hasattr(benchmark, "with_cache") else benchmark
 
 

@@ -1,7 +1,7 @@
 """Gathers a benchmark's scores as its chunks stream by. Memory is a few numbers a context."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wamprobe_jax.core.recheck import evenly
-from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Suite
+from wamprobe_jax.core.suite import FAMILIES, BenchmarkInfo, Contexts, Suite
 from wamprobe_jax.evaluation.examples import Example
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.outputs import Failure
@@ -54,7 +54,7 @@ def _by_branch(pieces: list[TablePiece]) -> dict[str, np.ndarray]:
 
 def _text_columns(chunk: Suite, rows: slice) -> pa.Table:
     """The ids, task, splits, phases and episodes of these rows, as a table."""
-    contexts: Any = chunk.contexts.take(rows)
+    contexts: Contexts | NumberedContexts = chunk.contexts.take(rows)
     if isinstance(contexts, NumberedContexts):
         # Arrow writes numbers as text several times as fast as NumPy.
         def named(numbers: np.ndarray) -> pa.Array:
@@ -103,7 +103,7 @@ class ContextTable:
 
     def add(self, first: int, chunk: Suite, rows: slice) -> None:
         """Record these rows as the contexts from position `first` on, which come in any order."""
-        wanted: Any = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
+        wanted = (chunk.valid, chunk.families, chunk.returns, chunk.successes)
         for_table = (chunk.unstable, wanted if self.with_branches else ())
         on_host, checked = fetched((for_table, self.variety.arrays(chunk, first)))
         self.variety.add(chunk, first, rows, checked)
@@ -144,9 +144,9 @@ class ContextTable:
             ).combine_chunks()
         return self._whole
 
-    def branches(self) -> dict[str, Any]:
+    def branches(self) -> dict[str, np.ndarray | pa.Array]:
         """Columns with one row for every context and branch. `steps` is 0 for a missing branch."""
-        columns: dict[str, Any] = {k: v.ravel() for k, v in _by_branch(self._ordered()).items()}
+        columns = {k: v.ravel() for k, v in _by_branch(self._ordered()).items()}
         if "action_family" in columns:
             columns["action_family"] = pa.array(FAMILIES).take(columns["action_family"])
         return columns

@@ -37,7 +37,11 @@ def _release_free_memory() -> None:
 
 @dataclass
 class Evaluator:
-    """Scores contexts of one benchmark into `table` and `collected`, which follows `sources`."""
+    """Scores models on one benchmark.
+
+    Each model has its outputs in `sources` and its scores in `collected`, at the same position.
+    `table` gathers what describes the contexts, whatever the model.
+    """
 
     benchmark: Benchmark
     sources: Sequence[Source]

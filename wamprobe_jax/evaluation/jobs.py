@@ -5,7 +5,6 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from wamprobe_jax import __version__
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
@@ -37,7 +36,7 @@ log = logging.getLogger(__name__)
 class EvaluatedModel:
     """One model of a job, with its plan.
 
-    A live `model`, or a function that opens its `saved` outputs.
+    It has a live `model`, or a function that opens its `saved` outputs.
 
     `key` hashes all that decides the outputs. It is None if the model cannot be fingerprinted,
     or the suite does not repeat.
@@ -132,7 +131,7 @@ def plan_for(config: RunConfig, setup: ModelSetup) -> Plan:
 
 def _capabilities(loaded: LoadedModel, info: BenchmarkInfo) -> Capabilities:
     """The model's capabilities, with whether it gives rewards and ends on this benchmark."""
-    model: Any = loaded.model
+    model = loaded.model
     declared, given = loaded.capabilities, set[str]()
     if hasattr(model, "step_outputs"):
         given = set(model.step_outputs(info.tasks[0]))
@@ -177,7 +176,7 @@ def plan_model(
 
 def _fingerprint(loaded: LoadedModel, plan: Plan) -> str | None:
     """A hash of the model's code and weights, or None if they cannot be hashed."""
-    model: Any = loaded.model
+    model = loaded.model
     if not hasattr(model, "fingerprint"):
         return declared_fingerprint(model, loaded.config.source)
     parts = [model.fingerprint(task) for task in plan.setup.info.tasks]

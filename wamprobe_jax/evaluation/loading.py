@@ -38,11 +38,11 @@ class LoadedModel:
     config: ModelConfig
 
 
-def _is_torch_module(value: Any) -> bool:
+def _is_torch_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def _is_model(value: Any) -> bool:
+def _is_model(value: object) -> bool:
     return is_built(value) or _is_torch_module(value)
 
 
@@ -90,7 +90,7 @@ def as_model(value: Any, name: str, options: Mapping[str, Any]) -> Model:
 def _unbuilt(builder: Any, options: Mapping[str, Any]) -> Model | None:
     """A stand-in for what a builder declares that it builds.
 
-    None if only building can tell what it is, or what is wrong with the options.
+    It is None if only building can tell what it is, or what is wrong with the options.
     """
     if declared := declaration(builder):
         with contextlib.suppress(TypeError):
@@ -173,7 +173,7 @@ def load_readouts(config: RunConfig, given: Mapping[str, Any]) -> Readouts:
     """
     references = {kind: given.get(kind) or getattr(config, kind) for kind in READOUTS}
     references["dinov2"] = "dinov2" if "dinov2_distance" in config.metrics else None
-    loaded: dict[Any, Readout] = {}
+    loaded: dict[int, Readout] = {}
     for kind, reference in references.items():
         if reference is not None and id(reference) not in loaded:
             loaded[id(reference)] = _readout(kind, reference)

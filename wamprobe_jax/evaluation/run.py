@@ -114,7 +114,7 @@ def _scoring_settings(config: RunConfig, jobs: Sequence[Job]) -> dict[str, Any]:
     return settings
 
 
-def benchmarks_for(benchmarks: Sequence[Any], models: Sequence[LoadedModel]) -> list[Any]:
+def benchmarks_for(benchmarks: Sequence[Benchmark], models: Sequence[LoadedModel]) -> list[Any]:
     """The benchmarks as the models ask for them, where they can be.
 
     They have as many real observed steps as any model declares, and the colours of those that

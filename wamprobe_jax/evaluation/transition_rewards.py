@@ -1,7 +1,6 @@
 """Applies the user's `reward(state, action, next_state)` along a model's predicted futures."""
 
 import logging
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 def _each_step(readout: Readout, *steps: Array) -> list[Array]:
     """The reward, and any end, of each of [M, ...] transitions."""
 
-    def one(*step: Array) -> list[Any]:
+    def one(*step: Array) -> list[Array]:
         given = readout.function(*step)
         return list(given) if isinstance(given, tuple) else [given]
 

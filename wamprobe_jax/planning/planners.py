@@ -213,8 +213,13 @@ def refit(
             variance = average((units - mean[:, None]) ** 2)
             spread = jnp.maximum(jnp.sqrt(variance), planner.least_spread)
     keep = (is_empty & ~is_blind)[:, None, None]
-    plans = map(functools.partial(jnp.where, keep), search[:3], (mean, spread, chosen))
-    return Search(*plans, is_blind, search.nan_scores + (~finite).sum(1, jnp.int32))  # type: ignore[call-arg]
+    return Search(
+        mean=jnp.where(keep, search.mean, mean),
+        spread=jnp.where(keep, search.spread, spread),
+        chosen=jnp.where(keep, search.chosen, chosen),
+        is_blind=is_blind,
+        nan_scores=search.nan_scores + (~finite).sum(1, jnp.int32),
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("planner", "layout"))

@@ -30,11 +30,11 @@ class Hosts:
     def leads(self) -> bool:
         return self.index == 0
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: object) -> Any:
         """The leader's plain data, on every host."""
         return self.exchange(value if self.leads else None)[0]
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: object) -> list[Any]:
         """On the leader, every host's plain data. The others get their own."""
         values = self.exchange(value)
         return values if self.leads else [value]

@@ -131,7 +131,7 @@ def simulate(
     keys: Array,
     branching: Branching,
     split: str,
-    numbers: Any,
+    numbers: Array,
     *,
     horizon: int,
     history: int,

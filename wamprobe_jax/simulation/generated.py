@@ -160,14 +160,16 @@ class GeneratedBenchmark:
 
     def with_history(self, steps: int) -> "GeneratedBenchmark":
         """With so many real observed steps, where its simulators can give them."""
-        simulators: Sequence[Any] = self.simulators
-        longer = (s.with_history(steps) if hasattr(s, "with_history") else s for s in simulators)
+        longer = (
+            s.with_history(steps) if hasattr(s, "with_history") else s for s in self.simulators
+        )
         return dataclasses.replace(self, simulators=tuple(longer))
 
     def with_colours(self, colours: str) -> "GeneratedBenchmark":
         """With frames in these colours, where its simulators offer a choice."""
-        simulators: Sequence[Any] = self.simulators
-        drawn = (s.with_colours(colours) if hasattr(s, "with_colours") else s for s in simulators)
+        drawn = (
+            s.with_colours(colours) if hasattr(s, "with_colours") else s for s in self.simulators
+        )
         return dataclasses.replace(self, simulators=tuple(drawn))
 
     def groups(self) -> list[tuple[Simulator, str, int]]:
@@ -246,7 +248,7 @@ class GeneratedBenchmark:
             steps=np.int32(self._steps(split)),
             spread=None if rule is None else np.float32(rule.spread or 0),
         )
-        sizes: Any = {"horizon": self.info.horizon, "history": self.info.history}
+        sizes = {"horizon": self.info.horizon, "history": self.info.history}
         padded = np.minimum(np.arange(len(batch.indices)), batch.size - 1)
         is_short = getattr(simulator, "takes_any_batch", False)
         numbers = batch.indices.start + (np.arange(batch.size) if is_short else padded)
@@ -308,7 +310,7 @@ def _holds(simulator: Simulator) -> tuple[str, ...]:
     return tuple(name for name, is_held in held.items() if is_held)
 
 
-def stored_starts(simulator: Any, split: str) -> int | None:
+def stored_starts(simulator: Simulator, split: str) -> int | None:
     """How many contexts the simulator has in this split, or None if they never run out."""
     return simulator.max_contexts(split) if hasattr(simulator, "max_contexts") else None
 

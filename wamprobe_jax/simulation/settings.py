@@ -15,7 +15,7 @@ from wamprobe_jax.core.task import Task
 from wamprobe_jax.simulation.generated import RenderedFrames
 from wamprobe_jax.simulation.outcomes import EpisodeSteps
 from wamprobe_jax.simulation.pytrees import take
-from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator
+from wamprobe_jax.simulation.simulator import EpisodeRollout, Simulator, State
 
 log = logging.getLogger(__name__)
 # The trial is the same for every suite, so that what it finds is a property of the world.
@@ -121,7 +121,7 @@ class _Trial:
         self._actions = _trial_actions(simulator.task.layout.action, self._starts.expert_actions)
         self._usual, self._valid = self._run(self._starts.state)
 
-    def _run(self, state: Any) -> tuple[Any, np.ndarray]:
+    def _run(self, state: State) -> tuple[Any, np.ndarray]:
         """The rollout, and which of its [N, K, H] steps count."""
         rolled: Any = jax.device_get(self._simulator.rollout(state, self._actions))
         valid = np.broadcast_to(~rolled.unstable[:, :, None], self._actions.shape[:3])
@@ -151,7 +151,9 @@ class _Trial:
         shown = changed.states[..., columns]
         if not valid.any() or (others == values).all() or differ(shown, others[:, None, None]):
             return _Finding()
-        for other in (each for each in task.layout.fields if each != field):
+        for other in task.layout.fields:
+            if other == field:
+                continue
             if differ(*(x.states[..., task.layout.columns(other.name)] for x in (before, changed))):
                 return _Finding(True, effect=f"changes {other.name}")
         entries, places = np.nonzero(_copies(self._starts.poses[:, -1], values))

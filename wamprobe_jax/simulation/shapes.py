@@ -1,16 +1,22 @@
 """Names the array that a simulator got wrong, before it could broadcast into a wrong number."""
 
-from typing import Any
-
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.shapes import fits, shape_text
+from wamprobe_jax.core.suite import Array
 from wamprobe_jax.core.task import Task
-from wamprobe_jax.simulation.simulator import EpisodeAdvanced, EpisodeRollout, Simulator, Starts
+from wamprobe_jax.simulation.simulator import (
+    Advanced,
+    EpisodeAdvanced,
+    EpisodeRollout,
+    Rollout,
+    Simulator,
+    Starts,
+)
 
 
-def _check(task: Task, what: str, array: Any, **sizes: int | None) -> None:
+def _check(task: Task, what: str, array: Array, **sizes: int | None) -> None:
     """Refuse an array without these axes. None stands for any size, and a pose may have more."""
     shape = np.shape(array)[: len(sizes) if "pose" in sizes else None]
     if not fits(shape, sizes.values()):
@@ -34,7 +40,9 @@ def check_starts(task: Task, starts: Starts, count: int, horizon: int) -> None:
     _check(task, "Starts.phases", starts.phases, contexts=count)
 
 
-def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> None:
+def check_rollout(
+    simulator: Simulator, rolled: Rollout | EpisodeRollout, shape: tuple[int, ...]
+) -> None:
     """Refuse a Rollout that does not fit the task and the `shape` [N, K, H]."""
     task, sizes = simulator.task, dict(zip(("contexts", "branches", "horizon"), shape, strict=True))
     _check(task, "Rollout.states", rolled[0], **sizes, state=task.layout.size)
@@ -43,7 +51,9 @@ def check_rollout(simulator: Simulator, rolled: Any, shape: tuple[int, ...]) -> 
     _check_episode(simulator, rolled, EpisodeRollout, sizes)
 
 
-def check_advanced(simulator: Simulator, moved: Any, shape: tuple[int, ...]) -> None:
+def check_advanced(
+    simulator: Simulator, moved: Advanced | EpisodeAdvanced, shape: tuple[int, ...]
+) -> None:
     """Refuse an Advanced that does not fit the task and the `shape` [N, H]."""
     task, sizes = simulator.task, dict(zip(("episodes", "steps"), shape, strict=True))
     _check(task, "Advanced.states", moved.states, **sizes, state=task.layout.size)
@@ -52,7 +62,7 @@ def check_advanced(simulator: Simulator, moved: Any, shape: tuple[int, ...]) -> 
     _check_episode(simulator, moved, EpisodeAdvanced, sizes)
 
 
-def _check_episode(simulator: Simulator, result: Any, kind: type, sizes: dict[str, int]) -> None:
+def _check_episode(simulator: Simulator, result: object, kind: type, sizes: dict[str, int]) -> None:
     task, gives = simulator.task, getattr(simulator, "gives", ())
     if isinstance(result, kind) != bool(gives):
         raise InputError(

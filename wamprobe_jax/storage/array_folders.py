@@ -26,7 +26,7 @@ Names = tuple[str, ...]
 def _entries(folder: Path) -> dict[str, Path]:
     """A folder's arrays and subfolders.
 
-    By name, with `2` before `10`. Files of other kinds, such as notes, are passed over.
+    They come by name, with `2` before `10`. Files of other kinds, such as notes, are passed over.
     """
     entries: dict[str, Path] = {}
     for path in folder.glob("[!.]*"):

@@ -95,7 +95,7 @@ def plain_name(path: Path) -> Path:
 def kind_by_name(path: Path) -> Kind | None:
     """What its suffix says. Of `a.pkl.gz` that is a pickle, and of `a.csv.gz` a compressed file."""
     plain = plain_name(path)
-    kind = next((each for each in _KINDS if plain.suffix.lower() in each.suffixes), None)
+    kind = next((kind for kind in _KINDS if plain.suffix.lower() in kind.suffixes), None)
     if plain != path and kind not in (PICKLE, TAR):
         return COMPRESSED
     return kind or _MEDIA.get((mimetypes.guess_type(plain.name)[0] or "").partition("/")[0])
@@ -111,7 +111,7 @@ def kind_by_content(path: Path) -> Kind | None:
             start = file.read(_SIGNATURE_BYTES)
     except OSError:
         return None
-    kind = next((each for each in _KINDS if start.startswith(each.signatures)), None)
+    kind = next((kind for kind in _KINDS if start.startswith(kind.signatures)), None)
     named = kind_by_name(path)
     # Many formats are a zip or gzip file, and only the name tells which.
     is_zipped = kind == ZIP and named in (NPZ, WORKBOOK, PYTORCH, _ZIPPED_SHEET, _DOCUMENT)

@@ -3,11 +3,12 @@
 import statistics
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
 
 import jax
 
 from wamprobe_jax.core.blame import model_code
+from wamprobe_jax.core.model import Request
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.runtime.precision import matmul_precision
 from wamprobe_jax.storage.summary_types import Efficiency
@@ -34,7 +35,9 @@ def measure(caller: Caller) -> Efficiency:
     """Time the model on the caller's batch. Run this before any other call of the model."""
     model, request = caller.model, caller.request
     declared = caller.setup.capabilities
-    calls: list[Any] = [] if declared.future == "none" else [model.predict_future]
+    calls: list[Callable[[Request], object]] = (
+        [] if declared.future == "none" else [model.predict_future]
+    )
     if not declared.takes_actions or not (calls or declared.scores_actions):
         calls.insert(0, model.predict_action)
     seconds = []

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wamprobe_jax.core.blame import calling, model_code
 from wamprobe_jax.core.errors import InputError
@@ -100,7 +101,7 @@ def refuse_non_numbers(array: Array, what: str, *, flags: bool = False) -> None:
         raise InputError(f"{what} must hold real numbers, not {actual}.")
 
 
-def _numbers(value: Any, what: str, *, flags: bool = True) -> Array:
+def _numbers(value: object, what: str, *, flags: bool = True) -> Array:
     """An array that a model returned, checked and safe to keep."""
     if not isinstance(value, np.ndarray | jax.Array):
         raise InputError(f"{what} must be a NumPy or JAX array, not {type(value).__name__}.")
@@ -128,7 +129,7 @@ def _restored(array: Array, order: Array) -> Array:
     return _reordered(array, order.__array_namespace__().argsort(order, axis=1)[:, None], 2)
 
 
-def _positions(given: Any, requested: np.ndarray, what: str) -> np.ndarray | None:
+def _positions(given: ArrayLike, requested: np.ndarray, what: str) -> np.ndarray | None:
     """Where each asked id is among the given ones. None if the order is already right."""
     given = np.asarray(given)
     if np.array_equal(given, requested):

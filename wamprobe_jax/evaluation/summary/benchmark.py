@@ -9,6 +9,7 @@ import numpy as np
 
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.evaluation.collection import ContextTable, ModelScores
+from wamprobe_jax.evaluation.summary.columns import Column
 from wamprobe_jax.evaluation.summary.comparisons import (
     Contrast,
     comparison_rows,
@@ -75,7 +76,7 @@ def summarise(
             if tests.withheld(metric)
         }
         contrasts = contrast_columns(named, config.primary, withheld)
-        columns: dict[Any, Any] = {**mean_columns(named), **contrasts}
+        columns: dict[Any, Column] = {**mean_columns(named), **contrasts}
         estimates = resampling.estimates(columns, slice(table.size))
     compared = comparison_rows(
         {contrast: estimates[contrast] for contrast in contrasts}, config.primary

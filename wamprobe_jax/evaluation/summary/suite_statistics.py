@@ -23,7 +23,9 @@ _risk_coverage = Program(risk_coverage)
 _CURVE_POINTS = 50
 
 
-def _rows(scores: ModelScores, metric: Metric, group: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+def _rows(
+    scores: ModelScores, metric: Metric, group: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """The contexts of a group that have finite rows, and the kernel's arguments for them."""
     batches = scores.rows[metric.name]
     if not batches:
@@ -55,7 +57,7 @@ def _suite_intervals(
     """Each kernel's value on its sample, and the ends of an interval if the sample has units."""
     fixed: Any = {"resamples": resamples, "confidence": confidence, "method": "percentile"}
 
-    def interval(kernel: Callable[..., jax.Array], inputs: Any, units: Units) -> Any:
+    def interval(kernel: Callable[..., jax.Array], inputs: list[jax.Array], units: Units) -> Any:
         size = gathered_chunk_size(sum(array.size for array in inputs), budget)
         options = {"statistic": kernel, "weighted": False, "chunk_size": size}
         return statistic_interval(key, inputs, units, None, **fixed, **options)[:3]

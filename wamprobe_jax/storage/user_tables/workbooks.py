@@ -85,7 +85,7 @@ def read_workbook(path: Path, hints: Sequence[str], choose: Chooser) -> UserTabl
         headers = [header for sheet in visible if (header := _header(sheet, hints))]
         if not headers:
             raise InputError(f"{path} is empty.")
-        header = max(headers, key=lambda each: each.fit[0])
+        header = max(headers, key=lambda candidate: candidate.fit[0])
         indices = chosen_columns(path, header.cells, choose)
         columns: dict[str, Any] = {name: [] for name in indices}
         start = next(index for index, cell in enumerate(header.cells) if cell.strip())
@@ -99,7 +99,7 @@ def read_workbook(path: Path, hints: Sequence[str], choose: Chooser) -> UserTabl
                 numbers.append(number)
                 first_cells.append(texts[0] or texts[start])
     table = UserTable(path, columns, numbers, "row")
-    if others := [repr(each.sheet.title) for each in headers if each is not header]:
+    if others := [repr(other.sheet.title) for other in headers if other is not header]:
         table.notes.append(
             f"Read the sheet {header.sheet.title!r}, and left out {', '.join(others[:10])}. To "
             "read another, hide this one, or save that one as CSV."
