@@ -121,7 +121,7 @@ def example() -> dict:
 
 
 def picture(shown: dict) -> str:
-    """With a width, since it would otherwise fill the README's first screen."""
+    """With a width, since it would otherwise fill the index page's first screen."""
     drawn = str(wp.branch_picture(shown, "action-agnostic"))
     return drawn.replace("<svg ", '<svg width="420" ', 1) + "\n"
 

@@ -189,6 +189,7 @@ def test_the_recipes_for_contributors_work_in_a_copy_of_the_package(tmp_path):
     [
         "docs/reference/toys.md",
         "docs/how-to/closed-loop.md",
+        "docs/how-to/datasets.md",
         "docs/reference/statistics.md",
         "docs/how-to/runs-by-tasks.md",
         "docs/concepts/statistics.md",

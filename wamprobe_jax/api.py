@@ -183,7 +183,7 @@ def score(predictions: str | Path | None = None, **options: Any) -> Result[Summa
             folder of those, of `.npy` files or of MP4 clips.
         options: In its place, the arrays that an `.npz` would hold: `predicted` and `truth`,
             and optionally `initial`, `actions`, `returns`, `scores` and the others in
-            docs/how-to/saved-predictions.md. Also `name`, `future`, `benchmark` and keys of
+            docs/reference/prediction-files.md. Also `name`, `future`, `benchmark` and keys of
             the config.
 
     >>> import numpy as np

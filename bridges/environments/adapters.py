@@ -1,6 +1,6 @@
 """Gymnasium and dm_control environments as benchmarks.
 
-docs/how-to/environments.md has the options.
+docs/reference/environments.md has the options.
 """
 
 from collections.abc import Callable

@@ -38,7 +38,7 @@ def _named_policy(reference: str) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The keywords of every adapter. docs/how-to/environments.md describes them."""
+    """The keywords of every adapter. docs/reference/environments.md describes them."""
 
     name: str | None = None
     policy: Callable[..., Any] | None = None

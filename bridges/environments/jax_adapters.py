@@ -29,7 +29,7 @@ _CPU_BATCH_BYTES, _DEVICE_BATCH_BYTES, _MOST_CONTEXTS = 2**24, 2**30, 1024
 
 @dataclasses.dataclass(frozen=True)
 class JaxOptions(Options):
-    """The options of a JAX environment. docs/how-to/jax-environments.md describes these two."""
+    """The options of a JAX environment. docs/reference/environments.md describes these two."""
 
     params: Any = None
     episode_steps: int | None = None

@@ -1,4 +1,4 @@
-"""Reads logged episodes and stored simulator states. docs/how-to/datasets.md lists the layouts."""
+"""Reads logged episodes and simulator states. docs/reference/datasets.md lists the layouts."""
 
 import functools
 import math

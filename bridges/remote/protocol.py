@@ -1,4 +1,4 @@
-"""What the client and the server say to each other. docs/how-to/remote.md describes it."""
+"""What the client and the server say to each other. docs/reference/protocol.md describes it."""
 
 import dataclasses
 import functools

@@ -1,6 +1,6 @@
 """Checks what a model declares against what it does.
 
-docs/how-to/checking-models.md lists the checks.
+docs/reference/model-interface.md lists the checks.
 """
 
 import contextlib

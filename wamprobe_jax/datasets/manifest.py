@@ -65,7 +65,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The contents of wamprobe_manifest.json. docs/how-to/datasets.md describes each key."""
+    """The contents of wamprobe_manifest.json. docs/reference/datasets.md describes each key."""
 
     name: str
     source_identity: str

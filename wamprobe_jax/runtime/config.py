@@ -163,7 +163,7 @@ class ModelConfig(Section):
 
 
 class RunConfig(Selection):
-    """docs/how-to/running.md describes each key."""
+    """docs/reference/settings.md describes each key."""
 
     benchmark: tuple[BenchmarkConfig, ...] = ()
     model: tuple[ModelConfig, ...] = ()

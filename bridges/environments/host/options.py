@@ -17,7 +17,7 @@ MAX_FIRST_SEED = 2**30
 
 @dataclasses.dataclass(frozen=True)
 class HostOptions(Options):
-    """The options of a host environment. docs/how-to/environments.md describes each."""
+    """The options of a host environment. docs/reference/environments.md describes each."""
 
     make: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     render: bool | int | Sequence[int] = False
