@@ -51,20 +51,21 @@ def scored(models: list[Any], game: str, data: Path) -> Row:
     branched = wp.evaluate(
         models, f"arcade-{game}", metrics="cda", contexts=BRANCHED_CONTEXTS, **settings
     )
-    (on_files,), (on_game,) = (own.summary["results"].values() for own in (recorded, branched))
-    found = {
+    (on_files,), (on_game,) = (run.summary["results"].values() for run in (recorded, branched))
+    by_model = {
         name: {
-            "metrics": own["metrics"] | on_game[name]["metrics"],
+            "metrics": entry["metrics"] | on_game[name]["metrics"],
             "verdict": on_game[name]["verdict"],
-            "failures": own["failure_count"] + on_game[name]["failure_count"],
+            "failures": entry["failure_count"] + on_game[name]["failure_count"],
         }
-        for name, own in on_files.items()
+        for name, entry in on_files.items()
     }
-    differences = [own for own in recorded.comparisons["comparisons"] if own["metric"] == SCORE]
-    return {"models": found, "difference": next(iter(differences), None)}
+    differences = (test for test in recorded.comparisons["comparisons"] if test["metric"] == SCORE)
+    return {"models": by_model, "difference": next(differences, None)}
 
 
 def measured(game: str, starter: str, data: Path, *, has_twin: bool, share: float) -> Row:
+    """Train one starter, and perhaps its twin, and score them. The baseline is only scored."""
     row: Row = {"game": game, "starter": starter, "seconds": {}, "cores": os.cpu_count()}
     models: list[Any] = [BASELINE] if starter == BASELINE else []
     if starter != BASELINE:
@@ -72,7 +73,7 @@ def measured(game: str, starter: str, data: Path, *, has_twin: bool, share: floa
         settings["steps"] = max(1, round(share * settings["steps"]))
         row["settings"] = settings
         # The twin comes first in the list, so that the difference is what the action adds.
-        for hide_action in (False, True)[: 1 + has_twin]:
+        for hide_action in (False, True) if has_twin else (False,):
             with timed(row, "twin" if hide_action else "training"):
                 models.insert(0, wp.train(data, hide_action=hide_action, **settings))
     with timed(row, "scoring"):
@@ -86,13 +87,15 @@ def row_path(folder: Path, game: str, starter: str) -> Path:
 def run(
     folder: Path, games: list[str], starters: list[str], twins: list[str], share: float
 ) -> None:
+    """Measure each row that the folder does not hold yet."""
     # Compiling is much of so short a training. XLA reads these when it first compiles.
     os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
     # A twin then loads its starter's programs, and a resumed run those of the earlier one.
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     for game in games:
-        if not (data := folder / "data" / game).joinpath("meta.json").exists():
+        data = folder / "data" / game
+        if not (data / "meta.json").exists():
             sizes = {"episodes": EPISODES, "held_out": HELD_OUT, "scenario_episodes": 0}
             wp.write_game(game, data, **sizes, overwrite=True)
         for starter in (BASELINE, *starters):
@@ -103,40 +106,54 @@ def run(
         jax.clear_caches()
 
 
-def cell(value: float | None, interval: list[float] | None = None, sign: str = "") -> str:
+def cell(value: float | None, interval: list[float | None], style: str = "z.3f") -> str:
+    """A value with its interval, or nothing where it is undefined."""
     if value is None:
         return ""
-    ends = "" if interval is None else " ({:.3f} to {:.3f})".format(*interval)
-    return f"{value:{sign}.3f}{ends}"
+    low, high = interval
+    ends = "" if low is None or low == high else f" [{low:{style}}, {high:{style}}]"
+    return f"{value:{style}}{ends}"
+
+
+def table_line(row: Row) -> list[str]:
+    """The cells of a starter and its twin, or of the baseline."""
+    name, difference = row["starter"], row["difference"]
+
+    def estimate(model: str, metric: str) -> str:
+        if model not in row["models"]:
+            return ""
+        entry = row["models"][model]["metrics"][metric]
+        return cell(entry["mean"], entry["ci"])
+
+    windows = row["models"][name]["metrics"][SCORE]["n"]
+    seconds = row["seconds"].get("training")
+    return [
+        f"{row['game']}, {windows:,} windows" if name == BASELINE else row["game"],
+        f"`{name}`",
+        estimate(name, SCORE),
+        estimate(f"{name}-blind", SCORE),
+        cell(difference["difference"], difference["ci"], "z.4f") if difference else "",
+        estimate(name, "cda"),
+        estimate(f"{name}-blind", "cda"),
+        "{cpu:.0f} ({wall:.0f})".format(**seconds) if seconds else "",
+    ]
 
 
 def table(folder: Path) -> str:
-    """Markdown, with 95% intervals."""
-    heads = ["Game", "Starter", "Score", "`copy-last`", "Blind twin", "Score less the twin's"]
+    """The rows so far as Markdown, with 95% intervals, and then their totals."""
+    names = (BASELINE, *STARTERS)
+    paths = (row_path(folder, game, name) for game in ARCADE_GAMES for name in names)
+    rows = [json.loads(path.read_text()) for path in paths if path.exists()]
+    heads = ["Game", "Model", "Score", "Blind twin's score", "Score less the twin's"]
     heads += ["`cda`", "Twin's `cda`", "Training, CPU s (wall)"]
-    lines, spent = [heads, ["---"] * len(heads)], 0.0
-    for game in ARCADE_GAMES:
-        paths = {name: row_path(folder, game, name) for name in (BASELINE, *STARTERS)}
-        rows = {name: json.loads(own.read_text()) for name, own in paths.items() if own.exists()}
-        spent += sum(own["cpu"] for row in rows.values() for own in row["seconds"].values())
-        models = {
-            name: own["metrics"] for row in rows.values() for name, own in row["models"].items()
-        }
-        for starter, row in (own for own in rows.items() if own[0] != BASELINE):
-            own, twin, gain = models[starter], models.get(f"{starter}-blind"), row["difference"]
-            cells = [
-                cell(own[SCORE]["mean"], own[SCORE]["ci"]),
-                cell(models[BASELINE][SCORE]["mean"]),
-                cell(twin and twin[SCORE]["mean"]),
-                cell(gain["difference"], gain["ci"], "+") if gain else "",
-                cell(own["cda"]["mean"], own["cda"]["ci"]),
-                cell(twin and twin["cda"]["mean"]),
-                "{cpu:.0f} ({wall:.0f})".format(**row["seconds"]["training"]),
-            ]
-            lines.append([game, f"`{starter}`", *cells])
+    lines = [heads, ["---"] * len(heads), *map(table_line, rows)]
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    pairs = sum(row["starter"] != BASELINE for row in rows)
+    minutes = sum(stage["cpu"] for row in rows for stage in row["seconds"].values()) / 60
+    failures = sum(model["failures"] for row in rows for model in row["models"].values())
     return (
-        f"{text}\n\n{len(lines) - 2} pairs, in {spent / 60:.1f} CPU minutes with twins and scoring."
+        f"{text}\n\n{pairs} pairs, in {minutes:.1f} CPU minutes with twins and scoring. "
+        f"Failed contexts: {failures}."
     )
 
 
@@ -148,10 +165,10 @@ def main() -> None:
     parser.add_argument("--starters", nargs="+", choices=STARTERS, default=[*STARTERS])
     parser.add_argument("--twins", nargs="*", choices=STARTERS, default=[*STARTERS])
     parser.add_argument("--share", type=float, default=1.0, help="A factor on the training steps.")
-    asked = parser.parse_args()
-    if not asked.print:
-        run(asked.folder, asked.games, asked.starters, asked.twins, asked.share)
-    print(table(asked.folder))
+    flags = parser.parse_args()
+    if not flags.print:
+        run(flags.folder, flags.games, flags.starters, flags.twins, flags.share)
+    print(table(flags.folder))
 
 
 if __name__ == "__main__":
