@@ -109,6 +109,7 @@ nav:
       - evidence/lander.md
       - evidence/closed-loop.md
       - evidence/reference-models.md
+      - evidence/arcade.md
       - evidence/adapters.md
       - evidence/simulators.md
       - evidence/calibration.md
