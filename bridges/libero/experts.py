@@ -23,6 +23,11 @@ def _rotation_to_upright(quaternion: np.ndarray, yaw: float) -> np.ndarray:
     return 2 * np.sign(goal @ vector) * (real * goal - np.cross(goal, vector))
 
 
+def turn_upright(quaternion: np.ndarray, yaw: float) -> np.ndarray:
+    """The action's three rotation axes that point the hand straight down, turned by `yaw`."""
+    return np.clip(_rotation_to_upright(quaternion, yaw) / _RADIANS, -1, 1)
+
+
 class Hand:
     """Proportional moves of the effector, at a pace and with a wobble drawn for each episode."""
 
@@ -37,7 +42,7 @@ class Hand:
     def toward(self, target: np.ndarray, pace: float = 1.0) -> np.ndarray:
         move = 1.5 * (target - self["effector"]) / _METRES
         move /= max(1.0, np.abs(move).max() / (pace * self._pace))
-        turn = np.clip(_rotation_to_upright(self["effector_rotation"], self.yaw) / _RADIANS, -1, 1)
+        turn = turn_upright(self["effector_rotation"], self.yaw)
         wobble = self._random.normal(0.0, 0.02, 3)
         return np.concatenate([np.clip(move + wobble, -1, 1), turn, [self.grip]])
 

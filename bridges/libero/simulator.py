@@ -125,6 +125,29 @@ class LiberoSimulator:
             instructions=rewordings if split == "ood_language" else None,
         )
 
+    def reset_starts(
+        self, keys: np.ndarray, split: str, indices: np.ndarray, horizon: int
+    ) -> Starts:
+        """Episodes at their first step, with no run of the expert: its actions are zeros.
+
+        The keys seed LIBERO's sampler. The first test scenes take its fixed initial states.
+        """
+        calls = (
+            {
+                "seed": seed,
+                "initial_state": n if split == "test" and n < FIXED_INITIAL_STATES else None,
+                "settle": SETTLING_STEPS,
+            }
+            for seed, n in zip(keys[:, 0].tolist(), indices.tolist(), strict=True)
+        )
+        state = np.stack(self.workers.map(self.scene, "start", calls))
+        actions = np.zeros((len(state), horizon, self.task.layout.action.size), np.float32)
+        runs = self._run(state, actions[:, None, :0])
+        history = np.stack([self.states(run) for run in runs])
+        poses, phases = np.stack([run["pose"] for run in runs]), np.zeros(len(state), np.int32)
+        visible = np.ones(history.shape, bool)
+        return Starts(state, history, visible, actions[:, :0], poses, actions, phases, indices)
+
     def _context(self, run: Mapping[str, Any], slot: int, draw: float, horizon: int) -> dict:
         touches = np.flatnonzero(run["touching"][: run["end"]])
         touch = touches[0] if len(touches) else run["end"] // CONTEXTS_PER_EPISODE

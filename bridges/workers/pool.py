@@ -36,6 +36,12 @@ importlib.import_module(sys.argv[3]).main(*sys.argv[4:])
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+class WorkerExitError(WamprobeError):
+    """A worker's process ended before it replied."""
+
+    status: int | None = None
+
+
 class Launch(NamedTuple):
     """How to start a worker. `module` has a function `main(*arguments)` that serves requests."""
 
@@ -85,11 +91,14 @@ class _Worker:
             except OSError as error:
                 raise InputError(f"Cannot start {launch.python}: {error.strerror}.") from error
 
-    def call(self, request: Request, answer: Callable[[Any], Any] | None = None) -> Any:
+    def ensure_started(self) -> None:
         if self._process is None:
             self._process = self._start()
             if self._launch.greeting:
                 self.call(self._launch.greeting)
+
+    def call(self, request: Request, answer: Callable[[Any], Any] | None = None) -> Any:
+        self.ensure_started()
         reply = self._exchange(request)
         while "question" in reply:
             assert answer is not None
@@ -117,10 +126,12 @@ class _Worker:
         self.stop()
         launch, status = self._launch, process.returncode
         remedy = "If memory ran out, lower the option processes." if status == -9 else launch.remedy
-        return WamprobeError(
+        error = WorkerExitError(
             f"The {launch.name} worker ({launch.python}) ended with status {status}. "
             f"{remedy}\nIts last output:\n{last_lines or '(none)'}"
         )
+        error.status = status
+        return error
 
     def interrupt(self) -> None:
         """Kill the process and its children, from any thread."""
@@ -173,6 +184,36 @@ class Pool:
     ) -> list[Any]:
         """The same, from the worker that each key numbers. `answer` replies to `Pipes.ask`."""
         return self._map(lambda own: self._workers[own].call(requests[own], answer), requests)
+
+    def within(self, request: Request, seconds: float) -> Any:
+        """The first worker's result. Past the limit, it is killed and TimeoutError is raised.
+
+        The time that it takes to start does not count.
+        """
+        worker, has_expired = self._workers[0], threading.Event()
+
+        def expire() -> None:
+            has_expired.set()
+            worker.interrupt()
+
+        with self._lock:
+            timer = threading.Timer(seconds, expire)
+            try:
+                worker.ensure_started()
+            except WorkerExitError as error:  # No request is to blame for that.
+                raise WamprobeError(str(error)) from None
+            timer.start()
+            try:
+                return worker.call(request)
+            except BaseException:
+                worker.stop()
+                raise
+            finally:
+                timer.cancel()
+                timer.join()
+                if has_expired.is_set():
+                    worker.stop()
+                    raise TimeoutError from None
 
     def _map(self, run: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         with self._lock, ThreadPoolExecutor(len(self)) as threads:

@@ -89,7 +89,7 @@ def test_the_last_training_gets_what_is_left_and_then_the_budget_is_spent(task):
 
 
 def test_an_overrun_kills_children_that_left_the_process_group(tmp_path):
-    from wamprobe_jax.research.processes import run_limited
+    from wamprobe_jax.runtime.processes import run_limited
 
     script = (
         "import subprocess, time\n"

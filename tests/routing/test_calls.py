@@ -18,7 +18,7 @@ from wamprobe_jax.routing import (
     by_phase,
     play,
 )
-from wamprobe_jax.routing.calls import BATCH, take
+from wamprobe_jax.routing.batches import BATCH, take
 from wamprobe_jax.routing.episodes import at_random, preferring, whole_episodes, within_budget
 from wamprobe_jax.simulation.rollout import WorldSimulator
 from wamprobe_jax.toysim.pointmass import PointMass

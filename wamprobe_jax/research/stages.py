@@ -10,7 +10,7 @@ from typing import Literal
 
 import wamprobe_jax
 from wamprobe_jax.core.printable import printable_lines
-from wamprobe_jax.research.processes import run_limited
+from wamprobe_jax.runtime.processes import run_limited
 from wamprobe_jax.storage.atomic import write_text
 from wamprobe_jax.storage.documents import parse_json
 

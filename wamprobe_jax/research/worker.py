@@ -13,8 +13,8 @@ from pathlib import Path
 from wamprobe_jax.core.blame import no_exit
 from wamprobe_jax.core.errors import InputError, WamprobeError
 from wamprobe_jax.core.user_code import load_user_object
-from wamprobe_jax.research.processes import end_with_parent
 from wamprobe_jax.research.records import CODE, DATA, MODEL, Final, Scores, read_record
+from wamprobe_jax.runtime.processes import end_with_parent
 from wamprobe_jax.storage.atomic import write_json
 
 

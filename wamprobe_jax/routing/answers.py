@@ -1,5 +1,6 @@
 """Asking a family for its next step, in a batch of episodes, and checking what it answers."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.routing.families import KEEP, Family, Step, View
+from wamprobe_jax.core.suite import Array
+from wamprobe_jax.routing.families import KEEP, PHASES, Family, Step, View
 from wamprobe_jax.routing.problem import Problem
 
 
 class Answers(NamedTuple):
     """Whole `Step`s as arrays."""
 
-    action: Any
-    hand_over: Any
-    notes: Any
-    memory: Any
-    raised: Any
+    action: Array
+    hand_over: Array
+    notes: Array
+    memory: Array
+    raised: Array
 
 
 def _vector(what: str, value: Any, size: int, xp: Any) -> Any:
@@ -29,8 +31,9 @@ def _vector(what: str, value: Any, size: int, xp: Any) -> Any:
 
 
 def _answer(problem: Problem, family: Family, seen: View, xp: Any) -> Answers:
-    """For one episode, whose observation and notes are still arrays."""
+    """Ask the family in one episode, whose observation and notes are still arrays."""
     observation, notes = problem.named(seen.observation, seen.notes)
+    assert callable(family.act)
     step = family.act(seen._replace(observation=observation, notes=dict(notes)))
     if not isinstance(step, Step):
         raise InputError(f"A family must return a Step, not {type(step).__name__}.")
@@ -53,18 +56,22 @@ def _answer(problem: Problem, family: Family, seen: View, xp: Any) -> Answers:
 
 
 def describe(error: BaseException) -> str:
-    """
+    """An exception in one short line.
+
     >>> describe(KeyError("cup"))
     "KeyError: 'cup'"
     """
     return f"{type(error).__name__}: {error}".splitlines()[0][:200]
 
 
+@functools.partial(jax.jit, static_argnames=("problem", "family"))
 def traced_answers(problem: Problem, family: Family, seen: View) -> Answers:
-    return jax.vmap(lambda own: _answer(problem, family, own, jnp))(seen)
+    """Ask a family in pure JAX, in all episodes at once."""
+    return jax.vmap(lambda view: _answer(problem, family, view, jnp))(seen)
 
 
 def raised_answers(problem: Problem, seen: View) -> Answers:
+    """The answers of a family that raised in every episode, as arrays to write into."""
     count = len(seen.phase)
     return Answers(
         np.zeros((count, problem.layout.action.size), np.float32),
@@ -76,17 +83,17 @@ def raised_answers(problem: Problem, seen: View) -> Answers:
 
 
 def python_answers(
-    problem: Problem, family: Family, seen: View, rows: np.ndarray, errors: dict[str, str]
+    problem: Problem, family: Family, seen: View, rows: np.ndarray, failures: dict[str, str]
 ) -> Answers:
-    """Asks for `rows` one by one. The family's first exception is described in `errors`."""
+    """Ask for `rows` one by one. `failures` gets the first exception of each phase."""
     answers = raised_answers(problem, seen)
     for row in rows:
         try:
             # Copies, so that a family may change its arrays in place.
-            own = _answer(problem, family, View(*(array[row].copy() for array in seen)), np)
+            step = _answer(problem, family, View(*(array[row].copy() for array in seen)), np)
         except Exception as error:
-            errors.setdefault(family.name, describe(error))
+            failures.setdefault(PHASES[seen.phase[row]], describe(error))
         else:
-            for array, value in zip(answers, own, strict=True):
+            for array, value in zip(answers, step, strict=True):
                 array[row] = value
     return answers

@@ -1,5 +1,6 @@
 """One training seed of the comparison: collect in each way, train, and play the same scenes."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wamprobe_jax.routing import coordinator
-from wamprobe_jax.routing.calls import EpisodeStates, Runner
+from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.episodes import (
     Edges,
     Played,
@@ -18,6 +19,7 @@ from wamprobe_jax.routing.episodes import (
     whole_episodes,
     within_budget,
 )
+from wamprobe_jax.routing.states import EpisodeStates
 from wamprobe_jax.routing.tree import ALLOCATIONS, search
 
 COORDINATOR, PER_EPISODE = "coordinator", "one choice per episode"
@@ -57,35 +59,41 @@ def trial(
     exploration: float,
     training_steps: int,
     progress: Callable[[str, int, int], None],
+    training_scenes: int | None = None,
 ) -> Trial:
-    """`seed` draws the training scenes, the search's ties, the first weights and the batches."""
-    starts, main = runner.scenes("train", roots, seed=seed, stream="roots"), ("ucb", continuations)
+    """Collect, train and play under one seed, which draws scenes, ties, weights and batches.
+
+    With `training_scenes`, every way of collecting revisits the same so many scenes.
+    """
+    training = functools.partial(runner.scenes, "train", seed=seed, distinct=training_scenes)
+    starts, main = training(roots, stream="roots"), ("ucb", continuations)
     data: dict[Method, Edges] = {}
     exhausted: dict[Method, float] = {}
     for done, allocation in enumerate(ALLOCATIONS):
         progress("searching", done, len(ALLOCATIONS))
-        own = sorted({*budgets, continuations} if allocation == "ucb" else set(budgets))
-        if not own:
+        reported = sorted({*budgets, continuations} if allocation == "ucb" else set(budgets))
+        if not reported:
             continue
-        found = search(
+        tree = search(
             runner,
             starts,
-            continuations=own[-1],
+            continuations=reported[-1],
             allocation=allocation,
             exploration=exploration,
             seed=seed,
         )
-        for budget in own:
-            data[allocation, budget] = found.within(budget)
-            exhausted[allocation, budget] = float(np.isnan(found.returns[:, budget - 1]).mean())
+        for budget in reported:
+            data[allocation, budget] = tree.within(budget)
+            exhausted[allocation, budget] = float(np.isnan(tree.returns[:, budget - 1]).mean())
 
     def fresh(stream: str) -> Iterator[EpisodeStates]:
+        # Episodes past the budget are thrown away, which costs little only in a compiled world.
+        count = min(4 * roots if runner.problem.is_traceable else roots, SCENES_AT_ONCE)
         for number in itertools.count():
-            count = min(4 * roots, SCENES_AT_ONCE)
-            yield runner.scenes("train", count, seed=seed, stream=f"{stream}-{number}")
+            yield training(count, stream=f"{stream}-{number}")
 
     spent, wander = Cost.of(data[main]).steps, at_random(np.random.default_rng(seed))
-    unpaired = (play(runner, own, wander).edges for own in fresh("unpaired"))
+    unpaired = (play(runner, scenes, wander).edges for scenes in fresh("unpaired"))
     data[UNPAIRED] = within_budget(unpaired, spent)
     data[PER_EPISODE] = within_budget((whole_episodes(runner, s) for s in fresh("whole")), spent)
 

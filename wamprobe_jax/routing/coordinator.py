@@ -12,7 +12,7 @@ import optax
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.models.learned.layers import Mlp
-from wamprobe_jax.routing.calls import in_batches, take
+from wamprobe_jax.routing.batches import in_batches, take
 from wamprobe_jax.routing.episodes import Choice, Edges
 from wamprobe_jax.training.loop import Progress, fit
 
@@ -49,7 +49,7 @@ class Coordinator:
     def values(self, features: np.ndarray) -> np.ndarray:
         """`[N, F]` reward still to come, from `[N, C]` features."""
         inputs = self.standardised(features)
-        return in_batches(lambda own, _: _values(self.params, own, self.families), inputs)
+        return in_batches(lambda batch, _: _values(self.params, batch, self.families), inputs)
 
     def __call__(self, choice: Choice) -> np.ndarray:
         return np.where(choice.allowed, self.values(choice.features), -np.inf).argmax(1)
@@ -113,7 +113,7 @@ def train(
     def loss(params: Any, batches: list[jax.Array], key: jax.Array, target: Any) -> jax.Array:
         return jax.vmap(one_loss)(params, target, jnp.stack(batches)).sum()
 
-    params = jax.tree.map(lambda *own: np.stack(own), *(start.params for start in starts))
+    params = jax.tree.map(lambda *leaves: np.stack(leaves), *(start.params for start in starts))
     # No clipping by the global norm, which would tie the networks together.
     schedule = optax.cosine_decay_schedule(LEARNING_RATE, max(steps, 1), 0.02)
     fitted = fit(
@@ -128,4 +128,4 @@ def train(
         update_extra=lambda target, now: optax.incremental_update(now, target, TARGET_RATE),
         progress=progress,
     )
-    return [replace(own, params=take(fitted.params, place)) for place, own in enumerate(starts)]
+    return [replace(start, params=take(fitted.params, n)) for n, start in enumerate(starts)]

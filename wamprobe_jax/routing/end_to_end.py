@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from wamprobe_jax.models.learned.layers import Mlp
-from wamprobe_jax.routing.calls import in_batches, scenes
+from wamprobe_jax.routing.batches import in_batches
+from wamprobe_jax.routing.cloning import cloning_loss
 from wamprobe_jax.routing.families import KEEP, PHASES, Family, Phase, Step, View
 from wamprobe_jax.routing.pick_and_place import (
     NEAR,
@@ -24,6 +24,7 @@ from wamprobe_jax.routing.pick_and_place import (
     points,
 )
 from wamprobe_jax.routing.problem import Fields
+from wamprobe_jax.routing.states import scenes
 from wamprobe_jax.training.loop import Progress, fit
 
 NETWORK = Mlp(64, 3, 3)
@@ -52,7 +53,7 @@ def _demonstrate(state: Any, observation: jax.Array, noise: jax.Array) -> Any:
 
     def step(carry: Any, draws: jax.Array) -> Any:
         state, observation, is_open = carry
-        inputs = jax.vmap(lambda *own: _inputs(problem.named(*own)[0]))(observation, notes)
+        inputs = jax.vmap(lambda *row: _inputs(problem.named(*row)[0]))(observation, notes)
         action = problem.simulator.expert_actions(state, 1)[:, 0]
         # The jaws obey half of the time, which gives more examples near a grasp and a release.
         jaws = jnp.where(
@@ -71,9 +72,7 @@ def _demonstrate(state: Any, observation: jax.Array, noise: jax.Array) -> Any:
 
 
 def _loss(params: Any, batch: tuple[jax.Array, jax.Array], key: jax.Array) -> jax.Array:
-    outputs, actions = jnp.asarray(NETWORK.apply(params, batch[0])), batch[1]
-    motion = optax.huber_loss(outputs[:, :2], actions[:, :2], delta=0.1).mean()
-    return 10 * motion + optax.sigmoid_binary_cross_entropy(outputs[:, 2], actions[:, 2]).mean()
+    return cloning_loss(jnp.asarray(NETWORK.apply(params, batch[0])), batch[1])
 
 
 def _act(params: Any, view: View) -> Step:
@@ -114,7 +113,7 @@ def end_to_end(
     shape = (demonstrations, DEMONSTRATION_STEPS, 3)
     noise = np.random.default_rng(seed).standard_normal(shape, np.float32)
     inputs, actions, valid = in_batches(
-        lambda own, _: _demonstrate(*own), (starts.state, starts.observation, noise)
+        lambda batch, _: _demonstrate(*batch), (starts.state, starts.observation, noise)
     )
     params = jax.jit(NETWORK.init)(jax.random.key(seed), inputs[0, 0])
     data = (inputs[valid], actions[valid])

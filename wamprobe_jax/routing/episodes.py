@@ -7,8 +7,10 @@ import jax
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
-from wamprobe_jax.routing.calls import Ending, EpisodeStates, Runner, joined, put, take
+from wamprobe_jax.routing.batches import joined, put, take
+from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.families import PHASES, phase_indices
+from wamprobe_jax.routing.states import Ending, EpisodeStates
 
 
 class Choice(NamedTuple):
@@ -100,8 +102,9 @@ def preferring(favourites: np.ndarray | int) -> Router:
     """One family for all episodes, or `[N]` for each. Where it is barred, the first allowed."""
 
     def route(choice: Choice) -> np.ndarray:
-        own = np.take(favourites, choice.episode, mode="clip")
-        return np.where(choice.allowed[np.arange(len(own)), own], own, choice.allowed.argmax(1))
+        favourite = np.take(favourites, choice.episode, mode="clip")
+        is_allowed = choice.allowed[np.arange(len(favourite)), favourite]
+        return np.where(is_allowed, favourite, choice.allowed.argmax(1))
 
     return route
 
@@ -143,6 +146,6 @@ def within_budget(batches: Iterator[Edges], steps: int) -> Edges:
 def call_counts(edges: Sequence[Edges], families: int) -> np.ndarray:
     """`[phases, F]` counts of calls."""
     counts = np.zeros((len(PHASES), families), np.int64)
-    for own in edges:
-        np.add.at(counts, (own.phase, own.family), 1)
+    for calls in edges:
+        np.add.at(counts, (calls.phase, calls.family), 1)
     return counts

@@ -1,15 +1,21 @@
 """A policy family: what it sees, what it answers, and where it may be called."""
 
+import abc
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.limits import MAX_HORIZON, check_range
+
+if TYPE_CHECKING:
+    from wamprobe_jax.routing.answers import Answers
+    from wamprobe_jax.routing.problem import Problem
+    from wamprobe_jax.routing.states import Past
 
 MAX_MEMORY = 65_536
 KEEP = -1
@@ -28,7 +34,8 @@ PHASES = tuple(phase.name.lower().replace("_", "-") for phase in Phase)
 
 
 def phase_indices(names: Sequence[str]) -> list[int]:
-    """
+    """The number of each named phase.
+
     >>> phase_indices(["perceive", "pre-manipulate"])
     [0, 2]
     """
@@ -65,6 +72,29 @@ class Step(NamedTuple):
     memory: Any = None
 
 
+class Window(NamedTuple):
+    """How many of the latest steps a family reads, and whether it reads their frames."""
+
+    steps: int
+    has_frames: bool
+
+
+BatchStep = Callable[[View, np.ndarray, "Past | None", dict[str, str]], "Answers"]
+"""Answers for the given rows of a View of arrays, and describes each phase's first failure."""
+
+
+class BatchPolicy(abc.ABC):
+    """What a family acts by if it follows a whole batch of calls, as a model or a block does."""
+
+    @abc.abstractmethod
+    def window(self, problem: "Problem") -> Window | None:
+        """What it reads besides a View. A problem that it cannot play is refused."""
+
+    @abc.abstractmethod
+    def begin(self, problem: "Problem") -> BatchStep:
+        """Start one batch of calls."""
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """A closed-loop policy that may be called in `phases`, for up to `max_steps` actions a call.
@@ -77,7 +107,7 @@ class Family:
     """
 
     name: str
-    act: Callable[[View], Step]
+    act: Callable[[View], Step] | BatchPolicy
     phases: Sequence[str] = PHASES
     _: KW_ONLY
     max_steps: int = 30
@@ -85,7 +115,8 @@ class Family:
     traceable: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.strip() or not callable(self.act):
+        can_act = callable(self.act) or isinstance(self.act, BatchPolicy)
+        if not isinstance(self.name, str) or not self.name.strip() or not can_act:
             raise InputError("A family takes a name and a function: Family('mine', act).")
         phases = (self.phases,) if isinstance(self.phases, str) else tuple(self.phases)
         if not phase_indices(phases):
@@ -112,3 +143,25 @@ class Family:
             return Step(action, jnp.where(view.step < len(actions), KEEP, hand_over))
 
         return cls(name, act, phases, max_steps=len(actions), traceable=True)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Any,
+        *,
+        name: str | None = None,
+        phases: Sequence[str] = PHASES,
+        max_steps: int = 30,
+        chunk: int = 1,
+    ) -> "Family":
+        """A model that proposes actions: an object, or anything that `--model` names, URLs too.
+
+        It is asked for `chunk` actions at a time. A call lasts until the first of the problem's
+        `phase_ends` that lies ahead, and hands over after `max_steps` actions at the latest.
+        """
+        from wamprobe_jax.routing.proposers import Proposer
+        from wamprobe_jax.routing.scripts import ModelPolicy
+
+        proposer = Proposer.load(model, chunk)
+        policy = ModelPolicy(proposer, max_steps)
+        return cls(name or proposer.name, policy, phases, max_steps=max_steps)

@@ -27,7 +27,7 @@ def _clearance(start: Vector, end: Vector, seen: Fields) -> jax.Array:
 
 def _features(seen: Fields, notes: Fields) -> jax.Array:
     hand, sighting, flow, goal = points(seen, "effector", "sighting", "flow", "goal")
-    lengths = [own.length for own in (flow, sighting - hand, goal - hand, goal - sighting)]
+    lengths = [offset.length for offset in (flow, sighting - hand, goal - hand, goal - sighting)]
     clearances = [_clearance(sighting, end, seen) for end in (hand, goal)]
     scalars = ("blur", "puck_radius", "goal_radius", "vase_radius", "holding", "gripper")
     return jnp.array([*lengths, *clearances, *(seen[name][0] for name in scalars)])

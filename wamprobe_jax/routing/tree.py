@@ -7,8 +7,10 @@ import numpy as np
 
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.limits import check_range
-from wamprobe_jax.routing.calls import Ending, EpisodeStates, Runner, joined, put, take
+from wamprobe_jax.routing.batches import joined, put, take
+from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.episodes import Edges, edges_between
+from wamprobe_jax.routing.states import Ending, EpisodeStates
 
 Allocation = Literal["ucb", "uniform"]
 ALLOCATIONS: tuple[Allocation, ...] = ("ucb", "uniform")
@@ -56,20 +58,19 @@ class _Nodes(NamedTuple):
 
 class _Forest:
     def __init__(self, runner: Runner, roots: EpisodeStates) -> None:
-        self.runner, self.simulator = runner, runner.problem.simulator
+        self.runner = runner
         self.nodes, self.count = self._new(roots), len(roots.phase)
-        self.found: list[tuple[Edges, np.ndarray, np.ndarray]] = []
+        self.expansions: list[tuple[Edges, np.ndarray, np.ndarray]] = []
 
     def _new(self, now: EpisodeStates) -> _Nodes:
         count = len(now.phase)
-        stored = now._replace(state=self.simulator.snapshot(now.state))
+        stored = self.runner.stored(now)
         children = np.full((count, len(self.runner.families)), _NONE)
         return _Nodes(stored, children, np.zeros(count), np.zeros(count), np.zeros(count, bool))
 
     def expand(self, at: np.ndarray, roots: np.ndarray, continuation: int) -> None:
         """Restore these nodes, and try each allowed family once. Failed edges are kept."""
-        stored = take(self.nodes.stored, at)
-        before = stored._replace(state=self.simulator.restore(stored.state))
+        before = self.runner.restored(take(self.nodes.stored, at))
         rows, chosen, after = self.runner.branch(before)
         new = np.arange(self.count, self.count + len(rows))
         self.count += len(rows)
@@ -79,7 +80,7 @@ class _Forest:
         put(self.nodes, new, self._new(after))
         self.nodes.children[at[rows], chosen] = new
         edges = edges_between(self.runner, take(before, rows), chosen, after, roots[rows])
-        self.found.append((edges, at[rows], np.full(len(rows), continuation)))
+        self.expansions.append((edges, at[rows], np.full(len(rows), continuation)))
 
     def is_open(self, at: np.ndarray) -> np.ndarray:
         """`[N, F]`: which edges still lead to a route that has not been followed."""
@@ -147,5 +148,5 @@ def search(
             nodes.visits[at] += 1
             nodes.total[at] += returns[rows, number]
             nodes.is_spent[at] = ~forest.is_open(at).any(1)
-    edges, parent, continuation = joined(forest.found)
+    edges, parent, continuation = joined(forest.expansions)
     return Search(edges, parent, continuation, returns, leaves)

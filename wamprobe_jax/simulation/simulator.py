@@ -175,6 +175,8 @@ class Simulator(Protocol):
             gives an EpisodeRollout, and `advance` an EpisodeAdvanced.
         branch_rule: A BranchRule, in place of the families that are made for an arm.
         episode_starts: As `starts`, but at the reset, where closed-loop episodes begin.
+        reset_starts: The same for policy routing alone, with the scene drawn from the keys.
+        origins: `(state) -> [N]` labels, where states with one label are slow to step in turn.
         in_closed_loop: Itself, but without the stored starts and actions that episodes do not use.
         poses_are_frames: True if its poses are frames, which episodes do not store.
         has_behaviour: False if its `expert_actions` are only random.

@@ -12,12 +12,13 @@ from wamprobe_jax import stats
 from wamprobe_jax.core.errors import InputError, require, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, plain
 from wamprobe_jax.core.user_code import load_user_object
-from wamprobe_jax.routing.calls import MAX_FAMILIES, Ending, Runner
+from wamprobe_jax.routing.calls import MAX_FAMILIES, Runner
 from wamprobe_jax.routing.episodes import Played, by_phase, call_counts, play, preferring
 from wamprobe_jax.routing.families import PHASES, Family
 from wamprobe_jax.routing.modular import MODULAR
 from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
 from wamprobe_jax.routing.problem import Problem, Weights
+from wamprobe_jax.routing.states import Ending
 from wamprobe_jax.routing.tree import ALLOCATIONS, MAX_CONTINUATIONS
 from wamprobe_jax.runtime.config import Whole
 from wamprobe_jax.studies import base

@@ -385,6 +385,10 @@ class HostEnvironment(Environment):
         calls = [(own.number, (own.address, branches, horizon)) for own, branches in pairs]
         return np.stack(self._crew.map("expert_actions_after", calls, by_policy=True))
 
+    def origins(self, state: np.ndarray) -> list[tuple[int, int, int]]:
+        """The reset of each state. Workers keep one state for each, and replay to any other."""
+        return [position.address.origin.key for position in state]
+
     def snapshot(self, state: np.ndarray) -> np.ndarray:
         logged = self._log.longest if self._log else 0
         steps = max(self.episode_steps, self.history, logged)

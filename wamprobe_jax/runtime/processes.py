@@ -35,19 +35,32 @@ def _kill(leader: int, known: Iterable[Any]) -> None:
 
 
 def run_limited(
-    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], log: Path, seconds: float
+    command: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    log: Path,
+    seconds: float,
+    input_path: Path | None = None,
+    output_path: Path | None = None,
 ) -> int | None:
-    """Run a command with its output in `log`. Return its exit status, or None if time ran out."""
+    """Run a command, and return its exit status, or None if it ran out of time.
+
+    All that it prints goes to `log`, unless there is an `output_path` for its standard output.
+    """
     deadline, known = time.monotonic() + seconds, set()
     with (
         log.open("wb") as stream,
+        # Without input it gets an open pipe, for `end_with_parent`.
+        input_path.open("rb") if input_path else contextlib.nullcontext(subprocess.PIPE) as stdin,
+        output_path.open("wb") if output_path else contextlib.nullcontext(stream) as stdout,
         subprocess.Popen(
             command,
             cwd=cwd,
             env=env,
-            stdin=subprocess.PIPE,  # For `end_with_parent`.
-            stdout=stream,
-            stderr=subprocess.STDOUT,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stream,
             start_new_session=True,
         ) as process,
     ):
