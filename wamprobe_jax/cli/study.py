@@ -10,6 +10,7 @@ from wamprobe_jax.cli.options import flag
 from wamprobe_jax.core import exit_codes
 
 _PANEL, _POLICIES = "The study's settings", "For policy-evaluation"
+_ROUTING = "For policy-routing"
 _CHECKPOINTS = "For checkpoints, with --model to load each"
 
 
@@ -74,6 +75,20 @@ def study(
     ] = None,
     scores_path: Annotated[
         Path | None, flag(_CHECKPOINTS, "A folder that keeps their scores for later studies.")
+    ] = None,
+    problem: Annotated[
+        str | None,
+        flag(_ROUTING, "pick-and-place, mjx-grasp, libero-soup-in-basket, or file.py:object."),
+    ] = None,
+    writer: Annotated[
+        str | None, flag(_ROUTING, "A command that reads a request as JSON, and prints a block.")
+    ] = None,
+    blocks_path: Annotated[
+        Path | None, flag(_ROUTING, "An earlier study's blocks.json, in place of a writer.")
+    ] = None,
+    run_blocks: Annotated[
+        bool | None,
+        flag(_ROUTING, "Run a writer's or stored blocks, which are code.", "--run-blocks"),
     ] = None,
     **shared: Any,
 ) -> None:

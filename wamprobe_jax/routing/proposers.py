@@ -35,6 +35,8 @@ class Proposer:
     def load(cls, entry: Any, chunk: int = 1) -> "Proposer":
         """From a model, or from an entry as in a run's `model`."""
         check_range("chunk", chunk, 1, MAX_HORIZON)
+        if isinstance(entry, Proposer):
+            return cls(entry.loaded, chunk)
         entries, objects = split_objects([entry])
         loaded = load_model(resolve(model=entries).model[0], objects.get(0))
         name = loaded.capabilities.name

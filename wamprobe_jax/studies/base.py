@@ -108,6 +108,8 @@ class Study(NamedTuple):
 
     settings: type[Settings]
     conduct: Callable[[Any, Progress], Outcome]
+    variant: Callable[[Mapping[str, Any]], str | None] | None = None
+    """From the user's keys, the name of a second shipped config to lay over the study's own."""
 
 
 def estimate(entry: Mapping[str, Any] | None) -> Estimate | None:

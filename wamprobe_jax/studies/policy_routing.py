@@ -1,89 +1,36 @@
 """Which policy should act from this state?"""
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
 
 from wamprobe_jax import stats
-from wamprobe_jax.core.errors import InputError, require, unknown_name
 from wamprobe_jax.core.hashing import context_seeds, plain
-from wamprobe_jax.core.user_code import load_user_object
-from wamprobe_jax.routing.calls import MAX_FAMILIES, Runner
+from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.episodes import Played, by_phase, call_counts, play, preferring
-from wamprobe_jax.routing.families import PHASES, Family
-from wamprobe_jax.routing.modular import MODULAR
-from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
-from wamprobe_jax.routing.problem import Problem, Weights
+from wamprobe_jax.routing.families import PHASES
+from wamprobe_jax.routing.problem import Problem
 from wamprobe_jax.routing.states import Ending
-from wamprobe_jax.routing.tree import ALLOCATIONS, MAX_CONTINUATIONS
-from wamprobe_jax.runtime.config import Whole
-from wamprobe_jax.studies import base
-from wamprobe_jax.studies.base import Curve, Estimate, Figure, Outcome, Progress, Study, Table
-from wamprobe_jax.studies.base import format_estimate as said
+from wamprobe_jax.routing.tree import ALLOCATIONS
+from wamprobe_jax.studies.base import (
+    Curve,
+    Estimate,
+    Figure,
+    Outcome,
+    Progress,
+    Study,
+    Table,
+    format_estimate,
+)
+from wamprobe_jax.studies.routing_setup import Settings, build_runner, shipped_variant
 
 if TYPE_CHECKING:
     from wamprobe_jax.routing.comparison import Trial
 
 FIXED = "fixed hand-over"
-Budget = Annotated[Whole, Field(ge=1, le=MAX_CONTINUATIONS)]
-
-
-class Settings(base.Settings):
-    """`problem` and each of `families` is a built-in's name, or `file.py:object`."""
-
-    problem: Any = "pick-and-place"
-    families: tuple[Any, ...] = Field(min_length=2, max_length=MAX_FAMILIES)
-    hand_over: dict[str, str]
-    weights: dict[Literal["perception", "manipulation", "success"], float] | None = None
-    scenes: Literal["test", "validation"] = "test"
-    episodes: Whole = Field(ge=2, le=1_000_000)
-    training_seeds: Whole = Field(ge=1, le=100)
-    roots: Whole = Field(ge=1, le=1_000_000)
-    continuations: Budget = 20
-    budgets: tuple[Budget, ...] = Field((), max_length=16)
-    exploration: float = Field(1.0, ge=0)
-    training_steps: Whole = Field(ge=1, le=10_000_000)
-    demonstrations: Whole = Field(ge=1, le=100_000)
-    cloning_steps: Whole = Field(ge=1, le=10_000_000)
-
-
-def _loaded(entry: Any, kind: type, built_in: Mapping[str, Any]) -> Any:
-    if isinstance(entry, dict) and set(entry) == {"source"}:
-        entry = entry["source"]
-    if isinstance(entry, str) and ":" not in entry:
-        if entry not in built_in:
-            raise unknown_name(kind.__name__.lower(), entry, built_in)
-        return built_in[entry]
-    found = load_user_object(entry) if isinstance(entry, str) else entry
-    if not isinstance(found, kind):
-        raise InputError(f"{entry!r} must name a wamprobe_jax.routing.{kind.__name__}.")
-    return found
-
-
-def _runner(settings: Settings, progress: Progress) -> Runner:
-    """Everything is checked before the learned family is trained."""
-    from wamprobe_jax.routing.end_to_end import UNTRAINED, end_to_end
-
-    problem = _loaded(settings.problem, Problem, {"pick-and-place": PICK_AND_PLACE})
-    built_in = {family.name: family for family in (MODULAR, UNTRAINED)}
-    families = [_loaded(entry, Family, built_in) for entry in settings.families]
-    if problem.layout != PICK_AND_PLACE.layout and {*families} & {*built_in.values()}:
-        raise InputError("The built-in families work only on pick-and-place. Name your own.")
-    if settings.weights is not None:
-        weights = dataclasses.asdict(problem.weights) | dict(settings.weights)
-        problem = dataclasses.replace(problem, weights=Weights(**weights))
-    by_phase(Runner(problem, families), settings.hand_over)
-    if UNTRAINED in families:
-        families[families.index(UNTRAINED)] = end_to_end(
-            demonstrations=settings.demonstrations,
-            steps=settings.cloning_steps,
-            progress=lambda done, total, _: progress("cloning the expert", done, total),
-        )
-    return Runner(problem, families)
+_COSTS = ("scenes", "examples", "simulator steps")
 
 
 def _mean(settings: Settings, values: np.ndarray) -> tuple[Estimate, float]:
@@ -107,8 +54,8 @@ def _share(settings: Settings, values: np.ndarray) -> Estimate:
             values[0].sum(), values.shape[1], confidence=settings.confidence
         )
         return {"mean": float(values.mean()), "ci": [float(exact.low), float(exact.high)]}
-    found = _mean(settings, values)[0]
-    return found | {"ci": [end and max(end, 0.0) for end in found["ci"]]}
+    share = _mean(settings, values)[0]
+    return share | {"ci": [end and max(end, 0.0) for end in share["ci"]]}
 
 
 def _stacked(runs: Sequence[Played], field: str = "successes") -> np.ndarray:
@@ -136,7 +83,9 @@ def _verdict(row: Mapping[str, Any]) -> str:
 
 
 def _evidence(row: Mapping[str, Any]) -> str:
-    return f"{said(row['gain'])}, with {row['won']:,} episodes won and {row['lost']:,} lost"
+    return (
+        f"{format_estimate(row['gain'])}, with {row['won']:,} episodes won and {row['lost']:,} lost"
+    )
 
 
 def _add_methods(
@@ -152,9 +101,11 @@ def _add_methods(
         for name, runs in methods.items()
     ]
     ours, *others = methods.values()
-    contests = _contests(settings, [(ours, own) for own in others])
-    contests = [{"against": n} | own for n, own in zip(list(methods)[1:], contests, strict=True)]
-    outcome.findings.append((f"The coordinator's {success} is", f"{said(rows[0][success])}."))
+    contests = _contests(settings, [(ours, theirs) for theirs in others])
+    contests = [{"against": n} | row for n, row in zip(list(methods)[1:], contests, strict=True)]
+    outcome.findings.append(
+        (f"The coordinator's {success} is", f"{format_estimate(rows[0][success])}.")
+    )
     for row in contests:
         claim = f"It {_verdict(row)} `{row['against']}`:"
         outcome.findings.append((claim, f"{_evidence(row)}."))
@@ -168,21 +119,21 @@ def _add_allocation(
     outcome: Outcome, settings: Settings, success: str, trials: Sequence["Trial"]
 ) -> None:
     budgets = sorted(set(settings.budgets))
-    runs = {(a, b): [own.played[a, b] for own in trials] for b in budgets for a in ALLOCATIONS}
-    rates = {key: _share(settings, _stacked(own)) for key, own in runs.items()}
+    runs = {(a, b): [trial.played[a, b] for trial in trials] for b in budgets for a in ALLOCATIONS}
+    rates = {key: _share(settings, _stacked(played)) for key, played in runs.items()}
     contests = _contests(settings, [(runs["ucb", b], runs["uniform", b]) for b in budgets])
-    contests = [{"continuations": b} | own for b, own in zip(budgets, contests, strict=True)]
+    contests = [{"continuations": b} | row for b, row in zip(budgets, contests, strict=True)]
     rows = [
         {
             "allocation": key[0],
             "continuations": key[1],
             success: rate,
-            "simulator steps": round(np.mean([own.costs[key].steps for own in trials])),
-            "roots exhausted": float(np.mean([own.exhausted[key] for own in trials])),
+            "simulator steps": round(np.mean([trial.costs[key].steps for trial in trials])),
+            "roots exhausted": float(np.mean([trial.exhausted[key] for trial in trials])),
         }
         for key, rate in rates.items()
     ]
-    parts = [f"at {row['continuations']}, {said(row['gain'])}" for row in contests]
+    parts = [f"at {row['continuations']}, {format_estimate(row['gain'])}" for row in contests]
     outcome.findings.append(("UCB's gain over uniform allocation is:", "; ".join(parts) + "."))
     outcome.tables += [
         Table("allocation", "Coordinators by allocation and budget", rows),
@@ -197,34 +148,44 @@ def _add_allocation(
 def _add_calls(outcome: Outcome, runner: Runner, ours: Sequence[Played]) -> None:
     counts = call_counts([run.edges for run in ours], len(runner.names))
     choices = [
-        {"phase": phase} | {f"calls of {n}": int(c) for n, c in zip(runner.names, own, strict=True)}
-        for phase, own in zip(PHASES, counts, strict=True)
+        {"phase": phase} | {f"calls of {n}": int(c) for n, c in zip(runner.names, row, strict=True)}
+        for phase, row in zip(PHASES, counts, strict=True)
     ]
     kinds = [ending.name.lower().replace("_", " ") for ending in Ending]
+    by_family = dict(zip(runner.names, runner.endings, strict=True))
     endings = [
-        {"family": name} | dict(zip(kinds, own.tolist(), strict=True))
-        for name, own in zip(runner.names, runner.endings, strict=True)
+        {"family": name} | dict(zip(kinds, calls.tolist(), strict=True))
+        for name, calls in by_family.items()
     ]
     outcome.tables += [
         Table("choices", "What the coordinator chose", choices),
         Table("endings", "How every call of the study ended", endings),
     ]
-    for name, own in zip(runner.names, runner.endings, strict=True):
-        if failed := own[Ending.RAISED :].sum():
+    if errors := [
+        {"family": name, "phase": phase, "first error": runner.phase_errors[name][phase]}
+        for name in runner.names
+        for phase in PHASES
+        if phase in runner.phase_errors.get(name, ())
+    ]:
+        outcome.tables.append(Table("errors", "What the families raised", errors))
+    for name, calls in by_family.items():
+        if failed := calls[Ending.RAISED :].sum():
             first = f" It first raised {runner.errors[name]}" if name in runner.errors else ""
-            evidence = f"{failed:,} of its {own.sum():,} calls.{first}"
+            evidence = f"{failed:,} of its {calls.sum():,} calls.{first}"
             outcome.findings.append((f"`{name}` left failed edges:", evidence))
 
 
 def _notes(settings: Settings, problem: Problem) -> list[str]:
     seeds, criterion = settings.training_seeds, problem.criterion
+    success = f"`{criterion.name}`: `{criterion.condition}`"
+    success = "the simulator's own flag" if problem.uses_success_flag else success
     covered = (
         f"{seeds} training seeds, each with its own training scenes, search, weights and batches"
         if seeds > 1
         else "not training noise, since there is one training seed"
     )
-    return [
-        f"Success is `{criterion.name}`: `{criterion.condition}`, within {problem.max_steps} "
+    notes = [
+        f"Success is {success}, within {problem.max_steps} "
         f"steps and {problem.max_calls} calls. This is RoboAware's method (arXiv 2610.11480) on "
         f"the task {problem.simulator.task.name}, and no reproduction of that paper's figures.",
         f"Intervals cover the draw of {settings.episodes:,} scenes, and {covered}. The families "
@@ -235,18 +196,34 @@ def _notes(settings: Settings, problem: Problem) -> list[str]:
         f"{settings.roots:,} roots. A family that runs alone gives way, in a phase that bars it, "
         "to the first that is allowed.",
     ]
+    if count := settings.training_scenes:
+        notes.append(
+            f"Each seed collects on {count:,} training scene{'s' if count > 1 else ''} only. Its "
+            "roots, and the episodes of the other ways of collecting, start there again and again, "
+            "each with new camera errors and samples."
+        )
+    if settings.writer is not None or settings.blocks_path:
+        source = "were replayed from a file" if settings.blocks_path else "are an outside writer's"
+        notes.append(f"The blocks of code {source}. `blocks.json` holds them.")
+    return notes
 
 
 def conduct(settings: Settings, progress: Progress) -> Outcome:
-    for module in ("flax", "optax", "orbax.checkpoint"):
-        require(module, extra="train")
+    runner = build_runner(settings, progress)
+    # These need the `train` extra, which has just been checked.
     from wamprobe_jax.routing import comparison
     from wamprobe_jax.studies.routing_trials import TrialStore
 
-    runner = _runner(settings, progress)
     split = "test" if settings.scenes == "test" else "train"
     scenes = runner.scenes(split, settings.episodes, seed=settings.seed, stream=settings.scenes)
-    sizes = {"roots", "continuations", "budgets", "exploration", "training_steps"}
+    sizes = {
+        "roots",
+        "continuations",
+        "budgets",
+        "exploration",
+        "training_steps",
+        "training_scenes",
+    }
     numbers = np.arange(1, settings.training_seeds + 1).astype(str)
     seeds = context_seeds(numbers, settings.seed, 1, purpose="routing")[:, 0]
     fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
@@ -269,7 +246,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     ]
 
     def learned(*names: str) -> dict[str, list[Played]]:
-        return {name: [own.played[name] for own in trials] for name in names}
+        return {name: [each.played[name] for each in trials] for name in names}
 
     methods = {
         **learned(comparison.COORDINATOR),
@@ -283,12 +260,14 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         _add_allocation(outcome, settings, success, trials)
     costs = []
     for name in (comparison.COORDINATOR, comparison.UNPAIRED, comparison.PER_EPISODE):
-        means = np.mean([own.costs[name] for own in trials], 0).round().astype(int).tolist()
-        columns = ("scenes", "examples", "simulator steps")
-        costs.append({"method": name} | dict(zip(columns, means, strict=True)))
+        means = np.mean([each.costs[name] for each in trials], 0).round().astype(int).tolist()
+        row = {"method": name} | dict(zip(_COSTS, means, strict=True))
+        if settings.training_scenes:
+            row |= {"scenes": min(means[0], settings.training_scenes), "visits to them": means[0]}
+        costs.append(row)
     outcome.tables.append(Table("budgets", "What each was trained on, in a mean seed", costs))
     _add_calls(outcome, runner, methods[comparison.COORDINATOR])
     return outcome
 
 
-STUDY = Study(Settings, conduct)
+STUDY = Study(Settings, conduct, shipped_variant)

@@ -14,7 +14,7 @@ from wamprobe_jax.routing.episodes import Edges, Played
 from wamprobe_jax.storage.archives import DamagedFileError, read_archive, write_archive
 
 log = logging.getLogger(__name__)
-_KEY = "policy-routing trial 1"
+_KEY = "policy-routing trial 2"
 _OUTCOMES = ("successes", "returns", "steps")
 
 
@@ -32,7 +32,7 @@ class TrialStore:
 
     def __init__(self, folder: Path | None, runner: Runner, unlearned: Sequence[Played]) -> None:
         self._folder, self._runner = folder, runner
-        self._sketch = recheck.sketch(getattr(own, name) for own in unlearned for name in _OUTCOMES)
+        self._sketch = recheck.sketch(getattr(run, name) for run in unlearned for name in _OUTCOMES)
 
     def trial(self, number: str, run: Callable[[], Trial]) -> Trial:
         """The trial of this training seed: as it was stored, or else from `run`."""
@@ -53,10 +53,12 @@ class TrialStore:
             log.warning("Training seed %s is stale, and is dropped: the policies differ.", number)
             path.unlink()
             return None
-        methods, costs, exhausted, errors = json.loads(arrays["methods"].item())
+        methods, costs, exhausted, errors, phase_errors = json.loads(arrays["methods"].item())
         # The report counts every call of the study, also those of an earlier attempt.
         self._runner.endings += arrays["endings"]
         self._runner.errors = errors | self._runner.errors
+        for family, earlier in phase_errors.items():
+            self._runner.phase_errors.setdefault(family, {}).update(earlier)
         played = {
             _method(method): Played(
                 *(arrays[f"{place}-{name}"] for name in _OUTCOMES),
@@ -73,9 +75,9 @@ class TrialStore:
 
     def _write(self, path: Path, trial: Trial, endings: np.ndarray) -> None:
         methods = [list(trial.played), list(trial.costs.items()), list(trial.exhausted.items())]
-        described = np.array(json.dumps([*methods, self._runner.errors]))
+        described = np.array(json.dumps([*methods, self._runner.errors, self._runner.phase_errors]))
         arrays = {"sketch": self._sketch, "methods": described, "endings": endings}
         for place, played in enumerate(trial.played.values()):
             arrays |= {f"{place}-{name}": getattr(played, name) for name in _OUTCOMES}
-            arrays |= {f"{place}-edge-{name}": own for name, own in played.edges._asdict().items()}
+            arrays |= {f"{place}-edge-{name}": x for name, x in played.edges._asdict().items()}
         write_archive(path, arrays, key=_KEY)
