@@ -7,7 +7,7 @@ internal, and may change in any release.
 - `testing`: checks that a model does what it declares.
 - `training`: the reference models, and their training loop.
 - `toysim`, `mjx_branches`: the toy worlds and the MuJoCo scenes.
-- `routing`, `routing.coordinator`: branching on whole policies.
+- `routing`, `routing.coordinator`, `routing.cloning`: branching on whole policies.
 - `bridges.pytorch`: arrays between PyTorch and JAX.
 - `bridges.stable_worldmodel.building`: that library's networks, from their configs.
 - `bridges.libero.simulator`, `mjx_branches.libero.engines`, `mjx_branches.libero.exported`:

@@ -163,7 +163,9 @@ def test_bad_setups_are_refused(lock):
         "one index": lambda: runner.call(lock.scenes, FIRST - 1),
         "has ended": lambda: runner.call(lock.scenes._replace(ending=ended), FIRST),
         "Unknown field": lambda: dataclasses.replace(lock.PROBLEM, perceived="cup > 0"),
-        "inside jax.jit": lambda: Problem(SimpleNamespace(task=lock.Lock.task), "0 > 1", "0 > 1"),
+        "steps and restores": lambda: Problem(
+            SimpleNamespace(task=lock.Lock.task), "0 > 1", "0 > 1"
+        ),
         "when='any'": lambda: Problem(WorldSimulator(PointMass()), "0 > 1", "0 > 1"),
         "Keep them finite": lambda: Runner(blind, [lock.ONE]).features(lock.scenes),
     }.items():

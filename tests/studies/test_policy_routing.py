@@ -1,6 +1,8 @@
 import csv
 import json
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -101,8 +103,67 @@ def test_the_shipped_study_makes_every_comparison():
         ({"hand_over": {"propose": "end-to-end"}}, "not allowed in the phase 'propose'"),
         ({"weights": {"success": 0.5}}, "sum to 1"),
         ({"problem": f"{LOCK}:PROBLEM"}, "only on pick-and-place"),
+        ({"problem": "mjx-gasp"}, "Did you mean 'mjx-grasp'"),
+        ({"writer": "agent", "run_blocks": True}, "on a manipulation problem"),
+        ({"writer": "agent", "blocks_path": "blocks.json"}, "not both"),
+        ({"model": ["copy-last"]}, "list it under `families`"),
+        ({"families": ["modular", {"model": "oracle", "phase": []}]}, "Did you mean 'phases'"),
+        ({"training_scenes": 9, "roots": 8}, "needs a root"),
     ],
 )
 def test_bad_settings_are_refused_before_any_training(changes, message):
     with pytest.raises(InputError, match=message):
         run_study("policy-routing", **changes, progress=lambda *_: pytest.fail("it trained"))
+
+
+WRITER = """
+import json, sys
+request = json.load(sys.stdin)
+with open("asked.txt", "a") as asked:
+    print(request["family"], request["phase"], file=asked)
+blocks = {
+    ("modular", "perceive"): f"open({sys.argv[1]!r}, 'a'); perceive({request['item']!r})",
+    ("modular", "propose"): "propose(estimate, 'pregrasp')",
+    ("modular", "pre-manipulate"): "plan(proposal)",
+    ("modular", "perform"): "policy()",
+    ("end-to-end", "perceive"): "policy(",
+    ("end-to-end", "pre-manipulate"): "raise ValueError('<b>=no</b>')",
+}
+print(blocks.get((request["family"], request["phase"]), "pass"))
+"""
+
+
+@pytest.mark.integration
+def test_an_outside_writers_blocks_run_on_request_and_are_replayed_without_it(cli, tmp_path):
+    Path("writer.py").write_text(WRITER)
+    config = {
+        "hypothesis": "Faulty blocks are failed edges.",
+        "problem": "mjx-grasp",
+        **{"episodes": 4, "training_seeds": 1, "roots": 2, "continuations": 2, "bootstrap": 200},
+        **{"training_steps": 20, "demonstrations": 2, "cloning_steps": 20},
+    }
+    Path("mine.yaml").write_text(yaml.safe_dump(config))
+    ran, study = tmp_path / "ran", ["study", "policy-routing", "--config=mine.yaml"]
+    writer = "--writer=" + shlex.join([sys.executable, "writer.py", str(ran)])
+    code, _, error = cli(*study, writer, "--output=out")
+    assert (code, "--run-blocks" in error, Path("asked.txt").exists()) == (2, True, False)
+
+    code, _, error = cli(*study, writer, "--run-blocks", "--output=out")
+    assert code == 0, error
+    assert len(Path("asked.txt").read_text().splitlines()) == 5 + 4
+    tables = json.loads(Path("out/study.json").read_text())["tables"]
+    errors = {(row["family"], row["phase"]): row["first error"] for row in tables["errors"]}
+    assert "other family's call" in errors["modular", "perform"]
+    assert "SyntaxError" in errors["end-to-end", "perceive"]
+    assert "<b>=no" in errors["end-to-end", "pre-manipulate"]
+    assert "<b>=no" not in Path("out/report.html").read_text(encoding="utf-8")
+    paired, unpaired, _ = tables["budgets"]
+    assert paired["scenes"] == unpaired["scenes"] == 1 < unpaired["visits to them"]
+    assert 0 <= unpaired["simulator steps"] - paired["simulator steps"] < 50
+
+    Path("writer.py").unlink()
+    ran.unlink()
+    replay = [*study, "--blocks-path=out/blocks.json", "--output=again"]
+    assert (cli(*replay)[0], ran.exists()) == (2, False)
+    assert (cli(*replay, "--run-blocks")[0], ran.exists()) == (0, True)
+    assert json.loads(Path("again/study.json").read_text())["tables"] == tables

@@ -56,6 +56,13 @@ class _Nodes(NamedTuple):
     """Every route through it has been followed."""
 
 
+def _as_wide_as(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Pad with zeros. An environment's snapshot lists its actions, so a late one can be longer."""
+    if rows.shape[1:] >= others.shape[1:]:
+        return rows
+    return np.pad(rows, ((0, 0), (0, others.shape[1] - rows.shape[1])))
+
+
 class _Forest:
     def __init__(self, runner: Runner, roots: EpisodeStates) -> None:
         self.runner = runner
@@ -77,7 +84,9 @@ class _Forest:
         if self.count > len(self.nodes.visits):
             size = 2 * self.count
             self.nodes = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), self.nodes)
-        put(self.nodes, new, self._new(after))
+        added = self._new(after)
+        self.nodes = jax.tree.map(_as_wide_as, self.nodes, added)
+        put(self.nodes, new, jax.tree.map(_as_wide_as, added, self.nodes))
         self.nodes.children[at[rows], chosen] = new
         edges = edges_between(self.runner, take(before, rows), chosen, after, roots[rows])
         self.expansions.append((edges, at[rows], np.full(len(rows), continuation)))

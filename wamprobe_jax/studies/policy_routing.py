@@ -30,6 +30,14 @@ if TYPE_CHECKING:
     from wamprobe_jax.routing.comparison import Trial
 
 FIXED = "fixed hand-over"
+_TRIAL_KEYS = {
+    "roots",
+    "continuations",
+    "budgets",
+    "exploration",
+    "training_steps",
+    "training_scenes",
+}
 _COSTS = ("scenes", "examples", "simulator steps")
 
 
@@ -216,14 +224,6 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
 
     split = "test" if settings.scenes == "test" else "train"
     scenes = runner.scenes(split, settings.episodes, seed=settings.seed, stream=settings.scenes)
-    sizes = {
-        "roots",
-        "continuations",
-        "budgets",
-        "exploration",
-        "training_steps",
-        "training_scenes",
-    }
     numbers = np.arange(1, settings.training_seeds + 1).astype(str)
     seeds = context_seeds(numbers, settings.seed, 1, purpose="routing")[:, 0]
     fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
@@ -237,7 +237,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
             scenes,
             seed=seed,
             progress=lambda what, *done: progress(f"seed {number}: {what}", *done),
-            **settings.model_dump(include=sizes),
+            **settings.model_dump(include=_TRIAL_KEYS),
         )
 
     trials = [

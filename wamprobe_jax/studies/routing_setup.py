@@ -1,6 +1,7 @@
 """The policy-routing study's settings, and the problem and families that they name."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -133,7 +134,7 @@ def _family(entry: Any, progress: Progress) -> Family | str:
         raise unknown_name("family", family, CALLS)
     if not isinstance(family, str | Family):
         raise InputError(
-            f"{entry!r} must name a wamprobe_jax.routing.Family. A model goes in as {{model: NAME}}."
+            f"{entry!r} must name a wamprobe_jax.routing.Family, or be {{model: NAME}}."
         )
     return family
 
@@ -184,11 +185,9 @@ def _block_families(
         )
     process = blocks.BlockProcess(settings.block_seconds)
     progress.at_end.callback(process.close)
-    served = {END_TO_END: {"model": model, "chunk": settings.chunk}}
+    family = functools.partial(blocks.block_family, task, chunk=settings.chunk, process=process)
     return {
-        name: blocks.block_family(
-            task, name, written[name], process=process, **served.get(name, {})
-        )
+        name: family(name, written[name], model=model if name == END_TO_END else None)
         for name in names
     }
 

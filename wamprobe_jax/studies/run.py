@@ -25,7 +25,7 @@ _MAY_NAME_FILES = {
     *("model", "baselines", "benchmark", "families", "problem"),
     *("policy", "reward", "tracker"),
 }
-_PATHS = {"checkpoints", "outcomes", "scores_path"}
+_PATHS = {"checkpoints", "outcomes", "scores_path", "blocks_path"}
 # What a study resumes from. It is removed whole, so it has a name that no one else would choose.
 _WORK = ".wamprobe-resume"
 
@@ -70,21 +70,29 @@ class StudyResult:
         )
 
 
+def _users_keys(file: Path) -> dict[str, Any]:
+    """A user's config, with the files that it names taken from its folder."""
+    keys = read_yaml(file)
+    if "hypothesis" not in keys:
+        raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
+    for key in _MAY_NAME_FILES & set(keys):
+        keys[key] = _beside(file, keys[key])
+    for key in _PATHS & set(keys):
+        if isinstance(keys[key], str):
+            keys[key] = file.resolve().parent / expanded(keys[key])
+    if isinstance(named := keys.get("policy"), dict):
+        keys["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
+    return keys
+
+
 def _settings(name: str, study: Study, file: Path | None, flags: dict[str, Any]) -> Settings:
-    """The shipped config, under the user's file, under the flags."""
-    shipped = shipped_configs("studies").get(name)
-    data = read_yaml(shipped) if shipped else {}
+    """The shipped configs, under the user's file, under the flags."""
+    from_file = {} if file is None else _users_keys(file)
+    variant = study.variant(from_file | flags) if study.variant else None
+    shipped, data = shipped_configs("studies"), dict[str, Any]()
+    for layer in (name, variant):
+        data |= read_yaml(shipped[layer]) if layer in shipped else {}
     if file is not None:
-        from_file = read_yaml(file)
-        if "hypothesis" not in from_file:
-            raise InputError(f"{file} needs a `hypothesis`: say what you expect before you look.")
-        for key in _MAY_NAME_FILES & set(from_file):
-            from_file[key] = _beside(file, from_file[key])
-        for key in _PATHS & set(from_file):
-            if isinstance(from_file[key], str):
-                from_file[key] = file.resolve().parent / expanded(from_file[key])
-        if isinstance(named := from_file.get("policy"), dict):
-            from_file["policy"] = {key: _beside(file, entry) for key, entry in named.items()}
         data |= from_file
         checked(study.settings, data, file)
     for key in flags:
@@ -99,6 +107,8 @@ def _beside(file: Path, entry: Any) -> Any:
         return [_beside(file, item) for item in entry]
     if isinstance(entry, str):
         return _beside(file, {"source": entry})["source"]
+    if isinstance(entry, dict) and "model" in entry:
+        return entry | {"model": _beside(file, entry["model"])}
     return anchored(entry, file.resolve().parent) if isinstance(entry, dict) else entry
 
 
