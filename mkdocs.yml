@@ -99,6 +99,7 @@ nav:
       - reference/statistics.md
       - reference/tables.md
       - reference/studies.md
+      - reference/routing.md
       - reference/results.md
       - reference/reports.md
       - reference/datasets.md
@@ -108,6 +109,7 @@ nav:
       - evidence/studies.md
       - evidence/lander.md
       - evidence/closed-loop.md
+      - evidence/policy-routing.md
       - evidence/reference-models.md
       - evidence/arcade.md
       - evidence/adapters.md

@@ -111,7 +111,7 @@ def key_groups() -> list[Keys]:
     pages = {
         "checkpoints": "reference/studies.md#checkpoints",
         "policy-evaluation": "reference/studies.md#policy-evaluation",
-        "policy-routing": "how-to/policy-routing.md#settings",
+        "policy-routing": "reference/routing.md#settings",
     }
     for entry in STUDIES:
         page = pages.get(entry.name, "reference/studies.md#settings")

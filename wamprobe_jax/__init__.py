@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 from wamprobe_jax.core import lazy, logs
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 logs.escape_logs()
 

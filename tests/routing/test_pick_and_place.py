@@ -49,3 +49,5 @@ def test_the_docs_code_runs():
     assert not names["runner"].errors
     assert names["runner"].endings[:, Ending.HANDED_OVER].all()
     assert names["played"].successes.mean() > 0.5
+    assert not names["driver"].errors
+    assert np.nanmax(names["routes"].returns) == pytest.approx(1)
