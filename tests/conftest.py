@@ -28,6 +28,16 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an
 for name, value in FOR_SMALL_WORK.items():
     os.environ.setdefault(name, value)
 
+# Marked `optimised` as a whole: they compute for long, or show the figures that a user gets.
+OPTIMISED_FILES = (
+    "tests/routing/test_pick_and_place.py",
+    "tests/scaling/test_accelerator_script.py",
+    "tests/scaling/test_h100.py",
+    "tests/stats/test_calibration.py",
+    "tests/stats/test_sequences.py",
+    "tests/studies/test_policy_routing.py",
+    "tests/test_how_tos.py",
+)
 # A worker takes a file at a time, so a long one that came last would leave the others idle.
 LONGEST_FILES = (
     "tests/test_docs.py",
@@ -48,9 +58,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.nodeid.partition("::")[0] not in LONGEST_FILES)
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST_FILES))
     for item in items:
-        if item.path.name == "test_how_tos.py":  # They show the digits that a user gets.
+        if item.nodeid.startswith(OPTIMISED_FILES):
             item.add_marker("optimised")
 
 
@@ -84,6 +94,12 @@ def _room_for_compiled_programs():
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(scope="session")
+def shared_traces(tmp_path_factory):
+    """A variable for a command's process, which spares it what an earlier one traced."""
+    return {"WAMPROBE_TRACES": str(tmp_path_factory.mktemp("traces"))}
 
 
 @pytest.fixture(scope="session")

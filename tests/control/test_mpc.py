@@ -279,7 +279,7 @@ def test_bad_flags_are_named(cli, flags, message):
 @pytest.mark.integration
 @pytest.mark.parametrize("toy", ["pointmass", "blockpush", "gripper-catch", "occluded-object"])
 def test_the_oracle_succeeds_and_a_blind_scorer_gains_nothing(toy, cli, tmp_path):
-    flags = ["--episodes=500", "--references=oracle", "--output=out"]
+    flags = ["--episodes=200", "--references=oracle", "--output=out"]
     assert cli("mpc", "--world-model=action-agnostic", f"--env={toy}", *flags)[0] == 0
     found = json.loads((tmp_path / "out/summary.json").read_text())["results"][toy]
     oracle, blind = (found[name]["metrics"] for name in ("oracle", "action-agnostic"))

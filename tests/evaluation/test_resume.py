@@ -223,10 +223,11 @@ def command(output, *flags):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("write", [0, 2, 4, 7, 9, 12, 16, 17])
-def test_a_killed_run_resumes_to_the_same_numbers(tmp_path, cli, write):
+def test_a_killed_run_resumes_to_the_same_numbers(tmp_path, cli, shared_traces, write):
     (tmp_path / "mine.py").write_text(MODEL.format(gain=0.05))
     killed = subprocess.run(
-        command("run", "--no-cache"), env={**os.environ, "DIE_AT_WRITE": str(write)}
+        command("run", "--no-cache"),
+        env={**os.environ, **shared_traces, "DIE_AT_WRITE": str(write)},
     )
     assert killed.returncode == -9
     with pytest.raises(wp.InputError, match=r"did not finish|not a run folder"):
