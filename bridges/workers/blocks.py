@@ -1,6 +1,8 @@
 """The worker that runs blocks of policy code. `routing/blocks.py` is the other side."""
 
 import ast
+import builtins
+import contextlib
 import functools
 import math
 import os
@@ -8,7 +10,8 @@ import random
 import signal
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,9 @@ _FILE = "<block>"
 _LONGEST_MESSAGE = 200
 _BATCH_SHARE = 0.1
 """No further block of a batch is begun after this share of the time limit."""
+_MODULE_CONTENTS = [
+    (vars(module), vars(module).copy()) for module in (builtins, math, np, np.random, random, time)
+]
 
 
 class Reply(NamedTuple):
@@ -49,6 +55,17 @@ def _compiled(code: str, calls: Sequence[str], barred: Sequence[str]) -> Any:
         if name in read - bound:
             raise NameError(f"{name} is the other family's call. This one has {', '.join(calls)}")
     return compile(tree, _FILE, "exec")
+
+
+@contextlib.contextmanager
+def _undoing_settings() -> Iterator[None]:
+    """Keep a block's `np.seterr(...)`, or a slip like `np.random.seed = 0`, from the next block."""
+    try:
+        with np.errstate(), warnings.catch_warnings():
+            yield
+    finally:
+        for contents, original in _MODULE_CONTENTS:
+            contents.update(original)
 
 
 def _as_given(value: Any) -> Any:
@@ -96,7 +113,8 @@ def next_call(
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002
     try:
-        exec(_compiled(code, calls[family], barred), namespace)
+        with _undoing_settings():
+            exec(_compiled(code, calls[family], barred), namespace)
     except BaseException as error:
         return replies[0] if replies else Reply(failure=_described(error))
     if replies:  # It caught the suspension.
@@ -115,7 +133,10 @@ def main(seconds: str) -> None:
         alarm(math.ceil(2 * float(seconds)) + 10)
         replies, enough = [], time.monotonic() + _BATCH_SHARE * float(seconds)
         for block in blocks:
-            replies.append(next_call(calls, *block))
+            try:
+                replies.append(next_call(calls, *block))
+            except Exception:  # A block has broken this process. An error would end the run.
+                os._exit(1)
             if time.monotonic() > enough:
                 break
         alarm(0)

@@ -202,6 +202,9 @@ class Pool:
                 worker.ensure_started()
             except WorkerExitError as error:  # No request is to blame for that.
                 raise WamprobeError(str(error)) from None
+            except BaseException:  # Else the greeting's reply would pass for the next one.
+                worker.stop()
+                raise
             timer.start()
             try:
                 return worker.call(request)

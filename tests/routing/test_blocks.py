@@ -1,5 +1,6 @@
 """Blocks of code as policies, on C MuJoCo and on LIBERO, and those who write them."""
 
+import dataclasses
 import json
 import os
 import sys
@@ -18,12 +19,16 @@ from wamprobe_jax.routing import (
     block_family,
     command_writer,
     manipulation_task,
+    play,
     search,
     write_blocks,
 )
 from wamprobe_jax.routing.blocks import STRIKES, BlockProcess
+from wamprobe_jax.routing.comparison import Trial
+from wamprobe_jax.routing.episodes import preferring
 from wamprobe_jax.routing.families import PHASES
 from wamprobe_jax.routing.writers import MAX_BLOCK_BYTES, read_blocks
+from wamprobe_jax.studies.routing_trials import TrialStore
 
 COUNT = 8
 FIRST = np.zeros(COUNT, int)
@@ -113,6 +118,8 @@ def test_the_cameras_error_is_as_stated_and_its_bias_lasts_an_episode(task, run)
         ("a\0", "null bytes", 0),
         ('perceive("block")\n1 / 0', "ZeroDivisionError: division by zero (line 2)", 1),
         ('perceive("block")\nif 0:\n    policy()', "policy is the other family's call", 0),
+        ('perceive.func("policy")', "modular has no call 'policy'", 0),
+        ("import traceback\ntraceback.extract_tb = 0\n1 / 0", "ended with status 1", 0),
         ("raise SystemExit", "SystemExit", 0),
         ("def f(): f()\nf()", "RecursionError", 0),
         ("input()", "EOFError", 0),
@@ -158,6 +165,21 @@ def test_a_block_that_hangs_or_dies_in_one_scene_fails_only_there(run, fault, me
     runner, after = run(code, BlockProcess(1))
     np.testing.assert_array_equal(after.ending, (seen == seen.max()) * Ending.RAISED)
     assert message in runner.errors["modular"]
+
+
+def test_a_blocks_changes_to_numpy_reach_no_other_block(run):
+    assert not run('np.random.seed = 42\nmath.pi = 3\nnp.seterr(all="raise")')[0].errors
+    assert not run("assert math.pi > 3.1 and np.ones(1) / 0 == np.inf")[0].errors
+
+
+def test_a_phases_end_is_judged_on_notes_written_after_another_block_ended(task, process, run):
+    middle = np.median(run('perceive("block")')[1].notes[:, 0])
+    problem = dataclasses.replace(task.problem, phase_ends={"perceive": "norm(proposal) > 0"})
+    code = f'if perceive("block")[0] > {middle}:\n    gripper("open"); propose([0, 0, 1], "lift")'
+    family = block_family(task, "modular", dict.fromkeys(PHASES, code), process=process)
+    runner = Runner(problem, [family])
+    after = runner.call(runner.scenes("train", COUNT), FIRST)
+    np.testing.assert_array_equal(after.phase == Phase.PROPOSE, after.notes[:, 0] > middle)
 
 
 def test_a_block_that_always_dies_is_not_run_for_ever(run, tmp_path):
@@ -213,6 +235,26 @@ def test_a_command_reads_its_request_and_may_answer_in_markdown(task):
     )
     blocks = write_blocks(task, python(code), families=["end-to-end"])["end-to-end"]
     assert blocks["perform"] == "# mjx-grasp end-to-end perform ['policy(instruction=None)']\n"
+
+
+def test_a_fenced_block_in_another_language_is_passed_over():
+    answer = "```json\n{}\n```\nSo:\n```Python\npolicy()\n```"
+    request = {"family": "end-to-end", "phase": "perform"}
+    assert python(f"print({answer!r})")(request) == "policy()\n"
+
+
+def test_a_finished_seed_is_not_reused_once_the_blocks_are_edited(lock, tmp_path):
+    path, trials = tmp_path / "blocks.json", []
+    played = play(lock.runner, lock.scenes, preferring(0))
+
+    def conduct():
+        trials.append(Trial({"only": played}, {}, {}))
+        return trials[-1]
+
+    for text, conducted in [("first", 1), ("first", 1), ("edited", 2)]:
+        path.write_text(text)
+        TrialStore(tmp_path, lock.runner, [played], path).trial("1", conduct)
+        assert len(trials) == conducted
 
 
 @pytest.mark.parametrize(

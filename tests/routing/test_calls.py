@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 from types import SimpleNamespace
 
 import jax
@@ -143,6 +144,13 @@ def test_a_budget_buys_whole_episodes(lock, budget, episodes):
     edges = play(lock.runner, lock.scenes, at_random(np.random.default_rng(0))).edges
     kept = within_budget(iter([edges] * 5), budget)
     assert (kept.steps.sum(), len({*kept.scene})) == (3 * episodes, episodes)
+
+
+def test_scenes_that_fail_before_a_step_do_not_cut_a_budget_short(lock):
+    edges = play(lock.runner, lock.scenes, preferring(0)).edges
+    idle = take(edges._replace(steps=0 * edges.steps), [0])
+    assert within_budget(iter([idle, edges, idle, idle, edges]), 60).steps.sum() == 60
+    assert within_budget(itertools.repeat(idle), 60).steps.sum() == 0
 
 
 def test_bad_setups_are_refused(lock):

@@ -137,6 +137,12 @@ def test_models_that_cannot_act_are_refused(lock):
         Runner(lock.PROBLEM, [Family.from_model(Opener())]).call(lock.scenes, FIRST)
 
 
+def test_scenes_with_too_short_a_history_are_refused(lock):
+    short, long = (Runner(lock.PROBLEM, [Family.from_model(Opener(history=n))]) for n in (2, 3))
+    with pytest.raises(InputError, match="drawn for other families"):
+        long.call(short.scenes("train", 16), FIRST)
+
+
 def pushing(choice):
     """Holds one of CartPole's two actions for 3 steps."""
     return lambda view: Step([choice]) if view.step < 3 else Step(hand_over=Phase.PERFORM)

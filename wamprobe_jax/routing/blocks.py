@@ -118,6 +118,8 @@ class _BlockPolicy(BatchPolicy):
                 raise ScriptError(f"RuntimeError: the block made over {len(history)} calls")
             try:
                 name, arguments, keywords = wire.unpack(call)
+                if name not in CALLS[self.family]:
+                    raise ScriptError(f"NameError: {self.family} has no call {name!r}")
                 result = yield from getattr(skills, name)(*arguments, **keywords)
             except (TypeError, ValueError) as error:  # The block's arguments are wrong.
                 raise ScriptError(describe(error).replace("Skills.", "")) from None

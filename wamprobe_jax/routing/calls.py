@@ -14,7 +14,7 @@ from wamprobe_jax.routing import answers, stepping
 from wamprobe_jax.routing.batches import BATCH, in_batches, put, take
 from wamprobe_jax.routing.families import PHASES, BatchPolicy, Family, View, Window
 from wamprobe_jax.routing.problem import Problem
-from wamprobe_jax.routing.states import Ending, EpisodeStates, scenes, split_past, with_past
+from wamprobe_jax.routing.states import Ending, EpisodeStates, Past, scenes, split_past, with_past
 
 MAX_FAMILIES = 16
 
@@ -96,7 +96,7 @@ class Runner:
             raise InputError(f"The family {name!r} is not allowed in the phase {phase!r}.")
         if (now.ending != Ending.HANDED_OVER).any():
             raise InputError("An episode that has ended takes no more calls.")
-        if (split_past(now.state)[1] is None) != (self._window is None):
+        if not self._can_read(split_past(now.state)[1]):
             raise InputError("These scenes were drawn for other families. Use this runner's own.")
         after = jax.tree.map(np.array, now)
         for index in np.unique(chosen):
@@ -120,6 +120,13 @@ class Runner:
         """The inverse of `stored`."""
         snapshots, past = split_past(stored.state)
         return stored._replace(state=with_past(self.problem.simulator.restore(snapshots), past))
+
+    def _can_read(self, past: Past | None) -> bool:
+        """Whether these are the earlier steps and frames that the families need."""
+        if past is None or self._window is None:
+            return past is None and self._window is None
+        has_steps = past.observations.shape[1] >= self._window.steps
+        return has_steps and (past.poses is not None or not self._window.has_frames)
 
     def _waves(self, now: EpisodeStates, rows: np.ndarray) -> list[np.ndarray]:
         """The rows in groups that can be stepped together.

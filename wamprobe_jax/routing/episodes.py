@@ -23,6 +23,9 @@ class Choice(NamedTuple):
     episode: np.ndarray
 
 
+_MOST_IDLE_SCENES = 128
+"""After so many in a row without a step, a budget is given up: the families may never act."""
+
 Router = Callable[[Choice], np.ndarray]
 """Gives `[N]` indices of families."""
 
@@ -131,14 +134,14 @@ def whole_episodes(runner: Runner, scenes: EpisodeStates) -> Edges:
 def within_budget(batches: Iterator[Edges], steps: int) -> Edges:
     """The edges of whole scenes, up to the first that brings their simulator steps to `steps`."""
     kept: list[Edges] = []
-    scenes = 0
+    scenes = idle = 0
     for edges in batches:
         spent = np.cumsum(np.bincount(edges.scene, edges.steps))
         last = np.searchsorted(spent, steps)
         kept.append(take(edges._replace(scene=edges.scene + scenes), edges.scene <= last))
         steps, scenes = steps - spent[-1], scenes + len(spent)
-        # Families that never act would never spend it.
-        if steps <= 0 or not spent[-1]:
+        idle = 0 if spent[-1] else idle + len(spent)
+        if steps <= 0 or idle >= _MOST_IDLE_SCENES:
             break
     return joined(kept)
 

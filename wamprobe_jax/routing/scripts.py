@@ -62,6 +62,10 @@ class _Step:
     def completed_phases(self) -> np.ndarray:
         return self.problem.completed_phases(self.observations, self.answers.notes)
 
+    def forget_completed_phases(self) -> None:
+        """They depend on the notes, which a script may write without taking a step."""
+        vars(self).pop("completed_phases", None)
+
     @functools.cached_property
     def no_op(self) -> np.ndarray:
         return self.problem.layout.no_op(self.observations, np)
@@ -147,6 +151,7 @@ class ScriptedCalls:
         # Each round resumes the scripts that wait, until all have acted, ended or failed.
         while replies:
             outputs = {row: self._resumed(row, reply) for row, reply in replies.items()}
+            step.forget_completed_phases()
             for row, output in outputs.items():
                 if isinstance(output, Exception):
                     cause = str(output) if isinstance(output, ScriptError) else describe(output)

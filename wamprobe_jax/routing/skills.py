@@ -112,7 +112,7 @@ class Skills:
         self._grips = {"open": spec.low[-1], "close": spec.high[-1]}
         is_closed = episode.no_op[-1] > (spec.low[-1] + spec.high[-1]) / 2
         self._grip = "close" if is_closed else "open"
-        self._yaw = float(episode.notes["proposal"][3])
+        self._yaw = 0.0
 
     def _toward(self, position: np.ndarray) -> np.ndarray:
         arm, episode = self._arm, self._episode

@@ -57,7 +57,8 @@ _INSTRUCTIONS = (
     "top after each call, so it must make the same calls given the same results, and must not use "
     "a bare except."
 )
-_FENCED = re.compile(r"^ *```(?:python3?|py)? *\n(.*?)^ *```", re.DOTALL | re.MULTILINE | re.I)
+_FENCED = re.compile(r"^ *```+ *(\w*)[^\n`]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+_PYTHON_FENCES = ("", "py", "python", "python3")
 
 
 class BlockRequest(TypedDict):
@@ -89,7 +90,7 @@ def command_writer(
     """A command that reads a request on its standard input, and prints a block.
 
     It runs in `folder`, and through no shell. If it prints Markdown, the block is the first
-    fenced one.
+    fenced one that is not marked as another language.
     """
     from wamprobe_jax.runtime.processes import run_limited  # It needs the `train` extra.
 
@@ -122,8 +123,8 @@ def command_writer(
             text = printed.read_text(encoding="utf-8-sig", errors="replace")
         if not text.strip():
             raise InputError(f"{subject} printed nothing. The block goes to standard output.")
-        fenced = _FENCED.search(text)
-        return textwrap.dedent(fenced[1] if fenced else text)
+        fenced = (code for tag, code in _FENCED.findall(text) if tag.lower() in _PYTHON_FENCES)
+        return textwrap.dedent(next(fenced, text))
 
     return write
 

@@ -229,7 +229,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
     fixed = {f"{name} only": preferring(index) for index, name in enumerate(runner.names)}
     fixed[FIXED] = by_phase(runner, settings.hand_over)
     unlearned = {name: play(runner, scenes, router) for name, router in fixed.items()}
-    store = TrialStore(progress.work, runner, list(unlearned.values()))
+    store = TrialStore(progress.work, runner, list(unlearned.values()), settings.blocks_path)
 
     def trial(number: str, seed: int) -> comparison.Trial:
         return comparison.trial(

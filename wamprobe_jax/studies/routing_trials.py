@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wamprobe_jax.core import recheck
+from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.routing.calls import Runner
 from wamprobe_jax.routing.comparison import Cost, Method, Trial
 from wamprobe_jax.routing.episodes import Edges, Played
@@ -27,11 +28,20 @@ class TrialStore:
     """With no `folder`, nothing is kept.
 
     `unlearned` is how the live families have just played the study's scenes under fixed routers.
-    A trial is reused only if they played the same when it was stored.
+    A trial is reused only if they played the same when it was stored, and if the file at
+    `blocks_path` is unchanged: those routers may never reach the block that was edited.
     """
 
-    def __init__(self, folder: Path | None, runner: Runner, unlearned: Sequence[Played]) -> None:
-        self._folder, self._runner = folder, runner
+    def __init__(
+        self,
+        folder: Path | None,
+        runner: Runner,
+        unlearned: Sequence[Played],
+        blocks_path: Path | None = None,
+    ) -> None:
+        self._folder, self._runner, self._key = folder, runner, _KEY
+        if blocks_path is not None:
+            self._key += f" {file_digest(blocks_path)}"
         self._sketch = recheck.sketch(getattr(run, name) for run in unlearned for name in _OUTCOMES)
 
     def trial(self, number: str, run: Callable[[], Trial]) -> Trial:
@@ -46,7 +56,7 @@ class TrialStore:
 
     def _read(self, path: Path, number: str) -> Trial | None:
         try:
-            arrays = read_archive(path, key=_KEY)
+            arrays = read_archive(path, key=self._key)
         except DamagedFileError:
             return None
         if recheck.sketches_differ(arrays["sketch"], self._sketch):
@@ -80,4 +90,4 @@ class TrialStore:
         for place, played in enumerate(trial.played.values()):
             arrays |= {f"{place}-{name}": getattr(played, name) for name in _OUTCOMES}
             arrays |= {f"{place}-edge-{name}": x for name, x in played.edges._asdict().items()}
-        write_archive(path, arrays, key=_KEY)
+        write_archive(path, arrays, key=self._key)
