@@ -5,7 +5,6 @@ controls that depend on the state, a model for each context, and a warning count
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,15 +14,12 @@ import numpy as np
 from wamprobe_jax.core.errors import require
 from wamprobe_jax.core.suite import Array
 from wamprobe_jax.mjx_branches.scene import Scene, State
+from wamprobe_jax.placement import usable_cores
 from wamprobe_jax.simulation.simulator import Rollout
 
 # An older MuJoCo, such as LIBERO's, lacks this module.
 mujoco_batch = require("mujoco.batch", extra="mjx")
 _POSITIONS = int(mujoco.mjtStage.mjSTAGE_POS)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -34,6 +34,11 @@ def devices() -> tuple[Any, ...]:
     return (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
 
 
+def usable_cores() -> int:
+    """The CPU cores that this process may run on, which a scheduler may have restricted."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def mesh() -> Mesh:
     """The devices along one axis."""
     return Mesh(np.array(devices()), (AXIS,))

@@ -1,7 +1,6 @@
 """The workers of one environment: it starts them, surveys and tests it, and shares out work."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,14 +18,11 @@ from wamprobe_jax.bridges.environments.host.shipping import SUCCESS_KEYS, launch
 from wamprobe_jax.bridges.workers.pool import MAX_PROCESSES, Pool
 from wamprobe_jax.core.errors import unknown_name
 from wamprobe_jax.core.hashing import digest
+from wamprobe_jax.placement import usable_cores
 
 DEFAULT_STEPS, _LONGEST_DEFAULT = 1000, 10_000
 # Each part of the survey is whole episodes. With only images there are no spreads to measure.
 _SURVEY_PARTS, _IMAGE_SURVEY_PARTS, _SURVEY_STEPS = 8, 3, 128
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Crew:
@@ -36,7 +32,8 @@ class Crew:
     """
 
     def __init__(self, source: Any, name: str | None, options: HostOptions) -> None:
-        count = min(_cores(), MAX_PROCESSES) if options.processes is None else options.processes
+        most = min(usable_cores(), MAX_PROCESSES)
+        count = most if options.processes is None else options.processes
         self.pool, self.plan = Pool(launch_of(source, options), count), Plan()
         self.policy: HostPolicy | None = None
         try:

@@ -119,6 +119,8 @@ def _without_direction(metrics: Estimates) -> Verdict:
     has_answered = any(entry.get("n") or entry.get("undefined") for entry in metrics.values())
     if has_failed and not has_answered:
         return Verdict("none", "failed on every context", "the list of failures says why")
+    if not {"cda", "spearman"} & metrics.keys():
+        return Verdict("none", "has no verdict", "it needs cda or spearman, and neither was scored")
     return Verdict("none", "has no verdict", "neither cda nor spearman has an interval")
 
 
