@@ -144,6 +144,8 @@ def _generated(built: Any, config: BenchmarkConfig, name: str | None) -> Benchma
     kind: Any = generated.GeneratedBenchmark
     defaults: Any = generated
     if config.branching == "decisions":
+        from wamprobe_jax.decisions import benchmark as defaults
+
         kind = functools.partial(defaults.DecisionBenchmark, continuation=config.continuation)
         simulators = tuple(
             getattr(simulator, "in_closed_loop", simulator) for simulator in simulators
