@@ -4,11 +4,14 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 
 from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.studies.policy_routing import _gain
 from wamprobe_jax.studies.run import run_study
 
 LOCK = Path(__file__).parents[1] / "routing" / "lock.py"
@@ -108,6 +111,11 @@ def test_the_shipped_study_makes_every_comparison():
         ({"writer": "agent", "blocks_path": "blocks.json"}, "not both"),
         ({"model": ["copy-last"]}, "list it under `families`"),
         ({"families": ["modular", {"model": "oracle", "phase": []}]}, "Did you mean 'phases'"),
+        ({"problem": "gym:MountainCar-v0"}, "needs its milestones"),
+        (
+            {"problem": f"{LOCK}:PROBLEM", "families": [f"{LOCK}:ZERO", f"{LOCK}:ONE"]},
+            "set hand_over",
+        ),
         ({"training_scenes": 9, "roots": 8}, "needs a root"),
     ],
 )
@@ -158,7 +166,7 @@ def test_an_outside_writers_blocks_run_on_request_and_are_replayed_without_it(cl
     assert "<b>=no" in errors["end-to-end", "pre-manipulate"]
     assert "<b>=no" not in Path("out/report.html").read_text(encoding="utf-8")
     paired, unpaired, _ = tables["budgets"]
-    assert paired["scenes"] == unpaired["scenes"] == 1 < unpaired["visits to them"]
+    assert paired["scenes"] == unpaired["scenes"] == 1 < unpaired["scene visits"]
     assert 0 <= unpaired["simulator steps"] - paired["simulator steps"] < 50
 
     Path("writer.py").unlink()
@@ -167,3 +175,20 @@ def test_an_outside_writers_blocks_run_on_request_and_are_replayed_without_it(cl
     assert (cli(*replay)[0], ran.exists()) == (2, False)
     assert (cli(*replay, "--run-blocks")[0], ran.exists()) == (0, True)
     assert json.loads(Path("again/study.json").read_text())["tables"] == tables
+
+
+def test_four_scenes_cannot_make_a_gain_significant():
+    settings = SimpleNamespace(training_seeds=1, seed=0, bootstrap=200, confidence=0.95)
+    gain, p = _gain(settings, np.ones((1, 4), int))
+    # Two of 16 sign patterns are as extreme. A share 1 - 0.025 ** (1 / 4) could all be losses.
+    assert p == 2 / 16
+    assert gain["ci"] == pytest.approx([1 - 2 * (1 - 0.025**0.25), 1], abs=1e-5)
+
+
+def test_bad_stored_blocks_are_refused_before_the_folder_is_touched(tmp_path):
+    path = tmp_path / "blocks.json"
+    path.write_text('{"schema_version": 1, "task": "mjx-grasp", "blocks": {"modulr": {}}}')
+    keys = {"problem": "mjx-grasp", "blocks_path": path, "run_blocks": True}
+    with pytest.raises(InputError, match="Did you mean 'modular'"):
+        run_study("policy-routing", output=tmp_path / "out", **keys)
+    assert not (tmp_path / "out").exists()

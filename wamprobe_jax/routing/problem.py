@@ -97,9 +97,9 @@ class Problem:
         """Success as a formula. Where the simulator's flag decides, one that never holds."""
         task = self.simulator.task
         if self.uses_success_flag:
-            return Criterion("success-flag", "0 > 1", "any")
+            return Criterion("own-flag", "0 > 1", "any")
         if isinstance(self.success, str):
-            return Criterion("success", self.success, "any")
+            return Criterion("formula", self.success, "any")
         criterion = self.success or task.success
         if criterion is None or criterion.when != "any":
             raise InputError(

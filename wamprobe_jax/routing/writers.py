@@ -12,8 +12,9 @@ from typing import Literal, TypedDict
 
 from pydantic import Field
 
-from wamprobe_jax.core.errors import InputError
+from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.printable import printable
+from wamprobe_jax.routing.families import PHASES
 from wamprobe_jax.routing.skills import END_TO_END, MODULAR, Manipulation, describe_calls
 from wamprobe_jax.runtime.config import Section
 from wamprobe_jax.storage.atomic import write_json
@@ -140,18 +141,20 @@ class _Document(Section):
 Blocks = dict[str, dict[str, str]]
 
 
-def read_blocks(path: Path, task: Manipulation) -> Blocks:
-    """Stored blocks, as text. Nothing is run."""
+def read_blocks(path: Path, task: Manipulation | None = None) -> Blocks:
+    """Stored blocks as text, checked against the task if there is one. Nothing is run."""
     document = checked(_Document, read_json(path, version=BLOCKS_VERSION), path)
-    if document.task != task.name:
+    if task is not None and document.task != task.name:
         raise InputError(f"{path} has blocks for {printable(document.task)}, not {task.name}.")
+    known_phases = PHASES if task is None else task.problem.phases
     for family, phases in document.blocks.items():
+        if family not in _TEMPLATES:
+            raise unknown_name(f"family in {path}:", family, _TEMPLATES)
         for phase, code in phases.items():
-            where = printable(f"{family} in {phase}")
-            if family not in _TEMPLATES or phase not in task.problem.phases:
-                raise InputError(f"{path} has a block for {where}, which {task.name} has not.")
+            if phase not in known_phases:
+                raise unknown_name(f"phase of {family} in {path}:", phase, known_phases)
             if len(code.encode(errors="replace")) > MAX_BLOCK_BYTES:
-                raise InputError(f"{path}: {where} has over {MAX_BLOCK_BYTES:,} bytes.")
+                raise InputError(f"{path}: {family} in {phase} has over {MAX_BLOCK_BYTES:,} bytes.")
     return document.blocks
 
 

@@ -70,6 +70,23 @@ def _stacked(runs: Sequence[Played], field: str = "successes") -> np.ndarray:
     return np.stack([getattr(run, field) for run in runs])
 
 
+def _gain(settings: Settings, change: np.ndarray) -> tuple[Estimate, float]:
+    """The mean of `[seeds, N]` differences in success, with its p-value against zero.
+
+    A bootstrap is too sure of a few scenes. So p is at least that of an exact sign-flip test in
+    which all scenes that differ agree. And equal differences allow for the share of other scenes
+    that could have gone unseen.
+    """
+    gain, p = _mean(settings, change)
+    p = max(p, min(1.0, 2 * 0.5 ** np.count_nonzero(change.sum(0))))
+    if (change == change.flat[0]).all():
+        unseen = float(
+            stats.clopper_pearson(0, change.shape[1], confidence=settings.confidence).high
+        )
+        gain["ci"] = [gain["mean"] + unseen * (end - gain["mean"]) for end in (-1, 1)]
+    return gain, p
+
+
 def _contests(
     settings: Settings, pairs: Sequence[tuple[Sequence[Played], Sequence[Played]]]
 ) -> list[dict[str, Any]]:
@@ -77,7 +94,7 @@ def _contests(
     rows = []
     for ours, theirs in pairs:
         change = _stacked(ours).astype(int) - _stacked(theirs)
-        gain, p = _mean(settings, change)
+        gain, p = _gain(settings, change)
         won, lost = int((change > 0).sum()), int((change < 0).sum())
         counts = {"won": won, "lost": lost, "tied": change.size - won - lost}
         rows.append({"gain": gain, **counts, "p": p})
@@ -85,15 +102,16 @@ def _contests(
     return [row | {"q": float(q)} for row, q in zip(rows, adjusted, strict=True)]
 
 
-def _verdict(row: Mapping[str, Any]) -> str:
+def _verdict(settings: Settings, row: Mapping[str, Any]) -> str:
     low, high = (end or 0 for end in row["gain"]["ci"])
-    return "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
+    if low <= 0 <= high or not row["p"] <= 1 - settings.confidence:
+        return "cannot be told from"
+    return "beats" if low > 0 else "loses to"
 
 
 def _evidence(row: Mapping[str, Any]) -> str:
-    return (
-        f"{format_estimate(row['gain'])}, with {row['won']:,} episodes won and {row['lost']:,} lost"
-    )
+    episodes = f"winning {row['won']:,} and losing {row['lost']:,} of the episodes"
+    return f"{format_estimate(row['gain'])}, {episodes}"
 
 
 def _add_methods(
@@ -115,7 +133,7 @@ def _add_methods(
         (f"The coordinator's {success} is", f"{format_estimate(rows[0][success])}.")
     )
     for row in contests:
-        claim = f"It {_verdict(row)} `{row['against']}`:"
+        claim = f"It {_verdict(settings, row)} `{row['against']}`:"
         outcome.findings.append((claim, f"{_evidence(row)}."))
     outcome.tables += [
         Table("methods", f"Each method, on {settings.scenes} scenes", rows, True),
@@ -263,7 +281,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         means = np.mean([each.costs[name] for each in trials], 0).round().astype(int).tolist()
         row = {"method": name} | dict(zip(_COSTS, means, strict=True))
         if settings.training_scenes:
-            row |= {"scenes": min(means[0], settings.training_scenes), "visits to them": means[0]}
+            row |= {"scenes": min(means[0], settings.training_scenes), "scene visits": means[0]}
         costs.append(row)
     outcome.tables.append(Table("budgets", "What each was trained on, in a mean seed", costs))
     _add_calls(outcome, runner, methods[comparison.COORDINATOR])

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from wamprobe_jax.catalog.benchmarks import ENVIRONMENTS
 from wamprobe_jax.core.errors import InputError, require, unknown_name
 from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.routing import blocks, writers
@@ -85,6 +86,8 @@ class Settings(base.Settings):
                 f"{source} code, which would run with your rights. To run it, add --run-blocks, "
                 "or `run_blocks: true` to the config."
             )
+        if self.blocks_path is not None:
+            writers.read_blocks(self.blocks_path)
         if self.training_scenes and self.training_scenes > self.roots:
             raise InputError(
                 f"Each of the {self.training_scenes:,} training_scenes needs a root, and there are "
@@ -108,6 +111,11 @@ def _named(entry: Any) -> Any:
 
 
 def _problem(entry: Any) -> Problem | Manipulation:
+    if isinstance(entry, str) and entry.partition(":")[0] in ENVIRONMENTS:
+        raise InputError(
+            f"{entry} is an environment, and a problem also needs its milestones. Wrap it in a "
+            "wamprobe_jax.routing.Problem, and name that as file.py:object."
+        )
     problem = _named(entry)
     if isinstance(problem, str):
         if problem != TOY and problem not in MANIPULATIONS:
@@ -147,6 +155,15 @@ def _blocks(
         written = writers.read_blocks(settings.blocks_path, task)
         for name in (name for name in names if not written.get(name)):
             raise InputError(f"{settings.blocks_path} has no block for the family {name}.")
+        for phase, name in settings.hand_over.items():
+            if name in names and phase not in written[name]:
+                raise InputError(
+                    f"{settings.blocks_path} has no block for {name} in {phase}, where hand_over "
+                    "calls it."
+                )
+        covered = {phase for name in names for phase in written[name]}
+        if len(names) == len(settings.families) and (bare := {*task.problem.phases} - covered):
+            raise InputError(f"{settings.blocks_path} has no block for the phase {min(bare)}.")
     elif settings.writer is None:
         written = writers.write_blocks(task, families=names)
     else:
@@ -244,7 +261,13 @@ def build_runner(settings: Settings, progress: Progress) -> Runner:
         return Runner(problem, [built_in[e] if isinstance(e, str) else e for e in entries])
 
     # On every problem the built-in families have the names and phases of the toy's.
-    by_phase(runner({MODULAR.name: MODULAR, END_TO_END: UNTRAINED}), settings.hand_over)
+    untrained = runner({MODULAR.name: MODULAR, END_TO_END: UNTRAINED})
+    try:
+        by_phase(untrained, settings.hand_over)
+    except InputError as error:
+        raise InputError(
+            f"hand_over: {error} With families of your own, set hand_over too, if only to {{}}."
+        ) from None
     if isinstance(task, Manipulation):
         return runner(_block_families(settings, task, names, progress) if names else {})
     return runner(_toy_families(settings, names, progress))
