@@ -13,12 +13,12 @@ import wamprobe_jax as wp
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.routing import (
     Ending,
-    Family,
     Phase,
     Runner,
     block_family,
     command_writer,
     manipulation_task,
+    model_family,
     play,
     search,
     write_blocks,
@@ -312,7 +312,7 @@ def test_a_search_on_real_libero_finds_the_route_that_works():
     task = manipulation_task("libero-soup-in-basket", processes=1, image_size=32)
     model = Still(inputs=("pixels", "proprioception"))
     modular = block_family(task, "modular", write_blocks(task)["modular"])
-    still = Family.from_model(model, phases=["post-manipulate"], max_steps=2)
+    still = model_family(model, phases=["post-manipulate"], max_steps=2)
     runner = Runner(task.problem, [modular, still])
     root = runner.scenes("test", 1)
     tree = search(runner, root, continuations=2)

@@ -11,7 +11,17 @@ import pytest
 import wamprobe_jax as wp
 from wamprobe_jax.bridges.remote.server import Hosted, Server
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
-from wamprobe_jax.routing import Ending, Family, Phase, Problem, Runner, Step, play, search
+from wamprobe_jax.routing import (
+    Ending,
+    Family,
+    Phase,
+    Problem,
+    Runner,
+    Step,
+    model_family,
+    play,
+    search,
+)
 from wamprobe_jax.routing.episodes import preferring
 
 FIRST = np.zeros(16, int)
@@ -76,7 +86,7 @@ class Opener(wp.Model):
 
 
 def opened(lock, model, problem=None, **options):
-    runner = Runner(problem or lock.PROBLEM, [Family.from_model(model, **options)])
+    runner = Runner(problem or lock.PROBLEM, [model_family(model, **options)])
     return runner, runner.call(runner.scenes("train", 16), FIRST)
 
 
@@ -126,19 +136,19 @@ def test_a_served_model_plays_as_it_does_here(lock):
 
 def test_models_that_cannot_act_are_refused(lock):
     for message, attempt in {
-        "proposes no actions": lambda: Family.from_model("copy-last"),
-        "true futures": lambda: Family.from_model("expert-policy"),
+        "proposes no actions": lambda: model_family("copy-last"),
+        "true futures": lambda: model_family("expert-policy"),
         "action size is 3": lambda: opened(lock, Opener(action_size=3)),
         "needs frames": lambda: opened(lock, Opener(inputs=("pixels",))),
     }.items():
         with pytest.raises(UnsupportedCapabilityError, match=message):
             attempt()
     with pytest.raises(InputError, match="drawn for other families"):
-        Runner(lock.PROBLEM, [Family.from_model(Opener())]).call(lock.scenes, FIRST)
+        Runner(lock.PROBLEM, [model_family(Opener())]).call(lock.scenes, FIRST)
 
 
 def test_scenes_with_too_short_a_history_are_refused(lock):
-    short, long = (Runner(lock.PROBLEM, [Family.from_model(Opener(history=n))]) for n in (2, 3))
+    short, long = (Runner(lock.PROBLEM, [model_family(Opener(history=n))]) for n in (2, 3))
     with pytest.raises(InputError, match="drawn for other families"):
         long.call(short.scenes("train", 16), FIRST)
 

@@ -13,6 +13,7 @@ from wamprobe_jax.routing.manipulation import manipulation_task
 from wamprobe_jax.routing.modular import MODULAR
 from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
 from wamprobe_jax.routing.problem import Problem, Weights
+from wamprobe_jax.routing.scripts import model_family
 from wamprobe_jax.routing.skills import Arm, Manipulation
 from wamprobe_jax.routing.states import Ending
 from wamprobe_jax.routing.tree import search
@@ -38,6 +39,7 @@ __all__ = [
     "by_phase",
     "command_writer",
     "manipulation_task",
+    "model_family",
     "play",
     "search",
     "write_blocks",

@@ -138,7 +138,7 @@ def block_family(
     """The family "modular" or "end-to-end", with the code of a block for each of its phases.
 
     The blocks are run with your rights. `model` serves the call `policy`, `chunk` actions at a
-    time, as in `Family.from_model`.
+    time, as in `model_family`.
     """
     if family not in CALLS:
         raise InputError(f"Blocks are for the families {' and '.join(CALLS)}, not {family!r}.")

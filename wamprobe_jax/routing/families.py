@@ -143,25 +143,3 @@ class Family:
             return Step(action, jnp.where(view.step < len(actions), KEEP, hand_over))
 
         return cls(name, act, phases, max_steps=len(actions), traceable=True)
-
-    @classmethod
-    def from_model(
-        cls,
-        model: Any,
-        *,
-        name: str | None = None,
-        phases: Sequence[str] = PHASES,
-        max_steps: int = 30,
-        chunk: int = 1,
-    ) -> "Family":
-        """A model that proposes actions: an object, or anything that `--model` names, URLs too.
-
-        It is asked for `chunk` actions at a time. A call lasts until the first of the problem's
-        `phase_ends` that lies ahead, and hands over after `max_steps` actions at the latest.
-        """
-        from wamprobe_jax.routing.proposers import Proposer
-        from wamprobe_jax.routing.scripts import ModelPolicy
-
-        proposer = Proposer.load(model, chunk)
-        policy = ModelPolicy(proposer, max_steps)
-        return cls(name or proposer.name, policy, phases, max_steps=max_steps)

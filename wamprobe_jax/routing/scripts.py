@@ -17,6 +17,7 @@ from wamprobe_jax.routing.families import (
     PHASES,
     BatchPolicy,
     BatchStep,
+    Family,
     View,
     Window,
     phase_indices,
@@ -205,3 +206,21 @@ class ModelPolicy(BatchPolicy):
     def begin(self, problem: Problem) -> BatchStep:
         script = functools.partial(follow_model, steps=self.steps)
         return ScriptedCalls(problem, script, self.proposer)
+
+
+def model_family(
+    model: Any,
+    *,
+    name: str | None = None,
+    phases: Sequence[str] = PHASES,
+    max_steps: int = 30,
+    chunk: int = 1,
+) -> Family:
+    """A family from a model that proposes actions: an object, or anything that `--model` names.
+
+    It is asked for `chunk` actions at a time. A call lasts until the first of the problem's
+    `phase_ends` that lies ahead, and hands over after `max_steps` actions at the latest.
+    """
+    proposer = Proposer.load(model, chunk)
+    policy = ModelPolicy(proposer, max_steps)
+    return Family(name or proposer.name, policy, phases, max_steps=max_steps)

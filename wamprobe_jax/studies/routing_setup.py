@@ -20,6 +20,7 @@ from wamprobe_jax.routing.modular import MODULAR
 from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
 from wamprobe_jax.routing.problem import Problem, Weights
 from wamprobe_jax.routing.proposers import Proposer
+from wamprobe_jax.routing.scripts import model_family
 from wamprobe_jax.routing.skills import CALLS, END_TO_END, Manipulation
 from wamprobe_jax.routing.tree import MAX_CONTINUATIONS
 from wamprobe_jax.runtime.config import Section, Whole
@@ -34,7 +35,7 @@ Budget = Annotated[Whole, Field(ge=1, le=MAX_CONTINUATIONS)]
 
 
 class ModelFamily(Section):
-    """An entry of `families` that is a model. The keys are those of `Family.from_model`."""
+    """An entry of `families` that is a model. The keys are those of `model_family`."""
 
     model: Any
     name: str | None = None
@@ -136,7 +137,7 @@ def _family(entry: Any, progress: Progress) -> Family | str:
     """A user's family, or the name of a built-in one."""
     if isinstance(entry, dict) and set(entry) != {"source"}:
         keys = dict(checked(ModelFamily, entry, "An entry of families"))
-        return Family.from_model(_closed_at_end(keys.pop("model"), progress), **keys)
+        return model_family(_closed_at_end(keys.pop("model"), progress), **keys)
     family = _named(entry)
     if isinstance(family, str) and family not in CALLS:
         raise unknown_name("family", family, CALLS)
