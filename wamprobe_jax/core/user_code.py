@@ -34,12 +34,16 @@ def _make_importable(folder: Path) -> None:
 
     Two experiments may each have their own `net.py`.
     """
+    # Comparing paths is slow, and there may be thousands of modules for each earlier folder.
+    prefixes = tuple(map(str, _FOLDERS))
     for name, file in _module_files().items():
+        if name.startswith(_OURS) or not file.startswith(prefixes):
+            continue
         for earlier, before in _FOLDERS.items():
-            top = earlier / name.partition(".")[0]
-            is_beside = file == f"{top}.py" or Path(file).is_relative_to(top)
-            if is_beside and name not in before and not name.startswith(_OURS):
-                sys.modules.pop(name, None)
+            if name not in before and file.startswith(str(earlier)):
+                top = earlier / name.partition(".")[0]
+                if file == f"{top}.py" or Path(file).is_relative_to(top):
+                    sys.modules.pop(name, None)
     _FOLDERS.setdefault(folder, set(sys.modules))
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     importlib.invalidate_caches()
