@@ -85,12 +85,10 @@ def templates(request: BlockRequest) -> str:
     return _TEMPLATES[request["family"]][request["phase"]].format(**request)
 
 
-def command_writer(
-    command: str | Sequence[str], *, seconds: float = WRITER_SECONDS, folder: Path | None = None
-) -> Writer:
+def command_writer(command: str | Sequence[str], *, seconds: float = WRITER_SECONDS) -> Writer:
     """A command that reads a request on its standard input, and prints a block.
 
-    It runs in `folder`, and through no shell. If it prints Markdown, the block is the first
+    It runs in the current folder, through no shell. If it prints Markdown, the block is the first
     fenced one that is not marked as another language.
     """
     from wamprobe_jax.runtime.processes import run_limited  # It needs the `train` extra.
@@ -110,7 +108,7 @@ def command_writer(
             streams = {"input_path": given, "output_path": printed, "log": log}
             try:
                 status = run_limited(
-                    words, cwd=folder or Path.cwd(), env=os.environ, seconds=seconds, **streams
+                    words, cwd=Path.cwd(), env=os.environ, seconds=seconds, **streams
                 )
             except OSError as error:
                 raise InputError(f"Cannot start the writer {words[0]}: {error.strerror}.") from None
