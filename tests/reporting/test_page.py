@@ -68,6 +68,16 @@ def test_the_page_needs_nothing_else(result):
     assert page.links.count(f"data:image/png;base64,{png}") == 2
 
 
+def test_a_model_with_no_pictures_is_told_why(result, models):
+    assert "No paths or film strips" not in files.render(result, "html")
+    result.examples["examples"]["pointmass"] = {name: {} for name in models}
+    del models["mine"]["metrics"]["ade"]
+    text = Page(files.render(result, "html")).text
+    assert "drawn for mine: contexts are chosen by their error, and none of ade," in text
+    assert "drawn for oracle, wrong-direction: no context has both an error and" in text
+    assert "The typical context" not in text
+
+
 def test_names_stay_text(result, name):
     page = Page(files.render(result, "html"))
     assert "script" not in page.tags

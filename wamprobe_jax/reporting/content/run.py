@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from wamprobe_jax.catalog.metrics import ERROR_METRICS
 from wamprobe_jax.reporting import glossary
 from wamprobe_jax.reporting.charts import panels
 from wamprobe_jax.reporting.charts.branches import branch_picture, named_branches
@@ -72,6 +73,25 @@ def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
     return Figure(caption, list(pictures), f"{kind.capitalize()}:")
 
 
+def _not_drawn(models: Models) -> list[str]:
+    """Why these models have no pictured contexts: a sentence for each reason."""
+    *first, last = ERROR_METRICS
+    names_by_reason: dict[str, list[str]] = {}
+    for name, model in models.items():
+        if any(metric in model["metrics"] for metric in ERROR_METRICS):
+            reason = "no context has both an error and predicted states or frames"
+        else:
+            reason = (
+                f"contexts are chosen by their error, and none of {', '.join(first)} and {last} "
+                "was measured. Add one that suits the model to --metrics"
+            )
+        names_by_reason.setdefault(reason, []).append(name)
+    return [
+        f"No paths or film strips are drawn for {', '.join(names)}: {reason}."
+        for reason, names in names_by_reason.items()
+    ]
+
+
 def _branches(benchmark: Json, models: Models, stored: Json, whole: Models) -> Iterator[Section]:
     """The section that draws each model's branches beside the true ones.
 
@@ -109,8 +129,9 @@ def _branches(benchmark: Json, models: Models, stored: Json, whole: Models) -> I
         )
     if any("choices" in example for example in shown):
         note += " The numbers after a branch's name are its choices, in order."
-    if folds:
-        yield Section("Predicted and true branches", folds, [note], page_only=True)
+    notes = [note] if folds else []
+    notes += _not_drawn({name: whole[name] for name in models if name not in names})
+    yield Section("Predicted and true branches", folds, notes, page_only=True)
 
 
 def _curves(models: Models) -> Iterator[Figure]:
