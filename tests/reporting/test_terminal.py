@@ -23,8 +23,15 @@ def test_no_interval_is_cut_at_any_width(result, models, width):
     text = printed(result, width)
     assert max(map(len, text.splitlines())) <= width
     for metric, digits in (("ade", 3), ("cda", 2), ("spearman", 2)):
-        low, high = models["wrong-direction"]["metrics"][metric]["ci"]
-        assert f"[{low:.{digits}f},{high:.{digits}f}]" in text
+        entry = models["wrong-direction"]["metrics"][metric]
+        low, high = entry["ci"]
+        assert entry["degenerate"] or f"[{low:.{digits}f},{high:.{digits}f}]" in text
+
+
+def test_an_interval_with_no_spread_is_marked(result):
+    # The oracle's error is 0 in every context.
+    assert "[no spread]" in printed(result)
+    assert "[0.000,0.000]" not in printed(result)
 
 
 def test_verdicts_failures_notes_and_the_report_are_named(result, models):
@@ -56,7 +63,7 @@ def test_a_terminal_without_unicode_still_gets_the_table(result):
 def test_each_rule_has_a_row_and_an_undefined_one_shows_its_error(result, models):
     result.summary["benchmarks"]["pointmass"]["tasks"] = {"catch": {}, "reappear": {}}
     oracle = models["oracle"]
-    score = {**oracle["metrics"]["cda"], "mean": 0.75, "ci": [0.7, 0.8]}
+    score = {**oracle["metrics"]["cda"], "mean": 0.75, "ci": [0.7, 0.8], "degenerate": False}
     undefined = {**score, "mean": None, "ci": [None, None], "n": 0}
     oracle["metrics"]["outcome_accuracy"] = score
     oracle["by_task"] = {

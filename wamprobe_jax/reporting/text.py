@@ -6,7 +6,7 @@ from typing import Any
 
 from wamprobe_jax.core.printable import printable as printable
 
-MISSING, SKIPPED = "n/a", "-"
+MISSING, SKIPPED, NO_SPREAD = "n/a", "-", "[no spread]"
 
 
 class Prose(str):
@@ -47,11 +47,15 @@ def measure(value: float | None, unit: str, decimals: int = 3) -> str:
 
 
 def interval(entry: Mapping[str, Any], decimals: int = 3) -> str:
-    """An entry's `ci`, or nothing where it has none.
+    """An entry's `ci`, a mark where that is degenerate, or nothing where it has none.
 
     >>> interval({"ci": [0.1, 0.25]}), interval({"ci": [None, None]})
     ('[0.100, 0.250]', '')
+    >>> interval({"ci": [1.0, 1.0], "degenerate": True})
+    '[no spread]'
     """
+    if entry.get("degenerate"):
+        return NO_SPREAD
     low, high = (measure(end, entry.get("unit", ""), decimals) for end in entry["ci"])
     return "" if low == high == MISSING else f"[{low}, {high}]"
 

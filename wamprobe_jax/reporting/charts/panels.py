@@ -38,7 +38,7 @@ def _spread(entry: Json) -> str:
 
 def _rows(models: Models, entries: Mapping[str, Json], axis: Axis) -> Iterator[Markup]:
     for name, entry in entries.items():
-        ends = "no spread" if entry.get("degenerate") else text.interval(entry) or "no interval"
+        ends = text.interval(entry) or "no interval"
         value = text.measure(entry["mean"], entry["unit"]), element("small", ends)
         yield element(
             "tr",

@@ -47,7 +47,7 @@ def _cell(cell: Cell, *, stacked: bool) -> Text:
         return _text(cell)
     lines = (
         _text(cell.value),
-        _text(cell.interval.replace(" ", ""), "dim"),
+        _text(cell.interval.replace(", ", ","), "dim"),
         _text(cell.unit, "dim"),
         _text(cell.worst and f"worst {cell.worst}", "yellow"),
         _text(f"{cell.failed:,} failed" if cell.failed else "", "yellow"),
