@@ -13,6 +13,7 @@ from wamprobe_jax.reporting import files
 from wamprobe_jax.reporting.document import Document, Paragraph, Table
 from wamprobe_jax.reporting.formats import latex
 from wamprobe_jax.reporting.formats.markdown import escaped, render
+from wamprobe_jax.reporting.text import Prose
 
 
 def plain_blocks(markdown):
@@ -31,6 +32,21 @@ def test_any_text_survives_a_markdown_cell(text):
 def test_a_paragraph_that_starts_with_a_name_is_no_list_and_has_no_code(text):
     written = render(Document([Paragraph(text)]))
     assert MarkdownIt("commonmark").render(written) == f"<p>{text}</p>\n"
+
+
+def test_code_in_a_finding_stays_code():
+    finding = Paragraph(Prose("`a.json`: `x < 1`, `{{ y }}`"), lead=Prose("It beats `one only`:"))
+    assert MarkdownIt("commonmark").render(render(Document([finding]))) == (
+        "<p><strong>It beats <code>one only</code>:</strong> "
+        "<code>a.json</code>: <code>x &lt; 1</code>, `{{ y }}`</p>\n"
+    )
+
+
+@given(st.lists(st.sampled_from([*"```\\*-{ a\n", "1.", "<b>", "[a](b)"])).map("".join))
+def test_a_name_in_our_prose_gives_no_markup_but_code(name):
+    tokens = MarkdownIt("commonmark").parse(render(Document([Paragraph(Prose(f"{name} `b`."))])))
+    assert [token.type for token in tokens] == ["paragraph_open", "inline", "paragraph_close"]
+    assert {child.type for child in tokens[1].children} <= {"text", "code_inline"}
 
 
 def test_a_caption_keeps_a_names_backticks():

@@ -142,7 +142,7 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
                 f"{name} gave {counted(model['nan_scores'], 'score')} of NaN or infinity.",
                 f"None was preferred to a number. "
                 f"At {held} no score was usable, and the choice was random."
-                + (" A `terminated` outside 0 to 1 counts as NaN." if length else ""),
+                + (" A chance of termination outside 0 to 1 counts as NaN." if length else ""),
             )
         if model.get("ignores_ends") and length["terminated"]:
             yield (

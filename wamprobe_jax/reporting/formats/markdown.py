@@ -11,6 +11,8 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _SPECIAL = re.compile(
     r"[&<>\\`*|~$#@{]|(?<![^\W_])_|_(?![^\W_])|\](?=[(:])|\[(?=\^)|:(?=//)|(?<=www)\."
 )
+# Markdown closes code at the next lone backtick, and reads nothing inside it as markup.
+_CODE = re.compile(r"((?<!`)`[^`]+`(?!`))")
 
 
 def escaped(text: object) -> str:
@@ -23,11 +25,14 @@ def escaped(text: object) -> str:
 
 
 def _prose(text: str) -> str:
-    """Only a plain name in backticks stays code, and no start of a line makes a list."""
-    if not isinstance(text, Prose):
-        return re.sub(r"^(\d+(?=[.)])|(?=[-+]))", r"\1\\", escaped(text).lstrip())
-    pieces = re.split(r"(`[\w-]+`)", text)
-    return "".join(piece if place % 2 else escaped(piece) for place, piece in enumerate(pieces))
+    """Escaped text, whose start makes no list. What stands in backticks in `Prose` is code."""
+    pieces = _CODE.split(text) if isinstance(text, Prose) else [text]
+    # A site's templates would read braces even in code.
+    line = "".join(
+        printable(piece) if place % 2 and "{" not in piece else escaped(piece)
+        for place, piece in enumerate(pieces)
+    )
+    return re.sub(r"^(\d+(?=[.)])|(?=[-+]))", r"\1\\", line.lstrip())
 
 
 def _heading(level: int, title: str) -> str:
