@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wamprobe_jax.core.action_space import UNSTATED, numbered_axes
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
 
@@ -40,14 +41,12 @@ def action_spec(
         no_op = tuple(map(str, texts * len(low) if len(texts) == 1 else texts))
     return ActionSpec(
         name,
-        tuple(f"a{axis}" for axis in range(len(low))),
+        numbered_axes(len(low)),
         tuple(map(float, low)),
         tuple(map(float, high)),
         no_op=no_op,
-        control="unknown",
-        frame="unknown",
-        unit="native",
         choices=tuple(map(int, choices)),
+        **UNSTATED,
     )
 
 

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wamprobe_jax.bridges.pytorch.exchange import hand_over, torch
 from wamprobe_jax.bridges.stable_worldmodel import base, lewm_data
 from wamprobe_jax.bridges.stable_worldmodel.building import build
 from wamprobe_jax.bridges.stable_worldmodel.checkpoint import Checkpoint
 from wamprobe_jax.bridges.stable_worldmodel.environment_names import environment_named
 from wamprobe_jax.bridges.stable_worldmodel.lewm_config import Training, last_epoch, read_training
-from wamprobe_jax.core.action_space import ActionSpace, declared
+from wamprobe_jax.core.action_space import ActionSpace, declared_space
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.limits import check_range
@@ -50,12 +48,9 @@ class LeWM(base.CheckpointModel):
 def _action_space(
     given: Any, dataset: Path | None, training: Training, known: lewm_data.Published | None
 ) -> tuple[ActionSpace, str]:
-    """The training's actions, and where their statistics are from.
-
-    With no `axes` given, they are an environment's own.
-    """
+    """The training's actions, and where their statistics are from."""
     if not isinstance(given, Mapping | None):
-        given = vars(declared(ActionSpace, given, "The option actions"))
+        given = vars(declared_space(given, "The option actions"))
     keywords = {key: value for key, value in (given or {}).items() if value is not None}
     if keywords.keys() & {"mean", "std", "low", "high"}:
         source = "the option actions"
@@ -69,20 +64,7 @@ def _action_space(
         keywords, source = keywords | lewm_data.action_statistics(dataset), dataset.name
     else:
         raise InputError(lewm_data.GIVE_STATISTICS)
-    if "axes" not in keywords:
-        lists = [
-            value for value in keywords.values() if isinstance(value, list | tuple | np.ndarray)
-        ]
-        if not lists:
-            raise InputError("Give `actions` its axes, or a list with each axis's std.")
-        axes = [f"a{axis}" for axis in range(len(lists[0]))]
-        keywords = {
-            "axes": axes,
-            "unit": "native",
-            "frame": "unknown",
-            "control": "unknown",
-        } | keywords
-    return declared(ActionSpace, keywords, "The option actions"), source
+    return declared_space(keywords, "The option actions"), source
 
 
 def _frame_skip(training: Training, space: ActionSpace) -> int:

@@ -19,7 +19,7 @@ from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_config import (
 )
 from wamprobe_jax.bridges.stable_worldmodel.tdmpc2_inputs import StateInput, state_inputs
 from wamprobe_jax.bridges.stable_worldmodel.upstream import upstream
-from wamprobe_jax.core.action_space import ActionSpace, declared
+from wamprobe_jax.core.action_space import ActionSpace
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.hashing import plain
@@ -145,7 +145,6 @@ def load(
     """
     if scores not in (True, False, "rewards"):
         raise InputError(f"The option scores must be true, false or rewards, not {scores!r}.")
-    space = None if actions is None else declared(ActionSpace, actions, "The option actions")
     training = read_training(Checkpoint.open(checkpoint_path, hub_name, revision))
     checkpoint, dataset = training.checkpoint, expanded(dataset_path) if dataset_path else None
     environments = _trained_on(trained_on, training, dataset)
@@ -175,4 +174,4 @@ def load(
         trained_on=environments,
     )
     model = TDMPC2(checkpoint, capabilities, device, states)
-    return model if space is None else with_actions(model, space)
+    return model if actions is None else with_actions(model, actions)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wamprobe_jax as wp
+from wamprobe_jax.bridges.environments.description import action_spec
 from wamprobe_jax.core.action_space import ActionSpace, Conversion, action_mismatch
 from wamprobe_jax.core.converted_model import with_actions
 from wamprobe_jax.core.layout import ActionSpec, Field, Layout
@@ -65,6 +66,25 @@ def test_conversions(changes, expected):
     np.testing.assert_array_equal(found.ravel(), np.float32(expected), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("space", "size", "expected"),
+    [
+        ({"low": [0, 0], "high": 512}, None, [-0.5, 1]),
+        ({"mean": np.array([0, 256]), "std": 128}, None, [1, 2]),
+        ({"mean": 0, "std": 128}, 2, [1, 4]),
+        ({"axes": ["a1", "a0"]}, None, [512, 128]),
+        ({"conversion": {"scale": [1, -1]}}, 2, [128, -512]),
+        (SAME | {"conversion": {"axes": ["a1", "a0"], "scale": 0.5}}, None, [256, 64]),
+    ],
+)
+def test_what_an_environment_does_not_state_may_be_left_out(space, size, expected):
+    model = Echo()
+    model.capabilities = wp.Capabilities("echo", action_size=size)
+    space = with_actions(model, space).space
+    convert = space.converter(action_spec("push", low=(0, 0), high=(512, 512)))
+    assert convert(np.float32([128, 512])).tolist() == expected
+
+
 def test_past_actions_are_converted_too():
     actions, past = with_actions(Echo(), TURNED).predict_future(request([1, 0]))
     assert (actions.ravel().tolist(), past.ravel().tolist()) == ([0, 75], [-75, 0])
@@ -116,6 +136,8 @@ def test_a_mismatch_is_refused_and_shows_in_the_manifest(changes, message):
     ("space", "message"),
     [
         ({"axes": ["x", "y"]}, "must give unit and frame"),
+        ({"mean": 0, "std": 1}, "must give axes[.]"),
+        ({"axis": ["x", "y"]}, "Did you mean 'axes'"),
         (SAME | {"units": "m"}, "Did you mean 'unit'"),
         (SAME | {"axes": "xy"}, "list of different names"),
         (SAME | {"mean": 0}, "mean and std"),

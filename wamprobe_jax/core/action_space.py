@@ -13,7 +13,14 @@ from wamprobe_jax.core.model import Capabilities
 Numbers = float | tuple[float, ...]
 RECORD = "action_space"
 """The key of a model's ActionSpace in its provenance's `preprocessing`."""
+UNSTATED: Mapping[str, Any] = {"unit": "native", "frame": "unknown", "control": "unknown"}
+"""What an outside environment's actions mean, which none of them says."""
 _WHERE_TO_LOOK = " A benchmark's own are in wp.suite(BENCHMARK, contexts=1).task.layout.action."
+
+
+def numbered_axes(size: int) -> tuple[str, ...]:
+    """The names of an outside environment's action axes."""
+    return tuple(f"a{axis}" for axis in range(size))
 
 
 def declared(kind: Any, given: Any, what: str) -> Any:
@@ -208,6 +215,36 @@ class ActionSpace:
         (matrix, offset), (centre, spread) = self._conversion(source), self._normalisation()
         columns = [(source.axes or self.axes).index(axis) for axis in spec.axes]
         return Affine(matrix[:, columns] / spread[:, None], (offset - centre) / spread)
+
+
+def _with_unstated(keys: Mapping[str, Any], axes: Any) -> dict[str, Any]:
+    """`keys` over UNSTATED, if these axes are an environment's and a unit or frame is missing."""
+    is_numbered = {*_names(axes)} == {*numbered_axes(len(axes))}
+    return {**UNSTATED, **keys} if is_numbered and not {"unit", "frame"} <= {*keys} else {**keys}
+
+
+def declared_space(given: Any, what: str, size: int | None = None) -> ActionSpace:
+    """An ActionSpace from itself, or from a mapping, which may leave out an environment's keys.
+
+    With no `axes`, there are as many as a list of statistics has numbers, or else `size`.
+
+    >>> space = declared_space({"low": 0, "high": [512, 512]}, "actions")
+    >>> space.axes, space.unit, space.frame, space.control
+    (('a0', 'a1'), 'native', 'unknown', 'unknown')
+    """
+    if not isinstance(given, Mapping):
+        return declared(ActionSpace, given, what)
+    if "axes" not in given:
+        values: list[Any] = [given.get(key) for key in ("mean", "std", "low", "high")]
+        lists = [v for v in values if isinstance(v, list | tuple) or getattr(v, "ndim", 0) > 0]
+        size = len(lists[0]) if lists else size
+        if not size:  # Refused: for a misspelt key if there is one, and else for its axes.
+            return declared(ActionSpace, {**UNSTATED, **given}, what)
+        given = {"axes": numbered_axes(size), **UNSTATED, **given}
+    keys = _with_unstated(given, given["axes"])
+    if isinstance(conversion := keys.get("conversion"), Mapping):
+        keys["conversion"] = _with_unstated(conversion, conversion.get("axes") or keys["axes"])
+    return declared(ActionSpace, keys, what)
 
 
 def action_mismatch(capabilities: Capabilities, spec: ActionSpec) -> str | None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from wamprobe_jax.core.action_space import RECORD, ActionSpace, Affine, declared
+from wamprobe_jax.core.action_space import RECORD, ActionSpace, Affine, declared_space
 from wamprobe_jax.core.errors import InputError, UnsupportedCapabilityError
 from wamprobe_jax.core.fingerprints import declared_fingerprint
 from wamprobe_jax.core.hashing import digest, plain
@@ -152,4 +152,5 @@ def with_actions(model: Model, actions: ActionSpace | Mapping[str, Any]) -> Mode
     """
     if not hasattr(model, "capabilities"):
         raise InputError(f"with_actions needs a model, not {type(model).__name__}.")
-    return ConvertedModel(model, declared(ActionSpace, actions, "The action space"))
+    size = model.capabilities.action_size
+    return ConvertedModel(model, declared_space(actions, "The action space", size))
