@@ -10,8 +10,10 @@ import wamprobe_jax as wp
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.storage.documents import checked, read_yaml, shipped_configs
+from wamprobe_jax.studies import noise
 from wamprobe_jax.studies.agreement import agreement
-from wamprobe_jax.studies.base import Settings
+from wamprobe_jax.studies.base import Outcome, Settings
+from wamprobe_jax.studies.run import run_study
 
 PLANNER = {"kind": "shooting", "candidates": 16, "horizon": 3, "execute": 2, "warm_start": False}
 CLOSED = {"benchmark": "pointmass", "episodes": 12, "steps": 15, "planner": PLANNER}
@@ -78,6 +80,14 @@ def test_noise_on_a_users_model_gives_the_error_of_a_random_walk(cli, tmp_path):
     assert cli(*command)[0] == 2
     assert cli(*command, "--overwrite", "--model=orcale")[0] == 2
     assert (tmp_path / "out/report.html").exists()
+
+
+def test_a_finished_study_is_kept_and_no_model_is_blamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(noise, "STUDY", noise.STUDY._replace(conduct=lambda *_: Outcome()))
+    run_study("noise", output=tmp_path)
+    with pytest.raises(wp.InputError, match=r"since a finished study keeps no .* add --overwrite"):
+        run_study("noise", output=tmp_path)
+    run_study("noise", output=tmp_path, overwrite=True)
 
 
 def test_failures_are_reported_and_a_users_object_is_closed_once_at_the_end():

@@ -40,6 +40,8 @@ class RunSpec:
     repeatable: bool = False
     """Whether fingerprints vouch that another attempt gives the same results."""
     matmul_precision: Precision | None = None
+    doubt: str = "a model cannot be fingerprinted or the simulator does not repeat"
+    """Why another attempt may give other results, if it is not `repeatable`."""
 
     def conflict_in(self, folder: Path) -> Conflict | None:
         """What this run would replace there."""
@@ -54,8 +56,7 @@ class RunSpec:
             return Conflict("holds the results of a run with other settings, models or data")
         if not self.repeatable and earlier.get("status") == "complete":
             return Conflict(
-                "holds finished results that may not come out the same again, since a model "
-                "cannot be fingerprinted or the simulator does not repeat"
+                f"holds finished results that may not come out the same again, since {self.doubt}"
             )
         return None
 

@@ -162,7 +162,8 @@ def run_study(
     flags = {key: value for key, value in flags.items() if value is not None}
     settings = _settings(name, study, None if config is None else Path(config), flags)
     shown = plain(settings.model_dump(mode="json", fallback=lambda x: f"<{type(x).__name__}>"))
-    spec = RunSpec(digest([name, shown]), config=shown, metadata={})
+    doubt = "a finished study keeps no record of whether its models and data have changed"
+    spec = RunSpec(digest([name, shown]), config=shown, metadata={}, doubt=doubt)
     folder = None if output is None else Path(output)
     settings.check()
     journal = Progress(progress, work=folder and folder / _WORK)
