@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -23,6 +24,7 @@ from wamprobe_jax.routing import (
     search,
 )
 from wamprobe_jax.routing.episodes import preferring
+from wamprobe_jax.studies.routing_setup import model_failures
 
 FIRST = np.zeros(16, int)
 
@@ -113,6 +115,15 @@ def test_a_model_that_raises_fails_only_its_own_edges(lock):
     runner, after = opened(lock, Opener(jams=True))
     np.testing.assert_array_equal(after.ending, np.where(lock.hints, Ending.RAISED, 1))
     assert runner.phase_errors == {"opener": {"perceive": "RuntimeError: jammed"}}
+
+
+def test_a_study_counts_the_failures_of_models_and_not_of_other_families(lock):
+    blocks = dataclasses.replace(lock.JAMS, name="end-to-end")
+    runner = Runner(lock.PROBLEM, [model_family(Opener()), lock.JAMS, blocks])
+    runner.endings[:] = [[1], [10], [100]]
+    # Two endings are a model's fault: it raised, or gave a bad action.
+    assert model_failures(SimpleNamespace(model=()), runner) == 2
+    assert model_failures(SimpleNamespace(model=("mine.py:model",)), runner) == 202
 
 
 def test_a_model_hands_over_by_the_ends_of_phases(lock):

@@ -101,6 +101,8 @@ class Outcome:
     """The method, and whatever was not run."""
     unmeasured: int = 0
     """Models that failed and were left out. The study then stays open to be resumed."""
+    failures: int = 0
+    """A model's failures that the figures include, and that `Progress.trouble` does not list."""
 
 
 class Study(NamedTuple):

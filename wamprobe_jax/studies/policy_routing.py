@@ -24,7 +24,12 @@ from wamprobe_jax.studies.base import (
     Table,
     format_estimate,
 )
-from wamprobe_jax.studies.routing_setup import Settings, build_runner, shipped_variant
+from wamprobe_jax.studies.routing_setup import (
+    Settings,
+    build_runner,
+    model_failures,
+    shipped_variant,
+)
 
 if TYPE_CHECKING:
     from wamprobe_jax.routing.comparison import Trial
@@ -271,7 +276,9 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
         **{name: [played] for name, played in unlearned.items()},
         **learned(comparison.PER_EPISODE, comparison.UNTRAINED, comparison.UNPAIRED),
     }
-    outcome = Outcome(notes=_notes(settings, runner.problem))
+    outcome = Outcome(
+        notes=_notes(settings, runner.problem), failures=model_failures(settings, runner)
+    )
     success = f"success ({runner.problem.criterion.name})"
     _add_methods(outcome, settings, success, methods)
     if settings.budgets:

@@ -20,8 +20,9 @@ from wamprobe_jax.routing.modular import MODULAR
 from wamprobe_jax.routing.pick_and_place import PICK_AND_PLACE
 from wamprobe_jax.routing.problem import Problem, Weights
 from wamprobe_jax.routing.proposers import Proposer
-from wamprobe_jax.routing.scripts import model_family
+from wamprobe_jax.routing.scripts import ModelPolicy, model_family
 from wamprobe_jax.routing.skills import CALLS, END_TO_END, Manipulation
+from wamprobe_jax.routing.states import Ending
 from wamprobe_jax.routing.tree import MAX_CONTINUATIONS
 from wamprobe_jax.runtime.config import Section, Whole
 from wamprobe_jax.storage.documents import checked
@@ -272,3 +273,12 @@ def build_runner(settings: Settings, progress: Progress) -> Runner:
     if isinstance(task, Manipulation):
         return runner(_block_families(settings, task, names, progress) if names else {})
     return runner(_toy_families(settings, names, progress))
+
+
+def model_failures(settings: Settings, runner: Runner) -> int:
+    """How many calls raised or gave a bad action, in the families that ask a user's model."""
+    asks_a_model = [
+        isinstance(family.act, ModelPolicy) or (bool(settings.model) and family.name == END_TO_END)
+        for family in runner.families
+    ]
+    return int(runner.endings[asks_a_model][:, [Ending.RAISED, Ending.BAD_OUTPUT]].sum())

@@ -180,7 +180,7 @@ def run_study(
             if count
         ]
         failures = sum(n for (_, what), n in journal.trouble.items() if what.startswith("failed"))
-        failures += outcome.unmeasured
+        failures += outcome.unmeasured + outcome.failures
         metadata = attempt.final_metadata()
         result = StudyResult(name, entry.summary, shown, outcome, metadata, folder, failures)
         if folder is not None:
