@@ -140,7 +140,9 @@ assert not {"jax", "numpy", "pyarrow"} & set(sys.modules)
 def test_list_and_schema(cli):
     assert "arm-only" in cli("list", "models")[1]
     assert "spearman" in cli("list", "metrics")[1]
-    assert json.loads(cli("schema", "results")[1])["$id"].endswith(":1")
+    for name in ("capabilities", "interventions", "results"):
+        published = (ROOT / "docs" / "schemas" / f"{name}-v1.json").read_text(encoding="utf-8")
+        assert json.loads(cli("schema", name)[1]) == json.loads(published)
 
 
 class TestConfig:

@@ -1,11 +1,12 @@
 """The shapes of the stored formats, from which their JSON Schemas are generated."""
 
+import inspect
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from wamprobe_jax.core.errors import unknown_name
-from wamprobe_jax.core.model import Capabilities
+from wamprobe_jax.core.model import Capabilities, Provenance
 from wamprobe_jax.storage.summary_types import Number, Summary
 
 
@@ -52,4 +53,10 @@ def json_schema(name: str) -> dict[str, Any]:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "$id": f"urn:wamprobe-jax:{name}:1",
     }
-    return header | TypeAdapter(SCHEMAS[name]).json_schema()
+    schema = TypeAdapter(SCHEMAS[name]).json_schema()
+    # Pydantic 2.12 leaves a plain dataclass open to unknown keys, and drops its docstring.
+    for kind in (Capabilities, Provenance):
+        if definition := schema.get("$defs", {}).get(kind.__name__):
+            closed = {"additionalProperties": False, "description": inspect.getdoc(kind)}
+            schema["$defs"][kind.__name__] = closed | definition
+    return header | schema
