@@ -25,10 +25,9 @@ def serve(
     from wamprobe_jax.bridges.remote import hosted, server
 
     def load() -> hosted.Hosted:
-        from wamprobe_jax.evaluation.loading import load_model
-        from wamprobe_jax.runtime.config import resolve
+        from wamprobe_jax.evaluation.loading import load_entry
 
-        loaded = load_model(resolve(model=[model]).model[0])
+        loaded = load_entry(model)
         return hosted.Hosted(
             loaded.model,
             capabilities=loaded.capabilities,

@@ -19,7 +19,7 @@ from wamprobe_jax.evaluation.loading import LoadedModel
 from wamprobe_jax.evaluation.needs import ModelSetup
 from wamprobe_jax.evaluation.predict.model_calls import Caller
 from wamprobe_jax.evaluation.predict.outputs import Outputs
-from wamprobe_jax.evaluation.predict.predictor import SHORT_CALL
+from wamprobe_jax.evaluation.predict.predictor import call_limit
 from wamprobe_jax.evaluation.readings import readout_of
 from wamprobe_jax.evaluation.signals.futures import unit_range
 from wamprobe_jax.evaluation.transition_rewards import transition_rewards
@@ -128,7 +128,7 @@ class ModelStepper:
     ) -> Any:
         """Call the model in batches that it takes. By default, for [N, 1, K, 1, ...] outputs."""
         model, declared = self.loaded.model, self.setup.capabilities
-        most = declared.batch_limit or (SHORT_CALL if hasattr(model, "is_served") else len(suite))
+        most = call_limit(model, declared, len(suite))
         pieces = []
         for rows in (slice(first, first + most) for first in range(0, len(suite), most)):
             rows_memory = tuple(array[rows] for array in memory)

@@ -22,7 +22,7 @@ from wamprobe_jax.core.user_code import load_user_object
 from wamprobe_jax.evaluation.benchmarks import call_factory
 from wamprobe_jax.features.readouts import Readout, Readouts
 from wamprobe_jax.models.jax_step import from_jax
-from wamprobe_jax.runtime.config import ModelConfig, RunConfig
+from wamprobe_jax.runtime.config import ModelConfig, RunConfig, resolve, split_objects
 
 READOUTS = ("tracker", "reward", "features", "extractor")
 UNBUILT = object()
@@ -153,6 +153,12 @@ def load_model(config: ModelConfig, given: Any = None) -> LoadedModel:
     if capabilities.privileged:
         check_sampling(capabilities.name, config.sampling)
     return LoadedModel(model, capabilities, config)
+
+
+def load_entry(entry: Any) -> LoadedModel:
+    """Load one model from an entry as in a run's `model`, whose source may be an object."""
+    entries, objects = split_objects([entry])
+    return load_model(resolve(model=entries).model[0], objects.get(0))
 
 
 def _readout(kind: str, reference: Any) -> Readout:

@@ -12,14 +12,13 @@ from wamprobe_jax.core.blame import is_from_model
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.core.limits import MAX_HORIZON, check_range
 from wamprobe_jax.core.suite import Contexts, Suite
-from wamprobe_jax.evaluation.loading import LoadedModel, load_model
+from wamprobe_jax.evaluation.loading import LoadedModel, load_entry
 from wamprobe_jax.evaluation.needs import ModelSetup, incompatibility
-from wamprobe_jax.evaluation.predict.predictor import SHORT_CALL
+from wamprobe_jax.evaluation.predict.predictor import call_limit
 from wamprobe_jax.routing.batches import BATCH, take
 from wamprobe_jax.routing.families import Window
 from wamprobe_jax.routing.problem import Problem
 from wamprobe_jax.routing.states import Past
-from wamprobe_jax.runtime.config import resolve, split_objects
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, RenderedFrames
 
 
@@ -37,8 +36,7 @@ class Proposer:
         check_range("chunk", chunk, 1, MAX_HORIZON)
         if isinstance(entry, Proposer):
             return cls(entry.loaded, chunk)
-        entries, objects = split_objects([entry])
-        loaded = load_model(resolve(model=entries).model[0], objects.get(0))
+        loaded = load_entry(entry)
         name = loaded.capabilities.name
         if not loaded.capabilities.proposes_actions:
             raise UnsupportedCapabilityError(
@@ -84,9 +82,7 @@ class Proposer:
         Its seeds follow from the `[N, 2]` keys. If a batch raises, its episodes are asked singly.
         """
         declared, count = self.loaded.capabilities, len(keys)
-        most = declared.batch_limit or (
-            SHORT_CALL if hasattr(self.loaded.model, "is_served") else BATCH
-        )
+        most = call_limit(self.loaded.model, declared, BATCH)
         task = problem.simulator.task.name
         ids = np.array([f"{task}-{high:08x}{low:08x}" for high, low in keys.tolist()])
         blank = np.full(count, "")

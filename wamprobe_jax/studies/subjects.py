@@ -17,7 +17,7 @@ from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.evaluation.jobs import refuse_repeats
 from wamprobe_jax.evaluation.kept import Origin
-from wamprobe_jax.evaluation.loading import load_model
+from wamprobe_jax.evaluation.loading import load_entry
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
 from wamprobe_jax.runtime.config import BenchmarkConfig, Section, Whole, resolve, split_objects
@@ -128,8 +128,7 @@ class Subject:
         """
         entry = dict(entry) if isinstance(entry, dict) else {"source": entry}
         family = entry.pop("family", None)
-        entries, objects = split_objects(entry)
-        loaded = load_model(resolve(model=entries).model[0], objects.get(0))
+        loaded, (_, objects) = load_entry(entry), split_objects(entry)
         if not objects:
             _close(loaded.model)
         # A checkpoint's family is its architecture.
@@ -141,8 +140,7 @@ class Subject:
         return cls(entry, loaded.capabilities, str(family or known or loaded.capabilities.name))
 
     def load(self) -> Model:
-        entries, objects = split_objects(self.entry)
-        return load_model(resolve(model=entries).model[0], objects.get(0)).model
+        return load_entry(self.entry).model
 
     def changed(self, **keys: Any) -> "Subject":
         """With other keys in its entry. An object as the `source` needs no options."""

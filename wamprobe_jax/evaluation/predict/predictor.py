@@ -11,7 +11,7 @@ import numpy as np
 
 from wamprobe_jax.core.blame import is_from_model, model_code
 from wamprobe_jax.core.errors import WamprobeError
-from wamprobe_jax.core.model import Model
+from wamprobe_jax.core.model import Capabilities, Model
 from wamprobe_jax.core.suite import Suite
 from wamprobe_jax.evaluation.plan import Plan
 from wamprobe_jax.evaluation.predict.efficiency import measure
@@ -37,6 +37,13 @@ SHORT_CALL = 128
 # A model that never answers would otherwise cost two timeouts, and two threads, for each context.
 _MOST_TIMEOUTS = 64
 _LOGGED_TRACEBACKS = 5
+
+
+def call_limit(model: Model, capabilities: Capabilities, default: int) -> int:
+    """The most contexts in one call: the model's own limit, a server's, or else `default`."""
+    # A server has its own memory, and limits on the time and the size of a call.
+    is_served = getattr(model, "is_served", False)
+    return capabilities.batch_limit or (SHORT_CALL if is_served else default)
 
 
 class Deadline:
@@ -83,12 +90,8 @@ class Predictor:
         # Time limits are checked between calls, and one seed for a batch needs the same batches
         # on any machine. Otherwise a call takes the evaluator's batch, which is sized by memory.
         is_short = config.timeout or config.max_seconds or capabilities.seeding == "batch"
-        # A server has its own memory, and limits on the time and the size of a call.
-        is_served = getattr(model, "is_served", False)
-        default_limit = (
-            SHORT_CALL if is_served or (is_short and not capabilities.compiled) else 2**31
-        )
-        self._limit = capabilities.batch_limit or default_limit
+        default_limit = SHORT_CALL if is_short and not capabilities.compiled else 2**31
+        self._limit = call_limit(model, capabilities, default_limit)
         self._spreads, self._tried = capabilities.compiled, set[tuple[str, int]]()
         self.collectors: dict[str, OutputCollector] = {}
         self.failures: dict[str, Failure] = {}
