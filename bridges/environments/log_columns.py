@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wamprobe_jax.bridges.environments.log_files import Column, Columns
+from wamprobe_jax.bridges.environments.log_files import Columns
 from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.paths import natural_order
+from wamprobe_jax.storage.array_files import Piece
 
 Names = Mapping[str, str | Sequence[str] | Mapping[str, str] | None]
 """From our names to the user's. None leaves a column out."""
@@ -95,7 +96,7 @@ class Table:
             )
         return candidates[0] if candidates else None
 
-    def numbers(self, name: str) -> Column:
+    def numbers(self, name: str) -> Piece:
         """The named column, which must hold numbers."""
         column = self.columns[name]
         if column.dtype.kind not in "biuf":

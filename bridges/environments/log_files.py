@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from wamprobe_jax.core.errors import InputError, require
 from wamprobe_jax.core.paths import expanded, natural_order
 from wamprobe_jax.core.rows import locate
 from wamprobe_jax.storage import array_files, file_kinds, user_arrays
+from wamprobe_jax.storage.array_files import Piece
 
 log = logging.getLogger(__name__)
 _KINDS = (file_kinds.NPZ, file_kinds.NPY, file_kinds.HDF5)
@@ -22,17 +23,7 @@ _SUFFIXES = (".npz", ".npy", *_HDF5)
 _UNNAMED = "arr_0"
 
 
-class Column(Protocol):
-    """An array that takes a slice, or a row and a slice."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    def __getitem__(self, rows: Any) -> Any: ...
-
-
-Columns = dict[str, Column]
+Columns = dict[str, Piece]
 """By path, such as `episode_3/infos/qpos`."""
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from wamprobe_jax.bridges.environments.log_columns import Names, Table, checked_names, tables
-from wamprobe_jax.bridges.environments.log_files import Column, open_log
+from wamprobe_jax.bridges.environments.log_files import open_log
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.rows import locate
+from wamprobe_jax.storage.array_files import Piece
 
 # Such a group is one episode, whatever its flags say: robomimic's `dones` mark every success.
 _EPISODE_GROUP = r"(.*/)?(episode|ep|demo|traj|trajectory|rollout)[_-]?\d+"
@@ -40,7 +41,7 @@ class LoggedEpisode:
 class _LazyRows(Mapping[str, np.ndarray]):
     """Some rows of each of several columns, which are read when they are looked up."""
 
-    def __init__(self, rows: Mapping[str, tuple[Column, Any]]) -> None:
+    def __init__(self, rows: Mapping[str, tuple[Piece, Any]]) -> None:
         self._rows = rows
 
     def __getitem__(self, key: str) -> np.ndarray:
@@ -60,7 +61,7 @@ class _LazyRows(Mapping[str, np.ndarray]):
         return dict, (dict(self),)
 
 
-def _whole(column: Column) -> np.ndarray:
+def _whole(column: Piece) -> np.ndarray:
     return np.asarray(column[:] if column.shape else column[()])
 
 
@@ -307,7 +308,7 @@ class _Episodes:
     def read(self, number: int) -> LoggedEpisode:
         actions, axis = self._actions(number), int(self.is_stack)
 
-        def rows(name: str) -> tuple[Column, Any]:
+        def rows(name: str) -> tuple[Piece, Any]:
             column, first = self.columns[name], next(iter(self.columns.values()))
             has_last = column.shape[axis] > first.shape[axis]
             count = min(int(self.lengths[number]) + has_last, len(actions) + 1)

@@ -25,7 +25,7 @@ _SAFETENSORS_TYPES = {
 
 
 class Piece(Protocol):
-    """An array that takes an array of row numbers."""
+    """An array of which only the indexed rows are read: by numbers, or in a log by a slice."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
