@@ -144,25 +144,25 @@ def _platform(leaves: list[Any]) -> str:
     return jax.export.default_export_platform() if device.platform == "gpu" else device.platform
 
 
+def _inner_programs(equation: Any) -> list[Any]:
+    """The programs within an equation, such as a scan's body or a condition's branches."""
+    return [inner for inner in jax.tree.leaves(dict(equation.params)) if hasattr(inner, "eqns")]
+
+
 def _constants(jaxpr: Any) -> Iterator[Any]:
     """Every array that a program closes over. Newer JAX leaves large ones out of its text."""
     yield from getattr(jaxpr, "consts", ())
     for equation in jaxpr.eqns:
         yield from (value.val for value in equation.invars if isinstance(value, Literal))
-        for inner in jax.tree.leaves(dict(equation.params)):
-            if hasattr(inner, "eqns"):
-                yield from _constants(inner)
+        for inner in _inner_programs(equation):
+            yield from _constants(inner)
 
 
 def draws_random_numbers(jaxpr: Any) -> bool:
     """Whether a program draws from `jax.random`. Splitting a key is no draw."""
     return any(
         equation.primitive.name == "random_bits"
-        or any(
-            draws_random_numbers(inner)
-            for inner in jax.tree.leaves(dict(equation.params))
-            if hasattr(inner, "eqns")
-        )
+        or any(map(draws_random_numbers, _inner_programs(equation)))
         for equation in jaxpr.eqns
     )
 
