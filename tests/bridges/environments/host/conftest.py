@@ -34,3 +34,15 @@ def plain():
         )
 
     return play
+
+
+@pytest.fixture(scope="session")
+def starts_of():
+    """Draws an environment's test contexts under fixed keys, for a horizon of 8."""
+
+    def draw_starts(env, count=6, *, first=0, at_reset=False):
+        keys = np.random.default_rng(0).integers(2**32, size=(first + count, 2), dtype=np.uint32)
+        draw = env.episode_starts if at_reset else env.starts
+        return draw(keys[first:], "test", first + np.arange(count), 8)
+
+    return draw_starts
