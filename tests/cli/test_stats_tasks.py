@@ -66,6 +66,18 @@ def test_the_command_gives_the_aggregates_in_every_format(tmp_path):
         run(table, "--task", "task", "--output", folder)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_mean_that_overflows_is_shown_as_missing_and_not_as_zero(tmp_path):
+    spans = [("t0", 0, 1e-320), ("t1", 0, 1), ("t2", 0, 1)]
+    references = written(tmp_path / "references.csv", spans, "task,low,high")
+    table, folder = written(tmp_path / "runs.csv", ROWS), tmp_path / "report"
+    shown = run(table, "--task", "task", "--normalise", references, "--output", folder).stdout
+    stored = json.loads((folder / "stats.json").read_text())
+    assert stored["algorithms"]["old"]["mean"]["estimate"] is None
+    assert "n/a" in shown
+    assert ">old<" in (folder / "figures" / "mean.svg").read_text()
+
+
 def test_tasks_count_for_all_or_none_and_runs_may_be_unequal(tmp_path):
     rows = [*ROWS[1:], ("old", "t0", 0, "NA"), ("old", "extra", 0, 5)]
     notes = []

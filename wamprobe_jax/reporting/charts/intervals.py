@@ -18,7 +18,8 @@ class Row(NamedTuple):
     """One estimate in an `interval_chart`."""
 
     name: str
-    estimate: float
+    estimate: float | None
+    """With None, the row has only its name."""
     ci: Sequence[float | None]
     style: int = 0
     """Chooses the colour and marker."""
@@ -46,13 +47,15 @@ def interval_chart(rows: Sequence[Row], title: str, *, rule: float | None = None
         y, style = _ROW * place + 24, row.style % palette.STYLES
         name = lettering.shortened(row.name, width)
         half = lettering.width(name) / 2
-        parts.append(label(min(max(across(row.estimate), half), WIDTH - half), y - 9, name, _NAME))
+        x = 0.0 if row.estimate is None else across(row.estimate)
+        parts.append(label(min(max(x, half), WIDTH - half), y - 9, name, _NAME))
         ends = [across(end) for end in row.ci if end is not None and is_number(end)]
         if len(ends) == 2:
             paint = f'stroke="{palette.colour(style)}" stroke-width="10" opacity=".35"'
             parts.append(f'<path d="M{ends[0]} {y}H{ends[1]}" {paint}/>')
-        parts.append(palette.marker(style, across(row.estimate), y))
-    texts = [label(_MARGIN + x, height + 14, name) for x, name in axis.names_along(width)]
+        if row.estimate is not None:
+            parts.append(palette.marker(style, x, y))
+    texts = [label(_MARGIN + left, height + 14, name) for left, name in axis.names_along(width)]
     texts.append(label(WIDTH / 2, height + 30, lettering.shortened(title, width)))
     parts.append(f'<g fill="{FAINT}">{"".join(texts)}</g>')
     return picture(WIDTH, height + 38, title, parts)

@@ -20,7 +20,7 @@ from wamprobe_jax.reporting.document import (
     faint,
 )
 from wamprobe_jax.reporting.glossary import Json
-from wamprobe_jax.reporting.text import counted
+from wamprobe_jax.reporting.text import MISSING, counted
 
 _IMPROVEMENT = "probability_of_improvement"
 _AGGREGATES = {
@@ -39,7 +39,9 @@ def _decimals(entries: Iterable[Json]) -> int:
     return min(max(1 - math.floor(math.log10(narrowest)), 0), 12)
 
 
-def _cell(entry: Json, decimals: int) -> Estimate:
+def _cell(entry: Json, decimals: int) -> Estimate | str:
+    if entry["estimate"] is None:
+        return MISSING
     value, low, high = (f"{x or 0:z.{decimals}f}" for x in (entry["estimate"], *entry["ci"]))
     return Estimate(value, "" if None in entry["ci"] else f"[{low}, {high}]")
 
