@@ -46,7 +46,10 @@ def choose_metrics(
     return chosen, lost
 
 
-def exact_test(a: np.ndarray, b: np.ndarray, confidence: float) -> dict[str, Any]:
-    """McNemar's test of [N] successes. Unlike a bootstrap, it has an interval when all agree."""
+def exact_test(a: np.ndarray, b: np.ndarray, confidence: float) -> tuple[list[float], float]:
+    """McNemar's interval and p for [N] successes.
+
+    Unlike a bootstrap, it has an interval when all agree.
+    """
     test = stats.mcnemar(a, b, confidence=confidence)
-    return {"ci": [float(test.low), float(test.high)], "p": float(test.p_value)}
+    return [float(test.low), float(test.high)], float(test.p_value)

@@ -36,16 +36,22 @@ def noting_shortage(notes: list[str], subject: str) -> Iterator[None]:
 
 
 def max_t_adjusted(
-    p: Sequence[float], differences: np.ndarray, notes: list[str], *, seed: int, **options: Any
+    p: Sequence[float | None],
+    differences: np.ndarray,
+    notes: list[str],
+    *,
+    seed: int,
+    **options: Any,
 ) -> np.ndarray:
     """Step-down max-T of `[N, M]` differences, and never below their own tests' `p`."""
     with noting_shortage(notes, "max-T"):
         adjusted = stats.max_t(seed, differences, step_down=True, **options).p_value
-    return np.where(np.isnan(p), np.nan, np.fmax(p, np.asarray(adjusted, float)))
+    values = np.array(p, float)
+    return np.where(np.isnan(values), np.nan, np.fmax(values, np.asarray(adjusted, float)))
 
 
 def corrected(
-    p: Sequence[float],
+    p: Sequence[float | None],
     correction: corrections.Correction,
     notes: list[str],
     *,

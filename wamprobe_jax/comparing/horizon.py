@@ -12,6 +12,7 @@ from wamprobe_jax.comparing import families
 from wamprobe_jax.comparing.run_pairing import Pair, Scored
 from wamprobe_jax.evaluation.summary.estimates import Resampling
 from wamprobe_jax.evaluation.tables import step_column
+from wamprobe_jax.storage.comparison_types import HorizonComparison
 
 
 def _errors(scored: Scored, contexts: pa.Table, steps: Sequence[int]) -> np.ndarray:
@@ -38,7 +39,7 @@ def compare_steps(
     compared: Collection[str],
     draws: Resampling,
     notes: list[str],
-) -> dict[str, Any] | None:
+) -> HorizonComparison | None:
     """The `horizon` of a pair in comparison.json, if its error is among the `compared` metrics.
 
     `tables` holds each run's contexts, in one order.
@@ -84,9 +85,9 @@ def compare_steps(
         "permuted": "training seeds" if len(runs) > 2 else "signs",
         "n": int(used.sum()),
         "steps": steps,
-        "mean_a": mean_a,
-        "mean_b": mean_b,
-        "t": np.asarray(test.statistic),
+        "mean_a": mean_a.tolist(),
+        "mean_b": mean_b.tolist(),
+        "t": np.asarray(test.statistic).tolist(),
         "stretches": [
             {
                 "first": steps[stretch.start],
@@ -94,7 +95,7 @@ def compare_steps(
                 "difference": (mean_b - mean_a)[stretch.where].mean(),
                 "mass": stretch.mass,
                 "p": stretch.p_value,
-                "significant": np.float32(stretch.p_value) <= np.float32(alpha),
+                "significant": bool(np.float32(stretch.p_value) <= np.float32(alpha)),
             }
             for stretch in test.stretches()
         ],

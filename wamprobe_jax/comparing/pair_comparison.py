@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,27 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.metric import Metric
 from wamprobe_jax.evaluation.summary.comparisons import difference_range
 from wamprobe_jax.evaluation.summary.estimates import Resampling, clipped, episode_clusters
+from wamprobe_jax.storage.comparison_types import (
+    ComparisonSettings,
+    Levels,
+    MetricComparison,
+    Outcome,
+    PairComparison,
+    PairNames,
+)
 from wamprobe_jax.storage.ids import plain_ids
 
 CHANGED_CONTEXTS = 5
+
+
+class _Difference(NamedTuple):
+    """The mean of b less a over `n` paired contexts, with its interval and its test."""
+
+    difference: float
+    ci: Sequence[float] | np.ndarray
+    effect_size: float | None
+    n: int
+    p: float
 
 
 def _entry(name: str, stored: Mapping[str, Any]) -> Metric:
@@ -119,7 +137,7 @@ def _values(tables: Sequence[pa.Table], failed: np.ndarray, metric: Metric) -> n
 
 def _estimates(
     a: Sequence[np.ndarray], b: Sequence[np.ndarray], metrics: Sequence[Metric], draws: Resampling
-) -> list[dict[str, Any] | None]:
+) -> list[_Difference | None]:
     """Each metric's difference, interval and p, or None where no context has a pair.
 
     One run on each side is tested by sign flips, and several by the crossed bootstrap.
@@ -127,10 +145,8 @@ def _estimates(
     ranges = [difference_range(metric) for metric in metrics]
     if len(a[0]) == len(b[0]) == 1:
         pairs = {place: (a[place][0], b[place][0]) for place in range(len(metrics))}
-        return [
-            estimate.paired_fields(ranges[place])
-            for place, estimate in draws.estimates(pairs).items()
-        ]
+        fields = (x.paired_fields(ranges[place]) for place, x in draws.estimates(pairs).items())
+        return [_Difference(**paired) if paired else None for paired in fields]
     test = stats.crossed_test(
         draws.seed,
         np.stack(a, -1),
@@ -140,13 +156,7 @@ def _estimates(
         clusters=draws.clusters,
     )
     return [
-        {
-            "difference": difference,
-            "ci": clipped(np.array([low, high]), limits),
-            "effect_size": effect,
-            "n": int(n),
-            "p": p,
-        }
+        _Difference(difference, clipped(np.array([low, high]), limits), effect, int(n), p)
         if n
         else None
         for difference, low, high, p, effect, n, limits in zip(
@@ -155,9 +165,7 @@ def _estimates(
     ]
 
 
-def _levels(
-    a: np.ndarray, b: np.ndarray, paired: np.ndarray, ids: pa.ChunkedArray
-) -> dict[str, Any]:
+def _levels(a: np.ndarray, b: np.ndarray, paired: np.ndarray, ids: pa.ChunkedArray) -> Levels:
     """Each side's mean over the paired contexts, and the contexts that changed most."""
     x, y = a.mean(0, dtype=np.float64), b.mean(0, dtype=np.float64)
     largest = paired[np.argsort(-np.abs(y - x)[paired], kind="stable")[:CHANGED_CONTEXTS]]
@@ -172,32 +180,32 @@ def _levels(
     }
 
 
-def _outcome(row: Mapping[str, Any]) -> str:
+def _outcome(estimate: _Difference, better: str | None, margin: float) -> Outcome:
     """Where the whole interval lies, against the margin on either side of zero."""
-    low, high = row["ci"]
-    if row["better"] is None:
+    low, high = estimate.ci
+    if better is None:
         return "unranked"
     if math.isnan(low) or math.isnan(high):
         return "untested"
-    if low > row["margin"] or high < -row["margin"]:
-        return "better" if (low > 0) == (row["better"] == "higher") else "worse"
-    return "unclear" if max(-low, high) > row["margin"] else "same"
+    if low > margin or high < -margin:
+        return "better" if (low > 0) == (better == "higher") else "worse"
+    return "unclear" if max(-low, high) > margin else "same"
 
 
 def _name(side: Sequence[Scored]) -> str:
     return ", ".join(dict.fromkeys(scored.model for scored in side))
 
 
-def row_families(rows: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+def row_families(rows: Sequence[MetricComparison]) -> Iterator[list[MetricComparison]]:
     """The primary rows that have a p-value, and then the exploratory ones."""
-    tested = [row for row in rows if not math.isnan(row["p"])]
+    tested = [row for row in rows if row["p"] is not None and not math.isnan(row["p"])]
     for is_exploratory in (False, True):
         if family := [row for row in tested if row["exploratory"] == is_exploratory]:
             yield family
 
 
 def _add_max_t(
-    rows: Sequence[dict[str, Any]],
+    rows: Sequence[MetricComparison],
     differences: Mapping[str, np.ndarray],
     draws: Resampling,
     notes: list[str],
@@ -217,7 +225,7 @@ def _add_max_t(
             row["q"] = q
 
 
-def compare_pair(pair: Pair, settings: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+def compare_pair(pair: Pair, settings: ComparisonSettings, notes: list[str]) -> PairComparison:
     """One entry of `pairs` in comparison.json. Only max-T gives its rows their `q` here."""
     metrics, lost, latent = _choose_metrics(pair, settings["metrics"])
     tables, seeds = _aligned(pair), len(pair.a)
@@ -232,7 +240,7 @@ def compare_pair(pair: Pair, settings: Mapping[str, Any], notes: list[str]) -> d
     )
     values = [_values(tables, failed, metric) for metric in metrics]
     a, b = [both[:seeds] for both in values], [both[seeds:] for both in values]
-    names = {"benchmark": pair.a[0].benchmark, "a": _name(pair.a), "b": _name(pair.b)}
+    names: PairNames = {"benchmark": pair.a[0].benchmark, "a": _name(pair.a), "b": _name(pair.b)}
     comparisons = []
     estimates = _estimates(a, b, metrics, draws) if metrics else []
     for metric, x, y, estimate in zip(metrics, a, b, estimates, strict=True):
@@ -241,22 +249,29 @@ def compare_pair(pair: Pair, settings: Mapping[str, Any], notes: list[str]) -> d
                 lost.append(metric.name)
             continue
         if metric is episode_comparison.SUCCESS and len(tables) == 2:
-            estimate |= episode_comparison.exact_test(x[0], y[0], draws.confidence)
+            ci, p = episode_comparison.exact_test(x[0], y[0], draws.confidence)
+            estimate = estimate._replace(ci=ci, p=p)
         paired = np.flatnonzero(~np.isnan(x.mean(0) - y.mean(0)))
         if len(np.unique(paired if clusters is None else clusters[paired])) < 2:
-            estimate["ci"] = [math.nan, math.nan]
+            estimate = estimate._replace(ci=[math.nan, math.nan])
         margins = [m for key, m in settings["margins"].items() if matches(metric.name, [key])]
-        row = {
+        margin = margins[-1] if margins else 0.0
+        row: MetricComparison = {
             **names,
             "metric": metric.name,
             "unit": metric.unit,
             "better": metric.better,
-            **estimate,
+            "difference": estimate.difference,
+            "ci": list(estimate.ci),
+            "effect_size": estimate.effect_size,
+            "n": estimate.n,
+            "p": estimate.p,
             "exploratory": not matches(metric.name, settings["primary"]),
-            "margin": margins[-1] if margins else 0.0,
+            "margin": margin,
             **_levels(x, y, paired, tables[0]["context_id"]),
+            "outcome": _outcome(estimate, metric.better, margin),
         }
-        comparisons.append(row | {"outcome": _outcome(row)})
+        comparisons.append(row)
     if settings["correction"] == "max-t":
         differences = {m.name: y[0] - x[0] for m, x, y in zip(metrics, a, b, strict=True)}
         _add_max_t(comparisons, differences, draws, notes)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, get_args
+from typing import Any, Final, get_args
 
 import numpy as np
 
@@ -29,20 +29,20 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.runtime.config import RunConfig
+from wamprobe_jax.storage.comparison_types import (
+    SIDES,
+    ComparedRun,
+    ComparisonDocument,
+    ComparisonSettings,
+    MetricComparison,
+    PairComparison,
+    Regression,
+)
 from wamprobe_jax.storage.documents import checked
 
-COMPARISON_VERSION = 1
+COMPARISON_VERSION: Final = 1
 Margins = float | Mapping[str, float]
 """One margin, or one for each metric's name or pattern. The last that matches applies."""
-
-
-class Regression(TypedDict):
-    """One reason for the gate to fail."""
-
-    kind: str
-    benchmark: str
-    metric: str | None
-    message: str
 
 
 @dataclass(repr=False)
@@ -52,10 +52,10 @@ class RunComparison:
     `document` is what comparison.json holds. docs/reference/comparisons.md describes it.
     """
 
-    document: dict[str, Any]
+    document: ComparisonDocument
 
     @property
-    def comparisons(self) -> list[dict[str, Any]]:
+    def comparisons(self) -> list[MetricComparison]:
         """One row for each benchmark, pair of models and metric."""
         return [row for pair in self.document["pairs"] for row in pair["comparisons"]]
 
@@ -73,7 +73,7 @@ class RunComparison:
 
 
 def _adjust(
-    pairs: Sequence[Mapping[str, Any]], settings: Mapping[str, Any], tails: int, notes: list[str]
+    pairs: Sequence[PairComparison], settings: ComparisonSettings, tails: int, notes: list[str]
 ) -> None:
     """Give every row its `q`, over its family in all pairs."""
     rows = [row for pair in pairs for row in pair["comparisons"]]
@@ -81,7 +81,7 @@ def _adjust(
         if settings["correction"] == "max-t":
             # Pairs share no flips, so Bonferroni's correction joins them.
             count = len({(row["benchmark"], row["a"], row["b"]) for row in family})
-            adjusted = np.minimum([count * row["q"] for row in family], 1)
+            adjusted = np.minimum(count * np.array([row["q"] for row in family], float), 1)
         else:
             adjusted = families.corrected(
                 [row["p"] for row in family],
@@ -98,7 +98,7 @@ def _adjust(
 
 
 def _regressions(
-    pairs: Sequence[Mapping[str, Any]], unpaired: Sequence[Scored]
+    pairs: Sequence[PairComparison], unpaired: Sequence[Scored]
 ) -> Iterator[Regression]:
     """Every reason for the gate to fail.
 
@@ -111,7 +111,7 @@ def _regressions(
 
     for pair in pairs:
         place = pair["benchmark"], pair["b"]
-        before, after = (np.mean(pair["failed"][side]) for side in "ab")
+        before, after = (np.mean(pair["failed"][side]) for side in SIDES)
         if after > before:
             reason = f"failed contexts rose from {before:g} to {after:g}"
             yield fault("failures", *place, None, reason)
@@ -131,20 +131,22 @@ def _regressions(
         yield fault("missing", *lost, None, "it is not in every run")
 
 
-def _left_out(pairs: Sequence[Mapping[str, Any]], unpaired: Sequence[Scored]) -> list[str]:
+def _left_out(pairs: Sequence[PairComparison], unpaired: Sequence[Scored]) -> list[str]:
     """Notes on the models and metrics that were not compared."""
     notes = [f"{s.model} on {s.benchmark} is not in every run, and is left out." for s in unpaired]
     for pair in pairs:
-        for key, why in (
-            ("missing", "not scored in every run"),
-            ("incomparable", "errors in a model's own latent space"),
+        for names, why in (
+            (pair["missing"], "not scored in every run"),
+            (pair["incomparable"], "errors in a model's own latent space"),
         ):
-            if pair[key]:
-                notes.append(f"Left out on {pair['benchmark']}, as {why}: {', '.join(pair[key])}.")
+            if names:
+                notes.append(f"Left out on {pair['benchmark']}, as {why}: {', '.join(names)}.")
     return notes
 
 
-def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, Any]:
+def _settings(
+    runs: Sequence[Run], margin: Margins, correction: str, **given: object
+) -> ComparisonSettings:
     """The `settings` of comparison.json. What is not given is as in the first run."""
     stored = [run.result.summary["settings"] for run in runs]
     settings = {key: stored[0][key] for key in ("seed", "confidence", "interval")}
@@ -158,10 +160,15 @@ def _settings(runs: Sequence[Run], margin: Margins, **given: Any) -> dict[str, A
     metrics = [] if metrics == ["default"] else metrics
     primary = [run_settings.get("primary", ()) for run_settings in stored]
     declared = [name for name in primary[0] if all(name in names for names in primary)]
-    return config.model_dump(include={*settings, "bootstrap"}) | {
+    return {
+        "seed": config.seed,
+        "bootstrap": config.bootstrap,
+        "confidence": config.confidence,
+        "interval": config.interval,
         "metrics": metrics,
         "primary": declared or [name for name in metrics if name != "*"],
         "margins": margins,
+        "correction": _checked_correction(correction, len(runs)),
     }
 
 
@@ -176,13 +183,24 @@ def _checked_correction(correction: Any, runs: int) -> families.Correction:
     return correction
 
 
-def _check_names(pairs: Sequence[Pair], settings: Mapping[str, Any]) -> None:
+def _check_names(pairs: Sequence[Pair], settings: ComparisonSettings) -> None:
     """Raise InputError for a pattern of metrics or margins that matches nothing."""
     known = {name for pair in pairs for name in per_context_metrics(pair.a[0])}
     for pattern in (*settings["metrics"], *settings["margins"]):
         if not any(matches(name, [pattern]) for name in known):
             error = unknown_name("metric", pattern, known)
             raise InputError(f"{pairs[0].a[0].run.label} has no such per-context values. {error}")
+
+
+def _described(run: Run) -> ComparedRun:
+    metadata = run.result.metadata
+    return {
+        "run": run.label,
+        "identity": metadata.get("identity"),
+        "started": metadata.get("started"),
+        "version": metadata.get("version"),
+        "commit": metadata.get("commit"),
+    }
 
 
 def compare(
@@ -202,9 +220,14 @@ def compare(
     runs_a, runs_b = load_side(a, "a", metrics), load_side(b, "b", metrics)
     runs = [*runs_a, *runs_b]
     settings = _settings(
-        runs, margin, metrics=metrics, bootstrap=bootstrap, seed=seed, confidence=confidence
+        runs,
+        margin,
+        correction,
+        metrics=metrics,
+        bootstrap=bootstrap,
+        seed=seed,
+        confidence=confidence,
     )
-    settings["correction"] = _checked_correction(correction, len(runs))
     matched, only_a, only_b = pair_up(runs_a, runs_b, model_a, model_b)
     _check_names(matched, settings)
     notes: list[str] = []
@@ -213,20 +236,16 @@ def compare(
     _adjust(pairs, settings, 1 if len(runs) == 2 else 2, notes)
     rows = [row for pair in pairs for row in pair["comparisons"]]
     notes = list(dict.fromkeys([*_left_out(pairs, [*only_a, *only_b]), *notes, *cautions(matched)]))
-    has_failures = any(any(pair["failed"][side]) for pair in pairs for side in "ab")
+    has_failures = any(any(pair["failed"][side]) for pair in pairs for side in SIDES)
     if not rows and not has_failures:
         raise InputError(" ".join(["The runs have no metric to compare.", *notes]))
 
-    def described(side: Sequence[Run]) -> list[dict[str, Any]]:
-        keys = ("identity", "started", "version", "commit")
-        return [{"run": label, **{k: run.metadata.get(k) for k in keys}} for label, run in side]
-
-    document = {
+    document: ComparisonDocument = {
         "schema_version": COMPARISON_VERSION,
         "version": __version__,
         "kind": "mpc" if is_closed_loop(runs[0]) else "run",
-        "a": described(runs_a),
-        "b": described(runs_b),
+        "a": list(map(_described, runs_a)),
+        "b": list(map(_described, runs_b)),
         "settings": settings,
         "test": "sign-flip" if len(runs) == 2 else "crossed bootstrap",
         "pairs": pairs,

@@ -13,8 +13,14 @@ from wamprobe_jax.reporting.document import (
     Table,
     faint,
 )
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import counted, number
+from wamprobe_jax.storage.comparison_types import (
+    SIDES,
+    ComparisonDocument,
+    MetricComparison,
+    PairComparison,
+    Side,
+)
 
 _OUTCOMES = {
     "better": "better",
@@ -24,21 +30,21 @@ _OUTCOMES = {
 }
 
 
-def _side_names(stored: Json, side: str) -> str:
+def _side_names(stored: ComparisonDocument, side: Side) -> str:
     runs = [run["run"] for run in stored[side]]
     return ", ".join(runs) + (f" ({len(runs)} training seeds)" if len(runs) > 1 else "")
 
 
-def _sides(stored: Json) -> list[Block]:
-    return [Paragraph(_side_names(stored, side), lead=f"{side}:") for side in "ab"]
+def _sides(stored: ComparisonDocument) -> list[Block]:
+    return [Paragraph(_side_names(stored, side), lead=f"{side}:") for side in SIDES]
 
 
-def _title(pair: Json) -> str:
+def _title(pair: PairComparison) -> str:
     return f"{pair['benchmark']}: {pair['b']} (b) against {pair['a']} (a)"
 
 
-def _counts(stored: Json, pair: Json) -> str:
-    a, b = (", ".join(map(str, pair["failed"][side])) for side in "ab")
+def _counts(stored: ComparisonDocument, pair: PairComparison) -> str:
+    a, b = (", ".join(map(str, pair["failed"][side])) for side in SIDES)
     row, lost = ("episode", "Unstable") if stored["kind"] == "mpc" else ("context", "Failed")
     return (
         f"{counted(pair['contexts'], row)}, weighted equally whatever their task, and "
@@ -48,14 +54,14 @@ def _counts(stored: Json, pair: Json) -> str:
     )
 
 
-def _margins(stored: Json) -> str:
+def _margins(stored: ComparisonDocument) -> str:
     given = {"*": 0, **stored["settings"]["margins"]}
     usual = f"{given.pop('*'):g}"
     named = [f"{value:g} for {name}" for name, value in given.items()]
     return ", ".join([*named, f"and otherwise {usual}"]) if named else usual
 
 
-def _method(stored: Json) -> str:
+def _method(stored: ComparisonDocument) -> str:
     settings = stored["settings"]
     correction = settings.get("correction", "benjamini-hochberg").title()
     if correction == "Max-T":
@@ -78,44 +84,44 @@ def _method(stored: Json) -> str:
     return text
 
 
-def _differences(pair: Json, prefix: str = "") -> Iterator[Table]:
+def _differences(pair: PairComparison, prefix: str = "") -> Iterator[Table]:
     """The primary comparisons, and then the exploratory ones."""
     for family, exploratory in (("Primary", False), ("Exploratory", True)):
         rows = [row for row in pair["comparisons"] if row["exploratory"] == exploratory]
         yield tables.comparisons(f"{prefix}{family} comparisons", rows, named=False)
 
 
-def _changed_most(row: Json) -> Table:
+def _changed_most(row: MetricComparison) -> Table:
     cells = [
-        [context["context_id"], *(number(context[key]) for key in ("a", "b", "difference"))]
+        [context["context_id"], *map(number, (context["a"], context["b"], context["difference"]))]
         for context in row["changed_most"]
     ]
     return Table(f"Largest changes in {row['metric']}", ["context", "a", "b", "b - a"], cells)
 
 
-def _faults(stored: Json) -> list[Paragraph]:
+def _faults(stored: ComparisonDocument) -> list[Paragraph]:
     """The regressions that no table shows."""
     faults = (fault for fault in stored["regressions"] if fault["kind"] != "worse")
     return [Paragraph(fault["message"], "warning") for fault in faults]
 
 
-def _finding(stored: Json, pair: Json) -> Paragraph:
+def _finding(stored: ComparisonDocument, pair: PairComparison) -> Paragraph:
     details = [
         f"b is {words} on {counted(len(names), 'metric')}: {', '.join(names)}"
         for outcome, words in _OUTCOMES.items()
         if (names := [row["metric"] for row in pair["comparisons"] if row["outcome"] == outcome])
     ]
-    if pair.get("horizon"):
-        details.append(horizon.finding(pair["horizon"]))
+    if steps := pair.get("horizon"):
+        details.append(horizon.finding(steps))
     return Paragraph(_counts(stored, pair), "finding", f"{_title(pair)}.", details)
 
 
-def _horizon(pair: Json, *, with_figures: bool = False) -> list[Section]:
+def _horizon(pair: PairComparison, *, with_figures: bool = False) -> list[Section]:
     steps = pair.get("horizon")
     return [horizon.section(steps, with_figures=with_figures)] if steps else []
 
 
-def _pair(stored: Json, pair: Json) -> Section:
+def _pair(stored: ComparisonDocument, pair: PairComparison) -> Section:
     changes = []
     for row in (row for row in pair["comparisons"] if row["changed_most"]):
         meaning = glossary.term(row["metric"]).meaning if stored["kind"] == "run" else ""
@@ -132,12 +138,12 @@ def _pair(stored: Json, pair: Json) -> Section:
     )
 
 
-def report(stored: Json) -> Document:
+def report(stored: ComparisonDocument) -> Document:
     """The full report of a comparison."""
     worse = faint(fault["message"] for fault in stored["regressions"] if fault["kind"] == "worse")
     first: list[Block] = [*(_finding(stored, pair) for pair in stored["pairs"]), *_faults(stored)]
     first += faint([f"{_method(stored)} {glossary.ARROW_KEY}", *stored["notes"]])
-    facts = [tables.facts(f"Side {side}", run) for side in "ab" for run in stored[side]]
+    facts = [tables.facts(f"Side {side}", run) for side in SIDES for run in stored[side]]
     blocks: list[Block] = [
         *_sides(stored),
         Section("Findings", [*first, Section("Regressions", worse, fold="closed")]),
@@ -147,7 +153,7 @@ def report(stored: Json) -> Document:
     return Document(blocks, "comparison", "What changed from a to b, on the same contexts?")
 
 
-def terminal_summary(stored: Json) -> Document:
+def terminal_summary(stored: ComparisonDocument) -> Document:
     """Each pair's differences and the contexts that changed most, and then the notes."""
     blocks = _sides(stored)
     for pair in stored["pairs"]:
@@ -164,7 +170,7 @@ def terminal_summary(stored: Json) -> Document:
     return Document([*blocks, *faint([_method(stored)]), *notes])
 
 
-def notebook_summary(stored: Json) -> Document:
+def notebook_summary(stored: ComparisonDocument) -> Document:
     """Each pair's differences, and then the regressions and the notes."""
     blocks: list[Block] = []
     for pair in stored["pairs"]:
@@ -172,7 +178,7 @@ def notebook_summary(stored: Json) -> Document:
     return Document([*blocks, *faint([_method(stored)]), *_faults(stored), *faint(stored["notes"])])
 
 
-def paper_tables(stored: Json) -> Document:
+def paper_tables(stored: ComparisonDocument) -> Document:
     """The tables of differences, for a paper.
 
     Each table names its sides over their means: by model, or by run if the models are alike.
@@ -180,7 +186,7 @@ def paper_tables(stored: Json) -> Document:
     blocks = []
     for pair in stored["pairs"]:
         a, b = (
-            pair[side] if pair["a"] != pair["b"] else _side_names(stored, side) for side in "ab"
+            pair[side] if pair["a"] != pair["b"] else _side_names(stored, side) for side in SIDES
         )
         named = {"mean a": f"{a} (a)", "mean b": f"{b} (b)"}
         for table in _differences(pair, f"{_title({**pair, 'a': a, 'b': b})}. "):
@@ -189,7 +195,7 @@ def paper_tables(stored: Json) -> Document:
     return Document(blocks, method=" ".join([_method(stored), *stored["notes"]]))
 
 
-def records(stored: Json) -> Records:
+def records(stored: ComparisonDocument) -> Records:
     """A row for each benchmark, pair of models and metric."""
     names = "benchmark a b metric unit better mean_a mean_b difference ci_low ci_high"
     tests = "effect_size p q n exploratory margin outcome"

@@ -2,16 +2,16 @@
 
 from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.document import Block, Figure, Gallery, Paragraph, Section, Table
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import axis_title, counted, number, probability
+from wamprobe_jax.storage.comparison_types import HorizonComparison, Stretch
 
 
-def _steps(stretch: Json) -> str:
+def _steps(stretch: Stretch) -> str:
     first, last = stretch["first"], stretch["last"]
     return f"step {first}" if first == last else f"steps {first} to {last}"
 
 
-def finding(horizon: Json) -> str:
+def finding(horizon: HorizonComparison) -> str:
     """One sentence, which places a difference only roughly, as a cluster test does."""
     claims = [
         f"{'higher' if stretch['difference'] > 0 else 'lower'} around {_steps(stretch)} "
@@ -24,7 +24,7 @@ def finding(horizon: Json) -> str:
     return f"Over the horizon, b's error is {', and '.join(claims)}"
 
 
-def _method(horizon: Json) -> str:
+def _method(horizon: HorizonComparison) -> str:
     contexts = counted(horizon["n"], "context")
     basis = f"by sign flips on {contexts}"
     if horizon["permuted"] != "signs":
@@ -36,7 +36,7 @@ def _method(horizon: Json) -> str:
     )
 
 
-def _stretches(horizon: Json) -> Table:
+def _stretches(horizon: HorizonComparison) -> Table:
     unit = f" ({horizon['unit']})" if horizon["unit"] else ""
     cells = [
         [
@@ -50,7 +50,7 @@ def _stretches(horizon: Json) -> Table:
     return Table("", ["stretch", f"mean of b - a{unit}", "sum of t", "p"], cells)
 
 
-def _figures(horizon: Json) -> Gallery:
+def _figures(horizon: HorizonComparison) -> Gallery:
     steps, a, b = horizon["steps"], horizon["mean_a"], horizon["mean_b"]
     gaps = [None if x is None or y is None else y - x for x, y in zip(a, b, strict=True)]
     clear = [stretch for stretch in horizon["stretches"] if stretch["significant"]]
@@ -68,7 +68,7 @@ def _figures(horizon: Json) -> Gallery:
     return Gallery([Figure("", [levels], "Mean error"), Figure("", [apart], "Its difference")])
 
 
-def section(horizon: Json, *, with_figures: bool) -> Section:
+def section(horizon: HorizonComparison, *, with_figures: bool) -> Section:
     """The section on the steps of the horizon: the finding, the stretches and the method."""
     figures: list[Block] = [_figures(horizon)] if with_figures else []
     first, last = Paragraph(f"{finding(horizon)}."), Paragraph(_method(horizon), "faint")
