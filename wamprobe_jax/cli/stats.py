@@ -107,28 +107,28 @@ def stats(
     reading: dict[str, Any] = {"decimal": decimal, "encoding": encoding}
     if task is None:
         _refuse("needs --task.", run=run, normalise=normalise, target=target, output=output)
-        document, notes = analyse_table(
+        of_groups, notes = analyse_table(
             table, value, by=by, pair=pair, cluster=cluster, options=options, **reading
         )
-        shown = statistics.summary(document, confidence, with_sizes=detect is not None)
+        shown = statistics.summary(of_groups, confidence, with_sizes=detect is not None)
     else:
         reason = "does not go with --task, which resamples each algorithm's runs by themselves."
         _refuse(reason, pair=pair, cluster=cluster, wilcoxon=wilcoxon, detect=detect)
         _refuse("does not go with --task, which gives no p-values.", correction=correction)
         refuse_file_as_folder(output, "stats")
         columns, target = Columns(value, task, by, run), 1.0 if target is None else target
-        document, notes = analyse_tasks(
+        of_tasks, notes = analyse_tasks(
             table, columns, options, normalise=normalise, target=target, **reading
         )
-        shown = tasks.summary(document)
+        shown = tasks.summary(of_tasks)
     for note in notes:
         say(printable(note), err=True)
     if as_json:
-        print(json.dumps(document, indent=2, allow_nan=False))
+        print(json.dumps(of_groups if task is None else of_tasks, indent=2, allow_nan=False))
     else:
         terminal.show(shown)
     if output is not None:
         from wamprobe_jax.reporting.files import write_task_statistics
 
-        page = write_task_statistics(document, output, overwrite=overwrite)
+        page = write_task_statistics(of_tasks, output, overwrite=overwrite)
         say(f"Report: {page}, with .json, .md, .csv, .tex and figures/ beside it", err=as_json)

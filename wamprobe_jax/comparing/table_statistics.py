@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, Generic, NamedTuple, SupportsFloat, TypeVar
 
 import numpy as np
 
@@ -16,12 +16,21 @@ from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.stats.units import label_codes
+from wamprobe_jax.storage.stats_types import (
+    GroupComparison,
+    GroupDifference,
+    GroupsDocument,
+    GroupSummary,
+    SampleSize,
+    TasksDocument,
+)
 from wamprobe_jax.storage.user_tables import read_table
 from wamprobe_jax.storage.user_tables.values import read_values
 
-STATS_VERSION = 1
+STATS_VERSION: Final = 1
 MAX_DIFFERENCES = 100_000_000
 _SIGN_FLIPS = {"sign-flip", "wilcoxon"}
+Document = TypeVar("Document", GroupsDocument, TasksDocument)
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,10 @@ class Options:
             raise InputError(f"--confidence must be between 0 and 1, not {self.confidence:g}.")
 
 
-class TableStatistics(NamedTuple):
+class TableStatistics(NamedTuple, Generic[Document]):
     """What `stats` finds in a table."""
 
-    document: dict[str, Any]
+    document: Document
     """Ready for strict JSON."""
     notes: list[str]
     """Everything that was left out or is in doubt."""
@@ -61,7 +70,7 @@ def analyse_table(
     options: Options | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-) -> TableStatistics:
+) -> TableStatistics[GroupsDocument]:
     """Summarise the column `value` for each group of `by`, and compare every two groups.
 
     Rows with one `pair` id are compared with each other, and rows with one `cluster` label are
@@ -86,7 +95,7 @@ def analyse_table(
         labels = [set(group.clusters) for group in groups if group.clusters is not None]
         if len(set().union(*labels)) < sum(map(len, labels)):
             notes.append("Groups share clusters, but without --pair are compared as independent.")
-    comparisons = []
+    comparisons: list[GroupComparison] = []
     for a, b in itertools.combinations(groups, 2):
         if pair is None:
             comparison = _compare_independent(a, b, summaries, binary, options)
@@ -96,7 +105,11 @@ def analyse_table(
     adjusted = _adjusted(comparisons, groups, options, notes)
     for row, q in zip(comparisons, adjusted, strict=True):
         row["q"] = q
-    document = {"schema_version": STATS_VERSION, "groups": summaries, "comparisons": comparisons}
+    document: GroupsDocument = {
+        "schema_version": STATS_VERSION,
+        "groups": summaries,
+        "comparisons": comparisons,
+    }
     if options.correction != families.DEFAULT:
         document["correction"] = options.correction
     return TableStatistics(plain(document), notes)
@@ -118,7 +131,7 @@ def _check_request(by: str | None, pair: str | None, options: Options) -> None:
 
 
 def _adjusted(
-    comparisons: list[dict[str, Any]], groups: list[Group], options: Options, notes: list[str]
+    comparisons: list[GroupComparison], groups: list[Group], options: Options, notes: list[str]
 ) -> np.ndarray:
     """Each comparison's q, with all of them as one family."""
     p, tests = [row["p"] for row in comparisons], {row["test"] for row in comparisons}
@@ -195,7 +208,7 @@ def _sd(values: np.ndarray) -> float:
     return float(np.std(values - values[0], ddof=1)) if len(values) > 1 else math.nan
 
 
-def _summarise(group: Group, binary: bool, options: Options) -> dict[str, Any]:
+def _summarise(group: Group, binary: bool, options: Options) -> GroupSummary:
     """A group's entry in the document: its mean, interval, median and spread."""
     values, method = group.values, f"bootstrap-{options.method}"
     if not len(values):
@@ -223,8 +236,12 @@ def _summarise(group: Group, binary: bool, options: Options) -> dict[str, Any]:
 
 
 def _comparison(
-    interval: Sequence[Any], p: Any, n: int, test: str | None, effect_size: Any
-) -> dict[str, Any]:
+    interval: Sequence[float],
+    p: SupportsFloat,
+    n: int,
+    test: str | None,
+    effect_size: SupportsFloat,
+) -> GroupDifference:
     return {
         "difference": interval[0],
         "ci": list(interval[1:3]),
@@ -236,13 +253,13 @@ def _comparison(
     }
 
 
-def _no_comparison() -> dict[str, Any]:
+def _no_comparison() -> GroupDifference:
     return _comparison([math.nan] * 3, math.nan, 0, None, math.nan)
 
 
 def _compare_paired(
     a: Group, b: Group, binary: bool, options: Options, notes: list[str]
-) -> dict[str, Any]:
+) -> GroupDifference:
     """Compare the rows of two groups that share an id."""
     assert a.ids is not None
     assert b.ids is not None
@@ -288,8 +305,8 @@ def _compare_paired(
 
 
 def _compare_independent(
-    a: Group, b: Group, summaries: dict[str, Any], binary: bool, options: Options
-) -> dict[str, Any]:
+    a: Group, b: Group, summaries: dict[str, GroupSummary], binary: bool, options: Options
+) -> GroupDifference:
     """Compare two groups as independent samples."""
     if not (len(a.values) and len(b.values)):
         return _no_comparison()
@@ -317,9 +334,7 @@ def _compare_independent(
     return {**comparison, **_plan([(x.values, x.clusters) for x in (a, b)], options)}
 
 
-def _plan(
-    samples: list[tuple[np.ndarray, np.ndarray | None]], options: Options
-) -> dict[str, int | None]:
+def _plan(samples: list[tuple[np.ndarray, np.ndarray | None]], options: Options) -> SampleSize:
     """Rows per group that would detect `options.detect`, in one paired or two unpaired samples."""
     if options.detect is None:
         return {}

@@ -17,6 +17,12 @@ from wamprobe_jax.comparing.task_scores import Columns, read_task_scores
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.stats.digits import precisely
+from wamprobe_jax.storage.stats_types import (
+    AlgorithmSummary,
+    Improvement,
+    TaskEstimate,
+    TasksDocument,
+)
 
 AGGREGATES = ("iqm", "median", "mean", "optimality_gap")
 _THRESHOLDS = 101
@@ -34,7 +40,7 @@ def analyse_tasks(
     target: float = 1.0,
     decimal: str | None = None,
     encoding: str | None = None,
-) -> TableStatistics:
+) -> TableStatistics[TasksDocument]:
     """Summarise each algorithm over all tasks, and compare every two, by stratified resamples."""
     if not math.isfinite(target):
         raise InputError(f"--target must be finite, not {target:g}.")
@@ -53,23 +59,34 @@ def analyse_tasks(
         low, high = pooled.min(), max(pooled.max(), pooled.min() + 1)
     thresholds = np.linspace(low, high, _THRESHOLDS)
 
-    algorithms = {}
+    algorithms: dict[str, AlgorithmSummary] = {}
     for name, by_task in scores.items():
         runs = np.sum(~np.isnan(by_task), axis=0)
         notes += _doubts(name, runs, tasks)
         limits = [[-np.inf] * 3 + [0] * (1 + _THRESHOLDS), [np.inf] * 4 + [1] * _THRESHOLDS]
         result = _interval(_summaries, [by_task], (target, thresholds), limits, options)
-        entries = {key: _entry(result, place) for place, key in enumerate(AGGREGATES)}
-        if entries["mean"]["degenerate"]:
+        iqm, median, mean, gap = (_entry(result, place) for place in range(len(AGGREGATES)))
+        if mean["degenerate"]:
             notes.append(f"No task's runs differ in {name!r}, so its intervals are points.")
-        profile = _entry(result, slice(len(AGGREGATES), None))
-        algorithms[name] = {"runs": runs.tolist(), **entries, "profile": profile}
-    comparisons = []
+        profile = slice(len(AGGREGATES), None)
+        algorithms[name] = {
+            "runs": runs.tolist(),
+            "iqm": iqm,
+            "median": median,
+            "mean": mean,
+            "optimality_gap": gap,
+            "profile": {
+                "estimate": result.estimate[profile].tolist(),
+                "ci": [result.low[profile].tolist(), result.high[profile].tolist()],
+                "degenerate": result.degenerate[profile].tolist(),
+            },
+        }
+    comparisons: list[Improvement] = []
     for a, b in itertools.combinations(scores, 2):
         pair = [scores[b], scores[a]]
         result = _interval(stats.probability_of_improvement, pair, (), (0, 1), options)
         comparisons.append({"a": a, "b": b, "probability_of_improvement": _entry(result, ())})
-    document = {
+    document: TasksDocument = {
         "schema_version": STATS_VERSION,
         "tasks": tasks,
         "left_out": left_out,
@@ -79,7 +96,7 @@ def analyse_tasks(
         "resamples": options.resamples,
         "interval": options.method,
         "seed": options.seed,
-        "thresholds": thresholds,
+        "thresholds": thresholds.tolist(),
         "algorithms": algorithms,
         "comparisons": comparisons,
         "notes": notes,
@@ -127,11 +144,11 @@ def _interval(
     return precisely(compute, tables, in_float64=True)
 
 
-def _entry(result: stats.StatisticResult, place: int | slice | tuple[()]) -> dict[str, Any]:
+def _entry(result: stats.StatisticResult, place: int | tuple[()]) -> TaskEstimate:
     return {
-        "estimate": result.estimate[place],
-        "ci": [result.low[place], result.high[place]],
-        "degenerate": result.degenerate[place],
+        "estimate": float(result.estimate[place]),
+        "ci": [float(result.low[place]), float(result.high[place])],
+        "degenerate": bool(result.degenerate[place]),
     }
 
 

@@ -21,6 +21,7 @@ from wamprobe_jax.reporting.formats import csv, html, latex, markdown
 from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage.atomic import safe_name, write_text
+from wamprobe_jax.storage.stats_types import TasksDocument
 from wamprobe_jax.storage.tables import write_table
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ def write_comparison(result: "RunComparison", folder: Path, *, overwrite: bool =
     return _write_all(texts, replaceable=lambda _: overwrite)[0]
 
 
-def write_task_statistics(stored: Json, folder: Path, *, overwrite: bool = False) -> Path:
+def write_task_statistics(stored: TasksDocument, folder: Path, *, overwrite: bool = False) -> Path:
     """Write stats.html, .json, .md, .csv and .tex, and `figures/*.svg`. Gives the page."""
     report = tasks.report(stored)
     texts = _texts(folder / "stats", stored, report, report, tasks.records(stored))

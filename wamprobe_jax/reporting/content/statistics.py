@@ -1,23 +1,25 @@
 """What `stats` prints."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from wamprobe_jax.reporting.document import Document, Table
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import SKIPPED
+from wamprobe_jax.storage.stats_types import GroupsDocument
+from wamprobe_jax.storage.summary_types import Interval
 
 
-def _estimate(centre: float | None, ends: Sequence[float]) -> tuple[str, str]:
+def _estimate(centre: float | None, ends: Interval) -> tuple[str, str]:
     """An estimate and its interval, with enough digits to show three of the interval's width."""
-    if centre is None or None in ends:
+    low, high = ends
+    if centre is None or low is None or high is None:
         return (SKIPPED if centre is None else f"{centre:.6g}"), SKIPPED
-    width, size = ends[1] - ends[0], max(map(abs, ends))
+    width, size = high - low, max(abs(low), abs(high))
     digits = min(15, 3 + max(1, math.ceil(math.log10(size / width)))) if width else 10
-    return f"{centre:.{digits}g}", f"[{ends[0]:.{digits}g}, {ends[1]:.{digits}g}]"
+    return f"{centre:.{digits}g}", f"[{low:.{digits}g}, {high:.{digits}g}]"
 
 
-def _cells(row: Json, keys: Sequence[str]) -> list[str]:
+def _cells(row: Mapping[str, object], keys: Sequence[str]) -> list[str]:
     def cell(value: object) -> str:
         if value is None:
             return SKIPPED
@@ -26,7 +28,7 @@ def _cells(row: Json, keys: Sequence[str]) -> list[str]:
     return [cell(row.get(key)) for key in keys]
 
 
-def summary(stored: Json, confidence: float, *, with_sizes: bool) -> Document:
+def summary(stored: GroupsDocument, confidence: float, *, with_sizes: bool) -> Document:
     """The groups, and then their comparisons. `with_sizes` adds the rows that each would need."""
     level = f"{100 * confidence:g}% interval"
     groups = [

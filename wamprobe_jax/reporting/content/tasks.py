@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 from markupsafe import Markup
 
@@ -9,6 +10,7 @@ from wamprobe_jax.reporting.charts.intervals import Row, interval_chart
 from wamprobe_jax.reporting.charts.plots import Series, chart
 from wamprobe_jax.reporting.document import (
     Block,
+    Cell,
     Document,
     Estimate,
     Figure,
@@ -19,11 +21,11 @@ from wamprobe_jax.reporting.document import (
     Table,
     faint,
 )
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import MISSING, counted
+from wamprobe_jax.storage.stats_types import Aggregate, TaskEstimate, TasksDocument
 
-_IMPROVEMENT = "probability_of_improvement"
-_AGGREGATES = {
+_IMPROVEMENT: Final = "probability_of_improvement"
+_AGGREGATES: dict[Aggregate, tuple[str, str]] = {
     "iqm": ("IQM", "The mean of the middle half of all runs."),
     "median": ("median", "The median of the tasks' means."),
     "mean": ("mean", "The mean of the tasks' means."),
@@ -32,14 +34,15 @@ _AGGREGATES = {
 _MOST_DRAWN_PAIRS = 45
 
 
-def _decimals(entries: Iterable[Json]) -> int:
+def _decimals(entries: Iterable[TaskEstimate]) -> int:
     """Enough decimals to show two digits of the narrowest interval's width."""
-    widths = [entry["ci"][1] - entry["ci"][0] for entry in entries if None not in entry["ci"]]
+    ends = (entry["ci"] for entry in entries)
+    widths = [high - low for low, high in ends if low is not None and high is not None]
     narrowest = min(filter(None, widths), default=0.01)
     return min(max(1 - math.floor(math.log10(narrowest)), 0), 12)
 
 
-def _cell(entry: Json, decimals: int) -> Estimate | str:
+def _cell(entry: TaskEstimate, decimals: int) -> Cell:
     if entry["estimate"] is None:
         return MISSING
     value, low, high = (f"{x or 0:z.{decimals}f}" for x in (entry["estimate"], *entry["ci"]))
@@ -50,7 +53,7 @@ def _runs(counts: list[int]) -> str:
     return str(counts[0]) if len(set(counts)) == 1 else f"{min(counts)} to {max(counts)}"
 
 
-def _method(stored: Json) -> str:
+def _method(stored: TasksDocument) -> str:
     scale = {None: "as given", "range": "normalised to each task's range"}.get(
         stored["normalise"], "normalised by reference scores"
     )
@@ -61,11 +64,11 @@ def _method(stored: Json) -> str:
     )
 
 
-def _aggregates(stored: Json) -> Table:
+def _aggregates(stored: TasksDocument) -> Table:
     decimals = _decimals(
         scores[key] for scores in stored["algorithms"].values() for key in _AGGREGATES
     )
-    rows = [
+    rows: list[list[Cell]] = [
         [name, _runs(scores["runs"]), *(_cell(scores[key], decimals) for key in _AGGREGATES)]
         for name, scores in stored["algorithms"].items()
     ]
@@ -74,19 +77,22 @@ def _aggregates(stored: Json) -> Table:
     )
 
 
-def _improvements(stored: Json) -> Table:
-    rows = [[row["a"], row["b"], _cell(row[_IMPROVEMENT], 3)] for row in stored["comparisons"]]
+def _improvements(stored: TasksDocument) -> Table:
+    rows: list[list[Cell]] = [
+        [row["a"], row["b"], _cell(row[_IMPROVEMENT], 3)] for row in stored["comparisons"]
+    ]
     return Table("", ["a", "b", "P(b > a)"], rows, 2)
 
 
-def summary(stored: Json) -> Document:
+def summary(stored: TasksDocument) -> Document:
     """The two tables, for a terminal."""
     return Document([_aggregates(stored), _improvements(stored), *faint([_method(stored)])])
 
 
-def pictures(stored: Json) -> dict[str, Markup]:
+def pictures(stored: TasksDocument) -> dict[str, Markup]:
     """A picture of each aggregate, of the profiles, and of the comparisons unless they are many."""
-    algorithms, drawn = stored["algorithms"], {}
+    drawn: dict[str, Markup] = {}
+    algorithms = stored["algorithms"]
     score = "score" if stored["normalise"] is None else "normalised score"
     for key, (title, _) in _AGGREGATES.items():
         rows = [
@@ -94,10 +100,12 @@ def pictures(stored: Json) -> dict[str, Markup]:
             for style, (name, scores) in enumerate(algorithms.items())
         ]
         drawn[key] = interval_chart(rows, f"{title} ({score})")
-    profiles = [
-        Series(name, stored["thresholds"], scores["profile"]["estimate"], *scores["profile"]["ci"])
-        for name, scores in algorithms.items()
-    ]
+    profiles = []
+    for name, scores in algorithms.items():
+        low, high = scores["profile"]["ci"]
+        profiles.append(
+            Series(name, stored["thresholds"], scores["profile"]["estimate"], low, high)
+        )
     drawn["profile"] = chart(profiles, x_title=score, y_title="share of runs above", y_range=(0, 1))
     if 0 < len(stored["comparisons"]) <= _MOST_DRAWN_PAIRS:
         styles = list(algorithms)
@@ -114,7 +122,7 @@ def pictures(stored: Json) -> dict[str, Markup]:
     return drawn
 
 
-def report(stored: Json) -> Document:
+def report(stored: TasksDocument) -> Document:
     """The tables with their pictures."""
     drawn = pictures(stored)
     figures = [
@@ -142,10 +150,10 @@ def report(stored: Json) -> Document:
     return Document(blocks, "stats", "Scores over runs and tasks", _method(stored))
 
 
-def records(stored: Json) -> Records:
+def records(stored: TasksDocument) -> Records:
     """One row for each number, with its interval."""
 
-    def rows() -> Iterator[Json]:
+    def rows() -> Iterator[dict[str, object]]:
         for name, scores in stored["algorithms"].items():
             yield from ({"algorithm": name, "statistic": key, **scores[key]} for key in _AGGREGATES)
             curves = stored["thresholds"], scores["profile"]["estimate"], *scores["profile"]["ci"]
