@@ -85,9 +85,10 @@ def rescore(
         print(files.json_text(rescored.document), end="")
     else:
         terminal.show(terminal_summary(rescored.document))
-    for kind, key in (("Note", "notes"), ("Warning", "warnings")):
-        for message in rescored.document[key]:
-            say(f"{kind}: {message}", err=True)
+    for note in rescored.document["notes"]:
+        say(f"Note: {note}", err=True)
+    for warning in rescored.document["warnings"]:
+        say(f"Warning: {warning}", err=True)
     if page:
         say(f"Report: {page}", err=as_json)
     elif not as_json:

@@ -1,11 +1,11 @@
 """What a reader must know before trusting a benchmark's rescored rates."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from wamprobe_jax.rescoring.judging import LACKS_FIELD, Judged
+from wamprobe_jax.storage.rescore_types import Reproduction
 
 _NAMED = 3
 
@@ -22,8 +22,11 @@ def _some(judged: Sequence[Judged], flags: Sequence[np.ndarray]) -> tuple[int, s
     return count, "; ".join(names)
 
 
-def reproduction(judged: Sequence[Judged]) -> dict[str, Any] | None:
-    """How the stored successes compare with the verdicts of the criterion that they were run by."""
+def reproduction(judged: Sequence[Judged]) -> tuple[Reproduction | None, str]:
+    """How the stored successes compare with the verdicts of the criterion that they were run by.
+
+    Also names the first few episodes in which they differ.
+    """
     checked, flags, count = [], [], 0
     for episodes in judged:
         rollouts, first = episodes.rollouts, next(iter(episodes.verdicts.values()))
@@ -35,7 +38,7 @@ def reproduction(judged: Sequence[Judged]) -> dict[str, Any] | None:
             flags.append((first.outcomes != rollouts.recorded) & ~rollouts.unstable)
             count += int((~rollouts.unstable).sum())
     differing, names = _some(checked, flags)
-    return {"episodes": count, "differing": differing, "named": names} if checked else None
+    return ({"episodes": count, "differing": differing} if checked else None), names
 
 
 def _time_limits(judged: Sequence[Judged]) -> Iterator[str]:

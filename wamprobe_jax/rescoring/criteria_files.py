@@ -19,6 +19,7 @@ from wamprobe_jax.core.formulas import units
 from wamprobe_jax.core.task import Task
 from wamprobe_jax.rescoring.episode_fields import spelt
 from wamprobe_jax.storage.documents import checked, read_yaml
+from wamprobe_jax.storage.rescore_types import RuleRecord
 
 MAX_CRITERIA = 64
 USUAL_SCALES = (0.5, 2.0)
@@ -153,7 +154,14 @@ def rules_for(criteria: Criteria, tasks: Mapping[str, Task], scales: Sequence[fl
     return rules
 
 
-def described(rule: Rule) -> dict[str, Any]:
+def described(rule: Rule) -> RuleRecord:
     """A rule as rescore.json holds it."""
-    clauses = [dataclasses.asdict(clause) for clause in rule.clauses]
-    return {**dataclasses.asdict(rule.criterion), "hash": rule.criterion.hash, "clauses": clauses}
+    criterion = rule.criterion
+    return {
+        "name": criterion.name,
+        "condition": criterion.condition,
+        "when": criterion.when,
+        "steps": criterion.steps,
+        "hash": criterion.hash,
+        "clauses": [dataclasses.asdict(clause) for clause in rule.clauses],
+    }

@@ -1,8 +1,9 @@
 """Comparisons across models and conditions: rankings, and the effects of any two factors."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,22 @@ from wamprobe_jax.core.errors import InputError, unknown_name
 from wamprobe_jax.rescoring.judging import Judged
 from wamprobe_jax.rescoring.rates import rate
 from wamprobe_jax.stats.contrasts import MAX_CELLS, Effects
+from wamprobe_jax.storage.rescore_types import (
+    Analysis,
+    Effect,
+    FactorEffect,
+    Factorial,
+    LevelChange,
+    Ranking,
+    Rate,
+    RescoredModel,
+    Reversal,
+)
 
 MAX_VALUES = 100_000_000
 TESTED_REVERSALS = 50
+_Levels = tuple[tuple[str, str], ...]
+"""Factors with their levels, as a key."""
 
 
 class _Piece(NamedTuple):
@@ -54,30 +68,34 @@ def _design(pieces: Sequence[_Piece], shape: tuple[int, int]) -> np.ndarray:
     return design
 
 
-def _effect(effects: Effects, *place: int) -> dict[str, Any]:
+def _effect(effects: Effects, *place: int) -> Effect:
     difference, low, high, p = (field[place] for field in effects)
     return {"difference": difference, "ci": [low, high], "p": p}
 
 
-def _reversal(
-    groups: Sequence[Sequence[Judged]], criteria: Sequence[str], confidence: float
-) -> dict[str, Any]:
-    """The gap between two models under each of two criteria, and whether both are clear."""
+def _tested(
+    swap: Reversal, groups: Sequence[Sequence[Judged]], first: str, confidence: float
+) -> Reversal:
+    """The swap with the two models' gap under each of its criteria, and whether both are clear."""
     pieces = [
         _Piece((a, b), judged, criterion)
         for a, tasks in enumerate(groups)
-        for b, criterion in enumerate(criteria)
+        for b, criterion in enumerate((first, swap["criterion"]))
         for judged in tasks
     ]
     design = _design(pieces, (2, 2))
     if (~np.isnan(design)).sum(-1).min() < 2:
-        return {}
+        return swap
     gaps = stats.factorial(design, confidence=confidence).a_within_b
     is_clear = bool(gaps.p_value.max() < 1 - confidence)
-    return {"before": _effect(gaps, 0, 0), "after": _effect(gaps, 0, 1), "clear": is_clear}
+    return {**swap, "before": _effect(gaps, 0, 0), "after": _effect(gaps, 0, 1), "clear": is_clear}
 
 
-def _swaps(means: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
+def _mean(entry: Rate) -> float:
+    return math.nan if entry["mean"] is None else entry["mean"]
+
+
+def _swaps(means: Mapping[str, Mapping[str, float]]) -> list[Reversal]:
     """Where a leads b under the first criterion and trails under another, the widest first."""
     (_, before), *others = means.items()
     gaps = {
@@ -91,10 +109,10 @@ def _swaps(means: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
 
 
 def rankings(
-    groups: Mapping[str, Sequence[Judged]], models: Mapping[str, Any], confidence: float
-) -> Iterator[dict[str, Any]]:
+    groups: Mapping[str, Sequence[Judged]], models: Mapping[str, RescoredModel], confidence: float
+) -> Iterator[Ranking]:
     """For each set of conditions with several models: ranks, and the pairs that swap places."""
-    rivals: dict[tuple[Any, ...], dict[str, str]] = {}
+    rivals: dict[_Levels, dict[str, str]] = {}
     for group, (judged, *_) in groups.items():
         rollouts = judged.rollouts
         rivals.setdefault(tuple(rollouts.labels.items()), {})[rollouts.model] = group
@@ -104,7 +122,7 @@ def rankings(
         entries = {name: models[group]["criteria"] for name, group in names.items()}
         criteria = list(next(iter(entries.values())))
         first = criteria[0]
-        means = {c: {name: entries[name][c]["mean"] for name in names} for c in criteria}
+        means = {c: {name: _mean(entries[name][c]) for name in names} for c in criteria}
         ranks = {
             criterion: {
                 name: None if np.isnan(mean) else 1 + sum(other > mean for other in rates.values())
@@ -113,15 +131,15 @@ def rankings(
             for criterion, rates in means.items()
         }
         swaps = _swaps(means)
-        for swap in swaps[:TESTED_REVERSALS]:
+        for place, swap in enumerate(swaps[:TESTED_REVERSALS]):
             pair = groups[names[swap["a"]]], groups[names[swap["b"]]]
-            swap |= _reversal(pair, (first, swap["criterion"]), confidence)
+            swaps[place] = _tested(swap, pair, first, confidence)
         yield {"labels": dict(labels), "from": first, "ranks": ranks, "reversals": swaps}
 
 
 def _analysis(
     factors: Sequence[str], members: Sequence[tuple[dict[str, str], Judged, str]], confidence: float
-) -> dict[str, Any]:
+) -> Analysis:
     """The rates and effects of one two-factor design, or why it is `skipped`."""
     a, b = (list(dict.fromkeys(levels[factor] for levels, *_ in members)) for factor in factors)
     for factor, distinct in zip(factors, (a, b), strict=True):
@@ -138,19 +156,21 @@ def _analysis(
         return {"skipped": f"{cell} has fewer than two judged episodes"}
     result, wins = stats.factorial(design, confidence=confidence), (design == 1).sum(-1)
 
-    effects = []
+    effects: list[FactorEffect] = []
     sides = [(a, b, result.a_within_b, result.main_a), (b, a, result.b_within_a, result.main_b)]
     for side, (varied, other, simple, main) in enumerate(sides):
         for i, level in enumerate(varied[1:]):
-            named = {"factor": factors[side], "from": varied[0], "to": level}
+            named: LevelChange = {"factor": factors[side], "from": varied[0], "to": level}
             effects += [
                 {"kind": "simple", **named, "at": at, **_effect(simple, i, j)}
                 for j, at in enumerate(other)
             ]
             effects.append({"kind": "main", **named, "at": None, **_effect(main, i)})
     for (i, level), (j, at) in itertools.product(enumerate(a[1:]), enumerate(b[1:])):
-        named = {"factor": factors[0], "from": a[0], "to": level, "at": at}
-        effects.append({"kind": "interaction", **named, **_effect(result.interaction, i, j)})
+        named = {"factor": factors[0], "from": a[0], "to": level}
+        effects.append(
+            {"kind": "interaction", **named, "at": at, **_effect(result.interaction, i, j)}
+        )
     return {
         "levels": [a, b],
         "rates": [
@@ -164,9 +184,9 @@ def _analysis(
 
 def factorial_analyses(
     judged: Sequence[Judged], factors: Sequence[str], confidence: float
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Factorial]:
     """An analysis for each level of whatever else varies. Tasks are pooled, unless a factor."""
-    slices: dict[tuple[Any, ...], list[tuple[dict[str, str], Judged, str]]] = {}
+    slices: dict[_Levels, list[tuple[dict[str, str], Judged, str]]] = {}
     for episodes in judged:
         rollouts = episodes.rollouts
         for criterion in episodes.verdicts:
@@ -180,4 +200,8 @@ def factorial_analyses(
             rest = tuple(item for item in levels.items() if item[0] not in (*factors, "task"))
             slices.setdefault(rest, []).append((levels, episodes, criterion))
     for rest, members in slices.items():
-        yield {"factors": factors, "within": dict(rest), **_analysis(factors, members, confidence)}
+        yield {
+            "factors": list(factors),
+            "within": dict(rest),
+            **_analysis(factors, members, confidence),
+        }

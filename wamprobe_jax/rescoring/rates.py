@@ -1,7 +1,6 @@
 """One model's figures under one criterion: rates, flips, failed clauses and the tolerance curve."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -14,6 +13,14 @@ from wamprobe_jax.rescoring.judging import (
     Judged,
     Verdicts,
 )
+from wamprobe_jax.storage.rescore_types import (
+    ClauseFailures,
+    CriterionResult,
+    Flips,
+    PooledRate,
+    Rate,
+    TaskRate,
+)
 
 # From an eighth of each tolerance to eight times it.
 CURVE_SCALES = 2.0 ** (np.arange(-12, 13) / 4)
@@ -23,17 +30,17 @@ def _count(flags: np.ndarray) -> int:
     return int(np.count_nonzero(flags))
 
 
-def rate(successes: int, trials: int, confidence: float) -> dict[str, Any]:
+def rate(successes: int, trials: int, confidence: float) -> Rate:
     """A success rate with its exact interval."""
     mean, low, high = stats.clopper_pearson(successes, trials, confidence=confidence)
     return {"mean": mean, "ci": [low, high], "successes": successes, "n": trials}
 
 
-def _task_entry(verdicts: Verdicts, stopped: np.ndarray, confidence: float) -> dict[str, Any]:
+def _task_entry(verdicts: Verdicts, stopped: np.ndarray, confidence: float) -> TaskRate:
     """One task's rate under one criterion, and how often each clause failed."""
     failed, successes = verdicts.outcomes == FAILURE, _count(verdicts.outcomes == SUCCESS)
     unmet = verdicts.unmet[failed]
-    clauses = [
+    clauses: list[ClauseFailures] = [
         {
             "name": clause.name,
             "failed": _count(unmet & 1 << bit),
@@ -69,10 +76,11 @@ def _successes_at(tasks: Sequence[Verdicts], scales: Sequence[float]) -> list[in
     return counts.tolist()
 
 
-def _flips(before: np.ndarray, after: np.ndarray, confidence: float) -> dict[str, Any]:
-    """The successes that were gained and lost, with McNemar's test."""
+def _flips(first: str, before: np.ndarray, after: np.ndarray, confidence: float) -> Flips:
+    """The successes that were gained and lost from the `first` criterion, with McNemar's test."""
     test = stats.mcnemar(before, after, confidence=confidence)
     return {
+        "from": first,
         "gained": test.only_b,
         "lost": test.only_a,
         "difference": test.difference,
@@ -86,23 +94,31 @@ def values_of(tasks: Sequence[Judged], criterion: str) -> np.ndarray:
     return np.concatenate([task.verdicts[criterion].values for task in tasks])
 
 
-def _pooled(by_task: Mapping[str, Any], confidence: float) -> dict[str, Any]:
+def _pooled(tasks: Collection[TaskRate], confidence: float) -> PooledRate:
     """The rate over all episodes, and that over tasks weighted equally."""
-    keys = ("successes", "n", "unstable", "lacks_field", "cut_short")
-    total = {key: sum(task[key] for task in by_task.values()) for key in keys}
-    entry = {**rate(total["successes"], total["n"], confidence), **total, "weighted_by": "episode"}
-    if total["unstable"]:
-        entry["worst_case_mean"] = total["successes"] / (total["n"] + total["unstable"])
-    counts = [(task["successes"], task["n"]) for task in by_task.values() if task["n"]]
+    successes, trials = sum(task["successes"] for task in tasks), sum(task["n"] for task in tasks)
+    entry: PooledRate = {
+        **rate(successes, trials, confidence),
+        "unstable": sum(task["unstable"] for task in tasks),
+        "lacks_field": sum(task["lacks_field"] for task in tasks),
+        "cut_short": sum(task["cut_short"] for task in tasks),
+        "weighted_by": "episode",
+    }
+    if entry["unstable"]:
+        entry["worst_case_mean"] = successes / (trials + entry["unstable"])
+    counts = [(task["successes"], task["n"]) for task in tasks if task["n"]]
     if len(counts) > 1:
         mean, *ends = stats.mean_of_rates(*zip(*counts, strict=True), confidence=confidence)
         entry["tasks_equally"] = {"mean": mean, "ci": ends, "n": len(counts), "weighted_by": "task"}
     return entry
 
 
-def model_entries(tasks: Sequence[Judged], *, confidence: float, near: float) -> dict[str, Any]:
+def model_entries(
+    tasks: Sequence[Judged], *, confidence: float, near: float
+) -> dict[str, CriterionResult]:
     """One model's figures by criterion. Flips are from the first criterion."""
-    first, entries = next(iter(tasks[0].verdicts)), {}
+    entries: dict[str, CriterionResult] = {}
+    first = next(iter(tasks[0].verdicts))
     before = values_of(tasks, first)
     for name in tasks[0].verdicts:
         verdicts = [task.verdicts[name] for task in tasks]
@@ -110,14 +126,19 @@ def model_entries(tasks: Sequence[Judged], *, confidence: float, near: float) ->
             task.rollouts.task.name: _task_entry(task.verdicts[name], task.stopped, confidence)
             for task in tasks
         }
-        entry = entries[name] = _pooled(by_task, confidence)
+        entry = _pooled(by_task.values(), confidence)
         if name != first:
-            entry["flips"] = {"from": first, **_flips(before, values_of(tasks, name), confidence)}
+            entry["flips"] = _flips(first, before, values_of(tasks, name), confidence)
         if any(task.rule.tolerances for task in verdicts):
             *counts, loosened = _successes_at(verdicts, [*CURVE_SCALES.tolist(), near])
             failures, close = entry["n"] - entry["successes"], loosened - entry["successes"]
             entry["near"] = {"count": close, "share": close / failures if failures else None}
-            curve = stats.clopper_pearson(counts, entry["n"], confidence=confidence)
-            entry["curve"] = {"scale": CURVE_SCALES, **curve._asdict()}
-        entry["by_task"] = by_task
+            mean, low, high = stats.clopper_pearson(counts, entry["n"], confidence=confidence)
+            entry["curve"] = {
+                "scale": CURVE_SCALES.tolist(),
+                "mean": mean,
+                "low": low,
+                "high": high,
+            }
+        entries[name] = {**entry, "by_task": by_task}
     return entries

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
 
@@ -31,11 +31,19 @@ from wamprobe_jax.rescoring.rollouts import Rollouts, Source, read_run
 from wamprobe_jax.rescoring.table_rollouts import RECORDED, TableOptions, read_episode_table
 from wamprobe_jax.stats.corrections import adjusted
 from wamprobe_jax.storage.episodes import EPISODES_FOLDER
+from wamprobe_jax.storage.rescore_types import (
+    BenchmarkScores,
+    CriterionRecord,
+    RescoredBenchmark,
+    RescoredModel,
+    RescoreDocument,
+    SharedTolerance,
+)
 from wamprobe_jax.storage.run_folder import METADATA
 from wamprobe_jax.storage.user_tables import table_name
 from wamprobe_jax.storage.user_tables.arrow_files import parquet_files
 
-RESCORE_VERSION = 1
+RESCORE_VERSION: Final = 1
 MAX_MODELS = 200
 _BY_RETURN = " It may hold just {name: solved, value: return, above: 195}."
 Paths = str | Path | Sequence[str | Path]
@@ -45,7 +53,7 @@ Paths = str | Path | Sequence[str | Path]
 class Rescored:
     """The outcome of `rescore`."""
 
-    document: dict[str, Any]
+    document: RescoreDocument
     """What rescore.json holds."""
     judged: Sequence[Judged]
 
@@ -127,7 +135,7 @@ def _check_fields(rollouts: Rollouts, usual: Task, rules: Mapping[str, Rule]) ->
 
 def _shared_tolerance(
     rules: Mapping[str, Rule], tasks: Mapping[str, Task]
-) -> dict[str, Any] | None:
+) -> SharedTolerance | None:
     """The one value that all of a criterion's tolerances have, if there is one."""
     bounds = set()
     for name, rule in rules.items():
@@ -140,10 +148,13 @@ def _shared_tolerance(
                 bounds.add((bound, units.unit_of(formula.parse(tolerance.size), known)))
             except InputError:
                 return None
-    return dict(zip(("value", "unit"), bounds.pop(), strict=True)) if len(bounds) == 1 else None
+    if len(bounds) != 1:
+        return None
+    value, unit = bounds.pop()
+    return {"value": value, "unit": unit}
 
 
-def _criteria(rules: Rules, tasks: Mapping[str, Task]) -> dict[str, Any]:
+def _criteria(rules: Rules, tasks: Mapping[str, Task]) -> dict[str, CriterionRecord]:
     return {
         name: {
             "tasks": {task: described(rule) for task, rule in by_task.items()},
@@ -167,12 +178,12 @@ def _other_criteria(rollouts: Sequence[Rollouts], tasks: Mapping[str, Task]) -> 
 
 def _benchmark(
     judged: Sequence[Judged], factors: Sequence[str], confidence: float, near: float
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[BenchmarkScores, list[str]]:
     """One benchmark's results, and its warnings."""
     groups: dict[str, list[Judged]] = {}
     for episodes in judged:
         groups.setdefault(episodes.rollouts.group, []).append(episodes)
-    models: dict[str, Any] = {
+    models: dict[str, RescoredModel] = {
         name: {
             "labels": dict(tasks[0].rollouts.labels),
             "episodes": sum(len(task.rollouts.ids) for task in tasks),
@@ -186,13 +197,14 @@ def _benchmark(
     p = [row["p"] for row in flips]
     for row, q in zip(flips, adjusted(p, "benjamini-hochberg"), strict=True):
         row["q"] = q
-    warnings, reproduced = list(cautions.warnings(judged, groups)), cautions.reproduction(judged)
-    if reproduced and (names := reproduced.pop("named")):
+    warnings = list(cautions.warnings(judged, groups))
+    reproduced, names = cautions.reproduction(judged)
+    if reproduced and names:
         warnings.append(
             f"In {reproduced['differing']:,} of {reproduced['episodes']:,} episodes the stored "
             f"success is not what the run's own criterion gives on the stored states: {names}."
         )
-    result = {
+    result: BenchmarkScores = {
         "reproduced": reproduced,
         "models": models,
         "rankings": list(rankings(groups, models, confidence)),
@@ -270,7 +282,8 @@ def rescore(
             _check_fields(run, usual[run.task.name], by_task[run.task.name])
         plans[name] = usual, rules, by_task
 
-    results, everything, warnings = {}, [], list(source.warnings)
+    results: dict[str, RescoredBenchmark] = {}
+    everything, warnings = [], list(source.warnings)
     for name, (usual, rules, by_task) in plans.items():
         judged = [judge(run, by_task[run.task.name]) for run in benchmarks[name]]
         result, cautioned = _benchmark(judged, factors, confidence, near)
@@ -281,10 +294,14 @@ def rescore(
     analyses = [analysis for result in results.values() for analysis in result["factorial"]]
     if analyses and all("skipped" in analysis for analysis in analyses):
         raise InputError(f"The factors cannot be analysed: {analyses[0]['skipped']}.")
-    settings = {"sources": _paths(sources), "criteria": _paths(criteria)}
-    document = {
+    document: RescoreDocument = {
         "schema_version": RESCORE_VERSION,
-        "settings": {**settings, "near": near, "confidence": confidence},
+        "settings": {
+            "sources": list(map(str, _paths(sources))),
+            "criteria": list(map(str, _paths(criteria))),
+            "near": near,
+            "confidence": confidence,
+        },
         "warnings": warnings,
         "notes": source.notes,
         "results": results,

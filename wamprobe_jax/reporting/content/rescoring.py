@@ -1,7 +1,6 @@
 """The reports of `rescore`. Each takes what rescore.json holds."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 from wamprobe_jax.core.formulas import units
 from wamprobe_jax.reporting import glossary
@@ -24,9 +23,15 @@ from wamprobe_jax.reporting.document import (
     Section,
     faint,
 )
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import axis_title, counted, probability
 from wamprobe_jax.rescoring.rates import CURVE_SCALES
+from wamprobe_jax.storage.rescore_types import (
+    CriterionRecord,
+    Ranking,
+    RescoredBenchmark,
+    RescoreDocument,
+    RescoreSettings,
+)
 
 _PLOTTED_UNITS = {"m": "cm", "rad": "deg"}
 _QUESTION = "Did the robot get better, or the success test looser?"
@@ -36,7 +41,7 @@ _CHARTS = (
 )
 
 
-def _ranking_finding(ranking: Json) -> str:
+def _ranking_finding(ranking: Ranking) -> str:
     where, swaps = aside(ranking["labels"]), ranking["reversals"]
     if swaps:
         clear = [swap for swap in swaps if swap.get("clear")]
@@ -51,14 +56,14 @@ def _ranking_finding(ranking: Json) -> str:
     return f"No two models swap places from {ranking['from']}{where}, but ties form or break."
 
 
-def _findings(result: Json, settings: Json) -> Iterator[str]:
+def _findings(result: RescoredBenchmark, settings: RescoreSettings) -> Iterator[str]:
     changes = [
-        (model, criterion, entry)
+        (abs(change), model, criterion, entry)
         for model, criterion, entry in entries(result)
-        if entry.get("flips", {}).get("difference")
+        if "flips" in entry and (change := entry["flips"]["difference"])
     ]
     if changes:
-        model, criterion, entry = max(changes, key=lambda row: abs(row[2]["flips"]["difference"]))
+        _, model, criterion, entry = max(changes, key=lambda row: row[0])
         first = entry["flips"]["from"]
         before = result["models"][model]["criteria"][first]["mean"]
         yield (
@@ -90,7 +95,7 @@ def _findings(result: Json, settings: Json) -> Iterator[str]:
         )
 
 
-def _method(settings: Json) -> str:
+def _method(settings: RescoreSettings) -> str:
     return (
         f"Rates have exact {glossary.level(settings)} intervals (Clopper-Pearson), except those "
         "that weight tasks. A flip's p is McNemar's exact test, and q its Benjamini-Hochberg "
@@ -100,7 +105,7 @@ def _method(settings: Json) -> str:
     )
 
 
-def _scale_free(entry: Json) -> Any:
+def _scale_free(entry: CriterionRecord) -> Hashable:
     """What two criteria share if one is the other at another tolerance."""
     if (tolerance := entry["tolerance"]) is None:
         return id(entry)
@@ -115,16 +120,20 @@ def _percents(shares: list[float | None]) -> list[float | None]:
     return [None if share is None else 100 * share for share in shares]
 
 
-def _charts(result: Json) -> Iterator[Figure]:
+def _charts(result: RescoredBenchmark) -> Iterator[Figure]:
     """Success against tolerance. Criteria that differ only in that tolerance share a chart."""
-    families: dict[Any, list[str]] = {}
+    sizes = {
+        name: entry["tolerance"]["value"]
+        for name, entry in result["criteria"].items()
+        if entry["tolerance"]
+    }
+    families: dict[Hashable, list[str]] = {}
     for name, entry in result["criteria"].items():
         if any("curve" in scores["criteria"][name] for scores in result["models"].values()):
             key = _scale_free(entry)
             if key in families:
-                first = result["criteria"][families[key][0]]["tolerance"]["value"]
                 is_on_curve = (
-                    CURVE_SCALES[0] <= entry["tolerance"]["value"] / first <= CURVE_SCALES[-1]
+                    CURVE_SCALES[0] <= sizes[name] / sizes[families[key][0]] <= CURVE_SCALES[-1]
                 )
                 key = key if is_on_curve else name
             families.setdefault(key, []).append(name)
@@ -137,12 +146,12 @@ def _charts(result: Json) -> Iterator[Figure]:
             if unit != tolerance["unit"]:
                 factor = float(units.convert(f"1 {tolerance['unit']}", unit))
             size, title = factor * tolerance["value"], axis_title("tolerance", unit)
-            values = (factor * result["criteria"][n]["tolerance"]["value"] for n in (name, *others))
+            values = (factor * sizes[n] for n in (name, *others))
             marks = {f"{value:.3g}": value for value in values}
         series = []
         for place, (model, scores) in enumerate(result["models"].items()):
             if curve := scores["criteria"][name].get("curve"):
-                y, low, high = (_percents(curve[key]) for key in ("mean", "low", "high"))
+                y, low, high = map(_percents, (curve["mean"], curve["low"], curve["high"]))
                 x = [size * scale for scale in curve["scale"]]
                 series.append(Series(model, x, y, low, high, style=place))
         picture = chart(
@@ -156,7 +165,7 @@ def _charts(result: Json) -> Iterator[Figure]:
         yield Figure(", ".join([name, *others]) + weighting(result), [picture])
 
 
-def report(stored: Json) -> Document:
+def report(stored: RescoreDocument) -> Document:
     """The full report of a rescoring."""
     settings, sections = stored["settings"], []
     first = [Paragraph(warning, "warning", "Warning.") for warning in stored["warnings"]]
@@ -171,7 +180,7 @@ def report(stored: Json) -> Document:
     return Document(blocks, "rescoring", _QUESTION, _method(settings))
 
 
-def terminal_summary(stored: Json) -> Document:
+def terminal_summary(stored: RescoreDocument) -> Document:
     """Each benchmark's tables and findings."""
     settings, sections = stored["settings"], []
     for name, result in stored["results"].items():
@@ -180,9 +189,9 @@ def terminal_summary(stored: Json) -> Document:
     return Document([*sections, *faint([_method(settings)])])
 
 
-def records(stored: Json) -> Records:
+def records(stored: RescoreDocument) -> Records:
     """Every rate: over all tasks in both weightings, and for each task."""
-    rows = []
+    rows: list[dict[str, object]] = []
     for benchmark, result in stored["results"].items():
         for model, criterion, entry in entries(result):
             names = {"benchmark": benchmark, "model": model, "criterion": criterion}

@@ -1,15 +1,22 @@
 """The tables of a rescoring. Each takes one benchmark's entry in rescore.json."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from wamprobe_jax.reporting.document import Cell, Estimate, Table
-from wamprobe_jax.reporting.glossary import Json
 from wamprobe_jax.reporting.text import MISSING, probability
 from wamprobe_jax.rescoring.episode_table import NEVER_TOGETHER
 from wamprobe_jax.rescoring.factors import TESTED_REVERSALS
+from wamprobe_jax.storage.rescore_types import (
+    CriterionResult,
+    Effect,
+    Factorial,
+    Proportion,
+    Ranking,
+    RescoredBenchmark,
+)
+from wamprobe_jax.storage.summary_types import Interval
 
 _LONGEST_CLAUSE, _LONGEST_CONDITION = 90, 300
-_UNJUDGED = {"cut short": "cut_short", "lack a field": "lacks_field", "unstable": "unstable"}
 _WHEN = {"end": "at the end", "any": "at any step", "held": "for {steps} steps in a row"}
 
 
@@ -26,22 +33,27 @@ def percent(share: float | None) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def _rate(entry: Json | None) -> Cell:
+def _percentages(ends: Interval) -> list[float]:
+    """The ends of an interval whose estimate is defined, out of 100."""
+    return [100 * end for end in ends if end is not None]
+
+
+def _rate(entry: Proportion | None) -> Cell:
     if entry is None or entry["mean"] is None:
         return MISSING
-    low, high = entry["ci"]
-    return Estimate(percent(entry["mean"]), f"[{100 * low:.1f}, {100 * high:.1f}]")
+    low, high = _percentages(entry["ci"])
+    return Estimate(percent(entry["mean"]), f"[{low:.1f}, {high:.1f}]")
 
 
-def points(row: Json | None) -> Cell:
+def points(row: Effect | None) -> Cell:
     """A difference of rates with its interval, in percentage points."""
     if row is None or row["difference"] is None:
         return MISSING
-    difference, low, high = (100 * share for share in (row["difference"], *row["ci"]))
+    difference, (low, high) = 100 * row["difference"], _percentages(row["ci"])
     return Estimate(f"{difference:+z.1f}", f"[{low:z.1f}, {high:z.1f}]")
 
 
-def entries(result: Json) -> Iterator[tuple[str, str, Json]]:
+def entries(result: RescoredBenchmark) -> Iterator[tuple[str, str, CriterionResult]]:
     """Each model and criterion, with their figures."""
     for model, scores in result["models"].items():
         for criterion, entry in scores["criteria"].items():
@@ -56,48 +68,56 @@ def _without_empty(table: Table) -> Table:
     return Table(table.title, [table.header[at] for at in kept], rows, labels)
 
 
-def weighting(result: Json) -> str:
+def weighting(result: RescoredBenchmark) -> str:
     """Words for a title that say how tasks are pooled, if there are several."""
     tasks = len(result["tasks"])
     return f", over {tasks} tasks, weighting episodes" if tasks > 1 else ""
 
 
-def _conditions(labels: Json) -> str:
+def _conditions(labels: Mapping[str, str]) -> str:
     return "".join(f", {key}: {value}" for key, value in labels.items())
 
 
-def aside(labels: Json) -> str:
+def aside(labels: Mapping[str, str]) -> str:
     """A table's conditions in brackets, or nothing."""
     return f" ({_conditions(labels).removeprefix(', ')})" if labels else ""
 
 
-def _rates_row(entry: Json, success: str) -> dict[str, Cell]:
-    near = entry.get("near") or {"share": None}
-    misses = "" if near["share"] is None else f"{near['count']:,} ({percent(near['share'])})"
+def _rates_row(entry: CriterionResult, success: str) -> dict[str, Cell]:
+    near, misses = entry.get("near"), ""
+    if near and near["share"] is not None:
+        misses = f"{near['count']:,} ({percent(near['share'])})"
+    unjudged = {
+        "cut short": entry["cut_short"],
+        "lack a field": entry["lacks_field"],
+        "unstable": entry["unstable"],
+    }
     return {
         success: _rate(entry),
         "episodes": f"{entry['successes']:,} of {entry['n']:,}",
         "weighting tasks": _rate(entry["tasks_equally"]) if "tasks_equally" in entry else "",
         "near misses": misses,
-        **{title: f"{entry[key]:,}" if entry[key] else "" for title, key in _UNJUDGED.items()},
+        **{title: f"{count:,}" if count else "" for title, count in unjudged.items()},
         "if those failed": percent(entry["worst_case_mean"]) if "worst_case_mean" in entry else "",
     }
 
 
-def rates(result: Json) -> Table:
+def rates(result: RescoredBenchmark) -> Table:
     success = "success, weighting episodes" if len(result["tasks"]) > 1 else "success"
     rows = [{"model": m, "criterion": c, **_rates_row(e, success)} for m, c, e in entries(result)]
     return _without_empty(Table.of("Success under each criterion", rows, 2))
 
 
-def flips(result: Json) -> Table:
+def flips(result: RescoredBenchmark) -> Table:
     rows = [
         {
             "model": model,
             "criterion": criterion,
-            **{key: f"{flipped[key]:,}" for key in ("gained", "lost")},
+            "gained": f"{flipped['gained']:,}",
+            "lost": f"{flipped['lost']:,}",
             "points": points(flipped),
-            **{key: probability(flipped[key]) for key in ("p", "q")},
+            "p": probability(flipped["p"]),
+            "q": probability(flipped["q"]),
         }
         for model, criterion, entry in entries(result)
         if (flipped := entry.get("flips"))
@@ -106,14 +126,13 @@ def flips(result: Json) -> Table:
     return Table.of(title, rows, 2)
 
 
-def by_task(result: Json) -> Table:
+def by_task(result: RescoredBenchmark) -> Table:
     rows = [
         [model, task, rate["criterion"], _rate(rate), f"{rate['successes']:,} of {rate['n']:,}"]
+        for task in result["tasks"]
         for model, _, entry in entries(result)
-        for task, rate in entry["by_task"].items()
-        if len(result["tasks"]) > 1
+        if len(result["tasks"]) > 1 and (rate := entry["by_task"].get(task))
     ]
-    rows.sort(key=lambda row: result["tasks"].index(row[1]))
     return Table("Success by task", ["model", "task", "criterion", "success", "episodes"], rows, 3)
 
 
@@ -123,7 +142,7 @@ def _short(text: str, most: int = _LONGEST_CLAUSE) -> str:
     return text if len(text) <= most else f"{text[:half]} ... {text[-half:]}"
 
 
-def failed_clauses(result: Json) -> Table:
+def failed_clauses(result: RescoredBenchmark) -> Table:
     """How often each clause failed, for criteria that have several."""
     rows = []
     for model, _, entry in entries(result):
@@ -143,7 +162,7 @@ def failed_clauses(result: Json) -> Table:
     return Table("Which clause failed", header, rows, 3)
 
 
-def ranks(result: Json, ranking: Json) -> Table:
+def ranks(result: RescoredBenchmark, ranking: Ranking) -> Table:
     models = list(ranking["ranks"][ranking["from"]])
     rows = [
         [criterion, *(str(by_model[model] or MISSING) for model in models)]
@@ -153,8 +172,8 @@ def ranks(result: Json, ranking: Json) -> Table:
     return Table(title, ["criterion", *models], rows if len(rows) > 1 else [])
 
 
-def reversals(ranking: Json) -> Table:
-    def gap(row: Json | None) -> list[Cell]:
+def reversals(ranking: Ranking) -> Table:
+    def gap(row: Effect | None) -> list[Cell]:
         return [points(row), probability(row["p"] if row else None)]
 
     rows = [
@@ -166,7 +185,7 @@ def reversals(ranking: Json) -> Table:
     return Table(title + _conditions(ranking["labels"]), header, rows, 3)
 
 
-def factorial(result: Json, analysis: Json) -> Iterator[Table]:
+def factorial(result: RescoredBenchmark, analysis: Factorial) -> Iterator[Table]:
     """The rates and the effects of one two-factor analysis."""
     if "skipped" in analysis:
         return
@@ -190,7 +209,7 @@ def factorial(result: Json, analysis: Json) -> Iterator[Table]:
     yield Table(f"Effects{scope}", ["change", "where", "points", "p"], rows, 2)
 
 
-def criteria(result: Json) -> Table:
+def criteria(result: RescoredBenchmark) -> Table:
     """Each criterion's definition, with the tasks that share it."""
     rows: dict[tuple[str, ...], list[str]] = {}
     for entry in result["criteria"].values():
@@ -209,7 +228,7 @@ def criteria(result: Json) -> Table:
     )
 
 
-def every_table(result: Json) -> list[Table]:
+def every_table(result: RescoredBenchmark) -> list[Table]:
     tables = [rates(result), flips(result), by_task(result), failed_clauses(result)]
     for ranking in result["rankings"]:
         tables += [ranks(result, ranking), reversals(ranking)]
