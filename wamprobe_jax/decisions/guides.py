@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,17 @@ from wamprobe_jax.simulation.simulator import Simulator, State
 Output = TypeVar("Output")
 EXECUTED = 2
 """The steps of a candidate that are taken before the next decision."""
-_CEM: dict[str, dict[str, Any]] = {
+
+
+class GuideRecipe(TypedDict):
+    """What a guide adds to its suite's recipe."""
+
+    continuation: str
+    episode_steps: int
+    cem: NotRequired[dict[str, float]]
+
+
+_CEM: dict[str, dict[str, float]] = {
     "oracle": {"candidates": 64, "iterations": 3},
     "search": {"candidates": 8, "iterations": 2, "elite_share": 0.25},
 }
@@ -98,9 +108,9 @@ class Guide:
         return Planner(kind="cem", horizon=self.horizon, execute=self.horizon, **sizes)
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        recipe = {"continuation": self.kind, "episode_steps": self.episode_steps}
-        return recipe if self.kind == "policy" else recipe | {"cem": _CEM[self.kind]}
+    def recipe(self) -> GuideRecipe:
+        recipe: GuideRecipe = {"continuation": self.kind, "episode_steps": self.episode_steps}
+        return recipe if self.kind == "policy" else {**recipe, "cem": _CEM[self.kind]}
 
     @property
     def note(self) -> str:

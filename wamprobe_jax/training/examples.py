@@ -144,7 +144,7 @@ def _targets(suite: Suite, heads: tuple[str, ...], stride: int) -> Targets:
     valid = np.asarray(suite.valid)
     count, present = valid.shape[2] // stride, valid[:, :, stride - 1]
 
-    def by_frame(array: Any) -> np.ndarray:
+    def by_frame(array: np.ndarray) -> np.ndarray:
         steps = np.where(valid, array, 0)[present, : count * stride]
         return steps.reshape(len(steps), count, stride).sum(2, dtype=np.float32)
 
@@ -180,7 +180,7 @@ def gather(
     Tasks that share a layout and a control rate share examples. `progress` gets contexts.
     """
     names: dict[Domain, dict[str, None]] = {}
-    pieces: dict[Domain, list[tuple[Any, Targets]]] = {}
+    pieces: dict[Domain, list[tuple[tuple[np.ndarray, ...], Targets]]] = {}
     video, done = architecture if isinstance(architecture, VideoPredictor) else None, 0
     for suite in benchmark.chunks():
         key = Domain(suite.task.layout, suite.task.control_rate, ())

@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from wamprobe_jax.core import recheck
 from wamprobe_jax.core.errors import InputError
@@ -21,7 +21,25 @@ log = logging.getLogger(__name__)
 RESUME = "resume"
 
 
-def _conflict(folder: Path, recipe: dict[str, Any]) -> Conflict | None:
+class Recipe(TypedDict):
+    """The settings that decide a training's result, as `training.json` records them."""
+
+    architecture: str
+    options: dict[str, Any]
+    hide_action: bool
+    benchmark: str
+    contexts: int
+    data: str
+    """The training split's identity."""
+    steps: int
+    max_seconds: float | None
+    batch_size: int
+    learning_rate: float
+    seed: int
+    name: str
+
+
+def _conflict(folder: Path, recipe: Mapping[str, object]) -> Conflict | None:
     """What the folder holds, other than this very training."""
     if not any(folder.glob("[!.]*")):
         return None
@@ -64,7 +82,7 @@ def _recheck(folder: Path, data_sketch: list[list[float]], *, repeats: bool) -> 
 @contextlib.contextmanager
 def training_folder(
     folder: Path,
-    recipe: dict[str, Any],
+    recipe: Recipe,
     data_sketch: list[list[float]],
     *,
     repeats: bool,
@@ -74,8 +92,8 @@ def training_folder(
 
     `data_sketch` is of the live data, and `repeats` says whether that is alike every time.
     """
-    recipe = {"schema_version": VERSION, **plain(recipe)}
-    with claim(folder, "training", lambda: _conflict(folder, recipe), overwrite=overwrite):
+    document = {"schema_version": VERSION, **plain(recipe)}
+    with claim(folder, "training", lambda: _conflict(folder, document), overwrite=overwrite):
         if overwrite:
             (folder / MANIFEST).unlink(missing_ok=True)
             remove_tree(folder / WEIGHTS)
@@ -83,5 +101,5 @@ def training_folder(
         elif (folder / RECIPE).exists():
             _recheck(folder, data_sketch, repeats=repeats)
         if not (folder / MANIFEST).exists():
-            write_json(folder / RECIPE, {**recipe, "data_sketch": data_sketch})
+            write_json(folder / RECIPE, {**document, "data_sketch": data_sketch})
         yield

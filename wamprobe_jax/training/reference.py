@@ -21,19 +21,20 @@ from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.architectures import build
 from wamprobe_jax.models.learned.base import Architecture
 from wamprobe_jax.models.learned.coding import Branch, Coder, Scales
-from wamprobe_jax.models.learned.heads import head_loss, init_heads
+from wamprobe_jax.models.learned.heads import Targets, head_loss, init_heads
 from wamprobe_jax.models.learned.model import Description, LearnedModel, Weights
 from wamprobe_jax.models.learned.video import Clip
 from wamprobe_jax.simulation.rollout import as_key
 from wamprobe_jax.training import loop
 from wamprobe_jax.training.config import resolve_training
 from wamprobe_jax.training.examples import fitted_to, gather, heads_of, training_split
-from wamprobe_jax.training.folder import RESUME, training_folder
+from wamprobe_jax.training.folder import RESUME, Recipe, training_folder
 from wamprobe_jax.training.series_store import stored_series
 
 Progress = Callable[[str, int, int], None]
 """Gets what is being done, how much of it is done, and how much there is."""
 log = logging.getLogger(__name__)
+_Batch = tuple[Branch | Clip, Targets]
 _BLOW_UP = 4.0
 
 
@@ -49,7 +50,11 @@ def _warn_of_blow_up(name: str, losses: Sequence[float]) -> None:
 
 
 def _first_weights(
-    architecture: Architecture, heads: Sequence[str], coder: Coder, example: Any, key: jax.Array
+    architecture: Architecture,
+    heads: Sequence[str],
+    coder: Coder,
+    example: Branch | Clip,
+    key: jax.Array,
 ) -> Weights:
     weights = {"network": architecture.init(coder, key)}
     if heads:
@@ -58,7 +63,7 @@ def _first_weights(
 
 
 def _loss(
-    architecture: Architecture, weights: Weights, coder: Coder, batch: Any, key: jax.Array
+    architecture: Architecture, weights: Weights, coder: Coder, batch: _Batch, key: jax.Array
 ) -> jax.Array:
     """The dynamics' loss plus that of the heads, which learn from true steps on their own."""
     examples, targets = batch
@@ -88,8 +93,7 @@ class _Training:
         default_name = f"{architecture.name}-blind" if config.hide_action else architecture.name
         self.name = Capabilities(config.name or default_name).name
 
-    def recipe(self) -> dict[str, Any]:
-        """The settings that decide the result, as `training.json` records them."""
+    def recipe(self) -> Recipe:
         return {
             "architecture": self.architecture.name,
             "options": self.architecture.model_dump(),
@@ -152,7 +156,7 @@ class _Training:
             return [_first_weights(architecture, heads, *pair, as_key(words)) for pair in pairs]
 
         def loss(
-            params: list[Weights], batches: list[Any], key: jax.Array, scales: list[Scales]
+            params: list[Weights], batches: list[_Batch], key: jax.Array, scales: list[Scales]
         ) -> Any:
             parts = zip(params, coders(scales), batches, strict=True)
             return sum(_loss(architecture, *part, key) for part in parts) / len(params)

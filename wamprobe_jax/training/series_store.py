@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from wamprobe_jax.core import recheck
 from wamprobe_jax.core.errors import InputError
@@ -12,6 +11,7 @@ from wamprobe_jax.core.hashing import digest
 from wamprobe_jax.models.learned import checkpoint
 from wamprobe_jax.models.learned.model import VERSION, LearnedModel
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
+from wamprobe_jax.training.folder import Recipe
 
 log = logging.getLogger(__name__)
 Series = dict[int, LearnedModel]
@@ -38,7 +38,7 @@ def _read(
 
 def stored_series(
     root: Path,
-    recipe: dict[str, Any],
+    recipe: Recipe,
     counts: list[int],
     data_sketch: list[list[float]],
     train: Callable[[], Series],
