@@ -17,8 +17,9 @@ from wamprobe_jax.evaluation.loading import READOUTS
 from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.evaluation.saved import score_predictions
 from wamprobe_jax.runtime.config import Selection, resolve, split_objects
-from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.runtime.result import Result, SummaryType
 from wamprobe_jax.storage.documents import checked
+from wamprobe_jax.storage.mpc_types import MpcSummary
 from wamprobe_jax.storage.summary_types import Summary
 from wamprobe_jax.storage.user_arrays import ARRAY_NAMES
 
@@ -37,7 +38,7 @@ def _functions(options: dict[str, Any]) -> dict[str, Any]:
     return {kind: options.pop(kind) for kind in READOUTS if callable(options.get(kind))}
 
 
-def _with_report(result: Result) -> Result:
+def _with_report(result: Result[SummaryType]) -> Result[SummaryType]:
     """Log a result's failures, and write its report if it has a folder.
 
     The command prints failures and exits with 4, but a training loop would not notice them.
@@ -84,7 +85,7 @@ def evaluate(
 
 
 @python_call
-def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> Result:
+def mpc(model: Any, benchmark: Any, *, planner: Any = "cem", **options: Any) -> Result[MpcSummary]:
     """Control an agent with world models as the scorers, as `wamprobe-jax mpc` does.
 
     Args:

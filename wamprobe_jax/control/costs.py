@@ -1,7 +1,6 @@
 """What planning with a scorer costs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from wamprobe_jax.control.config import MpcConfig
 from wamprobe_jax.control.contest import Contest
 from wamprobe_jax.evaluation.predict.efficiency import peak_memory
+from wamprobe_jax.storage.mpc_types import PlanningCost
 
 
-def efficiency(config: MpcConfig, contest: Contest, name: str) -> dict[str, Any]:
-    """A scorer's `efficiency` in summary.json: its time per decision, throughput and memory."""
+def planning_cost(config: MpcConfig, contest: Contest, name: str) -> PlanningCost:
+    """A scorer's time per decision, throughput and memory."""
     scores, planner = contest.scores[name], config.planner
     each = [score.steady_seconds / score.batch_size for score in scores]
     per_decision = float(np.average(each, weights=[len(score.returns) for score in scores]))

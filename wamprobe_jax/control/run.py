@@ -30,6 +30,8 @@ from wamprobe_jax.runtime.hosts import ALONE, Hosts
 from wamprobe_jax.runtime.lifecycle import RunSpec
 from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.simulation.generated import GeneratedBenchmark, most_contexts
+from wamprobe_jax.storage.metadata_types import RunMetadata
+from wamprobe_jax.storage.mpc_types import MpcSummary
 
 _OFFLINE_SPLITS = ("long_horizon", "ood_action_scale")
 
@@ -105,10 +107,11 @@ def _spec(config: MpcConfig, jobs: Sequence[Job]) -> tuple[RunSpec, dict[str, An
         evaluated.name: {"fingerprint": evaluated.fingerprint}
         for evaluated in jobs[0].evaluated_models
     }
+    metadata: RunMetadata = {"seed": run.seed, "run": shared | inputs, "models": models}
     spec = RunSpec(
         identity=digest(["mpc", settings, run.batch_size, keys]),
         config=mpc | shared | inputs,
-        metadata={"seed": run.seed, "run": shared | inputs, "models": models},
+        metadata=metadata,
         repeatable=scores_repeat(jobs),
         matmul_precision=run.matmul_precision,
     )
@@ -124,7 +127,7 @@ def run_mpc(
     progress: Progress | None = None,
     with_exploitability: bool = True,
     hosts: Hosts = ALONE,
-) -> Result:
+) -> Result[MpcSummary]:
     """Play the episodes. A model that cannot plan is refused before any of them."""
     benchmarks = [load_environment(entry, config) for entry in config.run.benchmark]
     config = with_defaults(config, benchmarks)

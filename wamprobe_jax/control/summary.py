@@ -1,7 +1,7 @@
 """From played episodes to `summary.json`, the comparisons and the table of episodes."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import Any, Final, Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from wamprobe_jax import stats
 from wamprobe_jax.control.config import REFERENCES, MpcConfig
 from wamprobe_jax.control.contest import Contest, examples
-from wamprobe_jax.control.costs import efficiency, pareto_front
+from wamprobe_jax.control.costs import pareto_front, planning_cost
 from wamprobe_jax.control.goals import Floors
 from wamprobe_jax.core.hashing import plain
 from wamprobe_jax.core.task import Task
@@ -20,10 +20,26 @@ from wamprobe_jax.evaluation.trained_on import with_elsewhere
 from wamprobe_jax.metrics.exploitability import candidate_counts
 from wamprobe_jax.runtime.result import RESULT_VERSION, Result, stacked
 from wamprobe_jax.storage.episodes import OWN_FLAG
+from wamprobe_jax.storage.mpc_types import (
+    EnvironmentRecord,
+    EpisodeEstimate,
+    EpisodeEstimates,
+    ExploitabilityCurve,
+    GoalsRecord,
+    MpcSummary,
+    ScorerFlags,
+    ScorerResult,
+    Share,
+    Statistics,
+)
+from wamprobe_jax.storage.summary_types import Verdict
 
-KIND = "mpc"
+KIND: Final = "mpc"
 # A longer episode is better for a walker and worse in a race, so `length` has no direction.
-_UNIT_AND_BETTER = {"exploitability": ("return", "lower"), "length": ("steps", None)}
+_UNIT_AND_BETTER: dict[str, tuple[str, Literal["higher", "lower"] | None]] = {
+    "exploitability": ("return", "lower"),
+    "length": ("steps", None),
+}
 
 
 def gain_name(reference: str) -> str:
@@ -66,18 +82,22 @@ def _entries(
     values: dict[str, dict[str, np.ndarray]],
     rows: np.ndarray | slice,
     resampling: Resampling,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, EpisodeEstimates]:
     """Each scorer's entry for each metric, over the episodes `rows`."""
     columns = {
         (name, metric): metrics[metric] for name, metrics in values.items() for metric in metrics
     }
     tasks = [task for task in contest.info.tasks if task.name in contest.labels["task"][rows]]
-    entries: dict[str, dict[str, Any]] = {name: {} for name in values}
+    entries: dict[str, EpisodeEstimates] = {name: {} for name in values}
     for (name, metric), estimate in resampling.estimates(columns, rows).items():
         column = values[name][metric][rows]
-        entry = estimate.fields()
-        entry["failed"] = int(np.isnan(values[name]["return"][rows]).sum())
-        entry["unit"], entry["better"] = _UNIT_AND_BETTER.get(metric, ("return", "higher"))
+        unit, better = _UNIT_AND_BETTER.get(metric, ("return", "higher"))
+        entry: EpisodeEstimate = {
+            **cast(Statistics, estimate.fields()),
+            "failed": int(np.isnan(values[name]["return"][rows]).sum()),
+            "unit": unit,
+            "better": better,
+        }
         if metric == "length":
             entry["terminated"] = int(contest.joined(name, "terminated")[rows][column > 0].sum())
         if metric in ("success", "success_if_unsolved"):
@@ -92,9 +112,9 @@ def _entries(
     return entries
 
 
-def _verdict(gain: dict[str, Any]) -> dict[str, str]:
+def _verdict(gain: EpisodeEstimate) -> Verdict:
     """The verdict that follows from the interval of the gain over random choice."""
-    low, high = gain["ci"]
+    low, high = np.array(gain["ci"], float)
     if not np.isfinite([low, high]).all():
         return {"code": "none", "sentence": "has no verdict", "test": "its gain has no interval"}
     interval = f"the interval of utility_gain, [{low:z.3g}, {high:z.3g}],"
@@ -106,15 +126,17 @@ def _verdict(gain: dict[str, Any]) -> dict[str, str]:
     return {"code": code, "sentence": sentence, "test": f"{interval} {test}"}
 
 
-def _curve(config: MpcConfig, gaps: np.ndarray, resampling: Resampling) -> dict[str, Any]:
+def _curves(
+    config: MpcConfig, gaps: np.ndarray, resampling: Resampling
+) -> dict[Literal["exploitability"], ExploitabilityCurve]:
     """Exploitability against the number of candidates, if it was measured."""
     if not gaps.size:
         return {}
     estimates = resampling.estimates(dict(enumerate(gaps.T))).values()
-    curve = {
-        "candidates": candidate_counts(config.planner.candidates),
+    curve: ExploitabilityCurve = {
+        "candidates": list(candidate_counts(config.planner.candidates)),
         "mean": [estimate.description.mean for estimate in estimates],
-        "ci": [estimate.interval() for estimate in estimates],
+        "ci": [estimate.interval().tolist() for estimate in estimates],
     }
     return {"exploitability": curve}
 
@@ -131,55 +153,59 @@ def _skipped(contest: Contest, name: str, values: Container[str]) -> dict[str, s
     return {metric: reason for metric, reason in reasons.items() if metric not in values}
 
 
-def _results(config: MpcConfig, contest: Contest, resampling: Resampling) -> dict[str, Any]:
+def _results(
+    config: MpcConfig, contest: Contest, resampling: Resampling
+) -> dict[str, ScorerResult]:
     """Every scorer's entry under `results` in summary.json."""
     values = {name: _values(contest, name) for name in contest.scores}
     overall, groups = _entries(contest, values, slice(None), resampling), {}
     for kind in ("task", "split"):
         column = contest.labels[kind]
         labels = dict.fromkeys(column.tolist())
-        groups[f"by_{kind}"] = {
+        groups[kind] = {
             label: _entries(contest, values, column == label, resampling)
             if len(labels) > 1
             else overall
             for label in labels
         }
-    results: dict[str, Any] = {}
+    costs = {name: planning_cost(config, contest, name) for name in contest.scorers}
+    seconds = [cost["seconds_per_decision"] for cost in costs.values()]
+    # No robot has the simulator or the expert, so they would only hide the real choices.
+    gains = [
+        None if scorer.privileged else overall[name]["utility_gain"]["mean"]
+        for name, scorer in contest.scorers.items()
+    ]
+    is_on_front = dict(zip(costs, pareto_front(seconds, gains), strict=True))
+    results: dict[str, ScorerResult] = {}
     for name, scorer in contest.scorers.items():
         unstable = contest.labels["context_id"][np.isnan(values[name]["return"])]
-        failure = {"kind": "unstable", "message": "The simulation went unstable."}
+        verdict = with_elsewhere(_verdict(overall[name]["utility_gain"]), scorer.elsewhere)
+        flags: ScorerFlags = {"ignores_ends": True} if scorer.ignores_ends else {}
         results[name] = {
-            "verdict": with_elsewhere(_verdict(overall[name]["utility_gain"]), scorer.elsewhere),
+            "verdict": plain(verdict),
             "reference": name in config.references,
             "privileged": scorer.privileged,
             "scores_from": scorer.scores_from,
-            **({"ignores_ends": True} if scorer.ignores_ends else {}),
+            **flags,
             "metrics": overall[name],
-            **{
-                kind: {key: entries[name] for key, entries in by.items()}
-                for kind, by in groups.items()
-            },
+            "by_task": {task: entries[name] for task, entries in groups["task"].items()},
+            "by_split": {split: entries[name] for split, entries in groups["split"].items()},
             "nan_scores": int(contest.joined(name, "nan_scores").sum()),
             "blind_decisions": int(contest.joined(name, "blind_decisions").sum()),
-            "curves": _curve(config, contest.joined(name, "exploitability"), resampling),
-            "efficiency": efficiency(config, contest, name),
+            "curves": _curves(config, contest.joined(name, "exploitability"), resampling),
+            "efficiency": {**costs[name], "pareto": is_on_front[name]},
             "skipped": _skipped(contest, name, values[name]),
-            "failures": [{"context_id": id_, **failure} for id_ in unstable[:MAX_LISTED_FAILURES]],
+            "failures": [
+                {"context_id": id_, "kind": "unstable", "message": "The simulation went unstable."}
+                for id_ in unstable[:MAX_LISTED_FAILURES]
+            ],
             "failure_count": len(unstable),
         }
-    costs = [result["efficiency"]["seconds_per_decision"] for result in results.values()]
-    # No robot has the simulator or the expert, so they would only hide the real choices.
-    gains = [
-        None if result["privileged"] else result["metrics"]["utility_gain"]["mean"]
-        for result in results.values()
-    ]
-    for result, is_on_front in zip(results.values(), pareto_front(costs, gains), strict=True):
-        result["efficiency"]["pareto"] = is_on_front
     return plain(results)
 
 
 def _comparisons(
-    contest: Contest, results: Mapping[str, Any], resampling: Resampling
+    contest: Contest, results: Mapping[str, ScorerResult], resampling: Resampling
 ) -> list[dict[str, Any]]:
     """Each model (b) against each reference (a). Its return against `random` is primary."""
     references = [name for name, result in results.items() if result["reference"]]
@@ -222,43 +248,62 @@ def _rows(contest: Contest, name: str) -> pa.Table:
     )
 
 
-def _goals(config: MpcConfig, contest: Contest) -> dict[str, Any]:
-    """The share of episodes that need no model, with exact intervals."""
-    if config.goals is None:
-        return {}
-    described: dict[str, Any] = {"steps": config.goals.steps, "criterion": contest.goal_criterion}
-    for name in Floors._fields:
-        count, total = int(contest.floor(name).sum()), len(contest.floor(name))
-        rate = stats.clopper_pearson(count, total, confidence=config.run.confidence)
-        described[name] = {"mean": count / total, "ci": [rate.low, rate.high], "n": total}
-    return {"goals": described}
+def _goals(contest: Contest, steps: int, confidence: float) -> GoalsRecord:
+    """The shares of episodes that need no model, with exact intervals."""
+
+    def share(floor: str) -> Share:
+        count, total = int(contest.floor(floor).sum()), len(contest.floor(floor))
+        rate = stats.clopper_pearson(count, total, confidence=confidence)
+        return {"mean": count / total, "ci": [rate.low, rate.high], "n": total}
+
+    return {
+        "steps": steps,
+        "criterion": contest.goal_criterion,
+        "starts_solved": share("starts_solved"),
+        "random_actions": share("random_actions"),
+    }
 
 
-def summarise(config: MpcConfig, settings: dict[str, Any], contests: Sequence[Contest]) -> Result:
+def _environment(config: MpcConfig, contest: Contest) -> EnvironmentRecord:
+    """An environment's entry under `benchmarks` in summary.json."""
+    info = contest.info
+    record: EnvironmentRecord = {
+        "identity": info.identity,
+        "episodes": info.contexts,
+        "steps": contest.steps,
+        "splits": list(info.splits),
+        "tasks": describe_tasks(info.tasks, info.holds),
+        "weighted_by": "episode",
+        "recipe": dict(info.recipe),
+    }
+    if config.goals is not None:
+        record["goals"] = _goals(contest, config.goals.steps, config.run.confidence)
+    if info.notes:
+        record["notes"] = list(info.notes)
+    return plain(record)
+
+
+def summarise(
+    config: MpcConfig, settings: dict[str, Any], contests: Sequence[Contest]
+) -> Result[MpcSummary]:
     """The result of a closed-loop run, from its episodes."""
     run, versioned = config.run, {"schema_version": RESULT_VERSION}
     resampling = Resampling(run.seed, run.bootstrap, run.confidence, run.interval)
     results = {contest.info.name: _results(config, contest, resampling) for contest in contests}
-    benchmarks = {
-        contest.info.name: {
-            "identity": contest.info.identity,
-            "episodes": contest.info.contexts,
-            "steps": contest.steps,
-            "splits": contest.info.splits,
-            "tasks": describe_tasks(contest.info.tasks, contest.info.holds),
-            "weighted_by": "episode",
-            "recipe": dict(contest.info.recipe),
-            **_goals(config, contest),
-            **({"notes": contest.info.notes} if contest.info.notes else {}),
-        }
-        for contest in contests
-    }
     compared = (
         _comparisons(contest, results[contest.info.name], resampling) for contest in contests
     )
-    summary = {**versioned, "kind": KIND, "partial": False, "settings": settings}
     return Result(
-        summary={**summary, "benchmarks": plain(benchmarks), "results": results},
+        summary={
+            "schema_version": RESULT_VERSION,
+            "kind": KIND,
+            "partial": False,
+            "settings": settings,
+            "benchmarks": {
+                contest.info.name: _environment(config, contest) for contest in contests
+            },
+            "results": results,
+        },
         comparisons={**versioned, "comparisons": [row for rows in compared for row in rows]},
         examples={
             **versioned,

@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 import yaml
 
@@ -23,6 +23,7 @@ from wamprobe_jax.runtime.result import Result
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import UNFINISHED, safe_name, write_text
 from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.storage.metadata_types import RunMetadata, WorkDone
 
 log = logging.getLogger(__name__)
 # An earlier release passed its hosts' messages through `.hosts`, which a kill left behind.
@@ -36,7 +37,8 @@ class RunSpec:
     identity: str
     config: dict[str, Any]
     """Goes to `resolved_config.yaml`."""
-    metadata: dict[str, Any]
+    metadata: Mapping[str, object]
+    """The keys of `RunMetadata` that only this kind of run has."""
     repeatable: bool = False
     """Whether fingerprints vouch that another attempt gives the same results."""
     matmul_precision: Precision | None = None
@@ -72,17 +74,27 @@ class Attempt:
 
     def __init__(self, spec: RunSpec, folder: Path | None, hosts: Hosts) -> None:
         self.spec, self.folder, self._started = spec, folder, time.monotonic()
-        self.metadata = {"identity": spec.identity, **provenance.at_start(), **spec.metadata}
-        self.metadata["hosts"] = hosts.count
+        self.metadata: RunMetadata = {
+            "identity": spec.identity,
+            **provenance.at_start(),
+            **cast(RunMetadata, spec.metadata),
+            "hosts": hosts.count,
+        }
 
-    def final_metadata(self, **more: Any) -> dict[str, Any]:
+    def final_metadata(self, **more: Unpack[WorkDone]) -> RunMetadata:
         """The metadata, with what is known only at the end."""
         # A model may load PyTorch, or set its precision, in its first call.
         precision = precision_in_force(self.spec.matmul_precision)
         seconds = round(time.monotonic() - self._started, 3)
-        return plain({**self.metadata, "matmul_precision": precision, **more, "seconds": seconds})
+        metadata: RunMetadata = {
+            **self.metadata,
+            "matmul_precision": precision,
+            **more,
+            "seconds": seconds,
+        }
+        return plain(metadata)
 
-    def finish(self, result: Result, **more: Any) -> None:
+    def finish(self, result: Result, **more: Unpack[WorkDone]) -> None:
         """Give the result its metadata and its folder, and save it there."""
         result.metadata, result.folder = self.final_metadata(**more), self.folder
         if self.folder is not None:

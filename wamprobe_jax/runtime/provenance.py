@@ -8,10 +8,10 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import wamprobe_jax
 from wamprobe_jax.placement import devices
+from wamprobe_jax.storage.metadata_types import RunMetadata, Software
 
 _RECORDED = ("jax", "jaxlib", "numpy", "torch", "mujoco")
 
@@ -31,7 +31,7 @@ def _commit() -> str | None:
     return None
 
 
-def software() -> dict[str, Any]:
+def software() -> Software:
     """The versions of this package, Python and the loaded libraries, and the devices."""
     device = devices()[0]
     return {
@@ -46,7 +46,7 @@ def software() -> dict[str, Any]:
     }
 
 
-def at_start() -> dict[str, Any]:
+def at_start() -> RunMetadata:
     """The time, and the software, as every kind of run records them."""
     now = datetime.datetime.now(datetime.UTC)
     return {"started": now.isoformat(timespec="seconds"), **software()}

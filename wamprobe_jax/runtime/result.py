@@ -13,6 +13,7 @@ from wamprobe_jax.core.registry import import_object
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import write_json
 from wamprobe_jax.storage.documents import read_json
+from wamprobe_jax.storage.metadata_types import RunMetadata, RunStatus
 from wamprobe_jax.storage.tables import read_table, write_table
 
 RESULT_VERSION: Final = 1
@@ -42,7 +43,7 @@ def elsewhere_notes(results: Mapping[str, Mapping[str, Any]]) -> list[str]:
 class Result(Generic[SummaryType]):
     """A run's verdicts, intervals and tables. docs/reference/results.md describes every field.
 
-    The `summary` of `evaluate` and `score` is a typed dictionary. That of `mpc` has other keys.
+    `summary` is a typed dictionary: a `Summary`, or from `mpc` an `MpcSummary`.
     """
 
     summary: SummaryType
@@ -50,7 +51,7 @@ class Result(Generic[SummaryType]):
     examples: dict[str, Any]
     per_context: pa.Table
     per_branch: pa.Table | None
-    metadata: dict[str, Any] = field(default_factory=dict)
+    metadata: RunMetadata = field(default_factory=RunMetadata)
     folder: Path | None = None
     per_step: pa.Table | None = None
 
@@ -90,7 +91,7 @@ class Result(Generic[SummaryType]):
         write_json(folder / "examples.json", self.examples, indent=None)
         write_json(folder / "comparisons.json", self.comparisons)
         write_json(folder / "summary.json", self.summary)
-        status = "partial" if self.summary["partial"] else "complete"
+        status: RunStatus = "partial" if self.summary["partial"] else "complete"
         run_folder.write_metadata(folder, self.metadata, status)
 
     @classmethod

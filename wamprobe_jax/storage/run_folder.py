@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from wamprobe_jax.core.errors import InputError
 from wamprobe_jax.core.hashing import file_digest
 from wamprobe_jax.storage.archives import DamagedFileError
+from wamprobe_jax.storage.metadata_types import RunMetadata, RunStatus
 from wamprobe_jax.storage.own_files import remove_files, remove_folder
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
 
@@ -58,7 +59,7 @@ def prune(root: Path, keep: set[Path]) -> None:
                 remove_saved(folder)
 
 
-def write_metadata(folder: Path, metadata: dict[str, Any], status: str) -> None:
+def write_metadata(folder: Path, metadata: RunMetadata, status: RunStatus) -> None:
     """Write a run's metadata. It comes last, and vouches for the result files by their hashes."""
     present = [name for name in RESULT_FILES if status != "running" and (folder / name).exists()]
     files = {name: file_digest(folder / name) for name in present}
@@ -66,7 +67,7 @@ def write_metadata(folder: Path, metadata: dict[str, Any], status: str) -> None:
     write_sealed(folder / METADATA, document, version=RUN_VERSION)
 
 
-def verified_metadata(folder: Path) -> dict[str, Any]:
+def verified_metadata(folder: Path) -> RunMetadata:
     """The metadata of a run whose result files are all as it wrote them."""
     if not (folder / METADATA).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {METADATA}.")
@@ -84,4 +85,4 @@ def verified_metadata(folder: Path) -> dict[str, Any]:
             raise DamagedFileError(
                 f"{path} is missing, or has changed since the run. Run it again to rewrite it."
             )
-    return metadata
+    return cast(RunMetadata, metadata)

@@ -23,6 +23,11 @@ class Estimate(TypedDict):
     """With failed contexts at the metric's worst value."""
 
 
+Cell = str | float | Estimate | None
+Row = Mapping[str, Cell]
+"""A row of a study's table, by the columns' headings."""
+
+
 @dataclass
 class Progress:
     """A running study's progress bar, with its record of what went wrong.
@@ -60,12 +65,12 @@ class Settings(Section):
 class Table(NamedTuple):
     """A table of a study's results.
 
-    `name` names its file. Rows share their keys. A cell is text, a number or an Estimate.
+    `name` names its file. Rows share their keys.
     """
 
     name: str
     title: str
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[Row]
     is_headline: bool = False
 
 

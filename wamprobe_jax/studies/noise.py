@@ -1,8 +1,7 @@
 """Does every accuracy metric worsen as noise rises?"""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pydantic import Field, NonNegativeFloat
 
@@ -10,7 +9,7 @@ from wamprobe_jax.catalog.metrics import entry_for
 from wamprobe_jax.core.errors import UnsupportedCapabilityError
 from wamprobe_jax.models.altered import Noisy
 from wamprobe_jax.runtime.config import Names
-from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Study, Table, estimate
+from wamprobe_jax.studies.base import Curve, Figure, Outcome, Progress, Row, Study, Table, estimate
 from wamprobe_jax.studies.subjects import OfflineSettings, by_model, offline, subjects
 
 STEADY, UNSTEADY, UNMOVED, IMPROVES = (
@@ -42,7 +41,7 @@ def trend(means: Sequence[float], better: str) -> str:
     return STEADY if is_steady else UNSTEADY
 
 
-def _finding(model: str, rows: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+def _finding(model: str, rows: Sequence[Row]) -> tuple[str, str]:
     names = {
         kind: [f"`{row['metric']}`" for row in rows if row["trend"] == kind]
         for kind in (STEADY, UNSTEADY, IMPROVES, UNMOVED)
@@ -57,7 +56,7 @@ def _finding(model: str, rows: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
 def conduct(settings: Settings, progress: Progress) -> Outcome:
     levels, outcome = sorted(set(settings.levels)), Outcome()
     labels = [f"noise {level:g}" for level in levels]
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     curves: dict[tuple[str, str], list[Curve]] = {}
     # Unlike other studies, this one compares each model only with itself.
     chosen = subjects(

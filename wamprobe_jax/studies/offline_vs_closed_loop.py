@@ -1,11 +1,11 @@
 """Which offline metric best predicts a model's gain in closed loop?"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.mpc_types import ScorerResult
 from wamprobe_jax.studies.agreement import (
     LEAST_FAMILIES,
     Agreement,
@@ -19,6 +19,7 @@ from wamprobe_jax.studies.base import (
     Figure,
     Outcome,
     Progress,
+    Row,
     Study,
     Table,
     estimate,
@@ -56,7 +57,7 @@ def _figures(
 
 
 def _tables(predictors: Sequence[Predictor], by_group: Mapping[str, Agreement]) -> Iterator[Table]:
-    rows: list[dict[str, Any]] = [
+    rows: list[Row] = [
         {
             "metric": predictor.name,
             **{among: group.correlations[predictor.name] for among, group in by_group.items()},
@@ -73,10 +74,10 @@ def _tables(predictors: Sequence[Predictor], by_group: Mapping[str, Agreement]) 
 
 
 def _models_table(
-    chosen: Sequence[Subject], played: Mapping[str, Any], predictors: Sequence[Predictor]
+    chosen: Sequence[Subject], played: Mapping[str, ScorerResult], predictors: Sequence[Predictor]
 ) -> Table:
     has_faults = any(subject.faults for subject in chosen)
-    rows = [
+    rows: list[Row] = [
         {
             "model": subject.name,
             "family": subject.family,

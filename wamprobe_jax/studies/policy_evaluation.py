@@ -38,6 +38,7 @@ from wamprobe_jax.studies.base import (
     Figure,
     Outcome,
     Progress,
+    Row,
     Table,
     format_estimate,
 )
@@ -158,8 +159,8 @@ def _outcome(
 ) -> Outcome:
     """The findings, tables and figures of every model against the simulator."""
     outcome = Outcome()
-    headline: list[dict[str, Any]] = []
-    every: list[dict[str, Any]] = []
+    headline: list[Row] = []
+    every: list[Row] = []
     for model in filter(None, values):
         for measure, field in _MEASURES.items():
             pair = [getattr(values[stepper], field) for stepper in (model, None)]
@@ -172,7 +173,7 @@ def _outcome(
             statistics = agreement(predicted, truth, settings)
             headline.append({**labels, **statistics, "episodes": int(is_kept.sum())})
             means = (_means(side, measure, settings) for side in (truth, predicted))
-            rows = [
+            rows: list[Row] = [
                 {**labels, "policy": policy, "simulator": true, "in the model": in_model}
                 for policy, true, in_model in zip(policies, *means, strict=True)
             ]

@@ -11,6 +11,8 @@ from wamprobe_jax.core import limits
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.runtime.config import BenchmarkConfig, Names, Section, Whole
 from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.mpc_types import MpcSummary
+from wamprobe_jax.storage.summary_types import ModelResult
 from wamprobe_jax.studies.base import Estimate, Progress, estimate
 from wamprobe_jax.studies.subjects import (
     ClosedLoopSettings,
@@ -83,14 +85,11 @@ class Measured(NamedTuple):
     notes: list[str]
 
 
-def _only_benchmark(result: Result) -> dict[str, Any]:
-    return next(iter(result.summary["benchmarks"].values()))
-
-
-def episode_cost(played: Result) -> int:
+def episode_cost(played: Result[MpcSummary]) -> int:
     """The model steps of one closed-loop episode that lasts to the time limit."""
     planner = played.summary["settings"]["planner"]
-    decisions = math.ceil(_only_benchmark(played)["steps"] / planner["execute"])
+    environment = next(iter(played.summary["benchmarks"].values()))
+    decisions = math.ceil(environment["steps"] / planner["execute"])
     return decisions * planner["iterations"] * planner["candidates"] * planner["horizon"]
 
 
@@ -102,12 +101,12 @@ def on_suite(
     **options: Any,
 ) -> Measured:
     """Every model's metrics on one suite. The notes also say why any was skipped."""
-    scored: dict[str, Any] = {}
+    scored: dict[str, ModelResult] = {}
     for first in range(0, len(chosen), _MODELS_PER_RUN):
         some = chosen[first : first + _MODELS_PER_RUN]
         result = offline(settings, some, progress, metrics=metrics, **options)
         scored |= by_model(result)
-    suite = _only_benchmark(result)
+    suite = next(iter(result.summary["benchmarks"].values()))
     steps = suite["contexts"] * suite["branches"] * suite["horizon"]
 
     def predictors() -> Iterator[Predictor]:
@@ -149,7 +148,7 @@ def few_episodes(
 
 
 def measure(
-    settings: Settings, chosen: Sequence[Subject], played: Result, progress: Progress
+    settings: Settings, chosen: Sequence[Subject], played: Result[MpcSummary], progress: Progress
 ) -> Measured:
     """The metrics, and beside a decision suite the closed-loop episodes that cost as much.
 

@@ -1,18 +1,20 @@
 """Do conclusions survive a change of split, horizon, feature map or camera?"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from wamprobe_jax.core.errors import WamprobeError
 from wamprobe_jax.evaluation.benchmarks import load_benchmark
 from wamprobe_jax.models.altered import Viewing
 from wamprobe_jax.runtime.config import Names, Section, Whole, resolve
 from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.summary_types import Summary
 from wamprobe_jax.studies.base import (
     Curve,
     Figure,
     Outcome,
     Progress,
+    Row,
     Study,
     Table,
     estimate,
@@ -30,6 +32,8 @@ from wamprobe_jax.studies.subjects import (
 DEFAULT_FEATURES = ("default", "pooled-change")
 """Either name leaves the run its own feature maps."""
 
+Ordering = TypeVar("Ordering")
+
 
 class Variation(Section):
     """The first of `values` is the reference. Other keys replace the study's, for this factor."""
@@ -46,7 +50,7 @@ class Settings(OfflineSettings):
     variations: tuple[Variation, ...]
 
 
-def orderings(result: Result, level: float) -> dict[tuple[str, str, str], int]:
+def orderings(result: Result[Summary], level: float) -> dict[tuple[str, str, str], int]:
     """For each metric and pair of models: the sign of b less a, or 0 if they are not told apart."""
     signs = {}
     for row in result.comparisons["comparisons"]:
@@ -55,13 +59,15 @@ def orderings(result: Result, level: float) -> dict[tuple[str, str, str], int]:
     return signs
 
 
-def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, list[Any]]:
+def survival(
+    before: Mapping[Ordering, int], after: Mapping[Ordering, int]
+) -> dict[str, list[Ordering]]:
     """What became of each clear ordering.
 
     >>> survival({"p": 1, "q": -1, "r": 1, "s": 0}, {"p": 1, "q": 1, "r": 0, "s": 1})
     {'kept': ['p'], 'unclear': ['r'], 'reversed': ['q']}
     """
-    fates: dict[str, list[Any]] = {"kept": [], "unclear": [], "reversed": []}
+    fates: dict[str, list[Ordering]] = {"kept": [], "unclear": [], "reversed": []}
     for key, sign in before.items():
         if sign:
             fates[{1: "kept", 0: "unclear", -1: "reversed"}[sign * after.get(key, 0)]].append(key)
@@ -70,7 +76,7 @@ def survival(before: Mapping[Any, int], after: Mapping[Any, int]) -> dict[str, l
 
 def _measured(
     settings: Settings, users_models: Sequence[Subject], variation: Variation, progress: Progress
-) -> dict[str, Result]:
+) -> dict[str, Result[Summary]]:
     """A run for each value of one variation, by the value's label."""
     factor, values = variation.factor, tuple(dict.fromkeys(variation.values))
     # The user's models may not suit the benchmark that a variation brings for the baselines.
@@ -89,7 +95,7 @@ def _measured(
     if len(values) < 2 or not chosen:
         raise WamprobeError("it needs two values, and a model that they apply to.")
 
-    def at(value: Any) -> Result:
+    def at(value: Any) -> Result[Summary]:
         if factor == "camera":
             turned = [s.changed(source=Viewing(s.load(), value)) for s in chosen]
             return offline(settings, turned, progress, **options)
@@ -106,7 +112,7 @@ def _measured(
     return dict(zip(labels, map(at, values), strict=True))
 
 
-def _moved_metrics(before: Result, after: Result) -> set[str]:
+def _moved_metrics(before: Result[Summary], after: Result[Summary]) -> set[str]:
     """The metrics that the change moves. Any other could only keep its orderings."""
     return {
         metric
@@ -116,7 +122,7 @@ def _moved_metrics(before: Result, after: Result) -> set[str]:
     }
 
 
-def _unit(metric: str, results: Mapping[str, Result]) -> str:
+def _unit(metric: str, results: Mapping[str, Result[Summary]]) -> str:
     models = (
         scores["metrics"] for result in results.values() for scores in by_model(result).values()
     )
@@ -138,7 +144,7 @@ def _figure(factor: str, metric: str, unit: str, rows: Sequence[Mapping[str, Any
 
 
 def _compare(
-    factor: str, results: Mapping[str, Result], level: float, outcome: Outcome
+    factor: str, results: Mapping[str, Result[Summary]], level: float, outcome: Outcome
 ) -> list[dict[str, Any]]:
     """Add the factor's finding, and give a summary row for each value but the first."""
     (first, reference), *others = results.items()
@@ -184,7 +190,7 @@ def conduct(settings: Settings, progress: Progress) -> Outcome:
             outcome.findings.append((f"`{factor}` was not varied.", f"The reason: {error}"))
             continue
         summary += _compare(factor, results, 1 - settings.confidence, outcome)
-        rows = [
+        rows: list[Row] = [
             {
                 "factor": factor,
                 "value": value,

@@ -2,9 +2,9 @@
 
 import dataclasses
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal, TypedDict
 
 from wamprobe_jax.catalog.studies import STUDIES
 from wamprobe_jax.core.errors import InputError
@@ -16,10 +16,11 @@ from wamprobe_jax.runtime.lifecycle import RunSpec, attempting
 from wamprobe_jax.storage import run_folder
 from wamprobe_jax.storage.atomic import safe_name, write_json
 from wamprobe_jax.storage.documents import checked, read_json, read_yaml, shipped_configs
+from wamprobe_jax.storage.metadata_types import RunMetadata, RunStatus
 from wamprobe_jax.storage.own_files import remove_files
-from wamprobe_jax.studies.base import Outcome, Progress, Settings, Study
+from wamprobe_jax.studies.base import Estimate, Figure, Outcome, Progress, Row, Settings, Study
 
-STUDY_VERSION = 1
+STUDY_VERSION: Final = 1
 STUDY_FILE = "study.json"
 _MAY_NAME_FILES = {
     *("model", "baselines", "benchmark", "families", "problem"),
@@ -30,6 +31,53 @@ _PATHS = {"checkpoints", "outcomes", "scores_path", "blocks_path"}
 _WORK = ".wamprobe-resume"
 
 
+class StoredCurve(TypedDict):
+    name: str
+    x: Sequence[float | None]
+    y: Sequence[Estimate | None]
+    line: bool
+
+
+class StoredFigure(TypedDict):
+    name: str
+    caption: str
+    x_title: str
+    y_title: str
+    curves: list[StoredCurve]
+    log_x: bool
+    diagonal: bool
+
+
+class StudyDocument(TypedDict):
+    """study.json"""
+
+    schema_version: Literal[1]
+    name: str
+    question: str
+    settings: dict[str, Any]
+    failure_count: int
+    findings: list[list[str]]
+    """Each claim with its evidence."""
+    notes: list[str]
+    tables: dict[str, list[Row]]
+    figures: list[StoredFigure]
+
+
+def _stored_figure(figure: Figure) -> StoredFigure:
+    return {
+        "name": figure.name,
+        "caption": figure.caption,
+        "x_title": figure.x_title,
+        "y_title": figure.y_title,
+        "curves": [
+            {"name": curve.name, "x": curve.x, "y": curve.y, "line": curve.line}
+            for curve in figure.curves
+        ],
+        "log_x": figure.log_x,
+        "diagonal": figure.diagonal,
+    }
+
+
 @dataclasses.dataclass
 class StudyResult:
     """A finished study: its settings, what it found, and where it is stored."""
@@ -38,7 +86,7 @@ class StudyResult:
     question: str
     settings: dict[str, Any]
     outcome: Outcome
-    metadata: dict[str, Any]
+    metadata: RunMetadata
     folder: Path | None
     failure_count: int = 0
 
@@ -46,28 +94,21 @@ class StudyResult:
         return import_object("wamprobe_jax.reporting.display:study_html")(self)
 
     @property
-    def document(self) -> dict[str, Any]:
+    def document(self) -> StudyDocument:
         """What `study.json` holds."""
         outcome = self.outcome
-        figures = [
-            figure._asdict() | {"curves": [curve._asdict() for curve in figure.curves]}
-            for figure in outcome.figures
-        ]
-        return plain(
-            {
-                "schema_version": STUDY_VERSION,
-                **{
-                    key: getattr(self, key)
-                    for key in ("name", "question", "settings", "failure_count")
-                },
-                "findings": outcome.findings,
-                "notes": outcome.notes,
-                "tables": {
-                    table.name: [dict(row) for row in table.rows] for table in outcome.tables
-                },
-                "figures": figures,
-            }
-        )
+        document: StudyDocument = {
+            "schema_version": STUDY_VERSION,
+            "name": self.name,
+            "question": self.question,
+            "settings": self.settings,
+            "failure_count": self.failure_count,
+            "findings": [list(finding) for finding in outcome.findings],
+            "notes": outcome.notes,
+            "tables": {table.name: [dict(row) for row in table.rows] for table in outcome.tables},
+            "figures": [_stored_figure(figure) for figure in outcome.figures],
+        }
+        return plain(document)
 
 
 def _users_keys(file: Path) -> dict[str, Any]:
@@ -187,7 +228,7 @@ def run_study(
             write_json(folder / STUDY_FILE, result.document)
             if write:
                 write(result)
-            status = "partial" if outcome.unmeasured else "complete"
+            status: RunStatus = "partial" if outcome.unmeasured else "complete"
             run_folder.write_metadata(folder, metadata, status)
             if status == "complete":
                 _remove_work(folder)

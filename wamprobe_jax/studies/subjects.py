@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast, overload
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -22,7 +22,12 @@ from wamprobe_jax.evaluation.run import run
 from wamprobe_jax.models.altered import Borrowed
 from wamprobe_jax.runtime.config import BenchmarkConfig, Section, Whole, resolve, split_objects
 from wamprobe_jax.runtime.result import Result
+from wamprobe_jax.storage.mpc_types import MpcSummary, ScorerResult
+from wamprobe_jax.storage.summary_types import ModelResult, Summary
 from wamprobe_jax.studies.base import Progress, Settings
+
+if TYPE_CHECKING:
+    from wamprobe_jax.models.learned.model import LearnedModel
 
 MAX_COPIES = 100
 Entries = Annotated[
@@ -150,12 +155,14 @@ class Subject:
         return dataclasses.replace(self, entry=entry, capabilities=named)
 
 
-def derived_seed(seed: int, *purpose: Any) -> int:
+def derived_seed(seed: int, *purpose: object) -> int:
     """A seed for one purpose, whose draws are unrelated to those of `seed`."""
     return int(digest([seed, *purpose])[:16], 16) % (limits.MAX_SEED + 1)
 
 
-def _family(training: Training, series: Sequence[Any], seed: int, **keys: Any) -> Iterator[Subject]:
+def _family(
+    training: Training, series: Sequence["LearnedModel"], seed: int, **keys: Any
+) -> Iterator[Subject]:
     """The models of one run of a training, and then the faulty copies of its last."""
     from wamprobe_jax.models.learned.random_faults import draw_faults
 
@@ -178,7 +185,9 @@ def _trained(settings: ModelSettings, progress: Progress) -> Iterator[Subject]:
     def simulated_once() -> Origin:
         return Origin(load_benchmark(settings.benchmark_config()))
 
-    def series(training: Training, benchmark: Any, seed: int, name: str | None) -> list[Any]:
+    def series(
+        training: Training, benchmark: Any, seed: int, name: str | None
+    ) -> list["LearnedModel"]:
         keys = training.model_dump(exclude={"sampling", "runs", "faulty", "name"})
         shown = name or training.architecture
         keys["progress"] = lambda _, *counts: progress(shown, *counts)
@@ -226,50 +235,59 @@ def _running(progress: Progress) -> dict[str, Any]:
     return {"progress": progress, "needs_folder": progress.work or False}
 
 
-def _noted(result: Result, progress: Progress, units: str) -> Result:
+def _note_failures(
+    models: Mapping[str, ModelResult | ScorerResult], progress: Progress, units: str
+) -> None:
     """Record a run's failures in `progress`, and refuse a model that failed everywhere."""
-    for name, scores in by_model(result).items():
+    for name, scores in models.items():
         if words := scores["verdict"].get("elsewhere"):
             progress.elsewhere[name] = words
         progress.trouble[name, f"failed {units}"] += scores["failure_count"]
-        progress.trouble[name, "scores of NaN or infinity"] += scores.get("nan_scores", 0)
+        nan_scores = cast(int, scores.get("nan_scores", 0))  # Only a closed loop counts them.
+        progress.trouble[name, "scores of NaN or infinity"] += nan_scores
         # After the count, which a study that goes on without this result must still report.
         if scores["failures"] and not any(entry["n"] for entry in scores["metrics"].values()):
             raise InputError(f"{name} failed everywhere. {scores['failures'][0]['message']}")
-    return result
 
 
 def offline(
     settings: SuiteSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
-) -> Result:
+) -> Result[Summary]:
     """Score the models on the study's suite."""
     entries, objects = split_objects([subject.entry for subject in chosen])
     options = {"benchmark": settings.benchmark, "contexts": settings.contexts, **options}
     config = resolve(model=entries, **_shared(settings) | options)
     result = run(config, models=objects, **_running(progress))
-    return _noted(result, progress, "contexts")
+    _note_failures(by_model(result), progress, "contexts")
+    return result
 
 
 def closed_loop(
     settings: EpisodeSettings, chosen: Sequence[Subject], progress: Progress, **options: Any
-) -> Result:
+) -> Result[MpcSummary]:
     """Plan with the models in the study's environment."""
     entries, objects = split_objects([subject.entry for subject in chosen])
     usual = {"episodes": settings.episodes, "steps": settings.steps, "references": "random"}
     options = _shared(settings) | usual | options
     config = resolve_mpc(entries, settings.benchmark, settings.planner, **options)
     result = run_mpc(config, models=objects, with_exploitability=False, **_running(progress))
-    return _noted(result, progress, "episodes")
+    _note_failures(by_model(result), progress, "episodes")
+    return result
 
 
-def by_model(result: Result) -> Mapping[str, Mapping[str, Any]]:
+@overload
+def by_model(result: Result[Summary]) -> Mapping[str, ModelResult]: ...
+@overload
+def by_model(result: Result[MpcSummary]) -> Mapping[str, ScorerResult]: ...
+def by_model(result: Result) -> Mapping[str, ModelResult | ScorerResult]:
     """The results on a study's one benchmark."""
     if len(result.summary["results"]) > 1:
         raise InputError("A study runs on one benchmark.")
     return next(iter(result.summary["results"].values()))
 
 
-def success_column(models: Mapping[str, Mapping[str, Any]]) -> str:
+def success_column(models: Mapping[str, ScorerResult]) -> str:
     """The heading of a success rate, which names its criterion."""
-    criterion = next(iter(models.values()))["metrics"].get("success", {}).get("criterion")
+    success = next(iter(models.values()))["metrics"].get("success")
+    criterion = success and success.get("criterion")
     return f"success ({criterion or 'no criterion'})"

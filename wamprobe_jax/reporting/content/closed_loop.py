@@ -1,6 +1,6 @@
 """The reports of `mpc`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wamprobe_jax.reporting import glossary
@@ -20,27 +20,35 @@ from wamprobe_jax.reporting.document import (
     faint,
     findings,
 )
-from wamprobe_jax.reporting.glossary import Json, Models, marked
+from wamprobe_jax.reporting.glossary import Json, marked
 from wamprobe_jax.reporting.text import SKIPPED, counted, number, probability
 from wamprobe_jax.runtime.result import Result, elsewhere_notes, verdict_sentence
+from wamprobe_jax.storage.mpc_types import EpisodeEstimates, MpcSummary, ScorerResult
+
+Scorers = Mapping[str, ScorerResult]
+"""`summary["results"][ENVIRONMENT]`"""
 
 
 def is_closed_loop(result: Result) -> bool:
     return result.summary.get("kind") == "mpc"
 
 
-def _cell(metrics: Json, name: str) -> Cell:
+def _cell(metrics: EpisodeEstimates, name: str) -> Cell:
     entry = metrics.get(name)
     return tables.estimate(entry, entry["unit"] if entry else "")
 
 
-def _outcomes(title: str, models: Models, by_scorer: Sequence[Json]) -> Table:
+def _criterion(metrics: EpisodeEstimates) -> str | None:
+    return metrics["success"].get("criterion") if "success" in metrics else None
+
+
+def _outcomes(title: str, models: Scorers, by_scorer: Sequence[EpisodeEstimates]) -> Table:
     """A row for each scorer, from its entry of `by_scorer`, which holds its metrics."""
     names = ["success", "success_if_unsolved", "return", "length", "utility_gain", "exploitability"]
     names = [name for name in names if any(name in metrics for metrics in by_scorer)]
     if "success_if_unsolved" in names:  # Towards a goal, the return is the success.
         names.remove("return")
-    criterion = by_scorer[0].get("success", {}).get("criterion")
+    criterion = _criterion(by_scorer[0])
     header = [f"success ({criterion})" if name == "success" else name for name in names]
     rows = [
         [marked(*model), *(_cell(metrics, name) for name in names)]
@@ -49,14 +57,15 @@ def _outcomes(title: str, models: Models, by_scorer: Sequence[Json]) -> Table:
     return Table(title, ["scorer", *header], rows, stacked=True)
 
 
-def _breakdowns(models: Models) -> Iterator[Table]:
-    for kind in ("task", "split"):
-        groups = [model[f"by_{kind}"] for model in models.values()]
+def _breakdowns(models: Scorers) -> Iterator[Table]:
+    by_task = [model["by_task"] for model in models.values()]
+    by_split = [model["by_split"] for model in models.values()]
+    for kind, groups in (("task", by_task), ("split", by_split)):
         for label in groups[0] if len(groups[0]) > 1 else ():
             yield _outcomes(f"The {kind} {label}", models, [group[label] for group in groups])
 
 
-def _gains(models: Models) -> Table:
+def _gains(models: Scorers) -> Table:
     # Imported on use, so that the report of an open-loop run does not load the planners.
     from wamprobe_jax.control.config import REFERENCES
     from wamprobe_jax.control.summary import gain_name
@@ -91,7 +100,7 @@ def _milliseconds(seconds: float | None) -> str:
     return SKIPPED if seconds is None else number(1000 * seconds)
 
 
-def _cost(name: str, model: Json) -> dict[str, Cell]:
+def _cost(name: str, model: ScorerResult) -> dict[str, Cell]:
     cost = model["efficiency"]
     peak = number((cost["peak_memory_bytes"] or 0) / 1e9)
     return {
@@ -108,7 +117,7 @@ def _cost(name: str, model: Json) -> dict[str, Cell]:
     }
 
 
-def _figures(models: Models) -> Iterator[Figure]:
+def _figures(models: Scorers) -> Iterator[Figure]:
     points, curves = {}, []
     for style, (name, model) in enumerate(models.items()):
         gain, cost = model["metrics"]["utility_gain"], model["efficiency"]["seconds_per_decision"]
@@ -133,7 +142,7 @@ def _figures(models: Models) -> Iterator[Figure]:
         yield Figure(caption, [chart(curves, **titles, log_x=True, y_range=(0, 0))])
 
 
-def _cautions(models: Models) -> Iterator[tuple[str, str]]:
+def _cautions(models: Scorers) -> Iterator[tuple[str, str]]:
     for name, model in models.items():
         length = model["metrics"].get("length")
         if model["nan_scores"]:
@@ -144,7 +153,7 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
                 f"At {held} no score was usable, and the choice was random."
                 + (" A chance of termination outside 0 to 1 counts as NaN." if length else ""),
             )
-        if model.get("ignores_ends") and length["terminated"]:
+        if model.get("ignores_ends") and length and length["terminated"]:
             yield (
                 f"{name} predicts no termination, so it plans as if no episode could end.",
                 f"The environment ended {length['terminated']:,} of its "
@@ -157,7 +166,7 @@ def _cautions(models: Models) -> Iterator[tuple[str, str]]:
             )
 
 
-def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
+def _claims(benchmark: str, models: Scorers) -> Iterator[tuple[str, str]]:
     """The findings on the user's models, or on the first scorer if there are none."""
     users = [(name, model) for name, model in models.items() if not model["reference"]]
     for name, model in users or list(models.items())[:1]:
@@ -169,13 +178,13 @@ def _claims(benchmark: str, models: Models) -> Iterator[tuple[str, str]]:
     yield from _cautions(models)
 
 
-def _floors(result: Result) -> Iterator[tuple[str, str]]:
+def _floors(result: Result[MpcSummary]) -> Iterator[tuple[str, str]]:
     """What a success towards goals from data is worth."""
     for name, benchmark in result.summary["benchmarks"].items():
         if goals := benchmark.get("goals"):
             solved, chance = (
-                "{:.0%} [{:.0%}, {:.0%}]".format(goals[key]["mean"], *goals[key]["ci"])
-                for key in ("starts_solved", "random_actions")
+                "{:.0%} [{:.0%}, {:.0%}]".format(share["mean"], *share["ci"])
+                for share in (goals["starts_solved"], goals["random_actions"])
             )
             yield (
                 f"On {name}, random actions reach {chance} of the goals.",
@@ -184,7 +193,7 @@ def _floors(result: Result) -> Iterator[tuple[str, str]]:
             )
 
 
-def _method(result: Result) -> str:
+def _method(result: Result[MpcSummary]) -> str:
     return (
         f"Brackets are {glossary.level(result.summary['settings'])} intervals over episodes: exact "
         "for success, and bootstrapped otherwise. Scorers marked * read the simulator or its "
@@ -192,7 +201,7 @@ def _method(result: Result) -> str:
     )
 
 
-def _notes(result: Result) -> Iterator[str]:
+def _notes(result: Result[MpcSummary]) -> Iterator[str]:
     """The references that could not play, and what each simulator says of itself."""
     from wamprobe_jax.control.summary import gain_name
 
@@ -203,12 +212,12 @@ def _notes(result: Result) -> Iterator[str]:
         yield from result.summary["benchmarks"][name].get("notes", ())
 
 
-def _findings(result: Result) -> list[Paragraph]:
+def _findings(result: Result[MpcSummary]) -> list[Paragraph]:
     claims = (claim for item in result.summary["results"].items() for claim in _claims(*item))
     return [*findings([*claims, *_floors(result)]), *faint([*_notes(result), _method(result)])]
 
 
-def _headline(result: Result, name: str) -> Table:
+def _headline(result: Result[MpcSummary], name: str) -> Table:
     benchmark, models = result.summary["benchmarks"][name], result.summary["results"][name]
     of = "of up to" if "length" in models["random"]["metrics"] else "of"
     size = f"{counted(benchmark['episodes'], 'episode')} {of} {counted(benchmark['steps'], 'step')}"
@@ -232,10 +241,10 @@ def _episodes(examples: Json) -> Section:
     return Section("Episodes side by side", blocks, [note], page_only=True)
 
 
-def _benchmark(result: Result, name: str, models: Models) -> Section:
+def _benchmark(result: Result[MpcSummary], name: str, models: Scorers) -> Section:
     first = next(iter(models.values()))
     compared = [row for row in result.comparisons["comparisons"] if row["benchmark"] == name]
-    flips = _flips(compared, first["metrics"].get("success", {}).get("criterion"))
+    flips = _flips(compared, _criterion(first["metrics"]))
     timing = (
         f"Times are for one episode's share of a batch, on {first['efficiency']['device']}. A "
         "compiled episode's time includes the steps that it executes."
@@ -250,7 +259,7 @@ def _benchmark(result: Result, name: str, models: Models) -> Section:
     return Section(name, blocks, kind="benchmark")
 
 
-def report(result: Result) -> Document:
+def report(result: Result[MpcSummary]) -> Document:
     """The full report of a closed-loop run."""
     settings = result.summary["settings"]
     planner = settings["planner"]
@@ -275,7 +284,7 @@ def report(result: Result) -> Document:
     return Document(blocks, "mpc", title, _method(result))
 
 
-def summary(result: Result) -> Document:
+def summary(result: Result[MpcSummary]) -> Document:
     """Each scorer's outcomes and the findings, for a terminal or a notebook."""
     headlines = (_headline(result, name) for name in result.summary["results"])
     return Document([*headlines, *_findings(result)])

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from wamprobe_jax.studies.run import StudyResult
 
 
-def _cell(value: Any) -> Cell:
+def _cell(value: base.Cell) -> Cell:
     match value:
         case None:
             return SKIPPED
@@ -41,8 +41,8 @@ def _cell(value: Any) -> Cell:
             return f"{value:,}"
         case float():
             return number(value)
-        case {"mean": mean}:
-            return Estimate(number(mean), interval({**value, "unit": "any"}))
+        case dict():
+            return Estimate(number(value["mean"]), interval({**value, "unit": "any"}))
     return str(value)
 
 
@@ -119,11 +119,12 @@ def notebook_summary(result: StudyResult) -> Document:
 def records(table: base.Table) -> Records:
     """A table's rows, with three columns for each estimate."""
     estimated = {key for row in table.rows for key, value in row.items() if isinstance(value, dict)}
-    rows: list[dict[str, Any]] = [{} for _ in table.rows]
+    rows: list[dict[str, base.Cell]] = [{} for _ in table.rows]
     for cells, row in zip(rows, table.rows, strict=True):
         for key, value in row.items():
             if key in estimated:
-                cells.update(zip((key, f"{key} low", f"{key} high"), _numbers(value), strict=True))
+                numbers = _numbers(value if isinstance(value, dict) else None)
+                cells.update(zip((key, f"{key} low", f"{key} high"), numbers, strict=True))
             else:
                 cells[key] = value
     return Records(list(rows[0]) if rows else [], rows)

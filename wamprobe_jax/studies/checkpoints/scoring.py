@@ -6,7 +6,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from wamprobe_jax.evaluation.run import benchmarks_for
 from wamprobe_jax.runtime.config import BenchmarkConfig, Selection, resolve, split_objects
 from wamprobe_jax.simulation.generated import GeneratedBenchmark
 from wamprobe_jax.storage.sealed import read_sealed, write_sealed
-from wamprobe_jax.studies.base import Progress, ranked
+from wamprobe_jax.studies.base import Estimate, Progress, ranked
 from wamprobe_jax.studies.checkpoints.matching import LEAST_CHECKPOINTS, Checkpoint
 from wamprobe_jax.studies.checkpoints.settings import ScoringSettings
 from wamprobe_jax.studies.predictors import Measured, Predictor, few_episodes, on_suite
@@ -33,8 +33,26 @@ from wamprobe_jax.studies.subjects import Subject, derived_seed
 
 log = logging.getLogger(__name__)
 _VERSION = 1
-Record = dict[str, Any]
-"""One checkpoint's `predictors`, `notes`, `trouble` and `elsewhere` in one stage, as plain data."""
+
+
+class _StoredPredictor(TypedDict):
+    """The fields of a `Predictor`, with one checkpoint's `score` beside its empty `scores`."""
+
+    name: str
+    better: str | None
+    unit: str
+    model_steps: int
+    scores: dict[str, Estimate | None]
+    score: Estimate | None
+
+
+class Record(TypedDict):
+    """What one stage measured of one checkpoint."""
+
+    predictors: list[_StoredPredictor]
+    notes: list[str]
+    trouble: dict[str, int]
+    elsewhere: str | None
 
 
 class Scored(NamedTuple):
@@ -101,7 +119,7 @@ def _stages(settings: ScoringSettings, first: Any, cache: Path | None) -> Iterat
     """
     seed = derived_seed(settings.seed, "predictors")
 
-    def identity(benchmark: Benchmark, *more: Any) -> str | None:
+    def identity(benchmark: Benchmark, *more: object) -> str | None:
         shared = [__version__, seed, settings.bootstrap, settings.confidence]
         key = digest([benchmark.info.identity, shared, more])
         return key if repeats(benchmark.info.recipe) else None
@@ -170,19 +188,23 @@ class _Scorer:
             log.warning("%s is left out. %s", checkpoint.name, error.message)
             self.failures[checkpoint.name] = error.message
             return None
-        rows = [
-            {**predictor._asdict(), "scores": {}, "score": predictor.scores[checkpoint.name]}
-            for predictor in predictors
-        ]
-        trouble = {what: count for (_, what), count in progress.trouble.items() if count}
-        return plain(
-            {
-                "predictors": rows,
-                "notes": notes,
-                "trouble": trouble,
-                "elsewhere": progress.elsewhere.get(checkpoint.name),
-            }
-        )
+        record: Record = {
+            "predictors": [
+                {
+                    "name": predictor.name,
+                    "better": predictor.better,
+                    "unit": predictor.unit,
+                    "model_steps": predictor.model_steps,
+                    "scores": {},
+                    "score": predictor.scores[checkpoint.name],
+                }
+                for predictor in predictors
+            ],
+            "notes": notes,
+            "trouble": {what: count for (_, what), count in progress.trouble.items() if count},
+            "elsewhere": progress.elsewhere.get(checkpoint.name),
+        }
+        return plain(record)
 
     def _reusable(self, stage: _Stage, files: dict[Checkpoint, Path | None]) -> dict[str, Record]:
         """The stored records, if one of them comes out the same again: no hash sees all code."""
@@ -243,7 +265,7 @@ def _read(file: Path | None) -> Record | None:
         record, faults = read_sealed(file, version=_VERSION)
     except InputError:
         return None
-    return None if faults else record
+    return None if faults else cast(Record, record)
 
 
 def score(
@@ -261,7 +283,9 @@ def score(
             if record["elsewhere"]:
                 progress.elsewhere[name] = record["elsewhere"]
             for row in record["predictors"]:
-                predictor = Predictor(*(row[key] for key in Predictor._fields))
+                predictor = Predictor(
+                    row["name"], row["better"], row["unit"], row["model_steps"], {}
+                )
                 predictors.setdefault(predictor.name, predictor).scores[name] = row["score"]
         if len(checkpoints) - len(scorer.failures) < LEAST_CHECKPOINTS:
             name, message = next(iter(scorer.failures.items()))

@@ -1,7 +1,7 @@
 """Holds the checkpoints' scores against their outcomes: as rankings, and as ways to pick one."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from wamprobe_jax.studies.base import (
     Figure,
     Outcome,
     Progress,
+    Row,
     Study,
     Table,
     format_estimate,
@@ -100,13 +101,13 @@ class _Run:
         return checkpoint.name if checkpoint.step is None else str(checkpoint.step)
 
 
-def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[dict[str, Any]]:
+def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[Row]:
     """The table of picks: by each score, the last, at random, and by the outcome itself."""
     count, value = len(run.checkpoints), run.settings.value
     picks = [_Pick.by(predictor.name, run.scores(predictor)) for predictor in predictors]
     last, random = _Pick.by("the last", np.arange(count)), _Pick.by("at random", np.zeros(count))
     picks += [last, random]
-    rows: list[dict[str, Any]] = [
+    rows: list[Row] = [
         {
             "picked by": pick.rule,
             "checkpoint": run.named(pick.chances),
@@ -118,7 +119,7 @@ def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[dict[str, Any
         for pick in picks
     ]
 
-    def by_outcome(rule: str, checkpoint: str, mean: float) -> dict[str, Any]:
+    def by_outcome(rule: str, checkpoint: str, mean: float) -> Row:
         """A row with no intervals, since this pick itself varies with the episodes."""
         leads = (_point(mean - float(pick.chances @ run.means)) for pick in (random, last))
         return dict(zip(rows[0], (rule, checkpoint, _point(mean), *leads, None), strict=True))
@@ -130,7 +131,7 @@ def _pick_rows(run: _Run, predictors: Sequence[Predictor]) -> list[dict[str, Any
     return [*rows, by_outcome("the best, with its luck", run.named(best), float(best @ run.means))]
 
 
-def _pick_finding(run: _Run, row: dict[str, Any]) -> tuple[str, str]:
+def _pick_finding(run: _Run, row: Mapping[str, Any]) -> tuple[str, str]:
     """The finding on the pick of the first score, which is chosen before the run."""
 
     def beside(lead: Estimate, rival: str) -> str:
@@ -173,14 +174,14 @@ def _tables(
     predictors: Sequence[Predictor],
     ranking: Agreement,
     ceiling: float | None,
-    picks: list[dict[str, Any]],
+    picks: list[Row],
 ) -> Iterator[Table]:
     value, costs = (
         run.settings.value,
         {predictor.name: predictor.model_steps for predictor in predictors},
     )
     ceilings = {} if ceiling is None else {"the ceiling": _point(ceiling)}
-    rows: list[dict[str, Any]] = [
+    rows: list[Row] = [
         {"score": name, "correlation": correlation, "model steps": costs.get(name)}
         for name, correlation in (ranking.correlations | ceilings).items()
     ]
