@@ -26,8 +26,8 @@ FORMS = {"with observations": slice(None), "rules alone": slice(1, None)}
 def scanned(step, states, inputs, kept):
     """A call that takes `STEPS` steps, and stores the `kept` of (observation, reward, end)."""
 
-    def advance(state, own):
-        state, *outputs = step(state, own)
+    def advance(state, action):
+        state, *outputs = step(state, action)
         return state, outputs[kept]
 
     roll = jax.jit(lambda *arrays: jax.lax.scan(jax.vmap(advance), *arrays)[1])
@@ -73,7 +73,9 @@ def measure(name):
         for who, side in sides.items()
         for form, kept in FORMS.items()
     }
-    times = {key: own.seconds for key, own in time_rounds(calls, rounds=5, settle=0.02).items()}
+    times = {
+        key: timing.seconds for key, timing in time_rounds(calls, rounds=5, settle=0.02).items()
+    }
     rates = (f"{STEPS / times['ours', form] / 1e6:.1f} M" for form in FORMS)
     ratios = [
         Ratio(
@@ -95,7 +97,7 @@ def main() -> int:
     print_table(
         ("Game", "Numbers in a state", *(f"Steps a second, {form}" for form in FORMS)), rows
     )
-    return 0 if print_ratios([ratio for own in ratios for ratio in own]) else 1
+    return 0 if print_ratios([ratio for of_game in ratios for ratio in of_game]) else 1
 
 
 if __name__ == "__main__":

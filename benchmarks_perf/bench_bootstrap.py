@@ -61,7 +61,7 @@ def with_rliable(statistic, scores, resamples):
     """Its estimate and ends."""
     np.random.seed(0)  # noqa: NPY002, since rliable draws from NumPy's global generator
     estimates, ends = library.get_interval_estimates(
-        {"": scores}, lambda *own: np.atleast_1d(statistic(*own)), reps=resamples
+        {"": scores}, lambda *samples: np.atleast_1d(statistic(*samples)), reps=resamples
     )
     return np.vstack([estimates[""], ends[""]]).squeeze()
 

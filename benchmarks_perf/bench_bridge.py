@@ -40,7 +40,7 @@ def borrowing_rows(device, large):
         def copy(source=sources[large], cross=cross):
             jax.block_until_ready(cross(source))
 
-        calls = {size: lambda own=source: borrow(own) for size, source in sources.items()}
+        calls = {size: lambda array=source: borrow(array) for size, source in sources.items()}
         small, big = (t.seconds / BORROWS for t in time_rounds(calls, rounds=21, settle=0).values())
         copied = time_rounds({"copy": copy}, rounds=3, settle=0)["copy"].seconds
         times = f"{1e6 * small:.1f} µs", f"{1e6 * big:.1f} µs", f"{big / small:.2f}x"
@@ -94,7 +94,7 @@ def overhead_row(name, module, suite, device, rounds, *, has_target=True, **form
     request = wp.Request(suite.task, ids, np.arange(branches), seen, suite.actions, horizon, seeds)
 
     @torch.no_grad()
-    def own():
+    def unbridged():
         if form.get("sequence"):
             future = module(start, actions)
         else:
@@ -105,7 +105,7 @@ def overhead_row(name, module, suite, device, rounds, *, has_target=True, **form
         return future
 
     model = wp.from_torch(module, **form)
-    calls = {"own": own, "bridged": lambda: model.predict_future(request).future}
+    calls = {"unbridged": unbridged, "bridged": lambda: model.predict_future(request).future}
     alone, bridged = time_rounds(calls, rounds=rounds, settle=0.05).values()
     model.close()
     expected = (alone.result.movedim(2, -1) if is_video else alone.result).cpu().numpy()

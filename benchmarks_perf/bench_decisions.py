@@ -44,7 +44,7 @@ def main():
         if name in TARGETS:
             target = verdict(f"{TARGETS[name]} s", seconds < TARGETS[name])
             is_met &= seconds < TARGETS[name]
-        times = (f"{own:.3g} s" for own in (seconds, cpu, again))
+        times = (f"{duration:.3g} s" for duration in (seconds, cpu, again))
         rows.append([f"`{name}`", *built.split()[:2], *times, target])
     header = ("Benchmark", "Contexts", "Continuation", "Cold", "Its CPU time", "Cached", "Target")
     print_table(header, rows)

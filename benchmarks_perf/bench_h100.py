@@ -86,8 +86,10 @@ def on_reaching_the_summary(notify: Callable[[], None]) -> Iterator[None]:
     importlib.import_module("wamprobe_jax.api")
     with contextlib.ExitStack() as patches:
         for name, module in list(sys.modules.items()):
-            if name.startswith("wamprobe_jax.") and callable(own := vars(module).get("summarise")):
-                wrapped = functools.partial(announced, own)
+            if name.startswith("wamprobe_jax.") and callable(
+                summarise := vars(module).get("summarise")
+            ):
+                wrapped = functools.partial(announced, summarise)
                 patches.enter_context(mock.patch.object(module, "summarise", wrapped))
         yield
 

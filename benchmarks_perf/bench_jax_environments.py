@@ -66,8 +66,8 @@ def measure(name):
             "suite": lambda: sum(map(len, many.chunks())),
         }
     ).values()
-    found = (ours.result.states, ours.result.rewards, ours.result.terminated)
-    for array, expected in zip(found, theirs.result, strict=True):
+    branches = (ours.result.states, ours.result.rewards, ours.result.terminated)
+    for array, expected in zip(branches, theirs.result, strict=True):
         np.testing.assert_array_equal(array, expected.reshape(array.shape))
     steps = CONTEXTS * BRANCHES * HORIZON
     rates = (f"{steps / timing.seconds / 1e6:.2f} M steps/s" for timing in (theirs, ours, whole))

@@ -40,10 +40,10 @@ def run(width):
 
     model = Tokens("tokens", unchanged, future="latents", inputs=("state",))
     result = wp.evaluate(model, "blockpush", contexts=CONTEXTS)
-    found = result.summary["results"]["blockpush"]["tokens"]
-    assert abs(found["metrics"]["cda"]["mean"] - 1) < 1e-4
-    assert found["verdict"]["code"] == "follows", found["verdict"]
-    print(json.dumps(found["metrics"]["readout_error"]["mean"]))
+    scores = result.summary["results"]["blockpush"]["tokens"]
+    assert abs(scores["metrics"]["cda"]["mean"] - 1) < 1e-4
+    assert scores["verdict"]["code"] == "follows", scores["verdict"]
+    print(json.dumps(scores["metrics"]["readout_error"]["mean"]))
 
 
 def main():

@@ -86,8 +86,10 @@ def cost(xp, weights, start, goal, actions):
 
 
 def their_cem(weights, start, goal, batch: int):
-    own = [torch.from_numpy(w) for w in weights]
-    model = types.SimpleNamespace(get_cost=lambda i, a: cost(torch, own, i["start"], i["goal"], a))
+    tensors = [torch.from_numpy(w) for w in weights]
+    model = types.SimpleNamespace(
+        get_cost=lambda i, a: cost(torch, tensors, i["start"], i["goal"], a)
+    )
     elites = round(CEM.elite_share * CEM.candidates)
     solver = upstream("solver").CEMSolver(model, batch, CEM.candidates, 1, CEM.iterations, elites)
     config = types.SimpleNamespace(horizon=CEM.horizon, action_block=1)
@@ -136,22 +138,24 @@ def compare_cem() -> list[Ratio]:
     calls["CEMSolver, its default batch of 1"] = their_cem(weights, start, goal, 1)
     timings = time_rounds(calls, rounds=9)
     costs = {
-        name: cost(np, weights, *ends, np.asarray(own.result)[:, None]).mean()
-        for name, own in timings.items()
+        name: cost(np, weights, *ends, np.asarray(timing.result)[:, None]).mean()
+        for name, timing in timings.items()
     }
     still = cost(np, weights, *ends, np.zeros((STARTS, 1, 8, 2))).mean()
     rows = [
-        (name, f"{1000 * timings[name].seconds:.1f}", f"{own:.3f}") for name, own in costs.items()
+        (name, f"{1000 * timings[name].seconds:.1f}", f"{mean_cost:.3f}")
+        for name, mean_cost in costs.items()
     ]
     print_table(
         ("CEM", "ms", "Mean cost of the plan"), [*rows, ("holding still", "", f"{still:.3f}")]
     )
     # The draws differ, so the plans agree in quality and not in value.
-    gains = [still - own for own in costs.values()]
+    gains = [still - mean_cost for mean_cost in costs.values()]
     assert min(gains) > 0.9 * max(gains)
     ours, theirs = list(timings)[:2], list(timings)[2]
     return [
-        Ratio(f"CEM: {own}", theirs, timings[own].seconds, timings[theirs].seconds) for own in ours
+        Ratio(f"CEM: {name}", theirs, timings[name].seconds, timings[theirs].seconds)
+        for name in ours
     ]
 
 

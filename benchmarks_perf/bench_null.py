@@ -38,29 +38,29 @@ def moved_pairs(orders):
 
 def gathered(predicted, actions):
     """Permute every context's branches afresh for each draw."""
-    said, moves, rng = patterns(predicted), patterns(actions), np.random.default_rng(0)
+    futures, moves, rng = patterns(predicted), patterns(actions), np.random.default_rng(0)
     orders = np.tile(np.arange(actions.shape[1]), (len(actions), 1))
     null = [
-        np.vdot(said, np.take_along_axis(moves, moved_pairs(rng.permuted(orders, axis=1)), 1))
+        np.vdot(futures, np.take_along_axis(moves, moved_pairs(rng.permuted(orders, axis=1)), 1))
         for _ in range(PERMUTATIONS)
     ]
-    return np.vdot(said, moves) / len(said), np.array(null) / len(said)
+    return np.vdot(futures, moves) / len(futures), np.array(null) / len(futures)
 
 
 def tabulated(predicted, actions, *, by_matmul):
     """Work out all K! statistics of a block of contexts, and pick from them."""
-    said, moves, rng = patterns(predicted), patterns(actions), np.random.default_rng(0)
+    futures, moves, rng = patterns(predicted), patterns(actions), np.random.default_rng(0)
     pairs = moved_pairs(np.array(list(itertools.permutations(range(actions.shape[1])))))
-    matches = np.eye(said.shape[1], dtype=np.float32)[pairs].reshape(len(pairs), -1).T.copy()
+    matches = np.eye(futures.shape[1], dtype=np.float32)[pairs].reshape(len(pairs), -1).T.copy()
     null, offsets = np.zeros(PERMUTATIONS), len(pairs) * np.arange(BLOCK, dtype=np.int32)[:, None]
-    for f, a in zip(*(x.reshape(-1, BLOCK, x.shape[1]) for x in (said, moves)), strict=True):
+    for f, a in zip(*(x.reshape(-1, BLOCK, x.shape[1]) for x in (futures, moves)), strict=True):
         if by_matmul:
             table = (f[:, :, None] * a[:, None]).reshape(BLOCK, -1) @ matches
         else:
             table = np.einsum("nop,np->no", a[:, pairs], f)
         picks = rng.integers(0, len(pairs), (BLOCK, PERMUTATIONS), np.int32)
         null += table.take(picks + offsets).sum(0)
-    return np.vdot(said, moves) / len(said), null / len(said)
+    return np.vdot(futures, moves) / len(futures), null / len(futures)
 
 
 def ratios(contexts, branches, peers):

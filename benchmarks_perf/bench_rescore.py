@@ -77,10 +77,12 @@ def write(folder: Path, episodes: int, steps: int) -> None:
             settings = np.concatenate([goal, np.full_like(goal, 0.04)], -1).repeat(steps + 1, 1)
             states = np.concatenate([block + 0.5 * noise[1], block, settings], -1)
             verdicts = plain_verdicts(states)
-            expected.update({f"{model}/{name}": int(own.sum()) for name, own in verdicts.items()})
+            expected.update(
+                {f"{model}/{name}": int(flags.sum()) for name, flags in verdicts.items()}
+            )
             ids = np.strings.add("blockpush/test/", np.arange(start, start + count).astype(str))
-            own = verdicts["block-within-5cm"]
-            made = Episodes(BlockPush.task, ids, states, noise[1, :, 1:], successes=own)
+            successes = verdicts["block-within-5cm"]
+            made = Episodes(BlockPush.task, ids, states, noise[1, :, 1:], successes=successes)
             write_episodes(
                 folder / "episodes", benchmark="b", model=str(model), part=part, episodes=made
             )
@@ -102,25 +104,30 @@ def measure(folder: Path, rounds: int) -> bool:
 
     def read_columns() -> int:
         parts = stored_parts(folder / "episodes")
-        fields = (own for own in parts[0].header.task.layout.fields if own.name in NEEDED)
-        names = ["id", "unstable", "successes", *(n for own in fields for n in state_columns(own))]
+        fields = (field for field in parts[0].header.task.layout.fields if field.name in NEEDED)
+        names = [
+            "id",
+            "unstable",
+            "successes",
+            *(n for field in fields for n in state_columns(field)),
+        ]
         return sum(len(group["id"]) for part in parts for group in part.groups(names))
 
     timings = time_rounds(
         {
             "rescore": lambda: rescore(folder, criteria).document,
             "columns": read_columns,
-            "whole": lambda: sum(len(own.ids) for *_, own in read_episodes(folder / "episodes")),
+            "whole": lambda: sum(len(part.ids) for *_, part in read_episodes(folder / "episodes")),
         },
         rounds=rounds,
     )
     result = timings["rescore"].result["results"]["b"]
-    found = {
+    counts = {
         f"{model}/{name}": entry["successes"]
-        for model, own in result["models"].items()
-        for name, entry in own["criteria"].items()
+        for model, scores in result["models"].items()
+        for name, entry in scores["criteria"].items()
     }
-    assert found == json.loads((folder / "expected.json").read_text()), "the rates differ"
+    assert counts == json.loads((folder / "expected.json").read_text()), "the rates differ"
     assert result["reproduced"] == {"episodes": timings["whole"].result, "differing": 0}
 
     print(hardware_line(("numpy", "pyarrow")), end="\n\n")

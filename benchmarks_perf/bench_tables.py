@@ -63,8 +63,8 @@ FORMATS = {
 
 def ours(path: Path, labels: tuple[str, ...]) -> dict:
     table = read_table(path, [*LABELS, *VALUES])
-    found = {name: read_values(table, name) for name in VALUES}
-    return found | {name: read_labels(table, name, is_id=True) for name in labels}
+    columns = {name: read_values(table, name) for name in VALUES}
+    return columns | {name: read_labels(table, name, is_id=True) for name in labels}
 
 
 def theirs(read, path: Path, labels: tuple[str, ...]) -> list:
@@ -72,22 +72,22 @@ def theirs(read, path: Path, labels: tuple[str, ...]) -> list:
     return [table, *(table[name].dictionary_encode() for name in labels)]
 
 
-def check(found: dict, table: pa.Table) -> None:
+def check(columns: dict, table: pa.Table) -> None:
     for name in VALUES:
-        np.testing.assert_array_equal(found[name], table[name].cast(pa.float64()).to_numpy())
+        np.testing.assert_array_equal(columns[name], table[name].cast(pa.float64()).to_numpy())
     for name in LABELS:
         expected = table[name].cast(pa.large_string()).combine_chunks()
-        assert found[name].dictionary_decode().equals(expected)
+        assert columns[name].dictionary_decode().equals(expected)
 
 
 def medians(calls, rounds: int, clock) -> list[float]:
     """Of interleaved rounds. No result is kept, so that each call has the same free memory."""
     samples = [[] for _ in calls]
     for _ in range(rounds):
-        for call, own in zip(calls, samples, strict=True):
+        for call, durations in zip(calls, samples, strict=True):
             start = clock()
             call()
-            own.append(clock() - start)
+            durations.append(clock() - start)
     return list(map(statistics.median, samples))
 
 

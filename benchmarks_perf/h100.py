@@ -83,8 +83,8 @@ def _parse(hlo: str) -> dict[str, list[_Instruction]]:
     for line in hlo.splitlines():
         if line.startswith(("%", "ENTRY")):
             current = computations[line.split()[0].removeprefix("%")] = []
-        elif found := re.match(r" +(?:ROOT )?%\S+ = (.+?) ([a-z][a-z0-9-]*)\((.*)", line):
-            current.append(_Instruction(*found.groups()))
+        elif match := re.match(r" +(?:ROOT )?%\S+ = (.+?) ([a-z][a-z0-9-]*)\((.*)", line):
+            current.append(_Instruction(*match.groups()))
     return computations
 
 
@@ -92,29 +92,35 @@ def _size(shapes: str) -> int:
     """Bytes of the arrays in a text such as `(f32[2,3]{1,0}, pred[])`."""
     size = 0
     for dtype, lengths in re.findall(r"(\w+)\[([\d,]*)\]", shapes):
-        bits = int(found[0]) if (found := re.search(r"\d+", dtype)) else 8
+        bits = int(digits[0]) if (digits := re.search(r"\d+", dtype)) else 8
         size += math.prod(map(int, re.findall(r"\d+", lengths))) * bits // 8
     return size
 
 
 def _count(computations: Mapping[str, list[_Instruction]], name: str) -> Cost:
     parts: list[tuple[int, Cost]] = []
-    for own in computations[name]:
-        if own.opcode == "while":
-            body = _count(computations, own.calls("body"))
-            if trips := re.search(r'"known_trip_count":\{"n":"(\d+)"', own.attributes):
+    for instruction in computations[name]:
+        if instruction.opcode == "while":
+            body = _count(computations, instruction.calls("body"))
+            if trips := re.search(r'"known_trip_count":\{"n":"(\d+)"', instruction.attributes):
                 parts.append((int(trips[1]), body))
             else:
                 parts += [(1, body), (1, Cost(open_loops=1))]
-        elif own.opcode == "call":
-            parts.append((1, _count(computations, own.calls("to_apply"))))
-        elif own.opcode == "conditional":
-            branches = re.findall(r"%([^\s,}]+)", own.attributes.partition("_computation")[2])
+        elif instruction.opcode == "call":
+            parts.append((1, _count(computations, instruction.calls("to_apply"))))
+        elif instruction.opcode == "conditional":
+            branches = re.findall(
+                r"%([^\s,}]+)", instruction.attributes.partition("_computation")[2]
+            )
             parts.append((1, max(_count(computations, branch) for branch in branches)))
-        elif own.opcode not in _NO_LAUNCH:
-            fused = computations[own.calls("calls")] if own.opcode == "fusion" else [own]
+        elif instruction.opcode not in _NO_LAUNCH:
+            fused = (
+                computations[instruction.calls("calls")]
+                if instruction.opcode == "fusion"
+                else [instruction]
+            )
             is_in_place = any(inner.opcode in _IN_PLACE for inner in fused)
-            parts.append((1, Cost(1, 0 if is_in_place else _size(own.result))))
+            parts.append((1, Cost(1, 0 if is_in_place else _size(instruction.result))))
     return total(parts)
 
 
@@ -139,8 +145,8 @@ def cost_of(function: Callable[..., Any], *types: Any) -> Cost:
     JAX must be kept to the CPU, as by `JAX_PLATFORMS=cpu`.
     """
     shapes = [
-        jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type, sharding=_card())
-        for own in types
+        jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type, sharding=_card())
+        for aval in types
     ]
     compiled = jax.jit(function, out_shardings=_card()).lower(*shapes).compile()
     memory = compiled.memory_analysis()

@@ -43,11 +43,13 @@ def counts(suite: Suite) -> dict[str, int]:
 
 def print_data() -> None:
     tasks = [counts(wp.suite("libero-cf-mini", task=name)) for name in TASKS]
-    rows = ([key, *(own[key] for own in tasks), sum(own[key] for own in tasks)] for key in tasks[0])
+    rows = (
+        [key, *(task[key] for task in tasks), sum(task[key] for task in tasks)] for key in tasks[0]
+    )
     print_table(("Count", *TASKS, "All"), rows)
     recipes = read_manifest(shipped_data())[0].recipe["simulators"]
     keys = ("scene_sha256", "problem_sha256", "initial_states_sha256")
-    hashes = ([own[key][:16] for key in keys] for own in recipes)
+    hashes = ([recipe[key][:16] for key in keys] for recipe in recipes)
     print_table(("Task", *keys), ([name, *row] for name, row in zip(TASKS, hashes, strict=True)))
 
 
@@ -56,9 +58,12 @@ def print_baselines() -> None:
     rows = (
         [
             model,
-            *(f"{own['metrics'][m]['mean']:.3f}" if m in own["metrics"] else "" for m in METRICS),
+            *(
+                f"{scores['metrics'][m]['mean']:.3f}" if m in scores["metrics"] else ""
+                for m in METRICS
+            ),
         ]
-        for model, own in results["libero-cf-mini"].items()
+        for model, scores in results["libero-cf-mini"].items()
     )
     print_table(("Model", *METRICS), rows)
 

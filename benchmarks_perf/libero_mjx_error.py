@@ -54,7 +54,7 @@ def main() -> None:
     for name in options.engines:
         engine, errors, seconds = ENGINES[name](scenes[0]), [], []
         bodies = {
-            field: engine.model.body(f"{own}_main").id for field, own in simulator.scene.objects
+            field: engine.model.body(f"{body}_main").id for field, body in simulator.scene.objects
         }
         for scene, actions, future in zip(scenes, branches, truth, strict=True):
             elapsed, run = time_once(lambda: engine.rollout(scene.state, actions))  # noqa: B023

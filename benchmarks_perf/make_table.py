@@ -54,7 +54,7 @@ def main():
         text, is_met = measured(script)
         all_met &= is_met
         page = PAGE.read_text(encoding="utf-8")
-        (place,) = (found for found in PLACE.finditer(page) if found[1] == script)
+        (place,) = (match for match in PLACE.finditer(page) if match[1] == script)
         PAGE.write_text(page[: place.start()] + text + page[place.end() :], encoding="utf-8")
     return 0 if all_met else 1
 

@@ -38,8 +38,8 @@ def scored(models: list[Any], benchmark: Any, names: tuple[str, ...], **options:
 
 def print_models(results: dict[str, Any], names: tuple[str, ...]) -> None:
     rows = (
-        [model, *cells(own["metrics"], names), own["verdict"]["sentence"]]
-        for model, own in results.items()
+        [model, *cells(scores["metrics"], names), scores["verdict"]["sentence"]]
+        for model, scores in results.items()
     )
     print_table(["Model", *names, "Verdict"], rows)
 
@@ -56,9 +56,9 @@ def blockpush(output: Path) -> bool:
     results = scored([*models, blind, "copy-last"], "blockpush", names, split="all", contexts=1000)
     splits = list(results["copy-last"]["by_split"])
     rows = (
-        [metric, model, *(cells(own["by_split"][split], (metric,))[0] for split in splits)]
+        [metric, model, *(cells(scores["by_split"][split], (metric,))[0] for split in splits)]
         for metric in names
-        for model, own in results.items()
+        for model, scores in results.items()
     )
     print_table(["Metric", "Model", *splits], rows)
 

@@ -23,8 +23,8 @@ def coverage(method):
             jax.random.key(seed), stats.aggregate_iqm, scores, **options
         )
 
-    found = jax.lax.map(lambda pair: interval(*pair), (np.arange(TABLES), samples))
-    return float(np.mean((found.low <= truth) & (truth <= found.high)))
+    intervals = jax.lax.map(lambda pair: interval(*pair), (np.arange(TABLES), samples))
+    return float(np.mean((intervals.low <= truth) & (truth <= intervals.high)))
 
 
 if __name__ == "__main__":

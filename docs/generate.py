@@ -63,7 +63,7 @@ def _model_row(entry: Entry) -> tuple[str, ...]:
     factory = import_object(entry.factory)
     declared = factory(**entry.options).capabilities
     options = inspect.signature(factory).parameters.values()
-    options = [own for own in options if own.default is not own.empty]
+    options = [option for option in options if option.default is not option.empty]
     gives = {
         declared.future: declared.future != "none",
         "scores": declared.scores_actions,
@@ -75,7 +75,7 @@ def _model_row(entry: Entry) -> tuple[str, ...]:
         f"`{entry.name}`" + " ‡" * entry.default,
         entry.summary,
         ", ".join(name for name, is_given in gives.items() if is_given),
-        ", ".join(f"`{own.name}: {json.dumps(own.default)}`" for own in options),
+        ", ".join(f"`{option.name}: {json.dumps(option.default)}`" for option in options),
         _needs(declared.needs),
     )
 

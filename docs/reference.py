@@ -78,10 +78,10 @@ def commands() -> list[str]:
     """A section for each command. A flag that means just what it does in `run` is only named."""
     parts, of_run = [], []
     for name, command in each_command():
-        rows = [_parameter(own) for own in command.params if not own.hidden]
+        rows = [_parameter(parameter) for parameter in command.params if not parameter.hidden]
         parts.append(f"## `{name or 'wamprobe-jax'}`\n\n{inspect.cleandoc(command.help)}\n")
-        if own := [row for row in rows if row not in of_run]:
-            parts.append(table(("Argument", "Meaning"), own))
+        if distinct := [row for row in rows if row not in of_run]:
+            parts.append(table(("Argument", "Meaning"), distinct))
         if shared := [row[0] for row in rows if row in of_run]:
             parts.append(f"As in [`run`](#run): {', '.join(shared)}.\n")
         of_run = rows if name == "run" else of_run
@@ -116,8 +116,8 @@ def key_groups() -> list[Keys]:
     for entry in STUDIES:
         page = pages.get(entry.name, "reference/studies.md#settings")
         settings, file = import_object(entry.factory).settings, shipped_configs("studies")
-        own = (page, tuple(Settings.model_fields), read_yaml(file[entry.name]))
-        groups.append(Keys(f"`study {entry.name}`", settings, *own))
+        details = (page, tuple(Settings.model_fields), read_yaml(file[entry.name]))
+        groups.append(Keys(f"`study {entry.name}`", settings, *details))
     return [
         *groups,
         Keys("An entry of `trained`", Training, "reference/studies.md#settings"),
@@ -135,8 +135,8 @@ def keys(group: Keys) -> list[str]:
 def _values(schema: Mapping[str, Any]) -> str:
     """A JSON Schema in a few words."""
     if "anyOf" in schema:
-        own = next(own for own in schema["anyOf"] if own.get("type") != "null")
-        return _values({key: schema[key] for key in schema if key != "anyOf"} | own)
+        variant = next(variant for variant in schema["anyOf"] if variant.get("type") != "null")
+        return _values({key: schema[key] for key in schema if key != "anyOf"} | variant)
     if "enum" in schema:
         return _spans(schema["enum"])
     kind = schema.get("format", schema.get("type"))
@@ -206,13 +206,15 @@ def _stub(node: ast.stmt) -> Iterator[str]:
     if text := ast.get_docstring(node):
         lines.append(f'"""{text}{chr(10) * (chr(10) in text)}"""')
     members = node.body if isinstance(node, ast.ClassDef) else []
-    for own, after in itertools.pairwise([*members, None]):
-        if isinstance(own, ast.AnnAssign | ast.Assign) and ast.unparse(own)[0] != "_":
-            lines.append(ast.unparse(own))
+    for member, after in itertools.pairwise([*members, None]):
+        if isinstance(member, ast.AnnAssign | ast.Assign) and ast.unparse(member)[0] != "_":
+            lines.append(ast.unparse(member))
             if _is_text(after):
                 lines.append(f'"""{inspect.cleandoc(after.value.value)}"""')
-        elif isinstance(own, ast.FunctionDef) and (own.name == "__init__" or own.name[0] != "_"):
-            lines += ["", *_stub(own)]
+        elif isinstance(member, ast.FunctionDef) and (
+            member.name == "__init__" or member.name[0] != "_"
+        ):
+            lines += ["", *_stub(member)]
     yield textwrap.indent("\n".join(lines or ["..."]), "    ")
 
 
