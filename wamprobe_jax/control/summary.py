@@ -227,7 +227,7 @@ def _comparisons(
             rows.append({**named, "metric": "success", **fields, "p": test.p_value})
     for row in rows:
         row["exploratory"] = (row["a"], row["metric"]) != ("random", "return")
-    adjust(rows)
+    adjust(rows, resampling.resamples)
     return plain(rows)
 
 

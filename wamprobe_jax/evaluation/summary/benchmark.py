@@ -79,7 +79,9 @@ def summarise(
         columns: dict[Any, Column] = {**mean_columns(named), **contrasts}
         estimates = resampling.estimates(columns, slice(table.size))
     compared = comparison_rows(
-        {contrast: estimates[contrast] for contrast in contrasts}, config.primary
+        {contrast: estimates[contrast] for contrast in contrasts},
+        config.primary,
+        resampling.resamples,
     )
     return BenchmarkSummary(
         describe_benchmark(table.info, table, clustered=clusters is not None),

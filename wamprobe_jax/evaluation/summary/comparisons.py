@@ -33,7 +33,7 @@ def difference_range(metric: Metric) -> Range:
     return (None, None) if low is None or high is None else (low - high, high - low)
 
 
-def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
+def adjust(comparisons: Sequence[dict[str, Any]], resamples: int) -> None:
     """Add `q`: Benjamini-Hochberg over the primary comparisons, and apart over the others."""
     for exploratory in (False, True):
         family = [row for row in comparisons if row["exploratory"] == exploratory]
@@ -42,7 +42,9 @@ def adjust(comparisons: Sequence[dict[str, Any]]) -> None:
             adjusted = corrections.adjusted(p, _CORRECTION)
             for row, q in zip(family, adjusted.tolist(), strict=True):
                 row["q"] = q
-            if short := corrections.shortage(p, adjusted, _CORRECTION, _LEVEL):
+            short = corrections.shortage(p, adjusted, _CORRECTION, _LEVEL)
+            # An exact test of a few pairs stops at 2 / resamples or above, and more would not help.
+            if short and short.floor < 1.5 / resamples:
                 log.warning("%s Raise --bootstrap.", short.describe(_CORRECTION, _LEVEL))
 
 
@@ -74,7 +76,7 @@ def contrast_columns(
 
 
 def comparison_rows(
-    estimates: Mapping[Contrast, Estimate], primary: Sequence[str]
+    estimates: Mapping[Contrast, Estimate], primary: Sequence[str], resamples: int
 ) -> list[dict[str, Any]]:
     """The rows of `comparisons.json`."""
     rows = [
@@ -82,5 +84,5 @@ def comparison_rows(
         for (a, b, metric, limits), estimate in estimates.items()
         if (fields := estimate.paired_fields(limits))
     ]
-    adjust(rows)
+    adjust(rows, resamples)
     return rows
