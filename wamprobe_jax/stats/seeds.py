@@ -176,10 +176,16 @@ def _seed_level(
 def _stretch(key: jax.Array, stream: int, freedom: jax.Array, resamples: int) -> jax.Array:
     """`[B, M]` draws of `sqrt(df / chi²)`. Columns share a key, so none affects another."""
     key = draws.independent_key(key, stream)
+    freedom = jax.lax.stop_gradient(freedom)
 
-    def column(df: jax.Array) -> jax.Array:
+    # Drawing is slow, and many columns have few different degrees of freedom.
+    def draw_next(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        stretches, is_left = state
+        df = freedom[jnp.argmax(is_left)]
         # Drawn in float32 always, so that float64 input gets the same resamples.
         chi_square = jax.random.chisquare(key, df.astype(jnp.float32), (resamples,), jnp.float32)
-        return jnp.sqrt(df / jnp.maximum(chi_square, 1e-20))
+        drawn, is_alike = jnp.sqrt(df / jnp.maximum(chi_square, 1e-20)), freedom == df
+        return jnp.where(is_alike[None], drawn[:, None], stretches), is_left & ~is_alike
 
-    return jax.vmap(column, out_axes=1)(freedom)
+    undrawn = jnp.full((resamples, len(freedom)), jnp.nan, freedom.dtype), ~jnp.isnan(freedom)
+    return jax.lax.while_loop(lambda state: state[1].any(), draw_next, undrawn)[0]
