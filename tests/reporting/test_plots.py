@@ -81,3 +81,8 @@ def test_ticks_are_named_by_their_values(low, spread):
 def test_little_or_nothing_to_draw(values, log_x):
     picture = chart([Series("a", values, values)], x_title="x", y_title="y", log_x=log_x)
     assert "nan" not in picture
+
+
+def test_the_axis_reaches_a_guide_that_is_far_from_the_points():
+    zero = Series("no difference", [1, 2], [0, 0])
+    assert "0" in texts(drawn(Series("a", [1, 2], [-160, -170]), guide=zero))

@@ -172,7 +172,7 @@ def test_frames_are_tracked_or_given_to_policies_that_take_them():
 
 
 @pytest.mark.integration
-def test_the_command_ranks_the_ladder_and_draws_it(cli, tmp_path):
+def test_the_command_ranks_the_ladder_and_draws_it(cli, tmp_path, page_faults):
     models = ["--model=noisy-linear", "--benchmark=pointmass"]
     cli("study", "policy-evaluation", *models, "--episodes=8", "--output", tmp_path / "out")
     document = json.loads((tmp_path / "out" / "study.json").read_text())
@@ -183,6 +183,7 @@ def test_the_command_ranks_the_ladder_and_draws_it(cli, tmp_path):
     assert found["Pearson"]["mean"] == pytest.approx(scipy.stats.pearsonr(own, true)[0], abs=1e-5)
     assert found["Spearman"]["mean"] == pytest.approx(scipy.stats.spearmanr(own, true)[0], abs=1e-5)
     assert (tmp_path / "out" / "figures" / "1-noisy-linear-return.svg").exists()
+    assert page_faults(tmp_path / "out" / "report.html") == []
 
 
 @pytest.mark.integration

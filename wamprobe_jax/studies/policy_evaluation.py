@@ -133,7 +133,8 @@ def _scatter(model: str, measure: str, rows: Sequence[Mapping[str, Any]], place:
         if row["simulator"]
     ]
     caption = f"Each policy's mean {measure} inside {model}, against that in the simulator."
-    titles = (f"{measure} in the simulator", f"{measure} in the model")
+    unit = "sum of rewards" if measure == "return" else "share of episodes"
+    titles = (f"{measure} in the simulator ({unit})", f"{measure} in the model ({unit})")
     return Figure(f"{place}-{model}-{measure}", caption, *titles, curves, diagonal=True)
 
 

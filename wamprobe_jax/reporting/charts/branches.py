@@ -127,10 +127,19 @@ def _spelt(choices: Sequence[Sequence[int]]) -> str:
 
 
 def named_branches(example: Json, *, has_arm: bool) -> Json:
-    """The example with a label for each branch: its family, and its choices if it has any."""
+    """The example with a label for each branch: its family, then its choices or else a number.
+
+    >>> named_branches({"branches": ["no_op", "random", "random"]}, has_arm=True)
+    {'branches': ['no_op', 'random 1', 'random 2']}
+    """
     names = ["policy" if n == "expert" and not has_arm else n for n in example["branches"]]
     if choices := example.get("choices"):
         names = [f"{name}: {_spelt(chosen)}" for name, chosen in zip(names, choices, strict=True)]
+    else:
+        names = [
+            f"{name} {names[: place + 1].count(name)}" if names.count(name) > 1 else name
+            for place, name in enumerate(names)
+        ]
     return {**example, "branches": names}
 
 

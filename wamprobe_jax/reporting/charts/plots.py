@@ -134,9 +134,9 @@ def chart(
 ) -> Markup:
     """One chart. Put units in the titles, as in "tolerance (m)".
 
-    The y axis covers at least `y_range`. `x_marks` are named vertical rules, and `guide` is a thin
-    grey line. With `log_x`, points at or below zero are left out. A line of many points has its
-    intervals as a band, and only a few markers. No two series in a plot share a marker: where
+    The y axis covers at least `y_range` and `guide`, a thin grey line. `x_marks` are named
+    vertical rules. With `log_x`, points at or below zero are left out. A line of many points has
+    its intervals as a band, and only a few markers. No two series in a plot share a marker: where
     markers run out, another plot with the same axes follows below.
 
     >>> picture = chart([Series("<b>", [1, 10], [0.2, 0.9])], x_title="K", y_title="success")
@@ -148,7 +148,9 @@ def chart(
     marks = {name: _position(x, log_x) for name, x in (x_marks or {}).items()}
     counts = all(isinstance(x, int) for line in series for x in line.x)
     x = Axis.around([*(row[0] for row in every), *marks.values()], 0.04, whole=counts, log=log_x)
-    y = Axis.around([*(y_range or ()), *(value for row in every for value in row[1:])], 0.04)
+    guide_rows = _rows(guide, log_x) if guide else []
+    heights = (value for row in (*every, *guide_rows) for value in row[1:])
+    y = Axis.around([*(y_range or ()), *heights], 0.04)
     if log_x:
         x_title += ", log scale"
     left = left_margin(y, y_title, _HEIGHT)
@@ -158,7 +160,7 @@ def chart(
         frame = Frame(left, bottom + _TOP, WIDTH - left - _RIGHT, _HEIGHT, x, y)
         parts += [frame.axes(x_title, y_title), *_rules(frame, marks)]
         keys: list[Key] = []
-        if guide and len(places := frame.places(row[:2] for row in _rows(guide, log_x))) > 1:
+        if guide and len(places := frame.places(row[:2] for row in guide_rows)) > 1:
             parts.append(polyline(places, _GUIDE))
             keys.append((sample_line(_GUIDE), guide.name))
         for drawn, points, style in entries[first : first + STYLES]:

@@ -73,7 +73,7 @@ def picture(result: StudyResult, figure: base.Figure) -> Markup:
     options: dict[str, Any] = {"x_title": figure.x_title, "y_title": figure.y_title}
     if figure.diagonal and (xs := [x for drawn in series for x in drawn.x if x is not None]):
         ends = (min(xs), max(xs))
-        options |= {"guide": Series("equal", ends, ends), "y_range": ends}
+        options["guide"] = Series("equal", ends, ends)
     return chart(series, log_x=figure.log_x, **options)
 
 
