@@ -11,6 +11,7 @@ import pytest
 
 import wamprobe_jax as wp
 from wamprobe_jax.evaluation.summary import verdicts
+from wamprobe_jax.reporting import files
 from wamprobe_jax.reporting.display import print_result
 from wamprobe_jax.toysim.blockpush import BlockPush, State
 from wamprobe_jax.toysim.plane import Vector
@@ -157,8 +158,8 @@ def test_one_context_is_too_little_evidence():
 
 
 @pytest.fixture(scope="module")
-def in_latents():
-    return judged(
+def latent_run():
+    return wp.evaluate(
         [
             wrong.Latents("whole", np.tanh),
             wrong.Latents("arm alone", lambda states: states[..., :2].repeat(4, -1)),
@@ -168,8 +169,23 @@ def in_latents():
                 for scale in (1, 1e-9, 3e7)
             ),
         ],
+        "blockpush",
+        contexts=32,
         metrics=f"{DIRECTIONS},spearman,ade,readout_error",
+        bootstrap=200,
     )
+
+
+@pytest.fixture
+def in_latents(latent_run):
+    return latent_run.summary["results"]["blockpush"]
+
+
+def test_a_picture_through_a_blind_probe_says_so_and_gives_no_error(latent_run):
+    page, pictured = files.render(latent_run, "html"), latent_run.examples["examples"]["blockpush"]
+    blind, whole = (pictured[name]["worst"]["context_id"] for name in ("arm alone", "whole"))
+    assert f"{blind}. Do not trust the predicted paths, since a linear probe cannot" in page
+    assert f"{whole}, ade " in page
 
 
 def test_a_probe_that_cannot_see_is_named_and_its_numbers_are_withheld(in_latents):

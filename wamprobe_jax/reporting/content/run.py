@@ -66,10 +66,14 @@ def _headlines(benchmark: Json, models: Models, level: str) -> Iterator[Block]:
 
 
 def _example(name: str, model: Json, kind: str, example: Json) -> Figure:
-    value = with_unit(number(example["value"]), model["metrics"][example["metric"]]["unit"])
+    metric, entry = example["metric"], model["metrics"][example["metric"]]
     strips = map(panels.film_strip, example["branches"], example.get("strips", ()))
     pictures = filter(None, [*strips, branch_picture(example, name), scene_picture(example, name)])
-    caption = f"{example['context_id']}, {example['metric']} {value}"
+    if reason := entry.get("withheld"):
+        caption = f"{example['context_id']}. Do not trust the predicted paths, since {reason}."
+    else:
+        value = with_unit(number(example["value"]), entry["unit"])
+        caption = f"{example['context_id']}, {metric} {value}"
     return Figure(caption, list(pictures), f"{kind.capitalize()}:")
 
 

@@ -246,7 +246,7 @@ def _notes(run: _Run, blocks: int) -> Iterator[str]:
     counts = np.isfinite(run.outcomes).sum(1)
     rows = " to ".join(f"{n:,}" for n in dict.fromkeys([counts.min(), counts.max()]))
     yield (
-        f"Each outcome is the mean of {rows} row(s). A pick's interval is over those episodes, and "
+        f"Episodes in each outcome's mean: {rows}. A pick's interval is over those episodes, and "
         "says nothing of another training run. Tied checkpoints share the pick. `its best tenth` "
         "is the mean of the tenth that a rule ranks highest, which turns less on one checkpoint."
     )
