@@ -86,26 +86,27 @@ def fit(module, loss, rows, steps):
     return module.eval()
 
 
-def train_lewm(data, steps):
-    size, shown = (SIDE, SIDE), range(SKIP, 3 * SKIP + 1, SKIP)
-    start, futures = data.history_frames("front", size), data.future_frames("front", size, shown)
+def train_lewm(data, steps, camera="front", skip=SKIP):
+    size, shown = (SIDE, SIDE), range(skip, 3 * skip + 1, skip)
+    start, futures = data.history_frames(camera, size), data.future_frames(camera, size, shown)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, None, None, None]
     pixels = ((by_branch(start[:, -1], futures) / 255 - mean) / std).movedim(-1, 2)
-    actions = torch.tensor(data.actions[:, :, : 3 * SKIP]).reshape(len(pixels), 3, -1) / ACTION_STD
-    module, regulariser = build(LEWM), upstream("wm.loss").SIGReg(num_proj=64)
+    actions = torch.tensor(data.actions[:, :, : 3 * skip]).reshape(len(pixels), 3, -1) / ACTION_STD
+    config = LEWM | {"action_encoder": LEWM["action_encoder"] | {"input_dim": actions.shape[2]}}
+    module, regulariser = build(config), upstream("wm.loss").SIGReg(num_proj=64)
 
     def loss(rows):
         seen = module.encode({"pixels": pixels[rows], "action": actions[rows]})
         error = module.predict(seen["emb"][:, :-1], seen["act_emb"]) - seen["emb"][:, 1:]
         return error.square().mean() + 0.09 * regulariser(seen["emb"].transpose(0, 1))
 
-    return fit(module, loss, len(pixels), steps), LEWM
+    return fit(module, loss, len(pixels), steps), config
 
 
 def train_tdmpc2(data, steps):
     states = (by_branch(data.initial, data.futures) - STATE_MEAN) / STATE_STD
     rewards = data.task.layout.evaluate(data.task.reward, data.futures, np)
-    actions, rewards = (torch.tensor(own).flatten(0, 1) for own in (data.actions, rewards))
+    actions, rewards = (torch.tensor(array).flatten(0, 1) for array in (data.actions, rewards))
     config = {"action_dim": 2, "extra_dims": {"state": states.shape[2]}, "wm": TDMPC2}
     module = upstream("wm.tdmpc2").TDMPC2(Settings(config))
     trainer = SimpleNamespace(model=module, log_dict=lambda *values, **options: None)
@@ -120,16 +121,21 @@ def train_tdmpc2(data, steps):
     return fit(module, loss, len(states), steps), described
 
 
+def save(module, config, folder):
+    """Writes the files of upstream's `save_pretrained`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.save(module.state_dict(), folder / "weights.pt")
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
 def main(output=Path("runs/checkpoints"), steps=200):
-    """Saves each as upstream's `save_pretrained` does, and returns the modules by name."""
+    """Trains and saves both, and returns the modules by name."""
     data, modules = wp.suite("blockpush", split="train", contexts=256), {}
     for name, train in (("lewm", train_lewm), ("tdmpc2", train_tdmpc2)):
         torch.manual_seed(0)
         random.seed(0)
         modules[name], config = train(data, steps)
-        (output / name).mkdir(parents=True, exist_ok=True)
-        torch.save(modules[name].state_dict(), output / name / "weights.pt")
-        (output / name / "config.json").write_text(json.dumps(config, indent=2))
+        save(modules[name], config, output / name)
     return modules
 
 
