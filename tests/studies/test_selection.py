@@ -56,24 +56,30 @@ def test_held_out_episodes_take_the_luck_out_of_the_best():
     assert selection.best_held_out(equals[0], 0) == pytest.approx(equals[0][7].mean())
 
 
-@pytest.mark.integration
-def test_blocks_keep_the_coverage_that_single_checkpoints_lose():
-    """Two series of 100, in which neighbours correlate 0.7.
-
-    docs/evidence/calibration.md cites this.
-    """
+def intervals_that_cover(likeness):
+    """Of 200, with default blocks and single checkpoints. Neighbours correlate by `likeness`."""
     random, truth = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.5 / 2)
     covered = {None: 0, 100: 0}
     for seed in range(200):
-        x, other = signal.lfilter([0.51**0.5], [1, -0.7], random.normal(size=(2, 300)))[:, 200:]
-        y, settings = (
-            0.5 * x + 0.75**0.5 * other,
-            Settings(hypothesis="-", bootstrap=200, seed=seed),
-        )
+        noise = random.normal(size=(2, 300))
+        x, other = signal.lfilter([(1 - likeness**2) ** 0.5], [1, -likeness], noise)[:, 200:]
+        y = 0.5 * x + 0.75**0.5 * other
+        settings = Settings(hypothesis="-", bootstrap=200, seed=seed)
         for blocks in covered:
             found = agreement({"x": x}, y, settings, stretches(100, blocks), {"x": "higher"})
             low, high = found.correlations["x"]["ci"]
             covered[blocks] += low <= truth <= high
+    return covered[None], covered[100]
+
+
+@pytest.mark.integration
+def test_blocks_keep_the_coverage_that_single_checkpoints_lose():
+    in_blocks, singly = intervals_that_cover(0.7)
     # 95% of 200 is 190, with a standard deviation of 3.
-    assert covered[None] >= 182
-    assert covered[100] < 175
+    assert in_blocks >= 182
+    assert singly < 175
+
+
+if __name__ == "__main__":  # The table in docs/evidence/calibration.md.
+    for likeness in (0, 0.7, 0.9):
+        print(likeness, *(f"{count / 200:.1%}" for count in intervals_that_cover(likeness)))
