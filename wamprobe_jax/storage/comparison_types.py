@@ -3,11 +3,13 @@
 An undefined `Number` is NaN while a comparison is computed, and None once it is finished.
 """
 
-from typing import Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 from wamprobe_jax.core.corrections import Correction
-from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.storage.summary_types import Interval, Number, TaskRecord
+
+if TYPE_CHECKING:  # Reports use these types, and must not load JAX.
+    from wamprobe_jax.stats.intervals import Method
 
 Side = Literal["a", "b"]
 SIDES: tuple[Side, Side] = ("a", "b")
@@ -26,7 +28,7 @@ class ComparisonSettings(TypedDict):
     seed: int
     bootstrap: int
     confidence: float
-    interval: Method
+    interval: "Method"
     metrics: list[str]
     primary: list[str]
     margins: dict[str, float]

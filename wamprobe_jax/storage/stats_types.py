@@ -3,11 +3,13 @@
 An undefined `Number` is NaN while a table is analysed, and None in the finished document.
 """
 
-from typing import Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 from wamprobe_jax.core.corrections import Correction
-from wamprobe_jax.stats.intervals import Method
 from wamprobe_jax.storage.summary_types import Interval, Number
+
+if TYPE_CHECKING:  # Reports use these types, and must not load JAX.
+    from wamprobe_jax.stats.intervals import Method
 
 Aggregate = Literal["iqm", "median", "mean", "optimality_gap"]
 
@@ -102,7 +104,7 @@ class TasksDocument(TypedDict):
     target: float
     confidence: float
     resamples: int
-    interval: Method
+    interval: "Method"
     seed: int
     thresholds: list[float]
     algorithms: dict[str, AlgorithmSummary]
