@@ -321,7 +321,7 @@ def test_a_verdict_claims_no_more_than_its_interval(cda, objects, code):
     assert verdict(entries, None).code == code
 
 
-@pytest.mark.parametrize(("high", "says"), [(0.2, "does not follow"), (0.6, "gives too little")])
+@pytest.mark.parametrize(("high", "says"), [(0.2, "at best"), (0.6, "gives too little")])
 def test_a_failed_direction_is_told_even_if_the_fault_has_no_name(high, says):
     unclear = verdict({"cda": {"ci": [0.05, high], "mean": 0.1}}, None)
     assert unclear.code == "unclear"

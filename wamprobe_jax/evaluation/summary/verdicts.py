@@ -171,7 +171,7 @@ def verdict(
     if whole[0] <= NEGLIGIBLE:
         test = f"{subject} is neither within ±{NEGLIGIBLE} nor clear of it"
         if whole[1] <= CLEAR:
-            sentence = "does not follow the action, with too little evidence to say how"
+            sentence = "at best follows the action weakly, with too little evidence to say more"
             return Verdict("unclear", sentence, f"{test}, and does not rise above {CLEAR}")
         return Verdict("unclear", "gives too little evidence for a verdict", test)
     if whole[0] > CLEAR:

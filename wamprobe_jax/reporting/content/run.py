@@ -220,7 +220,7 @@ def _methods(summary: Json) -> Iterator[Block]:
         "Each context is scored first, then contexts are averaged. Intervals are "
         f"{glossary.level(settings)} {intervals} "
         f"of contexts, or of whole episodes where contexts share one.{caveat} "
-        '"No spread" marks a degenerate interval: every context gave the same '
+        "[no spread] marks a degenerate interval: every context gave the same "
         "value. A value is undefined where the data cannot pose the question, as when all true "
         "returns tie."
     )
