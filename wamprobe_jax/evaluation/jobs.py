@@ -88,7 +88,7 @@ def refuse_repeats(kind: str, names: Sequence[str]) -> None:
     for name in names:
         if names.count(name) > 1:
             raise InputError(
-                f"Two {kind}s are named {name!r}. In a config, give each its own `name`."
+                f"Two {kind}s are named {name!r}. In a YAML file, give each its own `name`."
             )
 
 
