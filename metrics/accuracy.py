@@ -26,7 +26,7 @@ class Displacement(NamedTuple):
     fde: jax.Array
 
 
-def displacement_of(
+def _displacement(
     predicted: jax.Array, truth: jax.Array, where: jax.Array, rotations: Rotations
 ) -> Displacement:
     """The errors of [H, D, ...] trajectories, whose batch axes come last."""
@@ -54,7 +54,7 @@ def displacement(
 ) -> Displacement:
     """`step_errors`, `ade` and `fde` in one pass."""
     assert where is not None
-    return displacement_of(predicted, truth, where, rotations)
+    return _displacement(predicted, truth, where, rotations)
 
 
 @kernel(predicted="H D", truth="H D", where="H")
@@ -120,4 +120,4 @@ def drift(
     """
     assert where is not None
     start = jnp.broadcast_to(initial[None], future.shape)
-    return displacement_of(future, start, where, rotations).ade
+    return _displacement(future, start, where, rotations).ade

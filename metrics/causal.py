@@ -4,12 +4,14 @@ A pair of branches is compared on the steps that both have. Futures whose root-m
 distance is within `tolerance` count as equal. A non-finite prediction gives NaN.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
-from wamprobe_jax.metrics.accuracy import ade, displacement_of
+from wamprobe_jax.metrics.accuracy import ade
 from wamprobe_jax.metrics.batching import kernel
-from wamprobe_jax.metrics.geometry import Rotations, masked_mean, sums
+from wamprobe_jax.metrics.geometry import Rotations, masked_mean
 from wamprobe_jax.metrics.pairs import Contrast, pair_sums, summarise_pairs
 
 
@@ -30,17 +32,34 @@ def contrast(
     0.5
     """
     assert where is not None
+    return _contrast(predicted, truth, actions, where, tolerance, rotations)
+
+
+def _contrast(
+    predicted: jax.Array,
+    truth: jax.Array | None,
+    actions: jax.Array | None,
+    where: jax.Array,
+    tolerance: float,
+    rotations: Rotations,
+) -> Contrast:
+    """`contrast` of one context. With no truth, only `ads` and the two patterns mean anything."""
     if len(predicted) == 1:
         # One branch has no pair, just as if its only partner were missing.
         predicted, truth, actions = jax.tree.map(
             lambda x: jnp.concatenate([x, x]), (predicted, truth, actions)
         )
         masked = jnp.concatenate([where, jnp.zeros_like(where)])
-        both = contrast(predicted, truth, actions, where=masked, rotations=rotations)
+        both = _contrast(predicted, truth, actions, masked, tolerance, rotations)
         return jax.tree.map(lambda x: x[:1, :1] if x.ndim else x, both)
-    predicted_sums, true_sums = (
-        pair_sums(x, truth, where=where, rotations=rotations) for x in (predicted, truth)
-    )
+    sums_of = functools.partial(pair_sums, where=where, rotations=rotations)
+    if truth is None:
+        # XLA drops the sums that go unused, which take most of the time and the memory.
+        own = sums_of(predicted, predicted)
+        unused = jnp.zeros_like(own.squared)
+        predicted_sums = true_sums = own._replace(product=unused, added=unused)
+    else:
+        predicted_sums, true_sums = sums_of(predicted, truth), sums_of(truth, truth)
     action_sums = jax.tree.map(jnp.zeros_like, true_sums)
     if actions is not None:
         steps, frames = actions.shape[1], predicted.shape[1]
@@ -70,9 +89,23 @@ def action_dependence(
     >>> round(float(action_dependence(-2 * actions, actions)), 4)
     1.0
     """
-    return contrast(
-        predicted, predicted, actions, where=where, tolerance=tolerance, rotations=rotations
-    ).ads
+    assert where is not None
+    return _contrast(predicted, None, actions, where, tolerance, rotations).ads
+
+
+@kernel(predicted="K F D", actions="K H A", where="K F")
+def dependence_patterns(
+    predicted: jax.Array,
+    actions: jax.Array,
+    *,
+    where: jax.Array | None = None,
+    tolerance: float = 0.0,
+    rotations: Rotations = (),
+) -> tuple[jax.Array, jax.Array]:
+    """The `action_pattern` and the `future_pattern` of `Contrast`, which need no truth."""
+    assert where is not None
+    pairs = _contrast(predicted, None, actions, where, tolerance, rotations)
+    return pairs.action_pattern, pairs.future_pattern
 
 
 @kernel(predicted="K H D", truth="K H D", where="K H")
@@ -135,7 +168,7 @@ def added_error(
     return errors[1] - errors[0]
 
 
-@kernel(predicted="K H D", truth="K H D", no_op="?K", where="K H", batch_last=True)
+@kernel(predicted="K H D", truth="K H D", no_op="?K", where="K H")
 def mask_drop(
     predicted: jax.Array,
     truth: jax.Array,
@@ -151,16 +184,7 @@ def mask_drop(
     2.0
     """
     assert where is not None
-    present = no_op & where.any(1)
-    is_first = (present & (jnp.cumsum(present, axis=0) == 1))[:, None]
-    # Selecting by a sum keeps the batch axes in vector registers, which a gather would not.
-    shared = where & (is_first & where).any(0, keepdims=True)
-    no_op_future = sums((0,), only=jnp.where((is_first & where)[:, :, None], predicted, 0))["only"][
-        None
-    ]
-    true, counted = jnp.moveaxis(truth, 0, 2), shared.swapaxes(0, 1)
-    error, masked_error = (
-        displacement_of(jnp.moveaxis(future, 0, 2), true, counted, rotations).ade
-        for future in (predicted, jnp.broadcast_to(no_op_future, predicted.shape))
-    )
-    return masked_mean(masked_error - error, shared.any(1), axis=0)
+    index = jnp.argmax(no_op & where.any(1))
+    shared = where & (where[index] & no_op[index])[None]
+    added = added_error(predicted, predicted[index], truth, where=shared, rotations=rotations)
+    return masked_mean(added, shared.any(1))

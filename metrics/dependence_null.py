@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from wamprobe_jax.metrics.causal import contrast
+from wamprobe_jax.metrics.causal import dependence_patterns
 from wamprobe_jax.metrics.geometry import Rotations
 from wamprobe_jax.placement import over_devices, shared_range
 from wamprobe_jax.stats.blocks import Budget, budgeted
-from wamprobe_jax.stats.digits import keeping_digits
 from wamprobe_jax.stats.draws import below, key_words, random_words, stored, threefry2x32
 
 _TIE = 1e-5
@@ -57,25 +56,10 @@ def action_dependence_null(
         raise ValueError(f"predicted must be [N, K, H, D], not {np.shape(predicted)}.")
     if permutations < 1:
         raise ValueError(f"permutations must be at least 1, not {permutations}.")
-    given = (np.asarray(x) if isinstance(x, list) else x for x in (predicted, actions, where))
-    of_arrays = functools.partial(_patterns, tolerance=tolerance, rotations=rotations)
-    patterns = keeping_digits(of_arrays, *given, axis=None)
-    return _compiled_test(key, *patterns, permutations=permutations)
-
-
-@functools.partial(jax.jit, static_argnames="rotations")
-def _patterns(
-    predicted: jax.Array,
-    actions: jax.Array,
-    where: jax.Array | None,
-    tolerance: float,
-    rotations: Rotations,
-) -> tuple[jax.Array, jax.Array]:
-    """The action and future patterns of `contrast`. XLA drops the rest of it as unused."""
-    pairs = contrast(
-        predicted, predicted, actions, where=where, tolerance=tolerance, rotations=rotations
+    patterns = dependence_patterns(
+        predicted, actions, where=where, tolerance=tolerance, rotations=rotations
     )
-    return pairs.action_pattern, pairs.future_pattern
+    return _compiled_test(key, *patterns, permutations=permutations)
 
 
 def pattern_test(

@@ -91,7 +91,9 @@ def pair_sums(
     else:
         p, y = (features_first(x, where, axis=2) for x in (predicted, truth))
         terms = _terms(p, y, rotations)
-    shared = jnp.logical_and(*_of_pairs(where, 0))
+    # Behind a barrier, since XLA would gather from an absent mask as it compiles, for seconds.
+    pairs = jax.lax.optimization_barrier(np.triu_indices(len(where), 1))
+    shared = jnp.logical_and(*(where.at[side].get(mode="promise_in_bounds") for side in pairs))
     masked = {name: jnp.where(shared, term, 0) for name, term in terms.items()}
     return PairSums(**sums((1,), steps=shared, **masked))
 
