@@ -12,8 +12,11 @@ _WINDOW, _SIGMA = 11, 1.5
 
 def _along_both(rows: np.ndarray, images: jax.Array, columns: np.ndarray) -> jax.Array:
     """Apply a matrix to each of the last two axes. On a CPU this beats a convolution."""
-    left, right = (jnp.asarray(matrix, images.dtype) for matrix in (rows, columns))
-    return jnp.einsum("ih,...hw,jw->...ij", left, images, right, precision="highest")
+    for matrix in (columns, rows):
+        product = jnp.matmul(images, jnp.asarray(matrix.T, images.dtype), precision="highest")
+        # XLA's GPU compiler would fuse the product with the transpose, and then find no tiling.
+        images = jax.lax.optimization_barrier(product).swapaxes(-1, -2)
+    return images
 
 
 @kernel(predicted="height width C", truth="height width C")

@@ -75,6 +75,22 @@ def test_every_program_of_a_run_compiles_for_an_h100():
     assert whole == chunk + summary
 
 
+def test_the_kernels_that_multiply_frames_by_matrices_compile():
+    """Whether the compiler finds a tiling depends on the shape, so there are several."""
+    script = """
+import functools, h100, jax
+from wamprobe_jax import metrics
+for shape in ((2048, 64, 64, 3), (100, 84, 84, 1), (64, 64, 3)):
+    frames = jax.core.ShapedArray(shape, "float32")
+    for kernel in (metrics.ssim, metrics.pooled_change):
+        print(h100.cost_of(functools.partial(kernel, data_range=1.0), frames, frames).launches)
+"""
+    launches = list(map(int, printed_by("-c", script).split()))
+    # Each of the two axes is a product of its own.
+    assert len(launches) == 6
+    assert min(launches) >= 2
+
+
 def test_a_million_values_are_bootstrapped_in_few_launches_and_a_quarter_of_the_card():
     script = """
 import os, bench_h100, h100

@@ -25,6 +25,9 @@ def check_lowering(function, *arguments):
     exported = jax.export.export(jax.jit(function), platforms=("cuda", "tpu"))(*arguments)
     text = exported.mlir_module()
     assert not re.search(r"[<x]f64>", text), "float64"
+    # By default an H100 rounds a product's factors to 10 bits, and a TPU to 7.
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32>", text)
+    assert all("HIGHEST" in product for product in products), "a rounded product"
     return text
 
 
@@ -33,18 +36,23 @@ def starts_of(simulator):
     return simulator.starts(keys, "test", np.arange(5), 3).state
 
 
-def test_the_check_fails_on_float64_and_on_a_host_callback():
+def test_the_check_fails_on_float64_a_rounded_product_and_a_host_callback():
     def widened(x):
         with jax.enable_x64(True):
             return x.astype(jnp.float64).sum().astype(jnp.float32)
 
     with pytest.raises(AssertionError, match="float64"):
         check_lowering(widened, VALUES)
+    with pytest.raises(AssertionError, match="a rounded product"):
+        check_lowering(lambda x: x.T @ x, VALUES)
     with pytest.raises((NotImplementedError, ValueError), match="callback"):
         check_lowering(lambda x: jax.pure_callback(np.sort, VALUES, x), VALUES)
 
 
 def test_the_main_kernels_and_statistics():
+    def product(first, second):
+        return jnp.vdot(first, second, precision="highest")
+
     def everything(key, values, futures, actions, scores, frames):
         return (
             metrics.ade(futures, futures),
@@ -53,7 +61,7 @@ def test_the_main_kernels_and_statistics():
             metrics.ssim(frames, frames, data_range=1.0),
             metrics.action_dependence_null(key, futures, actions, permutations=99),
             stats.paired_test(key, values, values, resamples=99),
-            stats.permutation_test(key, jnp.vdot, values, values, resamples=99, kind="pairings"),
+            stats.permutation_test(key, product, values, values, resamples=99, kind="pairings"),
         )
 
     check_lowering(

@@ -155,7 +155,8 @@ def _rollout(world: World, state: Running, actions: jax.Array) -> Any:
                 return (after, upcoming), (_changes(now, after), None, None)
             # An environment's observation may be wide. A product sums it quickest, while in cache.
             seen = _observation_and_pose(world, after)
-            return (after, upcoming), (seen, episode, seen[0] @ jnp.ones_like(seen[0]))
+            total = jnp.matmul(seen[0], jnp.ones_like(seen[0]), precision="highest")
+            return (after, upcoming), (seen, episode, total)
 
         def look(changes: list[Any]) -> tuple[jax.Array, jax.Array | None]:
             return _observation_and_pose(world, _changed(start.world, changes))

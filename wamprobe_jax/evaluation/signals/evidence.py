@@ -66,7 +66,8 @@ def _untouched(s: Signals, start: Array) -> Array:
         return np.zeros(truth.shape[1:], bool)
     no_op = jnp.take_along_axis(truth, s["no_op"].argmax(1)[:, None, None, None], axis=1)
     alone = jnp.where(s["no_op"].any(1)[:, None, None, None], no_op, start)
-    apart = jnp.matmul(_difference(truth, alone, s["state_rotations"]) ** 2, objects)
+    squares = _difference(truth, alone, s["state_rotations"]) ** 2
+    apart = jnp.matmul(squares, objects, precision="highest")
     is_touched = jax.lax.cummax((apart > s["state_tolerance"] ** 2).astype(np.int8), axis=2)
     return (is_touched[..., objects.argmax(1)] == 0) & objects.any(1).reshape(1, 1, 1, -1)
 
@@ -156,6 +157,7 @@ def _in_states(s: Signals) -> dict[str, dict[str, Array]]:
             spaces[name]["copied"] = jnp.matmul(
                 is_copy.sum((1, 2), np.float32),
                 groups / np.maximum(groups.sum(0, keepdims=True), 1),
+                precision="highest",
             )
     return spaces
 
