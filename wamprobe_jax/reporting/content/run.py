@@ -29,7 +29,7 @@ from wamprobe_jax.reporting.document import (
     folded,
 )
 from wamprobe_jax.reporting.glossary import GROUPS, Json, Models, is_baseline, marked
-from wamprobe_jax.reporting.text import Prose, axis_title, counted, number, with_unit
+from wamprobe_jax.reporting.text import NO_SPREAD, Prose, axis_title, counted, number, with_unit
 from wamprobe_jax.runtime.result import Result
 
 _QUESTION = "From the same state, do different actions give the right different futures?"
@@ -220,7 +220,7 @@ def _methods(summary: Json) -> Iterator[Block]:
         "Each context is scored first, then contexts are averaged. Intervals are "
         f"{glossary.level(settings)} {intervals} "
         f"of contexts, or of whole episodes where contexts share one.{caveat} "
-        "[no spread] marks a degenerate interval: every context gave the same "
+        f"{NO_SPREAD} marks a degenerate interval: every context gave the same "
         "value. A value is undefined where the data cannot pose the question, as when all true "
         "returns tie."
     )
